@@ -1,0 +1,36 @@
+"""The errors that voxmill raises on purpose, and help with wording them."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class VoxmillError(Exception):
+    """The base of every error that voxmill raises on purpose."""
+
+
+class UsageError(VoxmillError, ValueError):
+    """A wrong call: a bad argument, setting or path. The command line exits with status 2."""
+
+
+class DataError(VoxmillError):
+    """A problem with a corpus, a store or another file. The command line exits with status 1."""
+
+
+class NotFoundError(UsageError, KeyError):
+    """A name or id that a mapping does not hold."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would put the message in quotes
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Return a sentence that offers the choice nearest to `word`, or else lists them all."""
+    known = list(choices)
+    if close := difflib.get_close_matches(word.lower(), known, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {', '.join(known)}."
+
+
+def plural(count: int, noun: str) -> str:
+    """Return "1 clip" or "1,200 clips"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

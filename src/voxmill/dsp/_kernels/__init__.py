@@ -1,0 +1,1 @@
+"""Numba kernels. They trust their arguments, release the GIL and are cached on disk."""

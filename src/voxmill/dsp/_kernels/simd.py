@@ -1,0 +1,278 @@
+"""A vector type for kernels: one register of floats, with `+ - * /` and a few functions.
+
+The audio kernels give each *lane* of a vector its own frame, and so read like the scalar
+algorithm. Writing the vectors out, rather than hoping that loops are vectorised, gives the same
+arithmetic in the same order on every processor; LLVM maps it to AVX-512, AVX2 or NEON.
+
+A *strip* is a C-contiguous array of shape (rows, lanes), in which a row is one vector.
+Wherever two operands are taken, the second may be a scalar. Nothing here checks bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, cast
+
+import numba
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from voxmill._io.arrays import Array
+from voxmill.dsp._kernels.jit import helper
+
+Vector = Any
+
+
+def _register_bytes() -> int:
+    features = numba.config.CPU_FEATURES
+    if features is None:
+        try:
+            features = binding.get_host_cpu_features().flatten()
+        except RuntimeError:  # LLVM cannot tell on this system
+            features = ""
+    return 64 if "+avx512f" in features else 32
+
+
+VECTOR_BYTES = _register_bytes()
+MOST_LANES = 16
+_INT32 = ir.IntType(32)
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.lanes = VECTOR_BYTES * 8 // dtype.bitwidth
+        super().__init__(f"Vector({dtype} x {self.lanes})")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _primitive(definition: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], intrinsic(definition))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: _VectorType) -> Any:
+    if given == vector:
+        return value
+    blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    first = builder.insert_element(
+        blank, context.cast(builder, value, given, vector.dtype), _INT32(0)
+    )
+    return builder.shuffle_vector(first, blank, ir.VectorType(_INT32, vector.lanes)(None))
+
+
+def _operands(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
+    """Return every argument as a vector like the first."""
+    return [
+        _as_vector(context, builder, value, given, signature.args[0])
+        for value, given in zip(values, signature.args, strict=True)
+    ]
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """Point at a row of a strip, or at an element of a flat array."""
+    array = signature.args[0]
+    vector = _VectorType(array.dtype)
+    data = context.make_array(array)(context, builder, values[0]).data
+    index = context.cast(builder, values[1], signature.args[1], types.intp)
+    if array.ndim == 2:
+        index = builder.mul(index, index.type(vector.lanes))
+    return builder.bitcast(builder.gep(data, [index]), context.get_value_type(vector).as_pointer())
+
+
+def _call(builder: Any, name: str, vector: _VectorType, operands: list[Any]) -> Any:
+    kind = operands[0].type
+    function = cgutils.get_or_insert_function(
+        builder.module,
+        ir.FunctionType(kind, [kind] * len(operands)),
+        f"llvm.{name}.v{vector.lanes}f{vector.dtype.bitwidth}",
+    )
+    return builder.call(function, operands)
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _define_operator(symbol: Any, result: Callable[[Any], Any], emit: Callable[..., Any]) -> None:
+    def infer(a: Any, b: Any) -> Any:
+        fits = isinstance(a, _VectorType) and (a == b or isinstance(b, types.Number))
+        return result(a) if fits else None
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, *_operands(context, builder, signature, values))
+
+    type_callable(symbol)(lambda context: infer)
+    lower_builtin(symbol, _VectorType, _VectorType)(lower)
+    lower_builtin(symbol, _VectorType, types.Number)(lower)
+
+
+def _comparison(relation: str) -> Callable[..., Any]:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(relation, a, b), ir.IntType(a.type.count))
+        return builder.zext(bits, ir.IntType(64))
+
+    return emit
+
+
+_define_operator(operator.add, lambda vector: vector, ir.IRBuilder.fadd)
+_define_operator(operator.sub, lambda vector: vector, ir.IRBuilder.fsub)
+_define_operator(operator.mul, lambda vector: vector, ir.IRBuilder.fmul)
+_define_operator(operator.truediv, lambda vector: vector, ir.IRBuilder.fdiv)
+# A comparison gives an integer in which bit i answers for lane i.
+_define_operator(operator.lt, lambda _: types.int64, _comparison("<"))
+_define_operator(operator.le, lambda _: types.int64, _comparison("<="))
+
+
+@_primitive
+def lanes(typing: Any, array: Any) -> Any:
+    """Count the lanes in a vector of this array's elements."""
+    count = _VectorType(array.dtype).lanes
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
+
+
+@_primitive
+def splat(typing: Any, array: Any, value: Any) -> Any:
+    """Return a vector of this array's element type with `value` in every lane."""
+    vector = _VectorType(array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _as_vector(context, builder, values[1], signature.args[1], vector)
+
+    return vector(array, value), emit
+
+
+@_primitive
+def load(typing: Any, array: Any, index: Any) -> Any:
+    """Read row `index` of a strip, or the elements from `index` on of a flat array."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values), align=1)
+
+    return _VectorType(array.dtype)(array, index), emit
+
+
+@_primitive
+def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write where `load` reads."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, signature, values), align=1)
+
+    return types.void(array, index, _VectorType(array.dtype)), emit
+
+
+@_primitive
+def gather(typing: Any, array: Any, index: Any, stride: Any) -> Any:
+    """Read `array[index + lane * stride]` into each lane."""
+    vector = _VectorType(array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        result = ir.Constant(context.get_value_type(vector), ir.Undefined)
+        for lane in range(vector.lanes):
+            at = builder.add(values[1], builder.mul(values[2], values[2].type(lane)))
+            element = builder.load(builder.gep(data, [at]))
+            result = builder.insert_element(result, element, _INT32(lane))
+        return result
+
+    return vector(array, types.intp, types.intp), emit
+
+
+@_primitive
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return a * b + c, in one instruction where there is one."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _call(builder, "fmuladd", a, _operands(context, builder, signature, values))
+
+    return a(a, b, c), emit
+
+
+@_primitive
+def sqrt(typing: Any, a: Any) -> Any:
+    """Return the square root of each lane."""
+    return a(a), lambda context, builder, signature, values: _call(builder, "sqrt", a, [*values])
+
+
+@_primitive
+def maximum(typing: Any, a: Any, b: Any) -> Any:
+    """Return the larger operand in each lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _larger(builder, *_operands(context, builder, signature, values))
+
+    return a(a, b), emit
+
+
+@_primitive
+def largest(typing: Any, a: Any) -> Any:
+    """Return the largest lane, as a scalar."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        best, distance = values[0], a.lanes // 2
+        while distance:
+            partners = ir.VectorType(_INT32, a.lanes)([lane ^ distance for lane in range(a.lanes)])
+            best = _larger(builder, best, builder.shuffle_vector(best, best, partners))
+            distance //= 2
+        return builder.extract_element(best, _INT32(0))
+
+    return a.dtype(a), emit
+
+
+@_primitive
+def flush(typing: Any, a: Any, limit: Any) -> Any:
+    """Return `a` with 0 in the lanes whose magnitude is below `limit`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value, bound = _operands(context, builder, signature, values)
+        small = builder.fcmp_ordered("<", _call(builder, "fabs", a, [value]), bound)
+        return builder.select(small, value.type(None), value)
+
+    return a(a, limit), emit
+
+
+@_primitive
+def lowest_lane(typing: Any, bits: Any) -> Any:
+    """Return the first lane for which a comparison held. There must be one."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], cgutils.true_bit)
+
+    return types.int64(types.int64), emit
+
+
+@helper
+def new_strip(like: Array, rows: int) -> Array:
+    """Allocate a strip of `like`'s element type, unset, with no row across two cache lines."""
+    size = rows * lanes(like)
+    raw = np.empty(size + MOST_LANES, like.dtype)
+    skip = (-np.int64(raw.ctypes.data) & 63) // raw.itemsize
+    return raw[skip : skip + size].reshape((rows, lanes(like)))
+
+
+@helper
+def interleave(samples: Array, start: int, stride: int, reflect: bool, strip: Array) -> None:
+    """Fill each lane of `strip` with its own stretch of the signal.
+
+    Lane i starts at sample `start + i * stride`. Beyond its ends the signal is mirrored once,
+    if `reflect` is set, and then 0.
+    """
+    n, count = len(samples), lanes(samples)
+    for row in range(len(strip)):
+        at = start + row
+        if at >= 0 and at + (count - 1) * stride < n:
+            store(strip, row, gather(samples, at, stride))
+            continue
+        for lane in range(count):
+            i = at + lane * stride
+            if reflect:
+                i = -i if i < 0 else min(i, 2 * (n - 1) - i)
+            strip[row, lane] = samples[i] if 0 <= i < n else 0

@@ -1,0 +1,128 @@
+"""The one spectrogram. Every pipeline's version of it is a choice of these arguments."""
+
+from typing import Literal
+
+import numpy as np
+
+from voxmill._io.arrays import Array
+from voxmill._io.errors import DataError, plural
+from voxmill.dsp._framing import Framing
+
+WindowShape = Literal["hann", "hann_symmetric", "hamming", "hamming_symmetric", "rectangular"]
+Logarithm = Literal["ln", "log10", "none"]
+Precision = Literal["float32", "float64"]
+
+
+def window_weights(shape: WindowShape, length: int) -> Array:
+    """Return a window in float64. It is periodic unless its name says symmetric."""
+    family, _, symmetric = shape.partition("_")
+    constant = {"hann": 0.5, "hamming": 0.54, "rectangular": 1.0}[family]
+    period = length - 1 if symmetric else length
+    return constant - (1 - constant) * np.cos(2 * np.pi * np.arange(length) / period)
+
+
+class Spectrogram:
+    """Computes `log(max(filters @ (|FFT(window * frame)|² + epsilon) ** (power / 2), floor))`.
+
+    The FFT is as long as `framing.span`, which may be any length, and is not scaled. A shorter
+    window is centred in the frame. `filters` is (outputs, span // 2 + 1), and is fastest when each
+    row is 0 outside a narrow band. `preemphasis` subtracts that much of the previous sample within
+    each frame, the first sample being its own predecessor. Calls may overlap on several threads.
+    """
+
+    def __init__(
+        self,
+        framing: Framing,
+        window: Array,
+        filters: Array,
+        *,
+        reflect: bool = True,
+        preemphasis: float = 0.0,
+        power: Literal[1, 2] = 1,
+        epsilon: float = 0.0,
+        floor: float = 0.0,
+        log: Logarithm = "none",
+        precision: Precision = "float32",
+    ) -> None:
+        self._framing, self._reflect, self._log, self._precision = framing, reflect, log, precision
+        self._width = len(filters)
+        # An even length is transformed as half as many complex numbers.
+        packed = framing.span % 2 == 0
+        length = framing.span // 2 if packed else framing.span
+        radices = _radices(length)
+        bands = np.array([_band(row) for row in filters], np.int64)
+        weights = [row[low:high] for row, (low, high) in zip(filters, bands, strict=True)]
+        self._arguments = (
+            (framing.span - len(window)) // 2 - framing.pad,
+            framing.hop,
+            reflect,
+            (window / 2 if packed else window).astype(precision),
+            float(preemphasis),
+            np.array(radices, np.int64),
+            _roots(length, length).astype(precision),
+            2 * _output_positions(radices),
+            _roots(length // 2 + 1 if packed else 0, framing.span).astype(precision),
+            float(epsilon),
+            power == 1,
+            bands,
+            np.concatenate(weights).astype(precision),
+            float(floor),
+        )
+
+    def __call__(self, samples: Array) -> Array:
+        """Return float32 of shape (frames, outputs) for one channel of samples."""
+        from voxmill.dsp._kernels.spectrogram import filter_bank_energies
+
+        framing = self._framing
+        shortest = max(framing.span - 2 * framing.pad, framing.pad + 1 if self._reflect else 1)
+        if len(samples) < shortest:
+            raise DataError(
+                f"the audio has {plural(len(samples), 'sample')}, and a frame needs {shortest:,}"
+            )
+        out = np.empty((framing.count(len(samples)), self._width), self._precision)
+        filter_bank_energies(as_signal(samples, self._precision), *self._arguments, out)
+        if self._log != "none":
+            (np.log if self._log == "ln" else np.log10)(out, out=out)
+        return out.astype(np.float32, copy=False)
+
+
+def as_signal(samples: Array, precision: Precision) -> Array:
+    """Return a contiguous, read-only view or copy, so that one compiled kernel serves any input."""
+    signal = np.ascontiguousarray(samples, precision).view()
+    signal.flags.writeable = False
+    return signal
+
+
+def frame_norms(frames: Array) -> Array:
+    """Return the Euclidean norm of each row of a float32 matrix."""
+    from voxmill.dsp._kernels.sums import row_norms
+
+    out = np.empty(len(frames), np.float32)
+    row_norms(as_signal(frames, "float32"), out)
+    return out
+
+
+def _band(weights: Array) -> tuple[int, int]:
+    used = np.flatnonzero(weights)
+    return (int(used[0]), int(used[-1]) + 1) if len(used) else (0, 0)
+
+
+def _radices(length: int) -> list[int]:
+    """Factor a length into fours, at most one two, and odd primes in rising order."""
+    radices = []
+    for radix in (4, 2, *range(3, length + 1, 2)):
+        while length % radix == 0:
+            radices.append(radix)
+            length //= radix
+    return radices
+
+
+def _roots(count: int, order: int) -> Array:
+    angles = -2 * np.pi * np.arange(count) / order
+    return np.stack([np.cos(angles), np.sin(angles)], axis=1)
+
+
+def _output_positions(radices: list[int]) -> Array:
+    """Say where the transform leaves each frequency, and frequency 0 once more at the end."""
+    digit_reversed = np.arange(np.prod(radices), dtype=np.int64).reshape(radices).T.ravel()
+    return np.append(digit_reversed, 0)
