@@ -12,6 +12,9 @@ WindowShape = Literal["hann", "hann_symmetric", "hamming", "hamming_symmetric", 
 Logarithm = Literal["ln", "log10", "none"]
 Precision = Literal["float32", "float64"]
 
+_LOG_SCALES = {"ln": 1.0, "log10": 0.4342944819032518, "none": 0.0}
+_SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
+
 
 def window_weights(shape: WindowShape, length: int) -> Array:
     """Return a window in float64. It is periodic unless its name says symmetric."""
@@ -44,7 +47,7 @@ class Spectrogram:
         log: Logarithm = "none",
         precision: Precision = "float32",
     ) -> None:
-        self._framing, self._reflect, self._log, self._precision = framing, reflect, log, precision
+        self._framing, self._reflect, self._precision = framing, reflect, precision
         self._width = len(filters)
         # An even length is transformed as half as many complex numbers.
         packed = framing.span % 2 == 0
@@ -66,12 +69,13 @@ class Spectrogram:
             power == 1,
             bands,
             np.concatenate(weights).astype(precision),
-            float(floor),
+            float(floor if log == "none" else max(floor, _SMALLEST_NORMAL)),
+            _LOG_SCALES[log],
         )
 
     def __call__(self, samples: Array) -> Array:
         """Return float32 of shape (frames, outputs) for one channel of samples."""
-        from voxmill.dsp._kernels.spectrogram import filter_bank_energies
+        from voxmill.dsp._kernels.spectrogram import spectrogram
 
         framing = self._framing
         shortest = max(framing.span - 2 * framing.pad, framing.pad + 1 if self._reflect else 1)
@@ -79,11 +83,9 @@ class Spectrogram:
             raise DataError(
                 f"the audio has {plural(len(samples), 'sample')}, and a frame needs {shortest:,}"
             )
-        out = np.empty((framing.count(len(samples)), self._width), self._precision)
-        filter_bank_energies(as_signal(samples, self._precision), *self._arguments, out)
-        if self._log != "none":
-            (np.log if self._log == "ln" else np.log10)(out, out=out)
-        return out.astype(np.float32, copy=False)
+        out = np.empty((framing.count(len(samples)), self._width), np.float32)
+        spectrogram(as_signal(samples, self._precision), *self._arguments, out)
+        return out
 
 
 def as_signal(samples: Array, precision: Precision) -> Array:

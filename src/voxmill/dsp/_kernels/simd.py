@@ -240,6 +240,35 @@ def flush(typing: Any, a: Any, limit: Any) -> Any:
 
 
 @_primitive
+def _split_exponent(typing: Any, a: Any) -> Any:
+    """Return (m, e) with a = m * 2**e and sqrt(1/2) <= m < sqrt(2), for positive, normal lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        width, floats = a.dtype.bitwidth, values[0].type
+        integers = ir.VectorType(ir.IntType(width), a.lanes)
+        root_half = np.sqrt(0.5).astype(f"float{width}")
+        shift = integers([np.finfo(root_half.dtype).nmant] * a.lanes)
+        bits = builder.bitcast(values[0], integers)
+        above = builder.sub(bits, integers([int(root_half.view(f"int{width}"))] * a.lanes))
+        exponent = builder.ashr(above, shift)
+        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), floats)
+        parts = [mantissa, builder.sitofp(exponent, floats)]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(a, 2)(a), emit
+
+
+@helper
+def log(a: Vector) -> Vector:
+    """Return the natural logarithm of positive, normal lanes, to within 1e-9 and rounding."""
+    mantissa, exponent = _split_exponent(a)
+    s = (mantissa - 1) / (mantissa + 1)  # ln m = 2 (s + s^3 / 3 + s^5 / 5 + ...)
+    square = s * s
+    series = fma(fma(fma(fma(square, 2 / 9, 2 / 7), square, 2 / 5), square, 2 / 3), square, 2)
+    return fma(exponent, 0.6931471805599453, series * s)
+
+
+@_primitive
 def lowest_lane(typing: Any, bits: Any) -> Any:
     """Return the first lane for which a comparison held. There must be one."""
 

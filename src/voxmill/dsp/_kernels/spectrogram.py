@@ -10,6 +10,7 @@ from voxmill.dsp._kernels.simd import (
     interleave,
     lanes,
     load,
+    log,
     maximum,
     new_strip,
     splat,
@@ -21,7 +22,7 @@ _STEPS = 24  # frames per lane in one pass: enough to share samples, few enough 
 
 
 @kernel
-def filter_bank_energies(
+def spectrogram(
     samples: Array,
     start: int,
     hop: int,
@@ -37,12 +38,13 @@ def filter_bank_energies(
     bands: Array,
     weights: Array,
     floor: float,
+    log_scale: float,
     out: Array,
 ) -> None:
     """Fill `out` (frames, filters). Frame t is windowed from sample `start + t * hop`.
 
     `twists` is empty for an odd FFT length. Filter f weighs the bins [bands[f, 0], bands[f, 1]) by
-    the next of `weights`.
+    the next of `weights`. The natural log is taken and multiplied by `log_scale`, unless that is 0.
     """
     frames, filters = out.shape
     count = lanes(samples)
@@ -60,6 +62,8 @@ def filter_bank_energies(
             transform(z, radices, roots, spare)
             _spectrum(z, positions, twists, epsilon, magnitude, spectrum)
             _filter(spectrum, bands, weights, floor, result)
+            for f in range(filters if log_scale else 0):
+                store(result, f, log(load(result, f)) * log_scale)
             for lane in range(count):
                 frame = first + lane * steps + step
                 if frame < frames:
