@@ -1,0 +1,69 @@
+"""voxmill turns a speech corpus into training batches.
+
+    store = voxmill.prepare("LJSpeech-1.1", "lj.store", recipe="fastpitch")
+    for batch in voxmill.Loader(store, batch_size=32):
+        ...
+
+The names here, `voxmill.dsp` and `voxmill.compat` are public. Everything else is private.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+from voxmill._io.errors import DataError, UsageError, VoxmillError
+from voxmill._version import __version__
+
+if TYPE_CHECKING:
+    from voxmill import compat, dsp
+    from voxmill._exchange import export
+    from voxmill._loading.loader import Loader
+    from voxmill._loading.mix import Mix, mix
+    from voxmill._preparation.prepare import prepare
+    from voxmill._recipes.recipe import Recipe, recipe
+    from voxmill._store.store import Store
+    from voxmill._store.store import open_store as open
+
+__all__ = [
+    "DataError",
+    "Loader",
+    "Mix",
+    "Recipe",
+    "Store",
+    "UsageError",
+    "VoxmillError",
+    "__version__",
+    "compat",
+    "dsp",
+    "export",
+    "mix",
+    "open",
+    "prepare",
+    "recipe",
+]
+
+# Names are imported on first use, so that `import voxmill` loads not even NumPy.
+_HOMES = {
+    "Loader": "_loading.loader:Loader",
+    "Mix": "_loading.mix:Mix",
+    "Recipe": "_recipes.recipe:Recipe",
+    "Store": "_store.store:Store",
+    "compat": "compat:",
+    "dsp": "dsp:",
+    "export": "_exchange:export",
+    "mix": "_loading.mix:mix",
+    "open": "_store.store:open_store",
+    "prepare": "_preparation.prepare:prepare",
+    "recipe": "_recipes.recipe:recipe",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'voxmill' has no attribute {name!r}")
+        home, _, attribute = _HOMES[name].partition(":")
+        module = _import_module(f"voxmill.{home}")
+        return globals().setdefault(name, getattr(module, attribute) if attribute else module)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -16,6 +16,16 @@ class DataError(VoxmillError):
     """A problem with a corpus, a store or another file. The command line exits with status 1."""
 
 
+class SettingError(UsageError):
+    """A setting that does not go with the others. A recipe puts its table's name in front."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(key, problem)
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
+
+
 class NotFoundError(UsageError, KeyError):
     """A name or id that a mapping does not hold."""
 
@@ -34,3 +44,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 def plural(count: int, noun: str) -> str:
     """Return "1 clip" or "1,200 clips"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a corpus cannot steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

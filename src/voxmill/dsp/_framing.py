@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from voxmill._io.errors import DataError, plural
+
 
 @dataclass(frozen=True)
 class Framing:
@@ -17,6 +19,16 @@ class Framing:
     def count(self, samples: int) -> int:
         """Count the frames of a signal."""
         return max(0, 1 + (samples + 2 * self.pad - self.span) // self.hop)
+
+    def require(self, samples: int, *, reflect: bool = False) -> int:
+        """Count the frames of a signal that must have one, and be long enough to mirror."""
+        least = max(self.span - 2 * self.pad, self.pad + 1 if reflect else 1)
+        if samples < least:
+            raise DataError(
+                f"the audio has {plural(samples, 'sample')}, and a frame needs {least:,}. "
+                "Replace the clip or leave it out"
+            )
+        return self.count(samples)
 
     @property
     def centre(self) -> int:

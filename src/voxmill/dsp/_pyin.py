@@ -144,7 +144,9 @@ def track_pitch(
     model = build_model(settings, signal.dtype.char)
     start = centre - model.lags.frame // 2
     chunks = [
-        _candidates(signal, start + first * model.lags.hop, min(_CHUNK_FRAMES, frames - first), model)
+        _candidates(
+            signal, start + first * model.lags.hop, min(_CHUNK_FRAMES, frames - first), model
+        )
         for first in range(0, frames, _CHUNK_FRAMES)
     ]
     path = _best_path(chunks, model)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from voxmill._io.arrays import Array
-from voxmill._io.errors import UsageError
+from voxmill._io.errors import SettingError
 from voxmill.dsp._beta import beta_distribution
 
 Variant = Literal["0.9", "0.11"]
@@ -41,7 +41,7 @@ class PyinSettings:
     def __post_init__(self) -> None:
         def require(holds: bool, name: str, wanted: str) -> None:
             if not holds:
-                raise UsageError(f"{name} is {getattr(self, name)!r}, but must be {wanted}.")
+                raise SettingError(name, f"is {getattr(self, name)!r}, but must be {wanted}.")
 
         require(self.variant in ("0.9", "0.11"), "variant", "'0.9' or '0.11'")
         for name in ("frame_length", "hop_length", "n_thresholds"):

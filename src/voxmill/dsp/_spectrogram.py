@@ -5,7 +5,6 @@ from typing import Literal
 import numpy as np
 
 from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, plural
 from voxmill.dsp._framing import Framing
 
 WindowShape = Literal["hann", "hann_symmetric", "hamming", "hamming_symmetric", "rectangular"]
@@ -77,13 +76,8 @@ class Spectrogram:
         """Return float32 of shape (frames, outputs) for one channel of samples."""
         from voxmill.dsp._kernels.spectrogram import spectrogram
 
-        framing = self._framing
-        shortest = max(framing.span - 2 * framing.pad, framing.pad + 1 if self._reflect else 1)
-        if len(samples) < shortest:
-            raise DataError(
-                f"the audio has {plural(len(samples), 'sample')}, and a frame needs {shortest:,}"
-            )
-        out = np.empty((framing.count(len(samples)), self._width), np.float32)
+        frames = self._framing.require(len(samples), reflect=self._reflect)
+        out = np.empty((frames, self._width), np.float32)
         spectrogram(as_signal(samples, self._precision), *self._arguments, out)
         return out
 

@@ -198,7 +198,9 @@ def _weigh_troughs(
     lowest = 0
     for i in range(len(troughs)):
         height = curve[troughs[i], lane]
-        level = int(height * (thresholds - 1)) if 0 < height < 1 else 0 if height <= 0 else thresholds
+        level = (
+            int(height * (thresholds - 1)) if 0 < height < 1 else 0 if height <= 0 else thresholds
+        )
         while level < thresholds and height >= model.thresholds[level]:
             level += 1
         levels[i] = level

@@ -1,0 +1,3 @@
+from voxmill._cli import main
+
+main()

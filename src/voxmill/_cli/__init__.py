@@ -1,0 +1,30 @@
+"""The command line: parse, call the library, print."""
+
+import logging
+import sys
+
+from voxmill._io.errors import UsageError, VoxmillError
+
+
+class _Messages(logging.Handler):
+    """Prints to whatever standard error is now, which a progress bar may have wrapped."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+def main() -> None:
+    """Run a command. The exit status is 0, 1 for a problem with the data, or 2 for a wrong call."""
+    from voxmill._cli.commands import app
+
+    log = logging.getLogger("voxmill")
+    log.addHandler(_Messages())
+    log.setLevel(logging.INFO)
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 must not fail a run
+    try:
+        app(prog_name="voxmill")
+    except (VoxmillError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

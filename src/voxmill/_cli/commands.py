@@ -1,0 +1,164 @@
+"""The commands. Each imports what it needs, so that `--help` is quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from voxmill._io.errors import UsageError
+from voxmill._version import __version__
+
+app = typer.Typer(
+    help="Turn a speech corpus into training batches.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Layout = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="ljspeech or fastpitch. By default it is found by looking."),
+]
+Root = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Where a list's paths start, if not beside or above it."),
+]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"voxmill {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    folder: Annotated[
+        Path, typer.Argument(metavar="[DIR]", help="Where to put the corpus and its store.")
+    ] = Path("voxmill-demo"),
+) -> None:
+    """Prepare a small corpus and load an epoch from it."""
+    from voxmill._cli.demo import run_demo
+
+    run_demo(folder)
+
+
+@app.command()
+def prepare(
+    corpus: Annotated[list[Path], typer.Argument(help="A folder or a list of clips, or several.")],
+    store: Annotated[Path, typer.Argument(help="A new or empty folder, or a store to update.")],
+    recipe: Annotated[
+        str, typer.Option(metavar="NAME|FILE", help="A built-in recipe, or a TOML file.")
+    ],
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),
+    ] = None,
+    layout: Layout = None,
+    root: Root = None,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Threads. By default, one for each core.")
+    ] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail if any utterance is bad.")] = False,
+    json: Json = False,
+) -> None:
+    """Compute a corpus's features into a store.
+
+    A second run computes only what has changed. Bad utterances are skipped and reported.
+    """
+    from voxmill._cli import output
+    from voxmill._corpus import read_corpus
+    from voxmill._preparation.prepare import update_store
+    from voxmill._preparation.report import RejectedError
+    from voxmill._recipes.recipe import recipe as load_recipe
+
+    chosen = load_recipe(recipe, dict(map(_setting, changes or [])))
+    found = read_corpus(corpus, layout=layout, root=root)
+    try:
+        prepared, report = update_store(
+            found, store, chosen, jobs=jobs, strict=strict, progress=True
+        )
+    except RejectedError as error:
+        if json:
+            output.print_json({**vars(error.report), "seconds": None, "error": str(error)})
+        raise
+    if json:
+        output.print_json({**vars(report), "seconds": prepared.seconds})
+    else:
+        output.print_prepared(store, prepared, report)
+
+
+def _setting(change: str) -> tuple[str, str]:
+    key, equals, value = change.partition("=")
+    if not equals:
+        raise UsageError(f"--set {change} has no value. Write it as in --set features.mel.hop=200.")
+    return key.strip(), value.strip()
+
+
+@app.command()
+def info(
+    path: Annotated[Path, typer.Argument(metavar="CORPUS|STORE")],
+    layout: Layout = None,
+    root: Root = None,
+    json: Json = False,
+) -> None:
+    """Describe a corpus or a store."""
+    from voxmill._cli import output
+    from voxmill._store.manifest import is_store
+    from voxmill._store.store import open_store
+
+    if is_store(path):
+        facts = output.describe_store(open_store(path))
+    else:
+        from voxmill._corpus import read_corpus
+        from voxmill._preparation.survey import survey
+
+        facts = survey(read_corpus(path, layout=layout, root=root))
+    (output.print_json if json else output.print_facts)(facts)
+
+
+@app.command()
+def recipes(
+    name: Annotated[str | None, typer.Argument(help="A name, a TOML file or a store.")] = None,
+    other: Annotated[str | None, typer.Argument(help="Another, to compare it with.")] = None,
+) -> None:
+    """List the built-in recipes, print one, or compare two."""
+    from voxmill._cli import output
+
+    if name is None:
+        output.print_recipe_list()
+    elif other is None:
+        print(output.find_recipe(name).to_toml(), end="")
+    else:
+        output.print_differences(name, other)
+
+
+@app.command()
+def export(
+    store: Path,
+    dest: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    to: Annotated[str, typer.Option(metavar="FORMAT", help="fastpitch")],
+) -> None:
+    """Write a store as the files that another tool reads."""
+    from voxmill._exchange import export_with_advice
+    from voxmill._io.errors import plural
+    from voxmill._store.store import open_store
+
+    opened = open_store(store)
+    advice = export_with_advice(opened, dest, to, progress=True)
+    print(f"Exported {plural(len(opened), 'utterance')} to {dest}.\n{advice}")

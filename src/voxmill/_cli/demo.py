@@ -1,0 +1,73 @@
+"""A tour: from the small corpus in the package to an epoch of batches."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from voxmill._cli import output
+from voxmill._corpus import read_corpus
+from voxmill._io.arrays import Array
+from voxmill._io.errors import UsageError
+from voxmill._io.files import is_vacant
+from voxmill._loading.loader import Loader
+from voxmill._preparation.prepare import update_store
+from voxmill._recipes.recipe import recipe
+from voxmill._store.store import Store
+
+_CORPUS = Path(__file__).parent / "demo_corpus"
+_MARK = "SYNTHETIC.txt"
+_WIDTH = 72
+
+
+def run_demo(folder: Path) -> None:
+    corpus, path = folder / "corpus", folder / "demo.store"
+    if not (corpus / _MARK).is_file():
+        if not is_vacant(folder):
+            raise UsageError(f"{folder} is not empty. Choose a new or empty folder for the demo.")
+        for source in sorted(_CORPUS.rglob("*.*")):  # not copytree: an install may be read-only
+            copy = corpus / source.relative_to(_CORPUS)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, copy)
+    print(f"1. A corpus of synthetic speech, in LJ Speech's layout, is in {corpus}.\n")
+
+    print(f"2. voxmill prepare {corpus} {path} --recipe fastpitch\n", flush=True)
+    store, report = update_store(
+        read_corpus(corpus), path, recipe("fastpitch"), jobs=None, strict=False, progress=True
+    )
+    output.print_prepared(path, store, report)
+    print()
+    output.print_facts(output.describe_store(store))
+
+    print("\n3. row = voxmill.open(store)[0]\n")
+    _show_row(store)
+
+    print("\n4. for batch in voxmill.Loader(store, batch_size=4)\n", flush=True)
+    fields = store.recipe.fields
+    rows = [["step", *fields, "padding"]]
+    for step, batch in enumerate(Loader(store, batch_size=4)):
+        padding = 1 - batch["mel_lengths"].mean() / batch["mel"].shape[1]
+        rows.append([str(step), *(str(batch[name].shape) for name in fields), f"{padding:.0%}"])
+    output.print_columns(rows)
+    print("\nFor a corpus of your own: voxmill prepare CORPUS STORE --recipe fastpitch")
+
+
+def _show_row(store: Store) -> None:
+    row = store[0]
+    voiced = row["pitch"][row["pitch"] > 0]
+    output.print_columns(
+        [
+            ("text", row["text"]),
+            ("tokens", f"{' '.join(map(str, row['tokens'][:20]))} ..."),
+            ("decoded", store.recipe.decode(row["tokens"])),
+            ("pitch", _sparkline(row["pitch"])),
+            ("", f"{voiced.min():.0f} to {voiced.max():.0f} Hz over {row['seconds']:.1f} s"),
+        ]
+    )
+
+
+def _sparkline(pitch: Array) -> str:
+    """Draw pitch as a line of bars, with gaps where it is unvoiced."""
+    picked = pitch[np.linspace(0, len(pitch) - 1, _WIDTH).astype(int)]
+    heights = np.interp(picked, np.percentile(picked[picked > 0], [0, 100]), [1, 8]).round()
+    return "".join(" ▁▂▃▄▅▆▇█"[int(height)] for height in heights * (picked > 0))

@@ -1,0 +1,124 @@
+"""What the commands print."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from voxmill._io.errors import plural, printable
+from voxmill._io.progress import format_duration
+from voxmill._recipes.files import builtin_names, toml_value
+from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of
+from voxmill._store.manifest import is_store
+from voxmill._store.store import Store, open_store, view_of
+
+if TYPE_CHECKING:
+    from voxmill._preparation.report import Report
+
+
+def print_json(value: dict[str, Any]) -> None:
+    print(json.dumps(value, allow_nan=False))
+
+
+def print_columns(rows: Iterable[Sequence[str]], indent: str = "") -> None:
+    table = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def print_prepared(path: Path, store: Store, report: "Report") -> None:
+    rejected = f", {len(report.rejected):,} rejected" if report.rejected else ""
+    print(f"{path}: {plural(len(store), 'utterance')}, {format_duration(store.seconds)}{rejected}.")
+    counts = [f"{name} {count:,}" for name, count in report.computed.items() if count]
+    print(f"Computed: {', '.join(counts)}." if counts else "Nothing needed computing.")
+
+
+def describe_store(store: Store) -> dict[str, Any]:
+    snapshot = view_of(store).snapshot
+
+    def figure(value: Any) -> Any:
+        return None if np.isnan(value).any() else np.asarray(value).tolist()
+
+    return {
+        "layout": snapshot.manifest.layout,
+        "utterances": len(store),
+        "seconds": store.seconds,
+        "speakers": int(np.count_nonzero(np.diff(np.sort(snapshot.numbers("speaker_id"))))) + 1,
+        "rates": [store.recipe["audio.rate"]],
+        "recipe": store.recipe.name,
+        "settings": settings_of(store.recipe).tree(),
+        "features": {
+            name: {"dtype": entry.dtype, "shape": entry.shape, "fingerprint": entry.fingerprint}
+            for name, entry in snapshot.manifest.features.items()
+        },
+        "stats": {
+            name: {key: figure(value) for key, value in vars(found).items()}
+            for name, found in store.stats.items()
+        },
+        "bytes": sum(size for _, _, size in snapshot.segments()),
+        "dropped": len(store.notices),
+        "rejected": store.rejected,
+    }
+
+
+def print_facts(facts: dict[str, Any]) -> None:
+    """Print what `describe_store` or `survey` found."""
+    rates = ", ".join(f"{rate:,}" for rate in facts["rates"])
+    rows = [
+        ("Layout", facts["layout"]),
+        ("Utterances", f"{facts['utterances']:,}"),
+        ("Audio", format_duration(facts["seconds"]) + (f" at {rates} Hz" if rates else "")),
+        ("Speakers", f"{facts['speakers']:,}"),
+    ]
+    if "recipe" in facts:
+        text = facts["settings"]["text"]
+        spelling = "phones" if text["dictionary"] and text["phoneme_probability"] else "letters"
+        rows += [
+            ("Recipe", facts["recipe"]),
+            ("Text", f"spelled with {spelling}; {plural(facts['dropped'], 'character')} dropped"),
+            ("Size", f"{facts['bytes'] / 1e6:,.1f} MB"),
+        ]
+    print_columns([*rows, ("Rejected", f"{len(facts['rejected']):,}")])
+    print_columns(((each["id"], each["reason"]) for each in facts["rejected"][:20]), "  ")
+    if len(facts["rejected"]) > 20:
+        print("  and more, which --json lists")
+    if "features" in facts:
+        print()
+        heading = ("Feature", "Type", "Width", "Mean", "Std", "Min", "Max")
+        print_columns([heading, *(_feature_row(name, facts) for name in facts["features"])])
+
+
+def _feature_row(name: str, facts: dict[str, Any]) -> list[str]:
+    feature, stats = facts["features"][name], facts["stats"].get(name)
+    figures = [""] * 4
+    if stats and stats["count"]:
+        pooled = np.sqrt(np.mean(np.square(stats["std"])) + np.var(stats["mean"]))  # over all bins
+        values = (np.mean(stats["mean"]), pooled, np.min(stats["min"]), np.max(stats["max"]))
+        figures = [f"{value:.2f}" for value in values]
+    return [name, feature["dtype"], str(np.prod(feature["shape"], dtype=int)), *figures]
+
+
+def find_recipe(name: str) -> Recipe:
+    """Return a built-in recipe, a file's or a store's."""
+    is_folder = name not in builtin_names() and is_store(Path(name))
+    return open_store(name).recipe if is_folder else recipe(name)
+
+
+def print_recipe_list() -> None:
+    print_columns((name, recipe(name)["description"]) for name in builtin_names())
+
+
+def print_differences(first: str, second: str) -> None:
+    def shown(value: Any) -> str:
+        text = "-" if value is None else toml_value(value)
+        return text if len(text) <= 50 else f"{text[:23]} ... {text[-22:]}"
+
+    found = differences(find_recipe(first), find_recipe(second))
+    if found:
+        rows = [(key, shown(a), shown(b)) for key, (a, b) in found.items()]
+        print_columns([("Setting", first, second), *rows])
+    else:
+        print("They have the same settings.")

@@ -1,0 +1,38 @@
+"""Energy: the Euclidean norm of each frame."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from voxmill._features.base import Context, Inputs
+from voxmill._features.spectrogram import Follower
+from voxmill._io.arrays import Array
+from voxmill.dsp._spectrogram import frame_norms
+
+
+class EnergyFeature(Follower, frozen=True, kw_only=True):
+    """The norm of the linear spectrum, or with `of = "values"` of the spectrogram as stored.
+
+    FastPitch takes the second, of a log-mel, so its energy is largest in silence.
+    """
+
+    version: ClassVar[int] = 1
+
+    of: Literal["spectrum", "values"] = "spectrum"
+
+    def needs(self) -> tuple[str, ...]:
+        return (self.spectrogram,) if self.of == "values" else ()
+
+    def depends_on(self, context: Context) -> dict[str, Any]:
+        leader = self.leader(context)
+        later_steps = ("power", "scale", "bins", "fmin", "fmax", "equal_area", "floor", "log")
+        spectrum = leader.departures(ignoring=(*later_steps, *leader.batch_settings))
+        return {"rate": context.audio.rate, "spectrum": spectrum}
+
+    def build(self, context: Context) -> Callable[[Inputs], Array]:
+        if self.of == "values":
+            return lambda inputs: frame_norms(inputs[self.spectrogram])
+        leader = self.leader(context)
+        total_power = leader.transform(context, np.ones((1, leader.fft // 2 + 1)), power=2)
+        return lambda inputs: np.sqrt(total_power(inputs.samples)[:, 0])

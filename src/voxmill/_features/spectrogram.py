@@ -1,0 +1,119 @@
+"""Spectrograms, on a mel or a linear scale."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from msgspec import Meta
+
+from voxmill._features.base import Context, FrameFeature, Inputs
+from voxmill._features.settings import Fraction, NotNegative, Positive, SampleCount
+from voxmill._io.arrays import Array
+from voxmill._io.errors import SettingError
+from voxmill.dsp._framing import Framing
+from voxmill.dsp._mel import mel_filters
+from voxmill.dsp._spectrogram import Logarithm, Precision, Spectrogram, WindowShape, window_weights
+
+
+class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
+    version: ClassVar[int] = 1
+
+    fft: SampleCount = 1024
+    hop: Annotated[int, Meta(ge=1, le=2**16)] = 256
+    window: WindowShape = "hann"
+    window_length: SampleCount | None = None
+    framing: Literal["centred", "same", "valid"] = "centred"
+    pad_mode: Literal["reflect", "zeros"] = "reflect"
+    preemphasis: Fraction = 0.0
+    precision: Precision = "float32"
+    power: Literal[1, 2] = 1
+    epsilon: NotNegative = 0.0
+    scale: Literal["slaney", "htk", "linear"] = "slaney"
+    bins: Annotated[int, Meta(ge=1, le=4096)] = 80
+    fmin: NotNegative = 0.0
+    fmax: Positive | None = None
+    equal_area: bool = True
+    floor: NotNegative = 1e-5
+    log: Logarithm = "ln"
+
+    def frames(self, context: Context) -> Framing:
+        pads = {"centred": self.fft // 2, "same": (self.fft - self.hop) // 2, "valid": 0}
+        return Framing(self.fft, self.hop, max(0, pads[self.framing]))
+
+    def check(self, context: Context) -> None:
+        half = context.audio.rate / 2
+        if (self.window_length or 0) > self.fft:
+            raise SettingError("window_length", f"must be at most fft, which is {self.fft}.")
+        if (self.fmax or 0) > half:
+            raise SettingError(
+                "fmax", f"is {self.fmax:g}, above half of audio.rate. Set it to {half:g} or less."
+            )
+        if self.fmin >= (self.fmax or half):
+            raise SettingError("fmin", f"must be below fmax, which is {self.fmax or half:g}.")
+        if self.shape(context) == (0,):
+            raise SettingError("fmax", "leaves no FFT bin above fmin. Raise it.")
+        super().check(context)
+
+    def notes(self, context: Context) -> list[str]:
+        empty = 0 if self.scale == "linear" else int((~self._filters(context).any(axis=1)).sum())
+        advice = "fall between FFT bins and are always silent. Lower bins or raise fft."
+        return [f"{empty} of the {self.bins} mel filters {advice}"] if empty else []
+
+    def shape(self, context: Context) -> tuple[int, ...]:
+        return (len(self._linear_bins(context)) if self.scale == "linear" else self.bins,)
+
+    def depends_on(self, context: Context) -> dict[str, Any]:
+        return {"rate": context.audio.rate}
+
+    def build(self, context: Context) -> Callable[[Inputs], Array]:
+        spectrogram = self.transform(
+            context, self._filters(context), power=self.power, floor=self.floor, log=self.log
+        )
+        return lambda inputs: spectrogram(inputs.samples)
+
+    def transform(self, context: Context, filters: Array, **scaling: Any) -> Spectrogram:
+        """Return a spectrogram of these frames, with other filters and scaling."""
+        return Spectrogram(
+            self.frames(context),
+            window_weights(self.window, self.window_length or self.fft),
+            filters,
+            reflect=self.pad_mode == "reflect",
+            preemphasis=self.preemphasis,
+            epsilon=self.epsilon,
+            precision=self.precision,
+            **scaling,
+        )
+
+    def _linear_bins(self, context: Context) -> Array:
+        hertz = np.arange(self.fft // 2 + 1) * (context.audio.rate / self.fft)
+        return np.flatnonzero((hertz >= self.fmin) & (hertz <= (self.fmax or np.inf)))
+
+    def _filters(self, context: Context) -> Array:
+        if self.scale == "linear":
+            picks: Array = self._linear_bins(context)[:, None] == np.arange(self.fft // 2 + 1)
+            return picks
+        return mel_filters(
+            rate=context.audio.rate,
+            fft=self.fft,
+            bins=self.bins,
+            fmin=self.fmin,
+            fmax=self.fmax or context.audio.rate / 2,
+            scale=self.scale,
+            equal_area=self.equal_area,
+        )
+
+
+class Follower(FrameFeature, frozen=True, kw_only=True):
+    """A feature with one value for each frame of a spectrogram, at any rate and hop."""
+
+    spectrogram: str = "mel"
+
+    def leader(self, context: Context) -> SpectrogramFeature:
+        return context.named("spectrogram", self.spectrogram, SpectrogramFeature, "spectrogram")
+
+    def frames(self, context: Context) -> Framing:
+        return self.leader(context).frames(context)
+
+    def check(self, context: Context) -> None:
+        self.leader(context)
+        super().check(context)

@@ -1,0 +1,23 @@
+"""Importing optional packages."""
+
+import importlib
+from typing import Any
+
+from voxmill._io.errors import UsageError
+
+
+class MissingExtraError(UsageError, ImportError):
+    """An optional package is needed and is not installed."""
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a module, or say which of voxmill's extras brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise MissingExtraError(
+            f"This needs {error.name}, which is not installed. Install it, or voxmill with its "
+            f"'{extra}' extra: voxmill[{extra}]."
+        ) from None

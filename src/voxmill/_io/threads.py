@@ -1,0 +1,59 @@
+"""Running work on threads."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from voxmill._io.errors import UsageError
+
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
+
+
+def thread_count(jobs: int | None) -> int:
+    """Return `jobs`, or else the number of cores that this process may use."""
+    if jobs is None:
+        return (
+            len(os.sched_getaffinity(0))
+            if hasattr(os, "sched_getaffinity")
+            else os.cpu_count() or 1
+        )
+    if not isinstance(jobs, int) or jobs < 1:
+        raise UsageError(f"jobs is {jobs!r}, but must be 1 or more. Leave it out to use all cores.")
+    return jobs
+
+
+def run_in_order(
+    work: Callable[[_Task], _Result],
+    tasks: Iterable[_Task],
+    *,
+    threads: int,
+    ahead: int,
+    on_close: Callable[[], None] = lambda: None,
+) -> Generator[_Result, None, None]:
+    """Yield each task's result, with up to `ahead` later tasks under way or finished.
+
+    A task's error is raised here. However the generator ends, it calls `on_close`, waits for the
+    tasks that are running and leaves no thread behind. With `ahead` 0 it starts none.
+    """
+    if not ahead:
+        yield from map(work, tasks)
+        return
+    pending: deque[Future[_Result]] = deque()
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="voxmill")
+    try:
+        for task in tasks:
+            pending.append(pool.submit(work, task))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        on_close()
+        # The garbage collector may close an abandoned generator on one of the pool's own threads.
+        pool.shutdown(
+            wait=not threading.current_thread().name.startswith("voxmill"), cancel_futures=True
+        )

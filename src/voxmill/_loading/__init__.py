@@ -1,0 +1,1 @@
+"""From a store to batches: the plan, collation, prefetching and the frameworks."""

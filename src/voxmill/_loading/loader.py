@@ -1,0 +1,251 @@
+"""The Loader."""
+
+import math
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from voxmill._features.base import StoredFeature
+from voxmill._io.errors import UsageError, suggest
+from voxmill._io.threads import run_in_order
+from voxmill._loading.collation import Batch, Collator, choose_fields
+from voxmill._loading.deal import Hand
+from voxmill._loading.draws import EveryRow, Quotas
+from voxmill._loading.frameworks import Framework, converter, running_ranks
+from voxmill._loading.mix import Dataset, Mix, dataset_of
+from voxmill._loading.plan import Ordering, Plan
+from voxmill._loading.schedule import Schedule
+from voxmill._loading.sizing import Limits, Sizing
+from voxmill._loading.tf_dataset import make_tf_dataset
+from voxmill._loading.torch_parts import BatchSampler, Collate, Items
+from voxmill._recipes.recipe import settings_of
+from voxmill._store.store import Store
+
+
+class Loader:
+    """Padded batches from a store. Each loop is one epoch, and the next loop is the next epoch.
+
+    Every rank has `len(loader)` steps in every epoch, and together they see each utterance once.
+    A batch is a dict: each field, padded at the end and normalised as the recipe says, with
+    `<field>_lengths` beside it; and `id`, `index` (row numbers), `speaker_id` and `repeated`, which
+    marks rows that are there only to fill a step or a shape. Its arrays are the caller's to keep.
+
+    Args:
+        store: A store, a view or a mix.
+        batch_size: Utterances in a batch, or with a budget the most that a batch may have.
+        max_frames, max_seconds, max_tokens: One budget for each rank's batch, padding included.
+        seed: With the epoch, this decides the order. It must be the same on every rank.
+        shuffle: If false, every epoch is in the store's order.
+        shortest_first: The number of epochs that go from the shortest utterance to the longest.
+        shuffle_window: A larger store is shuffled in windows of this many utterances.
+        drop_last: Leave out what does not make a full batch and a full step.
+        rank, world_size: By default those of `torch.distributed` or JAX, if one is running.
+        fields: The features to load; by default, all.
+        pad_to_multiple: Round padded lengths up to a multiple: one number, or one for each field.
+        shapes: Use at most this many shapes of batch, for XLA and `torch.compile`.
+        framework: The type of the arrays.
+        pin_memory: Put PyTorch's tensors in page-locked memory.
+        device: Move PyTorch's or JAX's arrays to this device.
+        prefetch: Batches to make ahead, on threads. With 0 there are no threads.
+        threads: The number of those threads.
+    """
+
+    def __init__(
+        self,
+        store: Store | Mix,
+        batch_size: int | None = None,
+        *,
+        max_frames: int | None = None,
+        max_seconds: float | None = None,
+        max_tokens: int | None = None,
+        seed: int = 0,
+        shuffle: bool = True,
+        shortest_first: int = 0,
+        shuffle_window: int = 1_000_000,
+        drop_last: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        fields: Sequence[str] | None = None,
+        pad_to_multiple: int | Mapping[str, int] = 1,
+        shapes: int | None = None,
+        framework: Framework = "numpy",
+        pin_memory: bool = False,
+        device: Any = None,
+        prefetch: int = 2,
+        threads: int = 1,
+    ) -> None:
+        dataset = dataset_of(store)
+        if not len(dataset):
+            raise UsageError("The view has no utterances. Check its filter or split.")
+        limits = Limits(
+            batch_size=_optional("batch_size", batch_size),
+            max_frames=_optional("max_frames", max_frames),
+            max_seconds=_seconds(max_seconds),
+            max_tokens=_optional("max_tokens", max_tokens),
+            pad_to_multiple=_multiples(dataset, pad_to_multiple),
+            shapes=_optional("shapes", shapes),
+        )
+        if len(limits.budgets()) > 1 or not (limits.budgets() or batch_size):
+            raise UsageError(
+                "Give batch_size, or one of max_frames, max_seconds and max_tokens. "
+                "A budget and batch_size may go together."
+            )
+        ordering = Ordering(
+            seed=_whole("seed", seed, least=-math.inf),
+            shuffle=bool(shuffle),
+            shuffle_window=_whole("shuffle_window", shuffle_window),
+            shortest_first=_whole("shortest_first", shortest_first, least=0),
+            drop_last=bool(drop_last),
+        )
+        self._prefetch = _whole("prefetch", prefetch, least=0)
+        self._threads = _whole("threads", threads)
+        self._conversion = (framework, pin_memory, device)
+        converter(*self._conversion)  # a missing package is reported now
+        sizing = Sizing(dataset, limits)
+        self._static = limits.shapes == 1
+        self._collator = Collator(dataset, choose_fields(dataset, fields), sizing)
+        data = {"store": dataset.identity, "utterances": len(dataset), "quotas": dataset.quotas}
+        self._schedule = Schedule(
+            _plan(dataset, sizing, ordering),
+            data | asdict(limits) | asdict(ordering),
+            _ranks(rank, world_size),
+            drop_last=ordering.drop_last,
+        )
+        len(self)  # and so is an epoch with no steps
+
+    def __len__(self) -> int:
+        """The steps that each rank has in a whole epoch."""
+        return len(self._schedule)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._batches(*self._conversion)
+
+    def __repr__(self) -> str:
+        return f"<Loader: epoch {self.epoch}, {len(self):,} steps of {', '.join(self._collator.fields)}>"
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that is under way, or else the next."""
+        return self._schedule.epoch
+
+    @property
+    def sampler(self) -> BatchSampler:
+        """The row numbers of each batch. Trainers look here for `set_epoch`."""
+        return BatchSampler(self._schedule)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next loop this epoch. A state that was just loaded for it still holds."""
+        self._schedule.set_epoch(epoch)
+
+    def state_dict(self, steps: int | None = None) -> dict[str, Any]:
+        """Return the position after the batches handed out: small, JSON, the same on every rank.
+
+        A consumer that prefetches gives `steps`: how many batches of the latest loop it has used.
+        """
+        return self._schedule.state(steps)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next loop yield what the saved loop had left, on any number of ranks."""
+        self._schedule.restore(state)
+
+    def as_tf_dataset(self) -> Any:
+        """Return a `tf.data.Dataset`, each pass over which is a loop over this loader.
+
+        Load any state first. A dataset that starts mid-epoch has an unknown cardinality, since its
+        first pass is shorter than the rest.
+        """
+        return make_tf_dataset(
+            lambda: self._batches("numpy", False, None),
+            self._collator,
+            None if self._schedule.resumes_midway else len(self),
+            static=self._static,
+        )
+
+    def as_torch_parts(self) -> dict[str, Any]:
+        """Return `dataset`, `batch_sampler` and `collate_fn`, for `DataLoader(**parts)`."""
+        return {
+            "dataset": Items(self._collator),
+            "batch_sampler": self.sampler,
+            "collate_fn": Collate(self._collator),
+        }
+
+    def _batches(self, framework: Framework, pin_memory: bool, device: Any) -> Iterator[Batch]:
+        ahead, last = converter(framework, pin_memory, device)
+
+        def make(hand: Hand) -> Batch:
+            return ahead(self._collator(hand.rows, np.full(len(hand.rows), hand.repeated)))
+
+        def make_all(hands: Iterator[Hand]) -> Generator[Batch, None, None]:
+            early = max(self._prefetch, self._threads) if self._prefetch else 0
+            with closing(run_in_order(make, hands, threads=self._threads, ahead=early)) as made:
+                yield from map(last, made)
+
+        return self._schedule.follow(make_all)
+
+
+def _plan(dataset: Dataset, sizing: Sizing, ordering: Ordering) -> Plan:
+    lengths = dataset.numbers(sizing.column)
+    draws: EveryRow | Quotas
+    if dataset.quotas is None:
+        draws = EveryRow(lengths)
+    else:
+        draws = Quotas(lengths, dataset.starts, dataset.quotas, ordering.seed)
+    return Plan(
+        lengths,
+        draws,
+        ordering,
+        padded=sizing.padded,
+        capacity=sizing.capacity,
+        full_size=sizing.full_size,
+    )
+
+
+def _whole(name: str, value: Any, *, least: float = 1) -> int:
+    if not isinstance(value, Integral) or int(value) < least:
+        bound = "" if least == -math.inf else f", {least} or more"
+        raise UsageError(f"{name} is {value!r}, but must be a whole number{bound}.")
+    return int(value)
+
+
+def _optional(name: str, value: Any) -> int | None:
+    return None if value is None else _whole(name, value)
+
+
+def _seconds(value: Any) -> float | None:
+    if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise UsageError(f"max_seconds is {value!r}, but must be a positive number.")
+    return None if value is None else float(value)
+
+
+def _multiples(dataset: Dataset, given: int | Mapping[str, int]) -> dict[str, int]:
+    features = settings_of(dataset.recipe).features
+    stored = [name for name, feature in features.items() if isinstance(feature, StoredFeature)]
+    multiples = given if isinstance(given, Mapping) else dict.fromkeys(stored, given)
+    for name in multiples:
+        if name not in stored:
+            raise UsageError(
+                f"pad_to_multiple names no stored field {name!r}. {suggest(name, stored)}"
+            )
+    checked = {name: _whole("pad_to_multiple", value) for name, value in multiples.items()}
+    return {name: value for name, value in checked.items() if value > 1}
+
+
+def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
+    if rank is None and world_size is None:
+        return None
+    if rank is None or world_size is None:
+        running = running_ranks()
+        if running[1] == 1 and (rank, world_size) not in ((0, None), (None, 1)):
+            raise UsageError("Give both rank and world_size, since no process group is running.")
+        rank = running[0] if rank is None and world_size != 1 else rank or 0
+        world_size = running[1] if world_size is None else world_size
+    rank, world_size = _whole("rank", rank, least=0), _whole("world_size", world_size)
+    if rank >= world_size:
+        raise UsageError(
+            f"rank is {rank}, but with {world_size} ranks it ends at {world_size - 1}."
+        )
+    return rank, world_size

@@ -1,0 +1,205 @@
+"""Several stores as one dataset."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from numbers import Integral, Real
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from voxmill._corpus.rows import UNNAMED_SPEAKER
+from voxmill._io.arrays import Array
+from voxmill._io.errors import UsageError, plural
+from voxmill._io.hashing import fingerprint
+from voxmill._recipes.recipe import Recipe, differences
+from voxmill._store.row import position_in
+from voxmill._store.store import Store, view_of
+from voxmill._store.view import View
+
+
+class Dataset:
+    """The rows that a loader draws from: those of one view, or of several end to end.
+
+    `quotas` says how many each view gives to an epoch. None means that each row comes once.
+    """
+
+    def __init__(self, views: Sequence[View], quotas: Sequence[int] | None = None) -> None:
+        self.views, self.quotas = views, quotas
+        self.starts = np.cumsum([0, *map(len, views)])
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self.views, self.quotas)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.views[0].snapshot.recipe
+
+    @cached_property
+    def identity(self) -> str:
+        return fingerprint([view.identity for view in self.views])
+
+    def numbers(self, column: str) -> Array:
+        parts = [view.numbers(column) for view in self.views]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def sources(self, positions: Array) -> Array:
+        """Return the number of the view that holds each position."""
+        return self.starts.searchsorted(positions, "right") - 1
+
+    def ids(self, positions: Array) -> list[str]:
+        return self._gather(positions, lambda source, rows: self.views[source].snapshot.ids(rows))
+
+    def read(self, name: str, positions: Array) -> list[Array]:
+        return self._gather(positions, lambda n, rows: self.views[n].snapshot.read(name, rows))
+
+    def lookup(self, column: str, positions: Array) -> Array:
+        """Return a column of integers at some positions. Speakers' ids are those of `speakers`."""
+
+        def fetch(source: int, rows: Array) -> Any:
+            values = self.views[source].snapshot.numbers(column)[rows]
+            if column == "speaker_id" and source:
+                return [self._speakers[1][source][value] for value in values.tolist()]
+            return values
+
+        return np.asarray(self._gather(positions, fetch), np.int64)
+
+    @property
+    def speakers(self) -> dict[str, int]:
+        return self._speakers[0]
+
+    @cached_property
+    def _speakers(self) -> tuple[dict[str, int], list[dict[int, int]]]:
+        """Return the joint table of speakers, and for each view a map from its own ids to those."""
+        joint, renumbering = dict(self.views[0].snapshot.speakers), []
+        identities = [view.snapshot.manifest.identity for view in self.views]
+        following = max(joint.values()) + 1
+        for view, identity in zip(self.views, identities, strict=True):
+            first = identities.index(identity)
+            numbers = {}
+            for name, own in view.snapshot.speakers.items():
+                key = f"{name} {first}" if name == UNNAMED_SPEAKER and first else name
+                numbers[own] = joint.setdefault(key, following)
+                following += numbers[own] == following
+            renumbering.append(numbers)
+        return joint, renumbering
+
+    def _gather(self, positions: Array, fetch: Any) -> list[Any]:
+        if len(self.views) == 1:
+            return fetch(0, self.views[0].rows(positions))  # type: ignore[no-any-return]
+        found: list[Any] = [None] * len(positions)
+        sources = self.sources(positions)
+        for source in set(sources.tolist()):
+            places = np.flatnonzero(sources == source)
+            rows = self.views[source].rows(positions[places] - self.starts[source])
+            for place, value in zip(places.tolist(), fetch(source, rows), strict=True):
+                found[place] = value
+        return found
+
+
+class Mix:
+    """Stores mixed by weight, for a `Loader`. As a sequence it is their rows, end to end."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: int) -> Mapping[str, Any]:
+        position = position_in(len(self), index)
+        source = int(self._dataset.sources(np.array(position)))
+        return self.stores[source][position - int(self._dataset.starts[source])]
+
+    def __iter__(self) -> Iterator[Mapping[str, Any]]:
+        return (row for store in self.stores for row in store)
+
+    def __repr__(self) -> str:
+        return f"<Mix of {plural(len(self.stores), 'store')}, with quotas {self.quotas}>"
+
+    @property
+    def stores(self) -> tuple[Store, ...]:
+        return tuple(map(Store, self._dataset.views))
+
+    @property
+    def quotas(self) -> tuple[int, ...]:
+        """The utterances that each store gives to every epoch."""
+        return tuple(self._dataset.quotas or ())
+
+    @property
+    def recipe(self) -> Recipe:
+        """The first store's recipe, by which every batch is normalised."""
+        return self._dataset.recipe
+
+    @property
+    def speakers(self) -> Mapping[str, int]:
+        """The ids that batches use: the first store's, and then new ones for new names."""
+        return MappingProxyType(self._dataset.speakers)
+
+
+def mix(
+    stores: Sequence[Store], weights: Sequence[float] | None = None, *, size: int | None = None
+) -> Mix:
+    """Mix stores, so that each gives a fixed share of every epoch.
+
+    Each store goes round its own utterances in a fixed order, carrying on from epoch to epoch, so
+    that each of them comes once in every round.
+
+    Args:
+        stores: Stores or views, whose features were computed in the same way.
+        weights: Their shares, in utterances. By default, their sizes.
+        size: The utterances in an epoch. By default, as many as the stores hold together.
+    """
+    if isinstance(stores, Store) or not stores or not all(isinstance(s, Store) for s in stores):
+        raise UsageError("mix takes a list of stores or views, as in mix([first, second]).")
+    if empty := [number for number, store in enumerate(stores) if not len(store)]:
+        raise UsageError(f"Store {empty[0]} of the mix has no utterances. Leave it out.")
+    shares = [len(store) for store in stores] if weights is None else list(weights)
+    positive = all(isinstance(share, Real) and 0 < float(share) < math.inf for share in shares)
+    if len(shares) != len(stores) or not positive:
+        raise UsageError(f"weights is {weights!r}, but must be {len(stores)} positive numbers.")
+    size = sum(map(len, stores)) if size is None else size
+    if not isinstance(size, Integral) or size < len(stores):
+        raise UsageError(f"size is {size!r}, but must be a whole number, {len(stores)} or more.")
+    for other in stores[1:]:
+        _check_alike(stores[0], other)
+    return Mix(Dataset([view_of(store) for store in stores], _quotas(shares, int(size))))
+
+
+def dataset_of(data: Store | Mix) -> Dataset:
+    if isinstance(data, Mix):
+        return data._dataset
+    if not isinstance(data, Store):
+        raise UsageError(f"Expected a store or a mix, not {data!r}. Use voxmill.open(path).")
+    return Dataset([view_of(data)])
+
+
+def _quotas(weights: Sequence[float], size: int) -> list[int]:
+    """Share out by largest remainders."""
+    exact = np.array(weights, float) * size / math.fsum(weights)
+    quotas = np.floor(exact).astype(int)
+    quotas[np.argsort(quotas - exact, kind="stable")[: size - quotas.sum()]] += 1
+    if not quotas.all():
+        least = math.ceil(math.fsum(weights) / min(weights))
+        raise UsageError(
+            f"Store {quotas.argmin()} would give no utterance to an epoch of {size:,}. "
+            f"Raise its weight, or pass size={least} or more."
+        )
+    return list(quotas.tolist())
+
+
+def _check_alike(first: Store, other: Store) -> None:
+    a, b = (view_of(store).snapshot.manifest.features for store in (first, other))
+    unlike = [name for name in a if name not in b or a[name].fingerprint != b[name].fingerprint]
+    if unlike:
+        found = differences(first.recipe, other.recipe)
+        keys = [key for key in found if not key.endswith(("speakers", ".mean", ".std"))]
+        settings = ", ".join(keys[:6]) or "the version of voxmill"
+        raise UsageError(
+            f"{first.path} and {other.path} cannot be mixed: they differ in {', '.join(unlike)} "
+            f"(see {settings}). Prepare the second with recipe=first.recipe."
+        )

@@ -1,0 +1,143 @@
+"""How large a batch is: its budget, and what its fields are padded to."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from voxmill._features.base import FrameFeature, StoredFeature
+from voxmill._features.tokens import TokensFeature
+from voxmill._io.arrays import Array
+from voxmill._io.errors import DataError, UsageError, plural
+from voxmill._loading.mix import Dataset
+from voxmill._recipes.recipe import settings_of
+
+_CANDIDATE_SHAPES = 256
+_MOST_ROWS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The Loader's arguments of these names."""
+
+    batch_size: int | None
+    max_frames: int | None
+    max_seconds: float | None
+    max_tokens: int | None
+    pad_to_multiple: Mapping[str, int]
+    shapes: int | None
+
+    def budgets(self) -> dict[str, float]:
+        given = {n: getattr(self, n) for n in ("max_frames", "max_seconds", "max_tokens")}
+        return {name: value for name, value in given.items() if value is not None}
+
+
+class Sizing:
+    """Sizes batches by one *length* for each row: its frames, samples or tokens."""
+
+    def __init__(self, dataset: Dataset, limits: Limits) -> None:
+        self._limits, self._settings = limits, settings_of(dataset.recipe)
+        features = self._settings.features
+        framed = [name for name, each in features.items() if isinstance(each, FrameFeature)]
+        tokens = [name for name, each in features.items() if isinstance(each, TokensFeature)]
+        self._name, limit = next(iter(limits.budgets().items()), ("batch_size", None))
+        # The fields that the budget counts.
+        self._fields = tokens if self._name == "max_tokens" or not (framed or limit) else framed
+        if not self._fields:
+            raise UsageError(f"{self._name} does not fit this store. Use batch_size.")
+        self._in_samples = self._name == "max_seconds"
+        self.column = "samples" if self._in_samples else f"{self._fields[0]}_length"
+        unit = self._settings.audio.rate if self._in_samples else 1
+        self._budget = None if limit is None else math.floor(min(limit * unit + 1e-6, 2**62))
+        self.full_size = limits.batch_size if limit is None else None
+
+        lengths = dataset.numbers(self.column)
+        self._tops = None if limits.shapes is None else _best_tops(lengths, limits.shapes)
+        self._longest: dict[str, Array] = {}  # of each field, in each shape
+        if self._tops is not None:
+            shape_of_row = self._tops.searchsorted(lengths)
+            for name in (n for n, each in features.items() if isinstance(each, StoredFeature)):
+                longest = np.zeros(len(self._tops), np.int64)
+                np.maximum.at(longest, shape_of_row, dataset.numbers(f"{name}_length"))
+                self._longest[name] = np.maximum.accumulate(longest)
+        self._refuse_what_cannot_fit(dataset, lengths)
+
+    def padded(self, lengths: Array) -> Array:
+        """Return what a row takes of the budget, in a batch whose longest has this length."""
+        if self._tops is not None:
+            lengths = self._tops[self._tops.searchsorted(lengths)]
+        leader = self._fields[0]
+        if not self._in_samples:
+            return self._round_up(leader, lengths)
+        feature = self._settings.features[leader]
+        assert isinstance(feature, FrameFeature)
+        assert self._budget is not None
+        framing = feature.frames(self._settings)
+        frames = 1 + (lengths + 2 * framing.pad - framing.span) // framing.hop
+        covered = np.maximum(lengths, self._round_up(leader, frames) * framing.hop)
+        # A clip's last frame reaches past its end, which is no reason to refuse it alone.
+        unpadded = self._round_up(leader, frames) == frames
+        return np.where(
+            unpadded & (lengths <= self._budget), np.minimum(covered, self._budget), covered
+        )
+
+    def capacity(self, lengths: Array) -> Array:
+        """Return how many rows a batch may have, if its longest has this length."""
+        most = self._limits.batch_size or _MOST_ROWS
+        if self._budget is None:
+            return np.full(len(lengths), most)
+        return np.minimum(most, self._budget // np.maximum(1, self.padded(lengths)))
+
+    @property
+    def fixes_shapes(self) -> bool:
+        return self._tops is not None
+
+    def extent(self, name: str, own: int, longest: int) -> int:
+        """Return what a field is padded to, given its `own` greatest length and the batch's."""
+        if self._tops is not None:
+            own = max(own, int(self._longest[name][self._tops.searchsorted(longest)]))
+        return int(self._round_up(name, own))
+
+    def _round_up(self, name: str, lengths: Array | int) -> Array:
+        multiple = self._limits.pad_to_multiple.get(name, 1)
+        return np.asarray(-(-lengths // multiple) * multiple)
+
+    def _refuse_what_cannot_fit(self, dataset: Dataset, lengths: Array) -> None:
+        longest = np.array([lengths.argmax()])
+        if self.capacity(lengths[longest])[0]:
+            return
+        others = int(np.count_nonzero(self.capacity(lengths) == 0)) - 1
+        need = int(self.padded(lengths[longest])[0])
+        amount = (
+            math.ceil(need / self._settings.audio.rate * 100) / 100 if self._in_samples else need
+        )
+        unit = self._name.removeprefix("max_")
+        column = "seconds" if self._in_samples else self.column
+        raise DataError(
+            f"The utterance {dataset.ids(longest)[0]!r} takes {amount:,} {unit}, and cannot fit "
+            f"{self._name}={getattr(self._limits, self._name)}"
+            f"{' (nor can ' + plural(others, 'other') + ')' if others else ''}. Raise "
+            f"{self._name}, or leave long ones out with store.filter(max_{column}=...)."
+        )
+
+
+def _best_tops(lengths: Array, count: int) -> Array:
+    """Choose at most `count` lengths to pad up to, with the least padding in all."""
+    ordered = np.sort(lengths)
+    picks = np.linspace(0, len(ordered) - 1, max(_CANDIDATE_SHAPES, count)).round().astype(int)
+    tops = np.unique(ordered[picks])
+    if count >= len(tops):
+        return tops
+    covered = ordered.searchsorted(tops, "right").astype(float)
+    # step[i, j] pads the rows above tops[i] to tops[j]; cost[j] is the least with tops[j] last.
+    step = np.where(tops[:, None] < tops, (covered - covered[:, None]) * tops, np.inf)
+    cost, before = covered * tops, []
+    for _ in range(count - 1):
+        totals = cost[:, None] + step
+        before.append(totals.argmin(axis=0))
+        cost = totals.min(axis=0)
+    chosen = [len(tops) - 1]
+    for previous in reversed(before):
+        chosen.append(previous[chosen[-1]])
+    return tops[chosen[::-1]]

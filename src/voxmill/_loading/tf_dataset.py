@@ -1,0 +1,32 @@
+"""A loader as a `tf.data.Dataset`."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from voxmill._io.extras import require
+from voxmill._loading.collation import Batch, Collator
+
+
+def make_tf_dataset(
+    batches: Callable[[], Iterator[Batch]], collator: Collator, steps: int | None, *, static: bool
+) -> Any:
+    """Wrap a source of epochs, each of `steps` batches if that is known.
+
+    The batch and time axes are left open, unless every batch has the same shape.
+    """
+    tf = require("tensorflow", "tensorflow")
+    example = collator(np.array([0]), np.array([False]))
+
+    def spec(key: str) -> Any:
+        value = np.asarray(example[key])
+        open_axes = 0 if static else 2 if key in collator.stored else value.ndim
+        shape = (None,) * open_axes + value.shape[open_axes:]
+        return tf.TensorSpec(shape, tf.string if key == "id" else value.dtype)
+
+    signature = {key: spec(key) for key in example}
+    dataset = tf.data.Dataset.from_generator(batches, output_signature=signature)
+    return (
+        dataset if steps is None else dataset.apply(tf.data.experimental.assert_cardinality(steps))
+    )

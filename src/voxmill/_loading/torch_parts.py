@@ -1,0 +1,66 @@
+"""A dataset, batch sampler and collate function for PyTorch's own `DataLoader`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from voxmill._loading.collation import Batch, Collator
+from voxmill._loading.deal import Hand
+from voxmill._loading.frameworks import converter
+from voxmill._loading.schedule import Schedule
+from voxmill._store.row import position_in
+
+
+class _Repeat(int):
+    """The index of a row that only fills a step."""
+
+
+class Items:
+    """A map-style dataset. An item is a dict of a row's raw stored fields, as its own arrays."""
+
+    def __init__(self, collator: Collator) -> None:
+        self._dataset, self._fields = collator.dataset, collator.stored
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        rows = np.array([position_in(len(self), index)])
+        item = {"id": self._dataset.ids(rows)[0], "index": int(rows[0])}
+        fields = {name: self._dataset.read(name, rows)[0].copy() for name in self._fields}
+        return {**item, "repeated": isinstance(index, _Repeat), **fields}
+
+
+class BatchSampler:
+    """Yields lists of indexes. It shares its loader's epoch and state."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+
+    def __len__(self) -> int:
+        return len(self._schedule)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return self._schedule.follow(lambda hands: (_indexes(hand) for hand in hands))
+
+    def set_epoch(self, epoch: int) -> None:
+        self._schedule.set_epoch(epoch)
+
+
+def _indexes(hand: Hand) -> list[int]:
+    return list(map(_Repeat if hand.repeated else int, hand.rows))
+
+
+class Collate:
+    """Makes a list of items into the batch that the loader would give, as tensors."""
+
+    def __init__(self, collator: Collator) -> None:
+        self._collator = collator
+
+    def __call__(self, items: Sequence[Mapping[str, Any]]) -> Batch:
+        rows = np.array([item["index"] for item in items], np.int64)
+        repeated = np.array([item["repeated"] for item in items])
+        given = {name: [np.asarray(item[name]) for item in items] for name in self._collator.stored}
+        batch = self._collator(rows, repeated, given)
+        return converter("torch").ahead(batch)

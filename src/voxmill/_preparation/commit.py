@@ -1,0 +1,128 @@
+"""Fitting and committing: the index, speakers and statistics, and then the manifest."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from voxmill._corpus.rows import COLUMNS, UNNAMED_SPEAKER, Corpus
+from voxmill._features.base import AUDIO
+from voxmill._features.evaluator import Evaluator
+from voxmill._io.arrays import Array
+from voxmill._io.files import sync, write_atomically
+from voxmill._io.hashing import digest, fingerprint, hash64
+from voxmill._io.text import read_bytes
+from voxmill._preparation.sources import Sources
+from voxmill._preparation.speakers import number_speakers
+from voxmill._recipes.schema import Settings, Tree
+from voxmill._store.arrow_files import write_table
+from voxmill._store.catalogue import Catalogue
+from voxmill._store.manifest import FEATURES, FILES, TABLES, FeatureEntry, Manifest, write_manifest
+from voxmill._version import __version__
+
+_REJECTED = pa.schema({"id": pa.string(), "line": pa.int64(), "reason": pa.string()})
+_NOTICES = pa.schema(dict.fromkeys(("id", "kind", "item"), pa.string()))
+_SPEAKERS = pa.schema({"name": pa.string(), "id": pa.int64()})
+_SEGMENTS = pa.schema({"fingerprint": pa.string(), "name": pa.string(), "size": pa.int64()})
+
+
+def commit(
+    store: Path,
+    corpus: Corpus,
+    settings: Settings,
+    sources: Sources,
+    catalogues: Mapping[str, Catalogue],
+    *,
+    rows: Array,
+    rejected: list[dict[str, Any]],
+    earlier_speakers: Mapping[str, int],
+) -> Manifest:
+    """Make the version that holds these `rows` of the corpus, whose segments are on the disk."""
+    evaluator = Evaluator(settings)
+    table = corpus.table.take(rows)
+    keys = {name: sources.keys(evaluator.sources(name))[rows] for name in catalogues}
+    entries = {name: catalogue.find(keys[name]) for name, catalogue in catalogues.items()}
+    heard = next((name for name in catalogues if AUDIO in evaluator.sources(name)), None)
+    samples = catalogues[heard].samples[entries[heard]] if heard else np.zeros(len(rows), np.int64)
+    speakers, speaker_ids = number_speakers(table, settings.speakers, earlier_speakers)
+
+    index = {name: table[name] for name in ("id", "text", "speaker")}
+    index |= {"speaker_id": speaker_ids, "split": table["split"], "samples": samples}
+    index |= {"seconds": samples / settings.audio.rate}
+    index |= {f"{name}_length": each.lengths[entries[name]] for name, each in catalogues.items()}
+    index |= {n: table[n] for n in table.column_names if n == AUDIO or n not in COLUMNS.names}
+    id_hashes = np.fromiter((hash64(each.as_py()) for each in table["id"]), np.uint64, len(rows))
+    locations, segments = _locate(catalogues, entries)
+    notices = [
+        {"id": table["id"][row].as_py(), **notice._asdict()}
+        for name, catalogue in catalogues.items()
+        for row, notice in catalogue.notices(entries[name])
+    ]
+    tables = {
+        "index": pa.table(index),
+        "locations": pa.table({"id_hash": id_hashes, **locations}),
+        "segments": pa.Table.from_pylist(segments, _SEGMENTS),
+        "speakers": pa.table([list(speakers), list(speakers.values())], schema=_SPEAKERS),
+        "rejected": pa.Table.from_pylist(rejected, _REJECTED),
+        "notices": pa.Table.from_pylist(notices, _NOTICES),
+    }
+    features = {
+        name: FeatureEntry(
+            each.shelf.fingerprint,
+            each.shelf.dtype,
+            each.shelf.shape,
+            each.moments(entries[name]) if each.shelf.has_statistics else None,
+        )
+        for name, each in catalogues.items()
+    }
+    contents = {name: (features[name].fingerprint, digest(keys[name])) for name in catalogues}
+    manifest = Manifest(
+        written_by=f"voxmill {__version__}",
+        identity=fingerprint([digest(id_hashes), digest(speaker_ids), contents]),
+        utterances=len(rows),
+        samples=int(samples.sum()),
+        named_speakers=speakers != {UNNAMED_SPEAKER: 0},
+        layout=corpus.layout,
+        corpus_root=str(corpus.root).encode(errors="replace").decode(),
+        recipe=_with_copied_files(store, settings),
+        features=features,
+        tables={name: write_table(store / TABLES, each) for name, each in tables.items()},
+    )
+    written = [store / TABLES / file.name for file in manifest.tables.values()]
+    shelves = [catalogue.shelf.folder for catalogue in catalogues.values()]
+    for path in (*written, *shelves, store / TABLES, store / FEATURES, store):
+        sync(path)
+    write_manifest(store, manifest)
+    return manifest
+
+
+def _locate(
+    catalogues: Mapping[str, Catalogue], entries: Mapping[str, Array]
+) -> tuple[dict[str, Array], list[dict[str, Any]]]:
+    """Return where each row's values lie, and the list of the segments in use."""
+    locations: dict[str, Array] = {}
+    segments: list[dict[str, Any]] = []
+    for name, catalogue in catalogues.items():
+        used, numbers = np.unique(catalogue.segment_numbers[entries[name]], return_inverse=True)
+        locations[f"{name}_segment"] = (numbers + len(segments)).astype(np.uint32)
+        locations[f"{name}_offset"] = catalogue.offsets[entries[name]]
+        files = (catalogue.segments[number].file for number in used)
+        shelf = catalogue.shelf.fingerprint
+        segments += [{"fingerprint": shelf, "name": f.name, "size": f.size} for f in files]
+    return locations, segments
+
+
+def _with_copied_files(store: Path, settings: Settings) -> Tree:
+    """Copy the recipe's files into the store, and return the recipe with paths to the copies."""
+    tree = settings.tree()
+    del tree["speakers"]  # they have a table of their own
+    for key in settings.text.files:
+        if original := tree["text"][key]:
+            data = read_bytes(original)
+            tree["text"][key] = f"{FILES}/{digest(data)}"
+            copy = store / tree["text"][key]
+            if not copy.is_file() or copy.read_bytes() != data:
+                write_atomically(copy, data, durable=True)
+    return tree

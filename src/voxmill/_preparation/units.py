@@ -1,0 +1,114 @@
+"""Computing: consecutive rows become segments. Units share nothing and take no lock."""
+
+import operator
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from voxmill._features.base import AUDIO, TEXT
+from voxmill._features.evaluator import Evaluator, Utterance
+from voxmill._io.arrays import Array
+from voxmill._io.errors import DataError
+from voxmill._io.progress import Progress
+from voxmill._preparation.sources import UNKNOWN, read_source, source_hash
+from voxmill._store.catalogue import Catalogue
+from voxmill._store.segments import Segment, SegmentWriter
+
+_UNIT_BYTES = 4 * 2**20, 256 * 2**20
+_LEAST_ROW_BYTES = 2**16  # bounds the rows of a unit, however small their files are
+
+
+def cut_into_units(rows: Array, sizes: Array) -> Iterator[Array]:
+    """Cut rows into runs that shrink towards the end, so that threads finish together.
+
+    The cuts do not depend on the number of threads, and so neither do the store's files.
+    """
+    ends = np.cumsum(np.maximum(sizes[rows], _LEAST_ROW_BYTES))
+    first = done = 0
+    while first < len(rows):
+        wanted = np.clip((ends[-1] - done) // 32, *_UNIT_BYTES)
+        last = min(int(np.searchsorted(ends, done + wanted)), len(rows) - 1)
+        yield rows[first : last + 1]
+        first, done = last + 1, ends[last]
+
+
+@dataclass
+class Row:
+    number: int
+    cells: dict[str, Any]  # its text and the names of its files
+    hashes: dict[str, int]  # of each cell's source; brought up to date when files are read
+
+
+@dataclass
+class Outcome:
+    rows: list[Row] = field(default_factory=list)
+    problems: dict[int, str] = field(default_factory=dict)
+    segments: dict[str, list[Segment]] = field(default_factory=dict)
+    computed: Counter[str] = field(default_factory=Counter)
+
+
+class Worker:
+    """Computes whatever the catalogues lack."""
+
+    def __init__(self, root: Path, evaluator: Evaluator, catalogues: dict[str, Catalogue]) -> None:
+        self._root, self._evaluator, self._catalogues = root, evaluator, catalogues
+        self._sources = {name: evaluator.sources(name) for name in catalogues}
+        self.stop = threading.Event()
+
+    def run(self, rows: list[Row], progress: Progress) -> Outcome:
+        """Work through a unit. If told to stop, it still writes the rows that it has finished."""
+        outcome = Outcome()
+        writers = {name: SegmentWriter(each.shelf) for name, each in self._catalogues.items()}
+        for row in rows:
+            if self.stop.is_set():
+                break
+            samples = 0
+            try:
+                utterance, keys = self._compute(row)
+            except DataError as error:
+                outcome.problems[row.number] = str(error)
+            else:
+                for name, key in keys.items():
+                    from_audio = AUDIO in self._sources[name]
+                    samples = len(utterance.samples) if from_audio else samples
+                    notices = [] if from_audio else utterance.notices
+                    writers[name].add(key, utterance[name], samples * from_audio, notices)
+                outcome.computed.update(keys.keys())
+            outcome.rows.append(row)
+            progress.advance(samples / self._evaluator.context.audio.rate)
+        outcome.segments = {name: writer.finish() for name, writer in writers.items()}
+        return outcome
+
+    def _compute(self, row: Row) -> tuple[Utterance, dict[str, int]]:
+        """Compute all of a row's missing features, and return their keys."""
+        columns = [column for column in row.cells if column != TEXT]
+        files = {}
+        if UNKNOWN in row.hashes.values() or any(
+            self._find(row, name) < 0 for name, used in self._sources.items() if used != {TEXT}
+        ):
+            files = {c: read_source(self._root, c, row.cells[c]) for c in columns}
+            row.hashes |= {column: source_hash(column, file.data) for column, file in files.items()}
+        entries = {name: self._find(row, name) for name in self._catalogues}
+        missing = [name for name, entry in entries.items() if entry < 0]
+        utterance = Utterance(self._evaluator, text=row.cells.get(TEXT, ""), files=files)
+        for name in missing:
+            for other in self._evaluator.features[name].needs():
+                if entries[other] >= 0:
+                    utterance.values[other] = self._catalogues[other].read(entries[other])
+        for name in missing:
+            utterance[name]
+            if AUDIO in self._sources[name]:
+                utterance.samples  # noqa: B018 - a clip that cannot be decoded fails here
+        return utterance, {name: self._key(row, name) for name in missing}
+
+    def _key(self, row: Row, name: str) -> int:
+        return reduce(operator.xor, (row.hashes[column] for column in self._sources[name]))
+
+    def _find(self, row: Row, name: str) -> int:
+        return self._catalogues[name].find_one(self._key(row, name))

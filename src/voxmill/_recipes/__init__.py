@@ -1,0 +1,1 @@
+"""Recipes: the schema, the built-in TOML files, and the value that users hold."""

@@ -1,0 +1,97 @@
+"""Recipes as TOML: finding, reading, overriding and writing them."""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from voxmill._features.settings import TextSettings
+from voxmill._io.errors import UsageError, suggest
+from voxmill._io.text import PathLike, read_text
+from voxmill._recipes.schema import Tree, flatten, means_none
+
+_BUILTIN = Path(__file__).parent / "builtin"
+_BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
+FILE_KEYS = tuple(f"text.{key}" for key in TextSettings.files)
+
+
+def builtin_names() -> list[str]:
+    return sorted(path.stem for path in _BUILTIN.glob("*.toml"))
+
+
+def read_recipe(source: PathLike, folder: Path = Path(), _chain: tuple[Path, ...] = ()) -> Tree:
+    """Read a built-in recipe, or a file with whatever it `extends`."""
+    if isinstance(source, str) and source in builtin_names():
+        path = _BUILTIN / f"{source}.toml"
+    else:
+        path = folder / Path(source).expanduser()
+    if not path.is_file():
+        if path.suffix or len(Path(source).parts) > 1:
+            raise UsageError(f"There is no recipe file {path}. Check the path.")
+        raise UsageError(
+            f"There is no recipe {str(source)!r}. {suggest(str(source), builtin_names())}"
+        )
+    if path.resolve() in _chain:
+        raise UsageError(f"{path} extends itself. Start from a built-in recipe.")
+    try:
+        own = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    base = own.pop("extends", None)
+    tree = {} if base is None else read_recipe(str(base), path.parent, (*_chain, path.resolve()))
+    override(tree, {"name": path.stem, "description": "", **own}, path.parent)
+    return tree
+
+
+def override(tree: Tree, changes: Mapping[str, Any], folder: Path) -> None:
+    """Apply settings, under dotted keys or nested. Relative paths start at `folder`.
+
+    Setting `features.<name>` to none removes the feature, and changing its kind clears it.
+    """
+    for key, value in flatten(changes).items():
+        *tables, last = key.split(".", 1 if key.startswith("speakers.") else -1)
+        table = tree
+        for depth, name in enumerate(tables, 1):
+            table = table.setdefault(name, {})
+            if not isinstance(table, dict):
+                parent = ".".join(tables[:depth])
+                raise UsageError(f"There is no setting {key!r}. Did you mean {parent!r}?")
+        if key in FILE_KEYS and isinstance(value, str | os.PathLike) and not means_none(value):
+            value = str((folder / Path(value).expanduser()).absolute())
+        if last == "kind" and table.get(last, value) != value:
+            table.clear()
+        if tables == ["features"] and means_none(value):
+            if table.pop(last, None) is None:
+                raise UsageError(f"There is no feature {last!r} to remove. {suggest(last, table)}")
+        else:
+            table[last] = value
+
+
+def to_toml(tree: Tree) -> str:
+    """Write a tree as TOML. Settings that are not set appear as comments."""
+    return "\n".join(_lines(tree, ())).strip() + "\n"
+
+
+def _lines(table: Tree, path: tuple[str, ...]) -> list[str]:
+    own = [
+        f"# {key} is not set" if value is None else f"{_key(key)} = {toml_value(value)}"
+        for key, value in table.items()
+        if not isinstance(value, dict)
+    ]
+    lines = ["", f"[{'.'.join(path)}]", *own] if own and path else own
+    for key, value in table.items():
+        if isinstance(value, dict):
+            lines += _lines(value, (*path, key))
+    return lines
+
+
+def _key(key: str) -> str:
+    return key if _BARE_KEY.fullmatch(key) else toml_value(key)
+
+
+def toml_value(value: Any) -> str:
+    """JSON's strings, numbers and lists are TOML's too, but for the character DEL."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,146 @@
+"""The recipe as users hold it."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from voxmill._audio.decoding import RATES, to_mono_float
+from voxmill._features.base import AUDIO
+from voxmill._features.evaluator import Evaluator, Utterance
+from voxmill._features.tokens import build_front_end
+from voxmill._io.arrays import Array
+from voxmill._io.errors import DataError, NotFoundError, UsageError
+from voxmill._io.text import PathLike
+from voxmill._recipes.files import FILE_KEYS, override, read_recipe, to_toml
+from voxmill._recipes.schema import Settings, Tree, flatten, nearest_key, parse
+from voxmill._text.front_end import FrontEnd, Notice
+
+_MOST_CHANNELS = 64
+
+
+class Recipe:
+    """How a corpus becomes features and batches: a frozen, checked value.
+
+    Get one from `voxmill.recipe` or from a store. `recipe["features.mel.hop"]` reads a setting.
+    """
+
+    def __init__(self, tree: Tree) -> None:
+        self._settings: Settings = parse(tree)
+
+    @property
+    def name(self) -> str:
+        return self._settings.name
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The names of its features."""
+        return tuple(self._settings.features)
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        """The vocabulary, in the order of the ids."""
+        return self._front_end.symbols
+
+    def __getitem__(self, key: str) -> Any:
+        flat = flatten(self._settings.tree())
+        if key not in flat:
+            raise NotFoundError(f"There is no setting {key!r}. {nearest_key(key, list(flat))}")
+        return flat[key]
+
+    def to_toml(self) -> str:
+        """Return every setting, as a file that `voxmill.recipe` reads."""
+        return to_toml(self._settings.tree())
+
+    def encode(self, text: str) -> list[int]:
+        """Return the token ids of a text, as in training."""
+        notices: list[Notice] = []
+        ids = self._front_end.encode(text, notices)
+        if unsure := dict.fromkeys(item for kind, item in notices if kind == "unsure"):
+            warnings.warn(
+                f"Dropped {', '.join(map(repr, unsure))}, which FastPitch may spell in letters. "
+                "Set text.transliteration to a table for these characters.",
+                stacklevel=2,
+            )
+        return ids
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Return the text that token ids spell, with phones in braces."""
+        return self._front_end.decode(int(number) for number in ids)
+
+    def extract(self, samples: ArrayLike, rate: float) -> dict[str, Array]:
+        """Compute the audio's features, raw, as a store's row holds them.
+
+        `samples` has the shape (n,) or (n, channels). Integers are scaled by their type's range,
+        channels are averaged, and another rate is resampled.
+        """
+        audio = np.asarray(samples)
+        if audio.dtype.kind not in "fiu" or audio.ndim not in (1, 2):
+            raise UsageError(f"samples is {audio.dtype} of shape {audio.shape}, not (n,) numbers.")
+        if audio.ndim == 2 and audio.shape[1] > _MOST_CHANNELS:
+            raise UsageError(f"samples has the shape {audio.shape}. Transpose it to (n, channels).")
+        if not isinstance(rate, Real) or not RATES[0] <= rate <= RATES[-1]:
+            raise UsageError(f"rate is {rate!r}, but must be from {RATES[0]} to {RATES[-1]} Hz.")
+        try:
+            utterance = Utterance(self._evaluator, audio=(to_mono_float(audio), rate))
+            features = self._evaluator.features
+            return {name: utterance[name] for name in features if features[name].source == AUDIO}
+        except DataError as error:
+            raise DataError(f"Cannot extract features: {error}.") from None
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self._settings)
+
+    @cached_property
+    def _front_end(self) -> FrontEnd:
+        return build_front_end(self._settings.text)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recipe) and self._settings.tree() == other._settings.tree()
+
+    def __hash__(self) -> int:
+        return hash((self._settings.text, frozenset(self._settings.features.items())))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe, (self._settings.tree(),)
+
+    def __repr__(self) -> str:
+        return f"<Recipe {self.name}: {', '.join(self.fields)}>"
+
+
+def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    """Return a recipe: a built-in one by name, a TOML file, or another recipe, with changes.
+
+    `overrides` maps dotted keys to values, as in `{"features.mel.hop": 200}`. None unsets one.
+    """
+    is_recipe = isinstance(source, Recipe)
+    tree = source._settings.tree() if isinstance(source, Recipe) else read_recipe(source)
+    override(tree, overrides or {}, Path())
+    try:
+        result = Recipe(tree)
+        for key in FILE_KEYS:
+            if result[key] is not None and not Path(result[key]).is_file():
+                raise UsageError(f"{key} is {result[key]}, but there is no such file.")
+    except UsageError as error:
+        raise UsageError(
+            f"In the recipe {tree['name'] if is_recipe else source}, {error}"
+        ) from None
+    return result
+
+
+def settings_of(recipe: Recipe) -> Settings:
+    """Open a recipe up, for the rest of the package."""
+    return recipe._settings
+
+
+def differences(first: Recipe, second: Recipe) -> dict[str, tuple[Any, Any]]:
+    """Return the settings in which two recipes differ. One that a recipe lacks is None."""
+    a, b = (flatten(settings_of(each).tree()) for each in (first, second))
+    keys = (key for key in a | b if key not in ("name", "description"))
+    return {key: (a.get(key), b.get(key)) for key in keys if a.get(key) != b.get(key)}

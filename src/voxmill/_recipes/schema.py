@@ -1,0 +1,250 @@
+"""From nested dictionaries to checked settings, and back."""
+
+import difflib
+import math
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import inspect
+
+from voxmill._features import KINDS
+from voxmill._features.base import Context, Feature, StoredFeature
+from voxmill._features.evaluator import KIND_NAMES
+from voxmill._features.settings import AudioSettings, Fraction, Table, TextSettings
+from voxmill._io.errors import SettingError, UsageError, suggest
+
+Tree = dict[str, Any]
+_Table = TypeVar("_Table", bound=Table)
+
+SpeakerId = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+_FEATURE_NAME = re.compile(r"[a-z][a-z0-9_]*")
+# The other keys of rows and batches.
+_RESERVED = {"id", "index", "repeated", "source", "text", "speaker", "speaker_id", "split"}
+_RESERVED |= {"samples", "seconds", "audio_file"}
+# What other libraries call our settings.
+_SYNONYMS = {
+    "rate": ("sr", "sample_rate", "sampling_rate"),
+    "fft": ("n_fft", "fft_size", "filter_length"),
+    "hop": ("hop_length", "hop_size"),
+    "window_length": ("win_length",),
+    "bins": ("n_mels", "num_mels", "n_mel_channels"),
+    "phoneme_probability": ("p_arpabet",),
+    "dictionary": ("cmudict", "cmudict_path"),
+}
+
+
+class CorpusSettings(Table, frozen=True, kw_only=True):
+    max_rejected: Fraction = 0.05
+
+
+_TABLES: dict[str, type[Table]] = {
+    "corpus": CorpusSettings,
+    "audio": AudioSettings,
+    "text": TextSettings,
+}
+
+
+@dataclass(frozen=True)
+class Settings(Context):
+    """All of a recipe."""
+
+    name: str
+    description: str
+    corpus: CorpusSettings
+    speakers: Mapping[str, int]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return parse, (self.tree(),)
+
+    def tree(self) -> Tree:
+        """Return every setting, as new nested dictionaries. One that is not set is None."""
+        features = {
+            name: {"kind": KIND_NAMES[type(feature)], **_in_reading_order(feature)}
+            for name, feature in self.features.items()
+        }
+        tables = {name: msgspec.structs.asdict(getattr(self, name)) for name in _TABLES}
+        labels = {"name": self.name, "description": self.description}
+        return {**labels, **tables, "features": features, "speakers": dict(self.speakers)}
+
+
+def _in_reading_order(feature: Feature) -> Tree:
+    """Put what a feature is before where it comes from and how it is batched."""
+    values = msgspec.structs.asdict(feature)
+    last = ("from_column", *getattr(feature, "batch_settings", ()))
+    return dict(sorted(values.items(), key=lambda item: item[0] in last))
+
+
+def parse(tree: Tree) -> Settings:
+    """Check a recipe. Values may be strings, as they come from a command line."""
+    kinds = {name: _kind(name, table) for name, table in _subtree(tree, "features").items()}
+    _refuse_unknown_keys(tree, kinds)
+    settings = Settings(
+        name=_convert("name", tree.get("name", "custom"), str),
+        description=_convert("description", tree.get("description", ""), str),
+        corpus=_table("corpus", _subtree(tree, "corpus"), CorpusSettings),
+        audio=_table("audio", _subtree(tree, "audio"), AudioSettings),
+        text=_table("text", _subtree(tree, "text"), TextSettings),
+        features=MappingProxyType(
+            {n: _table(f"features.{n}", tree["features"][n], kind) for n, kind in kinds.items()}
+        ),
+        speakers=MappingProxyType(
+            _convert("speakers", _subtree(tree, "speakers"), dict[str, SpeakerId])
+        ),
+    )
+    if not any(isinstance(feature, StoredFeature) for feature in settings.features.values()):
+        raise UsageError('there are no features. Add some, or start with: extends = "fastpitch"')
+    with _within("text"):
+        settings.text.check()
+    for name, feature in settings.features.items():
+        with _within(f"features.{name}"):
+            feature.check(settings)
+    return settings
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
+    """Return the values of nested tables under dotted keys."""
+    flat: Tree = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping) and f"{prefix}{key}" != "speakers":
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def means_none(value: Any) -> bool:
+    """TOML and command lines have no None, so they write it as a word."""
+    return value is None or (isinstance(value, str) and value.lower() in ("none", "null", ""))
+
+
+def nearest_key(key: str, known: list[str]) -> str:
+    """Return a sentence that offers the setting most likely meant."""
+    table, _, leaf = key.lower().replace("-", "_").rpartition(".")
+    leaf = next((ours for ours, theirs in _SYNONYMS.items() if leaf in theirs), leaf)
+    neighbours = [k.rpartition(".")[2] for k in known if k.rpartition(".")[0] == table]
+    namesakes = [k for k in known if k.rpartition(".")[2] == leaf]
+    found = (
+        difflib.get_close_matches(f"{table}.{leaf}", namesakes, n=1, cutoff=0)
+        or [f"{table}.{k}".lstrip(".") for k in difflib.get_close_matches(leaf, neighbours, n=1)]
+        or difflib.get_close_matches(f"{table}.{leaf}", known, n=1, cutoff=0.8)
+    )
+    if found:
+        return f"Did you mean {found[0]!r}?"
+    if table and neighbours:
+        return f"The settings of {table} are: {', '.join(neighbours)}."
+    return "`voxmill recipes NAME` prints every setting."
+
+
+@contextmanager
+def _within(table: str) -> Iterator[None]:
+    try:
+        yield
+    except SettingError as error:
+        raise UsageError(f"{table}.{error}") from None
+
+
+def _subtree(tree: Tree, key: str) -> Tree:
+    table = tree.get(key, {})
+    if not isinstance(table, dict):
+        raise UsageError(f"{key} is a table of settings, and cannot be set to {table!r}.")
+    return table
+
+
+def _kind(name: str, table: Any) -> type[Feature] | None:
+    """Return a feature's class, or None if it has no kind, as when its name is misspelt."""
+    if not isinstance(table, dict):
+        raise UsageError(f"features.{name} is a table of settings, and cannot be {table!r}.")
+    if not _FEATURE_NAME.fullmatch(name) or name in _RESERVED or "_length" in name:
+        raise UsageError(
+            f"{name!r} cannot name a feature. Use small letters, digits and underscores, "
+            f"without '_length', and none of: {', '.join(sorted(_RESERVED))}."
+        )
+    if "kind" not in table:
+        return None
+    if str(table["kind"]) not in KINDS:
+        kind = str(table["kind"])
+        raise UsageError(f"features.{name}.kind cannot be {kind!r}. {suggest(kind, KINDS)}")
+    return KINDS[table["kind"]]
+
+
+def _refuse_unknown_keys(tree: Tree, kinds: Mapping[str, type[Feature] | None]) -> None:
+    features = {f"features.{name}": kind for name, kind in kinds.items() if kind}
+    known = ["name", "description", "speakers", *(f"{table}.kind" for table in features)]
+    for table, kind in (_TABLES | features).items():
+        known += [f"{table}.{field}" for field in kind.__struct_fields__]
+    unknown = [key for key in flatten(tree) if key not in known and key not in _TABLES]
+    for name, kind in kinds.items():
+        if kind is None:
+            named = [other for other in kinds if kinds[other]]
+            close = difflib.get_close_matches(name, named, n=1)
+            rest = next(iter(tree["features"][name]), "kind")
+            guess = f" Did you mean 'features.{close[0]}.{rest}'?" if close else ""
+            raise UsageError(
+                f"there is no feature {name!r}.{guess} A new one needs features.{name}.kind, "
+                f"which is one of: {', '.join(KINDS)}."
+            )
+    if unknown:
+        raise UsageError(f"there is no setting {unknown[0]!r}. {nearest_key(unknown[0], known)}")
+
+
+def _table(key: str, values: Tree, kind: type[_Table] | None) -> _Table:
+    assert kind is not None  # refused with the unknown keys
+    given = [field for field in msgspec.structs.fields(kind) if field.name in values]
+    return kind(**{f.name: _convert(f"{key}.{f.name}", values[f.name], f.type) for f in given})
+
+
+def _convert(key: str, value: Any, annotation: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    readings = [None] if means_none(value) else []
+    if isinstance(value, str) and value.startswith("["):
+        with suppress(tomllib.TOMLDecodeError):
+            readings.append(tomllib.loads(f"value = {value}")["value"])
+    readings.append(value)
+    if type(value) in (int, float):
+        readings.append(str(value))  # variant = 0.9
+    for reading in readings:
+        with suppress(msgspec.ValidationError):
+            result = msgspec.convert(reading, annotation, strict=False)
+            parts = result if isinstance(result, tuple) else [result]
+            if all(math.isfinite(part) for part in parts if isinstance(part, float)):
+                return result
+    wanted = _describe(inspect.type_info(annotation), value)
+    raise UsageError(f"{key} is {value!r}, but must be {wanted}")
+
+
+def _describe(kind: inspect.Type, value: Any) -> str:
+    match kind:
+        case inspect.UnionType(types=(first, *others)):
+            optional = any(isinstance(other, inspect.NoneType) for other in others)
+            return ("none or " if optional else "") + _describe(first, value)
+        case inspect.LiteralType(values=values):
+            choices = [str(choice) for choice in values]
+            close = difflib.get_close_matches(str(value), choices, n=1)
+            return f"one of: {', '.join(choices)}." + (
+                f" Did you mean {close[0]!r}?" if close else ""
+            )
+        case inspect.IntType() | inspect.FloatType():
+            bounds = {"above": kind.gt, "at least": kind.ge, "at most": kind.le}
+            limits = " and ".join(
+                f"{w} {bound:g}" for w, bound in bounds.items() if bound is not None
+            )
+            noun = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
+            return f"{noun}, {limits}." if limits else f"{noun}."
+        case inspect.TupleType(item_types=items):
+            return f"a list of {len(items)}, each {_describe(items[0], value)}"
+        case inspect.DictType():
+            return "a table from names to whole numbers."
+        case inspect.BoolType():
+            return "true or false."
+    return "a string."

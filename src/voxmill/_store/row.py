@@ -1,0 +1,85 @@
+"""One utterance of a store, and the lazy list of a store's ids."""
+
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from voxmill._features.base import DerivedFeature
+from voxmill._io.errors import NotFoundError, suggest
+from voxmill._recipes.recipe import settings_of
+from voxmill._store.snapshot import Snapshot
+from voxmill._store.view import View
+
+
+class Row(Mapping[str, Any]):
+    """An utterance's columns and raw features, read when asked for. Stored arrays are read-only."""
+
+    def __init__(self, snapshot: Snapshot, row: int) -> None:
+        self._snapshot, self._row = snapshot, row
+
+    def __getitem__(self, key: str) -> Any:
+        snapshot = self._snapshot
+        if key in snapshot.manifest.features:
+            return snapshot.read(key, np.array([self._row]))[0]
+        if key in snapshot.table("index").column_names:
+            return snapshot.table("index")[key][self._row].as_py()
+        feature = settings_of(snapshot.recipe).features.get(key)
+        if not isinstance(feature, DerivedFeature):
+            raise NotFoundError(f"A row has no {key!r}. {suggest(str(key), self)}")
+        lengths = tuple(self[f"{axis}_length"] for axis in feature.axes())
+        values = np.zeros(lengths, np.float32)
+        feature.derive(lengths, values)
+        return values
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self._snapshot.table("index").column_names
+        yield from self._snapshot.recipe.fields
+
+    def __contains__(self, key: object) -> bool:
+        return key in list(self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __repr__(self) -> str:
+        return f"<Row {self['id']!r}, {self['seconds']:.2f} s: {self['text']!r}>"
+
+
+class Ids(Sequence[str]):
+    """A view's ids. It compares equal to a list of them."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return self._view.ids(np.arange(*index.indices(len(self))))
+        return self._view.ids(np.array([position_in(len(self), index)]))[0]
+
+    def __iter__(self) -> Iterator[str]:
+        for start in range(0, len(self), 4096):
+            yield from self[start : start + 4096]
+
+    def __contains__(self, value: object) -> bool:
+        return isinstance(value, str) and self._view.find(value) is not None
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Sequence) or isinstance(other, str):
+            return NotImplemented
+        return len(self) == len(other) and all(map(operator.eq, self, other))
+
+    def __repr__(self) -> str:
+        return f"[{', '.join([*map(repr, self[:5]), *['...'] * (len(self) > 5)])}]"
+
+
+def position_in(length: int, index: Any) -> int:
+    """Check an index, which counts from the end if it is negative."""
+    position = operator.index(index)
+    if not -length <= position < length:
+        raise IndexError(f"There is no row {position}: there are {length:,}.")
+    return position % length

@@ -1,0 +1,78 @@
+"""Choosing rows: by conditions on the index, and at random but stably."""
+
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from voxmill._io.arrays import Array
+from voxmill._io.errors import UsageError, suggest
+from voxmill._io.hashing import hash64, random_bits
+from voxmill._store.view import View
+
+
+def matching(view: View, key: str, wanted: Any) -> Array:
+    """Return the mask of one condition: `column`, `min_column` or `max_column`."""
+    known = view.snapshot.table("index").column_names
+    prefix, column = (
+        ("", key) if key in known or key[:4] not in ("min_", "max_") else (key[:4], key[4:])
+    )
+    if column not in known:
+        lengths = {"tokens": "tokens_length", "frames": "mel_length", "duration": "seconds"}
+        guess = lengths.get(column, f"{column}_length")
+        advice = f"Did you mean {prefix + guess!r}?" if guess in known else suggest(column, known)
+        raise UsageError(f"The index has no column {column!r} to filter by. {advice}")
+    values = view.columns([column])[column]
+    try:
+        if prefix:
+            mask = (pc.greater_equal if prefix == "min_" else pc.less_equal)(values, wanted)
+        else:
+            several = isinstance(wanted, Iterable) and not isinstance(wanted, str)
+            mask = pc.is_in(
+                values, pa.array(list(wanted) if several else [wanted]).cast(values.type)
+            )
+    except (pa.ArrowException, TypeError):
+        kind = "numbers" if pa.types.is_primitive(values.type) else "strings"
+        raise UsageError(f"{key} is {wanted!r}, but the column {column!r} holds {kind}.") from None
+    return np.asarray(pc.fill_null(mask, False))
+
+
+def satisfying(view: View, expression: pc.Expression) -> Array:
+    """Return the mask of a PyArrow expression."""
+    table = view.columns().append_column("__position", pa.array(np.arange(len(view))))
+    mask = np.zeros(len(view), bool)
+    try:
+        mask[table.filter(expression)["__position"].to_numpy()] = True
+    except pa.ArrowException as error:
+        raise UsageError(f"Cannot filter by {expression}: {str(error).splitlines()[0]}") from None
+    return mask
+
+
+def assign_parts(view: View, fractions: Mapping[str, Any], *, by: str, seed: int) -> Array:
+    """Return each position's part: from 1 for those in `fractions`, and 0 for the rest.
+
+    A part depends only on the seed and the row's own value of `by`, so it stays the same however
+    the corpus grows.
+    """
+    for name, fraction in fractions.items():
+        if not isinstance(fraction, Real) or not 0 <= float(fraction) < 1:
+            raise UsageError(f"{name} is {fraction!r}, but must be a fraction, from 0 up to 1.")
+    if not fractions or sum(fractions.values()) >= 1:
+        raise UsageError(
+            "Name each held-out part's fraction, as in valid=0.05, with a sum below 1."
+        )
+    known = view.snapshot.table("index").column_names
+    if by not in known:
+        raise UsageError(f"The index has no column {by!r} to split by. {suggest(by, known)}")
+    if by == "id":
+        hashes = view.numbers("id_hash", "locations")
+    else:
+        groups = view.columns([by])[by].combine_chunks().dictionary_encode(null_encoding="encode")
+        each = np.array([hash64(str(value)) for value in groups.dictionary.to_pylist()], np.uint64)
+        hashes = each[groups.indices.to_numpy()]
+    chances = (random_bits(hashes, "split", int(seed)) >> np.uint64(11)) / 2.0**53
+    edges = np.cumsum([float(fraction) for fraction in fractions.values()])
+    return (np.searchsorted(edges, chances, "right") + 1) % (len(edges) + 1)

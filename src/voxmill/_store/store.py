@@ -1,0 +1,177 @@
+"""The store as users hold it."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, overload
+
+import numpy as np
+import pyarrow as pa
+
+from voxmill._io.arrays import Array
+from voxmill._io.errors import NotFoundError, UsageError, plural
+from voxmill._io.progress import format_duration
+from voxmill._io.text import PathLike
+from voxmill._recipes.recipe import Recipe
+from voxmill._store.row import Ids, Row, position_in
+from voxmill._store.snapshot import Snapshot
+from voxmill._store.statistics import Statistics
+from voxmill._store.view import View
+
+
+class Store:
+    """A prepared corpus, or a view of some of it: a lazy sequence of rows, in corpus order.
+
+    `store[0]` and `store["LJ001-0002"]` give a row, which maps column and feature names to values.
+    A view has its whole store's recipe, statistics and speakers. A store pickles as its path and
+    manifest, and keeps its version while another process updates the folder.
+    """
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    @overload
+    def __getitem__(self, key: int | str) -> Mapping[str, Any]: ...
+
+    @overload
+    def __getitem__(self, key: slice) -> "Store": ...
+
+    def __getitem__(self, key: int | str | slice) -> "Mapping[str, Any] | Store":
+        if isinstance(key, slice):
+            return self._taking(np.arange(*key.indices(len(self))))
+        return Row(self._view.snapshot, int(self._view.rows(self._position(key))))
+
+    def __iter__(self) -> Iterator[Mapping[str, Any]]:
+        return (self[position] for position in range(len(self)))
+
+    def __contains__(self, utterance: object) -> bool:
+        return utterance in self.ids
+
+    def __repr__(self) -> str:
+        size = f"{plural(len(self), 'utterance')}, {format_duration(self.seconds)}"
+        return f"<Store {self.path.name}: {size}, recipe {self.recipe.name}>"
+
+    @property
+    def path(self) -> Path:
+        return self._view.snapshot.folder
+
+    @property
+    def ids(self) -> Sequence[str]:
+        return Ids(self._view)
+
+    @property
+    def seconds(self) -> float:
+        """The length of all its audio."""
+        rate: int = self.recipe["audio.rate"]
+        return int(self._view.numbers("samples").sum()) / rate
+
+    @property
+    def table(self) -> pa.Table:
+        """The index: a row for each utterance, with its text, speaker and lengths."""
+        return self._view.columns()
+
+    @property
+    def recipe(self) -> Recipe:
+        """The recipe, with its fitted values and the store's own copies of its files."""
+        return self._view.snapshot.recipe
+
+    @property
+    def stats(self) -> Mapping[str, Statistics]:
+        """The mean, std, min, max and count of each feature of real numbers."""
+        return MappingProxyType(self._view.snapshot.statistics)
+
+    @property
+    def speakers(self) -> Mapping[str, int]:
+        """Each speaker's id. Ids stay the same when the store is updated."""
+        return MappingProxyType(self._view.snapshot.speakers)
+
+    @property
+    def rejected(self) -> list[dict[str, Any]]:
+        """The utterances that `prepare` left out, each with its `id`, `line` and `reason`."""
+        return list(self._view.snapshot.table("rejected").to_pylist())
+
+    @property
+    def notices(self) -> pa.Table:
+        """Every character and phone that gave no token: its utterance's `id`, `kind` and `item`."""
+        return self._view.snapshot.table("notices")
+
+    @property
+    def splits(self) -> dict[str, "Store"]:
+        """The corpus's own splits, by name."""
+        names = self._view.columns(["split"])["split"].unique().drop_null().to_pylist()
+        return {name: self.filter(split=name) for name in names}
+
+    def select(self, ids: Iterable[str | int]) -> "Store":
+        """Return a view of these ids or row numbers, in the order given."""
+        keys = [ids] if isinstance(ids, str) else ids
+        positions = np.fromiter(map(self._position, keys), np.int64)
+        repeats = np.flatnonzero(np.bincount(positions, minlength=1) > 1)
+        if len(repeats):
+            raise UsageError(f"{self.ids[repeats[0]]!r} is selected twice. Name each id once.")
+        return self._taking(positions)
+
+    def filter(
+        self, where: Callable[[Mapping[str, Any]], Any] | Any = None, /, **conditions: Any
+    ) -> "Store":
+        """Return a view of the rows that meet every condition.
+
+        `speaker="p225"` wants a column to equal a value, or one in a list. `min_seconds=1` and
+        `max_tokens_length=200` bound a column, inclusively. `where` is a PyArrow expression over
+        the index, a mask with one boolean for each row, or a function of a row.
+        """
+        from voxmill._store.selection import matching, satisfying
+
+        masks = [matching(self._view, key, wanted) for key, wanted in conditions.items()]
+        if isinstance(where, pa.compute.Expression):
+            masks.append(satisfying(self._view, where))
+        elif callable(where):
+            masks.append(np.fromiter((bool(where(row)) for row in self), bool, len(self)))
+        elif where is not None:
+            masks.append(np.asarray(where))
+            if masks[-1].dtype != bool or masks[-1].shape != (len(self),):
+                raise UsageError(f"A mask must be {len(self):,} booleans, one for each row.")
+        return self._taking(np.flatnonzero(np.all([np.ones(len(self), bool), *masks], axis=0)))
+
+    def split(self, *, seed: int = 0, by: str = "id", **fractions: float) -> tuple["Store", ...]:
+        """Return the training view, then one for each held-out part: `split(valid=0.05)`.
+
+        An utterance's part depends only on the seed and its id, so it stays put as the corpus
+        grows, and the sizes are approximate. With `by="speaker"`, or another column, all the rows
+        with one value stay together.
+        """
+        from voxmill._store.selection import assign_parts
+
+        parts = assign_parts(self._view, fractions, by=by, seed=seed)
+        views = tuple(self._taking(np.flatnonzero(parts == n)) for n in range(len(fractions) + 1))
+        for (name, fraction), view in zip([("train", 1), *fractions.items()], views, strict=True):
+            if fraction and not len(view):
+                advice = "Try another seed or fraction, or choose its rows with select()."
+                warnings.warn(f"By chance the part {name!r} is empty. {advice}", stacklevel=2)
+        return views
+
+    def _taking(self, positions: Array) -> "Store":
+        return Store(self._view.take(positions))
+
+    def _position(self, key: int | str) -> int:
+        if not isinstance(key, str):
+            return position_in(len(self), key)
+        position = self._view.find(key)
+        if position is None:
+            reason = next((each["reason"] for each in self.rejected if each["id"] == key), None)
+            why = f"It was rejected: {reason}" if reason else f"Its ids are {self.ids}."
+            raise NotFoundError(f"{self.path.name} has no utterance {key!r}. {why}")
+        return position
+
+
+def open_store(path: PathLike) -> Store:
+    """Open a store's last committed version. Nothing is read until it is used."""
+    return Store(View(Snapshot.open(Path(path))))
+
+
+def view_of(store: Store) -> View:
+    """Open a store up, for the rest of the package."""
+    return store._view
