@@ -63,4 +63,4 @@ def to_mono_float(samples: Any) -> Array:
         audio = np.multiply(audio, np.float32(1 / full_scale), dtype=np.float32)
         if unsigned:
             audio -= 1
-    return audio if audio.ndim == 1 else audio.mean(axis=1)  # type: ignore[no-any-return]
+    return audio if audio.ndim == 1 else audio.mean(axis=1)

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from voxmill._io.errors import DataError
+from voxmill._io.errors import DataError, plural
 from voxmill._io.text import read_lines
 
 _Form = TypeVar("_Form", bound=Hashable)
@@ -78,6 +78,6 @@ def _exists(path: Path) -> bool:
 def wrong_width(line: Line, form: str) -> str:
     """Explain a line that does not have its list's form."""
     return (
-        f"the line has {len(line.fields)} field{'s' * (len(line.fields) > 1)}, which do not read as "
-        f"{form}. Add what is missing, and take any '|' out of the text"
+        f"the line has {plural(len(line.fields), 'field')}, and does not read as {form}. "
+        "Add what is missing, and take any '|' out of the text"
     )

@@ -39,7 +39,8 @@ def write_fastpitch(store: Store, folder: Path, progress: Progress) -> str:
             progress.advance()
     return (
         f"Give FastPitch's train.py this folder as --dataset-path, and {LIST} in it as "
-        f"--training-files, with --load-mel-from-disk --load-pitch-from-disk --n-speakers {speakers}."
+        "--training-files, with --load-mel-from-disk --load-pitch-from-disk "
+        f"--n-speakers {speakers}."
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from voxmill._features.settings import AudioSettings, Positive, Table, TextSettings
 from voxmill._io.arrays import Array
 from voxmill._io.errors import SettingError
-from voxmill._text.front_end import Notice
+from voxmill._text.notices import Notice
 from voxmill.dsp._framing import Framing
 
 AUDIO, TEXT = "audio_file", "text"  # the corpus columns that features are made from

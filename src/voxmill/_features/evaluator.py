@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from voxmill._audio.decoding import decode
 from voxmill._features import KINDS
@@ -10,17 +10,11 @@ from voxmill._features.base import AUDIO, Context, FrameFeature, Inputs, StoredF
 from voxmill._features.supplied import read_frames
 from voxmill._io.arrays import Array
 from voxmill._io.hashing import fingerprint
-from voxmill._text.front_end import Notice
+from voxmill._io.named_files import File
+from voxmill._text.notices import Notice
 from voxmill.dsp._resample import resample
 
 KIND_NAMES = {kind: name for name, kind in KINDS.items()}
-
-
-class File(NamedTuple):
-    """A file's contents, and what errors call it."""
-
-    data: bytes
-    name: str
 
 
 class Evaluator:
@@ -43,6 +37,11 @@ class Evaluator:
                 if name not in self._functions:
                     self._functions[name] = self.features[name].build(self.context)
         return self._functions[name]
+
+    @property
+    def columns(self) -> frozenset[str]:
+        """The corpus columns that any feature comes from."""
+        return frozenset().union(*map(self.sources, self.features))
 
     def sources(self, name: str) -> frozenset[str]:
         """Name the corpus columns that a feature's values come from."""
@@ -102,10 +101,10 @@ class Utterance:
     def __getitem__(self, name: str) -> Array:
         if name not in self.values:
             feature, context = self._evaluator.features[name], self._evaluator.context
-            if isinstance(feature, FrameFeature) and feature.from_column in self._files:
+            file = self._files.get(supplied_by(feature) or "")
+            if file is not None and isinstance(feature, FrameFeature):
                 has_audio = AUDIO in self._files
                 frames = feature.frames(context).count(len(self.samples)) if has_audio else None
-                file = self._files[feature.from_column]
                 self.values[name] = read_frames(*file, feature.shape(context), frames)
             else:
                 self.values[name] = self._evaluator.function(name)(self)

@@ -12,16 +12,17 @@ from voxmill._io.tensors import read_tensor
 def read_frames(data: bytes, name: str, shape: tuple[int, ...], frames: int | None) -> Array:
     """Read a `.pt` or `.npy` file as float32 of shape (frames, *shape).
 
-    The file may have time last, as PyTorch programs save it, or first. `frames` is None if any
-    number will do.
+    Time may be the first axis or the last. If both fit, it is the last in a `.pt` file and the
+    first in a `.npy`. `frames` is None if any number will do.
     """
-    values = _read_npy(data, name) if data.startswith(b"\x93NUMPY") else read_tensor(data, name)
+    is_npy = data.startswith(b"\x93NUMPY")
+    values = _read_npy(data, name) if is_npy else read_tensor(data, name)
     found = values.shape
     if values.dtype.kind not in "fiu" or not np.isfinite(values).all():
         raise DataError(f"{name} holds values that are not finite numbers. Write it again")
     while values.ndim > len(shape) + 1 and len(values) == 1:
         values = values[0]
-    for candidate in (values.T, values):
+    for candidate in (values, values.T) if is_npy else (values.T, values):
         fits = candidate.ndim == len(shape) + 1 and candidate.shape[1:] == shape
         if fits and frames in (None, len(candidate)):
             return np.ascontiguousarray(candidate, np.float32)

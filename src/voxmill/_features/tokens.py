@@ -13,6 +13,7 @@ from voxmill._io.hashing import digest
 from voxmill._io.text import read_bytes
 from voxmill._text.dictionary import Dictionary, read_heteronyms
 from voxmill._text.front_end import FrontEnd
+from voxmill._text.notices import Notice
 from voxmill._text.symbols import symbol_set
 from voxmill._text.transliteration import read_table
 
@@ -45,23 +46,22 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
 
     def build(self, context: Context) -> Callable[[Inputs], Array]:
         front_end = build_front_end(context.text)
-        space = front_end.symbols.index(" ")
-
-        def compute(inputs: Inputs) -> Array:
-            ids = front_end.encode(inputs.text, inputs.notices)
-            if ids.count(space) == len(ids):
-                raise DataError(
-                    f"nothing in the text {inputs.text[:40]!r} is in the symbol set. Spell it out, "
-                    "or set text.transliteration to a table for its script"
-                )
-            return np.array(ids, self.dtype)
-
-        return compute
+        return lambda inputs: tokenise(front_end, inputs.text, inputs.notices)
 
 
-def build_front_end(text: TextSettings) -> FrontEnd:
-    """Read the files that the settings name."""
-    dictionary = None
+def tokenise(front_end: FrontEnd, text: str, notices: list[Notice]) -> Array:
+    """Return the ids of a transcript, which must give more than spaces."""
+    ids = front_end.encode(text, notices)
+    if ids.count(front_end.symbols.index(" ")) == len(ids):
+        raise DataError(
+            f"nothing in the text {text[:40]!r} is in the symbol set. Spell it out, "
+            "or set text.transliteration to a table for its script"
+        )
+    return np.array(ids, TokensFeature.dtype)
+
+
+def build_front_end(text: TextSettings, dictionary: Dictionary | None = None) -> FrontEnd:
+    """Read the files that the settings name. A `dictionary` is for settings that name none."""
     if text.dictionary is not None and text.uses_dictionary:
         heteronyms = read_heteronyms(text.heteronyms) if text.heteronyms else ()
         dictionary = Dictionary(text.dictionary, heteronyms)

@@ -66,7 +66,9 @@ class Collator:
                 batch[name] = _derive(feature, lengths, extents)
             elif isinstance(feature, StoredFeature):
                 arrays = (
-                    [given[name][i] for i in chosen] if name in given else dataset.read(name, rows)
+                    [given[name][i] for i in chosen.tolist()]
+                    if name in given
+                    else dataset.read(name, rows)
                 )
                 batch[name] = _stack(feature, arrays, lengths[0], extents[0])
             batch[f"{name}_lengths"] = lengths[0]

@@ -1,4 +1,4 @@
-"""The frameworks: their ranks, and their array types. Each is imported only when it is asked for."""
+"""The frameworks: their ranks, and their array types. Each is imported on use."""
 
 import sys
 from collections.abc import Callable

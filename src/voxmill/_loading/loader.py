@@ -125,7 +125,8 @@ class Loader:
         return self._batches(*self._conversion)
 
     def __repr__(self) -> str:
-        return f"<Loader: epoch {self.epoch}, {len(self):,} steps of {', '.join(self._collator.fields)}>"
+        fields = ", ".join(self._collator.fields)
+        return f"<Loader: epoch {self.epoch}, {len(self):,} steps of {fields}>"
 
     @property
     def epoch(self) -> int:

@@ -154,6 +154,6 @@ def _fill_in_order(capacities: Array, full_size: int | None) -> Array:
     sizes, start = [], 0
     while start < len(capacities):
         allowed = np.minimum.accumulate(capacities[start : start + capacities[start]])
-        sizes.append(np.count_nonzero(allowed > np.arange(len(allowed))))
+        sizes.append(int(np.count_nonzero(allowed > np.arange(len(allowed)))))
         start += sizes[-1]
     return np.array(sizes, np.int64)

@@ -75,19 +75,20 @@ class Sizing:
         assert self._budget is not None
         framing = feature.frames(self._settings)
         frames = 1 + (lengths + 2 * framing.pad - framing.span) // framing.hop
-        covered = np.maximum(lengths, self._round_up(leader, frames) * framing.hop)
+        rounded = self._round_up(leader, frames)
+        covered: Array = np.maximum(lengths, rounded * framing.hop)
         # A clip's last frame reaches past its end, which is no reason to refuse it alone.
-        unpadded = self._round_up(leader, frames) == frames
-        return np.where(
-            unpadded & (lengths <= self._budget), np.minimum(covered, self._budget), covered
+        covered[(rounded == frames) & (lengths <= self._budget) & (covered > self._budget)] = (
+            self._budget
         )
+        return covered
 
     def capacity(self, lengths: Array) -> Array:
         """Return how many rows a batch may have, if its longest has this length."""
         most = self._limits.batch_size or _MOST_ROWS
         if self._budget is None:
             return np.full(len(lengths), most)
-        return np.minimum(most, self._budget // np.maximum(1, self.padded(lengths)))
+        return np.asarray(np.minimum(most, self._budget // np.maximum(1, self.padded(lengths))))
 
     @property
     def fixes_shapes(self) -> bool:

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from voxmill._corpus.rows import COLUMNS, UNNAMED_SPEAKER, Corpus
+from voxmill._corpus.rows import COLUMNS, UNNAMED_SPEAKER
 from voxmill._features.base import AUDIO
-from voxmill._features.evaluator import Evaluator
 from voxmill._io.arrays import Array
 from voxmill._io.files import sync, write_atomically
 from voxmill._io.hashing import digest, fingerprint, hash64
 from voxmill._io.text import read_bytes
-from voxmill._preparation.sources import Sources
+from voxmill._preparation.run import Run
 from voxmill._preparation.speakers import number_speakers
 from voxmill._recipes.schema import Settings, Tree
 from voxmill._store.arrow_files import write_table
@@ -28,23 +27,13 @@ _SPEAKERS = pa.schema({"name": pa.string(), "id": pa.int64()})
 _SEGMENTS = pa.schema({"fingerprint": pa.string(), "name": pa.string(), "size": pa.int64()})
 
 
-def commit(
-    store: Path,
-    corpus: Corpus,
-    settings: Settings,
-    sources: Sources,
-    catalogues: Mapping[str, Catalogue],
-    *,
-    rows: Array,
-    rejected: list[dict[str, Any]],
-    earlier_speakers: Mapping[str, int],
-) -> Manifest:
-    """Make the version that holds these `rows` of the corpus, whose segments are on the disk."""
-    evaluator = Evaluator(settings)
-    table = corpus.table.take(rows)
-    keys = {name: sources.keys(evaluator.sources(name))[rows] for name in catalogues}
+def commit(run: Run, settings: Settings, *, earlier_speakers: Mapping[str, int]) -> Manifest:
+    """Make the version that holds a run's good rows, whose segments are all on the disk."""
+    store, corpus, catalogues, rows = run.store, run.corpus, run.catalogues, run.good_rows()
+    table = corpus.table.take(rows) if run.problems else corpus.table
+    keys = {name: run.keys(name, rows) for name in catalogues}
     entries = {name: catalogue.find(keys[name]) for name, catalogue in catalogues.items()}
-    heard = next((name for name in catalogues if AUDIO in evaluator.sources(name)), None)
+    heard = next((name for name in catalogues if AUDIO in run.evaluator.sources(name)), None)
     samples = catalogues[heard].samples[entries[heard]] if heard else np.zeros(len(rows), np.int64)
     speakers, speaker_ids = number_speakers(table, settings.speakers, earlier_speakers)
 
@@ -65,7 +54,7 @@ def commit(
         "locations": pa.table({"id_hash": id_hashes, **locations}),
         "segments": pa.Table.from_pylist(segments, _SEGMENTS),
         "speakers": pa.table([list(speakers), list(speakers.values())], schema=_SPEAKERS),
-        "rejected": pa.Table.from_pylist(rejected, _REJECTED),
+        "rejected": pa.Table.from_pylist(corpus.rejections(run.problems), _REJECTED),
         "notices": pa.Table.from_pylist(notices, _NOTICES),
     }
     features = {

@@ -1,21 +1,18 @@
 """What a run of `prepare` has to say."""
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from voxmill._features.pitch import PitchFeature
 from voxmill._io.errors import DataError, plural, printable
 from voxmill._recipes.recipe import settings_of
 from voxmill._store.snapshot import Snapshot
+from voxmill._text.notices import Notice, describe_notices
 
 _LISTED = 20  # rejected utterances that a message names
 _TOLERATED = 10  # rejected utterances that never fail a run, unless it is strict
-_NOTICE_ADVICE = {
-    "dropped": "Characters with no symbol were dropped from {}: {}.",
-    "unsure": "Characters that FastPitch may spell in letters were dropped from {}: {}. "
-    "Set text.transliteration to a table for them.",
-}
 
 
 @dataclass(frozen=True)
@@ -65,29 +62,20 @@ def describe_rejected(rejected: list[dict[str, Any]], total: int) -> str:
 
 def cautions(snapshot: Snapshot) -> list[str]:
     """Return what deserves a look in a finished store, apart from its rejected utterances."""
-    found = []
     notices = snapshot.table("notices").to_pylist()
-    for kind, advice in _NOTICE_ADVICE.items():
-        counts = Counter(each["item"] for each in notices if each["kind"] == kind)
-        ids = list(dict.fromkeys(each["id"] for each in notices if each["kind"] == kind))
-        if counts:
-            items = [f"{item!r} x{count:,}" for item, count in counts.most_common(30)]
-            items += [f"and {len(counts) - 30} more"] * (len(counts) > 30)
-            where = (
-                f"{plural(len(ids), 'utterance')} ({printable(ids[0])}{', ...' * (len(ids) > 1)})"
-            )
-            found.append(advice.format(where, ", ".join(items)))
+    found = describe_notices([(each["id"], Notice(each["kind"], each["item"])) for each in notices])
     for name, feature in settings_of(snapshot.recipe).features.items():
         if not isinstance(feature, PitchFeature):
             continue
         own, mean, std = snapshot.statistics[name], feature.mean, feature.std
         if not own.count:
             found.append(f"No frame of {name} is voiced. Is the audio silent, or whispered?")
-        elif feature.normalise and isinstance(mean, float) and isinstance(std, float):
-            if abs(own.mean - mean) > std / 2:
-                found.append(
-                    f"The mean {name} is {own.mean:.0f} Hz, but batches are normalised by {mean:.0f} "
-                    f"Hz. To use this corpus's own figures, set features.{name}.mean and "
-                    f"features.{name}.std to none."
-                )
+        elif (
+            feature.normalise and mean and std and abs(own.mean - np.mean(mean)) > np.mean(std) / 2
+        ):
+            found.append(
+                f"The mean {name} is {own.mean:.0f} Hz, but batches are normalised by "
+                f"{np.mean(mean):.0f} Hz. To use this corpus's own figures, set "
+                f"features.{name}.mean and features.{name}.std to none."
+            )
     return found

@@ -1,7 +1,5 @@
 """Scanning: hashing what each row is made from, reading as few files as is safe."""
 
-import os
-import stat
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -12,11 +10,11 @@ import numpy as np
 
 from voxmill._corpus.rows import Corpus
 from voxmill._features.base import TEXT
-from voxmill._features.evaluator import File
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError
 from voxmill._io.files import write_atomically
 from voxmill._io.hashing import digest, hash64
+from voxmill._io.named_files import look_up
 
 UNKNOWN = 0  # the hash of a file that has yet to be read
 _CACHE = "stamps.cache"
@@ -67,7 +65,7 @@ def scan(corpus: Corpus, columns: Iterable[str], store: Path, problems: dict[int
         stamps = sources.stamps[column] = np.zeros(count, np.uint64)
         for row, name in cells:
             try:
-                path, facts = _look_up(corpus.root, column, name)
+                path, facts = look_up(corpus.root, column, name)
             except DataError as error:
                 problems[row] = str(error)
                 continue
@@ -79,32 +77,6 @@ def scan(corpus: Corpus, columns: Iterable[str], store: Path, problems: dict[int
             at = np.minimum(np.searchsorted(known[:, 0], stamps), len(known) - 1)
             hashes[:] = np.where(known[at, 0] == stamps, known[at, 1], np.uint64(UNKNOWN))
     return sources
-
-
-def read_source(root: Path, column: str, name: str | None) -> File:
-    """Read the file that a row names."""
-    path, _ = _look_up(root, column, name)
-    try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-            return File(file.read(), str(name))
-    except OSError as error:
-        raise DataError(f"{name} cannot be read ({error.strerror}). Check the file") from None
-
-
-def _look_up(root: Path, column: str, name: str | None) -> tuple[str, os.stat_result]:
-    what = f"the {column.replace('_', ' ')}"
-    if not name:
-        raise DataError(f"{what} is not named. Add it to the line")
-    path = os.path.join(root, name)  # noqa: PTH118 - pathlib would triple the time of a scan
-    try:
-        facts = os.stat(path)  # noqa: PTH116
-    except (FileNotFoundError, NotADirectoryError):
-        raise DataError(f"{what} {name} is missing. Restore it, or remove the line") from None
-    except OSError as error:
-        raise DataError(f"{what} {name} cannot be read ({error.strerror}). Check it") from None
-    if not stat.S_ISREG(facts.st_mode):
-        raise DataError(f"{what} {name} is not a file. Check the line")
-    return path, facts
 
 
 def _cells(corpus: Corpus, column: str) -> Iterator[str]:

@@ -10,8 +10,8 @@ from voxmill._audio.decoding import decode
 from voxmill._corpus.rows import Corpus
 from voxmill._features.base import AUDIO
 from voxmill._io.errors import DataError
+from voxmill._io.named_files import read_named
 from voxmill._io.progress import show_progress
-from voxmill._preparation.sources import read_source
 from voxmill._io.threads import run_in_order, thread_count
 
 
@@ -24,7 +24,7 @@ def survey(corpus: Corpus) -> dict[str, Any]:
     def measure(row: int) -> tuple[int, int] | DataError:
         try:
             name = corpus.table[AUDIO][row].as_py()
-            samples, rate = decode(*read_source(corpus.root, AUDIO, name))
+            samples, rate = decode(*read_named(corpus.root, AUDIO, name))
         except DataError as error:
             return error
         return len(samples), rate

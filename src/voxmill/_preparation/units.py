@@ -15,8 +15,9 @@ from voxmill._features.base import AUDIO, TEXT
 from voxmill._features.evaluator import Evaluator, Utterance
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError
+from voxmill._io.named_files import read_named
 from voxmill._io.progress import Progress
-from voxmill._preparation.sources import UNKNOWN, read_source, source_hash
+from voxmill._preparation.sources import UNKNOWN, source_hash
 from voxmill._store.catalogue import Catalogue
 from voxmill._store.segments import Segment, SegmentWriter
 
@@ -92,7 +93,7 @@ class Worker:
         if UNKNOWN in row.hashes.values() or any(
             self._find(row, name) < 0 for name, used in self._sources.items() if used != {TEXT}
         ):
-            files = {c: read_source(self._root, c, row.cells[c]) for c in columns}
+            files = {c: read_named(self._root, c, row.cells[c]) for c in columns}
             row.hashes |= {column: source_hash(column, file.data) for column, file in files.items()}
         entries = {name: self._find(row, name) for name in self._catalogues}
         missing = [name for name, entry in entries.items() if entry < 0]

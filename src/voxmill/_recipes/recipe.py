@@ -19,7 +19,8 @@ from voxmill._io.errors import DataError, NotFoundError, UsageError
 from voxmill._io.text import PathLike
 from voxmill._recipes.files import FILE_KEYS, override, read_recipe, to_toml
 from voxmill._recipes.schema import Settings, Tree, flatten, nearest_key, parse
-from voxmill._text.front_end import FrontEnd, Notice
+from voxmill._text.front_end import FrontEnd
+from voxmill._text.notices import Notice
 
 _MOST_CHANNELS = 64
 
@@ -137,6 +138,10 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
 def settings_of(recipe: Recipe) -> Settings:
     """Open a recipe up, for the rest of the package."""
     return recipe._settings
+
+
+def evaluator_of(recipe: Recipe) -> Evaluator:
+    return recipe._evaluator
 
 
 def differences(first: Recipe, second: Recipe) -> dict[str, tuple[Any, Any]]:

@@ -178,8 +178,8 @@ def _kind(name: str, table: Any) -> type[Feature] | None:
 def _refuse_unknown_keys(tree: Tree, kinds: Mapping[str, type[Feature] | None]) -> None:
     features = {f"features.{name}": kind for name, kind in kinds.items() if kind}
     known = ["name", "description", "speakers", *(f"{table}.kind" for table in features)]
-    for table, kind in (_TABLES | features).items():
-        known += [f"{table}.{field}" for field in kind.__struct_fields__]
+    for table, schema in (_TABLES | features).items():
+        known += [f"{table}.{field}" for field in schema.__struct_fields__]
     unknown = [key for key in flatten(tree) if key not in known and key not in _TABLES]
     for name, kind in kinds.items():
         if kind is None:
@@ -206,7 +206,7 @@ def _convert(key: str, value: Any, annotation: Any) -> Any:
         value = value.tolist()
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
-    readings = [None] if means_none(value) else []
+    readings: list[Any] = [None] if means_none(value) else []
     if isinstance(value, str) and value.startswith("["):
         with suppress(tomllib.TOMLDecodeError):
             readings.append(tomllib.loads(f"value = {value}")["value"])

@@ -1,16 +1,18 @@
 """Finding a feature's rows among all the segments on its shelf, by the hash of their sources."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 import msgspec
 import numpy as np
 
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError
+from voxmill._io.files import sync
 from voxmill._store.arrow_files import SUFFIX, is_intact, map_file
 from voxmill._store.segments import Segment, Shelf, describe
 from voxmill._store.statistics import Moments, measure, merge
-from voxmill._text.front_end import Notice
+from voxmill._text.notices import Notice
 
 
 def adopt(shelf: Shelf, committed: Mapping[str, int]) -> list[Segment]:
@@ -21,11 +23,12 @@ def adopt(shelf: Shelf, committed: Mapping[str, int]) -> list[Segment]:
     """
     segments = []
     for path in sorted(shelf.folder.glob(f"*{SUFFIX}")):
-        if committed.get(path.name) == path.stat().st_size or is_intact(path):
-            try:
+        trusted = committed.get(path.name) == path.stat().st_size
+        if trusted or is_intact(path):
+            with suppress(DataError):  # then its rows are computed again
                 segments.append(describe(path))
-            except DataError:
-                continue  # its rows are computed again
+            if not trusted:
+                sync(path)
     return segments
 
 

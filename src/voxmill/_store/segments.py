@@ -13,7 +13,7 @@ from voxmill._io.hashing import hash64
 from voxmill._store.arrow_files import map_file, numbers, read_table, write_table
 from voxmill._store.manifest import FEATURES, StoredFile
 from voxmill._store.statistics import Moments, measure
-from voxmill._text.front_end import Notice
+from voxmill._text.notices import Notice
 
 _FULL = 32 * 2**20  # bytes of values at which a writer ends its segment
 _NOTICES = pa.list_(pa.struct({"kind": pa.string(), "item": pa.string()}))

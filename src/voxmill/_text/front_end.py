@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import groupby
-from typing import Literal, NamedTuple
 
 from voxmill._io.errors import UsageError
 from voxmill._text.cleaners import CLEANERS, CleanerName, collapse
 from voxmill._text.dictionary import Dictionary
+from voxmill._text.notices import Notice
 from voxmill._text.quantities import expand_money
 from voxmill._text.transliteration import RULE
 
@@ -17,16 +17,6 @@ _CHUNK = re.compile(r"\{[^}]+\}|\S+")
 _WORD_OR_BRACES = re.compile(rf"{_LETTER}+(?:'{_LETTER}{{1,2}})?|\{{[^}}]+\}}|[{{}}]")
 _PHONE_GROUP = re.compile(r"\{(.+?)\}")
 _REMEMBERED_WORDS = 2**16
-
-
-class Notice(NamedTuple):
-    """A character or phone that gave no id.
-
-    It is "unsure" if the built-in rule dropped it where FastPitch's own table may spell it.
-    """
-
-    kind: Literal["dropped", "unsure"]
-    item: str
 
 
 class FrontEnd:

@@ -1,4 +1,4 @@
-"""English words for whole numbers. Numbers are strings of digits, so that any length can be read."""
+"""English words for whole numbers. They come as strings of digits, of any length."""
 
 _SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "

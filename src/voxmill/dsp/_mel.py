@@ -20,8 +20,8 @@ def _to_mel(hertz: float, scale: MelScale) -> float:
 
 def _to_hertz(mel: Array, scale: MelScale) -> Array:
     if scale == "htk":
-        return 700 * (np.power(10, mel / 2595) - 1)  # type: ignore[no-any-return]
-    return np.where(mel < 15, mel * 200 / 3, 1000 * np.exp(_SLANEY_STEP * (mel - 15)))
+        return np.asarray(700 * (10 ** (mel / 2595) - 1))
+    return np.asarray(np.where(mel < 15, mel * 200 / 3, 1000 * np.exp(_SLANEY_STEP * (mel - 15))))
 
 
 def mel_filters(

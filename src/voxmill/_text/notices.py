@@ -1,0 +1,40 @@
+"""What a text loses on its way to ids."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from voxmill._io.errors import plural, printable
+
+_LISTED = 30
+_SENTENCES = {
+    "dropped": "Characters with no symbol were dropped from {}: {}.",
+    "unsure": "Characters that FastPitch may spell in letters were dropped from {}: {}. "
+    "Give a transliteration table for them (text.transliteration).",
+}
+
+
+class Notice(NamedTuple):
+    """A character or phone that gave no id.
+
+    It is "unsure" if the built-in rule dropped it where FastPitch's own table may spell it.
+    """
+
+    kind: Literal["dropped", "unsure"]
+    item: str
+
+
+def describe_notices(notices: Sequence[tuple[str, Notice]]) -> list[str]:
+    """Sum up notices, each given with its utterance's id, in a sentence for each kind."""
+    sentences = []
+    for kind, sentence in _SENTENCES.items():
+        counts = Counter(notice.item for _, notice in notices if notice.kind == kind)
+        ids = list(dict.fromkeys(name for name, notice in notices if notice.kind == kind))
+        if ids:
+            items = [f"{item!r} x{count:,}" for item, count in counts.most_common(_LISTED)]
+            items += [f"and {len(counts) - _LISTED} more"] * (len(counts) > _LISTED)
+            first = printable(ids[0]) + (", ..." if len(ids) > 1 else "")
+            sentences.append(
+                sentence.format(f"{plural(len(ids), 'utterance')} ({first})", ", ".join(items))
+            )
+    return sentences

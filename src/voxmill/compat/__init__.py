@@ -1,0 +1,1 @@
+"""Drop-in replacements for other projects' data pipelines: change an import, keep the rest."""

@@ -1,0 +1,22 @@
+"""NVIDIA FastPitch 1.1's data classes, with their own arguments, shapes and order.
+
+`get_dataloader_fn` needs no PyTorch. `TTSDataset` and `TTSCollate` import it when they are used.
+"""
+
+from typing import TYPE_CHECKING
+
+from voxmill.compat.fastpitch._cmudict import cmudict
+from voxmill.compat.fastpitch._triton import get_dataloader_fn
+
+__all__ = ["TTSCollate", "TTSDataset", "cmudict", "get_dataloader_fn"]
+
+if TYPE_CHECKING:
+    from voxmill.compat.fastpitch._torch import TTSCollate, TTSDataset
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from voxmill.compat.fastpitch import _torch
+
+        return getattr(_torch, name)
