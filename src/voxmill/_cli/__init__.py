@@ -1,5 +1,6 @@
 """The command line: parse, call the library, print."""
 
+import gc
 import logging
 import sys
 
@@ -16,6 +17,7 @@ class _Messages(logging.Handler):
 
 def main() -> None:
     """Run a command. The exit status is 0, 1 for a problem with the data, or 2 for a wrong call."""
+    gc.set_threshold(200_000)  # importing Numba makes many objects and no garbage
     from voxmill._cli.commands import app
 
     log = logging.getLogger("voxmill")
@@ -28,3 +30,5 @@ def main() -> None:
     except (VoxmillError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    finally:
+        gc.freeze()  # spares a search of them all at exit

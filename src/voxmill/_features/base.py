@@ -1,6 +1,6 @@
 """What every kind of feature provides."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, TypeVar
 
@@ -113,8 +113,8 @@ class FrameFeature(StoredFeature, frozen=True, kw_only=True):
 
     def normalise_in_place(self, values: Array) -> None:
         """Apply `mean` and `std`, in float32. Both must be set."""
-        present = values != 0 if self.zero_is_missing else True
-        np.subtract(values, np.array(self.mean, np.float32), out=values, where=present)
+        mean = np.array(self.mean, np.float32)
+        values -= mean * (values != 0) if self.zero_is_missing else mean
         values /= np.array(self.std, np.float32)
 
 
@@ -125,6 +125,11 @@ class DerivedFeature(Feature, frozen=True, kw_only=True):
         """Name the stored features whose lengths are this one's shape."""
         raise NotImplementedError
 
-    def derive(self, lengths: tuple[int, ...], out: Array) -> None:
-        """Write one utterance's values into the corner of `out`, which is zeros."""
+    def derive(self, lengths: Sequence[Array], out: Array) -> None:
+        """Fill a batch, padding included, given each axis's length in each utterance."""
         raise NotImplementedError
+
+    def derive_one(self, lengths: Sequence[int], dtype: str) -> Array:
+        out = np.empty((1, *lengths), dtype)
+        self.derive([np.array([length]) for length in lengths], out)
+        return out.reshape(lengths)

@@ -1,5 +1,6 @@
 """The prior over alignments of frames to tokens."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -28,7 +29,7 @@ class PriorFeature(DerivedFeature, frozen=True, kw_only=True):
     def axes(self) -> tuple[str, ...]:
         return self.frames, self.tokens
 
-    def derive(self, lengths: tuple[int, ...], out: Array) -> None:
+    def derive(self, lengths: Sequence[Array], out: Array) -> None:
         frames, tokens = lengths
         if self.form == "exact":
             exact_prior(frames, tokens, out, extra_outcome=self.extra_outcome)

@@ -9,7 +9,7 @@ from voxmill._features.base import DerivedFeature, FrameFeature, StoredFeature
 from voxmill._io.arrays import Array
 from voxmill._io.errors import UsageError, suggest
 from voxmill._loading.mix import Dataset
-from voxmill._loading.padding import fill_padding, pad
+from voxmill._loading.padding import Recycler, fill_padding, pad, pad_spans
 from voxmill._loading.sizing import Sizing
 from voxmill._recipes.recipe import settings_of
 
@@ -26,12 +26,15 @@ def choose_fields(dataset: Dataset, fields: Sequence[str] | str | None) -> tuple
 
 
 class Collator:
-    """Pads, normalises and derives the fields of a batch. It keeps nothing between batches."""
+    """Pads, normalises and derives the fields of a batch. Threads may share it."""
 
     def __init__(self, dataset: Dataset, fields: tuple[str, ...], sizing: Sizing) -> None:
         self.dataset, self.fields, self._sizing = dataset, fields, sizing
         self._features = dict(settings_of(dataset.recipe).features)
-        self.stored = [name for name in fields if isinstance(self._features[name], StoredFeature)]
+        stored = dataset.views[0].snapshot.manifest.features
+        self._widths = {name: stored[name].shape for name in fields if name in stored}
+        self.stored = list(self._widths)
+        self._memory = Recycler()
 
     def __call__(
         self, rows: Array, repeated: Array, given: Mapping[str, Sequence[Array]] | None = None
@@ -63,20 +66,26 @@ class Collator:
                 for axis, each in zip(axes, lengths, strict=True)
             ]
             if isinstance(feature, DerivedFeature):
-                batch[name] = _derive(feature, lengths, extents)
-            elif isinstance(feature, StoredFeature):
-                arrays = (
-                    [given[name][i] for i in chosen.tolist()]
-                    if name in given
-                    else dataset.read(name, rows)
-                )
-                batch[name] = _stack(feature, arrays, lengths[0], extents[0])
-            batch[f"{name}_lengths"] = lengths[0]
+                values = self._memory.empty((len(rows), *extents), np.float32)
+                feature.derive(lengths, values)
+            else:
+                assert isinstance(feature, StoredFeature)
+                if name in given:
+                    values = pad(
+                        [given[name][i] for i in chosen.tolist()], feature.dtype, extents[0]
+                    )
+                else:
+                    shape = (len(rows), extents[0], *self._widths[name])
+                    values = self._memory.empty(shape, feature.dtype)
+                    pad_spans(dataset.spans(name, rows), lengths[0], values)
+                values = _finish(feature, values, lengths[0])
+            batch[name], batch[f"{name}_lengths"] = values, lengths[0]
         return batch
 
 
-def _stack(feature: StoredFeature, arrays: Sequence[Array], lengths: Array, extent: int) -> Array:
-    padded = pad(arrays, feature.batch_dtype, extent)
+def _finish(feature: StoredFeature, padded: Array, lengths: Array) -> Array:
+    """Give zero-padded raw values their batch type, their normalisation and their padding."""
+    padded = padded.astype(feature.batch_dtype, copy=False)
     disturbed = False
     if isinstance(feature, FrameFeature) and feature.normalise:
         feature.normalise_in_place(padded)
@@ -84,10 +93,3 @@ def _stack(feature: StoredFeature, arrays: Sequence[Array], lengths: Array, exte
     if disturbed or feature.pad_value:
         fill_padding(padded, lengths, feature.pad_value)
     return padded
-
-
-def _derive(feature: DerivedFeature, lengths: list[Array], extents: list[int]) -> Array:
-    out = np.zeros((len(lengths[0]), *extents), np.float32)
-    for values, *own in zip(out, *(each.tolist() for each in lengths), strict=True):
-        feature.derive(tuple(own), values)
-    return out

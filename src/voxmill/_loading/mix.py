@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from voxmill._corpus.rows import UNNAMED_SPEAKER
-from voxmill._io.arrays import Array
+from voxmill._io.arrays import Array, Span
 from voxmill._io.errors import UsageError, plural
 from voxmill._io.hashing import fingerprint
 from voxmill._recipes.recipe import Recipe, differences
@@ -54,8 +54,12 @@ class Dataset:
     def ids(self, positions: Array) -> list[str]:
         return self._gather(positions, lambda source, rows: self.views[source].snapshot.ids(rows))
 
-    def read(self, name: str, positions: Array) -> list[Array]:
-        return self._gather(positions, lambda n, rows: self.views[n].snapshot.read(name, rows))
+    def spans(self, name: str, positions: Array) -> list[Span]:
+        return self._gather(positions, lambda n, rows: self.views[n].snapshot.spans(name, rows))
+
+    def row(self, position: int) -> Mapping[str, Any]:
+        source = int(self.sources(np.array(position)))
+        return Store(self.views[source])[position - int(self.starts[source])]
 
     def lookup(self, column: str, positions: Array) -> Array:
         """Return a column of integers at some positions. Speakers' ids are those of `speakers`."""
@@ -111,9 +115,7 @@ class Mix:
         return len(self._dataset)
 
     def __getitem__(self, index: int) -> Mapping[str, Any]:
-        position = position_in(len(self), index)
-        source = int(self._dataset.sources(np.array(position)))
-        return self.stores[source][position - int(self._dataset.starts[source])]
+        return self._dataset.row(position_in(len(self), index))
 
     def __iter__(self) -> Iterator[Mapping[str, Any]]:
         return (row for store in self.stores for row in store)

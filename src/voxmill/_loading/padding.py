@@ -1,24 +1,81 @@
-"""The one padder."""
+"""The one padder, and the memory that it fills."""
 
+import math
+import weakref
+from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from voxmill._io.arrays import Array
+from voxmill._io.arrays import Array, Span, span_of
+
+_WORTH_RECYCLING = 2**18  # bytes
+_MOST_WASTE = 4  # a block may be this many times the size of its array
+
+
+class Recycler:
+    """Allocates arrays in the memory of earlier ones that nothing refers to any more.
+
+    Fresh memory from the system costs a page fault for every page, which is as much as the copy.
+    """
+
+    def __init__(self) -> None:
+        self._free: deque[memoryview] = deque(maxlen=12)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Recycler, ()
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        count = math.prod(shape)
+        size = count * np.dtype(dtype).itemsize
+        if size < _WORTH_RECYCLING:
+            return np.empty(shape, dtype)
+        block = self._take(size)
+        # Every view and tensor of the result refers to `owner`, whose base is not an array.
+        owner = np.frombuffer(block, dtype, count)
+        weakref.finalize(owner, self._free.append, block).atexit = False
+        return owner.reshape(shape)
+
+    def _take(self, size: int) -> memoryview:
+        """Return the block that was freed last, of those that fit: it may still be in the cache."""
+        unfit, block = [], None
+        with suppress(IndexError):  # pop and append are atomic, so no lock is needed
+            while block is None:
+                block = self._free.pop()
+                if not size <= len(block) <= _MOST_WASTE * size:
+                    unfit.append(block)
+                    block = None
+        self._free.extend(reversed(unfit))
+        return np.empty(size + size // 8, np.uint8).data if block is None else block
+
+
+def pad_spans(spans: Sequence[Span], lengths: Array, out: Array) -> Array:
+    """Copy `lengths[i]` frames from each span to the start of `out[i]`, and follow them with 0."""
+    from voxmill.dsp._kernels.memory import copy_rows
+
+    sizes = lengths * (out.itemsize * math.prod(out.shape[2:]))
+    addresses, available = np.array([(span.address, span.size) for span in spans], np.int64).T
+    stride = out.nbytes // len(out)
+    if not ((sizes >= 0) & (sizes <= np.minimum(available, stride))).all():
+        raise ValueError(
+            f"Rows of {sizes} bytes do not fit their sources, or a stride of {stride}."
+        )
+    copy_rows(addresses.copy(), sizes, span_of(out).address, stride)
+    return out
 
 
 def pad(arrays: Sequence[Array], dtype: DTypeLike, length: int | None = None) -> Array:
     """Stack arrays, each followed by zeros along its first axis, by default up to the longest."""
-    length = max(map(len, arrays)) if length is None else length
-    out = np.empty((len(arrays), length, *arrays[0].shape[1:]), dtype)
-    for row, values in zip(out, arrays, strict=True):
-        row[: len(values)] = values
-        row[len(values) :] = 0
-    return out
+    if len(widths := {array.shape[1:] for array in arrays}) > 1:
+        raise ValueError(f"Cannot stack arrays whose frames have different shapes: {widths}.")
+    spans = [span_of(np.ascontiguousarray(array, dtype)) for array in arrays]
+    lengths = np.array([len(array) for array in arrays], np.int64)
+    shape = (len(arrays), lengths.max() if length is None else length, *widths.pop())
+    return pad_spans(spans, lengths, np.empty(shape, dtype))
 
 
 def fill_padding(padded: Array, lengths: Array, value: float) -> None:
     """Overwrite what follows each row's own values."""
-    for row, length in zip(padded, lengths.tolist(), strict=True):
-        row[length:] = value
+    padded[np.arange(padded.shape[1]) >= lengths[:, None]] = value

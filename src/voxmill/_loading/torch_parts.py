@@ -26,10 +26,15 @@ class Items:
         return len(self._dataset)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        rows = np.array([position_in(len(self), index)])
-        item = {"id": self._dataset.ids(rows)[0], "index": int(rows[0])}
-        fields = {name: self._dataset.read(name, rows)[0].copy() for name in self._fields}
-        return {**item, "repeated": isinstance(index, _Repeat), **fields}
+        position = position_in(len(self), index)
+        row = self._dataset.row(position)
+        fields = {name: row[name].copy() for name in self._fields}
+        return {
+            "id": row["id"],
+            "index": position,
+            "repeated": isinstance(index, _Repeat),
+            **fields,
+        }
 
 
 class BatchSampler:

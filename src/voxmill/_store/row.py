@@ -22,16 +22,13 @@ class Row(Mapping[str, Any]):
     def __getitem__(self, key: str) -> Any:
         snapshot = self._snapshot
         if key in snapshot.manifest.features:
-            return snapshot.read(key, np.array([self._row]))[0]
+            return snapshot.read(key, self._row)
         if key in snapshot.table("index").column_names:
             return snapshot.table("index")[key][self._row].as_py()
         feature = settings_of(snapshot.recipe).features.get(key)
         if not isinstance(feature, DerivedFeature):
             raise NotFoundError(f"A row has no {key!r}. {suggest(str(key), self)}")
-        lengths = tuple(self[f"{axis}_length"] for axis in feature.axes())
-        values = np.zeros(lengths, np.float32)
-        feature.derive(lengths, values)
-        return values
+        return feature.derive_one([self[f"{axis}_length"] for axis in feature.axes()], "float32")
 
     def __iter__(self) -> Iterator[str]:
         yield from self._snapshot.table("index").column_names

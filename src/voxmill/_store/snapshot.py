@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from voxmill._features.base import FrameFeature
 from voxmill._features.settings import TextSettings
-from voxmill._io.arrays import Array
+from voxmill._io.arrays import Array, Span, span_of
 from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._store.arrow_files import map_file, numbers, read_table
 from voxmill._store.manifest import FEATURES, MANIFEST, TABLES, Manifest, damaged, read_manifest
@@ -65,16 +65,21 @@ class Snapshot:
         for fingerprint, name, size in zip(*columns, strict=True):
             yield self._plain(fingerprint), self._plain(name), size
 
-    def read(self, name: str, rows: Array) -> list[Array]:
-        """Return a feature's values for some rows, read-only and still in the mapped files."""
+    def spans(self, name: str, rows: Array) -> list[Span]:
+        """Say where a feature's values start, for some rows. Each span runs to its file's end."""
         segments = self.numbers(f"{name}_segment", "locations")[rows].tolist()
         offsets = self.numbers(f"{name}_offset", "locations")[rows].tolist()
-        lengths = self.numbers(f"{name}_length")[rows].tolist()
-        view, paths = self._shelves[name].view, self._segment_paths
+        files = [self._mapped(self._segment_paths[segment]) for segment in segments]
         return [
-            view(self._mapped(paths[segment]), offset, length)
-            for segment, offset, length in zip(segments, offsets, lengths, strict=True)
+            Span(address + offset, size - offset if offset >= 0 else 0, owner)
+            for (address, size, owner), offset in zip(files, offsets, strict=True)
         ]
+
+    def read(self, name: str, row: int) -> Array:
+        """Return a feature's values for one row, read-only and still in the mapped file."""
+        file = self._mapped(self._segment_paths[self.numbers(f"{name}_segment", "locations")[row]])
+        offset = self.numbers(f"{name}_offset", "locations")[row]
+        return self._shelves[name].view(file.owner, offset, self.numbers(f"{name}_length")[row])
 
     def ids(self, rows: Array) -> list[str]:
         bounds, text = self._id_buffers
@@ -142,5 +147,5 @@ class Snapshot:
             raise damaged(self.folder / relative, f"it has {found:,} bytes, not {size:,}")
 
 
-def _map_bytes(path: str) -> Array:
-    return np.frombuffer(map_file(Path(path)), np.uint8)
+def _map_bytes(path: str) -> Span:
+    return span_of(np.frombuffer(map_file(Path(path)), np.uint8))

@@ -151,8 +151,7 @@ class Items:
         if pitch_feature.normalise:
             pitch_feature.normalise_in_place(pitch)
         tokens = entry.tokens.astype(np.int64)
-        prior = np.zeros((len(mel), len(tokens)))
-        prior_feature.derive(prior.shape, prior)
+        prior = prior_feature.derive_one((len(mel), len(tokens)), "float64")
         path = str(self._root / entry.files[first])
         return tokens, mel.T.copy(), len(tokens), pitch[None], energy, entry.speaker, prior, path
 

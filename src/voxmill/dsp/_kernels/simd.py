@@ -10,17 +10,17 @@ Wherever two operands are taken, the second may be a scalar. Nothing here checks
 
 import operator
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from voxmill._io.arrays import Array
-from voxmill.dsp._kernels.jit import helper
+from voxmill.dsp._kernels.jit import helper, primitive
 
 Vector = Any
 
@@ -52,10 +52,6 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vector: _VectorType) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
-
-
-def _primitive(definition: Callable[..., Any]) -> Callable[..., Any]:
-    return cast(Callable[..., Any], intrinsic(definition))
 
 
 def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: _VectorType) -> Any:
@@ -131,14 +127,14 @@ _define_operator(operator.lt, lambda _: types.int64, _comparison("<"))
 _define_operator(operator.le, lambda _: types.int64, _comparison("<="))
 
 
-@_primitive
+@primitive
 def lanes(typing: Any, array: Any) -> Any:
     """Count the lanes in a vector of this array's elements."""
     count = _VectorType(array.dtype).lanes
     return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
 
 
-@_primitive
+@primitive
 def splat(typing: Any, array: Any, value: Any) -> Any:
     """Return a vector of this array's element type with `value` in every lane."""
     vector = _VectorType(array.dtype)
@@ -149,7 +145,7 @@ def splat(typing: Any, array: Any, value: Any) -> Any:
     return vector(array, value), emit
 
 
-@_primitive
+@primitive
 def load(typing: Any, array: Any, index: Any) -> Any:
     """Read row `index` of a strip, or the elements from `index` on of a flat array."""
 
@@ -159,7 +155,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     return _VectorType(array.dtype)(array, index), emit
 
 
-@_primitive
+@primitive
 def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write where `load` reads."""
 
@@ -169,7 +165,7 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, index, _VectorType(array.dtype)), emit
 
 
-@_primitive
+@primitive
 def gather(typing: Any, array: Any, index: Any, stride: Any) -> Any:
     """Read `array[index + lane * stride]` into each lane."""
     vector = _VectorType(array.dtype)
@@ -186,7 +182,7 @@ def gather(typing: Any, array: Any, index: Any, stride: Any) -> Any:
     return vector(array, types.intp, types.intp), emit
 
 
-@_primitive
+@primitive
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """Return a * b + c, in one instruction where there is one."""
 
@@ -196,13 +192,13 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     return a(a, b, c), emit
 
 
-@_primitive
+@primitive
 def sqrt(typing: Any, a: Any) -> Any:
     """Return the square root of each lane."""
     return a(a), lambda context, builder, signature, values: _call(builder, "sqrt", a, [*values])
 
 
-@_primitive
+@primitive
 def maximum(typing: Any, a: Any, b: Any) -> Any:
     """Return the larger operand in each lane."""
 
@@ -212,7 +208,7 @@ def maximum(typing: Any, a: Any, b: Any) -> Any:
     return a(a, b), emit
 
 
-@_primitive
+@primitive
 def largest(typing: Any, a: Any) -> Any:
     """Return the largest lane, as a scalar."""
 
@@ -227,7 +223,7 @@ def largest(typing: Any, a: Any) -> Any:
     return a.dtype(a), emit
 
 
-@_primitive
+@primitive
 def flush(typing: Any, a: Any, limit: Any) -> Any:
     """Return `a` with 0 in the lanes whose magnitude is below `limit`."""
 
@@ -239,7 +235,7 @@ def flush(typing: Any, a: Any, limit: Any) -> Any:
     return a(a, limit), emit
 
 
-@_primitive
+@primitive
 def _split_exponent(typing: Any, a: Any) -> Any:
     """Return (m, e) with a = m * 2**e and sqrt(1/2) <= m < sqrt(2), for positive, normal lanes."""
 
@@ -268,7 +264,7 @@ def log(a: Vector) -> Vector:
     return fma(exponent, 0.6931471805599453, series * s)
 
 
-@_primitive
+@primitive
 def lowest_lane(typing: Any, bits: Any) -> Any:
     """Return the first lane for which a comparison held. There must be one."""
 
