@@ -5,11 +5,15 @@ The caller keeps whatever the addresses point into alive until the call returns.
 
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from voxmill._io.arrays import Array
 from voxmill.dsp._kernels.jit import kernel, primitive
+
+_LINE = 64
+_LONG_ROW = 2**15  # bytes; a batch of such rows would not stay in the cache until it is used
 
 
 @primitive
@@ -33,8 +37,34 @@ def _copy_then_clear(typing: Any, target: Any, source: Any, size: Any, rest: Any
     return types.void(types.intp, types.intp, types.intp, types.intp), emit
 
 
+@primitive
+def _stream_line(typing: Any, target: Any, source: Any) -> Any:
+    """Write one aligned cache line past the cache, without first reading what it held."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        line = ir.VectorType(ir.IntType(64), _LINE // 8).as_pointer()
+        target, source = (builder.inttoptr(value, line) for value in values)
+        write = builder.store(builder.load(source, align=1), target, align=_LINE)
+        write.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+    return types.void(types.intp, types.intp), emit
+
+
+@primitive
+def _finish_streaming(typing: Any) -> Any:
+    return types.void(), lambda context, builder, *_: builder.fence("seq_cst") and None
+
+
 @kernel
 def copy_rows(addresses: Array, sizes: Array, target: int, stride: int) -> None:
     """Copy `sizes[i]` bytes to `target + i * stride`, and fill the rest of each stride with 0."""
     for i in range(len(addresses)):
-        _copy_then_clear(target + i * stride, addresses[i], sizes[i], stride - sizes[i])
+        start, source, done = target + i * stride, addresses[i], 0
+        if sizes[i] >= _LONG_ROW:
+            done = -start % _LINE
+            _copy_then_clear(start, source, done, 0)
+            while done + _LINE <= sizes[i]:
+                _stream_line(start + done, source + done)
+                done += _LINE
+        _copy_then_clear(start + done, source + done, sizes[i] - done, stride - sizes[i])
+    _finish_streaming()
