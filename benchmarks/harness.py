@@ -1,7 +1,7 @@
 """What the benchmarks share: distinct clips, timing, and the table of results.
 
-Clips are made from a corpus in LJ Speech's layout: each is a different stretch of its speech, at its
-own speed and gain, so that nothing is timed on samples that it has seen before.
+Clips are made from a corpus in LJ Speech's layout: each is a different stretch of its speech, at
+its own speed and gain, so that nothing is timed on samples that it has seen before.
 """
 
 import argparse

@@ -14,6 +14,10 @@ def speed(function, audio):
     return sum(map(len, audio[1:])) / RATE / spent
 
 
+def compare(ours, theirs):
+    return f"{ours / theirs:,.1f} times ({ours:,.0f} s of audio a second; {theirs:,.1f})"
+
+
 def pitch(samples, variant="0.11"):
     return voxmill.dsp.pyin(samples, fmin=C2, fmax=C7, frame_length=1024, variant=variant)[0]
 
@@ -30,10 +34,10 @@ def main():
     rows = []
     for variant in ("0.9", "0.11"):
         ours = speed(lambda samples, variant=variant: pitch(samples, variant), audio)
-        figure = f"{ours / librosa_speed:,.0f} times ({ours:,.0f} s of audio a second; {librosa_speed:.2f})"
+        figure = compare(ours, librosa_speed)
         rows.append((f"pYIN {variant}, beside `librosa.pyin`", figure, "200 times"))
     ours = speed(lambda samples: only_mel.extract(samples, RATE), audio)
-    figure = f"{ours / torch_speed:.1f} times ({ours:,.0f} s of audio a second; {torch_speed:,.0f})"
+    figure = compare(ours, torch_speed)
     rows.append(("Log-mel, beside `torch.stft` and a mel matrix", figure, "2 times"))
     report(rows, "librosa", "torch")
 

@@ -42,7 +42,7 @@ def main():
     rows = [
         (
             f"`prepare`, {args.hours:g} hours, beside a loop of librosa and PyTorch",
-            f"{ours / peer:,.0f} times ({two[0]:.1f} s of CPU; the loop does {peer:.2f} s a second)",
+            f"{ours / peer:,.0f} times ({two[0]:.1f} s of CPU; the loop: {peer:.1f} s a second)",
             "150 times",
         ),
         (

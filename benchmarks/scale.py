@@ -125,7 +125,7 @@ def main():
     def both(pick):
         return f"{pick(ours):.2f} s; Lhotse {pick(theirs):.2f} s"
 
-    memory = f"{ours[3][0]:.1f} in the first epoch, {ours[3][-1]:.1f} in the last, {max(ours[3]):.1f} at most"
+    memory = f"{ours[3][0]:.1f} in the first epoch, at most {max(ours[3]):.1f} in {args.epochs}"
     rows = [
         ("Opening", both(lambda found: found[0]), "1 s"),
         ("A first batch", both(lambda found: found[1]), "5 s"),

@@ -16,8 +16,16 @@ class _Messages(logging.Handler):
 
 
 def main() -> None:
-    """Run a command. The exit status is 0, 1 for a problem with the data, or 2 for a wrong call."""
+    """Run a command as a process's whole work, which the garbage collector would only slow."""
     gc.set_threshold(200_000)  # importing Numba makes many objects and no garbage
+    try:
+        run()
+    finally:
+        gc.freeze()  # spares a search of them all at exit
+
+
+def run() -> None:
+    """Run a command. The exit status is 0, 1 for a problem with the data, or 2 for a wrong call."""
     from voxmill._cli.commands import app
 
     log = logging.getLogger("voxmill")
@@ -30,5 +38,3 @@ def main() -> None:
     except (VoxmillError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
-    finally:
-        gc.freeze()  # spares a search of them all at exit

@@ -142,7 +142,7 @@ def _advance_tile(
 def _normalised_difference(signal: Array, at: int, lags: Lags, sums: Array, out: Array) -> None:
     """Write YIN's d(k) / mean(d(1), ..., d(k)) for the frame that starts at row `at`."""
     energy = load(sums, 0)
-    change = total = splat(out, 0)
+    change = mean = splat(out, 0)
     for k in range(1, lags.longest + 1):
         if lags.window:  # variant 0.9: the energy of a window that slides with the lag
             enters, leaves = load(signal, at + lags.window + k), load(signal, at + k)
@@ -155,8 +155,9 @@ def _normalised_difference(signal: Array, at: int, lags: Lags, sums: Array, out:
             difference = (energy - load(sums, k)) * 2
             if k > 1:
                 difference = difference - change
-        total = total + difference
-        store(out, k, difference / (total / k + lags.tiny))
+        # A running mean stays exact where d is constant, so rounding makes no troughs there.
+        mean = fma(difference - mean, 1 / k, mean)
+        store(out, k, difference / (mean + lags.tiny))
 
 
 @helper

@@ -1,0 +1,82 @@
+import gzip
+import json
+import sys
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import voxmill
+from support import add_clip, make_corpus, reference, shared, write_list
+from voxmill import _cli
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    """A corpus of 12 clips that a test may change."""
+    make_corpus(tmp_path / "corpus", 12)
+    return tmp_path / "corpus"
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    """A store of 90 clips by 5 speakers, from a training and a validation list."""
+    folder = tmp_path_factory.mktemp("speakers")
+    lines = [f"wavs/u{n:02}.wav|{add_clip(folder, f'u{n:02}', n)}|{n % 5}" for n in range(90)]
+    lists = [write_list(folder, lines[:80], "train.txt"), write_list(folder, lines[80:], "val.txt")]
+    return voxmill.prepare(lists, folder / "store", "fastpitch")
+
+
+@pytest.fixture(scope="session")
+def other_store(tmp_path_factory):
+    """A store of 23 other clips."""
+    folder = tmp_path_factory.mktemp("other")
+    make_corpus(folder / "corpus", 23, first_seed=500, prefix="other")
+    return voxmill.prepare(folder / "corpus", folder / "store", "fastpitch")
+
+
+@pytest.fixture(scope="session")
+def ljspeech():
+    return shared("corpora/ljspeech")
+
+
+@pytest.fixture(scope="session")
+def lexicon():
+    """The settings for FastPitch's own dictionary and heteronyms."""
+    return {
+        "text.dictionary": reference("cmudict-0.7b.gz"),
+        "text.heteronyms": reference("heteronyms.gz"),
+    }
+
+
+@pytest.fixture(scope="session")
+def transliteration_table():
+    return json.loads(gzip.decompress(reference("transliteration.json.gz").read_bytes()))
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Run the command line in this process, and check its exit status."""
+
+    def run(*arguments, status=0):
+        log = _cli.logging.getLogger("voxmill")
+        monkeypatch.setattr(log, "handlers", [])
+        monkeypatch.setattr(log, "level", log.level)
+        monkeypatch.setattr(sys, "argv", ["voxmill", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            _cli.run()
+        out, err = capsys.readouterr()
+        assert (stop.value.code or 0) == status, out + err
+        parsed = json.loads(out) if "--json" in arguments and out else None
+        return SimpleNamespace(out=out, err=err, json=parsed)
+
+    return run

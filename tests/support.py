@@ -1,0 +1,89 @@
+"""Helpers for the tests: reference data, and speech-like corpora made from nothing."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+ROOT = Path(__file__).parents[1]
+SHARED = Path(os.environ.get("VOXMILL_SHARED", ROOT.parent / "shared"))
+DEMO = ROOT / "src/voxmill/_cli/demo_corpus"
+FOUR_CLIPS = ["LJ001-0002", "LJ001-0008", "LJ001-0013", "LJ001-0020"]
+C2, C7 = 65.40639132514966, 2093.004522404789
+WORDS = "the mill wheel turns all day and grinds fine flour for town bread".split()
+
+
+def shared(relative):
+    """Return a path in the reference data. Without it the test is skipped, except in CI."""
+    path = SHARED / relative
+    if not path.exists():
+        reason = f"needs the reference data {relative}; set VOXMILL_SHARED to its folder"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    return path
+
+
+def reference(name):
+    path = shared(f"reference/fastpitch/{name}")
+    return np.load(path) if name.endswith(".npz") else path
+
+
+def read_audio(path):
+    return soundfile.read(path, dtype="float32")
+
+
+def voice(seed, samples, rate=22050):
+    """Return a hum whose pitch wanders, with a breath of noise."""
+    random = np.random.default_rng(seed)
+    time = np.arange(samples) / rate
+    pitch = random.uniform(180, 260) * (1 + 0.1 * np.sin(2 * np.pi * random.uniform(1, 3) * time))
+    phase = 2 * np.pi * np.cumsum(pitch) / rate
+    hum = sum(np.sin(k * phase) / k for k in range(1, 5))
+    return (0.2 * hum + random.normal(0, 0.01, samples)).astype(np.float32)
+
+
+def add_clip(folder, name, seed, samples=None):
+    """Write a clip, and return a text for it."""
+    random = np.random.default_rng(seed)
+    samples = samples or int(random.integers(2000, 12000))
+    (folder / "wavs").mkdir(parents=True, exist_ok=True)
+    soundfile.write(folder / "wavs" / f"{name}.wav", voice(seed, samples), 22050, "PCM_16")
+    return " ".join(random.choice(WORDS, 1 + samples // 2000))
+
+
+def make_corpus(folder, count, first_seed=0, prefix="clip"):
+    """Write a corpus in LJ Speech's layout, and return its lines."""
+    names = {f"{prefix}{n:03}": first_seed + n for n in range(count)}
+    lines = [f"{name}|{add_clip(folder, name, seed)}" for name, seed in names.items()]
+    write_list(folder, lines)
+    return lines
+
+
+def write_list(folder, lines, name="metadata.csv"):
+    (folder / name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
+    return folder / name
+
+
+def contents(store):
+    """Return all that a store says, in a form that compares exactly."""
+    rows = [
+        {k: v.tobytes() if isinstance(v, np.ndarray) else v for k, v in r.items()} for r in store
+    ]
+    stats = {
+        n: {k: np.asarray(v).tolist() for k, v in vars(s).items()} for n, s in store.stats.items()
+    }
+    return rows, stats, store.rejected, store.notices.to_pylist(), dict(store.speakers)
+
+
+def files_of(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def python(*arguments, status=0, **options):
+    command = [sys.executable, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result

@@ -1,0 +1,131 @@
+import gzip
+import shutil
+
+import pytest
+
+import voxmill
+from support import add_clip, reference, shared, write_list
+from voxmill._corpus import read_corpus
+
+CLEAN = 'a|"Café," he said 2|"Café," he said two\n007|NA|NA\n'
+SAVED = {
+    "a byte-order mark": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "UTF-32": CLEAN.encode("utf-32"),
+    "CR LF": CLEAN.replace("\n", "\r\n").encode(),
+    "CR": CLEAN.replace("\n", "\r").encode(),
+    "no last line end": CLEAN.rstrip().encode(),
+    "blank and empty rows": ("\n||\n" + CLEAN.replace("\n", "\n \n")).encode(),
+    "spaces": CLEAN.replace("|", " | ").encode(),
+    "a last separator": CLEAN.replace("\n", "|\n").encode(),
+    "a header": ("ID|Text|Normalised\n" + CLEAN).encode(),
+    "a title and a header": ("My corpus\n\nid|text|normalised\n" + CLEAN).encode(),
+    "gzip": gzip.compress(CLEAN.encode()),
+}
+
+
+def rows(path, *columns, **options):
+    table = read_corpus(path, **options).table.select(columns)
+    return [tuple(row.values()) for row in table.to_pylist()]
+
+
+@pytest.mark.parametrize("how", SAVED)
+def test_a_list_reads_alike_however_it_was_saved(tmp_path, how):
+    (tmp_path / "metadata.csv").write_bytes(SAVED[how])
+    assert rows(tmp_path, "id", "text", "raw_text", "audio_file", "problem") == [
+        ("a", '"Café," he said two', '"Café," he said 2', "wavs/a.wav", None),
+        ("007", "NA", "NA", "wavs/007.wav", None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("a|b\r\nc|café\r\n".encode("cp1252"), "line 2: the byte 0xe9 is not UTF-8"),
+        ("a|b\n".encode("utf-16-le"), "line 1: a zero byte"),
+        (b"a,b\nc,d\n", r"line 1: there is no '\|'"),
+        (b"\n\n", "lists no utterances"),
+    ],
+)
+def test_a_list_that_cannot_be_read_says_where(tmp_path, data, message):
+    (tmp_path / "metadata.csv").write_bytes(data)
+    with pytest.raises(voxmill.DataError, match=message):
+        read_corpus(tmp_path)
+
+
+def test_only_line_feeds_and_returns_end_a_line(tmp_path):
+    write_list(tmp_path, ["a|one\u2028two\x0cthree\x85four"])
+    assert rows(tmp_path, "text") == [("one\u2028two\x0cthree\x85four",)]
+
+
+def test_fastpitchs_three_forms_of_list():
+    first = ("LJ001-0002", "in being comparatively modern.", "wavs/LJ001-0002.wav")
+    for name in ("audio_text", "audio_pitch_text", "audio_pitch_text_speaker"):
+        found = rows(reference(f"files/{name}.txt"), "id", "text", "audio_file")
+        assert (len(found), found[0]) == (4, first)
+    found = rows(reference("files/audio_pitch_text_speaker.txt"), "pitch_file", "speaker_id")
+    assert found[1] == ("pitch/LJ001-0008.pt", 1)
+
+
+def test_all_of_lj_speechs_list_is_read():
+    corpus = read_corpus(shared("corpora/text/ljs_audio_text.txt.gz"))
+    assert (corpus.layout, len(corpus.table), corpus.problems(needs_text=True)) == (
+        "fastpitch",
+        13100,
+        {},
+    )
+    assert sum('"' in text for text in corpus.table["text"].to_pylist()) == 523
+
+
+def test_a_line_of_another_form_is_a_problem_and_never_the_text(tmp_path):
+    """FastPitch's defect 13."""
+    lines = [
+        "a.wav|one|0",
+        "b.wav|one|two|1",
+        "",
+        "c.wav|three",
+        "d.wav|4|1",
+        "e.wav||2",
+        "f.wav|x|y",
+    ]
+    corpus = read_corpus(write_list(tmp_path, lines, "list.txt"))
+    rejected = corpus.rejections(corpus.problems(needs_text=True))
+    assert [(each["id"], each["line"]) for each in rejected] == [
+        ("b", 2),
+        ("c", 4),
+        ("e", 6),
+        ("f", 7),
+    ]
+    assert "list.txt, line 2: the line has 4 fields" in rejected[0]["reason"]
+    assert corpus.table["text"][3].as_py() == "4"
+
+
+def test_a_list_of_mels_names_their_audio(tmp_path):
+    path = write_list(tmp_path, [r"mels\a.b.pt|pitch\a.b.pt|text"], "list.txt")
+    assert rows(path, "id", "audio_file", "mel_file", "pitch_file") == [
+        ("a.b", "wavs/a.b.wav", "mels/a.b.pt", "pitch/a.b.pt")
+    ]
+
+
+def test_clips_of_one_name_in_two_folders_keep_apart(tmp_path):
+    path = write_list(tmp_path, ["p1/001.wav|a", "p2/001.wav|b", "p2/002.wav|c"], "list.txt")
+    assert rows(path, "id") == [("p1/001",), ("p2/001",), ("002",)]
+
+
+def test_paths_start_beside_the_list_above_it_or_at_the_root(tmp_path):
+    add_clip(tmp_path / "data", "a", 0)
+    (tmp_path / "data/filelists").mkdir()
+    above = write_list(tmp_path / "data/filelists", ["wavs/a.wav|text"], "ljs_val.txt")
+    assert read_corpus(above).root == tmp_path / "data"
+    assert rows(above, "split") == [("valid",)]
+    elsewhere = shutil.copy(above, tmp_path)
+    assert len(voxmill.prepare(elsewhere, tmp_path / "s", "fastpitch", root=tmp_path / "data")) == 1
+
+
+def test_corpora_in_different_folders_join(tmp_path):
+    for name in "ab":
+        write_list(tmp_path / name, [f"{name}|{add_clip(tmp_path / name, name, ord(name))}"])
+    assert voxmill.prepare([tmp_path / "b", tmp_path / "a"], tmp_path / "s", "fastpitch").ids == [
+        "b",
+        "a",
+    ]
