@@ -1,8 +1,8 @@
 """pYIN and the log-mel beside librosa and PyTorch, in CPU time on one thread."""
 
 import numpy as np
-import peers
 
+import peers
 import voxmill
 from harness import C2, C7, RATE, arguments, clips, cpu_seconds, report
 

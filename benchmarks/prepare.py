@@ -4,9 +4,9 @@ import shutil
 import statistics
 import sys
 
-import peers
 import soundfile
 
+import peers
 from harness import RATE, arguments, corpus, cpu_seconds, report, run_command
 
 

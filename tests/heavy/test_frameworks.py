@@ -1,0 +1,182 @@
+"""The Loader in real trainers. Each test imports its own framework."""
+
+import itertools
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import voxmill
+from support import python
+
+pytestmark = pytest.mark.heavy
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1"}
+
+
+@pytest.fixture(autouse=True)
+def _on_this_machine_only(monkeypatch):
+    for name, value in LOOPBACK.items():
+        monkeypatch.setenv(name, value)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def torchrun(store, folder, ranks, fatal_step=0):
+    folder.mkdir(exist_ok=True)
+    options = f"--nnodes 1 --nproc-per-node {ranks} --master-addr 127.0.0.1 --local-addr 127.0.0.1"
+    script = Path(__file__).with_name("train_with_torchrun.py")
+    launcher = ["-m", "torch.distributed.run", *options.split(), "--master-port", free_port()]
+    python(*launcher, script, store.path, folder, fatal_step, status=1 if fatal_step else 0)
+    return sorted(entry for log in folder.glob("seen*") for entry in log.read_text().split())
+
+
+def test_a_killed_torchrun_job_resumes_to_the_same_weights(store, tmp_path):
+    import torch
+
+    everything = sorted(f"{epoch}:{name}" for epoch in range(3) for name in store.ids)
+    assert torchrun(store, tmp_path / "unbroken", 2) == everything
+    assert 90 < len(torchrun(store, tmp_path / "broken", 2, fatal_step=10)) < 180
+    midway = torch.load(tmp_path / "broken/save.pt")["model"]
+    assert torchrun(store, tmp_path / "broken", 2) == everything
+    unbroken, resumed = (
+        torch.load(tmp_path / f"{n}/save.pt")["model"] for n in ("unbroken", "broken")
+    )
+    torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
+    assert not torch.equal(midway["module.weight"], resumed["module.weight"])
+
+
+def test_a_torchrun_job_saved_on_four_ranks_continues_on_three(store, tmp_path):
+    assert 0 < len(torchrun(store, tmp_path, 4, fatal_step=2)) < 90
+    assert torchrun(store, tmp_path, 3) == sorted(
+        f"{e}:{name}" for e in range(3) for name in store.ids
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("saved", ["epoch=1-step=8", "epoch=1-step=12", "end-epoch=0"])
+def test_lightning_saves_and_restores_the_loader(store, tmp_path, saved):
+    """Mid-epoch, at an epoch's last step, and after an epoch."""
+    import lightning
+    import torch
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.seen = torch.nn.Linear(80, 1), []
+
+        def training_step(self, batch):
+            self.seen.append((self.current_epoch, batch["id"]))
+            return self.layer(batch["mel"]).square().mean()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=1e-4)
+
+    def fit(callbacks=(), **options):
+        torch.manual_seed(0)
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+        model = Model()
+        trainer = lightning.Trainer(
+            max_epochs=3, callbacks=list(callbacks), default_root_dir=tmp_path, **quiet
+        )
+        trainer.fit(model, voxmill.Loader(store, 16, fields=["mel"], framework="torch"), **options)
+        return model
+
+    each_step = ModelCheckpoint(tmp_path, every_n_train_steps=1, save_top_k=-1)
+    unbroken = fit([each_step, ModelCheckpoint(tmp_path, "end-{epoch}", save_top_k=-1)])
+    resumed = fit(ckpt_path=tmp_path / f"{saved}.ckpt")
+    assert len(unbroken.seen) == 18
+    assert resumed.seen == unbroken.seen[int(saved.rpartition("=")[2]) or 6 :]
+    assert torch.equal(resumed.layer.weight, unbroken.layer.weight)
+
+
+def test_the_tf_dataset_has_its_spec_cardinality_and_batches(store):
+    import tensorflow as tf
+
+    dataset, twin = voxmill.Loader(store, 16).as_tf_dataset(), voxmill.Loader(store, 16)
+    assert isinstance(dataset, tf.data.Dataset)
+    assert dataset.cardinality() == len(twin)
+    assert dataset.element_spec["mel"] == tf.TensorSpec((None, None, 80), tf.float32)
+    assert dataset.element_spec["prior"] == tf.TensorSpec((None, None, None), tf.float32)
+    assert dataset.element_spec["id"] == tf.TensorSpec((None,), tf.string)
+    for _ in range(2):
+        found = [
+            b | {"id": [name.decode() for name in b["id"]]} for b in dataset.as_numpy_iterator()
+        ]
+        np.testing.assert_equal(found, list(twin))
+    fixed = voxmill.Loader(store, 16, shapes=1).as_tf_dataset()
+    assert all(spec.shape.is_fully_defined() for spec in fixed.element_spec.values())
+    assert len(list(fixed)) == 6
+    assert tf.is_tensor(next(iter(voxmill.Loader(store, 4, framework="tensorflow")))["mel"])
+
+
+def test_a_prefetching_tf_dataset_resumes_by_its_step_count(store):
+    loader, resumed = (voxmill.Loader(store, 16, fields=[]) for _ in range(2))
+    whole = [batch["index"].numpy().tolist() for batch in loader.as_tf_dataset().prefetch(4)]
+    resumed.load_state_dict(loader.state_dict(steps=2))
+    dataset = resumed.as_tf_dataset()
+    assert [batch["index"].numpy().tolist() for batch in dataset] == whole[2:]
+    assert len(list(dataset)) == len(whole)
+
+
+def test_keras_fits_on_each_epoch_in_turn(store):
+    import keras
+
+    loader = voxmill.Loader(store, 16, fields=["mel", "energy"])
+    dataset = loader.as_tf_dataset().map(lambda batch: (batch["mel"], batch["energy"][..., None]))
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input((None, 80)), keras.layers.Dense(1)])
+    model.compile(keras.optimizers.Adam(0.01), "mse")
+    losses = model.fit(dataset, epochs=3, verbose=0, shuffle=False).history["loss"]
+    assert losses[2] < losses[0] / 2
+    assert (int(model.optimizer.iterations), loader.state_dict()["epoch"]) == (18, 3)
+
+
+def test_a_jax_step_compiles_once_for_each_shape(store):
+    import jax
+
+    traced = []
+
+    @jax.jit
+    def step(weights, batch):
+        traced.append(batch["mel"].shape)
+
+        def loss(weights):
+            errors = (batch["mel"] @ weights - batch["energy"]) ** 2
+            return (errors * ~batch["repeated"][:, None]).mean()
+
+        value, gradient = jax.value_and_grad(loss)(weights)
+        return weights - 1e-4 * gradient, value
+
+    loader = voxmill.Loader(
+        store, max_frames=400, shapes=3, framework="jax", device=jax.devices()[0]
+    )
+    weights, losses = jax.numpy.zeros(80), []
+    for batch in itertools.chain(loader, loader):
+        assert all(isinstance(value, jax.Array) for value in batch.values())
+        weights, value = step(weights, batch)
+        losses.append(float(value))
+    assert len(traced) == 3
+    assert losses[-1] < losses[0] / 10
+
+
+def test_ranks_default_to_jaxs(store):
+    program = """if True:
+        import sys, jax, voxmill
+        address = sys.argv[2]
+        jax.distributed.initialize(address, 2, int(sys.argv[3]), coordinator_bind_address=address,
+                                   cluster_detection_method="deactivate")
+        loader = voxmill.Loader(voxmill.open(sys.argv[1]), 16, fields=[])
+        print([index for batch in loader for index in batch["index"].tolist()])
+    """
+    command = [sys.executable, "-c", program, store.path, f"127.0.0.1:{free_port()}"]
+    ranks = [subprocess.Popen([*command, str(n)], stdout=subprocess.PIPE) for n in (0, 1)]
+    seen = [json.loads(rank.communicate(timeout=200)[0].splitlines()[-1]) for rank in ranks]
+    assert sorted(seen[0] + seen[1]) == list(range(90))

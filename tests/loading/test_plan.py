@@ -1,0 +1,231 @@
+"""The promises on budgets, ranks and resuming, over made-up lengths and with no store."""
+
+import itertools
+import json
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from voxmill._loading.draws import EveryRow, Quotas
+from voxmill._loading.plan import Ordering, Plan
+from voxmill._loading.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Case:
+    lengths: tuple
+    batch_size: int | None = None
+    budget: int | None = None
+    ordering: Ordering = Ordering()
+    stores: tuple | None = None  # where each starts, and its quota
+
+    def plan(self):
+        lengths = np.array(self.lengths)
+        draws = EveryRow(lengths) if self.stores is None else Quotas(lengths, *self.stores, seed=5)
+
+        def capacity(longest):
+            return np.minimum(self.batch_size or 10**9, (self.budget or 10**15) // longest)
+
+        full_size = None if self.budget else self.batch_size
+        return Plan(
+            lengths,
+            draws,
+            self.ordering,
+            padded=lambda n: n,
+            capacity=capacity,
+            full_size=full_size,
+        )
+
+    def ranks(self, world_size, state=None):
+        plan, drop_last = self.plan(), self.ordering.drop_last
+        ranks = [
+            Schedule(plan, {"store": 0}, (r, world_size), drop_last=drop_last)
+            for r in range(world_size)
+        ]
+        for rank in ranks if state else []:
+            rank.restore(json.loads(json.dumps(state)))
+        return ranks
+
+
+def loop(rank):
+    return rank.follow(lambda hands: ((hand.rows.tolist(), hand.repeated) for hand in hands))
+
+
+def epoch(ranks):
+    """Return each step's batches, having checked that every rank has as many."""
+    return list(zip(*map(loop, ranks), strict=True))
+
+
+def rows_of(steps):
+    return [row for step in steps for rows, repeated in step if not repeated for row in rows]
+
+
+@st.composite
+def cases(draw, most=60, mixed=None):
+    longest = draw(st.sampled_from([1, 8, 500]))
+    count, seed = draw(st.integers(1, most)), draw(st.integers(0, 999))
+    lengths = tuple(np.random.default_rng(seed).integers(1, longest + 1, count).tolist())
+    budget = draw(st.none() | st.integers(max(lengths), 12 * max(lengths)))
+    batch_size = draw(st.integers(1, 12) if budget is None else st.none() | st.integers(1, 12))
+    ordering = Ordering(
+        seed=seed,
+        shuffle=draw(st.integers(0, 3)) > 0,
+        shuffle_window=draw(st.sampled_from([7, 10**6])),
+        shortest_first=draw(st.sampled_from([0, 0, 1])),
+    )
+    stores = None
+    if draw(st.booleans()) if mixed is None else mixed:
+        starts = sorted({0, count, *draw(st.lists(st.integers(0, count), max_size=2))})
+        stores = (np.array(starts), [draw(st.integers(1, most)) for _ in starts[1:]])
+    return Case(lengths, batch_size, budget, ordering, stores)
+
+
+world_sizes = st.integers(1, 9)
+
+
+@settings(max_examples=400)
+@given(cases(most=300), world_sizes)
+def test_ranks_have_equal_steps_within_budget_and_see_each_row_once(case, world_size):
+    ranks, alone = case.ranks(world_size), case.ranks(1)
+    for _ in range(3):
+        steps = epoch(ranks)
+        assert len(steps) == len(ranks[0])
+        assert rows_of(steps) == rows_of(epoch(alone))  # one order, whatever the ranks
+        if case.stores is None:
+            assert sorted(rows_of(steps)) == list(range(len(case.lengths)))
+        batches = [batch for step in steps for batch in step]
+        assert sum(repeated for _, repeated in batches) == max(
+            0, len(batches) - len(rows_of(steps))
+        )
+        for rows, _ in batches:
+            assert 1 <= len(rows) <= (case.batch_size or 10**9)
+            assert len(rows) * max(case.lengths[row] for row in rows) <= (case.budget or 10**15)
+
+
+@settings(max_examples=120)
+@given(cases(), world_sizes)
+def test_resuming_at_any_step_gives_exactly_the_rest(case, world_size):
+    whole = case.ranks(world_size)
+    first, second = epoch(whole), epoch(whole)
+    running = case.ranks(world_size)
+    loops = [loop(rank) for rank in running]
+    for step in range(len(first) + 1):
+        states = [rank.state(None) for rank in running]
+        assert all(state == states[0] for state in states)
+        resumed = case.ranks(world_size, states[0])
+        assert epoch(resumed) == first[step:]
+        assert epoch(resumed) == second
+        for each in loops:
+            next(each, None)
+    assert epoch(case.ranks(world_size, running[0].state(None))) == second
+
+
+@settings(max_examples=120)
+@given(cases(), world_sizes, world_sizes, world_sizes)
+def test_resuming_on_other_ranks_at_any_step_loses_and_repeats_nothing(case, first, second, third):
+    order = rows_of(epoch(case.ranks(1)))
+    for stop in range(len(case.ranks(first)[0]) + 1):
+        seen, state = [], None
+        for world_size, steps in [(first, stop), (second, 1), (second, 1), (third, None)]:
+            ranks = case.ranks(world_size, state)
+            loops = [loop(rank) for rank in ranks]
+            seen += rows_of(
+                zip(*(list(itertools.islice(each, steps)) for each in loops), strict=True)
+            )
+            state = ranks[0].state(None)
+            if state["epoch"]:
+                break
+        assert seen == order
+
+
+@settings(max_examples=200)
+@given(cases(most=200, mixed=True))
+def test_a_mix_keeps_its_quotas_and_goes_round_each_store(case):
+    case = replace(case, ordering=replace(case.ordering, shuffle=True))
+    ranks, seen = case.ranks(2), Counter()
+    starts, quotas = case.stores
+    for number in range(1, 7):
+        seen.update(rows_of(epoch(ranks)))
+        for start, end, quota in zip(starts, starts[1:], quotas, strict=False):
+            counts = [seen[row] for row in range(start, end)]
+            assert sum(counts) == number * quota
+            assert max(counts) - min(counts) <= 1
+
+
+@given(st.integers(1, 3000), st.integers(1, 4000), st.integers(0, 10**6))
+def test_no_epoch_of_a_mix_is_longer_than_its_ceiling(count, quota, number):
+    lengths = np.arange(count) + 1
+    draws = Quotas(lengths, np.array([0, count]), [quota], seed=0)
+    assert (lengths[draws.rows(number)] <= draws.ceiling()).all()
+
+
+@given(cases(mixed=False), world_sizes)
+def test_drop_last_gives_only_full_batches_and_steps(case, world_size):
+    case = replace(case, budget=None, batch_size=case.batch_size or 3)
+    case = replace(case, ordering=replace(case.ordering, drop_last=True))
+    full = len(case.lengths) // (case.batch_size * world_size)
+    assume(full)
+    ranks = case.ranks(world_size)
+    for steps in (epoch(ranks), epoch(ranks)):
+        assert len(steps) == len(ranks[0]) == full
+        assert len(set(rows_of(steps))) == full * world_size * case.batch_size
+
+
+def test_drop_last_drops_long_and_short_rows_alike():
+    ranks = Case(tuple(range(1, 44)), 8, ordering=Ordering(drop_last=True)).ranks(1)
+    dropped = {row for _ in range(100) for row in set(range(43)) - set(rows_of(epoch(ranks)))}
+    assert len(dropped) == 43
+
+
+LJ_LIKE = tuple((86 * (1.1 + 9 * np.random.default_rng(0).beta(2.1, 1.35, 13_100))).astype(int))
+
+
+@pytest.mark.parametrize(
+    "limit", [{"batch_size": 32}, {"batch_size": 128}, {"budget": 20_000}], ids=str
+)
+def test_padding_is_small_and_batches_change_each_epoch(limit):
+    ranks, lengths = Case(LJ_LIKE, **limit).ranks(1), np.array(LJ_LIKE)
+    first, second = ([rows for ((rows, _),) in epoch(ranks)] for _ in range(2))
+    longest = np.array([lengths[rows].max() for rows in first])
+    cells = longest * [len(rows) for rows in first]
+    assert 1 - lengths.sum() / cells.sum() < 0.03
+    assert cells.mean() > 0.95 * limit.get("budget", 0)
+    assert not set(map(frozenset, first)) & set(map(frozenset, second))
+    assert abs(np.corrcoef(longest, np.arange(len(first)))[0, 1]) < 0.25
+
+
+def test_shortest_first_and_fixed_orders():
+    lengths = LJ_LIKE[:500]
+    ranks = Case(lengths, budget=3000, ordering=Ordering(shortest_first=2)).ranks(1)
+    orders = [[lengths[row] for row in rows_of(epoch(ranks))] for _ in range(3)]
+    assert orders[0] == orders[1] == sorted(lengths) != orders[2]
+    ranks = Case(lengths, budget=3000, ordering=Ordering(shuffle=False)).ranks(3)
+    assert rows_of(epoch(ranks)) == rows_of(epoch(ranks)) == list(range(500))
+
+
+def test_a_large_store_is_read_a_window_at_a_time():
+    def blocks_touched(window):
+        ranks = Case(LJ_LIKE * 10, 8, ordering=Ordering(shuffle_window=window)).ranks(1)
+        rows = rows_of(itertools.islice(zip(loop(ranks[0])), 500))
+        return len({row // 256 for row in rows})
+
+    assert blocks_touched(16_384) < 170 < 500 < blocks_touched(10**6)
+
+
+def test_seed_and_epoch_do_not_collide():
+    a, b = (Case(LJ_LIKE[:99], 4, ordering=Ordering(seed)).plan() for seed in (0, 1))
+    assert a.epoch(1).rows.tolist() != b.epoch(0).rows.tolist()
+
+
+def test_one_order_is_frozen():
+    """Saved states count on the order. If this must change, so must the state's version."""
+    ranks = Case((5, 9, 2, 7, 7, 3, 8, 1, 6, 4, 9, 2, 5), 3, ordering=Ordering(seed=7)).ranks(2)
+    found = [[rows for step in epoch(ranks) for rows, _ in step] for _ in range(2)]
+    assert found == [
+        [[1, 6, 8], [5, 2, 7], [12, 11, 0], [9], [3], [10, 4]],
+        [[5, 7, 9], [6, 10, 1], [11, 2, 12], [3], [8, 4], [0]],
+    ]

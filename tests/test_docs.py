@@ -1,0 +1,38 @@
+import re
+import shutil
+
+import pytest
+
+import voxmill
+from support import DEMO, ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("corpus", "LJSpeech-1.1"):
+        shutil.copytree(DEMO, name)
+    voxmill.prepare("corpus", "demo.store", "fastpitch")
+    exec("\n".join(examples(page)), scope := {})
+    assert scope["voxmill"] is voxmill
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\(([\w/.]+)[#)]", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_every_setting_is_documented():
+    manual = (ROOT / "docs/recipes.md").read_text("utf-8")
+    keys = re.findall(
+        r"^(?:# )?(\w+) (?:=|is not set)", voxmill.recipe("fastpitch").to_toml(), re.M
+    )
+    assert {key for key in keys if f"{key}`" not in manual} == {"name", "description"}
