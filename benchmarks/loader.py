@@ -92,7 +92,7 @@ def lhotse_batches(store, folder):
 def bare_copies(store):
     """Copy the Loader's own batches from arrays in memory, and do nothing else."""
     mels = [np.array(row["mel"]) for row in store]
-    batches = [[mels[i] for i in rows] for rows in voxmill.Loader(store, BATCH).sampler]
+    batches = [[mels[i] for i in rows] for rows in voxmill.Loader(store, BATCH).batch_sampler]
 
     def epoch():
         for arrays in batches:

@@ -64,7 +64,7 @@ def measure_ours(path, epochs):
     resumes = []
     for share in SHARES:
         running.set_epoch(0)
-        for _ in itertools.islice(running.sampler, int(share * len(running))):
+        for _ in itertools.islice(running.batch_sampler, int(share * len(running))):
             pass
         state = json.dumps(running.state_dict())
 

@@ -31,7 +31,12 @@ def test_prepare_info_and_export(cli, corpus, tmp_path):
     assert (of_store["recipe"], len(of_store["stats"]["mel"]["mean"])) == ("fastpitch", 80)
     assert re.search(r"Utterances +12\n", cli("info", store).out)
     assert re.search(r'variant +"0.9" +"0.11"', cli("recipes", "fastpitch", store).out)
-    assert "12 utterances" in cli("export", store, tmp_path / "out", "--to", "fastpitch").out
+    cli("prepare", corpus, store, "--recipe", store, "--set", "features.mel.bins=40")
+    (tmp_path / "out/.killed.voxmill-partial/mels").mkdir(parents=True)
+    exported = cli("export", store, tmp_path / "out", "--to", "fastpitch").out
+    assert "12 utterances" in exported
+    assert exported.endswith("0.0 --text-cleaners english_cleaners_v2 --n-mel-channels 40\n")
+    assert len(list((tmp_path / "out").iterdir())) == 3
 
     failed = cli("prepare", corpus, store, "--recipe", "fastpitch", "--strict", "--json", status=1)
     assert failed.json["rejected"] == first.json["rejected"]
@@ -59,7 +64,8 @@ def test_recipes(cli):
         ("prepare corpus s", 2, "--recipe"),
         ("prepare nowhere s --recipe fastpitch", 2, "no corpus at nowhere"),
         ("prepare corpus/wavs s --recipe fastpitch", 1, "not in a layout"),
-        ("prepare corpus/wavs/clip000.wav s --recipe fastpitch", 1, "not UTF-8 text"),
+        ("prepare corpus/wavs/clip000.wav s --recipe fastpitch", 1, "is one clip"),
+        ("prepare corpus --recipe fastpitch", 2, "and then the store"),
         ("info nowhere", 2, "nowhere"),
         ("export corpus out --to fastpitch", 2, "not a voxmill store"),
         ("demo corpus", 2, "not empty"),

@@ -8,6 +8,7 @@ from support import add_clip, reference, shared, write_list
 from voxmill._corpus import read_corpus
 
 CLEAN = 'a|"Café," he said 2|"Café," he said two\n007|NA|NA\n'
+QUOTED = '"a"|"""Café,"" he said 2"|"""Café,"" he said two"\n"007"|"NA"|"NA"'
 SAVED = {
     "a byte-order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
@@ -20,6 +21,7 @@ SAVED = {
     "a last separator": CLEAN.replace("\n", "|\n").encode(),
     "a header": ("ID|Text|Normalised\n" + CLEAN).encode(),
     "a title and a header": ("My corpus\n\nid|text|normalised\n" + CLEAN).encode(),
+    "every field quoted": QUOTED.encode(),
     "gzip": gzip.compress(CLEAN.encode()),
 }
 
@@ -44,6 +46,8 @@ def test_a_list_reads_alike_however_it_was_saved(tmp_path, how):
         ("a|b\r\nc|café\r\n".encode("cp1252"), "line 2: the byte 0xe9 is not UTF-8"),
         ("a|b\n".encode("utf-16-le"), "line 1: a zero byte"),
         (b"a,b\nc,d\n", r"line 1: there is no '\|'"),
+        (b"a|one|ann\nb|two|ann\n", "line 1: the third field, 'ann', looks like a speaker"),
+        (b"a|one|0.5\nb|two|1.5\n", "looks like a speaker or a number"),
         (b"\n\n", "lists no utterances"),
     ],
 )
@@ -100,6 +104,11 @@ def test_a_line_of_another_form_is_a_problem_and_never_the_text(tmp_path):
     assert corpus.table["text"][3].as_py() == "4"
 
 
+def test_an_empty_last_column_hides_no_speaker(tmp_path):
+    path = write_list(tmp_path, ["a.wav|one|4|", "b.wav|two|5|"], "list.txt")
+    assert rows(path, "text", "speaker_id", "problem") == [("one", 4, None), ("two", 5, None)]
+
+
 def test_a_list_of_mels_names_their_audio(tmp_path):
     path = write_list(tmp_path, [r"mels\a.b.pt|pitch\a.b.pt|text"], "list.txt")
     assert rows(path, "id", "audio_file", "mel_file", "pitch_file") == [
@@ -107,9 +116,26 @@ def test_a_list_of_mels_names_their_audio(tmp_path):
     ]
 
 
-def test_clips_of_one_name_in_two_folders_keep_apart(tmp_path):
-    path = write_list(tmp_path, ["p1/001.wav|a", "p2/001.wav|b", "p2/002.wav|c"], "list.txt")
-    assert rows(path, "id") == [("p1/001",), ("p2/001",), ("002",)]
+def test_of_clips_with_one_name_the_first_keeps_it_also_across_lists(tmp_path):
+    first = write_list(tmp_path, ["p1/001.wav|a", "p2/001.wav|b", "p2/002.wav|c"], "a.txt")
+    second = write_list(tmp_path, ["p3/002.wav|d", "p1/001.wav|e"], "b.txt")
+    corpus = read_corpus([first, second])
+    assert corpus.table["id"].to_pylist() == ["001", "p2/001.wav", "002", "p3/002.wav", "001"]
+    assert list(corpus.problems(needs_text=True)) == [4]
+
+
+def test_a_third_field_unlike_the_second_is_pointed_out(tmp_path, caplog):
+    write_list(tmp_path, ["name|Call me|Mary Ann", "b|Go home|Mary Ann"])
+    assert rows(tmp_path, "id") == [("name",), ("b",)]  # and that was no header
+    assert "'Mary Ann', is taken as the text" in caplog.text
+
+
+def test_a_missing_clip_is_never_taken_from_another_folder(tmp_path):
+    for folder, names in [(tmp_path, "ab"), (tmp_path / "trimmed", "a")]:
+        for name in names:
+            add_clip(folder, name, 0)
+    path = write_list(tmp_path / "trimmed", ["a|one", "b|two"])
+    assert read_corpus(path).root == read_corpus(path.parent).root == tmp_path / "trimmed"
 
 
 def test_paths_start_beside_the_list_above_it_or_at_the_root(tmp_path):

@@ -128,6 +128,8 @@ def test_extract_takes_integers_and_channels():
     expected = recipe.extract(pcm / 32768, 22050)
     for samples in (pcm, np.stack([pcm, pcm], axis=1)):
         np.testing.assert_equal(recipe.extract(samples, 22050), expected)
+    with pytest.raises(voxmill.UsageError, match="scale is unknown"):
+        recipe.extract(pcm.tolist(), 22050)
     with pytest.raises(voxmill.UsageError, match="Transpose"):
         recipe.extract(pcm[None], 22050)
     with pytest.raises(voxmill.DataError, match="512 samples, and a frame needs 513"):

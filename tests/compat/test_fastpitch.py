@@ -232,9 +232,9 @@ def test_the_arguments_keep_fastpitchs_order():
         list(inspect.signature(get_dataloader_fn).parameters)[:22]
         == (
             "batch_size precision heteronyms_path cmudict_path dataset_path filelist text_cleaners "
-            "n_mel_channels symbol_set p_arpabet n_speakers load_mel_from_disk load_pitch_from_disk "
-            "pitch_mean pitch_std max_wav_value sampling_rate filter_length hop_length win_length "
-            "mel_fmin mel_fmax"
+            "n_mel_channels symbol_set p_arpabet n_speakers load_mel_from_disk "
+            "load_pitch_from_disk pitch_mean pitch_std max_wav_value sampling_rate filter_length "
+            "hop_length win_length mel_fmin mel_fmax"
         ).split()
     )
 

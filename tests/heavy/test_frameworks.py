@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import voxmill
-from support import python
+from support import ROOT, python
 
 pytestmark = pytest.mark.heavy
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1"}
@@ -70,11 +70,14 @@ def test_lightning_saves_and_restores_the_loader(store, tmp_path, saved):
     class Model(lightning.LightningModule):
         def __init__(self):
             super().__init__()
-            self.layer, self.seen = torch.nn.Linear(80, 1), []
+            self.layer, self.seen, self.validated = torch.nn.Linear(80, 1), [], []
 
         def training_step(self, batch):
             self.seen.append((self.current_epoch, batch["id"]))
             return self.layer(batch["mel"]).square().mean()
+
+        def validation_step(self, batch):
+            self.validated += batch["id"]
 
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), lr=1e-4)
@@ -86,15 +89,55 @@ def test_lightning_saves_and_restores_the_loader(store, tmp_path, saved):
         trainer = lightning.Trainer(
             max_epochs=3, callbacks=list(callbacks), default_root_dir=tmp_path, **quiet
         )
-        trainer.fit(model, voxmill.Loader(store, 16, fields=["mel"], framework="torch"), **options)
+        train = voxmill.Loader(store, 16, fields=["mel"], framework="torch")
+        trainer.fit(model, train, voxmill.Loader(store[:9], 3, shuffle=False), **options)
         return model
 
     each_step = ModelCheckpoint(tmp_path, every_n_train_steps=1, save_top_k=-1)
     unbroken = fit([each_step, ModelCheckpoint(tmp_path, "end-{epoch}", save_top_k=-1)])
     resumed = fit(ckpt_path=tmp_path / f"{saved}.ckpt")
     assert len(unbroken.seen) == 18
+    assert unbroken.validated[-27:] == store.ids[:9] * 3
     assert resumed.seen == unbroken.seen[int(saved.rpartition("=")[2]) or 6 :]
     assert torch.equal(resumed.layer.weight, unbroken.layer.weight)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("step", [4, 8, 12])
+def test_lightning_resumes_on_more_ranks_with_the_manuals_hook(store, tmp_path, step):
+    import lightning
+    import torch
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    hook = (ROOT / "docs/loader.md").read_text().split("```py\n")[1].split("```")[0]
+    exec(hook, scope := {})
+    seen = []
+
+    class Model(lightning.LightningModule):
+        on_train_start = scope["on_train_start"]
+
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(1, 1)
+
+        def training_step(self, batch):
+            seen.extend(f"{self.current_epoch}:{name}" for name in batch["id"])
+            return self.layer.weight.sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.1)
+
+    quiet = {"logger": False, "enable_progress_bar": False, "default_root_dir": tmp_path}
+    saving = ModelCheckpoint(tmp_path, "last", every_n_train_steps=step)
+    lightning.Trainer(max_steps=step, callbacks=[saving], **quiet).fit(
+        Model(), voxmill.Loader(store, 8)
+    )
+    for rank in range(2):  # they never talk, so they can take turns
+        loader = voxmill.Loader(store, 8, rank=rank, world_size=2)
+        lightning.Trainer(max_epochs=2, **quiet).fit(
+            Model(), loader, ckpt_path=tmp_path / "last.ckpt"
+        )
+    assert sorted(seen) == sorted(f"{epoch}:{name}" for epoch in range(2) for name in store.ids)
 
 
 def test_the_tf_dataset_has_its_spec_cardinality_and_batches(store):
@@ -137,6 +180,32 @@ def test_keras_fits_on_each_epoch_in_turn(store):
     losses = model.fit(dataset, epochs=3, verbose=0, shuffle=False).history["loss"]
     assert losses[2] < losses[0] / 2
     assert (int(model.optimizer.iterations), loader.state_dict()["epoch"]) == (18, 3)
+
+
+@pytest.mark.parametrize("step", [4, 6])
+def test_keras_resumes_on_a_repeated_dataset(store, step):
+    import keras
+    import tensorflow as tf
+
+    saved, resumed = (voxmill.Loader(store, 16, fields=["mel", "energy"]) for _ in range(2))
+    whole = [batch["index"].tolist() for batch in saved]
+    resumed.load_state_dict(saved.state_dict(steps=step))
+    whole += [batch["index"].tolist() for _ in range(2) for batch in saved]
+    seen = []
+
+    class Model(keras.Model):
+        def call(self, inputs):
+            return inputs
+
+        def train_step(self, batch):
+            tf.numpy_function(lambda rows: seen.append(rows.tolist()), [batch["index"]], [])
+            return {}
+
+    dataset, model = resumed.as_tf_dataset().repeat(), Model()
+    next(iter(dataset))
+    model.compile(jit_compile=False)
+    model.fit(dataset, epochs=2, steps_per_epoch=len(resumed), verbose=0, shuffle=False)
+    assert seen == whole[step : step + 12]
 
 
 def test_a_jax_step_compiles_once_for_each_shape(store):

@@ -142,6 +142,7 @@ def test_padding_to_a_multiple(store):
         assert batch["mel"].shape[1] == -(-batch["mel_lengths"].max() // 8) * 8
         assert batch["prior"].shape[1:] == (batch["mel"].shape[1], batch["tokens"].shape[1])
         assert batch["tokens"].shape[1] % 5 == 0
+        assert batch["pitch"].shape == batch["energy"].shape == batch["mel"].shape[:2]
         check_contents(batch, store)
 
 
@@ -156,6 +157,10 @@ def test_a_fixed_set_of_shapes(store, size, shapes):
     )
     for batch in batches[:8]:
         check_contents(batch, store)
+
+
+def test_a_shape_has_no_more_rows_than_the_store(store):
+    assert [len(batch["id"]) for batch in Loader(store, max_frames=10**9, shapes=1)] == [90]
 
 
 def test_fewer_utterances_than_ranks_are_repeated_and_flagged(store):
@@ -175,6 +180,32 @@ def test_each_loop_is_the_next_epoch_and_peeking_skips_nothing(store):
     assert (ids(twin), twin.epoch) == (epochs[1], 2)
     twin.set_epoch(0)
     assert ids(twin) == epochs[0]
+
+
+def test_a_peek_from_within_a_loop_or_at_an_only_batch_changes_nothing(store):
+    loader, twin = (Loader(store, 30, fields=[]) for _ in range(2))
+    for _ in range(2):
+        for batch, expected in zip(loader, twin, strict=True):
+            next(iter(loader))
+            assert (batch["id"], loader.state_dict()) == (expected["id"], twin.state_dict())
+    whole = Loader(store, 90, fields=[])
+    assert [next(iter(whole))["id"]] == ids(whole) != ids(whole)
+
+
+def test_steps_still_count_when_a_prefetcher_is_in_the_next_epoch(store):
+    loader = Loader(store, 8, fields=[])
+    fetched = ids(itertools.islice(itertools.chain(loader, loader), 14))
+    loader.load_state_dict(loader.state_dict(steps=10))
+    assert (loader.steps_left, ids(loader)) == (2, fetched[10:12])
+
+
+def test_leaving_a_resumed_epoch_early_on_new_ranks_is_pointed_out(store, caplog):
+    alone, shared = Loader(store, 8, fields=[]), Loader(store, 8, rank=0, world_size=2)
+    list(itertools.islice(alone, 4))
+    shared.load_state_dict(alone.state_dict())
+    list(itertools.islice(shared, len(shared) - 4))  # as a trainer that goes on from its step 4
+    shared.set_epoch(1)
+    assert "left after 2 of its 4 remaining steps" in caplog.text
 
 
 def test_a_state_counts_only_batches_handed_out_and_survives_set_epoch(store):
@@ -242,6 +273,7 @@ def test_a_state_that_does_not_fit_is_refused_with_the_difference(store, other_s
 def test_a_mix_has_its_weights_rows_and_speakers(store, other_store):
     both = voxmill.mix([store, other_store], weights=[1, 3], size=40)
     assert (both.quotas, len(both), both[90]["id"]) == ((10, 30), 113, "other000")
+    assert [row["speaker_id"] for row in both][89:91] == [4, 5]
     assert dict(both.speakers) == {**store.speakers, "default 1": 5}
     loader = Loader(both, max_frames=300)
     for _ in range(3):

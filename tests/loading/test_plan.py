@@ -14,13 +14,15 @@ from voxmill._loading.draws import EveryRow, Quotas
 from voxmill._loading.plan import Ordering, Plan
 from voxmill._loading.schedule import Schedule
 
+SHUFFLED = Ordering()
+
 
 @dataclass(frozen=True)
 class Case:
     lengths: tuple
     batch_size: int | None = None
     budget: int | None = None
-    ordering: Ordering = Ordering()
+    ordering: Ordering = SHUFFLED
     stores: tuple | None = None  # where each starts, and its quota
 
     def plan(self):

@@ -192,6 +192,9 @@ def test_a_dictionary_counts_by_its_contents_and_is_copied(corpus, tmp_path):
     (tmp_path / "b").unlink()
     recipe = voxmill.open((tmp_path / "s").rename(tmp_path / "moved")).recipe
     assert recipe.decode(recipe.encode("mill")) == "{M IY1 L}"
+    os.truncate(recipe["text.dictionary"], 9)
+    with pytest.raises(voxmill.DataError, match="has 9 bytes, not 13"):
+        voxmill.open(tmp_path / "moved")
 
 
 def test_a_moved_store_and_corpus_recompute_nothing(corpus, tmp_path):
@@ -295,6 +298,8 @@ def test_the_corpus_and_other_folders_are_never_written_to(corpus, tmp_path):
     ]:
         with pytest.raises(voxmill.UsageError, match=message):
             voxmill.prepare(corpus, path, "fastpitch")
+    with pytest.raises(voxmill.UsageError, match="inside the corpus"):
+        voxmill.prepare(corpus / "metadata.csv", corpus / "wavs/s", "fastpitch")
     assert files_of(tmp_path) == before
     held = files_of(corpus)
     voxmill.prepare(corpus, tmp_path / "deep/new/s", "fastpitch")
@@ -370,3 +375,11 @@ def test_callers_at_once_share_one_computation(corpus, tmp_path):
     for caller in callers:
         caller.join()
     assert sorted(counts.get("mel", 0) for _, counts in results) == [0, 0, 0, 12]
+
+
+def test_a_speaker_who_cannot_keep_a_number_is_pointed_out(corpus, tmp_path, caplog):
+    run(corpus, tmp_path / "s")
+    add_clip(corpus, "new", 0)
+    lists = [corpus, write_list(corpus, ["wavs/new.wav|text|0"], "more.txt")]
+    assert dict(run(lists, tmp_path / "s")[0].speakers) == {"default": 0, "0": 1}
+    assert "speaker 0 has the id 1" in caplog.text

@@ -57,6 +57,7 @@ def test_filters(store):
         lambda r: 0.2 <= r["seconds"] <= 0.4
     )
     assert store.filter(speaker=[1, 3]).ids == where(lambda r: r["speaker"] in "13")
+    assert len(store.filter(max_seconds=None)) == 90
     short = where(lambda r: r["mel_length"] < 20)
     assert store.filter(pc.field("mel_length") < 20).ids == short
     assert store.filter(lambda row: len(row["mel"]) < 20).ids == short
@@ -76,12 +77,15 @@ def test_filters(store):
 
 def test_select_and_the_corpuss_own_splits(store):
     assert store.select(["u09", "u02", 5]).ids == ["u09", "u02", "u05"]
+    assert store.select(store.table["id"][:2]).ids == ["u00", "u01"]
     assert {name: view.ids for name, view in store.splits.items()} == {
         "train": store.ids[:80],
         "valid": store.ids[80:],
     }
     with pytest.raises(voxmill.UsageError, match="no utterance 'u00'"):
         store.splits["valid"].select(["u00"])
+    with pytest.raises(voxmill.UsageError, match="For a mask"):
+        store.select([True, False])
     with pytest.raises(voxmill.UsageError, match="twice"):
         store.select(["u01", "u01"])
 
@@ -97,12 +101,21 @@ def test_a_split_is_a_partition_that_stays_as_the_corpus_grows(store):
     )
 
 
+def test_parts_have_their_fractions_also_when_split_again(store):
+    at_once = [store.split(valid=0.5, test=0.3, seed=n)[2] for n in range(100)]
+    in_turn = [store.split(valid=0.5, seed=n)[0].split(test=0.4, seed=n)[1] for n in range(100)]
+    assert np.mean([len(part) for part in at_once]) == pytest.approx(27, abs=1.5)
+    assert np.mean([len(part) for part in in_turn]) == pytest.approx(18, abs=1.5)
+    with pytest.raises(voxmill.UsageError, match="Leave train out"):
+        store.split(train=0.8, valid=0.1)
+
+
 def test_a_split_by_speaker_keeps_each_speaker_whole(store):
     train, valid = store.split(valid=0.4, by="speaker", seed=1)
     first, second = ({row["speaker"] for row in part} for part in (train, valid))
     assert first.isdisjoint(second)
     assert (len(train), len(valid)) == (18 * len(first), 18 * len(second))
-    with pytest.warns(UserWarning, match="'valid' is empty"):
+    with pytest.warns(UserWarning, match="No id fell to the part 'valid'"):
         store.split(valid=1e-9)
     with pytest.raises(voxmill.UsageError, match="fraction"):
         store.split(valid=100)

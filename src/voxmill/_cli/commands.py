@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs, so that `--help` is quick."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -60,10 +61,15 @@ def demo(
 
 @app.command()
 def prepare(
-    corpus: Annotated[list[Path], typer.Argument(help="A folder or a list of clips, or several.")],
-    store: Annotated[Path, typer.Argument(help="A new or empty folder, or a store to update.")],
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="CORPUS... STORE",
+            help="A folder or a list of clips, or several; then a new folder or a store.",
+        ),
+    ],
     recipe: Annotated[
-        str, typer.Option(metavar="NAME|FILE", help="A built-in recipe, or a TOML file.")
+        str, typer.Option(metavar="NAME|FILE", help="A built-in recipe, a TOML file or a store.")
     ],
     changes: Annotated[
         list[str] | None,
@@ -86,8 +92,12 @@ def prepare(
     from voxmill._preparation.prepare import update_store
     from voxmill._preparation.report import RejectedError
     from voxmill._recipes.recipe import recipe as load_recipe
+    from voxmill._store.manifest import is_store
 
-    chosen = load_recipe(recipe, dict(map(_setting, changes or [])))
+    *corpus, store = paths
+    if not corpus or any(map(is_store, corpus)):
+        raise UsageError("Name the corpus and then the store: voxmill prepare CORPUS STORE ...")
+    chosen = load_recipe(output.find_recipe(recipe), dict(map(_setting, changes or [])))
     found = read_corpus(corpus, layout=layout, root=root)
     try:
         prepared, report = update_store(
@@ -96,6 +106,9 @@ def prepare(
     except RejectedError as error:
         if json:
             output.print_json({**vars(error.report), "seconds": None, "error": str(error)})
+        raise
+    except KeyboardInterrupt:
+        print("Stopped. The work that is done is kept for the next run.", file=sys.stderr)
         raise
     if json:
         output.print_json({**vars(report), "seconds": prepared.seconds})

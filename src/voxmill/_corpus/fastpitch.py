@@ -1,7 +1,6 @@
 """FastPitch's file lists: `audio|[pitch|]text[|speaker]`, where the audio may be a saved mel."""
 
 import re
-from collections import defaultdict
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -39,9 +38,7 @@ def read_rows(file: Path) -> list[dict[str, Any]]:
     lines = lists.read_list(file)
     form = lists.usual(_form(line.fields) for line in lines) or Form(False, False)
     shared = {"origin": file.name, "split": lists.split_of(file)}
-    rows = [shared | _row(line, form) for line in lines]
-    _name_rows(rows)
-    return rows
+    return [shared | _row(line, form) for line in lines]
 
 
 def _form(fields: list[str]) -> Form:
@@ -53,7 +50,8 @@ def _row(line: lists.Line, form: Form) -> dict[str, Any]:
     width = 2 + form.pitch + form.speaker
     fields = line.fields if any(line.fields[width:]) else line.fields[:width]
     first = fields[0].replace("\\", "/")
-    row: dict[str, Any] = {"line": line.number, "audio_file": first}
+    row: dict[str, Any] = {"id": PurePosixPath(first).stem, "id_is_file_name": True}
+    row |= {"line": line.number, "audio_file": first}
     if first.endswith(".pt"):
         audio = f"/{first}".replace("/mels/", "/wavs/")[1:].removesuffix(".pt") + ".wav"
         row |= {"mel_file": first, "audio_file": audio}
@@ -64,13 +62,3 @@ def _row(line: lists.Line, form: Form) -> dict[str, Any]:
     if form.speaker:
         row |= {"speaker": str(int(fields[-1])), "speaker_id": int(fields[-1])}
     return row | {"text": fields[1 + form.pitch]}
-
-
-def _name_rows(rows: list[dict[str, Any]]) -> None:
-    """An id is the audio's name without its extension, and with its folders if names clash."""
-    folders = defaultdict(set)
-    paths = [PurePosixPath(row["audio_file"]) for row in rows]
-    for path in paths:
-        folders[path.stem].add(path.parent)
-    for row, path in zip(rows, paths, strict=True):
-        row["id"] = str(path.parent / path.stem) if len(folders[path.stem]) > 1 else path.stem

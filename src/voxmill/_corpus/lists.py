@@ -1,5 +1,6 @@
-"""Lists with one utterance to a line and "|" between fields. Quotes mean nothing in them."""
+"""Lists with one utterance to a line and "|" between fields."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable
@@ -11,8 +12,14 @@ from voxmill._io.text import read_lines
 
 _Form = TypeVar("_Form", bound=Hashable)
 
-_HEADINGS = {"id", "name", "file", "filename", "file_name", "path", "wav", "audio", "audio_file"}
+_HEADER = re.compile(
+    r"(id|name|path|(wav|audio|file)[ _]?(file|name|path)*)(\|\w*)*?"
+    r"\|(text|transcript(ion)?|sentence)(\||$)",
+    re.IGNORECASE,
+)
 _PATH = re.compile(r".\.(wav|flac|ogg|opus|mp3|sph|aiff?|pt)$", re.IGNORECASE)
+_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+_ALL_QUOTED = re.compile(rf"{_QUOTED.pattern}(?:\|{_QUOTED.pattern})+")
 _SPLITS = {"train": "train", "val": "valid", "valid": "valid", "dev": "valid", "test": "test"}
 
 
@@ -27,9 +34,16 @@ def list_file(path: Path) -> Path:
 
 
 def read_list(path: Path) -> list[Line]:
-    """Return the lines, without empty ones or a header, and with their fields stripped."""
-    lines = [Line(n, [field.strip() for field in text.split("|")]) for n, text in read_lines(path)]
+    """Return the lines, without empty ones or a header, and with their fields stripped.
+
+    Quotes are part of the text, unless they are around every field of every line.
+    """
+    texts = read_lines(path)
+    quoted = all(_ALL_QUOTED.fullmatch(text) for _, text in texts)
+    lines = [Line(number, _fields(text, quoted)) for number, text in texts]
     lines = [line for line in lines if any(line.fields)]
+    while lines and all(len(line.fields) > 2 and not line.fields[-1] for line in lines):
+        lines = [Line(number, fields[:-1]) for number, fields in lines]  # an empty last column
     if lines and usual(len(line.fields) > 1 for line in lines) is False:
         number, (text, *_) = next(line for line in lines if len(line.fields) == 1)
         raise DataError(
@@ -37,9 +51,14 @@ def read_list(path: Path) -> list[Line]:
             "Put '|' between each clip's name and its text."
         )
     first = next((at for at, line in enumerate(lines) if len(line.fields) > 1), 0)
-    if lines and lines[first].fields[0].lower() in _HEADINGS:
+    if lines and _HEADER.match("|".join(lines[first].fields)):
         del lines[: first + 1]  # a header, and any title above it
     return lines
+
+
+def _fields(text: str, quoted: bool) -> list[str]:
+    fields = [f.replace('""', '"') for f in _QUOTED.findall(text)] if quoted else text.split("|")
+    return [field.strip() for field in fields]
 
 
 def usual(forms: Iterable[_Form]) -> _Form | None:
@@ -51,6 +70,8 @@ def names_files(path: Path) -> bool | None:
     """Say whether a list starts its lines with files, or with ids. None means there is no list."""
     if not list_file(path).is_file():
         return None
+    if _PATH.search(path.name) and path.is_file():
+        raise DataError(f"{path} is one clip, not a corpus. Name a folder, or a list of clips.")
     lines = read_list(list_file(path))
     return bool(usual(bool(_PATH.search(line.fields[0])) for line in lines))
 
@@ -62,10 +83,17 @@ def split_of(path: Path) -> str | None:
 
 
 def find_root(path: Path, files: list[str]) -> Path:
-    """Return where a list's relative paths start: beside it, above it, or in the working folder."""
-    candidates = (path.parent, path.absolute().parent.parent, Path.cwd())
-    sample = files[:: len(files) // 50 + 1]
-    return max(candidates, key=lambda folder: sum(_exists(folder / file) for file in sample))
+    """Return where a list's relative paths start: beside it, above it, or in the working folder.
+
+    The first that has any of the files is the one, so a missing clip is never taken from another.
+    """
+    sample = files[:: len(files) // 200 + 1]
+    for folder in (path.parent, path.absolute().parent.parent, Path.cwd()):
+        if any(_exists(folder / file) for file in sample):
+            if folder != path.parent:
+                logging.getLogger("voxmill").info(f"The paths in {path} start at {folder}.")
+            return folder
+    return path.parent
 
 
 def _exists(path: Path) -> bool:
@@ -79,5 +107,5 @@ def wrong_width(line: Line, form: str) -> str:
     """Explain a line that does not have its list's form."""
     return (
         f"the line has {plural(len(line.fields), 'field')}, and does not read as {form}. "
-        "Add what is missing, and take any '|' out of the text"
+        "A speaker must be a number, and a text cannot hold '|'"
     )

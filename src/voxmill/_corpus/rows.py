@@ -20,6 +20,7 @@ UNNAMED_SPEAKER = "default"
 COLUMNS = pa.schema(
     {
         "id": pa.large_string(),
+        "id_is_file_name": pa.bool_(),  # then another file of that name is no duplicate
         "text": pa.large_string(),
         "speaker": pa.large_string(),
         "speaker_id": pa.int64(),  # only where the corpus itself numbers its speakers
@@ -76,6 +77,15 @@ class Corpus:
             )
         return problems
 
+    def folders(self) -> set[Path]:
+        """Return the folders that are the corpus's own: those named, and those of its clips."""
+        files = self.table["audio_file"].take(
+            np.arange(0, len(self.table), len(self.table) // 200 + 1)
+        )
+        holders = {(self.root / file).parent.resolve() for file in files.to_pylist()}
+        holders -= {self.root.resolve(), *self.root.resolve().parents}
+        return holders | {path for path in self.paths if path.is_dir()}
+
     def place(self, row: int) -> str:
         """Say where a row is written."""
         return f"{self.table['origin'][row]}, line {self.table['line'][row]}"
@@ -114,7 +124,15 @@ def collect(parts: list[Part], *, layout: str, paths: list[Path]) -> Corpus:
     table = pa.concat_tables(tables, promote_options="default").combine_chunks()
     speakers = pc.fill_null(table["speaker"], UNNAMED_SPEAKER)
     table = table.set_column(COLUMNS.get_field_index("speaker"), "speaker", speakers)
-    return Corpus(layout, paths, root, table)
+    return Corpus(layout, paths, root, _tell_namesakes_apart(table))
+
+
+def _tell_namesakes_apart(table: pa.Table) -> pa.Table:
+    """Of different files with one name, the first keeps it, so that adding lines changes no id."""
+    ids, files = table["id"], table["audio_file"]
+    differs = pc.not_equal(files, files.take(pc.index_in(ids, ids)))
+    renamed = pc.fill_null(pc.and_(differs, table["id_is_file_name"]), False)
+    return table.set_column(0, "id", pc.if_else(renamed, files, ids))
 
 
 def _rebase(table: pa.Table, own: Path, root: Path) -> pa.Table:

@@ -1,13 +1,11 @@
 """Writing a store as the files that another tool reads."""
 
-import secrets
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 from voxmill._exchange.fastpitch import write_fastpitch
 from voxmill._io.errors import DataError, UsageError, suggest
-from voxmill._io.files import TEMPORARY_SUFFIX, is_vacant
+from voxmill._io.files import is_vacant, remove_leftovers, temporary_path
 from voxmill._io.progress import Progress, show_progress
 from voxmill._io.text import PathLike
 from voxmill._store.store import Store, open_store
@@ -29,17 +27,16 @@ def export_with_advice(store: Store, dest: Path, to: str, progress: bool) -> str
         raise UsageError(f"There is no export format {to!r}. {suggest(to, FORMATS)}")
     if not is_vacant(dest):
         raise UsageError(f"{dest} is not empty. Choose a new or empty folder to export to.")
-    staging = dest / f".{secrets.token_hex(4)}{TEMPORARY_SUFFIX}"
     try:
-        staging.mkdir(parents=True)
-        with show_progress("Exporting", len(store), enabled=progress) as counter:
-            advice = FORMATS[to](store, staging, counter)
-        for path in sorted(staging.iterdir(), key=Path.is_file):  # lists come last
-            path.rename(dest / path.name)
+        remove_leftovers(dest)
+        with temporary_path(dest) as staging:
+            staging.mkdir()
+            with show_progress("Exporting", len(store), enabled=progress) as counter:
+                advice = FORMATS[to](store, staging, counter)
+            for path in sorted(staging.iterdir(), key=Path.is_file):  # lists come last
+                path.rename(dest / path.name)
     except OSError as error:
         raise DataError(
             f"Cannot write {dest}: {error.strerror}. Mend that and run again."
         ) from error
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
     return advice

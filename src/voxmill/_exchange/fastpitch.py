@@ -1,5 +1,6 @@
 """The folder that FastPitch's trainer reads: mels, pitch and a list."""
 
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,23 @@ from voxmill._exchange.names import file_stem
 from voxmill._io.errors import DataError, UsageError
 from voxmill._io.progress import Progress
 from voxmill._io.tensors import tensor_bytes
+from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of
 from voxmill._store.store import Store
 
 LIST = "mel_pitch_text.txt"
+_FLAGS = {
+    "audio.rate": "--sampling-rate",
+    "features.mel.hop": "--hop-length",
+    "features.mel.bins": "--n-mel-channels",
+    "features.pitch.mean": "--pitch-mean",
+    "features.pitch.std": "--pitch-std",
+    "text.cleaner": "--text-cleaners",
+    "text.symbols": "--symbol-set",
+    "text.dictionary": "--cmudict-path",
+    "text.heteronyms": "--heteronyms-path",
+    "text.prepend_space": "--prepend-space-to-text",
+    "text.append_space": "--append-space-to-text",
+}
 
 
 def write_fastpitch(store: Store, folder: Path, progress: Progress) -> str:
@@ -37,11 +52,22 @@ def write_fastpitch(store: Store, folder: Path, progress: Progress) -> str:
                     )
                 (folder / path).write_bytes(tensor_bytes(values))
             progress.advance()
+    flags = ["--load-mel-from-disk", "--load-pitch-from-disk", f"--n-speakers {speakers}"]
     return (
         f"Give FastPitch's train.py this folder as --dataset-path, and {LIST} in it as "
-        "--training-files, with --load-mel-from-disk --load-pitch-from-disk "
-        f"--n-speakers {speakers}."
+        f"--training-files, with: {' '.join([*flags, *_flags(store.recipe)])}"
     )
+
+
+def _flags(ours: Recipe) -> list[str]:
+    """Return the trainer's flags for the settings that are not its defaults."""
+    flags = [f"--p-arpabet {float(settings_of(ours).text.uses_dictionary)}"]
+    defaults = recipe("fastpitch", {"text.cleaner": "english_cleaners"})
+    for key, (_, value) in differences(defaults, ours).items():
+        if key in _FLAGS and value is not None:
+            values = () if value is True else value if isinstance(value, tuple) else (value,)
+            flags.append(shlex.join([_FLAGS[key], *map(str, values)]))
+    return flags
 
 
 def _text(row: Mapping[str, Any]) -> str:

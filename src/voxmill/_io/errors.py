@@ -33,6 +33,10 @@ class NotFoundError(UsageError, KeyError):
         return str(self.args[0])  # KeyError would put the message in quotes
 
 
+class OutOfRangeError(UsageError, IndexError):
+    """A row number that a sequence does not hold."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return a sentence that offers the choice nearest to `word`, or else lists them all."""
     known = list(choices)

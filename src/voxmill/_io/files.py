@@ -2,23 +2,37 @@
 
 import os
 import secrets
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-TEMPORARY_SUFFIX = ".partial"
+TEMPORARY_NAMES = ".*.voxmill-partial"
 
 
 @contextmanager
 def temporary_path(folder: Path) -> Iterator[Path]:
-    """Yield an unused path in `folder`. Whatever file is still there afterwards is removed."""
+    """Yield an unused path in `folder`. Whatever is still there afterwards is removed."""
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f".{secrets.token_hex(8)}{TEMPORARY_SUFFIX}"
+    path = folder / TEMPORARY_NAMES.replace("*", secrets.token_hex(8))
     try:
         yield path
     finally:
+        _remove(path)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Remove the temporary files of runs that were killed."""
+    for path in list(folder.rglob(TEMPORARY_NAMES)):
+        _remove(path)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
         path.unlink(missing_ok=True)
 
 
@@ -76,6 +90,8 @@ def _try_lock(descriptor: int) -> bool:
 
 
 def is_vacant(path: Path) -> bool:
-    """Say whether a path is free, or a folder with nothing in it but a system's own litter."""
+    """Say whether a path is free, or a folder with only a system's litter or a killed run's."""
     litter = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
-    return not path.exists() or (path.is_dir() and all(p.name in litter for p in path.iterdir()))
+    if not path.is_dir():
+        return not path.exists()
+    return all(each.name in litter or each.match(TEMPORARY_NAMES) for each in path.iterdir())

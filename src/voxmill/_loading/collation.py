@@ -19,6 +19,7 @@ Batch = dict[str, Any]
 def choose_fields(dataset: Dataset, fields: Sequence[str] | str | None) -> tuple[str, ...]:
     known = dataset.recipe.fields
     chosen = known if fields is None else (fields,) if isinstance(fields, str) else tuple(fields)
+    chosen = tuple(name for name in chosen if name not in ("id", "index", "repeated", "speaker_id"))
     for name in chosen:
         if name not in known:
             raise UsageError(f"The store has no field {name!r}. {suggest(str(name), known)}")

@@ -42,7 +42,10 @@ def converter(framework: Framework, pin_memory: bool = False, device: Any = None
         tensor = require("tensorflow", "tensorflow").convert_to_tensor
         return Converter(_same, lambda batch: {key: tensor(value) for key, value in batch.items()})
     if framework == "jax":
-        put = require("jax", "jax").device_put
+        jax = require("jax", "jax")
+        if device is not None and not isinstance(device, (jax.Device, jax.sharding.Sharding)):
+            raise UsageError(f"device is {device!r}, but JAX needs one of jax.devices().")
+        put = jax.device_put
         return Converter(
             _same, lambda batch: put({k: v for k, v in batch.items() if k != "id"}, device)
         )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._features.base import StoredFeature
+from voxmill._features.base import FrameFeature, StoredFeature
 from voxmill._io.errors import UsageError, suggest
 from voxmill._io.threads import run_in_order
 from voxmill._loading.collation import Batch, Collator, choose_fields
@@ -42,10 +42,11 @@ class Loader:
         shuffle: If false, every epoch is in the store's order.
         shortest_first: The number of epochs that go from the shortest utterance to the longest.
         shuffle_window: A larger store is shuffled in windows of this many utterances.
-        drop_last: Leave out what does not make a full batch and a full step.
+        drop_last: Leave out a last step that is not full and, without a budget, a short batch.
         rank, world_size: By default those of `torch.distributed` or JAX, if one is running.
         fields: The features to load; by default, all.
         pad_to_multiple: Round padded lengths up to a multiple: one number, or one for each field.
+            Fields of frames are always padded alike.
         shapes: Use at most this many shapes of batch, for XLA and `torch.compile`.
         framework: The type of the arrays.
         pin_memory: Put PyTorch's tensors in page-locked memory.
@@ -134,8 +135,13 @@ class Loader:
         return self._schedule.epoch
 
     @property
-    def sampler(self) -> BatchSampler:
-        """The row numbers of each batch. Trainers look here for `set_epoch`."""
+    def steps_left(self) -> int:
+        """The steps that the next loop will have: fewer than `len(self)` after a resume."""
+        return self._schedule.steps_left
+
+    @property
+    def batch_sampler(self) -> BatchSampler:
+        """The row numbers of each batch, with this loader's epoch and state."""
         return BatchSampler(self._schedule)
 
     def set_epoch(self, epoch: int) -> None:
@@ -157,20 +163,27 @@ class Loader:
         """Return a `tf.data.Dataset`, each pass over which is a loop over this loader.
 
         Load any state first. A dataset that starts mid-epoch has an unknown cardinality, since its
-        first pass is shorter than the rest.
+        first whole pass is shorter than the rest.
         """
-        return make_tf_dataset(
-            lambda: self._batches("numpy", False, None),
-            self._collator,
-            None if self._schedule.resumes_midway else len(self),
-            static=self._static,
-        )
+        if not self.steps_left:  # an empty first pass would end a `repeat()`
+            self.set_epoch(self.epoch + 1)
+        midway = self.state_dict() if self.steps_left < len(self) else None
+        steps = None if midway else len(self)
+
+        def one_pass() -> Iterator[Batch]:
+            nonlocal midway
+            if midway:  # Keras may peek before it trains
+                self.load_state_dict(midway)
+            yield from self._batches("numpy", False, None)
+            midway = None
+
+        return make_tf_dataset(one_pass, self._collator, steps, static=self._static)
 
     def as_torch_parts(self) -> dict[str, Any]:
         """Return `dataset`, `batch_sampler` and `collate_fn`, for `DataLoader(**parts)`."""
         return {
             "dataset": Items(self._collator),
-            "batch_sampler": self.sampler,
+            "batch_sampler": self.batch_sampler,
             "collate_fn": Collate(self._collator),
         }
 
@@ -206,7 +219,7 @@ def _plan(dataset: Dataset, sizing: Sizing, ordering: Ordering) -> Plan:
 
 
 def _whole(name: str, value: Any, *, least: float = 1) -> int:
-    if not isinstance(value, Integral) or int(value) < least:
+    if not isinstance(value, Integral) or int(value) < least or (value is True and least == 1):
         bound = "" if least == -math.inf else f", {least} or more"
         raise UsageError(f"{name} is {value!r}, but must be a whole number{bound}.")
     return int(value)
@@ -232,6 +245,8 @@ def _multiples(dataset: Dataset, given: int | Mapping[str, int]) -> dict[str, in
                 f"pad_to_multiple names no stored field {name!r}. {suggest(name, stored)}"
             )
     checked = {name: _whole("pad_to_multiple", value) for name, value in multiples.items()}
+    framed = [name for name in stored if isinstance(features[name], FrameFeature)]
+    checked |= dict.fromkeys(framed, math.lcm(*(checked.get(name, 1) for name in framed)))
     return {name: value for name, value in checked.items() if value > 1}
 
 

@@ -1,7 +1,8 @@
 """Several stores as one dataset."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral, Real
 from types import MappingProxyType
@@ -59,7 +60,10 @@ class Dataset:
 
     def row(self, position: int) -> Mapping[str, Any]:
         source = int(self.sources(np.array(position)))
-        return Store(self.views[source])[position - int(self.starts[source])]
+        row: Any = Store(self.views[source])[position - int(self.starts[source])]
+        return ChainMap(
+            {"speaker_id": int(self.lookup("speaker_id", np.array([position]))[0])}, row
+        )
 
     def lookup(self, column: str, positions: Array) -> Array:
         """Return a column of integers at some positions. Speakers' ids are those of `speakers`."""
@@ -118,7 +122,7 @@ class Mix:
         return self._dataset.row(position_in(len(self), index))
 
     def __iter__(self) -> Iterator[Mapping[str, Any]]:
-        return (row for store in self.stores for row in store)
+        return map(self._dataset.row, range(len(self)))
 
     def __repr__(self) -> str:
         return f"<Mix of {plural(len(self.stores), 'store')}, with quotas {self.quotas}>"
@@ -144,7 +148,7 @@ class Mix:
 
 
 def mix(
-    stores: Sequence[Store], weights: Sequence[float] | None = None, *, size: int | None = None
+    stores: Iterable[Store], weights: Sequence[float] | None = None, *, size: int | None = None
 ) -> Mix:
     """Mix stores, so that each gives a fixed share of every epoch.
 
@@ -156,11 +160,12 @@ def mix(
         weights: Their shares, in utterances. By default, their sizes.
         size: The utterances in an epoch. By default, as many as the stores hold together.
     """
-    if isinstance(stores, Store) or not stores or not all(isinstance(s, Store) for s in stores):
+    stores = list(stores) if isinstance(stores, Iterable) and not isinstance(stores, Store) else []
+    if not stores or not all(isinstance(s, Store) for s in stores):
         raise UsageError("mix takes a list of stores or views, as in mix([first, second]).")
     if empty := [number for number, store in enumerate(stores) if not len(store)]:
         raise UsageError(f"Store {empty[0]} of the mix has no utterances. Leave it out.")
-    shares = [len(store) for store in stores] if weights is None else list(weights)
+    shares = [len(store) for store in stores] if weights is None else np.ravel(weights).tolist()
     positive = all(isinstance(share, Real) and 0 < float(share) < math.inf for share in shares)
     if len(shares) != len(stores) or not positive:
         raise UsageError(f"weights is {weights!r}, but must be {len(stores)} positive numbers.")
@@ -176,7 +181,9 @@ def dataset_of(data: Store | Mix) -> Dataset:
     if isinstance(data, Mix):
         return data._dataset
     if not isinstance(data, Store):
-        raise UsageError(f"Expected a store or a mix, not {data!r}. Use voxmill.open(path).")
+        several = isinstance(data, list | tuple)
+        advice = "Give one, or join them with voxmill.mix" if several else "Use voxmill.open(path)"
+        raise UsageError(f"Expected a store or a mix, not {data!r}. {advice}.")
     return Dataset([view_of(data)])
 
 

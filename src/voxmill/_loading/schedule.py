@@ -1,6 +1,7 @@
 """Where a run is: its epoch, its place in that epoch, and the state that saves both."""
 
 import copy
+import logging
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ class _Place(msgspec.Struct, frozen=True):
     dealt_from: _Count = 0
 
 
-@dataclass
+@dataclass(eq=False)
 class Loop:
     """One pass over what is left of an epoch."""
 
@@ -38,6 +39,7 @@ class Loop:
     deal: Deal
     rank: int
     first_step: int
+    new_ranks: bool  # whether it resumes a run that had another number of them
     taken: int = 0  # batches handed out
 
     def __len__(self) -> int:
@@ -45,6 +47,14 @@ class Loop:
 
     def hands(self) -> Iterator[Hand]:
         return (self.deal.hand(s, self.rank) for s in range(self.first_step, self.deal.steps))
+
+    @property
+    def spent(self) -> bool:
+        """Whether the epoch is over even if no more is asked for, as by a trainer that counts.
+
+        To take the only batch of an epoch is no more than a peek.
+        """
+        return self.taken == len(self) and (len(self) > 1 or self.start.offset > 0)
 
     def place_after(self, steps: int) -> _Place:
         offset = self.deal.offset_after(self.first_step + steps)
@@ -63,9 +73,14 @@ class Schedule:
         drop_last: bool,
     ) -> None:
         self._plan, self._settings, self._ranks, self._drop_last = plan, settings, ranks, drop_last
-        self._next = _Place(0)  # where the next loop starts
+        self._move_to(_Place(0))
+
+    def _move_to(self, place: _Place) -> None:
+        """Start afresh. Loops that are still running no longer count."""
+        self._next = place  # where the next loop starts
         self._current: Loop | None = None  # the loop that the state describes, if any
-        self._latest: Loop | None = None  # the same, but kept once it has ended
+        self._recent: list[Loop] = []  # the last two to start
+        self._open: list[Loop] = []
 
     def __len__(self) -> int:
         world_size = self._rank_and_world_size()[1]
@@ -82,43 +97,73 @@ class Schedule:
         return (self._next if self._current is None else self._current.start).epoch
 
     @property
-    def resumes_midway(self) -> bool:
-        return self._next.offset > 0
+    def steps_left(self) -> int:
+        """Count the steps that the next loop will have."""
+        return len(self._begin()) if self._next.offset else len(self)
 
     def set_epoch(self, epoch: int) -> None:
         if not isinstance(epoch, Integral) or epoch < 0:
             raise UsageError(f"The epoch is {epoch!r}, but must be a whole number, 0 or more.")
-        if self._current is not None or epoch != self._next.epoch:
-            self._next = _Place(int(epoch))
-        self._current = self._latest = None
+        loop = self._current
+        if (
+            loop is not None
+            and loop.new_ranks
+            and loop.taken < len(loop)
+            and epoch > loop.start.epoch
+        ):
+            logging.getLogger("voxmill").warning(
+                f"Epoch {loop.start.epoch} was resumed on another number of ranks, and left after "
+                f"{loop.taken} of its {len(loop)} remaining steps. A trainer that counts steps "
+                "must go on from len(loader) - loader.steps_left."
+            )
+        resumes = loop is None and epoch == self._next.epoch
+        self._move_to(self._next if resumes else _Place(int(epoch)))
 
-    def follow(self, make: Callable[[Iterator[Hand]], Generator[Any, None, None]]) -> Iterator[Any]:
+    def follow(
+        self, make: Callable[[Iterator[Hand]], Generator[Any, None, None]]
+    ) -> Generator[Any, None, None]:
         """Run one loop: yield what `make` makes of its hands, and count what is handed out."""
-        loop = self._current = self._latest = self._begin()
-        following = _Place(loop.start.epoch + 1)
-        self._next = _Place(loop.start.epoch) if len(loop) else following
-        with closing(make(loop.hands())) as made:
-            for item in made:
-                loop.taken += 1
-                if loop.taken == len(loop) and self._current is loop:
-                    self._next = following  # a trainer that counts steps never asks for more
-                yield item
-        if self._current is loop:
-            self._current = None
+        loop, running = self._begin(), self._open
+        running.append(loop)
+        self._recent = [*self._recent[-1:], loop]
+        self._track(loop)
+        try:
+            with closing(make(loop.hands())) as made:
+                for item in made:
+                    loop.taken += 1
+                    if running is self._open:
+                        self._track(loop)
+                    yield item
+            if running is self._open:
+                self._next, self._current = _Place(loop.start.epoch + 1), None
+        finally:
+            running.remove(loop)
+            if self._current is loop and running and running[-1].taken >= loop.taken:
+                self._recent = [running[-1]]  # this was a peek from within another loop
+                self._track(running[-1])
+
+    def _track(self, loop: Loop) -> None:
+        self._current, self._next = loop, _Place(loop.start.epoch + loop.spent)
+
+    def _place_after(self, steps: int) -> _Place:
+        """Count in the latest loop, or in the one before if only a prefetcher has gone beyond."""
+        for loop in reversed(self._recent):
+            if isinstance(steps, Integral) and 0 <= steps <= loop.taken:
+                return loop.place_after(int(steps))
+        if steps == 0:
+            return self._next
+        taken = self._recent[-1].taken if self._recent else 0
+        raise UsageError(
+            f"steps is {steps!r}, but the latest loop has handed out {taken} batches. "
+            "Count from the start of that loop."
+        )
 
     def state(self, steps: int | None) -> dict[str, Any]:
-        if steps is None:
-            loop = self._current
-            place = self._next if loop is None else loop.place_after(loop.taken)
+        loop = self._current
+        if steps is not None:
+            place = self._place_after(steps)
         else:
-            loop = self._latest
-            taken = 0 if loop is None else loop.taken
-            if not isinstance(steps, Integral) or not 0 <= steps <= taken:
-                raise UsageError(
-                    f"steps is {steps!r}, but the latest loop has handed out {taken} batches. "
-                    "Count from the start of that loop."
-                )
-            place = self._next if loop is None else loop.place_after(int(steps))
+            place = self._next if loop is None else loop.place_after(loop.taken)
         position = msgspec.structs.asdict(place)
         return {"version": _STATE_VERSION, **position, **copy.deepcopy(self._settings)}
 
@@ -143,7 +188,7 @@ class Schedule:
                 raise msgspec.ValidationError("its offset is outside the epoch")
         except msgspec.ValidationError as error:
             raise UsageError(f"The state is damaged: {error}. Use an earlier one.") from None
-        self._next, self._current, self._latest = place, None, None
+        self._move_to(place)
 
     def _differences(self, state: Mapping[str, Any]) -> list[str]:
         found = [
@@ -162,8 +207,9 @@ class Schedule:
     def _begin(self) -> Loop:
         len(self)  # refuses an empty epoch
         (rank, world_size), place = self._rank_and_world_size(), self._next
+        new_ranks = place.offset > 0 and place.world_size != world_size
         if place.world_size != world_size:
             place = _Place(place.epoch, place.offset, world_size, place.offset)
         epoch = self._plan.epoch(place.epoch)
         deal = Deal(epoch, place.dealt_from, world_size, drop_last=self._drop_last)
-        return Loop(place, deal, rank, deal.steps_before(place.offset))
+        return Loop(place, deal, rank, deal.steps_before(place.offset), new_ranks)

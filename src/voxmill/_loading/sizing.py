@@ -14,7 +14,6 @@ from voxmill._loading.mix import Dataset
 from voxmill._recipes.recipe import settings_of
 
 _CANDIDATE_SHAPES = 256
-_MOST_ROWS = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,7 @@ class Sizing:
         self.column = "samples" if self._in_samples else f"{self._fields[0]}_length"
         unit = self._settings.audio.rate if self._in_samples else 1
         self._budget = None if limit is None else math.floor(min(limit * unit + 1e-6, 2**62))
+        self._epoch_rows = sum(dataset.quotas or [len(dataset)])
         self.full_size = limits.batch_size if limit is None else None
 
         lengths = dataset.numbers(self.column)
@@ -85,7 +85,7 @@ class Sizing:
 
     def capacity(self, lengths: Array) -> Array:
         """Return how many rows a batch may have, if its longest has this length."""
-        most = self._limits.batch_size or _MOST_ROWS
+        most = self._limits.batch_size or self._epoch_rows
         if self._budget is None:
             return np.full(len(lengths), most)
         return np.asarray(np.minimum(most, self._budget // np.maximum(1, self.padded(lengths))))

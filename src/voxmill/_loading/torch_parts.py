@@ -49,6 +49,11 @@ class BatchSampler:
     def __iter__(self) -> Iterator[list[int]]:
         return self._schedule.follow(lambda hands: (_indexes(hand) for hand in hands))
 
+    @property
+    def sampler(self) -> "BatchSampler":
+        """Trainers look for `set_epoch` at `batch_sampler.sampler`."""
+        return self
+
     def set_epoch(self, epoch: int) -> None:
         self._schedule.set_epoch(epoch)
 

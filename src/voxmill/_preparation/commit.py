@@ -15,10 +15,18 @@ from voxmill._io.hashing import digest, fingerprint, hash64
 from voxmill._io.text import read_bytes
 from voxmill._preparation.run import Run
 from voxmill._preparation.speakers import number_speakers
-from voxmill._recipes.schema import Settings, Tree
+from voxmill._recipes.schema import Settings
 from voxmill._store.arrow_files import write_table
 from voxmill._store.catalogue import Catalogue
-from voxmill._store.manifest import FEATURES, FILES, TABLES, FeatureEntry, Manifest, write_manifest
+from voxmill._store.manifest import (
+    FEATURES,
+    FILES,
+    TABLES,
+    FeatureEntry,
+    Manifest,
+    StoredFile,
+    write_manifest,
+)
 from voxmill._version import __version__
 
 _REJECTED = pa.schema({"id": pa.string(), "line": pa.int64(), "reason": pa.string()})
@@ -67,6 +75,8 @@ def commit(run: Run, settings: Settings, *, earlier_speakers: Mapping[str, int])
         for name, each in catalogues.items()
     }
     contents = {name: (features[name].fingerprint, digest(keys[name])) for name in catalogues}
+    recipe: dict[str, Any] = settings.tree() | {"speakers": {}}
+    files = {key: recipe["text"].pop(key) for key in settings.text.files}
     manifest = Manifest(
         written_by=f"voxmill {__version__}",
         identity=fingerprint([digest(id_hashes), digest(speaker_ids), contents]),
@@ -75,7 +85,8 @@ def commit(run: Run, settings: Settings, *, earlier_speakers: Mapping[str, int])
         named_speakers=speakers != {UNNAMED_SPEAKER: 0},
         layout=corpus.layout,
         corpus_root=str(corpus.root).encode(errors="replace").decode(),
-        recipe=_with_copied_files(store, settings),
+        recipe=recipe,
+        files={key: _copy_file(store / FILES, path) for key, path in files.items() if path},
         features=features,
         tables={name: write_table(store / TABLES, each) for name, each in tables.items()},
     )
@@ -103,15 +114,9 @@ def _locate(
     return locations, segments
 
 
-def _with_copied_files(store: Path, settings: Settings) -> Tree:
-    """Copy the recipe's files into the store, and return the recipe with paths to the copies."""
-    tree = settings.tree()
-    del tree["speakers"]  # they have a table of their own
-    for key in settings.text.files:
-        if original := tree["text"][key]:
-            data = read_bytes(original)
-            tree["text"][key] = f"{FILES}/{digest(data)}"
-            copy = store / tree["text"][key]
-            if not copy.is_file() or copy.read_bytes() != data:
-                write_atomically(copy, data, durable=True)
-    return tree
+def _copy_file(folder: Path, original: str) -> StoredFile:
+    data = read_bytes(original)
+    copy = folder / digest(data)
+    if not copy.is_file() or copy.read_bytes() != data:
+        write_atomically(copy, data, durable=True)
+    return StoredFile(copy.name, len(data))

@@ -9,7 +9,7 @@ from voxmill._corpus import CorpusPaths, read_corpus
 from voxmill._corpus.rows import Corpus
 from voxmill._features.evaluator import Evaluator, supplied_by
 from voxmill._io.errors import DataError, UsageError, suggest
-from voxmill._io.files import TEMPORARY_SUFFIX, is_vacant, locked
+from voxmill._io.files import is_vacant, locked, remove_leftovers
 from voxmill._io.text import PathLike
 from voxmill._io.threads import thread_count
 from voxmill._preparation.commit import commit
@@ -105,7 +105,7 @@ def _tell_notes(corpus: Corpus, settings: Settings, columns: frozenset[str]) -> 
 @contextmanager
 def _claim(folder: Path, corpus: Corpus) -> Iterator[None]:
     """Make or find the store's folder, and be the only one who writes to it."""
-    for path in corpus.paths:
+    for path in sorted(corpus.folders()):
         if path.is_dir() and folder.resolve().is_relative_to(path.resolve()):
             raise UsageError(
                 f"The store {folder} would be inside the corpus {path}, and voxmill never writes "
@@ -118,8 +118,7 @@ def _claim(folder: Path, corpus: Corpus) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         waiting = f"Another process is preparing {folder}. Waiting for it."
         with locked(folder / LOCK, on_wait=lambda: _log.warning(waiting)):
-            for leftover in list(folder.rglob(f".*{TEMPORARY_SUFFIX}")):
-                leftover.unlink()
+            remove_leftovers(folder)
             yield
     except OSError as error:
         raise DataError(

@@ -37,7 +37,8 @@ def judge(report: Report, *, strict: bool, max_rejected: float) -> None:
     """Fail the run if it rejected too much."""
     bad, total = len(report.rejected), len(report.rejected) + report.utterances
     if not report.utterances:
-        advice = "None is usable. If the audio is elsewhere, give its folder with --root."
+        elsewhere = " If the audio is elsewhere, give its folder with --root."
+        advice = "None is usable." + elsewhere * ("is missing" in report.rejected[-1]["reason"])
     elif strict and bad:
         advice = "A strict run allows none. Mend them and run again; the rest of the work is kept."
     elif bad > max(_TOLERATED, max_rejected * total):

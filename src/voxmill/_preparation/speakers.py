@@ -1,5 +1,6 @@
 """Numbering speakers. A store's table of them only grows."""
 
+import logging
 from collections.abc import Mapping
 
 import numpy as np
@@ -29,5 +30,12 @@ def number_speakers(
             taken.add(number)
     newcomers = [name for name in names if name not in speakers]
     speakers |= {name: n for n, name in enumerate(newcomers, max(taken, default=-1) + 1)}
+    if moved := [
+        n for n, number in zip(names, own, strict=True) if number not in (None, speakers[n])
+    ]:
+        logging.getLogger("voxmill").warning(
+            f"The corpus's speaker {moved[0]} has the id {speakers[moved[0]]} in this store, since "
+            "ids that were given earlier never change. To keep its own, prepare a new store."
+        )
     ids = np.array([speakers[name] for name in names], np.int64)[encoded.indices.to_numpy()]
     return dict(sorted(speakers.items(), key=lambda item: item[1])), ids

@@ -83,6 +83,8 @@ class Recipe:
         audio = np.asarray(samples)
         if audio.dtype.kind not in "fiu" or audio.ndim not in (1, 2):
             raise UsageError(f"samples is {audio.dtype} of shape {audio.shape}, not (n,) numbers.")
+        if audio.dtype.kind != "f" and audio.itemsize > 4:
+            raise UsageError("samples is 64-bit integers, whose scale is unknown. Make it int16.")
         if audio.ndim == 2 and audio.shape[1] > _MOST_CHANNELS:
             raise UsageError(f"samples has the shape {audio.shape}. Transpose it to (n, channels).")
         if not isinstance(rate, Real) or not RATES[0] <= rate <= RATES[-1]:

@@ -230,7 +230,7 @@ def _describe(kind: inspect.Type, value: Any) -> str:
             return ("none or " if optional else "") + _describe(first, value)
         case inspect.LiteralType(values=values):
             choices = [str(choice) for choice in values]
-            close = difflib.get_close_matches(str(value), choices, n=1)
+            close = difflib.get_close_matches(str(value), choices, n=1, cutoff=0.8)
             return f"one of: {', '.join(choices)}." + (
                 f" Did you mean {close[0]!r}?" if close else ""
             )

@@ -41,9 +41,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     named_speakers: bool
     layout: str
     corpus_root: str  # where the corpus last was; nothing needs it in order to open
-    recipe: dict[str, Any]  # with paths relative to the store
+    recipe: dict[str, Any]  # without its speakers or files
     features: dict[str, FeatureEntry]
     tables: dict[str, StoredFile]
+    files: dict[str, StoredFile]  # by their keys in the recipe's text table
 
 
 class _Format(msgspec.Struct):

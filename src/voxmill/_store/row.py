@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from voxmill._features.base import DerivedFeature
-from voxmill._io.errors import NotFoundError, suggest
+from voxmill._io.errors import NotFoundError, OutOfRangeError, UsageError, suggest
 from voxmill._recipes.recipe import settings_of
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.view import View
@@ -76,7 +76,14 @@ class Ids(Sequence[str]):
 
 def position_in(length: int, index: Any) -> int:
     """Check an index, which counts from the end if it is negative."""
-    position = operator.index(index)
+    if isinstance(index, bool | np.bool_):
+        raise UsageError("A boolean is not a row number. For a mask, use filter().")
+    try:
+        position = operator.index(index)
+    except TypeError:
+        raise UsageError(
+            f"{index!r} is not a row number. For several rows, use select()."
+        ) from None
     if not -length <= position < length:
-        raise IndexError(f"There is no row {position}: there are {length:,}.")
+        raise OutOfRangeError(f"There is no row {position}: there are {length:,}.")
     return position % length

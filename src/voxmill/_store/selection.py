@@ -1,7 +1,7 @@
 """Choosing rows: by conditions on the index, and at random but stably."""
 
 from collections.abc import Iterable, Mapping
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ def matching(view: View, key: str, wanted: Any) -> Array:
             )
     except (pa.ArrowException, TypeError):
         kind = "numbers" if pa.types.is_primitive(values.type) else "strings"
+        kind = "whole numbers" if pa.types.is_integer(values.type) else kind
         raise UsageError(f"{key} is {wanted!r}, but the column {column!r} holds {kind}.") from None
     return np.asarray(pc.fill_null(mask, False))
 
@@ -60,19 +61,27 @@ def assign_parts(view: View, fractions: Mapping[str, Any], *, by: str, seed: int
     for name, fraction in fractions.items():
         if not isinstance(fraction, Real) or not 0 <= float(fraction) < 1:
             raise UsageError(f"{name} is {fraction!r}, but must be a fraction, from 0 up to 1.")
+    if "train" in fractions:
+        raise UsageError("Leave train out: the first part is whatever the others do not take.")
+    if not isinstance(seed, Integral):
+        raise UsageError(f"seed is {seed!r}, but must be a whole number.")
     if not fractions or sum(fractions.values()) >= 1:
         raise UsageError(
             "Name each held-out part's fraction, as in valid=0.05, with a sum below 1."
         )
     known = view.snapshot.table("index").column_names
     if by not in known:
-        raise UsageError(f"The index has no column {by!r} to split by. {suggest(by, known)}")
+        raise UsageError(f"The index has no column {by!r} to split by. {suggest(str(by), known)}")
     if by == "id":
         hashes = view.numbers("id_hash", "locations")
     else:
         groups = view.columns([by])[by].combine_chunks().dictionary_encode(null_encoding="encode")
         each = np.array([hash64(str(value)) for value in groups.dictionary.to_pylist()], np.uint64)
         hashes = each[groups.indices.to_numpy()]
-    chances = (random_bits(hashes, "split", int(seed)) >> np.uint64(11)) / 2.0**53
-    edges = np.cumsum([float(fraction) for fraction in fractions.values()])
-    return (np.searchsorted(edges, chances, "right") + 1) % (len(edges) + 1)
+    parts, left = np.zeros(len(view), np.int64), 1.0
+    for number, (name, fraction) in enumerate(fractions.items(), 1):
+        # Each name draws its own lots, so that a part can be split again.
+        chances = (random_bits(hashes, "split", name, int(seed)) >> np.uint64(11)) / 2.0**53
+        parts[(parts == 0) & (chances < fraction / left)] = number
+        left -= fraction
+    return parts

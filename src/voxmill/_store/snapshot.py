@@ -12,11 +12,18 @@ import numpy as np
 import pyarrow as pa
 
 from voxmill._features.base import FrameFeature
-from voxmill._features.settings import TextSettings
 from voxmill._io.arrays import Array, Span, span_of
 from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._store.arrow_files import map_file, numbers, read_table
-from voxmill._store.manifest import FEATURES, MANIFEST, TABLES, Manifest, damaged, read_manifest
+from voxmill._store.manifest import (
+    FEATURES,
+    FILES,
+    MANIFEST,
+    TABLES,
+    Manifest,
+    damaged,
+    read_manifest,
+)
 from voxmill._store.segments import Shelf
 from voxmill._store.statistics import Statistics
 
@@ -39,8 +46,9 @@ class Snapshot:
     def open(cls, folder: Path) -> "Snapshot":
         """Open the last committed version, and see that its files are there at full size."""
         snapshot = cls(folder, read_manifest(folder))
-        for file in snapshot.manifest.tables.values():
-            snapshot._check_file(f"{TABLES}/{snapshot._plain(file.name)}", file.size)
+        for kind, files in ((TABLES, snapshot.manifest.tables), (FILES, snapshot.manifest.files)):
+            for file in files.values():
+                snapshot._check_file(f"{kind}/{snapshot._plain(file.name)}", file.size)
         for fingerprint, name, size in snapshot.segments():
             snapshot._check_file(f"{FEATURES}/{fingerprint}/{name}", size)
         return snapshot
@@ -123,9 +131,8 @@ class Snapshot:
     @cached_property
     def _given_recipe(self) -> Recipe:
         tree = copy.deepcopy(self.manifest.recipe)
-        for key in TextSettings.files:
-            if tree["text"].get(key) is not None:
-                tree["text"][key] = str(self.folder / tree["text"][key])
+        for key, file in self.manifest.files.items():
+            tree["text"][key] = str(self.folder / FILES / file.name)
         return Recipe(tree)
 
     @cached_property

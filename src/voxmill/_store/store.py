@@ -107,7 +107,8 @@ class Store:
 
     def select(self, ids: Iterable[str | int]) -> "Store":
         """Return a view of these ids or row numbers, in the order given."""
-        keys = [ids] if isinstance(ids, str) else ids
+        keys: Any = ids.to_pylist() if hasattr(ids, "to_pylist") else ids
+        keys = keys if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
         positions = np.fromiter(map(self._position, keys), np.int64)
         repeats = np.flatnonzero(np.bincount(positions, minlength=1) > 1)
         if len(repeats):
@@ -121,11 +122,13 @@ class Store:
 
         `speaker="p225"` wants a column to equal a value, or one in a list. `min_seconds=1` and
         `max_tokens_length=200` bound a column, inclusively. `where` is a PyArrow expression over
-        the index, a mask with one boolean for each row, or a function of a row.
+        the index, a mask with one boolean for each row, or a function of a row. A condition of
+        None is no condition.
         """
         from voxmill._store.selection import matching, satisfying
 
-        masks = [matching(self._view, key, wanted) for key, wanted in conditions.items()]
+        given = {key: wanted for key, wanted in conditions.items() if wanted is not None}
+        masks = [matching(self._view, key, wanted) for key, wanted in given.items()]
         if isinstance(where, pa.compute.Expression):
             masks.append(satisfying(self._view, where))
         elif callable(where):
@@ -139,9 +142,9 @@ class Store:
     def split(self, *, seed: int = 0, by: str = "id", **fractions: float) -> tuple["Store", ...]:
         """Return the training view, then one for each held-out part: `split(valid=0.05)`.
 
-        An utterance's part depends only on the seed and its id, so it stays put as the corpus
-        grows, and the sizes are approximate. With `by="speaker"`, or another column, all the rows
-        with one value stay together.
+        An utterance's part depends only on its id, the seed and the parts' names, so it stays put
+        as the corpus grows, and the sizes are approximate. With `by="speaker"`, or another column,
+        all the rows with one value stay together.
         """
         from voxmill._store.selection import assign_parts
 
@@ -149,8 +152,8 @@ class Store:
         views = tuple(self._taking(np.flatnonzero(parts == n)) for n in range(len(fractions) + 1))
         for (name, fraction), view in zip([("train", 1), *fractions.items()], views, strict=True):
             if fraction and not len(view):
-                advice = "Try another seed or fraction, or choose its rows with select()."
-                warnings.warn(f"By chance the part {name!r} is empty. {advice}", stacklevel=2)
+                advice = "Try another seed or a larger fraction, or choose its rows with select()."
+                warnings.warn(f"No {by} fell to the part {name!r}. {advice}", stacklevel=2)
         return views
 
     def _taking(self, positions: Array) -> "Store":
