@@ -15,7 +15,7 @@ def speed(function, audio):
 
 
 def compare(ours, theirs):
-    return f"{ours / theirs:,.1f} times ({ours:,.0f} s of audio a second; {theirs:,.1f})"
+    return f"{ours / theirs:,.1f} times ({ours:,.0f} s of audio a second; {theirs:,.4g})"
 
 
 def pitch(samples, variant="0.11"):

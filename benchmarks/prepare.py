@@ -1,13 +1,12 @@
 """The whole `prepare` command beside a loop of librosa and PyTorch; its threads and its memory."""
 
 import shutil
-import statistics
 import sys
 
 import soundfile
 
 import peers
-from harness import RATE, arguments, corpus, cpu_seconds, report, run_command
+from harness import DEMO_CORPUS, RATE, arguments, corpus, cpu_seconds, report, run_command
 
 
 def prepare(folder, store, jobs):
@@ -30,13 +29,11 @@ def loop_speed(folder):
 
 
 def main():
-    args = arguments(__doc__, hours=4.0, long_hours=40.0, repeats=3)
+    args = arguments(__doc__, hours=4.0, long_hours=40.0, repeats=5)
     folder, store = corpus(args, args.hours), args.work / "prepare.store"
-    prepare(args.speech, store, 2)  # compiles the kernels, if they are not yet cached
+    start_up = min(prepare(DEMO_CORPUS, store, 2)[1] for _ in range(3))  # the first may compile
     runs = [(prepare(folder, store, 1), prepare(folder, store, 2)) for _ in range(args.repeats)]
-    one, two = (
-        [statistics.median(c) for c in zip(*r, strict=True)] for r in zip(*runs, strict=True)
-    )
+    one, two = (min(each, key=lambda run: run[1]) for each in zip(*runs, strict=True))
     peer = loop_speed(folder)
     ours = args.hours * 3600 / two[0]
     rows = [
@@ -50,7 +47,16 @@ def main():
             f"{one[1] / two[1]:.2f} times ({two[1]:.1f} s; {one[1]:.1f} s)",
             "1.8 times",
         ),
-        (f"Private memory, {args.hours:g} hours", f"{two[2] / 1e6:.0f} MB", "600 MB"),
+        (
+            f"The same, less the {start_up:.1f} s that the command takes on a tiny corpus",
+            f"{(one[1] - start_up) / (two[1] - start_up):.2f} times",
+            "",
+        ),
+        (
+            f"Private memory, {args.hours:g} hours",
+            f"{max(r[2] for _, r in runs) / 1e6:.0f} MB",
+            "600 MB",
+        ),
     ]
     if args.long_hours:
         folder, hours = corpus(args, args.long_hours), f"{args.long_hours:g} hours"
