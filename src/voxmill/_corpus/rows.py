@@ -68,7 +68,7 @@ class Corpus:
         if needs_text:
             for row in _where(pc.equal(pc.fill_null(table["text"], ""), "")).tolist():
                 problems.setdefault(row, "the text is empty. Add its transcript")
-        usable = np.setdiff1d(np.arange(len(table)), list(problems))
+        usable = self.rows_without(problems)
         ids = table["id"].take(usable).combine_chunks()
         first_uses = usable[pc.index_in(ids, ids).to_numpy()]
         for at in np.flatnonzero(first_uses != usable):
@@ -76,6 +76,9 @@ class Corpus:
                 f"the id is a duplicate of {self.place(int(first_uses[at]))}. Rename or remove one"
             )
         return problems
+
+    def rows_without(self, problems: dict[int, str]) -> Array:
+        return np.delete(np.arange(len(self.table)), list(problems))
 
     def folders(self) -> set[Path]:
         """Return the folders that are the corpus's own: those named, and those of its clips."""

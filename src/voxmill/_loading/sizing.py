@@ -74,7 +74,7 @@ class Sizing:
         assert isinstance(feature, FrameFeature)
         assert self._budget is not None
         framing = feature.frames(self._settings)
-        frames = 1 + (lengths + 2 * framing.pad - framing.span) // framing.hop
+        frames = framing.counts(lengths)
         rounded = self._round_up(leader, frames)
         covered: Array = np.maximum(lengths, rounded * framing.hop)
         # A clip's last frame reaches past its end, which is no reason to refuse it alone.

@@ -35,7 +35,13 @@ _SPEAKERS = pa.schema({"name": pa.string(), "id": pa.int64()})
 _SEGMENTS = pa.schema({"fingerprint": pa.string(), "name": pa.string(), "size": pa.int64()})
 
 
-def commit(run: Run, settings: Settings, *, earlier_speakers: Mapping[str, int]) -> Manifest:
+def commit(
+    run: Run,
+    settings: Settings,
+    *,
+    rejected: list[dict[str, Any]],
+    earlier_speakers: Mapping[str, int],
+) -> Manifest:
     """Make the version that holds a run's good rows, whose segments are all on the disk."""
     store, corpus, catalogues, rows = run.store, run.corpus, run.catalogues, run.good_rows()
     table = corpus.table.take(rows) if run.problems else corpus.table
@@ -62,7 +68,7 @@ def commit(run: Run, settings: Settings, *, earlier_speakers: Mapping[str, int])
         "locations": pa.table({"id_hash": id_hashes, **locations}),
         "segments": pa.Table.from_pylist(segments, _SEGMENTS),
         "speakers": pa.table([list(speakers), list(speakers.values())], schema=_SPEAKERS),
-        "rejected": pa.Table.from_pylist(corpus.rejections(run.problems), _REJECTED),
+        "rejected": pa.Table.from_pylist(rejected, _REJECTED),
         "notices": pa.Table.from_pylist(notices, _NOTICES),
     }
     features = {

@@ -72,7 +72,7 @@ def update_store(
         computed = run.compute(threads, progress=progress)
         report = Report(len(run.good_rows()), corpus.rejections(run.problems), computed)
         judge(report, strict=strict, max_rejected=settings.corpus.max_rejected)
-        manifest = commit(run, settings, earlier_speakers=speakers)
+        manifest = commit(run, settings, rejected=report.rejected, earlier_speakers=speakers)
     snapshot = Snapshot(folder, manifest)
     if report.rejected:
         _log.warning(describe_rejected(report.rejected, len(corpus.table)))

@@ -37,7 +37,7 @@ class Run:
             self.catalogues[name] = Catalogue(shelf, adopt(shelf, committed))
 
     def good_rows(self) -> Array:
-        return np.delete(np.arange(len(self.corpus.table)), list(self.problems))
+        return self.corpus.rows_without(self.problems)
 
     def keys(self, name: str, rows: Array) -> Array:
         return self.sources.keys(self.evaluator.sources(name))[rows]

@@ -3,7 +3,6 @@
 from contextlib import closing
 from typing import Any
 
-import numpy as np
 import pyarrow.compute as pc
 
 from voxmill._audio.decoding import decode
@@ -18,7 +17,7 @@ from voxmill._io.threads import run_in_order, thread_count
 def survey(corpus: Corpus) -> dict[str, Any]:
     """Count and time the usable utterances. Each is decoded, since headers can be wrong."""
     problems = corpus.problems(needs_text=False)
-    rows = [row for row in range(len(corpus.table)) if row not in problems]
+    rows = corpus.rows_without(problems).tolist()
     samples_at: dict[int, int] = {}
 
     def measure(row: int) -> tuple[int, int] | DataError:
@@ -37,7 +36,7 @@ def survey(corpus: Corpus) -> dict[str, Any]:
             else:
                 samples_at[result[1]] = samples_at.get(result[1], 0) + result[0]
             progress.advance()
-    usable = corpus.table.take(np.setdiff1d(np.array(rows, np.int64), list(problems)))
+    usable = corpus.table.take(corpus.rows_without(problems))
     return {
         "layout": corpus.layout,
         "utterances": len(usable),

@@ -72,6 +72,8 @@ class Catalogue:
         parts = []
         for segment, start in zip(self.segments, self._starts, strict=False):
             counts = uses[start : start + len(segment.keys)]
+            if not counts.any():
+                continue
             if (counts == 1).all():
                 parts.append(msgspec.json.decode(segment.moments, type=Moments))
                 continue

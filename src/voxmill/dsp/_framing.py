@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, plural
 
 
@@ -18,7 +21,11 @@ class Framing:
 
     def count(self, samples: int) -> int:
         """Count the frames of a signal."""
-        return max(0, 1 + (samples + 2 * self.pad - self.span) // self.hop)
+        return int(self.counts(np.asarray(samples)))
+
+    def counts(self, samples: Array) -> Array:
+        """Count the frames of signals of these lengths."""
+        return np.asarray(np.maximum(0, 1 + (samples + 2 * self.pad - self.span) // self.hop))
 
     def require(self, samples: int, *, reflect: bool = False) -> int:
         """Count the frames of a signal that must have one, and be long enough to mirror."""
