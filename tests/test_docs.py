@@ -32,7 +32,7 @@ def test_links_lead_somewhere():
 
 
 def test_every_setting_is_documented():
-    manual = (ROOT / "docs/recipes.md").read_text("utf-8")
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
     printed = "".join(voxmill.recipe(name).to_toml() for name in builtin_names())
     keys = re.findall(r"^(?:# )?(\w+) (?:=|is not set)", printed, re.M)
-    assert {key for key in keys if f"{key}`" not in manual} == {"name", "description"}
+    assert {key for key in keys if f"{key}`" not in manual} <= {"name", "description"}

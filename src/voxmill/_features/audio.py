@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from voxmill._features.base import AUDIO, Context, Inputs, StoredFeature
+from voxmill._features.encodings import Encoding
 from voxmill._features.settings import Positive
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.supplied import read_frames
@@ -23,6 +24,7 @@ class AudioFeature(StoredFeature, frozen=True, kw_only=True):
 
     whole_frames_of: str | None = None
     gain: Positive = 1.0
+    stored_as: Encoding = "plain"
 
     def check(self, context: Context) -> None:
         self._leader(context)

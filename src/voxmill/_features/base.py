@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from voxmill._features.settings import AudioSettings, Positive, Table, TextSettings
+from voxmill._features.encodings import Encoding
+from voxmill._features.settings import AudioSettings, Positive, Table
 from voxmill._features.supplied import read_frames
+from voxmill._features.text_settings import TextSettings
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, SettingError
 from voxmill._io.named_files import File
@@ -144,6 +146,11 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
         """Return the values in a file that `from_column` names."""
         raise DataError(f"{file.name} cannot supply this feature. Unset its from_column")
 
+    @property
+    def encoding(self) -> Encoding:
+        """How a store keeps the values."""
+        return getattr(self, "stored_as", "plain")
+
     def screen(self, name: str, values: Array) -> None:
         """Raise DataError if an utterance with these values is to be rejected."""
 
@@ -169,6 +176,7 @@ class FrameFeature(StoredFeature, frozen=True, kw_only=True):
     batch_settings: ClassVar[tuple[str, ...]] = ("normalise", "mean", "std", "pad_value", "enabled")
     ddof: ClassVar[int] = 0  # the deviation divides by the count less this
 
+    stored_as: Literal["plain", "float16"] = "plain"
     reject_flat: bool = False
     normalise: bool = False
     mean: float | tuple[float, ...] | None = None

@@ -39,7 +39,14 @@ class EnergyFeature(Follower, frozen=True, kw_only=True):
     def depends_on(self, context: Context) -> dict[str, Any]:
         leader = self.leader(context)
         later_steps = ("power", "scale", "bins", "fmin", "fmax", "equal_area", "floor", "log")
-        unused = (*later_steps, "density", "offset", "reject_flat", *leader.batch_settings)
+        unused = (
+            *later_steps,
+            "density",
+            "offset",
+            "reject_flat",
+            "stored_as",
+            *leader.batch_settings,
+        )
         spectrum = leader.departures(ignoring=unused)
         return context.audio.description() | {"spectrum": spectrum}
 

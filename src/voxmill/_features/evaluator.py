@@ -9,6 +9,7 @@ import numpy as np
 from voxmill._audio.decoding import decode
 from voxmill._features import KINDS
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Context, Inputs, StoredFeature
+from voxmill._features.encodings import rounded
 from voxmill._features.settings import AudioSettings
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError
@@ -132,9 +133,10 @@ class Utterance:
             feature = self._evaluator.features[name]
             outer, self.notices = self.notices, self.noticed.setdefault(name, [])
             if file := self._files.get(feature.from_column or ""):
-                self.values[name] = feature.read(self._evaluator.context, file, self)
+                values = feature.read(self._evaluator.context, file, self)
             else:
-                self.values[name] = self._evaluator.function(name)(self)
+                values = self._evaluator.function(name)(self)
+            self.values[name] = rounded(values, feature.encoding, name)
             self.notices = outer
         return self.values[name]
 

@@ -1,6 +1,6 @@
 """From a recipe's `text` table to its front end."""
 
-from voxmill._features.settings import TextSettings
+from voxmill._features.text_settings import TextSettings
 from voxmill._io.errors import UsageError
 from voxmill._text.dictionary import Dictionary, read_heteronyms
 from voxmill._text.fastpitch import FastPitchFrontEnd

@@ -6,7 +6,8 @@ from typing import Annotated, Literal, Self
 from msgspec import Meta, structs
 
 from voxmill._features.base import Context, DerivedFeature, FrameFeature, Padded
-from voxmill._features.settings import AudioSettings, TextSettings
+from voxmill._features.settings import AudioSettings
+from voxmill._features.text_settings import TextSettings
 from voxmill._features.tokens import TokensFeature
 from voxmill._io.arrays import Array
 from voxmill.dsp._prior import exact_prior, interpolated_prior

@@ -15,9 +15,9 @@ from voxmill._features.settings import (
     Positive,
     SampleCount,
     Step,
-    TextSettings,
 )
 from voxmill._features.supplied import read_frames
+from voxmill._features.text_settings import TextSettings
 from voxmill._io.arrays import Array
 from voxmill._io.errors import SettingError
 from voxmill._io.named_files import File

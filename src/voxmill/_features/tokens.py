@@ -8,9 +8,10 @@ import numpy as np
 
 from voxmill._features.base import TEXT, Context, Inputs, Lots, StoredFeature
 from voxmill._features.front_ends import build_front_end, symbols_of
-from voxmill._features.settings import AudioSettings, TextSettings
+from voxmill._features.settings import AudioSettings
 from voxmill._features.spellings import SLOT, draw_spellings, to_slots
 from voxmill._features.supplied import read_counts
+from voxmill._features.text_settings import TextSettings
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError
 from voxmill._io.hashing import digest

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from voxmill._corpus.rows import is_training
 from voxmill._features.front_ends import build_front_end, symbols_of
-from voxmill._features.settings import TextSettings
 from voxmill._features.shifted import ShiftedFeature
+from voxmill._features.text_settings import TextSettings
 from voxmill._io.errors import UsageError
 from voxmill._io.files import write_atomically
 from voxmill._io.hashing import digest

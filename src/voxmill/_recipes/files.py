@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from voxmill._features import KINDS
-from voxmill._features.settings import TextSettings
+from voxmill._features.text_settings import TextSettings
 from voxmill._io.errors import UsageError, suggest
 from voxmill._io.hub import is_hub_name
 from voxmill._io.text import PathLike, read_text

@@ -18,14 +18,8 @@ from msgspec import inspect
 from voxmill._features import KINDS
 from voxmill._features.base import Context, Feature, StoredFeature
 from voxmill._features.evaluator import KIND_NAMES
-from voxmill._features.settings import (
-    AudioSettings,
-    Fraction,
-    NotNegative,
-    Step,
-    Table,
-    TextSettings,
-)
+from voxmill._features.settings import AudioSettings, Fraction, NotNegative, Step, Table
+from voxmill._features.text_settings import TextSettings
 from voxmill._io.errors import SettingError, UsageError, suggest
 
 Tree = dict[str, Any]
@@ -119,7 +113,7 @@ class Settings(Context):
 def _in_reading_order(feature: Feature) -> Tree:
     """Put what a feature is before where it comes from and how it is batched."""
     values = msgspec.structs.asdict(feature)
-    last = ("from_column", "reject_flat", *feature.batch_settings)
+    last = ("from_column", "stored_as", "reject_flat", *feature.batch_settings)
     return dict(sorted(values.items(), key=lambda item: item[0] in last))
 
 

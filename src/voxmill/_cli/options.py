@@ -1,0 +1,33 @@
+"""The options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+from voxmill._io.errors import UsageError
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Strict = Annotated[bool, typer.Option("--strict", help="Fail if any utterance is bad.")]
+RunCommands = Annotated[
+    bool,
+    typer.Option("--run-commands", help="Run commands in wav.scp that voxmill cannot do itself."),
+]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),
+]
+Layout = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Such as kaldi, list or text. It is found by looking."),
+]
+Root = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="Where a list's paths start, if not beside or above it."),
+]
+
+
+def setting(change: str) -> tuple[str, str]:
+    key, equals, value = change.partition("=")
+    if not equals:
+        raise UsageError(f"--set {change} has no value. Write it as in --set features.mel.hop=200.")
+    return key.strip(), value.strip()

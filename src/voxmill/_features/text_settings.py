@@ -1,0 +1,106 @@
+"""The settings of the text front end."""
+
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta
+
+from voxmill._features.settings import Fraction, Table
+from voxmill._io.errors import SettingError
+from voxmill._text.cleaners import CleanerName
+from voxmill._text.labels import Unknown
+from voxmill._text.normaliser import normaliser_version
+from voxmill._text.symbols import SYMBOL_SETS, SymbolSetName
+from voxmill._text.tensorflow_tts import CLEANER_NAMES
+
+_DICTIONARY = ("dictionary", "heteronyms", "phoneme_probability", "pronunciation", "plural")
+_SPACES = ("prepend_space", "append_space")
+# The settings that each front end heeds, beyond those that all do.
+_HEEDED = {
+    "fastpitch": ("cleaner", "transliteration", *_DICTIONARY, *_SPACES),
+    "tensorflow_tts": ("cleaner", "transliteration", "whitespace"),
+    "nemo": ("whitespace", *_DICTIONARY, *_SPACES),
+    "deepspeech": ("label_map", "lower_case", "unknown"),
+    "sentencepiece": ("model", "vocabulary_size"),
+}
+
+
+class TextSettings(Table, frozen=True, kw_only=True):
+    files: ClassVar[tuple[str, ...]] = (
+        "dictionary",
+        "heteronyms",
+        "transliteration",
+        "label_map",
+        "model",
+    )
+
+    front_end: Literal["fastpitch", "tensorflow_tts", "nemo", "deepspeech", "sentencepiece"] = (
+        "fastpitch"
+    )
+    normaliser: Literal["nemo"] | None = None
+    cleaner: CleanerName | tuple[CleanerName, ...] = "english_cleaners_v2"
+    symbols: SymbolSetName = "english_basic"
+    vocabulary: tuple[str, ...] | None = None
+    dictionary: str | None = None
+    heteronyms: str | None = None
+    phoneme_probability: Fraction = 1.0
+    pronunciation: Literal["only", "first"] = "only"
+    plural: Literal["z", "by_sound"] = "z"
+    transliteration: str | None = None
+    whitespace: Literal["space", "original"] = "space"
+    prepend_space: bool = False
+    append_space: bool = False
+    label_map: str | None = None
+    lower_case: bool = False
+    unknown: Unknown = "reject"
+    model: str | None = None
+    vocabulary_size: Annotated[int, Meta(ge=4, le=2**20)] = 500
+
+    def check(self) -> None:
+        for key in self.departures(ignoring=self._heeded):
+            if any(key in keys for keys in _HEEDED.values()):
+                raise SettingError(
+                    key, f"has no use with the front end {self.front_end}. Leave it out."
+                )
+        if self.symbols not in (sets := SYMBOL_SETS[self.front_end]):
+            raise SettingError("symbols", f"must be one of this front end's: {', '.join(sets)}.")
+        if self.front_end == "tensorflow_tts" and not set(self.cleaners) <= set(CLEANER_NAMES):
+            raise SettingError("cleaner", f"must be one of: {', '.join(CLEANER_NAMES)}.")
+        if self.vocabulary and (self.label_map or self.front_end == "sentencepiece"):
+            raise SettingError(
+                "vocabulary", "cannot go with a label map or a model. Set it to none."
+            )
+        if self.vocabulary and "append_space" in self._heeded and " " not in self.vocabulary:
+            raise SettingError("vocabulary", "must have a space among its symbols.")
+        if self.front_end == "fastpitch" and self.phoneme_probability not in (0, 1):
+            raise SettingError(
+                "phoneme_probability",
+                f"is {self.phoneme_probability}, but FastPitch's front end takes only 0 (letters) "
+                "or 1 (phones wherever the dictionary has them).",
+            )
+
+    def normalisation(self) -> dict[str, str]:
+        """Return what decides the text that a front end is given."""
+        return {"normaliser": f"nemo {normaliser_version()}"} if self.normaliser else {}
+
+    @property
+    def cleaners(self) -> tuple[CleanerName, ...]:
+        return (self.cleaner,) if isinstance(self.cleaner, str) else self.cleaner
+
+    @property
+    def takes_dictionary(self) -> bool:
+        return "dictionary" in self._heeded and self.symbols != "nemo_characters"
+
+    @property
+    def uses_dictionary(self) -> bool:
+        return (
+            self.takes_dictionary and self.dictionary is not None and self.phoneme_probability > 0
+        )
+
+    @property
+    def draws_words(self) -> bool:
+        """Whether each word's spelling is drawn afresh in each epoch."""
+        return self.uses_dictionary and self.phoneme_probability < 1
+
+    @property
+    def _heeded(self) -> tuple[str, ...]:
+        return _HEEDED[self.front_end]
