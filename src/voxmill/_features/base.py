@@ -37,6 +37,10 @@ class Inputs(Protocol):
     def samples(self) -> Array:
         """The audio, as the recipe's `audio` table says."""
 
+    @property
+    def offset(self) -> int:
+        """How many samples, at the recipe's rate, trimming removed from the start."""
+
     def __getitem__(self, name: str) -> Array:
         """Return another feature."""
 

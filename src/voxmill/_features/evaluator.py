@@ -115,7 +115,14 @@ class Utterance:
 
     @property
     def samples(self) -> Array:
-        def read() -> Array:
+        return self._conditioned()[0]
+
+    @property
+    def offset(self) -> int:
+        return self._conditioned()[1] if self._evaluator.context.audio.trim else 0
+
+    def _conditioned(self) -> tuple[Array, int]:
+        def read() -> tuple[Array, int]:
             given = self._audio or decode(*self._files[AUDIO])
             samples, rate = given() if callable(given) else given
             return _condition(samples, rate, self._evaluator.context.audio)
@@ -141,9 +148,9 @@ class Utterance:
         return self.values[name]
 
 
-def _condition(samples: Array, rate: float, audio: AudioSettings) -> Array:
-    """Resample, amplify, trim and pad."""
-    samples = resample(samples, rate, audio.rate)
+def _condition(samples: Array, rate: float, audio: AudioSettings) -> tuple[Array, int]:
+    """Resample, amplify, trim and pad. Also return the number trimmed from the start."""
+    samples, start = resample(samples, rate, audio.rate), 0
     if audio.gain != 1:
         samples = samples * np.float32(audio.gain)
     if audio.trim:
@@ -159,4 +166,4 @@ def _condition(samples: Array, rate: float, audio: AudioSettings) -> Array:
             raise DataError("all of the audio is trimmed as silence. Lower audio.trim_reference")
         samples = samples[start:end]
     missing = -len(samples) % audio.pad_to_multiple
-    return np.pad(samples, (0, missing)) if missing else samples
+    return np.pad(samples, (0, missing)) if missing else samples, start
