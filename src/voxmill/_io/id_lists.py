@@ -1,0 +1,83 @@
+"""Lists of utterances' ids, and CSV that is safe to open in a spreadsheet."""
+
+import csv
+import io
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from voxmill._io.errors import DataError, UsageError
+from voxmill._io.files import write_atomically
+from voxmill._io.text import PathLike, split_lines
+
+IdSource = PathLike | Iterable[str]
+
+# A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
+_GUARDED = ("=", "+", "-", "@", "\t", "\r", "'")
+_SEPARATORS = ",;\t|"
+_SEPARATOR_LINE = re.compile(r'\A"?sep=.*\n')  # as Excel allows
+
+
+def write_csv(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Write a table in UTF-8, in which no cell can be taken for a formula."""
+    file = io.StringIO()
+    for row in (header, *rows):
+        cells = ("" if cell is None else str(cell) for cell in row)
+        csv.writer(file).writerow("'" * cell.startswith(_GUARDED) + cell for cell in cells)
+    text = file.getvalue()
+    encoding = "utf-8" if text.isascii() else "utf-8-sig"  # Excel needs the mark
+    write_atomically(Path(path), text.encode(encoding, "replace"))
+
+
+def read_ids(source: IdSource) -> list[str]:
+    """Return each id once, in order, from a file or from ids themselves.
+
+    The file is a table with a column `id`, the JSON of an audit, or one id to a line.
+    """
+    if isinstance(source, str | os.PathLike):
+        return list(dict.fromkeys(_ids_in(source)))
+    given: Any = source.to_pylist() if hasattr(source, "to_pylist") else source
+    ids = list(given) if isinstance(given, Iterable) else [given]
+    for each in ids:
+        if not isinstance(each, str):
+            raise UsageError(f"{each!r} is not an id. Give strings, or the path of a list of ids.")
+    return list(dict.fromkeys(map(str, ids)))
+
+
+def _ids_in(path: PathLike) -> list[str]:
+    text = _SEPARATOR_LINE.sub("", "\n".join(split_lines(path)).lstrip())
+    if re.match(r'\{\s*"', text):
+        return _ids_in_json(text, path)
+    first = text.partition("\n")[0]
+    is_table = Path(path).suffix.lower() in (".csv", ".tsv")
+    for separator in _SEPARATORS:
+        names = [name.strip(' "').lower() for name in first.split(separator)]
+        if "id" in names and (len(names) > 1 or is_table):
+            try:
+                return _column(text, separator, names.index("id"), len(names))
+            except csv.Error as error:
+                raise DataError(f"{path} is not sound CSV ({error}). Save it again.") from None
+    return [line.strip() for line in text.split("\n") if line.strip()]
+
+
+def _column(text: str, separator: str, column: int, width: int) -> list[str]:
+    ids = []
+    _, *rows = csv.reader(io.StringIO(text), delimiter=separator)
+    for row in rows:
+        if len(row) == 1 < width:  # a spreadsheet with another separator kept the line as one cell
+            row = next(csv.reader(row, delimiter=separator))
+        if len(row) > column and (cell := row[column]).strip():
+            ids.append(cell[1:] if cell[0] == "'" and cell[1:].startswith(_GUARDED) else cell)
+    return ids
+
+
+def _ids_in_json(text: str, path: PathLike) -> list[str]:
+    try:
+        return [str(finding["id"]) for finding in json.loads(text)["findings"]]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise DataError(
+            f"{path} is not the JSON of `voxmill audit --json`. Give that, or one id to a line."
+        ) from None

@@ -1,0 +1,63 @@
+import csv
+import io
+import json
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from voxmill import DataError, UsageError
+from voxmill._io.id_lists import read_ids, write_csv
+
+IDS = ["plain", "=1+1", "+a", "-b", "@c", "\td", "'e", "'=f", 'g,"h";i', "007", "中文", "id"]
+
+
+def cells(path):
+    return list(csv.reader(io.StringIO(path.read_bytes().decode("utf-8-sig"), newline="")))
+
+
+@given(st.lists(st.text("=+-@\t',;\"\n aé", min_size=1).filter(str.strip), unique=True))
+def test_any_ids_come_back_and_no_cell_is_a_formula(tmp_path, ids):
+    write_csv(tmp_path / "a.csv", ["id", "detail"], [(each, f"\r{each}") for each in ids])
+    assert read_ids(tmp_path / "a.csv") == ids
+    assert not any(cell[0] in "=+-@\t\r" for row in cells(tmp_path / "a.csv") for cell in row)
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_a_spreadsheet_may_save_it_again(tmp_path, separator, encoding, quoting):
+    path = tmp_path / "a.csv"
+    write_csv(path, ["id", "check", "value"], [(each, "silent", None) for each in IDS * 2])
+    moved = [["note", *row] for row in cells(path)] + [[""] * 4]
+    with path.open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, delimiter=separator, quoting=quoting).writerows(moved)
+    assert read_ids(str(path)) == IDS
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "ids"),
+    [
+        ("a.txt", " a \r\n\r\n'=b\nc, d\n", ["a", "'=b", "c, d"]),
+        ("a.txt", "id\nb", ["id", "b"]),
+        ("a.csv", "ID\n'=b\n'tis\n", ["=b", "'tis"]),
+        ("a.csv", "sep=;\nid;check\na;x\n", ["a"]),
+        ("a.csv", 'id,check\na,x\n"b,""x, y"""\n', ["a", "b"]),
+        ("a.json", json.dumps({"findings": [{"id": "b"}, {"id": "a"}, {"id": "b"}]}), ["b", "a"]),
+        ("a.txt", "", []),
+    ],
+)
+def test_other_forms(tmp_path, name, text, ids):
+    (tmp_path / name).write_bytes(text.encode())
+    assert read_ids(tmp_path / name) == ids
+
+
+def test_ids_themselves_and_mistakes(tmp_path):
+    assert read_ids(iter("aba")) == read_ids(pa.array(["a", "b"])) == ["a", "b"]
+    (tmp_path / "info.json").write_text('{"utterances": 3}')
+    with pytest.raises(DataError, match="not the JSON"):
+        read_ids(tmp_path / "info.json")
+    for wrong, message in [("nowhere", "Cannot read"), ([3], "3 is not an id"), (3, "not an id")]:
+        with pytest.raises(UsageError, match=message):
+            read_ids(wrong)
