@@ -21,7 +21,7 @@ from voxmill._features.text_settings import TextSettings
 from voxmill._io.arrays import Array
 from voxmill._io.errors import SettingError
 from voxmill._io.named_files import File
-from voxmill.dsp._framing import Framing
+from voxmill.dsp._framing import FixedFraming, Framing
 from voxmill.dsp._mel import mel_filters
 from voxmill.dsp._spectrogram import Logarithm, Precision, Spectrogram, WindowShape, window_weights
 
@@ -58,6 +58,10 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
     offset: NotNegative = 0.0
     floor: NotNegative = 1e-5
     log: Logarithm = "ln"
+    dynamic_range: Positive | None = None
+    shift: float = 0.0
+    factor: Positive = 1.0
+    pad_to_seconds: Annotated[float, Meta(gt=0, le=3600)] | None = None
 
     def resolved(self, audio: AudioSettings, text: TextSettings) -> Self:
         samples = {}
@@ -69,10 +73,11 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
         return structs.replace(self, **samples)
 
     def frames(self, context: Context) -> Framing:
-        if self.framing == "snipped":
-            return Framing(self.window_length or self.fft, self.hop, 0)
-        pads = {"centred": self.fft // 2, "same": (self.fft - self.hop) // 2, "valid": 0}
-        return Framing(self.fft, self.hop, max(0, pads[self.framing]))
+        span = self.window_length or self.fft if self.framing == "snipped" else self.fft
+        pad = {"centred": span // 2, "same": max(0, (span - self.hop) // 2)}.get(self.framing, 0)
+        if self.pad_to_seconds is None:
+            return Framing(span, self.hop, pad)
+        return FixedFraming(span, self.hop, pad, round(self.pad_to_seconds * context.audio.rate))
 
     def check(self, context: Context) -> None:
         half = context.audio.rate / 2
@@ -86,6 +91,15 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
             raise SettingError("fmin", f"must be below fmax, which is {self.fmax or half:g}.")
         if self.shape(context) == (0,):
             raise SettingError("fmax", "leaves no FFT bin above fmin. Raise it.")
+        if self.dynamic_range and self.log == "none":
+            raise SettingError("dynamic_range", "needs a logarithm. Set it to none, or set log.")
+        if isinstance(framing := self.frames(context), FixedFraming):
+            if framing.total < max(framing.span, self.hop):
+                raise SettingError("pad_to_seconds", "is shorter than one frame. Raise it.")
+            if self.normalise:
+                raise SettingError(
+                    "normalise", "does not go with pad_to_seconds. Use shift and factor."
+                )
         super().check(context)
 
     def notes(self, context: Context) -> list[str]:
@@ -101,7 +115,19 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
 
     def build(self, context: Context) -> Callable[[Inputs], Array]:
         spectrogram = self.spectrogram(context)
-        return lambda inputs: spectrogram(inputs.samples)
+        return lambda inputs: self._rescale(spectrogram(inputs.samples))
+
+    def _rescale(self, values: Array) -> Array:
+        if (self.shift, self.factor) != (0, 1):
+            values += np.float32(self.shift)
+            values *= np.float32(self.factor)
+        if self.dynamic_range:
+            np.maximum(values, self._lowest(values), out=values)
+        return values
+
+    def _lowest(self, values: Array) -> Any:
+        """Return the least that the dynamic range allows, given an utterance's final values."""
+        return values.max() - np.float32((self.dynamic_range or np.inf) * self.factor)
 
     def spectrogram(self, context: Context) -> Spectrogram:
         filters = self._filters(context)

@@ -29,13 +29,20 @@ class Framing:
 
     def require(self, samples: int, *, reflect: bool = False) -> int:
         """Count the frames of a signal that must have one, and be long enough to mirror."""
-        least = max(self.span - 2 * self.pad, self.pad + 1 if reflect else 1)
-        if samples < least:
+        if samples < (least := self.least_samples(reflect=reflect)):
             raise DataError(
                 f"the audio has {plural(samples, 'sample')}, and a frame needs {least:,}. "
                 "Replace the clip or leave it out"
             )
         return self.count(samples)
+
+    def least_samples(self, *, reflect: bool) -> int:
+        """Return the length of the shortest signal that `require` accepts."""
+        return max(self.span - 2 * self.pad, self.pad + 1 if reflect else 1)
+
+    def extend(self, samples: Array) -> Array:
+        """Return the signal that frames are cut from, before its ends are padded."""
+        return samples
 
     def most_samples(self, frames: Array) -> Array:
         """Return the lengths of the longest signals that have so many frames."""
@@ -50,3 +57,43 @@ class Framing:
     def centre(self) -> int:
         """The sample on which frame 0 is centred; frame t is `t * hop` later."""
         return self.span // 2 - self.pad
+
+
+@dataclass(frozen=True)
+class FixedFraming(Framing):
+    """The frames of a signal that zeros bring up to `total` samples, as Whisper takes them.
+
+    Only those that touch the signal count. The rest, up to `extent`, are all alike.
+    """
+
+    total: int
+
+    @property
+    def extent(self) -> int:
+        """The frames of the whole: at most one for each hop."""
+        return min(self.total // self.hop, 1 + (self.total + 2 * self.pad - self.span) // self.hop)
+
+    def counts(self, samples: Array) -> Array:
+        return np.asarray(np.minimum(self.extent, -(-(samples + self.pad) // self.hop)))
+
+    def own_counts(self, samples: Array) -> Array:
+        """Count the frames whose hops start within the signals, as an attention mask does."""
+        return np.asarray(np.minimum(self.extent, -(-samples // self.hop)))
+
+    def least_samples(self, *, reflect: bool) -> int:
+        return 1
+
+    def require(self, samples: int, *, reflect: bool = False) -> int:
+        if samples > self.total:
+            raise DataError(
+                f"the audio has {samples:,} samples, and the spectrogram's pad_to_seconds allows "
+                f"{self.total:,}. Cut it into shorter clips"
+            )
+        return super().require(samples)
+
+    def extend(self, samples: Array) -> Array:
+        zeros = np.zeros(min(self.span, self.total - len(samples)), samples.dtype)
+        return np.concatenate([samples, zeros])
+
+    def most_samples(self, frames: Array) -> Array:
+        return np.asarray(np.where(frames < self.extent, frames * self.hop - self.pad, self.total))

@@ -105,7 +105,8 @@ class Spectrogram:
 
         frames = self._framing.require(len(samples), reflect=self._reflect)
         out: Array = np.empty((frames, self._width), dtype)
-        spectrogram(as_signal(samples, self._precision), *self._arguments, log_scale, out)
+        signal = as_signal(self._framing.extend(samples), self._precision)
+        spectrogram(signal, *self._arguments, log_scale, out)
         return out
 
 
