@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 import voxmill
 from harness import arguments, corpus, private_bytes, report
 from voxmill._store.arrow_files import write_table
-from voxmill._store.manifest import TABLES, write_manifest
+from voxmill._store.manifest import TABLES
 from voxmill._store.store import view_of
 
 SECONDS = 200  # in a batch
@@ -35,9 +35,8 @@ def build_store(args, path):
     index = index.set_column(0, "id", pc.cast(pa.array(np.arange(args.rows)), pa.large_string()))
     tables = {"index": index, "locations": snapshot.table("locations").take(picks)}
     files = snapshot.manifest.tables | {n: write_table(path / TABLES, t) for n, t in tables.items()}
-    write_manifest(
-        path, msgspec.structs.replace(snapshot.manifest, tables=files, utterances=args.rows)
-    )
+    with claim(path) as held:
+        held.commit(msgspec.structs.replace(snapshot.manifest, tables=files, utterances=args.rows))
     return index["seconds"][: args.lhotse_rows].to_pylist()
 
 

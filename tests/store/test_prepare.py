@@ -350,13 +350,13 @@ def test_a_stores_recipe_carries_its_statistics_and_speakers_to_another(corpus, 
 @pytest.mark.usefixtures("small_segments")
 def test_an_interrupted_run_keeps_its_work_and_leaves_no_thread(tmp_path, monkeypatch):
     make_corpus(tmp_path / "c", 40)
-    threads, real = threading.active_count(), voxmill._preparation.run.sync
+    threads, real = threading.active_count(), voxmill._store.ledger.sync
 
     def interrupt(path):
-        monkeypatch.setattr(voxmill._preparation.run, "sync", real)
+        monkeypatch.setattr(voxmill._store.ledger, "sync", real)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(voxmill._preparation.run, "sync", interrupt)
+    monkeypatch.setattr(voxmill._store.ledger, "sync", interrupt)
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path / "c", tmp_path / "s", jobs=2)
     assert threading.active_count() == threads

@@ -1,9 +1,15 @@
 """The command line: parse, call the library, print."""
 
+import sys
+
+from voxmill._cli.supervision import follow_supervisor, supervise, wants_supervision
 from voxmill._io.command import as_process, run_command
 
 
 def main() -> None:
+    if wants_supervision(sys.argv[1:]):
+        sys.exit(supervise(sys.argv[1:]))
+    follow_supervisor()
     as_process(run)
 
 

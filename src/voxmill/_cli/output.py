@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from voxmill._io.errors import plural, printable
+from voxmill._io.paths import as_path
 from voxmill._io.progress import format_duration
 from voxmill._recipes.files import builtin_names, toml_value
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of
@@ -17,6 +18,8 @@ from voxmill._store.store import Store, describe_size, open_store, view_of
 
 if TYPE_CHECKING:
     from voxmill._preparation.report import Report
+    from voxmill._store.cleaning import Cleaning
+    from voxmill._store.verification import Verification
 
 
 def print_json(value: dict[str, Any]) -> None:
@@ -30,7 +33,9 @@ def print_columns(rows: Iterable[Sequence[str]], indent: str = "") -> None:
         print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def report_on(work: Callable[[], tuple[Store, "Report"]], path: Path, *, as_json: bool) -> None:
+def report_on(
+    work: Callable[[], tuple[Store | None, "Report"]], path: Path, *, as_json: bool
+) -> None:
     """Make or update a store, and say how that went."""
     from voxmill._preparation.report import RejectedError
 
@@ -44,16 +49,46 @@ def report_on(work: Callable[[], tuple[Store, "Report"]], path: Path, *, as_json
         print("Stopped. The work that is done is kept for the next run.", file=sys.stderr)
         raise
     if as_json:
-        print_json({**vars(report), "seconds": store.seconds})
+        print_json({**vars(report), **({} if store is None else {"seconds": store.seconds})})
     else:
         print_prepared(path, store, report)
 
 
-def print_prepared(path: Path, store: Store, report: "Report") -> None:
+def print_prepared(path: Path, store: Store | None, report: "Report") -> None:
+    """With no store, the report is of one part."""
+    from voxmill._preparation.changes import describe_reasons
+
+    size = plural(report.utterances, "utterance") if store is None else describe_size(store)
     rejected = f", {len(report.rejected):,} rejected" if report.rejected else ""
-    print(f"{path}: {describe_size(store)}{rejected}.")
+    print(f"{path}: {size}{' in this part' * (store is None)}{rejected}.")
     counts = [f"{name} {count:,}" for name, count in report.computed.items() if count]
     print(f"Computed: {', '.join(counts)}." if counts else "Nothing needed computing.")
+    print_columns(([line] for line in describe_reasons(report)), "  ")
+    if store is None:
+        print("When every part is done, run the same command without --part to join them.")
+
+
+def print_verification(path: str, found: "Verification") -> None:
+    state = "all sound" if found.ok else f"{len({each.file for each in found.damaged}):,} damaged"
+    print(f"{path}: {plural(found.files, 'file')}, {_megabytes(found.bytes)}, {state}.")
+    for each in found.damaged:
+        print(f"  {each.file}: {each.problem}.")
+        if ids := each.utterances:
+            more = f" and {len(ids) - 20:,} more, which --json lists" * (len(ids) > 20)
+            print(printable(f"    It loses the {each.feature} of {', '.join(ids[:20])}{more}."))
+
+
+def print_cleaning(path: str, done: "Cleaning") -> None:
+    print(f"{path}: freed {_megabytes(max(0, done.freed))}, in {plural(done.files, 'file')}.")
+    if done.versions_kept:
+        kept = plural(done.versions_kept, "earlier version")
+        print(f"Kept {kept}: open in some process, or replaced within --keep-days.")
+    if done.unfinished_kept:
+        print(f"Kept {_megabytes(done.unfinished_kept)} of recent work that is not yet committed.")
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB"
 
 
 def describe_store(store: Store) -> dict[str, Any]:
@@ -113,7 +148,7 @@ def print_facts(facts: dict[str, Any]) -> None:
         rows += [
             ("Recipe", facts["recipe"]),
             *[("Text", f"spelled with {spelling}; {dropped}")] * ("tokens" in facts["features"]),
-            ("Size", f"{facts['bytes'] / 1e6:,.1f} MB"),
+            ("Size", _megabytes(facts["bytes"])),
         ]
     print_columns([*rows, ("Rejected", f"{len(facts['rejected']):,}")])
     print_columns(((each["id"], each["reason"]) for each in facts["rejected"][:20]), "  ")
@@ -137,7 +172,7 @@ def _feature_row(name: str, facts: dict[str, Any]) -> list[str]:
 
 def find_recipe(name: str) -> Recipe:
     """Return a built-in recipe, a file's or a store's."""
-    is_folder = name not in builtin_names() and is_store(Path(name))
+    is_folder = name not in builtin_names() and is_store(as_path(name))
     return open_store(name).recipe if is_folder else recipe(name)
 
 

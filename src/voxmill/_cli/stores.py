@@ -1,21 +1,24 @@
 """The commands that make, describe and look after stores."""
 
+import re
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from voxmill._cli.options import Changes, Json, Layout, Root, RunCommands, Strict, setting
-from voxmill._io.errors import UsageError
+from voxmill._io.errors import DataError, UsageError
 
 
 def prepare(
     paths: Annotated[
-        list[Path],
+        list[str],
         typer.Argument(
             metavar="CORPUS... STORE",
-            help="A folder or a list of clips, or several; then a new folder or a store.",
+            help="A folder or a list of clips, or several; then a new folder or a store. "
+            "Any may be a URL, such as s3://bucket/name.",
         ),
     ],
     recipe: Annotated[
@@ -28,6 +31,20 @@ def prepare(
     jobs: Annotated[
         int | None, typer.Option(metavar="N", help="Threads. By default, one for each core.")
     ] = None,
+    exclude: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Leave out these ids, as `audit --save` lists them."),
+    ] = None,
+    part: Annotated[
+        str | None,
+        typer.Option(metavar="I/N", help="Do one part, from 1. A last run without it joins them."),
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Compute on a Ray cluster, or `auto`.")
+    ] = None,
+    isolate: Annotated[
+        bool, typer.Option("--isolate", help="Compute in child processes, as after a crash.")
+    ] = False,
     strict: Strict = False,
     json: Json = False,
 ) -> None:
@@ -36,21 +53,31 @@ def prepare(
     A second run computes only what has changed. Bad utterances are skipped and reported.
     """
     from voxmill._cli import output
+    from voxmill._io.paths import as_path
+    from voxmill._preparation.options import Options
     from voxmill._preparation.prepare import prepare_with_report
     from voxmill._recipes.recipe import recipe as load_recipe
     from voxmill._store.manifest import is_store
 
-    *corpus, store = paths
+    *corpus, store = map(as_path, paths)
     if not corpus or any(map(is_store, corpus)):
         raise UsageError("Name the corpus and then the store: voxmill prepare CORPUS STORE ...")
     chosen = load_recipe(output.find_recipe(recipe), dict(map(setting, changes or [])))
     reading = {"layout": layout, "root": root, "run_commands": run_commands}
-    options = {"jobs": jobs, "strict": strict, "progress": True}
+    options = Options(jobs, strict, True, exclude or (), _part(part), ray, isolate)
     output.report_on(
-        lambda: prepare_with_report(corpus, store, chosen, reading, **options),
+        lambda: prepare_with_report(corpus, store, chosen, reading, options),
         store,
         as_json=json,
     )
+
+
+def _part(written: str | None) -> tuple[int, int] | None:
+    if written is None:
+        return None
+    if not (numbers := re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", written)):
+        raise UsageError(f"--part is {written!r}. Write the first of 8 parts as --part 1/8.")
+    return int(numbers[1]), int(numbers[2])
 
 
 def import_(
@@ -58,7 +85,7 @@ def import_(
         Path,
         typer.Argument(help="A TensorFlowTTS dump folder, or icefall's archive or its folder."),
     ],
-    store: Annotated[Path, typer.Argument(help="A new folder or a store.")],
+    store: Annotated[str, typer.Argument(help="A new folder or a store.")],
     changes: Changes = None,
     strict: Strict = False,
     json: Json = False,
@@ -69,15 +96,16 @@ def import_(
     """
     from voxmill._cli import output
     from voxmill._exchange.importing import import_with_report
+    from voxmill._io.paths import as_path
 
-    overrides = dict(map(setting, changes or []))
+    overrides, folder = dict(map(setting, changes or [])), as_path(store)
     output.report_on(
-        lambda: import_with_report(source, store, overrides, strict, True), store, as_json=json
+        lambda: import_with_report(source, folder, overrides, strict, True), folder, as_json=json
     )
 
 
 def info(
-    path: Annotated[Path, typer.Argument(metavar="CORPUS|STORE")],
+    path: Annotated[str, typer.Argument(metavar="CORPUS|STORE")],
     layout: Layout = None,
     root: Root = None,
     run_commands: RunCommands = False,
@@ -85,10 +113,11 @@ def info(
 ) -> None:
     """Describe a corpus or a store."""
     from voxmill._cli import output
+    from voxmill._io.paths import as_path
     from voxmill._store.manifest import is_store
     from voxmill._store.store import open_store
 
-    if is_store(path):
+    if is_store(as_path(path)):
         facts = output.describe_store(open_store(path))
     else:
         from voxmill._corpus import read_corpus
@@ -98,4 +127,52 @@ def info(
     (output.print_json if json else output.print_facts)(facts)
 
 
-COMMANDS: dict[str, Callable[..., None]] = {"prepare": prepare, "info": info, "import": import_}
+def verify(store: str, json: Json = False) -> None:
+    """Check every file of a store against its checksum.
+
+    The exit status is 1 if any is damaged. The next `prepare` then mends it.
+    """
+    from voxmill._cli import output
+    from voxmill._store.verification import verify as verify_store
+
+    found = verify_store(store)
+    if json:
+        output.print_json({"ok": found.ok, **asdict(found)})
+    else:
+        output.print_verification(store, found)
+    if not found.ok:
+        raise DataError(f"{store} is damaged. Run `voxmill prepare` again to mend it.")
+
+
+def clean(
+    store: str,
+    keep_days: Annotated[
+        float | None,
+        typer.Option(
+            metavar="N",
+            help="Keep versions replaced within N days. By default 0, or 7 in object storage.",
+        ),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Get back the space of a store's earlier versions.
+
+    A version that a process has open is kept.
+    """
+    from voxmill._cli import output
+    from voxmill._store.cleaning import clean as clean_store
+
+    done = clean_store(store, keep_days=keep_days)
+    if json:
+        output.print_json(asdict(done))
+    else:
+        output.print_cleaning(store, done)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "prepare": prepare,
+    "info": info,
+    "verify": verify,
+    "clean": clean,
+    "import": import_,
+}

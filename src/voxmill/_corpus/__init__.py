@@ -4,6 +4,7 @@ import gc
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,12 @@ from voxmill._corpus import plain_text
 from voxmill._corpus.coverage import warn_of_unlisted, with_whole_origins, without_repeats
 from voxmill._corpus.detection import detect
 from voxmill._corpus.finder import Search
+from voxmill._corpus.folders import Folders
 from voxmill._corpus.iterable import read_iterable
 from voxmill._corpus.layouts import ALIASES, LAYOUTS
 from voxmill._corpus.rows import Corpus, collect
 from voxmill._io.errors import UsageError, suggest
-from voxmill._io.text import PathLike
+from voxmill._io.paths import PathLike, as_path
 
 CorpusSource = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]]
 
@@ -50,15 +52,16 @@ def read_corpus(
     if layout is not None and layout not in LAYOUTS | ALIASES:
         names = [*LAYOUTS, *ALIASES, plain_text.NAME]
         raise UsageError(f"There is no layout {layout!r}. {suggest(layout, names)}")
-    if root is not None and not Path(root).is_dir():
+    if root is not None and not as_path(root).is_dir():
         raise UsageError(f"The root {root} is not a folder. Check the path.")
-    start = None if root is None else Path(root)
+    start = None if root is None else as_path(root)
     paths, rows = paths_or_rows(corpus)
     if not paths:
         return read_iterable(rows, Search(Path(), start, needs_audio=needs_audio))
-    parts, labels = [], dict[str, None]()
+    parts, labels, folders = [], dict[str, None](), Folders()
     for path in paths:
-        search = Search(path, start, run_commands, needs_audio)
+        folders.expect(path)
+        search = Search(path, start, run_commands, needs_audio, folders)
         name, places = detect(path, ALIASES.get(layout or "", layout), search)
         search.lists.update(places)
         for place in places:
@@ -68,6 +71,7 @@ def read_corpus(
             labels[part.layout or name] = None
     whole = paths[0] if paths[0].is_dir() and len({part.root for part in parts}) > 1 else None
     found = collect(parts, layout=", ".join(labels), paths=paths, root=whole)
+    found = replace(found, listings=folders.remote_only())
     if len(paths) > 1 or not paths[0].is_dir():
         return found
     if name not in ("folder", "vctk") and needs_audio:
@@ -93,7 +97,7 @@ def paths_or_rows(corpus: CorpusSource) -> tuple[list[Path], Iterable[Any]]:
         raise UsageError("No corpus was given. Name a folder or a list of clips, or give rows.")
     if not isinstance(first, str | os.PathLike):
         return [], chain([first], items)
-    paths = [Path(path) for path in (first, *items)]
+    paths = [as_path(path) for path in (first, *items)]
     for path in paths:
         if not path.exists():
             raise UsageError(f"There is no corpus at {path}. Check the path.")

@@ -4,7 +4,8 @@ import gzip
 import os
 import subprocess
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -16,9 +17,12 @@ from voxmill._io.arrays import Array, Bytes
 from voxmill._io.errors import DataError
 from voxmill._io.hashing import hash64
 from voxmill._io.named_files import look_up, read_or_map
+from voxmill._io.paths import as_path, is_url, joined
+from voxmill._io.threads import run_in_order
 from voxmill.dsp._resample import resample
 
 _FILE = "audio_file"
+_AHEAD = 8  # files
 _LARGEST_MEMBER = 2**31  # bytes
 
 
@@ -91,9 +95,16 @@ def reading_order(table: pa.Table, rows: Array) -> tuple[Array, Array]:
 
 
 class ClipReader:
-    """Reads clips on one thread. It keeps the last one's source, and its place in it."""
+    """Reads clips on one thread. It keeps the last one's source, and its place in it.
 
-    def __init__(self, root: Path) -> None:
+    Of the clips that are `expected`, in order, those in object storage are fetched ahead.
+    """
+
+    def __init__(self, root: Path, expected: Iterable[Clip] = ()) -> None:
+        whole = dict.fromkeys(c.file for c in expected if c.file and c.offset is c.start is None)
+        self._coming = {name for name in whole if is_url(joined(root, name))}
+        remote = [name for name in whole if name in self._coming]
+        self._arrivals = run_in_order(self._download, remote, threads=_AHEAD, ahead=_AHEAD)
         self._root = root
         self._source: tuple[Any, ...] = ()
         self._data: Bytes | DataError = b""
@@ -103,6 +114,7 @@ class ClipReader:
         self._table: _Parquet | None = None
 
     def close(self) -> None:
+        self._arrivals.close()
         if self._archive is not None:
             self._archive[1].close()
         self._archive = self._table = self._recording = None
@@ -143,8 +155,14 @@ class ClipReader:
         if clip.command:
             return _run(clip.command, self._root)
         if clip.offset is None:
+            for name, data in self._arrivals if clip.file in self._coming else ():
+                self._coming.remove(name)
+                if name == clip.file:
+                    return data or read_or_map(self._root, _FILE, name)
             return read_or_map(self._root, _FILE, clip.file)
-        path = look_up(self._root, _FILE, clip.file)[0]
+        path = joined(self._root, str(clip.file))
+        if not is_url(path):
+            look_up(self._root, _FILE, clip.file)
         if clip.member is not None and clip.size is None:
             if self._table is None or self._table.place != (path, clip.member):
                 self._table = _Parquet(path, clip.member)
@@ -161,18 +179,28 @@ class ClipReader:
             raise DataError(f"{clip.name} is cut short. Fetch the archive again")
         return data
 
+    def _download(self, name: str) -> tuple[str, Bytes | None]:
+        with suppress(DataError):  # it is raised again when its clip is read
+            return name, read_or_map(self._root, _FILE, name)
+        return name, None
+
     def _opened(self, path: str) -> IO[bytes] | gzip.GzipFile:
         if self._archive is None or self._archive[0] != path:
             if self._archive is not None:
                 self._archive[1].close()
-            self._archive = path, open_archive(Path(path))
+            self._archive = path, open_archive(as_path(path))
         return self._archive[1]
 
 
 def open_archive(path: Path) -> IO[bytes] | gzip.GzipFile:
-    with path.open("rb") as file:
-        zipped = file.read(2) == b"\x1f\x8b"
-    return gzip.GzipFile(path) if zipped else path.open("rb")
+    file = path.open("rb")
+    zipped = file.read(2) == b"\x1f\x8b"
+    file.seek(0)
+    if not zipped:
+        return file
+    unpacked = gzip.GzipFile(fileobj=file)
+    unpacked.myfileobj = file  # type: ignore[assignment]  # so that closing one closes both
+    return unpacked
 
 
 class _Parquet:
@@ -182,7 +210,8 @@ class _Parquet:
         import pyarrow.parquet as pq
 
         self.place = path, column
-        self._file = pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
+        source = as_path(path).open("rb") if is_url(path) else path
+        self._file = pq.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
         groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
         self._ends = np.cumsum([group.num_rows for group in groups])
         self._batches: Iterator[pa.RecordBatch] = iter(())
@@ -205,7 +234,10 @@ def _run(command: str, folder: Path) -> bytes:
     """Run what the user has allowed, as Kaldi would: in a shell, for its standard output."""
     options = ["bash", "-o", "pipefail"] if os.name == "posix" else ["bash"]
     done = subprocess.run(
-        [*options, "-c", command], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True
+        [*options, "-c", command],
+        cwd=None if is_url(folder) else folder,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
     )
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:200]

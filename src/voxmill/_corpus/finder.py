@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from voxmill._corpus.folders import AUDIO_ENDINGS, Folders, Listing, loosely, split_audio_name
+from voxmill._io.paths import is_url, joined
 
 _USUAL_FOLDERS = ("wavs/", "", "wav/", "audio/", "clips/")
 _LEVELS_UP, _LEVELS_DOWN = 4, 4
@@ -95,7 +96,7 @@ def _not_as_written(names: Sequence[str | None], way: Way, folders: Folders) -> 
         return range(len(names))
     there: list[str] = []
     for folder in {name[: name.rfind("/") + 1] for name in names if name}:
-        there += map(folder.__add__, folders[os.path.join(way.root, folder)].files)  # noqa: PTH118
+        there += map(folder.__add__, folders[joined(way.root, folder)].files)
     others = set(names).difference(there)
     return [at for at, name in enumerate(names) if name in others] if others else ()
 
@@ -123,9 +124,9 @@ def _from_folder(root: Path, prefix: str, folders: Folders) -> Callable[[str], l
     def find(name: str) -> list[str]:
         cut = name.rfind("/") + 1
         if (written := name[:cut]) not in known:
-            absolute = os.path.isabs(written)  # noqa: PTH117 - Path is slow for a million rows
+            absolute = os.path.isabs(written) or is_url(written)  # noqa: PTH117
             real = _real_folder(root, written if absolute else prefix + written, folders)
-            known[written] = real, folders[os.path.join(root, real)]  # noqa: PTH118
+            known[written] = real, folders[joined(root, real)]
         folder, listing = known[written]
         leaf = name[cut:]
         if leaf in listing.names and leaf.endswith(AUDIO_ENDINGS):
@@ -141,12 +142,12 @@ def _from_folder(root: Path, prefix: str, folders: Folders) -> Callable[[str], l
 
 def _real_folder(root: Path, folder: str, folders: Folders) -> str:
     """Spell a folder's path, which ends in a slash, as the disk does."""
-    listing = folders[os.path.join(root, folder)]  # noqa: PTH118
+    listing = folders[joined(root, folder)]
     above, slash, name = folder[:-1].rpartition("/")
     if listing.files or listing.folders or not name or folder.count("/") > 64:
         return folder
     above = _real_folder(root, above + slash, folders)
-    near = folders[os.path.join(root, above)].folders  # noqa: PTH118
+    near = folders[joined(root, above)].folders
     alike = (
         name
         if name in near

@@ -3,8 +3,14 @@
 import os
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+from voxmill._io.buckets import Facts
+from voxmill._io.errors import DeniedError
+from voxmill._io.paths import RemotePath, as_path, is_url
 
 # In the order of preference. These only say which files to try: contents decide the format.
 AUDIO_ENDINGS = tuple(
@@ -43,16 +49,11 @@ def loosely(name: str) -> str:
 class Listing:
     """One folder, without what is hidden. One that cannot be listed, or is a store, is empty."""
 
-    def __init__(self, path: str) -> None:
-        self.files: list[str] = []
-        self.folders: list[str] = []
-        try:
-            with os.scandir(path) as entries:
-                for entry in entries:
-                    if (name := entry.name)[0] != "." and name != "__MACOSX":
-                        (self.folders if _is_folder(entry) else self.files).append(name)
-        except (OSError, ValueError):
-            pass
+    def __init__(self, files: list[str], folders: list[str]) -> None:
+        self.files, self.folders = (
+            [name for name in names if name[0] != "." and name != "__MACOSX"]
+            for names in (files, folders)
+        )
         if _STORE_MARK in self.files:
             self.files, self.folders = [], []
         self.files.sort()
@@ -81,22 +82,67 @@ class Listing:
         return {loosely(name): name for name in reversed(self.files)}
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:  # a loop of links
-        return False
+def _list_disk(path: str) -> Listing:
+    files: list[str] = []
+    folders: list[str] = []
+    with suppress(OSError, ValueError), os.scandir(path) as entries:
+        for entry in entries:
+            try:
+                (folders if entry.is_dir() else files).append(entry.name)
+            except OSError:  # a loop of links
+                files.append(entry.name)
+    return Listing(files, folders)
 
 
 class Folders:
+    """A bucket's listings have each object's size and tag too, which spares a request for each."""
+
     def __init__(self) -> None:
         self._listings: dict[str, Listing] = {}
+        self._entries: dict[RemotePath, dict[str, Facts | None]] = {}
 
     def __getitem__(self, folder: Path | str) -> Listing:
         path = os.fspath(folder)
         if path not in self._listings:
-            self._listings[path] = Listing(path)
+            if is_url(path):
+                entries = self._remote(as_path(path))
+                files = [name for name, facts in entries.items() if facts]
+                self._listings[path] = Listing(files, list(entries.keys() - files))
+            else:
+                self._listings[path] = _list_disk(path)
         return self._listings[path]
+
+    def expect(self, top: Path) -> None:
+        """List all below a bucket's folder now: one request gives a thousand names."""
+        if not isinstance(top, RemotePath):
+            return
+        tree: dict[str, dict[str, Facts | None]] = {}
+        for path, facts in top.service.list(top.key, deep=True).items():
+            while path:
+                path, _, name = path.rpartition("/")
+                known = path in tree
+                if name:
+                    tree.setdefault(path, {})[name] = facts
+                path, facts = "" if known else path, None
+        self._entries |= {top / path: entries for path, entries in tree.items()}
+
+    def facts(self, url: str) -> Facts | None:
+        """Describe an object, if there is one."""
+        path: Any = as_path(url)
+        entries = self._remote(path.parent)
+        return entries.get(path.name) if entries else path.facts()
+
+    def remote_only(self) -> "Folders":
+        kept = Folders()
+        kept._entries = self._entries
+        return kept
+
+    def _remote(self, folder: Any) -> dict[str, Facts | None]:
+        if folder not in self._entries:
+            self._entries[folder] = {}
+            with suppress(DeniedError):  # keys may allow reading alone, or only part of a bucket
+                self._entries[folder] = folder.service.list(folder.key) if folder.key else {}
+        return self._entries[folder]
 
     def walk(self, top: Path, depth: int = MOST_DEPTH) -> Iterator[tuple[Path, Listing]]:
         """Yield a folder and those below it, each once, however many links lead there."""

@@ -4,7 +4,7 @@ import json
 import operator
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,8 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from voxmill._corpus.clips import CLIP_COLUMNS
+from voxmill._corpus.folders import Folders
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError
+from voxmill._io.paths import as_path, is_url, joined
 
 UNNAMED_SPEAKER = "default"
 
@@ -57,11 +59,17 @@ class Corpus:
     root: Path
     table: pa.Table
     spool: Any = None  # a temporary file, with the audio that was given in memory
+    listings: Folders = field(default_factory=Folders)  # of object storage
 
     @property
     def has_audio(self) -> bool:
         named = self.table["audio_file"].null_count < len(self.table)
         return named or "audio_command" in self.table.column_names
+
+    @property
+    def holds_audio(self) -> bool:
+        """Say whether some of the audio is in the spool."""
+        return self.spool is not None and self.spool.tell() > 0
 
     @property
     def has_text(self) -> bool:
@@ -98,9 +106,8 @@ class Corpus:
         own = (
             file for file in files.to_pylist() if file and file != getattr(self.spool, "name", None)
         )
-        holders = {
-            Path(os.path.realpath((self.root / file).parent)) for file in own if "\0" not in file
-        }
+        paths = (joined(self.root, file) for file in own if "\0" not in file)
+        holders = {_holder(path) for path in paths}
         holders -= {self.root.resolve(), *self.root.resolve().parents}
         return holders | {path for path in self.paths if path.is_dir()}
 
@@ -124,6 +131,10 @@ class Corpus:
             }
             for row, problem in sorted(problems.items())
         ]
+
+
+def _holder(path: str) -> Path:
+    return as_path(path).parent if is_url(path) else Path(os.path.realpath(Path(path).parent))
 
 
 def names_files(column: str) -> bool:
@@ -232,15 +243,16 @@ def _tell_namesakes_apart(table: pa.Table) -> pa.Table:
 def _rebase(table: pa.Table, own: Path, root: Path) -> pa.Table:
     if own == root:
         return table
-    inside = own.is_relative_to(root) and ".." not in own.parts[len(root.parts) :]
-    prefix = (
-        own.relative_to(root) if inside else Path(os.path.relpath(own.resolve(), root.resolve()))
-    )
+    prefix = own
+    if is_url(own) == is_url(root) and own.is_relative_to(root):
+        prefix = own.relative_to(root)
+    if not is_url(own) and not is_url(root) and (prefix is own or ".." in prefix.parts):
+        prefix = Path(os.path.relpath(own.resolve(), root.resolve()))
     for name in filter(names_files, table.column_names):
         moved = pc.binary_join_element_wise(
             _large(encodable(prefix.as_posix())), table[name], _large("/")
         )
-        absolute = pc.match_substring_regex(table[name], "^(/|[A-Za-z]:/)")
+        absolute = pc.match_substring_regex(table[name], "^(/|[A-Za-z]:/|[a-z0-9]+://)")
         table = with_column(table, name, pc.if_else(absolute, table[name], moved))
     return table
 

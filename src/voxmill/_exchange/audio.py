@@ -11,11 +11,12 @@ from voxmill._corpus.clips import Clip, ClipReader, clips_of, reading_order
 from voxmill._exchange.names import file_stem, write_new
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError
+from voxmill._io.paths import as_path
 from voxmill._store.store import Store, view_of
 
 
 def corpus_root(store: Store) -> Path:
-    return Path(view_of(store).snapshot.manifest.corpus_root)
+    return as_path(view_of(store).snapshot.manifest.corpus_root)
 
 
 def missing_audio(store: Store) -> str | None:

@@ -8,13 +8,13 @@ from typing import Any
 from voxmill._exchange.dump_import import read_dump
 from voxmill._exchange.icefall import read_archive
 from voxmill._io.errors import UsageError
-from voxmill._io.text import PathLike
-from voxmill._preparation.claim import claim
+from voxmill._io.paths import PathLike, as_path
 from voxmill._preparation.prepare import update_store
 from voxmill._preparation.report import Report
 from voxmill._preparation.sentences import tokens_name, update_sentences
 from voxmill._preparation.vocabulary import check_marks
 from voxmill._recipes.recipe import Recipe, recipe
+from voxmill._store.claim import claim
 from voxmill._store.store import Store
 
 
@@ -36,7 +36,7 @@ def import_store(
         strict: Fail if any utterance is bad.
         progress: Show progress on standard error.
     """
-    return import_with_report(Path(source), Path(store), overrides or {}, strict, progress)[0]
+    return import_with_report(Path(source), as_path(store), overrides or {}, strict, progress)[0]
 
 
 def import_with_report(
@@ -74,5 +74,5 @@ def _import_archive(
         )
     else:
         check_marks(chosen)
-    with claim(store):
-        return update_sentences(archive.blocks(), [source], store, chosen, "icefall", progress)
+    with claim(store) as held:
+        return update_sentences(archive.blocks(), [source], held, chosen, "icefall", progress)

@@ -2,10 +2,14 @@
 
 import gc
 import logging
+import signal
 import sys
+import time
 from collections.abc import Callable
 
 from voxmill._io.errors import UsageError, VoxmillError
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)  # Ctrl-C, and a scheduler's warning
 
 
 class _Messages(logging.Handler):
@@ -19,8 +23,24 @@ class _Messages(logging.Handler):
 def as_process(run: Callable[[], None]) -> None:
     """Run a command as a process's whole work, which the garbage collector would only slow."""
     gc.set_threshold(200_000)  # importing Numba makes many objects and no garbage
+    stopped: list[tuple[int, float]] = []
+
+    def stop(number: int, frame: object) -> None:
+        """A signal may come twice, from the terminal and from a parent. Once is enough."""
+        if not stopped or time.monotonic() - stopped[-1][1] > 1:
+            stopped.append((number, time.monotonic()))
+            raise KeyboardInterrupt
+
+    for number in STOP_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop)
     try:
         run()
+    except (KeyboardInterrupt, SystemExit) as end:
+        succeeded = isinstance(end, SystemExit) and not end.code
+        if stopped and not succeeded:
+            sys.exit(128 + stopped[0][0])
+        raise
     finally:
         gc.freeze()  # spares a search of them all at exit
 
@@ -39,3 +59,9 @@ def run_command(command: Callable[[], object]) -> None:
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def describe_death(status: int) -> str:
+    """Say how a child process ended, given its return code."""
+    names = {-each.value: each.name for each in signal.Signals}
+    return names.get(status, f"status {status}")

@@ -16,6 +16,14 @@ class DataError(VoxmillError):
     """A problem with a corpus, a store or another file. The command line exits with status 1."""
 
 
+class StorageError(VoxmillError):
+    """Object storage that does not answer. It is never taken for a fault of one utterance."""
+
+
+class DeniedError(StorageError):
+    """Object storage that refuses."""
+
+
 class ExcludedError(DataError):
     """A sound utterance that a recipe's limits leave out."""
 

@@ -1,15 +1,26 @@
-"""Writing files so that a reader sees all of one or none of it, and locking a folder."""
+"""Listing files, and writing them so that a reader sees all of one or none of it."""
 
+import errno
 import os
 import secrets
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
+from functools import cache
 from pathlib import Path
+from typing import TypeVar
+
+from voxmill._io.buckets import AT_ONCE, Facts
+from voxmill._io.paths import RemotePath
+from voxmill._io.threads import run_in_order
 
 TEMPORARY_NAMES = ".*.voxmill-partial"
+
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
 
 
 @contextmanager
@@ -23,10 +34,12 @@ def temporary_path(folder: Path) -> Iterator[Path]:
         _remove(path)
 
 
-def remove_leftovers(folder: Path) -> None:
-    """Remove the temporary files of runs that were killed."""
-    for path in list(folder.rglob(TEMPORARY_NAMES)):
-        _remove(path)
+def remove_leftovers(folder: Path, *, older_than: float = 0) -> None:
+    """Remove the temporary files of runs that were killed, if they are so many seconds old."""
+    for path in [] if isinstance(folder, RemotePath) else list(folder.rglob(TEMPORARY_NAMES)):
+        with suppress(FileNotFoundError):
+            if not older_than or time.time() - path.stat().st_mtime > older_than:
+                _remove(path)
 
 
 def _remove(path: Path) -> None:
@@ -38,6 +51,9 @@ def _remove(path: Path) -> None:
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:
     """Replace a file in one step. If `durable`, the new one has reached the disk on return."""
+    if isinstance(path, RemotePath):
+        path.service.write(path.key, data)
+        return
     with temporary_path(path.parent) as temporary:
         temporary.write_bytes(data)
         if durable:
@@ -50,43 +66,59 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:
 def sync(path: Path) -> None:
     """Wait until a file's contents, or a folder's names, are on the disk."""
     windows = sys.platform == "win32"
-    if windows and path.is_dir():
+    if isinstance(path, RemotePath) or (windows and path.is_dir()):
         return
     descriptor = os.open(path, os.O_RDWR if windows else os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some mounts cannot sync a folder
+            raise
     finally:
         os.close(descriptor)
 
 
-@contextmanager
-def locked(path: Path, *, on_wait: Callable[[], None]) -> Iterator[None]:
-    """Hold the system's lock on a file. A process that dies gives its lock up."""
-    with path.open("ab") as file:
-        if not _try_lock(file.fileno()):
-            on_wait()
-            while not _try_lock(file.fileno()):
-                time.sleep(0.1)
-        yield
+def in_parallel(
+    work: Callable[[_Task], _Result], tasks: Iterable[_Task], place: Path
+) -> Iterator[_Result]:
+    """Yield the results of small tasks on files, many at once if each is a request."""
+    ahead = AT_ONCE // 2 if isinstance(place, RemotePath) else 0
+    return run_in_order(work, tasks, threads=ahead, ahead=ahead)
 
 
-def _try_lock(descriptor: int) -> bool:
-    try:
-        if sys.platform == "win32":
-            import msvcrt
+def list_files(folder: Path) -> dict[str, Facts]:
+    """Describe the files in a folder, which need not exist."""
+    if isinstance(folder, RemotePath):
+        return {name: facts for name, facts in folder.service.list(folder.key).items() if facts}
+    found = {}
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError):  # a temporary file may have gone
+                if entry.is_file():
+                    status = entry.stat()
+                    found[entry.name] = Facts(status.st_size, status.st_mtime)
+    return found
 
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
 
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        return False
-    except OSError:
-        # A file system without locks, as on some clusters. Writers then repeat each other's work,
-        # which is safe, since files are named by their contents and appear in one step.
-        pass
-    return True
+def sizes_of(folder: Path, relative: Iterable[str]) -> Iterator[int | None]:
+    """Yield the size of each file below a folder, or None. A bucket is asked by the thousand."""
+    listing = cache(lambda inner: list_files(folder / inner))
+    for path in relative:
+        if isinstance(folder, RemotePath):
+            inner, _, name = path.rpartition("/")
+            yield listing(inner)[name].size if name in listing(inner) else None
+            continue
+        try:
+            yield os.stat(f"{folder}/{path}").st_size  # noqa: PTH116 - twice as fast
+        except (FileNotFoundError, NotADirectoryError):
+            yield None
+
+
+def list_names(folder: Path) -> list[str]:
+    """Name the files and folders in a folder, which need not exist."""
+    if isinstance(folder, RemotePath):
+        return sorted(folder.service.list(folder.key))
+    return sorted(each.name for each in folder.iterdir()) if folder.is_dir() else []
 
 
 def is_vacant(path: Path) -> bool:
@@ -94,11 +126,15 @@ def is_vacant(path: Path) -> bool:
     litter = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
     if not path.is_dir():
         return not path.exists()
-    return all(each.name in litter or each.match(TEMPORARY_NAMES) for each in path.iterdir())
+    return all(name in litter or fnmatch(name, TEMPORARY_NAMES) for name in list_names(path))
 
 
 def walk_files(folder: Path) -> Iterator[Path]:
     """Yield the files below a folder, following links to each folder once, without hidden ones."""
+    if isinstance(folder, RemotePath):
+        below = sorted(folder.service.list(folder.key, deep=True))
+        yield from (folder / name for name in below if "/." not in f"/{name}")
+        return
     seen = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         if (real := os.path.realpath(parent)) in seen:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from voxmill._io.arrays import Bytes
 from voxmill._io.errors import DataError
+from voxmill._io.paths import as_path, is_url, joined
 
 _WORTH_MAPPING = 2**24  # bytes
 
@@ -26,6 +27,11 @@ def read_named(root: Path, column: str, name: str | None) -> File:
 
 def read_or_map(root: Path, column: str, name: str | None) -> Bytes:
     """Return the contents of the file that a row names. A large one is mapped."""
+    if name and is_url(url := joined(root, name)):
+        try:
+            return as_path(url).read_bytes()
+        except FileNotFoundError:
+            raise missing(column, name) from None
     path, facts = look_up(root, column, name)
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
@@ -36,18 +42,26 @@ def read_or_map(root: Path, column: str, name: str | None) -> Bytes:
         raise DataError(f"{name} cannot be read ({error.strerror}). Check the file") from None
 
 
-def look_up(root: Path, column: str, name: str | None) -> tuple[str, os.stat_result]:
-    """Return the full path and the status of the file that a row names."""
-    what = f"the {column.replace('_', ' ')}"
+def look_up(root: Path | str, column: str, name: str | None) -> tuple[str, os.stat_result]:
+    """Return the full path and the status of a file on a disk that a row names."""
+    what = _called(column)
     if not name:
         raise DataError(f"{what} is not named. Add it to the line")
-    path = os.path.join(root, name)  # noqa: PTH118 - pathlib would triple the time of a scan
+    path = joined(root, name)
     try:
         facts = os.stat(path)  # noqa: PTH116
     except (FileNotFoundError, NotADirectoryError, ValueError):
-        raise DataError(f"{what} {name} is missing. Restore it, or remove the line") from None
+        raise missing(column, name) from None
     except OSError as error:
         raise DataError(f"{what} {name} cannot be read ({error.strerror}). Check it") from None
     if not stat.S_ISREG(facts.st_mode):
         raise DataError(f"{what} {name} is not a file. Check the line")
     return path, facts
+
+
+def missing(column: str, name: str) -> DataError:
+    return DataError(f"{_called(column)} {name} is missing. Restore it, or remove the line")
+
+
+def _called(column: str) -> str:
+    return f"the {column.replace('_', ' ')}"

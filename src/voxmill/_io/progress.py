@@ -14,8 +14,8 @@ _LOG_DELAYS = (2.0, 15.0)  # seconds before the first line, and between later on
 class Progress:
     """Counts finished utterances, from any thread, of a total that may be unknown."""
 
-    def __init__(self, label: str, total: int | None) -> None:
-        self.label, self.total, self.done = label, total, 0
+    def __init__(self, label: str, total: int | None, unit: str = "utterances") -> None:
+        self.label, self.total, self.done, self._unit = label, total, 0, unit
         self._audio_seconds = 0.0
         self._started = time.monotonic()
         self._lock = threading.Lock()
@@ -36,7 +36,7 @@ class Progress:
         rate = self.done / elapsed
         speed = f" ({self._audio_seconds / elapsed:,.0f}x real time)" if self._audio_seconds else ""
         left = format_duration((self.total - self.done) / rate)
-        return f"{counted}, {rate:,.1f} utterances/s{speed}, {left} left"
+        return f"{counted}, {rate:,.1f} {self._unit}/s{speed}, {left} left"
 
 
 def format_duration(seconds: float) -> str:
@@ -49,9 +49,11 @@ def format_duration(seconds: float) -> str:
 
 
 @contextmanager
-def show_progress(label: str, total: int | None, *, enabled: bool = True) -> Iterator[Progress]:
+def show_progress(
+    label: str, total: int | None, unit: str = "utterances", *, enabled: bool = True
+) -> Iterator[Progress]:
     """Yield a counter, and show it until the block ends."""
-    progress = Progress(label, total)
+    progress = Progress(label, total, unit)
     if not enabled or total == 0 or sys.stderr is None:
         yield progress
         return

@@ -2,17 +2,15 @@
 
 import codecs
 import gzip
-import os
 import re
 import zlib
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 from typing import IO
 
 from voxmill._io.errors import DataError, UsageError
-
-PathLike = str | os.PathLike[str]
+from voxmill._io.paths import PathLike as PathLike
+from voxmill._io.paths import as_path
 
 _GZIP = b"\x1f\x8b"
 LONGEST_LINE = 2**26  # bytes
@@ -37,7 +35,7 @@ _MARKS = (
 def read_bytes(path: PathLike) -> bytes:
     """Read a file that the user named, unpacking it if it is gzipped."""
     try:
-        data = Path(path).read_bytes()
+        data = as_path(path).read_bytes()
     except OSError as error:
         raise _unreadable(path, error) from None
     try:
@@ -63,7 +61,7 @@ def _without_marks(text: str) -> str:
 def read_start(path: PathLike) -> str:
     """Return a file's first characters, as far as they can be read, to tell its kind by."""
     try:
-        with Path(path).open("rb") as file:
+        with as_path(path).open("rb") as file:
             data = file.read(_START)
         if data.startswith(_GZIP):
             data = zlib.decompressobj(wbits=31).decompress(data, _START)
@@ -118,7 +116,7 @@ def find_fault(path: PathLike) -> None:
 
 def _read_chunks(path: PathLike) -> Iterator[bytes]:
     try:
-        raw = Path(path).open("rb")  # noqa: SIM115
+        raw = as_path(path).open("rb")
     except OSError as error:
         raise _unreadable(path, error) from None
     with raw:

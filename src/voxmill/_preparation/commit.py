@@ -15,11 +15,14 @@ from voxmill._io.arrays import Array
 from voxmill._io.files import sync, write_atomically
 from voxmill._io.hashing import digest, fingerprint, hash64
 from voxmill._io.hub import read_file_or_model
+from voxmill._preparation.earlier import Earlier
 from voxmill._preparation.run import Run
+from voxmill._preparation.sources import cells_of
 from voxmill._preparation.speakers import number_speakers
 from voxmill._recipes.schema import Settings
 from voxmill._store.arrow_files import write_table
-from voxmill._store.catalogue import Catalogue
+from voxmill._store.catalogue import SEGMENTS, Catalogue, locate
+from voxmill._store.claim import Claim
 from voxmill._store.manifest import (
     FEATURES,
     FILES,
@@ -28,14 +31,12 @@ from voxmill._store.manifest import (
     Manifest,
     StoredFile,
     set_file,
-    write_manifest,
 )
 from voxmill._version import __version__
 
 _REJECTED = pa.schema({"id": pa.string(), "line": pa.int64(), "reason": pa.string()})
 _NOTICES = pa.schema(dict.fromkeys(("id", "kind", "item"), pa.string()))
 _SPEAKERS = pa.schema({"name": pa.string(), "id": pa.int64()})
-_SEGMENTS = pa.schema({"fingerprint": pa.string(), "name": pa.string(), "size": pa.int64()})
 
 
 def commit(
@@ -43,23 +44,23 @@ def commit(
     settings: Settings,
     *,
     rejected: list[dict[str, Any]],
-    earlier_speakers: Mapping[str, int],
+    earlier: Earlier,
 ) -> Manifest:
     """Make the version that holds a run's good rows, whose segments are all on the disk."""
-    store, corpus, catalogues, rows = run.store, run.corpus, run.catalogues, run.good_rows()
+    corpus, catalogues, rows = run.corpus, run.catalogues, run.good_rows()
     table = corpus.table.take(rows) if run.problems else corpus.table
     keys = {name: run.keys(name, rows) for name in catalogues}
     entries = {name: catalogue.find(keys[name]) for name, catalogue in catalogues.items()}
     samples, measured = run.samples(rows), _measured_rows(table, settings)
-    speakers, speaker_ids = number_speakers(table, settings.speakers, earlier_speakers)
+    speakers, speaker_ids = number_speakers(table, settings.speakers, earlier.speakers)
 
     index = {name: table[name] for name in ("id", "text", "speaker")}
     index |= {"speaker_id": speaker_ids, "split": table["split"], "samples": samples}
     index |= {"seconds": samples / settings.audio.rate}
     index |= {f"{name}_length": each.lengths[entries[name]] for name, each in catalogues.items()}
     index |= _other_columns(table, settings, corpus.spool)
-    id_hashes = np.fromiter((hash64(each.as_py()) for each in table["id"]), np.uint64, len(rows))
-    locations, segments = _locate(catalogues, entries)
+    id_hashes = np.fromiter(map(hash64, cells_of(table, "id")), np.uint64, len(rows))
+    locations, segments = locate(catalogues, entries)
     notices = [
         {"id": table["id"][row].as_py(), **notice._asdict()}
         for name, catalogue in catalogues.items()
@@ -67,18 +68,10 @@ def commit(
     ]
     tables = {"index": pa.table(index), "locations": pa.table({"id_hash": id_hashes, **locations})}
     tables |= small_tables(segments, speakers, rejected, notices)
-    features = {
-        name: FeatureEntry(
-            each.shelf.fingerprint,
-            each.shelf.dtype,
-            each.shelf.shape,
-            each.moments(entries[name][measured]) if each.shelf.has_statistics else None,
-        )
-        for name, each in catalogues.items()
-    }
+    features = {n: _entry(c, keys[n][measured], earlier.manifest) for n, c in catalogues.items()}
     contents = {name: (features[name].fingerprint, digest(keys[name])) for name in catalogues}
     return commit_tables(
-        store,
+        run.held,
         settings,
         tables,
         [catalogue.shelf.folder for catalogue in catalogues.values()],
@@ -99,7 +92,7 @@ def small_tables(
     notices: list[dict[str, Any]],
 ) -> dict[str, pa.Table]:
     return {
-        "segments": pa.Table.from_pylist(segments, _SEGMENTS),
+        "segments": pa.Table.from_pylist(segments, SEGMENTS),
         "speakers": pa.table([list(speakers), list(speakers.values())], schema=_SPEAKERS),
         "rejected": pa.Table.from_pylist(rejected, _REJECTED),
         "notices": pa.Table.from_pylist(notices, _NOTICES),
@@ -107,7 +100,7 @@ def small_tables(
 
 
 def commit_tables(
-    store: Path,
+    held: Claim,
     settings: Settings,
     tables: Mapping[str, pa.Table],
     shelves: list[Path],
@@ -116,6 +109,7 @@ def commit_tables(
     **facts: Any,
 ) -> Manifest:
     """Write the tables and the recipe's files, and once they are on the disk, the manifest."""
+    store = held.folder
     recipe: dict[str, Any] = settings.tree() | {"speakers": {}}
     files = {key.removeprefix("text."): file for key, file in settings.files().items()}
     for key in files:
@@ -129,10 +123,10 @@ def commit_tables(
         **facts,
     )
     written = [store / TABLES / file.name for file in manifest.tables.values()]
-    for path in (*written, *shelves, store / TABLES, store / FEATURES, store):
+    folders = [store / TABLES, store / FEATURES, *[store / FILES] * bool(files), store]
+    for path in (*written, *shelves, *folders):
         sync(path)
-    write_manifest(store, manifest)
-    return manifest
+    return held.commit(manifest)
 
 
 def _other_columns(table: pa.Table, settings: Settings, spool: Any) -> dict[str, pa.ChunkedArray]:
@@ -155,20 +149,18 @@ def _measured_rows(table: pa.Table, settings: Settings) -> Array | slice:
     return slice(None)
 
 
-def _locate(
-    catalogues: Mapping[str, Catalogue], entries: Mapping[str, Array]
-) -> tuple[dict[str, Array], list[dict[str, Any]]]:
-    """Return where each row's values lie, and the list of the segments in use."""
-    locations: dict[str, Array] = {}
-    segments: list[dict[str, Any]] = []
-    for name, catalogue in catalogues.items():
-        used, numbers = np.unique(catalogue.segment_numbers[entries[name]], return_inverse=True)
-        locations[f"{name}_segment"] = (numbers + len(segments)).astype(np.uint32)
-        locations[f"{name}_offset"] = catalogue.offsets[entries[name]]
-        files = (catalogue.segments[number].file for number in used)
-        shelf = catalogue.shelf.fingerprint
-        segments += [{"fingerprint": shelf, "name": f.name, "size": f.size} for f in files]
-    return locations, segments
+def _entry(catalogue: Catalogue, keys: Array, earlier: Manifest | None) -> FeatureEntry:
+    """Describe a feature, whose statistics cover these keys."""
+    shelf = catalogue.shelf
+    moments, measured = None, digest(keys) if shelf.has_statistics else ""
+    for entry in earlier.features.values() if earlier and measured else ():
+        if (entry.fingerprint, entry.measured) == (shelf.fingerprint, measured):
+            moments = entry.moments  # which spares reading the segments that are used in part
+    if measured and moments is None:
+        moments = catalogue.moments(catalogue.find(keys))
+    return FeatureEntry(
+        shelf.fingerprint, shelf.dtype, shelf.shape, moments, shelf.encoding, measured
+    )
 
 
 def _copy_file(folder: Path, original: str) -> StoredFile:

@@ -14,11 +14,13 @@ from voxmill._features.front_ends import build_front_end
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError, plural, printable
 from voxmill._io.text import read_blocks
-from voxmill._preparation.claim import claim, last_version
+from voxmill._preparation.earlier import last_version
+from voxmill._preparation.options import Options
 from voxmill._preparation.report import Report
 from voxmill._preparation.sentences import Block, tokens_name, update_sentences
 from voxmill._preparation.vocabulary import fit_vocabulary
 from voxmill._recipes.recipe import Recipe, settings_of
+from voxmill._store.claim import claim
 from voxmill._store.sentences import Sentences
 from voxmill._store.store import Store, view_of
 from voxmill._text.pieces import PieceFrontEnd
@@ -31,20 +33,24 @@ _log = logging.getLogger("voxmill")
 
 
 def update_from_text(
-    paths: list[Path], folder: Path, recipe: Recipe, strict: bool, progress: bool
+    paths: list[Path], folder: Path, recipe: Recipe, options: Options
 ) -> tuple[Store, Report]:
-    text = PlainText(paths)
+    text, strict, progress = PlainText(paths), options.strict, options.progress
+    if idle := [name for name in ("part", "ray", "exclude") if getattr(options, name)]:
+        raise UsageError(
+            f"--{idle[0]} has no use with plain text, which is prepared whole. Leave it out."
+        )
     tokens_name(recipe)
     for path in paths:
         if not path.is_file():
             raise UsageError(f"{path} is not a file of text. Check the path.")
         if not any(block.strip() for block in read_blocks(path)):
             raise DataError(f"{path} is empty: it has no words. Is it the right file?")
-    with claim(folder):
+    with claim(folder) as held:
         recipe = fit_vocabulary(recipe, text.lines, folder, last_version(folder).recipe)
         front_end = _front_end(recipe)
         blocks = _blocks(text, front_end, strict)
-        store, report = update_sentences(blocks, paths, folder, recipe, plain_text.NAME, progress)
+        store, report = update_sentences(blocks, paths, held, recipe, plain_text.NAME, progress)
     snapshot = view_of(store).snapshot
     assert isinstance(snapshot, Sentences)
     if strict and front_end.unknown_id in snapshot.lexicon.values:

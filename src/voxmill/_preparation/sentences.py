@@ -16,13 +16,15 @@ from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError, plural
 from voxmill._io.files import sync
 from voxmill._io.hashing import digest, digest_file, fingerprint
+from voxmill._io.paths import as_path
 from voxmill._io.progress import Progress, show_progress
 from voxmill._io.threads import run_in_order
 from voxmill._preparation.commit import commit_tables, small_tables
 from voxmill._preparation.report import Report
 from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of
-from voxmill._store.arrow_files import write_table
-from voxmill._store.manifest import FEATURES, FeatureEntry, Manifest
+from voxmill._store.arrow_files import is_intact, write_table
+from voxmill._store.claim import Claim
+from voxmill._store.manifest import FEATURES, TABLES, DamagedError, FeatureEntry, Manifest
 from voxmill._store.sentences import LEXICON, WORDS, snapshot_of, to_arrow
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.store import Store, open_store, view_of
@@ -72,7 +74,7 @@ def tokens_name(recipe: Recipe) -> str:
 def update_sentences(
     blocks: Iterable[Block],
     paths: list[Path],
-    folder: Path,
+    held: Claim,
     recipe: Recipe,
     layout: str,
     progress: bool,
@@ -80,34 +82,40 @@ def update_sentences(
     """Bring a claimed store up to date. If the files are as they were, no block is read."""
     name = tokens_name(recipe)
     source = fingerprint([evaluator_of(recipe).fingerprint(name), *map(digest_file, paths)])
+    manifest, computed = None, 0
     with suppress(DataError):
-        store = open_store(folder)
-        snapshot = view_of(store).snapshot
-        if snapshot.manifest.source == source and name in snapshot.manifest.features:
-            return Store(View(_with_recipe(snapshot, recipe))), Report(len(store), [], 0, {name: 0})
-    with show_progress("Preparing", None, enabled=progress) as counter:
-        facts = {"source": source, "layout": layout, "corpus_root": paths[0]}
-        manifest = _write(blocks, folder, recipe, counter, **facts)
-    rows = manifest.utterances
-    return Store(View(snapshot_of(folder, manifest))), Report(rows, [], 0, {name: rows})
+        snapshot = view_of(open_store(held.folder)).snapshot
+        current = snapshot.manifest.source == source and name in snapshot.manifest.features
+        if current and not held.ledger.doubted:
+            manifest = _with_recipe(held, snapshot, recipe)
+    if manifest is None:
+        with show_progress("Preparing", None, enabled=progress) as counter:
+            facts = {"source": source, "layout": layout, "corpus_root": paths[0]}
+            manifest = _write(blocks, held, recipe, counter, **facts)
+        computed = manifest.utterances
+    held.ledger.fold([])
+    report = Report(manifest.utterances, [], 0, {name: computed})
+    return Store(View(snapshot_of(held.folder, manifest))), report
 
 
-def _with_recipe(snapshot: Snapshot, recipe: Recipe) -> Snapshot:
+def _with_recipe(held: Claim, snapshot: Snapshot, recipe: Recipe) -> Manifest:
     """Commit the same rows again, since settings for batches may have changed."""
     facts = msgspec.structs.asdict(snapshot.manifest)
     for key in ("written_by", "recipe", "files", "tables"):
         del facts[key]
-    facts["corpus_root"] = Path(facts["corpus_root"])
+    facts["corpus_root"] = as_path(facts["corpus_root"])
+    for path in (held.folder / TABLES / file.name for file in snapshot.manifest.tables.values()):
+        if not is_intact(path):  # or it would be written again, under a sound checksum
+            raise DamagedError(path, "it does not match its checksum")
     tables = {name: snapshot.table(name) for name in snapshot.manifest.tables}
-    manifest = commit_tables(snapshot.folder, settings_of(recipe), tables, [], **facts)
-    return snapshot_of(snapshot.folder, manifest)
+    return commit_tables(held, settings_of(recipe), tables, [], **facts)
 
 
 def _write(
-    blocks: Iterable[Block], folder: Path, recipe: Recipe, progress: Progress, **facts: Any
+    blocks: Iterable[Block], held: Claim, recipe: Recipe, progress: Progress, **facts: Any
 ) -> Manifest:
     """Write a segment for each block while the next is read, and commit them all."""
-    name, shelf = tokens_name(recipe), folder / FEATURES / _SHELF
+    name, shelf = tokens_name(recipe), held.folder / FEATURES / _SHELF
     lexicon: list[tuple[Ragged, pa.Array]] = []
     lengths: list[Array] = []
     word_lengths, hashes = np.empty(0, np.int32), (xxhash.xxh3_128(), xxhash.xxh3_128())
@@ -154,4 +162,4 @@ def _write(
     contents = [*(running.hexdigest() for running in hashes), *map(digest, tokens)]
     facts |= {"identity": fingerprint([entry.fingerprint, contents]), "features": {name: entry}}
     facts |= {"utterances": len(index), "samples": 0, "named_speakers": False}
-    return commit_tables(folder, settings_of(recipe), tables, [shelf], **facts)
+    return commit_tables(held, settings_of(recipe), tables, [shelf], **facts)

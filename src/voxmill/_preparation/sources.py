@@ -1,11 +1,7 @@
 """Scanning: hashing what each row is made from, reading as few files as is safe."""
 
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache, partial
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,38 +12,62 @@ from voxmill._corpus.rows import Corpus, names_files
 from voxmill._features.base import AUDIO
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError
-from voxmill._io.files import write_atomically
-from voxmill._io.hashing import digest, hash64
-from voxmill._io.named_files import look_up
+from voxmill._io.hashing import hash64
+from voxmill._io.named_files import look_up, missing
+from voxmill._io.paths import is_url, joined
+from voxmill._store.ledger import Ledger
 
 UNKNOWN = 0  # the hash of a file that has yet to be read
 _WHOLE, _BYTES_A_SECOND = Clip()[1:], 32_000
-_CACHE = "stamps.cache"
 # A file changed as lately as this could change again within one tick of its file system's clock.
 _SETTLED_NANOSECONDS = 2 * 10**9
 
 
-@dataclass(frozen=True)
 class Sources:
     """For each column that features use, the hash of each row's text or file."""
 
-    hashes: dict[str, Array]
-    stamps: dict[str, Array]  # hashes of each file's path, size and times; 0 if not to be trusted
-    sizes: Array  # the bytes in each row's files
+    def __init__(self, corpus: Corpus, ledger: Ledger) -> None:
+        self._corpus, self._ledger = corpus, ledger
+        self.hashes: dict[str, Array] = {}
+        self.sizes = np.zeros(len(corpus.table), np.int64)  # the bytes in each row's files
+        # Hashes of each file's path, size and times; 0 if they are not to be trusted.
+        self._stamps: dict[str, Array] = {}
+
+    def scan(self, columns: Iterable[str], problems: dict[int, str]) -> None:
+        """Hash texts, and look files up by their stamps. Missing files join `problems`."""
+        table = self._corpus.table
+        for column in [column for column in columns if column not in self.hashes]:
+            found = np.zeros(len(table), np.uint64)
+            cells = (cell for cell in enumerate(cells_of(table, column)) if cell[0] not in problems)
+            if not names_files(column):
+                for row, text in cells:
+                    found[row] = source_hash(column, "\0" if text is None else text)
+                self.hashes[column] = found
+                continue
+            stamp = _Stamper(self._corpus, column)
+            for row, cell in cells:
+                try:
+                    found[row], size = stamp(cell if isinstance(cell, Clip) else Clip(cell))
+                    self.sizes[row] += size
+                except DataError as error:
+                    problems[row] = str(error)
+            self._stamps[column], self.hashes[column] = found, self._ledger.hashes(found)
 
     def keys(self, columns: Iterable[str]) -> Array:
         """Return each row's key, for a feature made from these columns."""
         keys: Array = np.bitwise_xor.reduce([self.hashes[column] for column in columns])
         return keys
 
-    def remember(self, store: Path) -> None:
-        """Save which stamp goes with which hash. The store's contents do not depend on this."""
-        pairs = [np.stack([stamps, self.hashes[c]], axis=1) for c, stamps in self.stamps.items()]
-        table = np.concatenate([np.empty((0, 2), np.uint64), *pairs])
-        table = table[(table != 0).all(axis=1)]
-        data = table[np.argsort(table[:, 0], kind="stable")].astype("<u8").tobytes()
-        if data != _recall(store).tobytes():
-            write_atomically(store / _CACHE, digest(data).encode() + data)
+    def learn(self, hashes: Mapping[int, Mapping[str, int]]) -> list[Array]:
+        """Take in the hashes of rows whose files have been read, and return their `pairs`."""
+        for row, own in hashes.items():
+            for column, value in own.items():
+                self.hashes[column][row] = value
+        return self.pairs(np.array(list(hashes), np.int64))
+
+    def pairs(self, rows: Array | slice = slice(None)) -> list[Array]:
+        """Return which stamp goes with which hash, for the ledger."""
+        return [np.stack([s[rows], self.hashes[c][rows]], 1) for c, s in self._stamps.items()]
 
 
 def source_hash(column: str, content: str | bytes) -> int:
@@ -55,55 +75,36 @@ def source_hash(column: str, content: str | bytes) -> int:
     return hash64(content, hash64(column)) or 1
 
 
-def scan(corpus: Corpus, columns: Iterable[str], store: Path, problems: dict[int, str]) -> Sources:
-    """Hash texts, and look files up by their stamps. Missing files are added to `problems`."""
-    count, known = len(corpus.table), _recall(store)
-    sources = Sources({}, {}, np.zeros(count, np.int64))
-    for column in sorted(columns):
-        hashes = sources.hashes[column] = np.full(count, UNKNOWN, np.uint64)
-        cells = (
-            cell for cell in enumerate(cells_of(corpus.table, column)) if cell[0] not in problems
-        )
-        if not names_files(column):
-            for row, text in cells:
-                hashes[row] = source_hash(column, "\0" if text is None else text)
-            continue
-        stamps = sources.stamps[column] = np.zeros(count, np.uint64)
-        stamp = _Stamper(corpus.root, column)
-        for row, cell in cells:
-            try:
-                stamps[row], size = stamp(cell if isinstance(cell, Clip) else Clip(cell))
-                sources.sizes[row] += size
-            except DataError as error:
-                problems[row] = str(error)
-        if len(known):
-            at = np.minimum(np.searchsorted(known[:, 0], stamps), len(known) - 1)
-            hashes[:] = np.where(known[at, 0] == stamps, known[at, 1], np.uint64(UNKNOWN))
-    return sources
-
-
 class _Stamper:
     """Gives a clip's stamp, and roughly its bytes. A command's output is never trusted."""
 
-    def __init__(self, root: Path, column: str) -> None:
-        self._column, self._look_up = column, lru_cache(16)(partial(look_up, root, column))
-        self._settled = time.time_ns() - _SETTLED_NANOSECONDS
+    def __init__(self, corpus: Corpus, column: str) -> None:
+        self._corpus, self._column = corpus, column
+        self._root, self._settled = str(corpus.root), time.time_ns() - _SETTLED_NANOSECONDS
+        self._is_remote = is_url(self._root)
+        self._latest: tuple[str | None, str, int] = "", "", 0
 
     def __call__(self, clip: Clip) -> tuple[int, int]:
         if clip.command:
             return 0, 0
-        path, facts = self._look_up(clip.file)
-        size, part = facts.st_size, ""
-        if clip != (clip.file, *_WHOLE):
+        if not clip.file or clip.file != self._latest[0]:
+            self._latest = clip.file, *self._describe(clip.file)
+        (_, state, size), part = self._latest, ""
+        if clip[1:] != _WHOLE:
             seconds = (clip.end or 0) - (clip.start or 0)
-            size, part = (
-                int(seconds * _BYTES_A_SECOND) if seconds > 0 else clip.size or 0,
-                f"|{clip}",
-            )
-        if max(facts.st_mtime_ns, facts.st_ctime_ns) >= self._settled:
-            return 0, size
-        times = (facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns, facts.st_ino)
-        return hash64(f"{self._column}|{path}|{times}{part}"), size
+            size = int(seconds * _BYTES_A_SECOND) if seconds > 0 else clip.size or 0
+            part = f"|{clip}"
+        return hash64(f"{self._column}|{state}{part}") if state else 0, size
+
+    def _describe(self, name: str | None) -> tuple[str, int]:
+        """Return what changes with a file's contents, or "" if that is too soon to say."""
+        if name and (self._is_remote or ":" in name) and is_url(url := joined(self._root, name)):
+            if (facts := self._corpus.listings.facts(url)) is None:
+                raise missing(self._column, name)
+            return f"{url}|{tuple(facts)}", facts.size
+        path, status = look_up(self._root, self._column, name)
+        times = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+        return f"{path}|{times}" if max(times[1:3]) < self._settled else "", status.st_size
 
 
 def cells_of(table: pa.Table, column: str) -> Iterator[Any]:
@@ -113,12 +114,3 @@ def cells_of(table: pa.Table, column: str) -> Iterator[Any]:
         return
     for batch in table.select([column]).to_batches(2**14):
         yield from batch[0].to_pylist()
-
-
-def _recall(store: Path) -> Array:
-    """Return (stamp, hash) pairs in the order of their stamps, or none if the cache is unsound."""
-    with suppress(OSError):
-        data = (store / _CACHE).read_bytes()
-        if digest(data[32:]).encode() == data[:32]:
-            return np.frombuffer(data, "<u8", offset=32).reshape(-1, 2)
-    return np.empty((0, 2), np.uint64)

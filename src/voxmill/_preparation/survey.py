@@ -23,8 +23,9 @@ def survey(corpus: Corpus) -> dict[str, Any]:
 
     def measure(unit: Array) -> tuple[Counter[int], dict[int, str]]:
         counts, faults = Counter[int](), {}
-        with closing(ClipReader(corpus.root)) as reader:
-            for row, clip in zip(unit.tolist(), clips_of(corpus.table.take(unit)), strict=True):
+        clips = list(clips_of(corpus.table.take(unit)))
+        with closing(ClipReader(corpus.root, clips)) as reader:
+            for row, clip in zip(unit.tolist(), clips, strict=True):
                 try:
                     samples, rate = reader.decode(clip)
                     counts[rate] += len(samples)

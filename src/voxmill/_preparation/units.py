@@ -2,9 +2,8 @@
 
 import operator
 import threading
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from pathlib import Path
@@ -19,12 +18,15 @@ from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._features.evaluator import Evaluator, Utterance
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, ExcludedError
+from voxmill._io.files import sync
 from voxmill._io.hashing import hash64
 from voxmill._io.named_files import read_named
+from voxmill._io.paths import is_url
 from voxmill._io.progress import Progress
 from voxmill._preparation.sources import UNKNOWN, source_hash
-from voxmill._recipes.schema import CorpusSettings
+from voxmill._recipes.schema import Settings
 from voxmill._store.catalogue import Catalogue
+from voxmill._store.manifest import DamagedError
 from voxmill._store.segments import Segment, SegmentWriter
 
 _UNIT_BYTES = 4 * 2**20, 256 * 2**20
@@ -57,35 +59,51 @@ class Row:
 
 @dataclass
 class Outcome:
-    rows: list[Row] = field(default_factory=list)
+    hashes: dict[int, dict[str, int]] = field(default_factory=dict)  # of each row that was tried
     problems: dict[int, str] = field(default_factory=dict)
     excluded: set[int] = field(default_factory=set)  # those of the problems that are no fault
     segments: dict[str, list[Segment]] = field(default_factory=dict)
-    computed: Counter[str] = field(default_factory=Counter)
+    computed: dict[str, list[int]] = field(default_factory=dict)  # each feature's rows
+    seconds: float = 0.0  # of audio
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker in another process needs. It computes the features in `catalogues`."""
+
+    root: Path
+    settings: Settings
+    has_audio: bool
+    catalogues: dict[str, Catalogue]
 
 
 class Worker:
     """Computes whatever the catalogues lack."""
 
-    def __init__(
-        self,
-        root: Path,
-        evaluator: Evaluator,
-        catalogues: dict[str, Catalogue],
-        limits: CorpusSettings,
-    ) -> None:
-        self._limits = limits
-        self._root, self._evaluator, self._catalogues = root, evaluator, catalogues
-        self._sources = {name: evaluator.sources(name) for name in catalogues}
+    def __init__(self, job: Job, evaluator: Evaluator | None = None) -> None:
+        self._root, self._catalogues, self._limits = job.root, job.catalogues, job.settings.corpus
+        self._evaluator = evaluator or Evaluator(job.settings, has_audio=job.has_audio)
+        self._sources = {name: self._evaluator.sources(name) for name in job.catalogues}
         self.stop = threading.Event()
 
     def run(self, rows: list[Row], progress: Progress) -> Outcome:
         """Work through a unit. If told to stop, it still writes the rows that it has finished."""
-        with closing(ClipReader(self._root)) as reader:
+        clips = ((row, row.cells[AUDIO]) for row in rows if AUDIO in row.cells)
+        remote = ((row, c) for row, c in clips if is_url(self._root) or is_url(c.file or ""))
+        expected = [clip for row, clip in remote if self._must_read(row)]
+        with closing(ClipReader(self._root, expected)) as reader:
             return self._run(rows, progress, reader)
 
+    def run_apart(self, rows: list[Row]) -> Outcome:
+        """Work through a unit in another process, whose machine may be another too."""
+        outcome = self.run(rows, Progress("", None))
+        for name, segments in outcome.segments.items():
+            for segment in segments:
+                sync(self._catalogues[name].shelf.folder / segment.file.name)
+        return outcome
+
     def _run(self, rows: list[Row], progress: Progress, reader: ClipReader) -> Outcome:
-        outcome = Outcome()
+        outcome = Outcome(computed={name: [] for name in self._catalogues})
         writers = {name: SegmentWriter(each.shelf) for name, each in self._catalogues.items()}
         for row in rows:
             if self.stop.is_set():
@@ -103,21 +121,26 @@ class Worker:
                     samples = len(utterance.samples) if from_audio else samples
                     notices = utterance.noticed[name]
                     writers[name].add(key, utterance[name], samples * from_audio, notices)
-                outcome.computed.update(keys.keys())
-            outcome.rows.append(row)
-            progress.advance(samples / self._evaluator.context.audio.rate)
+                    outcome.computed[name].append(row.number)
+            outcome.hashes[row.number] = row.hashes
+            outcome.seconds += (seconds := samples / self._evaluator.context.audio.rate)
+            progress.advance(seconds)
         outcome.segments = {name: writer.finish() for name, writer in writers.items()}
         return outcome
+
+    def _must_read(self, row: Row) -> bool:
+        """Say whether a row's files are needed, for their hashes or for a feature."""
+        return UNKNOWN in row.hashes.values() or any(
+            self._find(row, name) < 0
+            for name, used in self._sources.items()
+            if any(map(names_files, used))
+        )
 
     def _compute(self, row: Row, reader: ClipReader) -> tuple[Utterance, dict[str, int]]:
         """Compute all of a row's missing features, and return their keys."""
         columns = [column for column in row.cells if names_files(column)]
         files = {}
-        if UNKNOWN in row.hashes.values() or any(
-            self._find(row, name) < 0
-            for name, used in self._sources.items()
-            if not used.isdisjoint(columns)
-        ):
+        if self._must_read(row):
             files = {c: read_named(self._root, c, row.cells[c]) for c in columns if c != AUDIO}
             row.hashes |= {column: source_hash(column, file.data) for column, file in files.items()}
             if AUDIO in columns:
@@ -134,7 +157,8 @@ class Worker:
         for name in missing:
             for other in self._evaluator.features[name].needs():
                 if entries[other] >= 0:
-                    utterance.values[other] = self._catalogues[other].read(entries[other])
+                    with suppress(DamagedError):  # then it is computed too, but not written
+                        utterance.values[other] = self._catalogues[other].read(entries[other])
         if any(AUDIO in self._sources[name] for name in missing):
             seconds = len(utterance.samples) / self._evaluator.context.audio.rate
             if reason := self._limits.excludes(seconds):

@@ -2,34 +2,43 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError
-from voxmill._io.files import sync
-from voxmill._store.arrow_files import SUFFIX, is_intact, map_file
-from voxmill._store.segments import Segment, Shelf, describe
+from voxmill._io.files import in_parallel, list_files
+from voxmill._io.paths import is_url
+from voxmill._io.threads import thread_count
+from voxmill._store.arrow_files import is_intact, map_file
+from voxmill._store.ledger import Ledger
+from voxmill._store.manifest import OWN_PATH, DamagedError
+from voxmill._store.segments import Segment, describe
+from voxmill._store.shelf import Shelf
 from voxmill._store.statistics import Moments, measure, merge
 from voxmill._text.notices import Notice
 
+SEGMENTS = pa.schema({"fingerprint": pa.string(), "name": pa.string(), "size": pa.int64()})
 
-def adopt(shelf: Shelf, committed: Mapping[str, int]) -> list[Segment]:
-    """Describe the sound segments on a shelf.
 
-    One that is `committed`, with that size, had reached the disk and is trusted. Any other may have
-    been cut off by a power failure, and must match its checksum.
-    """
-    segments = []
-    for path in sorted(shelf.folder.glob(f"*{SUFFIX}")):
-        trusted = committed.get(path.name) == path.stat().st_size
-        if trusted or is_intact(path):
-            with suppress(DataError):  # then its rows are computed again
-                segments.append(describe(path))
-            if not trusted:
-                sync(path)
-    return segments
+def adopt(shelf: Shelf, ledger: Ledger) -> list[Segment]:
+    """Describe the sound segments on a shelf. One that is not trusted must match its checksum."""
+
+    def adopted(name: str) -> Segment | None:
+        if not ledger.trusts(shelf.path_of(name), listed[name]):
+            if not is_intact(shelf.folder / name):
+                return None
+            ledger.settle(shelf.path_of(name))
+        with suppress(DataError, FileNotFoundError):  # then its rows are computed again
+            return describe(shelf.folder / name, listed[name].size)
+        return None
+
+    listed = list_files(shelf.folder)
+    names = [name for name in listed if OWN_PATH.fullmatch(shelf.path_of(name))]
+    return [each for each in in_parallel(adopted, names, shelf.folder) if each]
 
 
 class Catalogue:
@@ -46,11 +55,18 @@ class Catalogue:
         sizes = [len(segment.keys) for segment in self.segments]
         self._starts = np.cumsum([0, *sizes])
         self.segment_numbers = np.repeat(np.arange(len(sizes)), sizes)
-        self.offsets, self.lengths = joined("offsets", "i8"), joined("lengths", "i8")
-        self.samples = joined("samples", "i8")
-        keys = joined("keys", "u8")
+        self.lengths, self.samples = joined("lengths", "i8"), joined("samples", "i8")
+        keys = self.keys()
         self._order = np.argsort(keys, kind="stable")
         self._sorted_keys = keys[self._order]
+        self._latest: dict[int, pa.Buffer] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_latest": {}}
+
+    def keys(self) -> Array:
+        """Return each entry's key."""
+        return np.concatenate([np.empty(0, "u8"), *(each.keys for each in self.segments)])
 
     def find(self, keys: Array) -> Array:
         """Return each key's entry, or -1."""
@@ -62,13 +78,29 @@ class Catalogue:
     def find_one(self, key: int) -> int:
         return int(self.find(np.array([key], np.uint64))[0]) if self.segments else -1
 
+    def spans(self, entries: Array) -> tuple[Array, Array]:
+        """Return where these entries start in their segments, and their sizes, in bytes."""
+        bounds = np.concatenate([np.empty(0, np.int64), *(s.bounds for s in self.segments)])
+        firsts = entries + self.segment_numbers[entries]  # each segment has one bound over
+        return bounds[firsts], bounds[firsts + 1] - bounds[firsts]
+
     def read(self, entry: int) -> Array:
-        path = self.shelf.folder / self.segments[self.segment_numbers[entry]].file.name
-        return self.shelf.view(map_file(path), self.offsets[entry], self.lengths[entry])
+        """Return an entry's values, which are checked, since more will be made from them."""
+        number = int(self.segment_numbers[entry])
+        segment, row = self.segments[number], entry - int(self._starts[number])
+        path = self.shelf.folder / segment.file.name
+        if (mapped := self._latest.get(number)) is None:
+            mapped = map_file(path)
+            kept = thread_count(None) if is_url(path) else 1  # each thread is at its own
+            self._latest = dict([*list(self._latest.items())[-kept:], (number, mapped)])
+        if not segment.is_sound(mapped, row):
+            raise DamagedError(path, "a row does not match its checksum")
+        start, end = segment.bounds[row : row + 2].tolist()
+        return self.shelf.decode(mapped, start, segment.lengths[row], end - start)
 
     def moments(self, entries: Array) -> Moments:
         """Summarise these entries. Only segments that are used in part are read."""
-        uses = np.bincount(entries, minlength=len(self.offsets))
+        uses = np.bincount(entries, minlength=len(self.lengths))
         parts = []
         for segment, start in zip(self.segments, self._starts, strict=False):
             counts = uses[start : start + len(segment.keys)]
@@ -78,12 +110,9 @@ class Catalogue:
                 parts.append(msgspec.json.decode(segment.moments, type=Moments))
                 continue
             used = np.repeat(np.arange(len(counts)), counts)
-            mapped = map_file(self.shelf.folder / segment.file.name)
             for first in range(0, len(used), len(counts)):  # no more at once than it holds
                 rows = used[first : first + len(counts)]
-                arrays = [
-                    self.shelf.view(mapped, segment.offsets[r], segment.lengths[r]) for r in rows
-                ]
+                arrays = [self.read(start + row) for row in rows.tolist()]
                 skip = self.shelf.skip_zeros
                 parts.append(
                     measure(np.concatenate(arrays), segment.lengths[rows], skip_zeros=skip)
@@ -99,3 +128,21 @@ class Catalogue:
         }
         for position in np.flatnonzero(np.isin(entries, list(noticed))).tolist():
             yield from ((position, notice) for notice in noticed[entries[position]])
+
+
+def locate(
+    catalogues: Mapping[str, Catalogue], entries: Mapping[str, Array]
+) -> tuple[dict[str, Array], list[dict[str, Any]]]:
+    """Return the columns that say where each row's values lie, and the segments in use."""
+    locations: dict[str, Array] = {}
+    segments: list[dict[str, Any]] = []
+    for name, catalogue in catalogues.items():
+        used, numbers = np.unique(catalogue.segment_numbers[entries[name]], return_inverse=True)
+        locations[f"{name}_segment"] = (numbers + len(segments)).astype(np.uint32)
+        locations[f"{name}_offset"], sizes = catalogue.spans(entries[name])
+        if catalogue.shelf.encoding == "flac":
+            locations[f"{name}_bytes"] = sizes
+        files = (catalogue.segments[number].file for number in used)
+        shelf = catalogue.shelf.fingerprint
+        segments += [{"fingerprint": shelf, "name": f.name, "size": f.size} for f in files]
+    return locations, segments

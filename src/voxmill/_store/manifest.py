@@ -1,12 +1,16 @@
 """The manifest, and where everything else lies in a store's folder."""
 
+import codecs
+import json
+import re
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from voxmill._features.encodings import Encoding
 from voxmill._io.errors import DataError, UsageError
-from voxmill._io.files import write_atomically
+from voxmill._io.hashing import digest
 from voxmill._store.statistics import Moments
 
 FORMAT = 1
@@ -16,6 +20,10 @@ LOCK = "voxmill.lock"  # made first, so it also marks an unfinished store
 TABLES = "tables"
 FEATURES = "features"
 FILES = "files"
+VERSIONS = "versions"
+RECEIPTS = "receipts"
+# The paths of the files that are named by their checksums. None can lead out of the folder.
+OWN_PATH = re.compile(rf"({TABLES}|{FILES}|{FEATURES}/[0-9a-f]+)/[0-9a-f]+(\.arrow)?")
 
 
 class StoredFile(msgspec.Struct, frozen=True):
@@ -30,10 +38,13 @@ class FeatureEntry(msgspec.Struct, frozen=True):
     dtype: str
     shape: tuple[int, ...]
     moments: Moments | None
+    encoding: Encoding = "plain"
+    measured: str = ""  # a hash of the keys of the rows that the moments cover
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
+    checksum: str = ""  # of the rest, however it is spaced
     written_by: str
     identity: str  # a hash of the rows and fingerprints, never of the file layout
     utterances: int
@@ -77,26 +88,48 @@ def read_manifest(folder: Path) -> Manifest:
         raise DataError(
             f"{folder} is unfinished. Run `voxmill prepare` again; it keeps the work that is done."
         )
-    data = (folder / MANIFEST).read_bytes()
+    return decode_manifest((folder / MANIFEST).read_bytes(), folder / MANIFEST)
+
+
+def decode_manifest(data: bytes, path: Path) -> Manifest:
     try:
-        version = msgspec.json.decode(data, type=_Format).format
-        if version > FORMAT:
+        tree = msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=dict)
+        if (version := msgspec.convert(tree, _Format).format) > FORMAT:
             raise UsageError(
-                f"{folder} has format {version}, and this voxmill reads up to format {FORMAT}. "
-                "Upgrade voxmill."
+                f"{path.parent} has format {version}, and this voxmill reads up to format "
+                f"{FORMAT}. Upgrade voxmill."
             )
-        return msgspec.json.decode(data, type=Manifest)
-    except msgspec.DecodeError as error:
-        raise damaged(folder / MANIFEST, str(error)) from None
+        manifest = msgspec.convert(tree, Manifest)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise DamagedError(path, str(error)) from None
+    if "checksum" in tree and manifest.checksum != _checksum(tree):
+        raise DamagedError(path, "it does not match its checksum")
+    return manifest
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    """Commit a version. Every file that it names must be on the disk already."""
-    data = msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n"
-    path = folder / MANIFEST
-    if not path.exists() or path.read_bytes() != data:
-        write_atomically(path, data, durable=True)
+def encode_manifest(manifest: Manifest) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n"
 
 
-def damaged(path: Path, how: str) -> DataError:
-    return DataError(f"{path} is damaged ({how}). Run `voxmill prepare` again to mend the store.")
+def sealed(manifest: Manifest) -> Manifest:
+    """Return a manifest with its checksum."""
+    tree = msgspec.json.decode(msgspec.json.encode(manifest))
+    return msgspec.structs.replace(manifest, checksum=_checksum(tree))
+
+
+def _checksum(tree: dict[str, Any]) -> str:
+    return digest(json.dumps(tree | {"checksum": ""}, sort_keys=True).encode())
+
+
+class DamagedError(DataError):
+    """One of a store's files is not as it was written."""
+
+    def __init__(self, path: Path, how: str) -> None:
+        super().__init__(path, how)
+        self.path, self.how = path, how
+
+    def __str__(self) -> str:
+        return (
+            f"{self.path} is damaged ({self.how}). To mend the store, run `voxmill verify` and "
+            "then `voxmill prepare` again."
+        )

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from voxmill._io.arrays import Array
 from voxmill._io.hashing import hash64
-from voxmill._store.arrow_files import map_file, numbers, read_table, write_table
-from voxmill._store.manifest import FEATURES, StoredFile
+from voxmill._store.arrow_files import map_head, numbers, read_table, write_and_map
+from voxmill._store.manifest import DamagedError, StoredFile
+from voxmill._store.shelf import Shelf
 from voxmill._store.statistics import Moments, measure
 from voxmill._text.notices import Notice
 
@@ -20,56 +21,51 @@ _NOTICES = pa.list_(pa.struct({"kind": pa.string(), "item": pa.string()}))
 
 
 @dataclass(frozen=True)
-class Shelf:
-    """The folder of all segments with one fingerprint, and the type of their values."""
-
-    store: Path
-    fingerprint: str
-    dtype: str
-    shape: tuple[int, ...]
-    has_statistics: bool = False
-    skip_zeros: bool = False  # whether statistics leave zeros out
-
-    @property
-    def folder(self) -> Path:
-        return self.store / FEATURES / self.fingerprint
-
-    def view(self, mapped: pa.Buffer | Array, offset: int, length: int) -> Array:
-        """Return one utterance's values, read-only and still in the mapped file."""
-        return np.ndarray((length, *self.shape), self.dtype, mapped, offset)
-
-
-@dataclass(frozen=True)
 class Segment:
     """All that a segment says of its rows, apart from their values."""
 
     file: StoredFile
     keys: Array  # the hash of each row's sources
-    offsets: Array  # in bytes, from the start of the file
+    checksums: Array
+    bounds: Array  # of the rows, in bytes from the start of the file
     lengths: Array
     samples: Array
     notices: dict[int, list[Notice]]
     moments: bytes  # as JSON, which is smaller than what it decodes to
 
+    def is_sound(self, mapped: pa.Buffer, row: int) -> bool:
+        """Say whether a row's bytes match its checksum."""
+        start, end = self.bounds[row : row + 2].tolist()
+        return hash64(memoryview(mapped)[start:end]) == int(self.checksums[row])
 
-def describe(path: Path) -> Segment:
+
+def describe(path: Path, size: int, mapped: pa.Buffer | None = None) -> Segment:
     """Read a segment's description, touching none of its values."""
-    mapped = map_file(path)
-    table = read_table(path, mapped)
-    values = table["values"].chunk(0)
-    bounds = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1)
-    item = values.type.value_type
-    start = values.buffers()[-1].address - mapped.address
-    notices = enumerate(table["notices"].to_pylist())
-    return Segment(
-        file=StoredFile(path.name, mapped.size),
-        keys=numbers(table["key"]).copy(),
-        offsets=start + bounds[:-1] * _item_bytes(item),
-        lengths=np.diff(bounds),
-        samples=numbers(table["samples"]).copy(),
-        notices={row: [Notice(**each) for each in found] for row, found in notices if found},
-        moments=table.schema.metadata[b"moments"],
-    )
+
+    def start_of_values(mapped: pa.Buffer) -> int:
+        values = read_table(path, mapped)["values"].chunk(0)
+        return int(values.buffers()[-1].address - mapped.address)
+
+    try:
+        mapped = map_head(path, size, start_of_values) if mapped is None else mapped
+        table = read_table(path, mapped)
+        table.validate(full=True)
+        values = table["values"].chunk(0)
+        bounds = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1)
+        notices = enumerate(table["notices"].to_pylist())
+        has_lengths = "length" in table.column_names
+        return Segment(
+            file=StoredFile(path.name, size),
+            keys=numbers(table["key"]).copy(),
+            checksums=numbers(table["checksum"]).copy(),
+            bounds=start_of_values(mapped) + bounds * _item_bytes(values.type.value_type),
+            lengths=numbers(table["length"]).copy() if has_lengths else np.diff(bounds),
+            samples=numbers(table["samples"]).copy(),
+            notices={row: [Notice(**each) for each in found] for row, found in notices if found},
+            moments=table.schema.metadata[b"moments"],
+        )
+    except (pa.ArrowException, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise DamagedError(path, f"it is not a segment: {error}") from None
 
 
 def _item_bytes(item: pa.DataType) -> int:
@@ -103,23 +99,27 @@ class SegmentWriter:
         shelf = self._shelf
         keys, arrays, samples, notices = zip(*self._rows, strict=True)
         lengths = np.array([len(array) for array in arrays], np.int64)
-        joined = np.concatenate(arrays, dtype=shelf.dtype)
+        encoded = [shelf.encode(array) for array in arrays]
+        joined = np.concatenate(encoded)
         items = _wrap(joined.reshape(-1))
         if shelf.shape:
             items = pa.FixedSizeListArray.from_arrays(items, math.prod(shelf.shape))
-        bounds = _wrap(np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64))
+        bounds = _wrap(np.cumsum([0, *map(len, encoded)], dtype=np.int64))
         moments = Moments()
         if shelf.has_statistics:
-            moments = measure(joined, lengths, skip_zeros=shelf.skip_zeros)
+            values = joined if shelf.encoding == "plain" else np.concatenate(arrays)
+            moments = measure(values, lengths, skip_zeros=shelf.skip_zeros)
         columns = {
             "key": _wrap(np.array(keys, np.uint64)),
-            "checksum": _wrap(np.array([hash64(array) for array in arrays], np.uint64)),
+            "checksum": _wrap(np.array([hash64(array) for array in encoded], np.uint64)),
             "samples": _wrap(np.array(samples, np.int64)),
+            **({"length": _wrap(lengths)} if shelf.encoding == "flac" else {}),
             "notices": pa.array(notices, _NOTICES),
-            "values": pa.LargeListArray.from_arrays(bounds, items),
+            "values": pa.LargeListArray.from_arrays(bounds, items),  # last, for `map_head`
         }
         table = pa.table(columns, metadata={"moments": msgspec.json.encode(moments)})
-        self._written.append(describe(shelf.folder / write_table(shelf.folder, table).name))
+        file, mapped = write_and_map(shelf.folder, table)
+        self._written.append(describe(shelf.folder / file.name, file.size, mapped))
         self._rows, self._bytes = [], 0
 
 

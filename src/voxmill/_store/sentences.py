@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from voxmill._io.arrays import Array, Spans
 from voxmill._io.errors import DataError
-from voxmill._store.arrow_files import read_table
-from voxmill._store.manifest import Manifest, damaged
+from voxmill._store.arrow_files import on_this_machine, read_table
+from voxmill._store.manifest import FEATURES, DamagedError, Manifest, StoredFile
 from voxmill._store.snapshot import Snapshot
 from voxmill.dsp._ragged import Ragged, Stack, spell_out
 
@@ -23,8 +23,8 @@ LEXICON, WORDS = "lexicon", "words"
 _CONSTANTS = {"speaker_id": np.int64(0), "samples": np.int64(0), "seconds": np.float64(0)}
 
 
-def snapshot_of(folder: Path, manifest: Manifest) -> Snapshot:
-    return (Sentences if LEXICON in manifest.tables else Snapshot)(folder, manifest)
+def snapshot_of(folder: Path, manifest: Manifest, cache_bytes: int = 0) -> Snapshot:
+    return (Sentences if LEXICON in manifest.tables else Snapshot)(folder, manifest, cache_bytes)
 
 
 def to_arrow(rows: Ragged) -> pa.Array:
@@ -72,23 +72,23 @@ class Sentences(Snapshot):
     def spans(self, name: str, rows: Array) -> Spans:
         return self.tokens(rows).spans()
 
-    def read(self, name: str, row: int) -> Array:
-        values = self.tokens(np.array([row])).values
-        values.flags.writeable = False
-        return values
+    def read_many(self, name: str, rows: Array) -> list[Array]:
+        tokens = self.tokens(rows)
+        tokens.values.flags.writeable = False
+        return np.split(tokens.values, tokens.bounds[1:-1])
 
     def words(self, rows: Array) -> Ragged:
         try:
             return self._stack.take(rows)
         except DataError as error:
-            raise damaged(self.folder, str(error)) from None
+            raise DamagedError(self.folder, str(error)) from None
 
     def tokens(self, rows: Array) -> Ragged:
         words, lexicon = self.words(rows), self.lexicon
         try:
             return spell_out(words, lexicon)
         except DataError as error:
-            raise damaged(self.folder, str(error)) from None
+            raise DamagedError(self.folder, str(error)) from None
 
     @cached_property
     def lexicon(self) -> Ragged:
@@ -97,12 +97,16 @@ class Sentences(Snapshot):
         try:
             tokens.check("its lexicon")
         except DataError as error:
-            raise damaged(self.folder, str(error)) from None
+            raise DamagedError(self.folder, str(error)) from None
         return tokens
 
     @cached_property
     def _stack(self) -> Stack:
-        return Stack([_from_arrow(read_table(Path(path))[WORDS]) for path in self._segment_paths])
+        paths = (
+            on_this_machine(self.folder / FEATURES / shelf, StoredFile(name, size))
+            for shelf, name, size in self.segments()
+        )
+        return Stack([_from_arrow(read_table(path)[WORDS]) for path in paths])
 
     def _column(self, name: str, rows: Array) -> pa.Array:
         import pyarrow.compute as pc

@@ -1,57 +1,76 @@
 """One committed version of a store. It stays as it is while the store is updated."""
 
 import copy
-import os
-import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from voxmill._features.base import FrameFeature
-from voxmill._io.arrays import Array, Spans
+from voxmill._io.arrays import Array, Spans, spans_of
+from voxmill._io.files import sizes_of
 from voxmill._io.hashing import hash64
+from voxmill._io.local_copies import cache_folder
+from voxmill._io.paths import RemotePath
 from voxmill._recipes.recipe import Recipe, settings_of
-from voxmill._store.arrow_files import numbers, read_table
+from voxmill._store.arrow_files import numbers, on_this_machine, read_table
 from voxmill._store.manifest import (
     FEATURES,
     FILES,
     MANIFEST,
+    OWN_PATH,
     TABLES,
+    DamagedError,
     Manifest,
-    damaged,
     set_file,
 )
 from voxmill._store.mappings import Mappings
-from voxmill._store.segments import Shelf
+from voxmill._store.shelf import Shelf
 from voxmill._store.statistics import Statistics
+from voxmill._store.versions import pin
 
-_PLAIN_NAME = re.compile(r"[0-9a-f]+(\.arrow)?")
+if TYPE_CHECKING:
+    from voxmill._store.ranges import Ranges
+
+_PLACE = ("segment", "offset")
 
 
 class Snapshot:
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self.folder, self.manifest = folder.absolute(), manifest
-        self._shelves = {
-            name: Shelf(self.folder, entry.fingerprint, entry.dtype, entry.shape)
+    """`cache_bytes` is how much of a remote store's values may be kept on this machine."""
+
+    def __init__(self, folder: Path, manifest: Manifest, cache_bytes: int = 0) -> None:
+        self.folder, self.manifest, self._cache_bytes = folder.absolute(), manifest, cache_bytes
+        self.pin = pin(self.folder, manifest)
+        self.shelves = {
+            name: Shelf(self.folder, entry.fingerprint, entry.dtype, entry.shape, entry.encoding)
             for name, entry in manifest.features.items()
         }
         self._tables: dict[str, pa.Table] = {}
         self._columns: dict[tuple[str, str], Array] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.folder, self.manifest, self._cache_bytes)
+
+    def small_files(self) -> dict[str, int]:
+        """Return the paths within the store, and the sizes, of the tables and recipe's files."""
+        kinds = (TABLES, self.manifest.tables), (FILES, self.manifest.files)
+        return self._own({f"{kind}/{f.name}": f.size for kind, of in kinds for f in of.values()})
+
+    def segment_files(self) -> dict[str, int]:
+        return {f"{FEATURES}/{shelf}/{name}": size for shelf, name, size in self.segments()}
+
     def check_files(self) -> None:
         """See that every file is there, at its full size."""
-        for kind, files in ((TABLES, self.manifest.tables), (FILES, self.manifest.files)):
-            for file in files.values():
-                self._check_file(f"{kind}/{self._plain(file.name)}", file.size)
-        for fingerprint, name, size in self.segments():
-            self._check_file(f"{FEATURES}/{fingerprint}/{name}", size)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.folder, self.manifest)
+        for files in (self.small_files, self.segment_files):
+            wanted = files()
+            for (relative, size), found in zip(
+                wanted.items(), sizes_of(self.folder, wanted), strict=True
+            ):
+                if found != size:
+                    raise DamagedError(self.folder / relative, wrong_size(found, size))
 
     @property
     def column_names(self) -> list[str]:
@@ -67,7 +86,9 @@ class Snapshot:
 
     def table(self, name: str) -> pa.Table:
         if name not in self._tables:
-            self._tables[name] = read_table(self.folder / TABLES / self.manifest.tables[name].name)
+            self._tables[name] = read_table(
+                on_this_machine(self.folder / TABLES, self.manifest.tables[name])
+            )
         return self._tables[name]
 
     def numbers(self, column: str, table: str = "index") -> Array:
@@ -80,18 +101,37 @@ class Snapshot:
         """Yield each segment's fingerprint, name and size."""
         columns = (self.table("segments")[c].to_pylist() for c in ("fingerprint", "name", "size"))
         for fingerprint, name, size in zip(*columns, strict=True):
-            yield self._plain(fingerprint), self._plain(name), size
+            self._own({f"{FEATURES}/{fingerprint}/{name}": size})
+            yield fingerprint, name, size
+
+    def places(self, name: str, rows: Any) -> tuple[Array, Array, Array]:
+        """Return the segment of each row's values, and their offset and size in bytes."""
+        segments, offsets = (self.numbers(f"{name}_{c}", "locations") for c in _PLACE)
+        if self.shelves[name].encoding == "flac":
+            return segments[rows], offsets[rows], self.numbers(f"{name}_bytes", "locations")[rows]
+        lengths = self.numbers(f"{name}_length")[rows]
+        return segments[rows], offsets[rows], lengths * self.shelves[name].step_bytes
 
     def spans(self, name: str, rows: Array) -> Spans:
-        """Say where a feature's values start, for some rows."""
-        segments = self.numbers(f"{name}_segment", "locations")[rows]
-        return self._mappings.spans(segments, self.numbers(f"{name}_offset", "locations")[rows])
+        """Say where in memory a feature's values start, for some rows."""
+        if self._ranges or self.shelves[name].encoding != "plain":
+            return spans_of(self.read_many(name, rows))
+        segments, offsets = (self.numbers(f"{name}_{c}", "locations")[rows] for c in _PLACE)
+        return self._mappings.spans(segments, offsets)
 
     def read(self, name: str, row: int) -> Array:
-        """Return a feature's values for one row, read-only and still in the mapped file."""
-        file = self._mappings.file(int(self.numbers(f"{name}_segment", "locations")[row]))
-        offset = self.numbers(f"{name}_offset", "locations")[row]
-        return self._shelves[name].view(file, offset, self.numbers(f"{name}_length")[row])
+        return self.read_many(name, np.array([row]))[0]
+
+    def read_many(self, name: str, rows: Array) -> list[Array]:
+        """Return a feature's values, read-only. Plain ones on a disk stay in the mapped file."""
+        segments, offsets, sizes = self.places(name, rows)
+        if self._ranges:
+            sources, offsets = self._ranges.read(segments, offsets, sizes), offsets * 0
+        else:
+            sources = [self._mappings.file(segment) for segment in segments.tolist()]
+        lengths = self.numbers(f"{name}_length")[rows].tolist()
+        decode = self.shelves[name].decode
+        return list(map(decode, sources, offsets.tolist(), lengths, sizes.tolist()))
 
     def id_hashes(self, rows: Array | None) -> Array:
         hashes = self.numbers("id_hash", "locations")
@@ -143,7 +183,7 @@ class Snapshot:
     def _given_recipe(self) -> Recipe:
         tree = copy.deepcopy(self.manifest.recipe)
         for key, file in self.manifest.files.items():
-            set_file(tree, key, str(self.folder / FILES / file.name))
+            set_file(tree, key, str(on_this_machine(self.folder / FILES, file)))
         return Recipe(tree)
 
     @cached_property
@@ -154,16 +194,25 @@ class Snapshot:
     def _segment_paths(self) -> list[str]:
         return [f"{self.folder}/{FEATURES}/{shelf}/{name}" for shelf, name, _ in self.segments()]
 
-    def _plain(self, name: str) -> str:
-        """See that a name from the store's own files cannot lead out of its folder."""
-        if not _PLAIN_NAME.fullmatch(name):
-            raise damaged(self.folder / MANIFEST, f"it names the file {name!r}")
-        return name
+    @cached_property
+    def _ranges(self) -> "Ranges | None":
+        if not isinstance(self.folder, RemotePath):
+            return None
+        from voxmill._store.range_cache import RangeCache
+        from voxmill._store.ranges import Ranges
 
-    def _check_file(self, relative: str, size: int) -> None:
-        try:
-            found = os.stat(f"{self.folder}/{relative}").st_size  # noqa: PTH116 - twice as fast
-        except FileNotFoundError:
-            raise damaged(self.folder / relative, "it is missing") from None
-        if found != size:
-            raise damaged(self.folder / relative, f"it has {found:,} bytes, not {size:,}")
+        cache = RangeCache(
+            cache_folder() / "rows.sqlite", self._cache_bytes, self.manifest.identity
+        )
+        return Ranges(self.folder, self._segment_paths, cache if self._cache_bytes else None)
+
+    def _own(self, files: dict[str, int]) -> dict[str, int]:
+        """See that paths from the store's own files cannot lead out of its folder."""
+        for path in files:
+            if not OWN_PATH.fullmatch(path):
+                raise DamagedError(self.folder / MANIFEST, f"it names the file {path!r}")
+        return files
+
+
+def wrong_size(found: int | None, size: int) -> str:
+    return "it is missing" if found is None else f"it has {found:,} bytes, not {size:,}"

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, overload
@@ -11,8 +12,9 @@ import pyarrow as pa
 
 from voxmill._io.arrays import Array
 from voxmill._io.errors import NotFoundError, UsageError, plural
+from voxmill._io.id_lists import read_ids
+from voxmill._io.paths import PathLike, as_path, is_url
 from voxmill._io.progress import format_duration
-from voxmill._io.text import PathLike
 from voxmill._recipes.recipe import Recipe
 from voxmill._store.manifest import read_manifest
 from voxmill._store.row import Ids, Row, position_in
@@ -115,6 +117,14 @@ class Store:
             raise UsageError(f"{self.ids[repeats[0]]!r} is selected twice. Name each id once.")
         return self._taking(positions)
 
+    def exclude(self, ids: Iterable[str] | PathLike) -> "Store":
+        """Return a view without these ids, or those in a file such as `audit --save` writes.
+
+        An id that the store does not have is passed over.
+        """
+        found = [at for at in map(self._view.find, read_ids(ids)) if at is not None]
+        return self._taking(np.delete(np.arange(len(self)), found))
+
     def filter(
         self, where: Callable[[Mapping[str, Any]], Any] | Any = None, /, **conditions: Any
     ) -> "Store":
@@ -170,9 +180,21 @@ class Store:
         return position
 
 
-def open_store(path: PathLike) -> Store:
-    """Open a store's last committed version. Nothing is read until it is used."""
-    snapshot = snapshot_of(Path(path), read_manifest(Path(path)))
+def open_store(path: PathLike, *, cache_gb: float = 0) -> Store:
+    """Open a store's last committed version. Nothing is read until it is used.
+
+    Args:
+        path: A folder, or a URL such as `s3://bucket/lj.store`.
+        cache_gb: How much of a remote store's features to keep on this machine, in the folder
+            `$VOXMILL_CACHE` or `~/.cache/voxmill`. The machine's processes share it.
+    """
+    if not isinstance(cache_gb, Real) or not 0 <= cache_gb < 1e9:
+        raise UsageError(f"cache_gb is {cache_gb!r}, but must be a number, 0 or more.")
+    folder = as_path(path)
+    while True:
+        snapshot = snapshot_of(folder, read_manifest(folder), int(cache_gb * 1e9))
+        if snapshot.pin or is_url(folder) or read_manifest(folder) == snapshot.manifest:
+            break  # or else it was replaced and cleaned away just now
     snapshot.check_files()
     return Store(View(snapshot))
 

@@ -8,7 +8,7 @@ from voxmill._corpus.finder import Search
 from voxmill._corpus.folders import composed, loosely, split_audio_name, stem_of
 from voxmill._corpus.names import split_named, split_of
 from voxmill._corpus.rows import Part, columns_of, to_table
-from voxmill._io.errors import VoxmillError
+from voxmill._io.errors import DataError, UsageError
 from voxmill._io.text import read_lines
 
 _NO_SPEAKER = re.compile(r"wavs?|audios?|clips|recordings|data|flac|mp3", re.IGNORECASE)
@@ -60,5 +60,5 @@ def read_transcript(path: Path) -> dict[str, Any]:
     """Return a row's text, with its lines joined, or its problem."""
     try:
         return {"text": " ".join(line for _, line in read_lines(path))}
-    except VoxmillError as error:
+    except (DataError, UsageError) as error:
         return {"problem": str(error).rstrip(".")}

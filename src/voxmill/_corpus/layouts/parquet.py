@@ -10,6 +10,7 @@ from voxmill._corpus.names import role_of, split_of
 from voxmill._corpus.records import Records, interpret, locate
 from voxmill._corpus.rows import Part, to_table
 from voxmill._io.errors import DataError
+from voxmill._io.paths import is_url
 
 
 def find(folder: Path, search: Search) -> list[Path]:
@@ -24,7 +25,7 @@ def read(path: Path, search: Search) -> Part:
     import pyarrow.parquet as pq
 
     try:
-        file = pq.ParquetFile(path)
+        file = pq.ParquetFile(path.open("rb") if is_url(path) else path)
         schema, rows = file.schema_arrow, file.metadata.num_rows
         audio = next((each for each in schema if _holds_bytes(each)), None)
         small = [

@@ -1,0 +1,75 @@
+"""Running `prepare` in a child process, and again more warily if native code crashes it."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from typing import Any
+
+from voxmill._io.command import STOP_SIGNALS, describe_death
+
+_MARK = "VOXMILL_SUPERVISED"
+_FAULTS = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL", "SIGTRAP")
+
+
+def wants_supervision(arguments: list[str]) -> bool:
+    return arguments[:1] == ["prepare"] and _MARK not in os.environ and bool(sys.executable)
+
+
+def supervise(arguments: list[str]) -> int:
+    """Return the command's exit status."""
+    status = _run(arguments)
+    if _is_crash(status) and "--isolate" not in arguments:
+        print(
+            f"Warning: The process crashed ({describe_death(status)}). Going on in separate "
+            "processes, to find the clip that did it.",
+            file=sys.stderr,
+        )
+        status = _run([arguments[0], "--isolate", *arguments[1:]])
+    if status < 0 or _is_crash(status):
+        hint = "" if _is_crash(status) else " If memory ran out, lower --jobs."
+        print(
+            f"Error: The process was ended ({describe_death(status)}).{hint} The work that is "
+            "done is kept for the next run.",
+            file=sys.stderr,
+        )
+    return 128 - status if status < 0 else status
+
+
+def follow_supervisor() -> None:
+    """If this is the child, have it end as soon as its parent does, however that ends."""
+
+    def watch() -> None:
+        while os.read(lifeline, 1):
+            pass
+        os._exit(1)
+
+    if lifeline := int(os.environ.pop(_MARK, 0)):
+        os.set_inheritable(lifeline, False)
+        threading.Thread(target=watch, name="supervisor-watch", daemon=True).start()
+
+
+def _run(arguments: list[str]) -> int:
+    lifeline, held = os.pipe()  # nothing is written: the child waits for its end
+    os.set_inheritable(lifeline, True)
+    mark = {_MARK: str(lifeline if os.name == "posix" else 0)}
+    start = f"import sys; sys.path[:] = {sys.path!r}; from voxmill._cli import main; main()"
+    command = [sys.executable, "-c", start, *arguments]
+    child = subprocess.Popen(command, env=os.environ | mark, close_fds=False)
+
+    def pass_on(number: int, frame: Any) -> None:
+        if os.name == "posix":  # on Windows the console tells the child itself
+            child.send_signal(number)
+
+    for number in STOP_SIGNALS:
+        signal.signal(number, pass_on)
+    try:
+        return child.wait()
+    finally:
+        os.close(lifeline)
+        os.close(held)
+
+
+def _is_crash(status: int) -> bool:
+    return describe_death(status) in _FAULTS or status >= 0xC0000000  # the latter are Windows's

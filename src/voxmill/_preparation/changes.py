@@ -1,0 +1,106 @@
+"""Saying why a run had to compute what it did."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from voxmill._features.base import AUDIO, RAW_TEXT
+from voxmill._features.evaluator import Evaluator
+from voxmill._io.arrays import Array
+from voxmill._io.errors import VoxmillError, plural
+from voxmill._preparation.earlier import Earlier
+from voxmill._preparation.report import Report
+from voxmill._preparation.run import Run
+from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of
+from voxmill._store.snapshot import Snapshot
+
+NEW, DAMAGED = "new", "damaged or missing in the store"
+
+
+@dataclass(frozen=True)
+class Update(Report):
+    seconds: float = 0.0
+    why: dict[str, dict[str, int]] = field(default_factory=dict)  # as `reasons` gives
+    removed: int = 0
+
+
+def describe_reasons(report: Report) -> list[str]:
+    """Return a line for each reason. A new store needs none."""
+    why, removed = getattr(report, "why", {}), getattr(report, "removed", 0)
+    names: dict[tuple[str, int], list[str]] = {}
+    for name, counts in why.items():
+        for item in counts.items():
+            names.setdefault(item, []).append(name)
+    if not removed and set(names) <= {(NEW, report.utterances)}:
+        return []
+    lines = [
+        f"{', '.join(features)} of {plural(count, 'utterance')}: {reason}"
+        for (reason, count), features in names.items()
+    ]
+    return lines + [f"{plural(removed, 'utterance')} of the last version left out"] * bool(removed)
+
+
+def reasons(run: Run, now: Recipe, earlier: Earlier) -> dict[str, dict[str, int]]:
+    """Return each computed feature's counts of utterances, by reason."""
+    found = {}
+    for name, count in ((name, count) for name, count in run.counts().items() if count):
+        if earlier.manifest is None or earlier.snapshot is None:
+            found[name] = {DAMAGED if earlier.manifest else NEW: count}
+            continue
+        before, rows = earlier.manifest.features.get(name), np.concatenate(run.computed[name])
+        places = pc.index_in(run.corpus.table["id"].take(rows), _ids(earlier.snapshot))
+        known = places.drop_null().to_numpy()
+        counts = Counter({NEW: count - len(known)})
+        if before is None:
+            counts["the feature is new"] = len(known)
+        elif before.fingerprint != run.catalogues[name].shelf.fingerprint:
+            counts[_changed_settings(run, name, now, earlier.recipe)] = len(known)
+        else:
+            counts[DAMAGED] = _count_lost(run, name, earlier.snapshot, known)
+            counts[_changed_sources(run, name)] = len(known) - counts[DAMAGED]
+        found[name] = dict(+counts)
+    return found
+
+
+def count_removed(run: Run, earlier: Earlier) -> int:
+    """Count the last version's utterances that the next will not have."""
+    if earlier.snapshot is None:
+        return 0
+    kept = pc.is_in(_ids(earlier.snapshot), run.corpus.table["id"].take(run.good_rows()))
+    return len(kept) - int(pc.sum(kept).as_py() or 0)
+
+
+def _ids(snapshot: Snapshot) -> pa.ChunkedArray:
+    is_text = "locations" not in snapshot.manifest.tables
+    return snapshot.columns(["id"], np.arange(0) if is_text else None)["id"]
+
+
+def _count_lost(run: Run, name: str, snapshot: Snapshot, rows: Array) -> int:
+    """Count the rows whose segments are no longer as the last version had them."""
+    sound = run.adopted[name]
+    lost = np.array([file not in sound for _, file, _ in snapshot.segments()])
+    return int(lost[snapshot.numbers(f"{name}_segment", "locations")[rows]].sum())
+
+
+def _changed_sources(run: Run, name: str) -> str:
+    columns = sorted(run.evaluator.sources(name) - {RAW_TEXT})
+    called = ("audio" if column == AUDIO else column.replace("_", " ") for column in columns)
+    return f"the {' or '.join(called)} changed"
+
+
+def _changed_settings(run: Run, name: str, now: Recipe, before: Recipe | None) -> str:
+    """Name the settings whose old values would give the feature another fingerprint."""
+    fingerprint, matter, unsure = run.catalogues[name].shelf.fingerprint, [], []
+    for key, (old, _) in differences(before, now).items() if before else ():
+        unsure.append(key)  # if its old value does not go with the other new ones
+        with suppress(VoxmillError, KeyError):
+            reverted = settings_of(recipe(now, {key: old}))
+            other = Evaluator(reverted, has_audio=run.has_audio).fingerprint(name)
+            matter += [key] * (other != fingerprint)
+            unsure.pop()
+    keys = matter or unsure[:4]
+    return f"{', '.join(keys)} changed" if keys else "the code or a tool that computes it changed"

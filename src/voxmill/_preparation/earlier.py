@@ -1,0 +1,53 @@
+"""What a store's last version has to pass on, as far as it is sound."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from voxmill._io.errors import DataError
+from voxmill._recipes.recipe import Recipe
+from voxmill._store.arrow_files import is_intact, on_this_machine
+from voxmill._store.manifest import FILES, TABLES, Manifest, StoredFile, read_manifest
+from voxmill._store.snapshot import Snapshot
+from voxmill._store.versions import list_versions
+
+
+@dataclass
+class Earlier:
+    manifest: Manifest | None = None
+    snapshot: Snapshot | None = None  # if all its tables are sound
+    speakers: dict[str, int] = field(default_factory=dict)
+    recipe: Recipe | None = None
+
+
+def last_version(folder: Path) -> Earlier:
+    manifest = _last_manifest(folder)
+    if manifest is None:
+        return Earlier()
+
+    def is_sound(kind: str, file: StoredFile) -> bool:
+        with suppress(DataError):
+            return is_intact(on_this_machine(folder / kind, file))
+        return False
+
+    snapshot, earlier = Snapshot(folder, manifest), Earlier(manifest)
+    with suppress(DataError):
+        snapshot.small_files()  # which checks their names
+        sound = {name for name, file in manifest.tables.items() if is_sound(TABLES, file)}
+        if "speakers" not in sound:  # ids must not change, and the index has those in use
+            index = snapshot.table("index").to_pydict() if "index" in sound else {}
+            pairs = zip(index.get("speaker", ()), index.get("speaker_id", ()), strict=True)
+            snapshot.speakers = dict(pairs)
+        earlier.speakers = snapshot.speakers
+        earlier.snapshot = snapshot if len(sound) == len(manifest.tables) else None
+        if all(is_sound(FILES, file) for file in manifest.files.values()):
+            earlier.recipe = snapshot.recipe
+    return earlier
+
+
+def _last_manifest(folder: Path) -> Manifest | None:
+    """Return the manifest, or if that is lost its latest copy."""
+    with suppress(DataError):
+        return read_manifest(folder)
+    copies = [each.manifest for each in list_versions(folder) if each.manifest]
+    return copies[-1] if copies else None

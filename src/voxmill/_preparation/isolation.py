@@ -1,0 +1,96 @@
+"""Running units in child processes, where a decoder that crashes takes only its unit with it.
+
+The pickles here go between a process and its own children, and never to or from a file.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from voxmill._io.command import describe_death
+from voxmill._io.errors import VoxmillError
+from voxmill._preparation.engines import CrashError
+from voxmill._preparation.units import Job, Outcome, Row, Worker
+
+# Not multiprocessing, whose children run the caller's script again.
+_START = (
+    "import sys; sys.path[:] = sys.argv[1:]; "
+    "from voxmill._preparation.isolation import serve; serve()"
+)
+
+
+class Processes:
+    """Each of its threads keeps one child."""
+
+    def __init__(self, job: Job, count: int) -> None:
+        self._job, self._count = pickle.dumps(job), count
+        self._pool = ThreadPoolExecutor(count, thread_name_prefix="voxmill")
+        self._children: dict[int, Any] = {}
+        self._closed = False
+
+    def width(self) -> int:
+        return self._count
+
+    def submit(self, unit: list[Row]) -> Future[Outcome]:
+        return self._pool.submit(self._run, unit)
+
+    def close(self) -> None:
+        self._closed = True
+        for child in list(self._children.values()):
+            child.kill()
+        self._pool.shutdown(cancel_futures=True)
+        for thread in list(self._children):
+            self._end(thread)
+
+    def _run(self, unit: list[Row]) -> Outcome:
+        if len(unit) == 1:  # a clip is blamed only if it does so twice
+            with suppress(CrashError):
+                return self._attempt(unit)
+        return self._attempt(unit)
+
+    def _attempt(self, unit: list[Row]) -> Outcome:
+        thread, request = threading.get_ident(), pickle.dumps(unit)
+        if self._closed:
+            return Outcome()
+        if thread not in self._children:
+            command, pipe = [sys.executable, "-c", _START, *sys.path], subprocess.PIPE
+            self._children[thread] = subprocess.Popen(command, stdin=pipe, stdout=pipe)
+            request = self._job + request
+        child = self._children[thread]
+        try:
+            child.stdin.write(request)
+            child.stdin.flush()
+            answer: Outcome | Exception = pickle.load(child.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            raise CrashError(describe_death(self._end(thread))) from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def _end(self, thread: int) -> int:
+        child = self._children.pop(thread)
+        for pipe in (child.stdin, child.stdout):
+            with suppress(OSError):
+                pipe.close()
+        return int(child.wait())
+
+
+def serve() -> None:
+    """Answer units until the parent has no more, or has died."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # so that what a library prints does not get among them
+    with suppress(EOFError, BrokenPipeError), answers:
+        try:
+            worker = Worker(pickle.load(sys.stdin.buffer))
+            while True:
+                pickle.dump(worker.run_apart(pickle.load(sys.stdin.buffer)), answers)
+                answers.flush()
+        except (VoxmillError, OSError) as error:
+            pickle.dump(error, answers)

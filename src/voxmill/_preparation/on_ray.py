@@ -1,0 +1,130 @@
+"""Running units as Ray tasks. Ray runs a task again if its worker or its node is lost."""
+
+import io
+import logging
+import secrets
+import socket
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from voxmill._io.errors import UsageError, VoxmillError
+from voxmill._io.extras import require
+from voxmill._io.hashing import digest
+from voxmill._io.hub import read_file_or_model
+from voxmill._io.local_copies import local_copy
+from voxmill._preparation.engines import CrashError
+from voxmill._preparation.units import Job, Outcome, Row, Worker
+from voxmill._recipes.recipe import Recipe, recipe, settings_of
+from voxmill._version import __version__
+
+_RECOUNT = 5.0  # seconds between looks at the cluster's size
+
+_workers: dict[str, Worker] = {}  # in each of Ray's processes: the one for its latest run
+
+
+@contextmanager
+def connected(address: str) -> Iterator[None]:
+    """Be connected to a cluster. A program that is already connected stays so."""
+    ray = require("ray", "ray")
+    if ray.is_initialized():
+        yield
+        return
+    try:
+        place = urlsplit(address if "://" in address else f"//{address}")
+        if address not in ("auto", "local"):  # Ray itself would go on trying for minutes
+            socket.create_connection((place.hostname, place.port or 0), 10).close()
+        ray.init(address, logging_level=logging.WARNING, log_to_driver=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise UsageError(
+            f"Cannot connect to Ray at {address!r} ({str(error).rstrip('.')}). Give the HOST:PORT "
+            "that `ray start --head` printed, or on one of the cluster's machines, auto."
+        ) from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+class Tasks:
+    """`needed` are the paths that every node must have."""
+
+    def __init__(self, job: Job, needed: list[Path]) -> None:
+        self._ray = ray = require("ray", "ray")
+        files = {key: read_file_or_model(file) for key, file in job.settings.files().items()}
+        # In a list, so that Ray does not unpack it for each task.
+        self._parcel = [secrets.token_hex(8), __version__, ray.put((job, files, needed))]
+        self._task = ray.remote(num_cpus=1)(run_unit)
+        self._running: set[Any] = set()
+        self._cores, self._counted = 0, -_RECOUNT
+
+    def width(self) -> int:
+        """Some units are always waiting, which is what makes a cluster grow."""
+        if time.monotonic() - self._counted >= _RECOUNT:
+            self._cores = int(self._ray.cluster_resources().get("CPU", 0))
+            self._counted = time.monotonic()
+        return 2 * self._cores + 16
+
+    def submit(self, unit: list[Row]) -> Future[Outcome]:
+        task, result = self._task.remote(self._parcel, unit), Future[Outcome]()
+        self._running.add(task)
+        task.future().add_done_callback(partial(self._pass_on, task, result))
+        return result
+
+    def close(self) -> None:
+        for task in list(self._running):
+            self._ray.cancel(task)
+
+    def _pass_on(self, task: Any, result: Future[Outcome], done: Future[Outcome]) -> None:
+        self._running.discard(task)
+        error, kinds = done.exception(), self._ray.exceptions
+        cause = getattr(error, "cause", None)
+        if error is None:
+            result.set_result(done.result())
+        elif isinstance(error, kinds.WorkerCrashedError):
+            result.set_exception(CrashError("a worker of Ray's, at each attempt"))
+        elif isinstance(cause, VoxmillError | OSError):
+            result.set_exception(cause)
+        else:
+            said = str(cause or error).strip().splitlines()[-1]
+            result.set_exception(
+                VoxmillError(
+                    f"A task failed on Ray ({said}). Check that every node is up, and has voxmill "
+                    f"{__version__}. The work that is done is kept."
+                )
+            )
+
+
+def run_unit(parcel: list[Any], unit: list[Row]) -> Outcome:
+    run, version, contents = parcel
+    if version != __version__:
+        raise UsageError(f"{_node()} has voxmill {__version__}. Install {version} there too.")
+    if run not in _workers:
+        _workers.clear()
+        _workers[run] = _unpack(*require("ray", "ray").get(contents))
+    return _workers[run].run_apart(unit)
+
+
+def _unpack(job: Job, files: dict[str, bytes], needed: list[Path]) -> Worker:
+    for path in needed:
+        if not path.exists():
+            raise UsageError(
+                f"{_node()} does not have {path}. Put the corpus and the store in object storage, "
+                "or mount them at the same path on every node."
+            )
+    copies = {
+        key: local_copy(digest(data), len(data), partial(io.BytesIO, data))
+        for key, data in files.items()
+    }
+    settings = settings_of(recipe(Recipe(job.settings.tree()), copies))
+    return Worker(replace(job, settings=settings))
+
+
+def _node() -> str:
+    return f"Ray's node {socket.gethostname()}"

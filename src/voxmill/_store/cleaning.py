@@ -1,0 +1,117 @@
+"""Getting back the space that a store's earlier versions take."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from numbers import Real
+from pathlib import Path
+
+from voxmill._io.buckets import Facts
+from voxmill._io.errors import DataError, UsageError
+from voxmill._io.files import in_parallel, list_files, list_names
+from voxmill._io.paths import PathLike, as_path, is_url
+from voxmill._store.arrow_files import is_intact
+from voxmill._store.claim import Claim, claim
+from voxmill._store.compaction import compact
+from voxmill._store.manifest import (
+    FEATURES,
+    FILES,
+    MANIFEST,
+    OWN_PATH,
+    TABLES,
+    DamagedError,
+    Manifest,
+    read_manifest,
+)
+from voxmill._store.snapshot import Snapshot
+from voxmill._store.versions import list_versions, remove_unless_pinned
+
+_DAY = 24 * 3600
+_UNSEEN_DAYS = 7  # for which files are kept that a reader or writer may need, who cannot be seen
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    freed: int  # bytes, less those of the segments that were rewritten
+    files: int  # that were removed
+    versions_kept: int  # earlier ones, which are open or were lately replaced
+    unfinished_kept: int  # bytes of work that is still to be committed
+
+
+def clean(store: PathLike, *, keep_days: float | None = None) -> Cleaning:
+    """Remove the files of a store's earlier versions, and the rows that it no longer has.
+
+    A version that some process has open is kept, and so is recent work that is not yet committed.
+    The result has `freed` (bytes), `files`, `versions_kept` and `unfinished_kept` (bytes).
+
+    Args:
+        store: A store's folder or URL.
+        keep_days: Also keep the versions that were replaced within so many days. By default none
+            are, but where readers cannot be seen, as in object storage, it is 7.
+    """
+    if keep_days is not None and not (isinstance(keep_days, Real) and keep_days >= 0):
+        raise UsageError(f"keep_days is {keep_days!r}, but must be a number, 0 or more.")
+    folder = as_path(store)
+    read_manifest(folder)  # so that a wrong path does not become a store
+    with claim(folder) as held:
+        if keep_days is None:
+            keep_days = 0 if held.hold.real and not is_url(folder) else _UNSEEN_DAYS
+        committed, before = list_files(folder)[MANIFEST].modified, dict(_own_files(folder))
+        current = compact(held, _sound(held, read_manifest(folder)))
+        wanted, known = _files_of(folder, current), set[str]()
+        kept = _remove_versions(folder, current, keep_days, wanted, known)
+        present = dict(_own_files(folder))
+        fresh = max(committed, time.time() - _UNSEEN_DAYS * _DAY)
+        unfinished = {p for p in present.keys() - wanted - known if present[p].modified >= fresh}
+        gone = sorted(present.keys() - wanted - unfinished)
+        held.hold.confirm()
+        held.ledger.forget(gone)
+        list(in_parallel(lambda path: (folder / path).unlink(missing_ok=True), gone, folder))
+        for shelf in [] if is_url(folder) else list_names(folder / FEATURES):
+            with suppress(OSError):  # unless it is empty
+                (folder / FEATURES / shelf).rmdir()
+    added = sum(present[path].size for path in present.keys() - before.keys())
+    freed = sum(present[path].size for path in gone) - added
+    return Cleaning(freed, len(gone), kept, sum(present[path].size for path in unfinished))
+
+
+def _sound(held: Claim, manifest: Manifest) -> Snapshot:
+    """Refuse a damaged store, which may need the other files to be mended."""
+    snapshot = Snapshot(held.folder, manifest)
+    for path in (*snapshot.small_files(), *held.ledger.doubted):
+        if not is_intact(held.folder / path):
+            raise DamagedError(held.folder / path, "it is missing, or does not match its checksum")
+    snapshot.check_files()
+    return snapshot
+
+
+def _remove_versions(
+    folder: Path, current: Manifest, keep_days: float, wanted: set[str], known: set[str]
+) -> int:
+    """Count the earlier versions that stay. Their files join `wanted`, and the others' `known`."""
+    versions, kept, now = list_versions(folder), 0, time.time()
+    replaced = [*(later.committed for later in versions[1:]), now]
+    for version, until in zip(versions, replaced, strict=False):
+        if version.path.stem == current.checksum:
+            continue
+        files = set[str]()
+        with suppress(DataError):  # one that cannot be read serves no reader
+            files = _files_of(folder, version.manifest) if version.manifest else files
+        if (keep_days and now - until < keep_days * _DAY) or not remove_unless_pinned(version):
+            wanted |= files
+            kept += 1
+        known |= files
+    return kept
+
+
+def _files_of(folder: Path, manifest: Manifest) -> set[str]:
+    snapshot = Snapshot(folder, manifest)
+    return {*snapshot.small_files(), *snapshot.segment_files()}
+
+
+def _own_files(folder: Path) -> Iterator[tuple[str, Facts]]:
+    shelves = (f"{FEATURES}/{name}" for name in list_names(folder / FEATURES))
+    for inner in (TABLES, FILES, *shelves):
+        listed = ((f"{inner}/{name}", facts) for name, facts in list_files(folder / inner).items())
+        yield from ((path, facts) for path, facts in listed if OWN_PATH.fullmatch(path))

@@ -1,0 +1,52 @@
+"""A remote store's values: only the bytes that are asked for are fetched, many at once."""
+
+from typing import Any
+
+import numpy as np
+
+from voxmill._io.arrays import Array
+from voxmill._io.paths import RemotePath, as_path
+from voxmill._store.manifest import DamagedError
+from voxmill._store.range_cache import RangeCache
+
+_LONGEST_REQUEST = 2**23  # bytes, up to which neighbours are fetched as one
+
+
+class Ranges:
+    def __init__(self, store: RemotePath, paths: list[str], cache: RangeCache | None) -> None:
+        self._store, self._paths, self._cache = store, paths, cache
+
+    def read(self, segments: Array, offsets: Array, sizes: Array) -> list[Array]:
+        """Return each row's bytes."""
+        wanted = list(zip(segments.tolist(), offsets.tolist(), sizes.tolist(), strict=True))
+        names = {row: f"{self._paths[row[0]].rpartition('/')[2]} {row[1]}" for row in wanted}
+        cached = self._cache.get(list(names.values())) if self._cache else {}
+        found = {row: cached[name] for row, name in names.items() if name in cached}
+        fetched = self._fetch(sorted(names.keys() - found.keys()))
+        if self._cache and fetched:
+            self._cache.put({names[row]: data for row, data in fetched.items()})
+        found |= fetched
+        return [np.frombuffer(found[row], np.uint8) for row in wanted]
+
+    def _fetch(self, rows: list[tuple[int, int, int]]) -> dict[tuple[int, int, int], Any]:
+        requests: list[list[int]] = []  # each a segment, a start and an end
+        numbers = []
+        for segment, offset, size in rows:
+            last = requests[-1] if requests else [-1, 0, 0]
+            if (last[0], last[2]) == (segment, offset) and offset - last[1] < _LONGEST_REQUEST:
+                last[2] += size
+            else:
+                requests.append([segment, offset, offset + size])
+            numbers.append(len(requests) - 1)
+        keys = [(self._paths[n].partition("://")[2], start, end) for n, start, end in requests]
+        try:
+            answers = self._store.service.read_ranges(keys)
+        except FileNotFoundError as error:
+            raise DamagedError(as_path(error.filename), "it is missing") from None
+        for (segment, start, end), answer in zip(requests, answers, strict=True):
+            if len(answer) != end - start:
+                raise DamagedError(as_path(self._paths[segment]), "it is cut short")
+        return {
+            row: memoryview(answers[at])[row[1] - requests[at][1] :][: row[2]]
+            for row, at in zip(rows, numbers, strict=True)
+        }

@@ -1,0 +1,82 @@
+"""Every committed version's manifest, and the pins by which readers keep theirs from `clean`."""
+
+import os
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from voxmill._io.errors import DataError
+from voxmill._io.files import list_files, write_atomically
+from voxmill._io.locks import try_lock
+from voxmill._io.paths import RemotePath
+from voxmill._store.manifest import VERSIONS, Manifest, decode_manifest
+
+_MOST_PINS = 200  # each takes a descriptor, of which macOS allows a process 256
+
+
+class Version(NamedTuple):
+    path: Path
+    committed: float  # in seconds since 1970
+    manifest: Manifest | None  # none if it is damaged
+
+
+def record_version(folder: Path, manifest: Manifest, data: bytes) -> None:
+    path = _path(folder, manifest)
+    if not isinstance(path, RemotePath) and path.is_file() and path.read_bytes() == data:
+        os.utime(path)  # a new file would not have the old one's pins
+    else:
+        write_atomically(path, data, durable=True)
+
+
+def list_versions(folder: Path) -> list[Version]:
+    """Return the versions that have not been cleaned away, oldest first."""
+    versions = []
+    for name, facts in list_files(folder / VERSIONS).items():
+        if name.endswith(".json"):
+            path, manifest = folder / VERSIONS / name, None
+            with suppress(DataError):
+                manifest = decode_manifest(path.read_bytes(), path)
+            versions.append(Version(path, facts.modified, manifest))
+    return sorted(versions, key=lambda version: version.committed)
+
+
+class Pin:
+    """A shared lock on a version's file, for as long as this object lives."""
+
+    def __init__(self, descriptor: int) -> None:
+        weakref.finalize(self, os.close, descriptor).atexit = False
+
+
+_pins = weakref.WeakValueDictionary[tuple[int, int], Pin]()
+
+
+def pin(folder: Path, manifest: Manifest) -> Pin | None:
+    """Return a pin, unless the version has gone or the store's file system allows none."""
+    path = _path(folder, manifest)
+    if isinstance(path, RemotePath):
+        return None
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        new, status = Pin(descriptor), os.fstat(descriptor)
+        if held := _pins.get(key := (status.st_dev, status.st_ino)):
+            return held
+        if len(_pins) < _MOST_PINS and try_lock(descriptor, shared=True) and path.exists():
+            return _pins.setdefault(key, new)
+    return None
+
+
+def remove_unless_pinned(version: Version) -> bool:
+    """Say whether a version was removed."""
+    if isinstance(version.path, RemotePath) or os.name == "nt":  # where nothing is pinned
+        version.path.unlink(missing_ok=True)
+        return True
+    with version.path.open("r+b") as file:
+        if try_lock(file.fileno(), shared=False) is False:
+            return False
+        version.path.unlink()
+    return True
+
+
+def _path(folder: Path, manifest: Manifest) -> Path:
+    return folder / VERSIONS / f"{manifest.checksum}.json"
