@@ -10,6 +10,7 @@ from voxmill._features.base import Feature
 from voxmill._features.energy import EnergyFeature
 from voxmill._features.guided_attention import GuidedAttentionFeature
 from voxmill._features.lm_tokens import LmTokensFeature
+from voxmill._features.per_token import PerTokenFeature
 from voxmill._features.pitch import PitchFeature
 from voxmill._features.prior import PriorFeature
 from voxmill._features.shifted import ShiftedFeature
@@ -28,6 +29,7 @@ KINDS: dict[str, type[Feature]] = {
     "world": WorldFeature,
     "energy": EnergyFeature,
     "durations": DurationsFeature,
+    "per_token": PerTokenFeature,
     "masks": MasksFeature,
     "prior": PriorFeature,
     "guided_attention": GuidedAttentionFeature,

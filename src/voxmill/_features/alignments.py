@@ -1,16 +1,19 @@
 """What an aligner found: each token's duration, or a mask over frames and tokens."""
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from voxmill._features.base import TEXT, Context, FrameFeature, Inputs, StoredFeature
 from voxmill._features.supplied import read_array, read_counts
-from voxmill._features.tokens import TokensFeature
+from voxmill._features.text_settings import TEXTGRID_COLUMN
+from voxmill._features.tokens import TokensFeature, tier_of
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, SettingError
 from voxmill._io.named_files import File
+
+_TOLERANCE = 0.05  # seconds by which a TextGrid may differ in length from its audio
 
 
 class AlignerFeature(StoredFeature, frozen=True, kw_only=True):
@@ -56,7 +59,16 @@ class DurationsFeature(AlignerFeature, frozen=True, kw_only=True):
 
     pad_value: int = 0
 
+    def needs(self) -> tuple[str, ...]:
+        # A TextGrid's durations fit its tokens whatever their ids, so they outlast a vocabulary.
+        return (self.frames,) if self.from_column == TEXTGRID_COLUMN else super().needs()
+
+    def depends_on(self, context: Context) -> dict[str, Any]:
+        return {"tier": context.text.tier} if self.from_column == TEXTGRID_COLUMN else {}
+
     def read(self, context: Context, file: File, inputs: Inputs) -> Array:
+        if self.from_column == TEXTGRID_COLUMN:
+            return self._from_intervals(context, file, inputs)
         durations, frames = read_counts(*file), len(inputs[self.frames])
         if (total := durations.sum(dtype=np.int64)) != frames:
             raise DataError(
@@ -64,6 +76,28 @@ class DurationsFeature(AlignerFeature, frozen=True, kw_only=True):
                 f"{frames:,}. Align it again, with this recipe's hop and trimming"
             )
         return durations
+
+    def _from_intervals(self, context: Context, file: File, inputs: Inputs) -> Array:
+        """Give each frame to the interval that holds its centre."""
+        ends, frames = np.array(tier_of(context, file, inputs).ends), len(inputs[self.frames])
+        leader: FrameFeature = context.named("frames", self.frames, FrameFeature, "spectrogram")
+        framing, offset = leader.frames(context), inputs.offset if inputs.has_audio else 0
+        if inputs.has_audio:
+            _require_same_length(context, file, inputs, ends[-1])
+        centres = offset + framing.centre + framing.hop * np.arange(frames)
+        bounds = centres.searchsorted(np.rint(ends[:-1] * context.audio.rate))
+        return np.asarray(np.diff(bounds, prepend=0, append=frames), self.dtype)
+
+
+def _require_same_length(context: Context, file: File, inputs: Inputs, seconds: float) -> None:
+    audio = context.audio
+    most = (inputs.offset + len(inputs.samples)) / audio.rate
+    least = most - (audio.pad_to_multiple - 1) / audio.rate
+    if seconds < least - _TOLERANCE or (seconds > most + _TOLERANCE and not audio.trim):
+        raise DataError(
+            f"{file.name} lasts {seconds:.3f} s, but the audio {'at least ' * audio.trim}"
+            f"{most:.3f} s. Align this recording again"
+        )
 
 
 class MasksFeature(AlignerFeature, frozen=True, kw_only=True):

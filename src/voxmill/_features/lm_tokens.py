@@ -8,7 +8,7 @@ import numpy as np
 from voxmill._features.base import TEXT, Context, Inputs, StoredFeature
 from voxmill._io.arrays import Array
 from voxmill._io.hashing import digest
-from voxmill._io.hub import read_file_or_model
+from voxmill._io.hub import PIECE_FILES, read_file_or_model
 from voxmill._text.albert import AlbertTokeniser
 
 
@@ -25,7 +25,8 @@ class LmTokensFeature(StoredFeature, frozen=True, kw_only=True):
     pad_value: int = 0
 
     def depends_on(self, context: Context) -> dict[str, Any]:
-        return {"model": digest(read_file_or_model(self.model)), **context.text.normalisation()}
+        model = digest(read_file_or_model(self.model, PIECE_FILES))
+        return {"model": model, **context.text.normalisation()}
 
     def build(self, context: Context) -> Callable[[Inputs], Array]:
         tokeniser = AlbertTokeniser(self.model)

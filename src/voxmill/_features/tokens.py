@@ -1,6 +1,7 @@
 """Token ids."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, ClassVar, Literal, Self
 
 import msgspec
@@ -11,15 +12,18 @@ from voxmill._features.front_ends import build_front_end, symbols_of
 from voxmill._features.settings import AudioSettings
 from voxmill._features.spellings import SLOT, draw_spellings, to_slots
 from voxmill._features.supplied import read_counts
-from voxmill._features.text_settings import TextSettings
+from voxmill._features.text_settings import TEXTGRID_COLUMN, TextSettings
+from voxmill._features.wording import rule_versions
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError
 from voxmill._io.hashing import digest
-from voxmill._io.hub import read_file_or_model
+from voxmill._io.hub import PIECE_FILES, TOKENISER_FILES, read_file_or_model
 from voxmill._io.named_files import File
 from voxmill._text.front_end import FrontEnd
+from voxmill._text.learnt import IntervalFrontEnd
 from voxmill._text.nemo import NemoFrontEnd
 from voxmill._text.notices import Notice
+from voxmill._text.textgrid import Tier, read_tier
 
 
 class TokensFeature(StoredFeature, frozen=True, kw_only=True):
@@ -35,6 +39,8 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
     def resolved(self, audio: AudioSettings, text: TextSettings) -> Self:
         if self.pad_value != "<pad>":
             return self
+        if text.learns or text.takes_model:  # `prepare` looks a model's own up
+            return msgspec.structs.replace(self, pad_value=0)
         if "<pad>" not in (symbols := symbols_of(text)):
             raise UsageError("the tokens' pad_value is <pad>, which is no symbol. Give an id.")
         return msgspec.structs.replace(self, pad_value=symbols.index("<pad>"))
@@ -55,10 +61,12 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
 
     def depends_on(self, context: Context) -> dict[str, Any]:
         text = context.text
-        unused = ["phoneme_probability", "normaliser", "vocabulary_size"]
+        unused = ["phoneme_probability", "normaliser", "vocabulary_size", "alignments"]
         unused += [] if text.uses_dictionary else ["dictionary", "heteronyms"]
-        settings = {
-            key: digest(read_file_or_model(value)) if key in text.files else value
+        settings = rule_versions(text) | {
+            key: digest(read_file_or_model(value, model_files(text)))
+            if key in text.files
+            else value
             for key, value in text.departures(ignoring=unused).items()
         }
         return settings | text.normalisation() | ({"slots": True} if self.varies(context) else {})
@@ -77,6 +85,9 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
         return both_spellings
 
     def read(self, context: Context, file: File, inputs: Inputs) -> Array:
+        if self.from_column == TEXTGRID_COLUMN:
+            labels = tier_of(context, file, inputs).labels
+            return np.array(_intervals(context.text).ids_of(labels, inputs.notices), self.dtype)
         ids, count = read_counts(*file), len(symbols_of(context.text))
         if count and ids.max() >= count:
             raise DataError(
@@ -90,6 +101,23 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
 
     def draw(self, context: Context, stored: Sequence[Array], lots: Lots | None) -> list[Array]:
         return draw_spellings(stored, context.text.phoneme_probability, lots)
+
+
+def model_files(text: TextSettings) -> tuple[str, ...]:
+    """Name the files that the front end can take from a model's folder."""
+    return TOKENISER_FILES if text.front_end == "tokenizer" else PIECE_FILES
+
+
+def tier_of(context: Context, file: File, inputs: Inputs) -> Tier:
+    """Return the intervals of an utterance's TextGrid, which is read once."""
+    return inputs.once(TEXTGRID_COLUMN, lambda: read_tier(file, context.text.tier))
+
+
+@lru_cache(1)
+def _intervals(text: TextSettings) -> IntervalFrontEnd:
+    front_end = build_front_end(text)
+    assert isinstance(front_end, IntervalFrontEnd)
+    return front_end
 
 
 def tokenise(front_end: FrontEnd, text: str, notices: list[Notice]) -> Array:

@@ -7,14 +7,23 @@ from pathlib import Path
 import pyarrow as pa
 
 from voxmill._corpus.rows import Corpus
-from voxmill._features.alignments import AlignerFeature
+from voxmill._features.alignments import AlignerFeature, DurationsFeature
+from voxmill._features.per_token import PerTokenFeature
+from voxmill._features.text_settings import TEXTGRID_COLUMN
+from voxmill._features.tokens import TokensFeature
 from voxmill._io.errors import DataError, UsageError
 from voxmill._io.files import walk_files
+from voxmill._preparation.textgrids import is_textgrid, with_textgrids
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
+
+_ARRAYS = (".npy", ".pt")
 
 
 def attach_alignments(corpus: Corpus, given: Recipe) -> tuple[Corpus, Recipe]:
     """Give the corpus a column of files for each aligner's feature, or turn the feature off."""
+    given = _following_textgrids(corpus, _normalised_as_sources(given))
+    if settings_of(given).text.front_end == "textgrid":
+        corpus = with_textgrids(corpus, settings_of(given).text)
     changes: dict[str, object] = {}
     for name, feature in settings_of(given).features.items():
         column = f"{name}_file"
@@ -30,20 +39,68 @@ def attach_alignments(corpus: Corpus, given: Recipe) -> tuple[Corpus, Recipe]:
             changes[f"features.{name}.from_column"] = column
             continue
         changes[f"features.{name}.enabled"] = False
+        is_durations = isinstance(feature, DurationsFeature)
         logging.getLogger("voxmill").warning(
             f"The field {name} is left out, since it comes from an aligner. To have it, set "
-            f"features.{name}.folder to a folder with <id>{feature.ending}.npy files."
+            f"features.{name}.folder to a folder with <id>{feature.ending}.npy files"
+            + (", or text.alignments to one with TextGrids." if is_durations else ".")
         )
         if any(getattr(f, "alignment", None) == name for f in settings_of(given).features.values()):
             raise UsageError(f"Guided attention follows {name}. Set features.{name}.folder.")
     return corpus, recipe(given, changes) if changes else given
 
 
+def tokens_from_textgrids(given: Recipe) -> Recipe:
+    """Let the tokens read the TextGrids. Until then they count as text, and wait to be fitted."""
+    settings = settings_of(given)
+    if settings.text.front_end != "textgrid":
+        return given
+    names = [name for name, each in settings.features.items() if isinstance(each, TokensFeature)]
+    return recipe(given, {f"features.{name}.from_column": TEXTGRID_COLUMN for name in names})
+
+
+def _following_textgrids(corpus: Corpus, given: Recipe) -> Recipe:
+    """Return the recipe with durations that read TextGrids, if that is what their folder has."""
+    for name, feature in settings_of(given).features.items():
+        if isinstance(feature, DurationsFeature) and feature.from_column is None:
+            text, folder = settings_of(given).text, corpus.root / (feature.folder or "")
+            # With no folder named, a replaced pipeline keeps its own tokens.
+            if text.alignments or not (feature.folder or text.learns):
+                continue
+            if _has_only_textgrids(folder) and f"{name}_file" not in corpus.table.column_names:
+                given = recipe(given, {"text.alignments": folder})
+    settings, changes = settings_of(given), dict[str, object]()
+    aligned = settings.text.front_end == "textgrid"
+    for name, feature in settings.features.items():
+        key = f"features.{name}.from_column"
+        if aligned and isinstance(feature, DurationsFeature):
+            changes[key] = TEXTGRID_COLUMN
+        elif getattr(feature, "from_column", None) == TEXTGRID_COLUMN:
+            changes[key] = None
+    return recipe(given, changes) if changes else given
+
+
+def _has_only_textgrids(folder: Path) -> bool:
+    paths = list(walk_files(folder))
+    return any(map(is_textgrid, paths)) and not any(path.suffix in _ARRAYS for path in paths)
+
+
+def _normalised_as_sources(given: Recipe) -> Recipe:
+    """Settle how averages over tokens are normalised, where the recipe leaves that open."""
+    settings, changes = settings_of(given), {}
+    for name, feature in settings.features.items():
+        if isinstance(feature, PerTokenFeature) and feature.normalise is None:
+            for key in ("normalise", "mean", "std"):
+                if getattr(feature, key) is None:
+                    changes[f"features.{name}.{key}"] = getattr(feature.averaged(settings), key)
+    return recipe(given, changes) if changes else given
+
+
 def _files_by_id(corpus: Corpus, folder: Path, ending: str) -> pa.Array:
     """Return each row's file, or for a row with none the path where it was hoped for."""
     found: dict[str, list[Path]] = {}
     for path in walk_files(folder):
-        if path.suffix in (".npy", ".pt"):
+        if path.suffix in _ARRAYS:
             found.setdefault(path.stem, []).append(path)
     files = []
     for name in corpus.table["id"].to_pylist():

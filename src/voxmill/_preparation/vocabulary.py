@@ -5,19 +5,24 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from voxmill._corpus.rows import is_training
 from voxmill._features.front_ends import build_front_end, symbols_of
 from voxmill._features.shifted import ShiftedFeature
 from voxmill._features.text_settings import TextSettings
+from voxmill._features.tokens import TokensFeature, model_files
+from voxmill._features.wording import rewriter
 from voxmill._io.errors import UsageError
 from voxmill._io.files import write_atomically
 from voxmill._io.hashing import digest
+from voxmill._io.hub import model_file
+from voxmill._preparation.aligned import tokens_from_textgrids
+from voxmill._preparation.learning import Transcripts, fit_language, learn_symbols
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
 from voxmill._store.manifest import FILES
 from voxmill._text.labels import LabelFrontEnd, with_pairs
 from voxmill._text.pieces import train_model
+
+_Texts = Callable[[], Iterator[str]]
 
 # What models call their padding, and the marks at a sentence's start and end.
 _NAMES = {
@@ -25,16 +30,22 @@ _NAMES = {
     "start": ("<sos/eos>", "<sos>", "<s>"),
     "end": ("<sos/eos>", "<eos>", "</s>"),
 }
+# A model with no token for padding is padded with its mark of the end.
+_PADDING = (*_NAMES["pad_value"], "[PAD]", "<|pad|>", "<|endoftext|>", "<|end_of_text|>", "</s>")
 
 _log = logging.getLogger("voxmill")
 
 
-def fit_vocabulary(
-    given: Recipe, texts: Callable[[], Iterator[str]], store: Path, earlier: Recipe | None
-) -> Recipe:
-    """Return the recipe with the pairs of letters or the model that it leaves to the corpus."""
+def fit_vocabulary(given: Recipe, texts: _Texts, store: Path, earlier: Recipe | None) -> Recipe:
+    """Return the recipe with the language, symbols or model that it leaves to the corpus."""
+    before, texts = settings_of(earlier).text if earlier else TextSettings(), _once(texts)
+    given = fit_language(given, texts, before)
     text = settings_of(given).text
-    before = settings_of(earlier).text if earlier else TextSettings()
+    if text.learns:
+        given = tokens_from_textgrids(given)
+        return given if text.vocabulary else learn_symbols(given, texts(), store, before)
+    if text.takes_model:
+        return _with_padding(_with_model(given, texts, store, before))
     if text.symbols == "bi_graphemes" and not text.vocabulary and not text.label_map:
         front_end = build_front_end(text)
         assert isinstance(front_end, LabelFrontEnd)
@@ -42,24 +53,59 @@ def fit_vocabulary(
         cleaned = (front_end.clean(each, []) for each in texts())
         usable = filter(front_end.can_spell, cleaned)
         return recipe(given, {"text.vocabulary": with_pairs(known, usable)})
-    if text.front_end != "sentencepiece":
-        return given
+    return given
+
+
+def _once(texts: _Texts) -> _Texts:
+    """Return what gives the texts any number of times, and finds a table's good rows only once."""
+    tables: list[pa.Table] = []
+
+    def again() -> Iterator[str]:
+        found = Transcripts(tables[0]) if tables else texts()
+        if isinstance(found, Transcripts):
+            tables[:] = [found.table]
+        return found
+
+    return again
+
+
+def _with_model(given: Recipe, texts: _Texts, store: Path, before: TextSettings) -> Recipe:
+    """Return the recipe with the very file that the store is to copy."""
+    text = settings_of(given).text
+    same_kind = {"text.front_end": text.front_end, "text.symbols": "pieces"}
+
+    def with_file(path: Path | str) -> Recipe:
+        return recipe(given, same_kind | {"text.model": str(path)})
+
     if text.model:
         check_marks(given)
-        return recipe(given, {"text.symbols": "pieces"})
+        return with_file(model_file(text.model, model_files(text)))
+    if text.front_end == "tokenizer":
+        return given
     if text.symbols == "imported":
         raise UsageError(
             "The recipe is that of an archive which was imported without its SentencePiece model, "
             "and a new model would give other ids. Set text.model to the archive's own."
         )
-    if before.model and before.vocabulary_size == text.vocabulary_size:
+    same = ("front_end", "vocabulary_size", "lower_case", "spells_out")
+    if before.model and all(getattr(before, key) == getattr(text, key) for key in same):
         _log.info("The store's SentencePiece model is kept. For a new one, prepare a new store.")
-        return recipe(given, {"text.model": before.model})
+        return with_file(before.model)
     _log.info(f"Training a SentencePiece model of {text.vocabulary_size} pieces.")
-    model = train_model(texts(), text.vocabulary_size)
+    model = train_model(map(rewriter(text), texts()), text.vocabulary_size)
     path = store / FILES / digest(model)
     write_atomically(path, model, durable=True)
-    return recipe(given, {"text.model": path})
+    return with_file(path)
+
+
+def _with_padding(given: Recipe) -> Recipe:
+    """Look the model's own padding up, for the tokens whose pad_value is "<pad>"."""
+    written, symbols = settings_of(given).written, given.symbols
+    names = [
+        n for n, f in written.items() if isinstance(f, TokensFeature) and f.pad_value == "<pad>"
+    ]
+    number = next((symbols.index(name) for name in _PADDING if name in symbols), 0)
+    return recipe(given, {f"features.{name}.pad_value": number for name in names})
 
 
 def check_marks(given: Recipe) -> None:
@@ -79,8 +125,5 @@ def check_marks(given: Recipe) -> None:
 
 
 def transcripts(table: pa.Table) -> Iterator[str]:
-    """Yield the rows' texts, the training split's first."""
-    trains = is_training(table["split"])
-    for part in (trains, pc.invert(trains)):
-        for batch in table.select(["text"]).filter(part).to_batches(2**14):
-            yield from batch[0].to_pylist()
+    """Return the rows' texts, the training split's first."""
+    return Transcripts(table)

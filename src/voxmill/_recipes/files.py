@@ -9,16 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from voxmill._features import KINDS
-from voxmill._features.text_settings import TextSettings
+from voxmill._features.text_settings import TextSettings, carries_over
 from voxmill._io.errors import UsageError, suggest
-from voxmill._io.hub import is_hub_name
-from voxmill._io.text import PathLike, read_text
+from voxmill._io.hub import PIECE_FILES, TOKENISER_FILES, is_hub_name, model_file
+from voxmill._io.text import PathLike, read_start, read_text
 from voxmill._recipes.schema import Tree, flatten, means_none
+from voxmill._text.symbols import SYMBOL_SETS
 
 _BUILTIN = Path(__file__).parent / "builtin"
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
+_MODEL_FILES = (*TOKENISER_FILES, *PIECE_FILES)
 _PATHS = {
     *TextSettings.files,
+    *TextSettings.folders,
     *(key for kind in KINDS.values() for key in kind.files + kind.folders),
 }
 
@@ -54,9 +57,12 @@ def read_recipe(source: PathLike, folder: Path = Path(), _chain: tuple[Path, ...
 def override(tree: Tree, changes: Mapping[str, Any], folder: Path) -> None:
     """Apply settings, under dotted keys or nested. Relative paths start at `folder`.
 
-    Setting `features.<name>` to none removes the feature, and changing its kind clears it.
+    Setting `features.<name>` to none removes the feature, and changing its kind clears it. Changing
+    the front end clears the settings that were for the old one.
     """
-    for key, value in flatten(changes).items():
+    flat = flatten(changes)
+    _choose_front_end(tree, flat, folder)
+    for key, value in flat.items():
         *tables, last = key.split(".", 1 if key.startswith("speakers.") else -1)
         table = tree
         for depth, name in enumerate(tables, 1):
@@ -73,6 +79,41 @@ def override(tree: Tree, changes: Mapping[str, Any], folder: Path) -> None:
                 raise UsageError(f"There is no feature {last!r} to remove. {suggest(last, table)}")
         else:
             table[last] = value
+
+
+def _choose_front_end(tree: Tree, changes: Tree, folder: Path) -> None:
+    """Change to the front end that is asked for, or that a model or TextGrids call for."""
+    text = tree.get("text", {})
+    if not isinstance(text, dict):
+        return
+    old, model = text.get("front_end", "fastpitch"), changes.get("text.model")
+    if "text.front_end" in changes:
+        new = str(changes["text.front_end"])
+    elif not means_none(changes.get("text.alignments")):
+        new = "textgrid"
+    elif not means_none(model) and old in ("characters", "espeak", "tokenizer"):
+        new = "tokenizer" if _is_tokeniser(str(model), folder) else "sentencepiece"
+    else:
+        return
+    if new == old or new not in SYMBOL_SETS:
+        return
+    kept = {key: value for key, value in text.items() if carries_over(key, new)}
+    tree["text"] = kept | {"front_end": new, "symbols": next(iter(SYMBOL_SETS[new]))}
+    if new == "textgrid" and isinstance(features := tree.get("features"), dict):
+        _turn_durations_on(features)
+
+
+def _turn_durations_on(features: Tree) -> None:
+    tables = (table for table in features.values() if isinstance(table, dict))
+    table = next((table for table in tables if table.get("kind") == "durations"), None)
+    (table or features.setdefault("durations", {"kind": "durations"}))["enabled"] = True
+
+
+def _is_tokeniser(model: str, folder: Path) -> bool:
+    if is_hub_name(model, folder):
+        return True
+    file = model_file(str((folder / Path(model).expanduser()).absolute()), _MODEL_FILES)
+    return read_start(file).lstrip().startswith("{")
 
 
 def _is_path(setting: str, value: Any, folder: Path) -> bool:

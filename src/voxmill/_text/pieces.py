@@ -2,13 +2,13 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from voxmill._io.errors import DataError
+from voxmill._io.errors import DataError, UsageError
 from voxmill._io.extras import require
-from voxmill._io.hub import read_file_or_model
+from voxmill._io.hub import PIECE_FILES, read_file_or_model
 from voxmill._text.front_end import FrontEnd
 from voxmill._text.notices import Notice
 
@@ -18,12 +18,13 @@ _MOST_TRAINED_ON = 1_000_000  # sentences; more are sampled
 _LONGEST_TRAINED_ON = 4192  # bytes; the trainer skips a longer sentence
 _MOST_CHARACTERS = _LONGEST_TRAINED_ON // 4
 _PART = re.compile(rf"(?s)\S.{{0,{_MOST_CHARACTERS - 1}}}(?!\S)|\S{{{_MOST_CHARACTERS}}}")
+_BYTES = re.compile("(?:<0x[0-9A-F]{2}>)+")  # the pieces of a character that has none of its own
 
 
 def load_model(source: str) -> Any:
     """Load a model from a file, a model's folder or a name on the Hugging Face hub."""
     model = require("sentencepiece", "sentencepiece").SentencePieceProcessor()
-    data = read_file_or_model(source)
+    data = read_file_or_model(source, PIECE_FILES)
     try:
         if data:
             model.load_from_serialized_proto(data)
@@ -36,9 +37,11 @@ def load_model(source: str) -> Any:
 class PieceFrontEnd(FrontEnd):
     """Encodes each word on its own, as icefall does. Words are parted by any whitespace."""
 
+    marks = ("<blk>", "<blank>", "<pad>")
     advice = "Add words that the model knows"
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, rewrite: Callable[[str], str] | None = None) -> None:
+        self._rewrite = rewrite
         self._model = model = load_model(source)
         super().__init__(model.id_to_piece(list(range(model.get_piece_size()))))
         self.unknown_id: int = model.unk_id()
@@ -46,7 +49,7 @@ class PieceFrontEnd(FrontEnd):
 
     def encode(self, text: str, notices: list[Notice]) -> list[int]:
         ids = []
-        for word in text.split():
+        for word in (self._rewrite(text) if self._rewrite else text).split():
             own = self._encode_known_word(word)
             if not own or self.unknown_id in own:
                 notices += self._losses(word)
@@ -54,15 +57,25 @@ class PieceFrontEnd(FrontEnd):
         return ids
 
     def encode_words(self, words: list[str]) -> list[list[int]]:
+        if self._rewrite:
+            raise UsageError(
+                "Plain text is encoded as it is written. Leave out text.spell_out and "
+                "text.lower_case."
+            )
         return list(self._model.encode(words, num_threads=1))
 
     def decode(self, ids: Iterable[int]) -> str:
-        return "".join(self._symbols_of(ids)).replace(WORD_START, " ").strip(" ")
+        text = _BYTES.sub(_from_bytes, "".join(self._symbols_of(ids)))
+        return text.replace(WORD_START, " ").strip(" ")
 
     def _losses(self, word: str) -> list[Notice]:
         alone = map(self._encode_known_word, word)
         pairs = zip(word, alone, strict=True)
         return [Notice("unknown", c) for c, ids in pairs if not ids or self.unknown_id in ids]
+
+
+def _from_bytes(pieces: re.Match[str]) -> str:
+    return bytes.fromhex(re.sub("<0x|>", "", pieces[0])).decode(errors="replace")
 
 
 def train_model(sentences: Iterator[str], size: int) -> bytes:

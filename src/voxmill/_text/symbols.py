@@ -14,6 +14,7 @@ SymbolSetName = Literal[
     "bi_graphemes",
     "pieces",
     "imported",
+    "learnt",
 ]
 BLANK = "<blank>"
 
@@ -28,7 +29,8 @@ _NEMO_CHARACTERS = [*ascii_lowercase, *"',.!?-:;/\"()[]{}", "<pad>", "<oov>"]
 
 _GRAPHEMES = (BLANK, "'", " ", *ascii_lowercase)
 
-# Each front end's sets. Bi-graphemes gain their pairs from a corpus, and pieces are a model's.
+# Each front end's sets, its usual one first. Bi-graphemes gain their pairs from a corpus, and
+# pieces are a model's.
 # "imported" stands for the pieces of an archive that came without its model.
 SYMBOL_SETS: dict[str, dict[SymbolSetName, tuple[str, ...]]] = {
     "fastpitch": {
@@ -49,4 +51,8 @@ SYMBOL_SETS: dict[str, dict[SymbolSetName, tuple[str, ...]]] = {
     },
     "deepspeech": {"graphemes": _GRAPHEMES, "bi_graphemes": _GRAPHEMES},
     "sentencepiece": {"pieces": (), "imported": ()},
+    "tokenizer": {"pieces": ()},
+    "characters": {"learnt": ()},
+    "espeak": {"learnt": ()},
+    "textgrid": {"learnt": ()},
 }

@@ -1,0 +1,66 @@
+"""What a text becomes before its symbols are looked up: words, characters or phonemes."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from voxmill._features.text_settings import TextSettings
+from voxmill._io.hashing import hash64
+from voxmill._text import espeak
+from voxmill._text.language import is_english
+from voxmill._text.learnt import tidy
+
+# Spellings by the hash of their text. None stands for the text itself.
+Spelled = Mapping[int, str | None]
+
+_SPELLED: WeakKeyDictionary[TextSettings, Spelled] = WeakKeyDictionary()
+_ENGLISH_VERSION = 1  # raised whenever a text comes to be read otherwise
+_MONTH_FIRST = ("en", "eng", "english", "en-us", "en-ca")
+
+
+def rewriter(text: TextSettings) -> Callable[[str], str]:
+    """Return what spells English out and lowers the case, as far as the settings ask."""
+    steps: list[Callable[[str], str]] = []
+    if _spells_english(text):
+        from voxmill._text.english import spell_out  # whose patterns take time to compile
+
+        day_first = str(text.language).lower().replace("_", "-") not in _MONTH_FIRST
+        steps += [tidy, partial(spell_out, day_first=day_first)]
+    if text.lower_case:
+        steps.append(str.lower)
+
+    def rewrite(written: str) -> str:
+        for step in steps:
+            written = step(written)
+        return written
+
+    return rewrite
+
+
+def speller(text: TextSettings) -> Callable[[str], str]:
+    """Return what turns a text into the characters that are its tokens."""
+    rewrite, known = rewriter(text), _SPELLED.get(text, {})
+
+    def spell(written: str) -> str:
+        if (key := hash64(written)) in known:
+            return written if (spelled := known[key]) is None else spelled
+        words = tidy(rewrite(written))
+        return espeak.phonemise(words, text.language) if text.front_end == "espeak" else words
+
+    return spell
+
+
+def hand_over(text: TextSettings, spelled: Spelled) -> None:
+    """Spare spellers the work that learning a vocabulary did, for as long as `text` lives."""
+    _SPELLED[text] = spelled
+
+
+def rule_versions(text: TextSettings) -> dict[str, Any]:
+    """Return what decides the spelling, apart from the settings."""
+    versions: dict[str, Any] = {"english": _ENGLISH_VERSION} if _spells_english(text) else {}
+    return versions | ({"espeak": espeak.version()} if text.front_end == "espeak" else {})
+
+
+def _spells_english(text: TextSettings) -> bool:
+    return text.spells_out and is_english(text.language)

@@ -1,0 +1,174 @@
+"""Money, measures and all other numbers, from the most particular to the most general."""
+
+import re
+import unicodedata
+
+from voxmill._text.english import words
+from voxmill._text.english.numerals import (
+    NUMBER,
+    is_year,
+    say,
+    say_fraction,
+    say_ordinal,
+    say_plural,
+    say_year,
+)
+from voxmill._text.english.rules import (
+    ALONE,
+    DASH,
+    END,
+    FRACTIONS,
+    Match,
+    Rules,
+    any_of,
+    before,
+    next_word,
+)
+from voxmill._text.numbers import digit_names
+
+rule = Rules()
+read_amounts = rule.apply
+
+
+@rule(
+    rf"{ALONE}(?:(?:\+?1[- ])?(?:\([0-9]{{3}}\) ?|[0-9]{{3}}[-.])[0-9]{{3}}[-.][0-9]{{4}}"
+    rf"|[0-9]{{3}}-(?![0-9]{{2}}00)[0-9]{{4}}){END}"
+)
+def _telephone(match: Match) -> str:
+    return ", ".join(map(digit_names, re.findall("[0-9]+", match[0])))
+
+
+@rule(rf"{ALONE}[1-9][0-9]{{0,2}}(?: [0-9]{{3}})* 0[0-9]{{2}}(?: [0-9]{{3}})*(?! ?[0-9])")
+def _spaced_thousands(match: Match) -> str:
+    return match[0].replace(" ", ",")
+
+
+_SIGN = f"[{''.join(words.CURRENCIES)}]"
+_SCALE = rf"(?i:[ -](thousand|[mb]illion|trillion)\b|({any_of(words.SCALES)})\b)?"
+
+
+@rule(rf"(?<![^\s(\[=\"“])(?<![0-9] )([-−–+±])(?={_SIGN}?\.?[0-9])|−(?=[0-9])")
+def _sign(match: Match) -> str:
+    return {"+": "plus ", "±": "plus or minus "}.get(match[0], "minus ")
+
+
+@rule(rf"(?:\bUS)?({_SIGN}) ?(?:({NUMBER}){_SCALE}{DASH}\1?)?({NUMBER}){_SCALE}")
+def _money(match: Match) -> str:
+    sign, low, *low_scale, amount, scale, short = match.groups()
+    start = f"{_scaled(low, *low_scale)} to " if low else ""
+    return start + _amount(match, sign, amount, scale, short)
+
+
+@rule(rf"{ALONE}({NUMBER}){_SCALE} ?({_SIGN})")
+def _money_with_sign_last(match: Match) -> str:
+    return _amount(match, match[4], match[1], match[2], match[3])
+
+
+def _scaled(number: str, scale: str | None, short: str | None) -> str:
+    scale = words.SCALES[short.lower()] if short else scale
+    return f"{say(number)} {scale}" if scale else say(number)
+
+
+def _amount(match: Match, sign: str, number: str, scale: str | None, short: str | None) -> str:
+    one, several, cent, cents = words.CURRENCIES[sign]
+    whole, _, decimals = number.partition(".")
+    if next_word(match).lower() in (one, several):
+        return _scaled(number, scale, short)
+    several = one if _describes(match) else several
+    if scale or short or len(decimals) > 2 or (decimals and not cent):
+        return f"{_scaled(number, scale, short)} {several}"
+    hundredths, parts = int(decimals.ljust(2, "0")), []
+    if whole.strip("0") or not hundredths:
+        parts.append(f"{say(whole or '0')} {one if whole == '1' else several}")
+    if hundredths:
+        parts.append(f"{say(str(hundredths))} {cent if hundredths == 1 else cents}")
+    return " and ".join(parts)
+
+
+def _describes(match: Match) -> bool:
+    """Say whether an amount describes a noun, as in "a $5 bill"."""
+    return bool(re.search(r"\b[Aa]n? $", before(match)) and next_word(match))
+
+
+@rule(rf"(?:{ALONE}([0-9]+) ?)?([{FRACTIONS}])")
+def _fraction_sign(match: Match) -> str:
+    top, bottom = unicodedata.normalize("NFKD", match[2]).split("⁄")
+    return f"{match[1]} {top}/{bottom}" if match[1] else f"{top}/{bottom}"
+
+
+_UNIT = rf"(?:([ -]?)({any_of(words.UNITS)})(?![\w'’])((?<=[a-z])\.(?= [a-z]|,))?)"
+
+
+@rule(rf"{ALONE}(?:([0-9]+)[ -])?([1-9][0-9]?)[/⁄]([1-9][0-9]?|100){END}(?:ths?\b)?{_UNIT}?")
+def _fraction(match: Match) -> str:
+    whole, top, bottom, _, unit, _ = match.groups()
+    if int(top) >= int(bottom) or (top, bottom) == ("9", "11"):
+        return match[0]
+    said = say_fraction(top, bottom, whole)
+    if not unit:
+        return said
+    one, several = words.UNITS[unit]
+    article = "an" if one.startswith(("hour", "ounce")) else "a"
+    return f"{said} {several}" if whole or unit == "%" else f"{said} of {article} {one}"
+
+
+@rule(rf"{ALONE}([0-9])['′] ?([0-9]{{1,2}})(?:\"|″|'')")
+def _height(match: Match) -> str:
+    return f"{say(match[1])} foot {say(match[2])}"
+
+
+@rule(rf"{ALONE}(?:({NUMBER})%?{DASH})?({NUMBER}){_UNIT}")
+def _measure(match: Match) -> str:
+    low, number, gap, unit, _ = match.groups()
+    single = (number == "1" and not low) or gap == "-" or _describes(match)
+    start = f"{say(low)} to " if low else ""
+    return f"{start}{say(number)}{'-' if gap == '-' else ' '}{words.UNITS[unit][not single]}"
+
+
+@rule(r"(?<![0-9])([0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(?i:st|nd|rd|th)\b")
+def _ordinal(match: Match) -> str:
+    return say_ordinal(match[1])
+
+
+@rule(rf"(?:(?<!\w)['’](?=[0-9]0s))?{ALONE}([0-9]+)(?:s|(?<=0)['’]s|(?<=0)S)\b")
+def _plural(match: Match) -> str:
+    return say_plural(match[1])
+
+
+@rule(rf"{ALONE}(?<![\w-])({NUMBER}){DASH}({NUMBER}){END}(?!-[0-9])")
+def _range(match: Match) -> str:
+    years = is_year(match[1]) and (is_year(match[2]) or len(match[2]) == 2) and not _counts(match)
+    return " to ".join(map(say_year if years else say, match.groups()))
+
+
+@rule(r"(?<![0-9])[0-9]+(?:\.[0-9]+){2,}")
+def _version(match: Match) -> str:
+    return " point ".join(map(say, match[0].split(".")))
+
+
+_BETWEEN = {"+": "plus", "=": "equals", "x": "by", "×": "times", ":": "to", "÷": "over"}
+
+
+@rule(r"(?<=[0-9])(?: ?[+=×÷x] ?|:)(?=[0-9])")
+def _operator(match: Match) -> str:
+    return _BETWEEN[match[0].strip()]
+
+
+@rule(r"(?<!\w)#(?=[0-9])")
+def _hash(match: Match) -> str:
+    return "number"
+
+
+@rule(rf"({NUMBER})(k\b)?(\+(?!\w))?(?:/(?=[0-9]))?")
+def _number(match: Match) -> str:
+    said = say_year(match[1]) if is_year(match[1]) and not _counts(match) else say(match[1])
+    return said + " thousand" * bool(match[2]) + " plus" * bool(match[3])
+
+
+def _counts(match: Match) -> bool:
+    """Say whether what might be a year is rather a count, as in "1250 people"."""
+    if re.search(r"(?i)\b(?:in|since|until|year|the|by) $", before(match)):
+        return False
+    noun = next_word(match)
+    plural = re.fullmatch(r"[a-z]{2,}[^su]s|people|men|women|children|feet", noun)
+    return bool(plural) and noun not in ("this", "does", "thus", "perhaps", "always", "marks")

@@ -1,0 +1,71 @@
+"""Numbers as they are written in English text, and the words that a person says for them."""
+
+import re
+
+from voxmill._text import numbers
+
+# A whole number, with or without commas, and any decimals.
+NUMBER = r"(?:(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+)"
+
+_LONGEST_AMOUNT = 9  # digits with no commas; more are a code, unless they are round
+_PARTS = {"2": ("half", "halves"), "4": ("quarter", "quarters")}
+
+
+def say(number: str) -> str:
+    """Read an amount: "1,200.05" is "one thousand two hundred point zero five"."""
+    whole, point, decimals = number.partition(".")
+    is_code = len(whole) > _LONGEST_AMOUNT and "," not in whole and not whole.endswith("000")
+    if is_code or (len(whole) > 1 and whole.startswith("0")):
+        words = numbers.digit_names(whole)
+    else:
+        words = numbers.cardinal(whole.replace(",", "")).replace(",", "") if whole else ""
+    return f"{words} point {numbers.digit_names(decimals)}".strip() if point else words
+
+
+def say_ordinal(number: str) -> str:
+    return numbers.ordinal(number.replace(",", "")).replace(",", "")
+
+
+def is_year(number: str) -> bool:
+    return bool(re.fullmatch("1[0-9]{3}|20[0-9]{2}", number))
+
+
+def say_year(number: str) -> str:
+    """Read four digits in pairs, as in "nineteen oh five", where people do."""
+    if len(number) == 2:
+        return say_pair(number)
+    if len(number) != 4 or int(number) % 1000 < 10 or number.startswith("0"):
+        return say(number)
+    return f"{say(number[:2])} hundred" if number.endswith("00") else numbers.year(int(number))
+
+
+def say_pair(digits: str) -> str:
+    """Read the minutes of a time or the end of a year: "05" is "oh five"."""
+    if digits == "00":
+        return "oh oh"
+    return f"oh {say(digits[1])}" if digits.startswith("0") else say(digits)
+
+
+def say_plural(number: str) -> str:
+    """Read the number of "1990s" or "6s"."""
+    words = say_year(number) if len(number) == 4 else say(number)
+    if words.endswith("y"):
+        return words[:-1] + "ies"
+    return words + ("es" if words.endswith("x") else "s")
+
+
+def say_fraction(top: str, bottom: str, whole: str | None = None) -> str:
+    """Read "3/4" as "three quarters", and "2 1/2" as "two and a half"."""
+    part = say_ordinal(bottom).removeprefix("one ")
+    one, several = _PARTS.get(bottom, (part, f"{part}s"))
+    if top != "1":
+        words = f"{say(top)} {several}"
+    else:
+        words = f"{('an' if one.startswith('e') else 'a') if whole else 'one'} {one}"
+    return f"{say(whole)} and {words}" if whole else words
+
+
+def from_roman(numeral: str) -> str:
+    values = [{"I": 1, "V": 5, "X": 10, "L": 50}[letter] for letter in numeral]
+    pairs = zip(values, [*values[1:], 0], strict=True)
+    return str(sum(-value if value < following else value for value, following in pairs))

@@ -1,0 +1,171 @@
+"""Hugging Face tokenisers: a `tokenizer.json`, or the `vocab.json` of a CTC model."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from voxmill._io.errors import DataError, UsageError, suggest
+from voxmill._io.extras import require
+from voxmill._io.hub import TOKENISER_FILES, read_file_or_model
+from voxmill._io.text import decode_text
+from voxmill._text.front_end import FrontEnd
+from voxmill._text.language import UNDETERMINED
+from voxmill._text.learnt import tidy
+from voxmill._text.notices import Notice
+
+_IGNORED = -100  # the padding of labels in Transformers
+_UNKNOWN_NAMES = ("<unk>", "[UNK]")
+_WHISPER_START = "<|startoftranscript|>"
+_BRACKETED = re.compile(r"<.+>|\[.+\]")
+
+
+def load_tokeniser(
+    source: str,
+    prepare: Callable[[str], str],
+    *,
+    special_tokens: bool,
+    language: str | None,
+    task: str | None,
+) -> FrontEnd:
+    """Read a file, a model's folder or a name on the hub. Texts go through `prepare` first."""
+    try:
+        text = decode_text(read_file_or_model(source, TOKENISER_FILES), source)
+        table = json.loads(text)
+    except (DataError, ValueError, RecursionError):
+        table = None
+    if not isinstance(table, dict) or not table:
+        raise DataError(
+            f"{source} is not a tokenizer.json or a vocab.json, or is cut short. For a "
+            "SentencePiece model, set text.front_end=sentencepiece."
+        )
+    if isinstance(table.get("model"), dict):
+        return TokeniserFrontEnd(source, text, prepare, special_tokens, language, task)
+    if task:
+        raise UsageError(f"text.task is for Whisper's tokeniser, which {source} is not.")
+    if all(isinstance(each, dict) for each in table.values()):  # one for each language, as in MMS
+        if language not in table:
+            advice = suggest(language or "", table)
+            raise UsageError(f"Set text.language to one of the languages of {source}. {advice}")
+        table = table[language]
+    return LetterFrontEnd(source, table, prepare)
+
+
+class TokeniserFrontEnd(FrontEnd):
+    advice = "Add words that the tokeniser knows"
+
+    def __init__(
+        self,
+        source: str,
+        definition: str,
+        prepare: Callable[[str], str],
+        special_tokens: bool,
+        language: str | None,
+        task: str | None,
+    ) -> None:
+        package = require("tokenizers", "tokenizers")
+        try:
+            self._model = model = package.Tokenizer.from_str(definition)
+        except Exception as error:  # it raises nothing narrower
+            raise DataError(
+                f"{source} is not a tokenizer.json that tokenizers can read ({error}). Fetch it "
+                "again, or upgrade tokenizers."
+            ) from None
+        model.no_padding()
+        model.no_truncation()
+        model.encode_special_tokens = True  # a text that spells one out is only text
+        super().__init__(_by_id(model.get_vocab()))
+        self._prepare, self._special_tokens = prepare, special_tokens
+        self._unknown = {self._ids[name] for name in _UNKNOWN_NAMES if name in self._ids}
+        added = model.get_added_tokens_decoder()
+        self._special = {number for number in added if added[number].special} - self._unknown
+        self._prompt = self._whisper_prompt(source, language, task)
+
+    def _whisper_prompt(self, source: str, language: str | None, task: str | None) -> list[int]:
+        """Return the ids that follow the start of a transcript."""
+        if _WHISPER_START not in self._ids:
+            if task:
+                raise UsageError(f"text.task is for Whisper's tokeniser, which {source} is not.")
+            return []
+        code = (
+            re.split("[-_]", language.lower())[0] if language and language != UNDETERMINED else ""
+        )
+        codes = [s[2:-2] for s in self.symbols if re.fullmatch(r"<\|[a-z]{2,3}\|>", s)]
+        if code and code not in codes:
+            raise UsageError(
+                f"text.language is {language!r}, which Whisper lacks. {suggest(code, codes)}"
+            )
+        return [self._ids[f"<|{name}|>"] for name in (code, task) if name]
+
+    def encode(self, text: str, notices: list[Notice]) -> list[int]:
+        text = self._prepare(text)
+        try:
+            encoding = self._model.encode(text, add_special_tokens=self._special_tokens)
+        except Exception as error:  # as when a model has no token for what is unknown
+            raise DataError(f"the tokeniser fails on the text ({error}). Mend the text") from None
+        ids: list[int] = encoding.ids
+        if not self._unknown.isdisjoint(ids):
+            spans = (s for s, n in zip(encoding.offsets, ids, strict=True) if n in self._unknown)
+            notices += [Notice("unknown", text[start:end]) for start, end in spans]
+        if self._prompt and self._special_tokens:
+            rest = (number for number in ids[1:] if not self._is_prompt(number))
+            return [ids[0], *self._prompt, *rest]
+        return ids
+
+    def _is_prompt(self, number: int) -> bool:
+        """Say whether an id is a language or a task, which a saved template may have already."""
+        name = self.symbols[number]
+        return number in self._special and bool(
+            re.fullmatch(r"<\|([a-z]{2,3}|transcribe|translate)\|>", name)
+        )
+
+    def decode(self, ids: Iterable[int]) -> str:
+        kept = [number for number in ids if number != _IGNORED and number not in self._special]
+        self._symbols_of(kept)  # which checks them
+        return str(self._model.decode(kept, skip_special_tokens=False))
+
+    def says_nothing(self, ids: Iterable[int]) -> bool:
+        return self._special.issuperset(ids)
+
+
+class LetterFrontEnd(FrontEnd):
+    """wav2vec 2.0's: an id for each letter, and "|" for a space.
+
+    If all the letters have one case, the text is given that case.
+    """
+
+    advice = "Spell it out in the model's letters"
+
+    def __init__(self, source: str, table: dict[str, Any], prepare: Callable[[str], str]) -> None:
+        numbered = all(type(n) is int and 0 <= n < 2 * len(table) for n in table.values())
+        if not numbered or not all(len(s) == 1 or _BRACKETED.fullmatch(s) for s in table):
+            raise DataError(
+                f"{source} is no tokenizer.json, and as a vocab.json it is not a table from single "
+                "letters to their ids. Name the model's tokenizer.json."
+            )
+        super().__init__(_by_id(table))
+        self._prepare = prepare
+        self._unknown = next((table[name] for name in _UNKNOWN_NAMES if name in table), None)
+        self.marks = tuple(s for s in table if len(s) > 1 and s not in _UNKNOWN_NAMES)
+        self._space = " " if " " in table else "|"
+        letters = "".join(symbol for symbol in table if len(symbol) == 1)
+        self._fold = str.upper if letters.isupper() else str.lower if letters.islower() else str
+
+    def encode(self, text: str, notices: list[Notice]) -> list[int]:
+        letters = self._fold(tidy(self._prepare(text))).replace(" ", self._space)
+        if self._unknown is None:
+            return self._look_up(letters, notices)
+        notices += [Notice("unknown", letter) for letter in letters if letter not in self._ids]
+        return [self._ids.get(letter, self._unknown) for letter in letters]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        symbols = self._symbols_of(number for number in ids if number != _IGNORED)
+        return "".join(symbols).replace(self._space, " ")
+
+
+def _by_id(ids: dict[str, int]) -> list[str]:
+    """List the tokens in the order of their ids. An id that has none gets an empty one."""
+    symbols = [""] * (max(ids.values(), default=-1) + 1)
+    for symbol, number in ids.items():
+        symbols[number] = symbol
+    return symbols

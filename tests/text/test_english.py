@@ -1,0 +1,153 @@
+import gzip
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support import shared
+from voxmill._text.english import spell_out
+from voxmill._text.language import looks_english
+
+READINGS = """
+10100 = ten thousand one hundred
+0.05 = zero point zero five
+3.14159 = three point one four one five nine
+1,234 = one thousand two hundred and thirty-four
+10 000 men = ten thousand men
+007 = zero zero seven
+It is -3.5 = It is minus three point five
+10-20% = ten to twenty percent
+21st, 1,000th = twenty-first, one thousandth
+1/2 = one half
+2½ = two and a half
+3/4 mi = three quarters of a mile
+6s = sixes
+12stone = twelve stone
+COVID-19 = COVID-nineteen
+v1.2.3 = v one point two point three
+555-123-4567 = five five five, one two three, four five six seven
+In 1905, 1900, 2007 = In nineteen oh five, nineteen hundred, two thousand and seven
+1250 people = one thousand two hundred and fifty people
+1914–1918 = nineteen fourteen to nineteen eighteen
+the 1990s and '80s = the nineteen nineties and eighties
+It cost $3. = It cost three dollars.
+$2.5 = two dollars and fifty cents
+$1.01 = one dollar and one cent
+$0.05 = five cents
+£5 = five pounds
+20 € = twenty euros
+-$5 = minus five dollars
+$4 million = four million dollars
+$3.2bn = three point two billion dollars
+$5-$10 = five to ten dollars
+a $5 bill = a five dollar bill
+March 5, 2024 = March fifth, twenty twenty-four
+5 Dec. 1999 = the fifth of December nineteen ninety-nine
+the 4th of July = the fourth of July
+2024-03-05 = March fifth, twenty twenty-four
+3/4/2020 = March fourth, twenty twenty
+25/12/2020 = December twenty-fifth, twenty twenty
+7 am = seven a m
+At 7:05 p.m. He left = At seven oh five p m. He left
+12:00 = twelve o'clock
+9-5pm = nine to five p m
+1 TB = one terabyte
+5mmol = five millimoles
+6 ft. tall = six feet tall
+-5 °C = minus five degrees Celsius
+a 5-km run = a five-kilometer run
+No. 11 = Number eleven
+Mr. and Mrs. Li met Dr. Who = Mister and Missus Li met Doctor Who
+on Baker St. in St. Louis = on Baker Street in Saint Louis
+Smith & Co. = Smith and Company.
+Henry VIII, Chapter XI = Henry the eighth, Chapter eleven
+MR. SMITH PAID $5 = MISTER SMITH PAID FIVE DOLLARS
+"""
+
+
+@pytest.mark.parametrize("line", READINGS.strip().splitlines())
+def test_english_is_read_as_a_person_would(line):
+    written, said = line.split(" = ")
+    assert spell_out(written) == said
+    assert spell_out(said) == said
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "MIX",
+        "STOP",
+        "Æsop",
+        "one—two",
+        "o'clock",
+        "I said no.",
+        "a.co.uk",
+        "I told Charles I would",
+    ],
+)
+def test_words_are_left_alone(text):
+    assert spell_out(text) == text
+
+
+def test_a_british_date_starts_with_its_day():
+    assert spell_out("3/4/2020", day_first=True) == "the third of April, twenty twenty"
+
+
+def value_of(words):
+    small = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen"
+    values = {
+        word: n
+        for n, word in enumerate(f"{small} fifteen sixteen seventeen eighteen nineteen".split())
+    }
+    tens = "twenty thirty forty fifty sixty seventy eighty ninety".split()
+    values |= dict(zip(tens, range(20, 100, 10), strict=True)) | {"and": 0}
+    scales = {"thousand": 10**3, "million": 10**6, "billion": 10**9}
+    total = group = 0
+    for word in re.split("[ -]", words):
+        if word in scales:
+            total, group = total + group * scales[word], 0
+        else:
+            group = group * 100 if word == "hundred" else group + values[word]
+    return total + group
+
+
+@given(st.integers(0, 10**12 - 1), st.integers(2, 99))
+def test_an_amount_can_be_worked_out_from_its_words(whole, cents):
+    assert value_of(spell_out(f"{whole:,}")) == whole
+    dollars, rest = re.split(" dollars? and ", spell_out(f"${whole + 1:,}.{cents:02}"))
+    assert (value_of(dollars), value_of(rest.removesuffix(" cents"))) == (whole + 1, cents)
+
+
+PARTS = [*"0123456789 .,:/-$€%½'s", "00", "19", "th", "May ", " pm", "Dr.", " km", "Act ", "IX"]
+
+
+@given(st.lists(st.sampled_from(PARTS), max_size=12).map("".join))
+def test_no_digit_is_left(text):
+    assert not re.search("[0-9½]", spell_out(text))
+
+
+def test_a_number_of_any_length_is_read():
+    assert spell_out("1" * 5000).split() == ["one"] * 5000
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["Was will man also in Berlin?", "Die 3 Kinder sind so alt wie er."],
+        ["We had het over de man die in de tuin was.", "Is dat zo of niet?"],
+        ["No me lo he comido a las 3.", "Il a 3 ans, on me dit."],
+        ["我有3个苹果 the end", "今天是2024年"],
+        ["The mill is on the hill, and that is all.", "Der Müller hat 3 Säcke."],
+        ["12", "13"],
+    ],
+)
+def test_other_languages_and_mixtures_are_not_english(texts):
+    assert not looks_english(texts)
+
+
+@pytest.mark.parametrize("name", ["ljs_audio_text", "librispeech_test-other"])
+def test_any_stretch_of_an_english_corpus_is_english(name):
+    data = gzip.decompress(shared(f"corpora/text/{name}.txt.gz").read_bytes())
+    texts = [re.split("[| ]", line, maxsplit=1)[1] for line in data.decode().splitlines()]
+    assert all(looks_english(texts[at : at + 100]) for at in range(0, len(texts) - 100, 100))
