@@ -106,5 +106,5 @@ def test_another_espeak_makes_the_tokens_again(tmp_path, monkeypatch, cli):
 
 
 def test_an_unknown_language_is_named(tmp_path):
-    with pytest.raises(voxmill.UsageError, match="'en-uss', which eSpeak NG lacks.*'en-us'"):
+    with pytest.raises(voxmill.UsageError, match=r"'en-uss', which eSpeak NG lacks.*'en-us'"):
         prepare(tmp_path, {"text.front_end": "espeak", "text.language": "en-uss"})

@@ -112,7 +112,7 @@ def value_of(words):
     return total + group
 
 
-@given(st.integers(0, 10**12 - 1), st.integers(2, 99))
+@given(st.integers(0, 10**12 - 2), st.integers(2, 99))
 def test_an_amount_can_be_worked_out_from_its_words(whole, cents):
     assert value_of(spell_out(f"{whole:,}")) == whole
     dollars, rest = re.split(" dollars? and ", spell_out(f"${whole + 1:,}.{cents:02}"))

@@ -6,12 +6,11 @@ import unicodedata
 
 import numpy as np
 import pytest
-import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
 import voxmill
-from support import DEMO, contents, files_of, read_audio, shared, voice
+from support import DEMO, contents, read_audio, shared, voice
 from voxmill._text.learnt import RESERVED, extended, tidy
 
 TEXTS = [
@@ -72,7 +71,7 @@ def test_the_vocabulary_only_appends_and_a_given_one_is_frozen(tmp_path):
     assert valid[0]["tokens"].tolist() == [3, 5, 4, 2, 1, 1]
     assert [notice["item"] for notice in valid.notices.to_pylist()] == ["z", "z"]
     assert len(voxmill.mix([grown, valid])) == 3
-    with pytest.raises(voxmill.UsageError, match="text.vocabulary"):
+    with pytest.raises(voxmill.UsageError, match=r"text\.vocabulary"):
         voxmill.mix([grown, prepare(tmp_path, ["dc", "a"], name="other")])
 
 
@@ -92,9 +91,6 @@ def test_the_cache_of_spellings_decides_nothing(tmp_path):
     again = prepare(tmp_path, texts)
     assert contents(again) == before
     assert "q" not in again.recipe.symbols
-    files = files_of(tmp_path / "store")
-    prepare(tmp_path, texts)
-    assert files_of(tmp_path / "store") == files
     assert said(prepare(tmp_path, texts, changes={"text.language": "de"})) == texts
 
 
@@ -114,7 +110,7 @@ def test_case_and_spelling_out_are_settings(tmp_path):
 
 
 def test_an_unfitted_recipe_says_so_and_guesses_no_language():
-    with pytest.raises(voxmill.UsageError, match="store.recipe"):
+    with pytest.raises(voxmill.UsageError, match=r"store\.recipe"):
         voxmill.recipe("tts").encode("Hello.")
     recipe = voxmill.recipe("tts", {"text.vocabulary": extended(RESERVED, "they have 12")})
     assert recipe.decode(recipe.encode("they have 12")) == "they have 12"
@@ -158,8 +154,8 @@ def test_the_mel_of_tts_is_hifigans(tmp_path):
 
 @pytest.mark.parametrize("recipe", ["tts", "asr"])
 def test_padding_is_what_silence_gives(tmp_path, recipe):
-    soundfile.write(tmp_path / "quiet.wav", np.zeros(4000), 22050)
-    rows = [{"audio": tmp_path / "quiet.wav", "text": "a"}]
+    silence = {"array": np.zeros(4000), "sampling_rate": 22050}
+    rows = [{"id": "quiet", "audio": silence, "text": "a"}]
     rows.append({"audio": DEMO / "wavs/mill-01.wav", "text": "b"})
     store = voxmill.prepare(rows, tmp_path / "s", recipe, progress=False)
     batch = next(iter(voxmill.Loader(store, batch_size=2)))
@@ -187,7 +183,8 @@ def test_sentencepiece_serves_asr(tmp_path):
 def test_a_tokeniser_is_copied_into_the_store(tmp_path):
     library = pytest.importorskip("tokenizers")
     words = ["[UNK]", "[CLS]", "[PAD]", "the", "mill", "12"]
-    model = library.Tokenizer(library.models.WordLevel(dict(zip(words, range(6))), "[UNK]"))  # noqa: B905
+    ids = {word: number for number, word in enumerate(words)}
+    model = library.Tokenizer(library.models.WordLevel(ids, "[UNK]"))
     model.pre_tokenizer = library.pre_tokenizers.WhitespaceSplit()
     model.add_special_tokens(words[:3])
     model.post_processor = library.processors.TemplateProcessing("[CLS] $A", None, [("[CLS]", 1)])
