@@ -5,7 +5,6 @@ The two have the same strings and numbers in the same order, and all else in the
 
 import math
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from voxmill._io.errors import DataError, printable
@@ -15,9 +14,9 @@ from voxmill._text.learnt import tidy
 
 SILENCE = "sil"  # the label of an empty interval, and of a gap
 
+# Any words, indices and remarks, and then a string or a number.
 _VALUE = re.compile(
-    r'"([^"]*(?:""[^"]*)*)"|![^\n]*|\[[^\]\n"]*\]'
-    r"|(?<![^\s=])([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)(?![^\s!])"
+    r'(?:[^"!\[0-9.+-]++|![^\n]*+|\[[^\]\n"]*+\]?)*+("[^"]*+(?:""[^"]*+)*+"|[^\s!]++|\Z)'
 )
 _SLACK = 1e-3  # seconds by which two boundaries may differ, and be one
 
@@ -69,15 +68,16 @@ def read_tier(file: File, name: str, *, silence: str = SILENCE) -> Tier:
 
 
 def _parse(text: str) -> tuple[float, float, list[tuple[str, list[_Interval]]]]:
-    values: Iterator[re.Match[str]] = (m for m in _VALUE.finditer(text) if m.lastindex)
+    values = filter(None, _VALUE.findall(text))
 
     def string() -> str:
-        if (found := next(values)[1]) is None:
+        found: str = next(values)
+        if len(found) < 2 or not found[0] == found[-1] == '"':
             raise ValueError
-        return found.replace('""', '"')
+        return found[1:-1].replace('""', '"')
 
     def number() -> float:
-        if not math.isfinite(found := float(next(values)[2] or "nan")):
+        if not math.isfinite(found := float(next(values))):
             raise ValueError
         return found
 
