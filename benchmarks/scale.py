@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 import voxmill
 from harness import arguments, corpus, private_bytes, report
 from voxmill._store.arrow_files import write_table
+from voxmill._store.claim import claim
 from voxmill._store.manifest import TABLES
 from voxmill._store.store import view_of
 

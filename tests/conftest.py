@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, settings
 import voxmill
 from support import add_clip, make_corpus, reference, shared, write_list
 from voxmill import _cli
+from voxmill._preparation import units
+from voxmill._store import segments
 
 settings.register_profile(
     "seeded",
@@ -81,3 +83,17 @@ def cli(monkeypatch, capsys):
         return SimpleNamespace(out=out, err=err, json=parsed)
 
     return run
+
+
+@pytest.fixture
+def small_segments(monkeypatch):
+    monkeypatch.setattr(units, "_UNIT_BYTES", (200_000, 200_000))
+    monkeypatch.setattr(segments, "_FULL", 20_000)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """Keep copies of remote files out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VOXMILL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

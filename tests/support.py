@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 import soundfile
 
+import voxmill
+
 ROOT = Path(__file__).parents[1]
 SHARED = Path(os.environ.get("VOXMILL_SHARED", ROOT.parent / "shared"))
 DEMO = ROOT / "src/voxmill/_cli/demo_corpus"
@@ -136,3 +138,31 @@ def python(*arguments, status=0, **options):
     result = subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
     assert result.returncode == status, result.stdout + result.stderr
     return result
+
+
+def crashing_on(word, folder):
+    """Return an environment in which Python dies of a real fault when it opens such a file."""
+    folder.mkdir()
+    (folder / "sitecustomize.py").write_text(
+        "import ctypes, sys\n"
+        "def hook(event, arguments):\n"
+        f"    if event == 'open' and {word!r} in str(arguments[0]).rpartition('/')[2]:\n"
+        "        ctypes.string_at(0)\n"
+        "sys.addaudithook(hook)\n"
+    )
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}
+
+
+def flip(path, at):
+    """Change one bit of a file as a failing disk would, leaving its size and times."""
+    status, data = path.stat(), bytearray(path.read_bytes())
+    data[at] ^= 4
+    with path.open("r+b") as file:
+        file.write(data)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def batches_of(store, **options):
+    """Return an epoch in a form that compares exactly."""
+    batches = voxmill.Loader(store, **{"batch_size": 4} | options)
+    return [{key: np.asarray(value).tobytes() for key, value in b.items()} for b in batches]

@@ -25,7 +25,6 @@ from voxmill._corpus import read_corpus
 from voxmill._io.tensor_writing import tensor_bytes
 from voxmill._preparation import sources, units
 from voxmill._preparation.prepare import update_store
-from voxmill._store import segments
 
 NOTHING = {"tokens": 0, "mel": 0, "pitch": 0, "energy": 0}
 
@@ -41,12 +40,6 @@ def run(corpus, store, changes=None, jobs=None):
 
 def lines_of(corpus):
     return (corpus / "metadata.csv").read_text().splitlines()
-
-
-@pytest.fixture
-def small_segments(monkeypatch):
-    monkeypatch.setattr(units, "_UNIT_BYTES", (200_000, 200_000))
-    monkeypatch.setattr(segments, "_FULL", 20_000)
 
 
 def test_rows_and_batches_match_fastpitchs_items(ljspeech, lexicon, tmp_path):
@@ -123,8 +116,7 @@ def test_statistics_are_numpys_in_float64(corpus, tmp_path):
 @pytest.mark.usefixtures("small_segments")
 def test_the_files_do_not_depend_on_the_number_of_threads(corpus, tmp_path):
     found = [files_of(run(corpus, tmp_path / f"s{jobs}", jobs=jobs)[0].path) for jobs in (1, 2, 5)]
-    for files in found:
-        files.pop(next((path for path in files if path.suffix == ".cache"), None), None)
+    found = [{p: d for p, d in files.items() if p.parts[0] != "receipts"} for files in found]
     assert len(found[0]) > 20
     assert found[0] == found[1] == found[2]
 

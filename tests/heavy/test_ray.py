@@ -1,0 +1,97 @@
+"""A real Ray cluster: a head, and worker nodes that are killed."""
+
+import os
+import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import voxmill
+from support import add_clip, contents, crashing_on, make_corpus, python, write_list
+
+pytestmark = pytest.mark.heavy
+
+
+@pytest.fixture(scope="module")
+def cluster(s3_server, tmp_path_factory):
+    from servers import Ray
+
+    folder = Path(tempfile.mkdtemp(prefix="ray"))  # short, for its sockets' paths
+    ray = Ray(folder, crashing_on("poison", tmp_path_factory.mktemp("ray") / "site"))
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in ray.environment.items():
+                patch.setenv(name, value)
+            ray.node = ray.add_node(2)
+            yield ray
+    finally:
+        ray.stop()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def on_ray(cluster, corpus, store, *options):
+    call = ["prepare", corpus, store, "--recipe", "fastpitch", "--ray", cluster.address, *options]
+    return python("-m", "voxmill", *call)
+
+
+def test_ray_and_threads_give_one_store_in_a_bucket(cluster, s3_server, bucket, corpus, tmp_path):
+    (corpus / "wavs/clip004.wav").write_bytes(b"broken")
+    s3_server.client().put(str(corpus), f"{bucket}/corpus", recursive=True)
+    words = write_list(tmp_path, ["MILL  M IH1 L"], "words")
+    on_ray(cluster, f"{bucket}/corpus", f"{bucket}/s", "--set", f"text.dictionary={words}")
+    chosen = voxmill.recipe("fastpitch", {"text.dictionary": words})
+    expected = voxmill.prepare(corpus, tmp_path / "s", chosen)
+    assert contents(voxmill.open(f"{bucket}/s")) == contents(expected)
+
+
+def test_a_clip_that_crashes_every_worker_is_rejected_by_name(cluster, tmp_path):
+    corpus = tmp_path / "c"
+    write_list(corpus, [*make_corpus(corpus, 2), f"poison|{add_clip(corpus, 'poison', 9)}"])
+    on_ray(cluster, corpus, tmp_path / "s")
+    store = voxmill.open(tmp_path / "s")
+    assert store.ids == ["clip000", "clip001"]
+    assert "line 3: it crashed" in store.rejected[0]["reason"]
+
+
+def test_a_killed_worker_and_a_killed_node_change_nothing(cluster, tmp_path):
+    """Some clips are commands that wait at a gate, so that each kill comes in mid-unit."""
+    from servers import end, wait_for
+
+    corpus, gate, arrivals = tmp_path / "c", tmp_path / "gate", tmp_path / "arrivals"
+    lines = [line.split("|") for line in make_corpus(corpus, 200)]
+    (corpus / "metadata.csv").unlink()
+    waiting = f"echo $PPID >> {arrivals}; until [ -e {gate} ]; do sleep 0.1; done; cat"
+    sources = [f"{name} wavs/{name}.wav" for name, _ in lines]
+    sources[100] = f"clip100 {waiting} wavs/clip100.wav |"
+    write_list(corpus, sources, "wav.scp")
+    write_list(corpus, map(" ".join, lines), "text")
+    arrivals.touch()
+
+    def worker_of(attempt):
+        wait_for(lambda: len(arrivals.read_text().split()) >= attempt, f"attempt {attempt}")
+        return int(arrivals.read_text().split()[attempt - 1])
+
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(on_ray, cluster, corpus, tmp_path / "s", "--run-commands")
+        try:
+            os.kill(worker_of(1), 9)
+            worker_of(2)
+            end(cluster.node)
+            cluster.node = cluster.add_node(2)
+            worker_of(3)
+        finally:
+            gate.touch()
+        run.result()
+    expected = voxmill.prepare(corpus, tmp_path / "t", "fastpitch", run_commands=True)
+    assert contents(voxmill.open(tmp_path / "s")) == contents(expected)
+    assert len(expected) == 200
+
+
+def test_a_cluster_that_is_not_there_is_a_wrong_call(cli, corpus, tmp_path):
+    from servers import HOST, free_ports
+
+    address = f"{HOST}:{free_ports(1)[0]}"
+    said = cli("prepare", corpus, tmp_path / "s", "--recipe=fastpitch", "--ray", address, status=2)
+    assert f"Cannot connect to Ray at '{address}'" in said.err
