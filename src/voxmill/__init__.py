@@ -15,6 +15,7 @@ from voxmill._version import __version__
 
 if TYPE_CHECKING:
     from voxmill import compat, dsp
+    from voxmill._audit.auditing import audit
     from voxmill._exchange.exporting import export
     from voxmill._exchange.importing import import_store
     from voxmill._loading.loader import Loader
@@ -33,6 +34,7 @@ __all__ = [
     "UsageError",
     "VoxmillError",
     "__version__",
+    "audit",
     "compat",
     "dsp",
     "export",
@@ -49,6 +51,7 @@ _HOMES = {
     "Mix": "_loading.mix:Mix",
     "Recipe": "_recipes.recipe:Recipe",
     "Store": "_store.store:Store",
+    "audit": "_audit.auditing:audit",
     "compat": "compat:",
     "dsp": "dsp:",
     "export": "_exchange.exporting:export",

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from voxmill._cli import stores
+from voxmill._cli import audit, stores
 from voxmill._version import __version__
 
 app = typer.Typer(
@@ -42,7 +42,7 @@ def demo(
         Path, typer.Argument(metavar="[DIR]", help="Where to put the corpus and its store.")
     ] = Path("voxmill-demo"),
 ) -> None:
-    """Prepare a small corpus and load an epoch from it."""
+    """Prepare a small corpus, load an epoch from it, and audit it."""
     from voxmill._cli.demo import run_demo
 
     run_demo(folder)
@@ -50,6 +50,7 @@ def demo(
 
 for name, command in stores.COMMANDS.items():
     app.command(name)(command)
+app.command()(audit.audit)
 
 
 @app.command()

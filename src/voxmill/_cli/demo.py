@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from voxmill._audit.auditing import audit
 from voxmill._cli import output
+from voxmill._cli.audit import print_audit
 from voxmill._corpus import read_corpus
 from voxmill._io.arrays import Array
 from voxmill._io.errors import UsageError
@@ -49,6 +51,13 @@ def run_demo(folder: Path) -> None:
         padding = 1 - batch["mel_lengths"].mean() / batch["mel"].shape[1]
         rows.append([str(step), *(str(batch[name].shape) for name in fields), f"{padding:.0%}"])
     output.print_columns(rows)
+
+    page = folder / "audit.html"
+    print(f"\n5. voxmill audit {path} --html {page}\n", flush=True)
+    result = audit(store)
+    result.save_html(page)
+    print_audit(result)
+    print(f"Open {page.absolute()} in a browser, to see and hear each clip.")
     print("\nFor a corpus of your own: voxmill prepare CORPUS STORE --recipe fastpitch")
 
 

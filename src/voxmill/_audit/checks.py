@@ -1,0 +1,137 @@
+"""The checks, in the order of their findings, and running them."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from voxmill._audit import sound_checks as sound
+from voxmill._audit import text_checks as text
+from voxmill._audit.duplicates import duplicates
+from voxmill._audit.findings import Check, Flag
+from voxmill._audit.measuring import Measurements
+from voxmill._features.tokens import TokensFeature
+from voxmill._io.errors import UsageError, suggest
+from voxmill._recipes.recipe import settings_of
+
+_REPLACE = "Replace the clip, or leave it out."
+_TRIM = "Trim it, or set audio.trim."
+CHECKS = (
+    Check(
+        "asr",
+        "Transcript disagrees",
+        text.misheard,
+        "Listen, and mend the transcript. If most differ, try a model that knows the language.",
+        worse=2,
+    ),
+    Check("rejected", "Rejected", sound.rejected, "Mend it, and prepare the store again."),
+    Check("unreadable", "Unreadable", sound.unreadable, _REPLACE),
+    Check("silent", "Silent", sound.silent, _REPLACE),
+    Check("cancelling", "Stereo cancels", sound.cancelling, "Keep one channel, or invert one."),
+    Check("duplicate", "Duplicate audio", duplicates, "Leave this copy out."),
+    Check("no_text", "No text", text.no_text, "Add its transcript, or leave it out.", worse=1),
+    Check(
+        "text_too_long",
+        "Text too long",
+        text.text_too_long,
+        "See whether the audio is cut short, or the text is another clip's.",
+    ),
+    Check(
+        "text_too_short",
+        "Text too short",
+        text.text_too_short,
+        "See whether words are missing, or the text is another clip's.",
+    ),
+    Check("clipped", "Clipped", sound.clipped, "Use a copy with less gain, or leave it out.", 3),
+    Check("quiet", "Very quiet", sound.quiet, "Amplify it if it is clean, or leave it out."),
+    Check("leading_silence", "Leading silence", sound.leading_silence, _TRIM),
+    Check("trailing_silence", "Trailing silence", sound.trailing_silence, _TRIM),
+    Check("dc_offset", "DC offset", sound.dc_offset, "Subtract the mean, or filter it out.", 3),
+    Check(
+        "upsampled",
+        "Upsampled",
+        sound.upsampled,
+        "Find the original, or train at a lower rate, or leave it out.",
+        worse=0.75,
+    ),
+    Check(
+        "mixed_rates",
+        "Another rate",
+        sound.mixed_rates,
+        "See where it came from. Resampling to a higher rate leaves the top band empty.",
+    ),
+    Check("pitch", "Unusual pitch", sound.pitch, "See whether the speaker and the rate are right."),
+    Check(
+        "dropped_characters",
+        "Dropped characters",
+        text.dropped_characters,
+        "Spell them out, or choose a recipe for this language.",
+        worse=3,
+    ),
+    Check(
+        "missing_words",
+        "Not in the dictionary",
+        text.missing_words,
+        "Mend the spelling, or add the words. Until then they are spelled with letters.",
+        worse=3,
+    ),
+)
+_NEED_AUDIO = ("unreadable", "cancelling", "clipped", "dc_offset", "upsampled", "mixed_rates")
+_NEED_LEVELS = ("silent", "quiet", "leading_silence", "trailing_silence", "duplicate")
+_NEED_TEXT = ("asr", "no_text", "text_too_long", "text_too_short")
+_NEED_RECIPE = ("dropped_characters", "missing_words")
+
+
+def choose(only: Iterable[str] | None, skip: Iterable[str]) -> list[Check]:
+    """Return the checks that are wanted. A string may hold several names, with commas."""
+    known = [check.name for check in CHECKS]
+
+    def names(given: Iterable[str]) -> list[str]:
+        listed = ",".join([given] if isinstance(given, str) else given).replace(",", " ").split()
+        for name in listed:
+            if name not in known:
+                raise UsageError(f"There is no check {name!r}. {suggest(name, known)}")
+        return listed
+
+    wanted = set(known if only is None else names(only)) - set(names(skip))
+    return [check for check in CHECKS if check.name in wanted]
+
+
+def obstacles(found: Measurements) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Yield the names of checks that cannot be made, and why not."""
+    source = found.source
+    if not (found["letters"] > 0).any():
+        yield _NEED_TEXT + _NEED_RECIPE, "there are no transcripts"
+    if source.audio == "stored":
+        yield ("unreadable", "cancelling", "mixed_rates"), "only the store's own audio can be read"
+    if source.audio == "none":
+        yield _NEED_AUDIO, "the store holds no audio, and its corpus's cannot be read"
+        if np.isnan(found["loudness"]).all():
+            yield _NEED_LEVELS, "the store holds no spectrogram"
+        if np.isnan(found["pitch"]).all():
+            yield ("pitch",), "the store holds no pitch"
+    if source.recipe is None:
+        yield _NEED_RECIPE, "no recipe was given"
+    elif source.feature(TokensFeature) is None:
+        yield _NEED_RECIPE, "the recipe has no tokens"
+    elif not settings_of(source.recipe).text.uses_dictionary:
+        yield ("missing_words",), "the recipe has no dictionary"
+
+
+def run_check(check: Check, found: Measurements) -> tuple[list[Flag], list[str]]:
+    """Return flags and notes. A fault that most clips have is a note, not a reason to drop them."""
+    verdicts = list(check.find(found))
+    flags = [each for each in verdicts if isinstance(each, Flag)]
+    notes = [each for each in verdicts if isinstance(each, str)]
+    total = len(found.source.rows) - len(found.unreadable)
+    is_most = len(flags) > max(7, total / 2) or len(flags) == total > 2
+    if check.worse is not None and is_most:
+        values = np.array([abs(flag.value or 0) for flag in flags])
+        middle = np.argsort(values, kind="stable")[len(flags) // 2]
+        typical = f"{found.ids[flags[middle].row]!r} is typical: {flags[middle].detail}"
+        notes.append(
+            f"{check.title}: this is so in {len(flags):,} of {total:,} utterances, so only those "
+            f"that are far worse are flagged. {typical} {check.advice}"
+        )
+        beyond = np.sign(check.worse - 1) * (values - check.worse * values[middle]) > 0
+        flags = [flag for flag, is_worse in zip(flags, beyond, strict=True) if is_worse]
+    return flags, notes

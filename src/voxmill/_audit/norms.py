@@ -1,0 +1,63 @@
+"""What is usual in a corpus, even if a third of it is faulty."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from voxmill._io.arrays import Array
+
+_ENOUGH = 8  # values, to tell a cluster among them
+_DEVIATIONS = 3.5
+
+
+class Norm(NamedTuple):
+    centre: float
+    spread: float  # a standard deviation
+
+    def margin(self, least: float, most: float) -> float:
+        """Return how far from the centre is too far."""
+        return min(max(_DEVIATIONS * self.spread, least), most)
+
+
+def norm_of(values: Array) -> Norm:
+    """Describe the main cluster of the values that are not NaN.
+
+    It starts from the shortest interval that holds most of them (Rousseeuw's "shorth"), and takes
+    in what is near that. A median and its deviation would be drawn towards faults on one side.
+    """
+    ordered = np.sort(values[~np.isnan(values)])
+    if not len(ordered):
+        return Norm(np.nan, np.nan)
+    if len(ordered) < _ENOUGH:
+        centre = np.median(ordered)
+        return Norm(float(centre), float(np.median(np.abs(ordered - centre))))  # on the low side
+    half = len(ordered) // 2
+    widths = ordered[half:] - ordered[: len(ordered) - half]
+    first = int(widths.argmin())
+    centre, spread = ordered[first] + widths[first] / 2, widths[first] / 1.349
+    for _ in range(5):
+        near = ordered[np.abs(ordered - centre) <= 2 * spread + 1e-9]
+        centre, spread = near.mean(), near.std() / 0.88  # of a normal curve, cut off there
+    return Norm(float(centre), float(spread))
+
+
+def groups(labels: Array, values: Array, least: int) -> Iterator[Array]:
+    """Yield the rows of each label that has at least so many values."""
+    rows = np.flatnonzero(~np.isnan(values))
+    rows = rows[np.argsort(labels[rows], kind="stable")]
+    parts = np.split(rows, np.flatnonzero(np.diff(labels[rows])) + 1)
+    return (part for part in parts if len(part) >= least)
+
+
+def speakers_centres(values: Array, speakers: Array, reach: float) -> Array:
+    """Return what is usual for each row: its speaker's centre, within `reach` of the corpus's.
+
+    The corpus's counts as one of each speaker's values, and stands for those with under three.
+    """
+    whole = norm_of(values).centre
+    centres = np.full(len(values), whole)
+    for rows in groups(speakers, values, least=3):
+        departure = norm_of(np.append(values[rows], whole)).centre - whole
+        centres[rows] += np.clip(departure, -reach, reach)
+    return centres

@@ -1,0 +1,133 @@
+"""Checks of the audio."""
+
+import numpy as np
+
+from voxmill._audit.findings import Flag, Verdicts, worst_first
+from voxmill._audit.measuring import Measurements
+from voxmill._audit.norms import groups, norm_of, speakers_centres
+from voxmill._corpus.rows import UNNAMED_SPEAKER, encodable
+from voxmill._io.errors import plural
+
+_NARROW = 0.8  # of the bandwidth that is expected
+_ONE_VOICE = "ljspeech"  # the layout that is for a single speaker
+_CODEC_EDGE = 11025  # Hz. Lossy codecs cut off from about here upwards
+
+
+def rejected(found: Measurements) -> Verdicts:
+    for row, reason in found.source.problems.items():
+        yield Flag(row, None, reason)
+
+
+def unreadable(found: Measurements) -> Verdicts:
+    for row, reason in sorted(found.unreadable.items()):
+        yield Flag(row, None, f"{encodable(reason)}.")
+
+
+def silent(found: Measurements) -> Verdicts:
+    for row in np.flatnonzero(found.silent).tolist():
+        level, moves = found["loudest"][row], found["range"][row]
+        what = f"never passes {level:.0f} dB" if moves > 4 or level < -60 else "is steady noise"
+        yield Flag(row, level, f"It {what}.")
+
+
+def cancelling(found: Measurements) -> Verdicts:
+    loss = found["cancelled"]
+    for row in worst_first(found.cancels, loss):
+        yield Flag(row, loss[row], f"Averaging its channels loses {loss[row]:.0f} dB.")
+
+
+def clipped(found: Measurements) -> Verdicts:
+    share = found.of_speech("clipped")
+    count = np.rint(share * found["seconds"] * found["rate"])
+    for row in worst_first((share >= 1e-4) & (count >= 6), share):
+        yield Flag(row, share[row], f"{share[row]:.2%} of its samples are at the ceiling.")
+
+
+def quiet(found: Measurements) -> Verdicts:
+    level = found.of_speech("loudness")
+    usual, corpus = speakers_centres(level, found.speakers[1], reach=12), norm_of(level)
+    margin = norm_of(level - usual).margin(10, 15)
+    for row in worst_first(level < usual - margin, usual - level):
+        below = f"{usual[row] - level[row]:.0f} dB below the usual"
+        yield Flag(row, level[row], f"Its speech is at {level[row]:.0f} dB, {below}.")
+    if corpus.centre < -40:
+        yield f"The whole corpus is quiet: speech is usually at {corpus.centre:.0f} dB."
+
+
+def _silence(found: Measurements, column: str, where: str) -> Verdicts:
+    seconds = found.of_speech(column)
+    norm = norm_of(seconds)
+    usual = f"{norm.centre:.1f} s"
+    for row in worst_first(seconds > norm.centre + norm.margin(0.65, 2), seconds):
+        detail = f"It {where}s with {seconds[row]:.1f} s of silence, where {usual} is usual."
+        yield Flag(row, seconds[row], detail)
+    if norm.centre > 0.75:
+        yield f"Clips usually {where} with {usual} of silence. For synthesis, set audio.trim."
+
+
+def leading_silence(found: Measurements) -> Verdicts:
+    return _silence(found, "lead", "start")
+
+
+def trailing_silence(found: Measurements) -> Verdicts:
+    return _silence(found, "trail", "end")
+
+
+def dc_offset(found: Measurements) -> Verdicts:
+    offset, amplitude = found.of_speech("offset"), 10 ** (found["loudness"] / 20)
+    for row in worst_first(np.abs(offset) > np.clip(amplitude / 4, 0.002, 0.008), np.abs(offset)):
+        yield Flag(row, offset[row], f"Its mean sample is {offset[row]:.3f}, and should be 0.")
+
+
+def upsampled(found: Measurements) -> Verdicts:
+    edge, half = found.of_speech("bandwidth"), found["rate"] / 2
+    for rows in groups(found["rate"], edge, least=1):
+        usual, room = np.median(edge[rows]), half[rows[0]]
+        narrow = edge[rows] < _NARROW * min(room, max(usual, _CODEC_EDGE))
+        for row in rows[worst_first(narrow, -edge[rows])].tolist():
+            detail = f"It has nothing above {edge[row] / 1000:.1f} kHz"
+            yield Flag(row, edge[row], f"{detail}, though its rate allows {room / 1000:.1f}.")
+        if _NARROW * _CODEC_EDGE <= usual < _NARROW * room and len(rows) > len(edge) / 10:
+            yield (
+                f"Clips at {2 * room:,.0f} Hz usually have nothing above {usual / 1000:.1f} kHz, "
+                "as after lossy coding or upsampling."
+            )
+
+
+def mixed_rates(found: Measurements) -> Verdicts:
+    rate = found["rate"]
+    rates, counts = np.unique(rate[~np.isnan(rate)], return_counts=True)
+    if len(rates) > 1 and 2 * counts.max() <= counts.sum():
+        listed = (f"{n:,} at {each:,.0f} Hz" for each, n in zip(rates, counts, strict=True))
+        yield f"Most clips share no one rate: {', '.join(listed)}."
+    elif len(rates) > 1:
+        usual = rates[counts.argmax()]
+        for row in worst_first(np.abs(rate - usual) > 0, -rate):
+            detail = f"Its rate is {rate[row]:,.0f} Hz, and most clips have {usual:,.0f}."
+            yield Flag(row, rate[row], detail)
+
+
+def pitch(found: Measurements) -> Verdicts:
+    hertz, (names, speakers) = found.of_speech("pitch"), found.speakers
+    semitones, usual = 12 * np.log2(hertz), np.full(len(hertz), np.nan)
+    flagged, mixed = np.zeros(len(hertz), bool), []
+    for rows in groups(speakers, semitones, least=4):
+        norm, name = norm_of(semitones[rows]), names[speakers[rows[0]]]
+        far = np.abs(semitones[rows] - norm.centre) > norm.margin(3.5 + 10 / len(rows), 8)
+        # Clips with no speaker's name may be by anyone, so less shows them to be several voices.
+        anyone = name == UNNAMED_SPEAKER and found.source.layout != _ONE_VOICE
+        most = max(1, 0.15 * len(rows)) if anyone else 0.4 * len(rows)
+        if norm.spread > (2.2 if anyone else 3.5) or far.sum() > most:
+            mixed += [name] * (len(rows) >= 8)
+        else:
+            usual[rows], flagged[rows] = norm.centre, far
+    distance = semitones - usual
+    for row in worst_first(flagged, np.abs(distance)):
+        way = f"{abs(distance[row]):.0f} semitones {'above' if distance[row] > 0 else 'below'}"
+        own = f"the speaker's usual {2 ** (usual[row] / 12):.0f} Hz"
+        yield Flag(row, hertz[row], f"Its pitch is {hertz[row]:.0f} Hz, {way} {own}.")
+    if mixed == [UNNAMED_SPEAKER]:
+        yield "Pitch was not checked: the clips name no speaker, and seem to have several."
+    elif mixed:
+        who = f"{plural(len(mixed), 'speaker')}, such as {mixed[0]!r}"
+        yield f"Pitch was not checked for {who}: it varies too much for one voice."

@@ -1,0 +1,130 @@
+"""What is audited: a corpus or a store, as one table and a way to its audio."""
+
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from voxmill._corpus.clips import Clip, ClipReader, clips_of, reading_order
+from voxmill._corpus.rows import Corpus
+from voxmill._exchange.audio import corpus_root
+from voxmill._features.audio import AudioFeature
+from voxmill._io.arrays import Array
+from voxmill._io.errors import DataError
+from voxmill._recipes.recipe import Recipe, settings_of
+from voxmill._store.store import Store, view_of
+
+_Kind = TypeVar("_Kind")
+_TRIED = 5  # clips, to tell whether a store's corpus is still there
+
+
+class Sound(NamedTuple):
+    samples: Array  # the mean of the channels, as `prepare` takes it
+    rate: int
+    channels: tuple[Array, ...] = ()  # the first two, if there are several
+
+
+@dataclass(frozen=True)
+class Source:
+    """A store's table has its own rows and then its rejected ones."""
+
+    name: str
+    layout: str
+    table: pa.Table
+    problems: dict[int, str]  # why rows cannot be used
+    root: Path
+    audio: Literal["corpus", "stored", "none"]
+    recipe: Recipe | None
+    store: Store | None = None
+    corpus: Corpus | None = field(default=None, repr=False)  # which keeps its temporary audio
+
+    @property
+    def rows(self) -> Array:
+        """The rows that have no problem."""
+        return np.delete(np.arange(len(self.table)), list(self.problems))
+
+    def strings(self, column: str) -> list[str]:
+        return [value or "" for value in self.table[column].to_pylist()]
+
+    def sounds(self, rows: Array) -> Generator[tuple[int, Callable[[], Sound]], None, None]:
+        """Yield each row and what reads it, in an order that decodes each recording once."""
+        if self.audio == "stored":
+            yield from ((row, partial(self._stored, row)) for row in rows.tolist())
+            return
+        rows, _ = reading_order(self.table, rows)
+        with closing(ClipReader(self.root)) as reader:
+            for row, clip in zip(rows.tolist(), clips_of(self.table.take(rows)), strict=True):
+                yield row, partial(_decode, reader, clip)
+
+    def sound(self, row: int) -> Sound | None:
+        """Return one row's audio, if it can be read."""
+        if self.audio != "none" and row not in self.problems:
+            with suppress(DataError), closing(self.sounds(np.array([row]))) as sounds:
+                return next(sounds)[1]()
+        return None
+
+    def feature(self, kind: type[_Kind]) -> tuple[str, _Kind] | None:
+        """Return the name and settings of the recipe's first feature of a kind."""
+        features = settings_of(self.recipe).features if self.recipe else {}
+        return next(((n, each) for n, each in features.items() if isinstance(each, kind)), None)
+
+    def _stored(self, row: int) -> Sound:
+        found = self.feature(AudioFeature)
+        assert self.store is not None
+        assert found is not None
+        samples = self.store[row][found[0]] / np.float32(found[1].gain)
+        return Sound(samples, settings_of(self.store.recipe).audio.rate)
+
+
+def _decode(reader: ClipReader, clip: Clip) -> Sound:
+    if clip.file is None and clip.command is None:
+        raise DataError("it names no audio. Add its file")
+    span = clip._replace(start=clip.start or 0.0)  # a reader keeps a span's channels, once decoded
+    try:
+        samples, rate = reader.decode(span)
+    except DataError:
+        return Sound(*reader.decode(clip))  # which fails in the words of `prepare`
+    if clip.channel is None:
+        with suppress(DataError):  # it has one channel
+            return Sound(
+                samples, rate, tuple(reader.decode(span._replace(channel=n))[0] for n in (1, 0))
+            )
+    return Sound(samples, rate)
+
+
+def of_corpus(corpus: Corpus, recipe: Recipe | None) -> Source:
+    found = corpus.problems(needs_text=False)
+    reasons = (each["reason"] for each in corpus.rejections(found))
+    problems = dict(zip(sorted(found), reasons, strict=True))
+    name = ", ".join(path.absolute().name for path in corpus.paths) or "Corpus"
+    table, root = corpus.table, corpus.root
+    return Source(name, corpus.layout, table, problems, root, "corpus", recipe, corpus=corpus)
+
+
+def of_store(store: Store, *, rejected: bool) -> Source:
+    """A store's commands are never run: it may be someone else's."""
+    table, left_out = store.table, store.rejected if rejected else []
+    problems = {len(table) + at: each["reason"] for at, each in enumerate(left_out)}
+    if left_out:
+        ids = pa.table({"id": pa.array([each["id"] for each in left_out], table["id"].type)})
+        table = pa.concat_tables([table, ids], promote_options="default")
+    layout, root = view_of(store).snapshot.manifest.layout, corpus_root(store)
+    source = Source(store.path.name, layout, table, problems, root, "corpus", store.recipe, store)
+    if _has_corpus(source, len(store)):
+        return source
+    return replace(source, audio="stored" if source.feature(AudioFeature) else "none")
+
+
+def _has_corpus(source: Source, count: int) -> bool:
+    columns = source.table.column_names
+    if "audio_file" not in columns or (
+        "audio_command" in columns and source.table["audio_command"].null_count < len(source.table)
+    ):
+        return False
+    tried = np.unique(np.linspace(0, count - 1, min(count, _TRIED)).astype(int))
+    return 2 * sum(source.sound(row) is not None for row in tried.tolist()) > len(tried)

@@ -1,0 +1,106 @@
+"""The command that audits a corpus or a store."""
+
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from voxmill._cli.options import Changes, Json, Layout, Root, RunCommands, setting
+from voxmill._io.errors import UsageError, plural, printable
+
+if TYPE_CHECKING:
+    from voxmill._audit.result import Audit
+
+_LISTED = 10  # findings of each check
+_Checks = list[str] | None
+
+
+def audit(
+    source: Annotated[str, typer.Argument(metavar="CORPUS|STORE")],
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a page to look and listen.")
+    ] = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the findings as CSV, to exclude.")
+    ] = None,
+    asr: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="Check transcripts with a Hugging Face recogniser."),
+    ] = None,
+    recipe: Annotated[
+        str | None,
+        typer.Option(metavar="NAME|FILE", help="For a corpus, check its texts against a recipe."),
+    ] = None,
+    changes: Changes = None,
+    only: Annotated[
+        _Checks, typer.Option(metavar="CHECK,...", help="Make only these checks.")
+    ] = None,
+    skip: Annotated[_Checks, typer.Option(metavar="CHECK,...", help="Leave these out.")] = None,
+    layout: Layout = None,
+    root: Root = None,
+    run_commands: RunCommands = False,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Threads. By default, one for each core.")
+    ] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on any finding.")] = False,
+    json: Json = False,
+) -> None:
+    """Find what is wrong with a corpus or a store."""
+    from voxmill._audit.auditing import audit as run_audit
+    from voxmill._cli import output
+    from voxmill._recipes.recipe import recipe as load_recipe
+
+    if changes and recipe is None:
+        raise UsageError("--set changes a recipe. Name one with --recipe.")
+    for path in filter(None, (html, save)):  # before the long work
+        if path.is_dir() or any(parent.is_file() for parent in path.parents):
+            raise UsageError(f"Cannot write {path}. Name a file in a folder.")
+        if path.resolve() == Path(source).resolve():
+            raise UsageError(f"{path} is the corpus itself. Name another file to write.")
+    overrides = dict(map(setting, changes or []))
+    result = run_audit(
+        source,
+        recipe=None if recipe is None else load_recipe(output.find_recipe(recipe), overrides),
+        asr=asr,
+        only=only or None,
+        skip=skip or (),
+        layout=layout,
+        root=root,
+        run_commands=run_commands,
+        jobs=jobs,
+    )
+    if save:
+        result.save(save)
+    if html:
+        result.save_html(html)
+    if json:
+        keys = ("utterances", "seconds", "findings", "notes", "skipped")
+        output.print_json({key: getattr(result, key) for key in keys})
+    else:
+        print_audit(result)
+        if html:
+            print(f"Wrote the page {html}.")
+        if save:
+            print(f"Wrote the list {save}. To leave those out: voxmill prepare --exclude {save}")
+    if strict and result.findings:
+        raise typer.Exit(1)
+
+
+def print_audit(result: "Audit") -> None:
+    from voxmill._audit.result import describe_skipped
+    from voxmill._cli.output import print_columns
+    from voxmill._io.progress import format_duration
+
+    for check, group in groupby(result.findings, lambda finding: finding["check"]):
+        own = list(group)
+        print(f"{check} ({len(own):,}). {own[0]['advice']}")
+        print_columns(((each["id"], each["detail"]) for each in own[:_LISTED]), "  ")
+        if len(own) > _LISTED:
+            print(f"  and {len(own) - _LISTED:,} more, which --json, --save and --html list")
+        print()
+    for note in (*result.notes, *describe_skipped(result.skipped)):
+        print(printable(note))
+    flagged = len({finding["id"] for finding in result.findings})
+    size = f"{plural(result.utterances, 'utterance')}, {format_duration(result.seconds)}"
+    print(f"{size}: {f'{flagged:,} flagged' if flagged else 'nothing found'}.")

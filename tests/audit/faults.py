@@ -1,0 +1,89 @@
+"""Faults to plant in clips, each at several strengths, made without voxmill's own code."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import soundfile
+import soxr
+from scipy import signal
+
+
+@dataclass(frozen=True)
+class Clip:
+    id: str
+    samples: np.ndarray
+    rate: int
+    text: str
+    speaker: str = "one"
+
+
+def write(folder, clips):
+    """Write clips as 16-bit WAV, and return a list of them."""
+    folder.mkdir(exist_ok=True)
+    for clip in clips:
+        path = folder / f"{clip.id}.wav"
+        if isinstance(clip.samples, bytes):
+            path.write_bytes(clip.samples)
+        else:
+            soundfile.write(path, np.clip(clip.samples, -1, 1), clip.rate, "PCM_16")
+    lines = [f"{clip.id}.wav|{clip.text}|{clip.speaker}\n" for clip in clips]
+    (folder / "list.txt").write_text("".join(["audio|text|speaker\n", *lines]), "utf-8")
+    return folder / "list.txt"
+
+
+def noise(count, level):
+    return np.random.default_rng(count).normal(0, 10 ** (level / 20), count)
+
+
+def clipped(clip, share, gain):
+    ceiling = np.quantile(np.abs(clip.samples), 1 - share)
+    return np.clip(clip.samples / ceiling, -1, 1) * gain
+
+
+def padded(clip, seconds, level, side):
+    silence = noise(int(seconds * clip.rate), level)
+    return np.concatenate([silence, clip.samples][::side])
+
+
+def upsampled(clip, low, method):
+    if method == "poly":
+        down = signal.resample_poly(clip.samples, low, clip.rate)
+        return signal.resample_poly(down, clip.rate, low)
+    down = soxr.resample(clip.samples, clip.rate, low, method)
+    return soxr.resample(down, low, clip.rate, method)
+
+
+def at_rate(clip, rate):
+    return replace(clip, samples=soxr.resample(clip.samples, clip.rate, rate), rate=rate)
+
+
+def retold(clip, share):
+    words = clip.text.split()
+    return replace(clip, text=" ".join((words * 9)[: max(1, round(share * len(words)))]))
+
+
+# For each check: what makes a clip or its samples faulty, and the strengths.
+FAULTS = {
+    "unreadable": (lambda c, data: data, [(b"",), (b"RIFF\0\0\0\0WAVEjunk",), (b"<html>" * 99,)]),
+    "silent": (lambda c, level: noise(len(c.samples), level), [(-200,), (-75,), (-50,)]),
+    "clipped": (clipped, [(0.001, 1), (0.01, 0.5), (0.1, 1)]),
+    "quiet": (lambda c, gain: c.samples * 10 ** (gain / 20), [(-15,), (-22,), (-30,)]),
+    "leading_silence": (padded, [(1.2, -200, 1), (2, -65, 1), (4, -60, 1)]),
+    "trailing_silence": (padded, [(1.2, -65, -1), (2, -200, -1), (4, -60, -1)]),
+    "dc_offset": (lambda c, offset: c.samples + offset, [(0.01,), (-0.03,), (0.2,)]),
+    "upsampled": (upsampled, [(6000, "LQ"), (8000, "poly"), (11025, "HQ")]),
+    "mixed_rates": (at_rate, [(8000,), (24000,), (44100,)]),
+    "cancelling": (lambda c, gain: np.outer(c.samples, [1, gain]), [(-1,), (-0.8,), (-0.4,)]),
+    "text_too_long": (retold, [(2,), (3,), (6,)]),
+    "text_too_short": (retold, [(0.4,), (0.25,), (0.1,)]),
+    "pitch": (
+        lambda c, semitones: soxr.resample(c.samples, c.rate * 2 ** (semitones / 12), c.rate),
+        [(-8,), (9,), (12,)],
+    ),
+}
+
+
+def plant(clip, check, strength):
+    make, strengths = FAULTS[check]
+    made = make(clip, *strengths[strength])
+    return made if isinstance(made, Clip) else replace(clip, samples=made)
