@@ -1,5 +1,6 @@
 import io
 import re
+import shutil
 import sys
 import time
 import tomllib
@@ -8,6 +9,7 @@ import pytest
 
 from support import DEMO, python, write_list
 from voxmill._io import progress
+from voxmill._io.id_lists import read_ids
 
 
 def test_prepare_info_and_export(cli, corpus, tmp_path):
@@ -47,6 +49,21 @@ def test_info_gives_lj_speechs_true_values(cli, ljspeech):
     assert (facts["utterances"], facts["seconds"]) == (32, 4_889_504 / 22050)
 
 
+def test_audit(cli, tmp_path):
+    corpus, saved = shutil.copytree(DEMO, tmp_path / "corpus"), tmp_path / "bad.csv"
+    assert "12 utterances, 18.9 s: nothing found." in cli("audit", corpus, "--strict").out
+    (corpus / "wavs/mill-02.wav").write_bytes(b"")
+    shutil.copyfile(corpus / "wavs/mill-03.wav", corpus / "wavs/mill-07.wav")
+    printed = cli("audit", corpus, "--save", saved, "--only", "unreadable,duplicate").out
+    assert "mill-07  It has the same audio as 'mill-03'." in printed
+    assert read_ids(saved) == ["mill-02", "mill-07"]
+
+    found = cli("audit", corpus, "--strict", "--json", "--save", saved, status=1).json
+    assert list(found["findings"][0]) == ["id", "check", "value", "detail", "advice"]
+    assert found["skipped"]["dropped_characters"] == "no recipe was given"
+    cli("audit", corpus, "--strict", "--only", "silent", "--only", "quiet", "--skip", "quiet")
+
+
 def test_recipes(cli):
     assert cli("recipes").out.startswith("deepspeech ")
     assert tomllib.loads(cli("recipes", "fastpitch").out)["audio"]["rate"] == 22050
@@ -69,6 +86,12 @@ def test_recipes(cli):
         ("info nowhere", 2, "nowhere"),
         ("export corpus out --to fastpitch", 2, "not a voxmill store"),
         ("demo corpus", 2, "not empty"),
+        ("audit nowhere", 2, "no corpus at nowhere"),
+        ("audit corpus --skip cliped", 2, "Did you mean 'clipped'"),
+        ("audit corpus --only asr", 2, "needs a recogniser"),
+        ("audit corpus --set text.dictionary=x", 2, "Name one with --recipe"),
+        ("audit corpus --html corpus", 2, "Cannot write corpus"),
+        ("audit corpus --save corpus/metadata.csv", 2, "no list of findings"),
     ],
 )
 def test_a_mistake_gives_a_message_and_makes_nothing(
@@ -87,6 +110,8 @@ def test_the_demo_runs_twice(cli, tmp_path):
     assert "12 utterances" in first
     assert len(re.findall(r"\(4, \d+, 80\)", first)) == 3
     assert "Nothing needed computing" in second
+    assert f"Open {tmp_path / 'audit.html'} in a browser" in first
+    assert (tmp_path / "audit.html").read_text("utf-8").count('"audio":"data:audio/') == 12
     assert sum(path.stat().st_size for path in DEMO.rglob("*.*")) < 10**6
 
 

@@ -87,3 +87,17 @@ def plant(clip, check, strength):
     make, strengths = FAULTS[check]
     made = make(clip, *strengths[strength])
     return made if isinstance(made, Clip) else replace(clip, samples=made)
+
+
+def clips_in(folder):
+    """Read a corpus in LJ Speech's or LibriSpeech's layout."""
+    if (folder / "metadata.csv").exists():
+        rows = [
+            line.split("|") for line in (folder / "metadata.csv").read_text("utf-8").splitlines()
+        ]
+        return [Clip(r[0], *soundfile.read(folder / f"wavs/{r[0]}.wav"), r[-1]) for r in rows]
+    return [
+        Clip(name, *soundfile.read(path.with_name(f"{name}.flac")), text, f"s{path.parts[-3]}")
+        for path in sorted(folder.rglob("*.trans.txt"))
+        for name, text in (line.split(" ", 1) for line in path.read_text().splitlines())
+    ]

@@ -64,9 +64,10 @@ def envelope_figures(power: Array, step: float) -> tuple[dict[str, float], Array
     top = smooth.max()
     speech = power >= top * 10 ** (-_SPEECH_RANGE / 10)
     edges = np.flatnonzero(np.diff(np.concatenate([[False], speech, [False]])))
-    starts, ends = edges.reshape(-1, 2).T
-    lasting = np.flatnonzero(ends - starts >= min(_SHORTEST_SOUND / step, (ends - starts).max()))
-    starts, ends = (each[lasting[0] : lasting[-1] + 1] * step for each in (starts, ends))
+    runs = edges.reshape(-1, 2)
+    lengths = runs[:, 1] - runs[:, 0]
+    lasting = np.flatnonzero(lengths >= min(_SHORTEST_SOUND / step, lengths.max()))
+    starts, ends = runs[lasting[0] : lasting[-1] + 1].T * step
     gaps = np.minimum(starts[1:] - ends[:-1], _LONGEST_GAP)
     loudness, loudest, softest = decibels(np.array([power[speech].mean(), top, smooth.min()]))
     return {

@@ -50,7 +50,7 @@ def quiet(found: Measurements) -> Verdicts:
     for row in worst_first(level < usual - margin, usual - level):
         below = f"{usual[row] - level[row]:.0f} dB below the usual"
         yield Flag(row, level[row], f"Its speech is at {level[row]:.0f} dB, {below}.")
-    if corpus.centre < -40:
+    if corpus.centre < -36:
         yield f"The whole corpus is quiet: speech is usually at {corpus.centre:.0f} dB."
 
 

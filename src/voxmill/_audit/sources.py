@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,7 +16,8 @@ from voxmill._corpus.rows import Corpus
 from voxmill._exchange.audio import corpus_root
 from voxmill._features.audio import AudioFeature
 from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError
+from voxmill._io.errors import DataError, UsageError
+from voxmill._preparation.vocabulary import fit_vocabulary, transcripts
 from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._store.store import Store, view_of
 
@@ -103,6 +105,14 @@ def of_corpus(corpus: Corpus, recipe: Recipe | None) -> Source:
     problems = dict(zip(sorted(found), reasons, strict=True))
     name = ", ".join(path.absolute().name for path in corpus.paths) or "Corpus"
     table, root = corpus.table, corpus.root
+    if recipe is not None and (column := settings_of(recipe).corpus.text_column):
+        if column not in table.column_names:
+            raise UsageError(f"The corpus has no column {column!r}. Change corpus.text_column.")
+        table = corpus.with_column("text", table[column].cast(pa.large_string()))
+    if recipe is not None and settings_of(recipe).text.front_end != "sentencepiece":
+        texts = partial(transcripts, table.filter(table["text"].is_valid()))
+        with TemporaryDirectory() as unused:
+            recipe = fit_vocabulary(recipe, texts, Path(unused), None)
     return Source(name, corpus.layout, table, problems, root, "corpus", recipe, corpus=corpus)
 
 

@@ -14,7 +14,7 @@ from voxmill._features.evaluator import Utterance
 from voxmill._features.front_ends import build_front_end
 from voxmill._features.tokens import TokensFeature
 from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError
+from voxmill._io.errors import DataError, UsageError
 from voxmill._recipes.recipe import evaluator_of, settings_of
 from voxmill._text.dictionary import Dictionary
 from voxmill._text.fastpitch import FastPitchFrontEnd
@@ -58,21 +58,31 @@ def _utterance(source: Source, row: int) -> Utterance:
     return Utterance(evaluator_of(source.recipe), text=text, normalised=normalised)
 
 
+def is_untrained(source: Source) -> bool:
+    """Say whether a corpus's recipe leaves it to `prepare` to train a model of pieces."""
+    text = settings_of(source.recipe).text if source.recipe and source.store is None else None
+    return text is not None and text.front_end == "sentencepiece" and text.model is None
+
+
 def tokens_of(source: Source, row: int) -> list[str]:
     """Return a row's tokens as symbols, or none if it has none."""
     found = source.feature(TokensFeature)
-    if found is None or source.recipe is None or row in source.problems:
+    if found is None or source.recipe is None or row in source.problems or is_untrained(source):
         return []
+    (name, feature), settings = found, settings_of(source.recipe)
+    if source.store is not None:
+        ids = source.store[row][name]
+    else:
+        try:
+            ids = _utterance(source, row)[name]
+        except DataError:
+            return []
+        ids = feature.draw(settings, [ids], None)[0] if feature.varies(settings) else ids
     try:
-        ids = (
-            source.store[row][found[0]].tolist()
-            if source.store is not None
-            else source.recipe.encode(source.table["text"][row].as_py() or "")
-        )
-    except DataError:
-        return []
-    symbols = source.recipe.symbols
-    return [symbols[n] if n < len(symbols) else str(n) for n in ids]
+        symbols = source.recipe.symbols
+    except UsageError:  # a store that was imported without its model has only the numbers
+        symbols = ()
+    return [symbols[n] if n < len(symbols) else str(n) for n in ids.tolist()]
 
 
 def lost_characters(source: Source, rows: Array) -> Iterator[tuple[int, list[str] | DataError]]:

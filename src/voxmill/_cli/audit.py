@@ -1,5 +1,6 @@
 """The command that audits a corpus or a store."""
 
+import re
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +9,7 @@ import typer
 
 from voxmill._cli.options import Changes, Json, Layout, Root, RunCommands, setting
 from voxmill._io.errors import UsageError, plural, printable
+from voxmill._io.text import read_start
 
 if TYPE_CHECKING:
     from voxmill._audit.result import Audit
@@ -53,11 +55,8 @@ def audit(
 
     if changes and recipe is None:
         raise UsageError("--set changes a recipe. Name one with --recipe.")
-    for path in filter(None, (html, save)):  # before the long work
-        if path.is_dir() or any(parent.is_file() for parent in path.parents):
-            raise UsageError(f"Cannot write {path}. Name a file in a folder.")
-        if path.resolve() == Path(source).resolve():
-            raise UsageError(f"{path} is the corpus itself. Name another file to write.")
+    _check_destination(html, "page", "<!doctype html")  # before the long work
+    _check_destination(save, "list of findings", r'"?id\W+check')
     overrides = dict(map(setting, changes or []))
     result = run_audit(
         source,
@@ -85,6 +84,18 @@ def audit(
             print(f"Wrote the list {save}. To leave those out: voxmill prepare --exclude {save}")
     if strict and result.findings:
         raise typer.Exit(1)
+
+
+def _check_destination(path: Path | None, what: str, start: str) -> None:
+    """Refuse to replace another kind of file, such as the corpus's own list."""
+    if path is None:
+        return
+    if path.is_dir() or any(parent.is_file() for parent in path.parents):
+        raise UsageError(f"Cannot write {path}. Name a file in a folder.")
+    if path.exists() and not path.is_file():
+        raise UsageError(f"Cannot write {path}, which is no ordinary file. Name a new one.")
+    if path.exists() and path.stat().st_size and not re.match(start, read_start(path), re.I):
+        raise UsageError(f"{path} exists, and is no {what}. Remove it, or name another file.")
 
 
 def print_audit(result: "Audit") -> None:

@@ -1,0 +1,189 @@
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import soundfile
+from audit.faults import FAULTS, Clip, at_rate, clips_in, plant, retold, write
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import voxmill
+from support import DEMO, shared, write_list
+from voxmill._audit import signal
+from voxmill._audit.comparison import compare, describe
+from voxmill._audit.norms import norm_of
+from voxmill._audit.recogniser import pieces
+from voxmill._audit.sources import Sound
+from voxmill._audit.texts import spoken_length
+
+pytestmark = pytest.mark.filterwarnings("error")
+CLIPS = clips_in(DEMO)
+
+
+def audit(folder, clips, **options):
+    return voxmill.audit(write(folder, clips), progress=False, **options)
+
+
+def pairs(result):
+    return {(finding["id"], finding["check"]) for finding in result.findings}
+
+
+@pytest.mark.parametrize("name", ["ljspeech", "librispeech"])
+def test_faults_planted_in_real_clips_are_found(tmp_path, name):
+    """Each fault at each strength goes into several clips, a third of the corpus at a time."""
+    clips = clips_in(shared(f"corpora/{name}"))
+    assert len(audit(tmp_path, clips).ids) <= 0.05 * len(clips)
+    cases = itertools.cycle(itertools.product(range(3), FAULTS))
+    found, alarms = [], []
+    for turn in range(12):
+        planted = {clip.id: next(cases) for clip in clips[turn % 3 :: 3]}
+        changed = [plant(c, *planted[c.id][::-1]) if c.id in planted else c for c in clips]
+        result = audit(tmp_path, changed)
+        found += [(each, check) in pairs(result) for each, (_, check) in planted.items()]
+        alarms += [clip.id in result.ids for clip in clips if clip.id not in planted]
+    print(f"{name}: found {sum(found)} of {len(found)}; flagged {sum(alarms)} of {len(alarms)}")
+    assert np.mean(found) >= 0.95
+    assert np.mean(alarms) <= 0.05
+
+
+@pytest.mark.parametrize("check", FAULTS)
+def test_a_third_of_a_corpus_may_have_one_fault(tmp_path, check):
+    strengths = {1: 1, 4: 2, 7: 1, 10: 2}
+    clips = [plant(c, check, strengths[n]) if n in strengths else c for n, c in enumerate(CLIPS)]
+    result, faulty = audit(tmp_path, clips), {CLIPS[n].id for n in strengths}
+    assert {each for each, name in pairs(result) if name == check} == faulty == set(result.ids)
+
+
+@pytest.mark.parametrize("check", FAULTS)
+def test_five_clips_are_enough(tmp_path, check):
+    assert audit(tmp_path, [*CLIPS[:4], plant(CLIPS[4], check, 2)]).ids == [CLIPS[4].id]
+
+
+@pytest.mark.parametrize("name", ["german", "mandarin", "kaldi/speechocean762", "kaldi/segments"])
+def test_other_sound_corpora_have_no_findings(name):
+    assert voxmill.audit(shared(f"corpora/{name}")).findings == []
+
+
+def test_a_codecs_low_pass_is_a_note():
+    result = voxmill.audit(shared("corpora/commonvoice/en"), only="upsampled")
+    assert len(result.findings) <= 2
+    assert "lossy coding" in result.notes[0]
+
+
+@pytest.mark.parametrize("check", ["clipped", "dc_offset", "upsampled", "quiet", "leading_silence"])
+@pytest.mark.parametrize("count", [5, 12])
+def test_a_fault_of_the_whole_corpus_excludes_nothing(tmp_path, check, count):
+    result = audit(tmp_path, [plant(clip, check, 1) for clip in CLIPS[:count]], only=check)
+    assert (result.findings, len(result.notes)) == ([], 1)
+
+
+def test_measurements_of_a_known_signal():
+    rate = 16000
+    tone = 0.2 * np.sin(2 * np.pi * 220 * np.arange(rate) / rate)
+    samples = (np.concatenate([np.zeros(8000), tone, np.zeros(4800)]) + 0.01).astype("f4")
+    figures, _ = signal.measure(Sound(samples, rate, (samples * 10, samples)))
+    expected = {"seconds": 1.8, "lead": 0.5, "trail": 0.3, "speech": 1, "offset": 0.01}
+    expected |= {"loudness": 10 * np.log10(0.2**2 / 2), "pitch": 220, "cancelled": 20}
+    assert {name: figures[name] for name in expected} == pytest.approx(expected, rel=0.01)
+    assert signal.measure(Sound(samples, rate))[0]["clipped"] == 0
+
+
+@settings(max_examples=40)
+@given(st.integers(1, 3000), st.sampled_from([1000, 8000, 44100, 192000]), st.floats(0, 50))
+def test_any_clip_can_be_measured(count, rate, gain):
+    samples = (gain * np.random.default_rng(count).uniform(-1, 1, count)).astype("f4")
+    figures, sketch = signal.measure(Sound(samples, rate))
+    assert np.isfinite([*sketch, figures["loudness"], figures["speech"]]).all()
+    assert 0 <= figures["clipped"] <= 1
+
+
+@pytest.mark.parametrize("faulty", [0, 1000, 3300])
+def test_a_norm_ignores_faults_on_one_side(faulty):
+    values = np.random.default_rng(0).normal(10, 2, 10000)
+    values[:faulty] += 12
+    assert norm_of(values) == pytest.approx((10, 2), abs=0.15)
+
+
+def test_later_copies_are_flagged_in_any_form_and_held_out_ones_are_kept(tmp_path):
+    copies = [
+        replace(CLIPS[0], id="same"),
+        replace(CLIPS[0], id="softer", samples=CLIPS[0].samples * 0.6),
+        replace(at_rate(CLIPS[1], 16000), id="resampled"),
+        replace(CLIPS[2], id="backwards", samples=CLIPS[2].samples[::-1]),
+    ]
+    train = write(tmp_path, CLIPS + copies).rename(tmp_path / "train.txt")
+    soundfile.write(tmp_path / "held.flac", CLIPS[5].samples, CLIPS[5].rate, "PCM_24")
+    test = write_list(tmp_path, [f"held.flac|{CLIPS[5].text}"], "test.txt")
+    result = voxmill.audit([train, test], only=["duplicate"])
+    assert {each["id"]: each["detail"].split(" as ")[1] for each in result.findings} == {
+        "mill-06": "'held', which is in the split 'test'.",
+        "same": "'mill-01'.",
+        "softer": "'mill-01'.",
+        "resampled": "'mill-02'.",
+    }
+
+
+def test_clips_of_one_length_are_no_duplicates(tmp_path):
+    speech = np.concatenate([clip.samples for clip in CLIPS])
+    clips = [Clip(f"c{n}", speech[n * 1000 :][:4000], 22050, "a") for n in range(300)]
+    assert audit(tmp_path, clips, only="duplicate").findings == []
+
+
+def test_one_silent_channel_does_not_cancel(tmp_path):
+    clips = [replace(CLIPS[0], samples=np.outer(CLIPS[0].samples, [0, 1])), *CLIPS[1:]]
+    assert audit(tmp_path, clips).findings == []
+
+
+def test_speaking_rate_in_a_corpus_of_two_scripts(tmp_path):
+    def in_chinese(clip, share=1):
+        return replace(clip, text="磨" * round(share * 4.5 * len(clip.samples) / clip.rate) + "。")
+
+    clips = [*CLIPS[:5], retold(CLIPS[5], 3), *map(in_chinese, CLIPS[6:10])]
+    clips += [in_chinese(CLIPS[10], 3), in_chinese(CLIPS[11], 0.2)]
+    assert pairs(audit(tmp_path, clips)) == {
+        ("mill-06", "text_too_long"),
+        ("mill-11", "text_too_long"),
+        ("mill-12", "text_too_short"),
+    }
+    assert spoken_length("ni3 hao3 <noise> [laugh]") == spoken_length("Nǐ hǎo!")
+
+
+def test_pitch_is_judged_only_against_one_voice(tmp_path):
+    clips = [plant(clip, "pitch", 0) if n % 3 == 0 else clip for n, clip in enumerate(CLIPS)]
+    named = [replace(clip, speaker="ab"[n % 3 == 0]) for n, clip in enumerate(clips)]
+    assert audit(tmp_path, named, only="pitch").findings == []
+    unnamed = audit(tmp_path, [replace(clip, speaker="") for clip in clips], only="pitch")
+    assert unnamed.findings == []
+    assert "seem to have several" in unnamed.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("written", "heard"),
+    [
+        ("Don't STOP, sir!", " don’t stop sir"),
+        ("in fourteen fifty-five, or so", "In 1455 or so."),
+        ("It cost $3,000.", "it cost three thousand dollars"),
+        ("im Jahr 1989", "Im Jahr neunzehnhundertneunundachtzig"),
+        ("the wood-cutters <noise>", "the woodcutters"),
+        ("广州 市 房地产", "广州市房地产。"),
+    ],
+)
+def test_ways_of_writing_are_no_disagreement(written, heard):
+    assert compare(written, heard)[0] == 0
+
+
+def test_disagreement_is_measured_and_shown():
+    share, changes = compare("The mill wheel turns all day.", "the mill turns all night")
+    assert share == pytest.approx(len("wheel" + "night") / len("themillwheelturnsallday"))
+    assert describe(changes) == "the mill [-wheel-] turns all [-day-] {+night+}"
+    assert compare("广州市房地产中介协会", "广州市房地产分析")[0] == 0.4
+    assert compare("born in 1455", "born in 1962")[0] > 0
+    assert compare("any text at all", "")[0] == 1
+
+
+def test_long_audio_is_cut_in_its_pauses():
+    samples = np.ones(70_000)
+    samples[22_000:22_400] = samples[48_000:48_400] = 0
+    cuts = np.cumsum([len(piece) for piece in pieces(samples, 1000)])
+    assert (len(cuts), cuts[-1], samples[cuts[:-1]].sum()) == (3, 70_000, 0)
