@@ -65,7 +65,7 @@ def test_audit(cli, tmp_path):
 
 
 def test_recipes(cli):
-    assert cli("recipes").out.startswith("deepspeech ")
+    assert re.search(r"^fastpitch +NVIDIA", cli("recipes").out, re.M)
     assert tomllib.loads(cli("recipes", "fastpitch").out)["audio"]["rate"] == 22050
 
 

@@ -49,7 +49,7 @@ def test_faults_planted_in_real_clips_are_found(tmp_path, name):
 
 @pytest.mark.parametrize("check", FAULTS)
 def test_a_third_of_a_corpus_may_have_one_fault(tmp_path, check):
-    strengths = {1: 1, 4: 2, 7: 1, 10: 2}
+    strengths = {2: 1, 5: 2, 8: 1, 9: 2}
     clips = [plant(c, check, strengths[n]) if n in strengths else c for n, c in enumerate(CLIPS)]
     result, faulty = audit(tmp_path, clips), {CLIPS[n].id for n in strengths}
     assert {each for each, name in pairs(result) if name == check} == faulty == set(result.ids)
@@ -57,7 +57,7 @@ def test_a_third_of_a_corpus_may_have_one_fault(tmp_path, check):
 
 @pytest.mark.parametrize("check", FAULTS)
 def test_five_clips_are_enough(tmp_path, check):
-    assert audit(tmp_path, [*CLIPS[:4], plant(CLIPS[4], check, 2)]).ids == [CLIPS[4].id]
+    assert audit(tmp_path, [*CLIPS[:4], plant(CLIPS[5], check, 2)]).ids == [CLIPS[5].id]
 
 
 @pytest.mark.parametrize("name", ["german", "mandarin", "kaldi/speechocean762", "kaldi/segments"])

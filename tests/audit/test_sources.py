@@ -51,6 +51,17 @@ def test_a_store_is_audited_with_or_without_its_corpus(faulty, tmp_path, recipe,
         voxmill.audit(store, recipe="fastpitch")
 
 
+def test_saved_findings_are_left_out_and_are_then_no_findings(faulty, tmp_path):
+    result, saved = voxmill.audit(faulty), tmp_path / "bad.csv"
+    result.save(saved)
+    kept = [clip.id for n, clip in enumerate(CLIPS) if n not in PLANTED]
+    assert voxmill.prepare(faulty, tmp_path / "all", "kaldi-fbank").exclude(saved).ids == kept
+    recipe = voxmill.recipe("kaldi-fbank", {"corpus.min_seconds": 1.2})
+    store = voxmill.prepare(faulty, tmp_path / "good", recipe, exclude=saved)
+    assert set(store.ids) < set(kept)
+    assert voxmill.audit(store).findings == []
+
+
 def test_a_stores_commands_are_not_run(tmp_path):
     folder = write(tmp_path / "corpus", CLIPS[:2]).parent
     (folder / "list.txt").unlink()
@@ -85,6 +96,8 @@ def test_any_recipe_serves_for_a_corpus(tmp_path, name):
     result = voxmill.audit(write(tmp_path, clips), recipe=name)
     assert result.findings == []
     assert result._repr_html_().count("data:audio/") == 2
+    (tmp_path / "list.txt").unlink()
+    assert voxmill.audit(tmp_path, recipe=name)._repr_html_().count("data:audio/") == 2
 
 
 def test_without_transcripts_and_with_one_missing(tmp_path):

@@ -12,12 +12,23 @@ from support import DEMO
 pytestmark = pytest.mark.heavy
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On a busy machine, PyTorch's threads spend their time waiting for each other."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 @pytest.mark.parametrize("model", ["openai/whisper-tiny", "facebook/wav2vec2-base-960h"])
 def test_swapped_transcripts_rank_first(ljspeech, tmp_path, model):
     clips = clips_in(ljspeech)
     chosen = [clips[n] for n in (1, 7, 12, 19)]
     chosen[1:3] = replace(clips[7], text=clips[12].text), replace(clips[12], text=clips[7].text)
-    if "whisper" in model:  # with a year in words, and over 30 seconds in one clip
+    if "whisper" in model:  # over 30 seconds in one clip
         samples = np.concatenate([clip.samples for clip in clips[2:7]])
         text = " ".join(clip.text for clip in clips[2:7])
         assert len(samples) > 35 * 22050

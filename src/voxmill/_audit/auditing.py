@@ -2,17 +2,17 @@
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from voxmill._audit import checks as catalogue
-from voxmill._audit.measuring import measure
+from voxmill._audit.findings import Check
+from voxmill._audit.measuring import Measurements, measure
 from voxmill._audit.recogniser import Recogniser, listen
 from voxmill._audit.result import Audit
 from voxmill._audit.sources import Source, of_corpus, of_store
 from voxmill._corpus import CorpusSource, read_corpus
 from voxmill._io.errors import UsageError
-from voxmill._io.text import PathLike
+from voxmill._io.paths import PathLike, as_path
 from voxmill._io.threads import thread_count
 from voxmill._recipes.recipe import Recipe
 from voxmill._recipes.recipe import recipe as load_recipe
@@ -60,20 +60,24 @@ def audit(
     found = measure(opened, threads=threads, progress=progress)
     if recogniser:
         listen(found, recogniser, progress=progress)
+    return judge(found, checks, threads)
 
+
+def judge(found: Measurements, checks: list[Check], threads: int) -> Audit:
+    """Make those of the checks that the measurements allow."""
     skipped: dict[str, str] = {}
     for names, why in catalogue.obstacles(found):
         skipped |= {c.name: why for c in checks if c.name in names and c.name not in skipped}
     made = {c: catalogue.run_check(c, found) for c in checks if c.name not in skipped}
     notes = [note for _, own in made.values() for note in own]
-    if opened.audio == "none" and "quiet" not in skipped:
+    if found.source.audio == "none" and "quiet" not in skipped:
         notes.append("Levels come from the spectrogram, scaled so that the median clip has -23 dB.")
     flags = {check: own for check, (own, _) in made.items()}
     return Audit(found, flags, notes, skipped, threads)
 
 
 def _open(source: Any, recipe: Recipe | PathLike | None, reading: dict[str, Any]) -> Source:
-    if isinstance(source, str | os.PathLike) and is_store(Path(source)):
+    if isinstance(source, str | os.PathLike) and is_store(as_path(source)):
         source = open_store(source)
     if not isinstance(source, Store):
         chosen = None if recipe is None else load_recipe(recipe)

@@ -9,7 +9,6 @@ from voxmill._audit import text_checks as text
 from voxmill._audit.duplicates import duplicates
 from voxmill._audit.findings import Check, Flag
 from voxmill._audit.measuring import Measurements
-from voxmill._audit.texts import is_untrained
 from voxmill._features.tokens import TokensFeature
 from voxmill._io.errors import UsageError, suggest
 from voxmill._recipes.recipe import settings_of
@@ -114,8 +113,8 @@ def obstacles(found: Measurements) -> Iterator[tuple[tuple[str, ...], str]]:
         yield _NEED_RECIPE, "no recipe was given"
     elif source.feature(TokensFeature) is None:
         yield _NEED_RECIPE, "the recipe has no tokens"
-    elif is_untrained(source):
-        yield _NEED_RECIPE, "the recipe has yet to train its model"
+    elif not source.has_tokens:
+        yield _NEED_RECIPE, "only `prepare` can make this recipe's tokens"
     elif not settings_of(source.recipe).text.uses_dictionary:
         yield ("missing_words",), "the recipe has no dictionary"
 

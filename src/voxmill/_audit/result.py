@@ -1,6 +1,5 @@
 """What an audit found."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from voxmill._audit.measuring import Measurements
 from voxmill._io.errors import plural
 from voxmill._io.files import write_atomically
 from voxmill._io.id_lists import write_csv
-from voxmill._io.text import PathLike
+from voxmill._io.paths import PathLike, as_path
 
 _COLUMNS = ("id", "check", "value", "detail", "advice")
 
@@ -60,7 +59,7 @@ class Audit:
 
     def save_html(self, path: PathLike) -> None:
         """Write the report, as one page that needs no server or network."""
-        write_atomically(Path(path), self._page(page.FILE_BYTES).encode())
+        write_atomically(as_path(path), self._page(page.FILE_BYTES).encode())
 
     def _repr_html_(self) -> str:
         return page.framed(self._page(page.NOTEBOOK_BYTES))

@@ -1,5 +1,6 @@
 """What is audited: a corpus or a store, as one table and a way to its audio."""
 
+import re
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from voxmill._corpus.clips import Clip, ClipReader, clips_of, reading_order
 from voxmill._corpus.rows import Corpus
@@ -22,6 +24,7 @@ from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._store.store import Store, view_of
 
 _Kind = TypeVar("_Kind")
+_ON_PURPOSE = re.compile(r"list of utterances to exclude|corpus\.m(?:in|ax)_seconds")
 _TRIED = 5  # clips, to tell whether a store's corpus is still there
 
 
@@ -33,7 +36,7 @@ class Sound(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
-    """A store's table has its own rows and then its rejected ones."""
+    """A store's table has its own rows, and then those that it rejected for a fault."""
 
     name: str
     layout: str
@@ -50,6 +53,10 @@ class Source:
         """The rows that have no problem."""
         return np.delete(np.arange(len(self.table)), list(self.problems))
 
+    @property
+    def has_tokens(self) -> bool:
+        return self.store is not None or (self.recipe is not None and _spells_alone(self.recipe))
+
     def strings(self, column: str) -> list[str]:
         return [value or "" for value in self.table[column].to_pylist()]
 
@@ -59,8 +66,9 @@ class Source:
             yield from ((row, partial(self._stored, row)) for row in rows.tolist())
             return
         rows, _ = reading_order(self.table, rows)
-        with closing(ClipReader(self.root)) as reader:
-            for row, clip in zip(rows.tolist(), clips_of(self.table.take(rows)), strict=True):
+        clips = list(clips_of(self.table.take(rows)))
+        with closing(ClipReader(self.root, clips)) as reader:
+            for row, clip in zip(rows.tolist(), clips, strict=True):
                 yield row, partial(_decode, reader, clip)
 
     def sound(self, row: int) -> Sound | None:
@@ -81,6 +89,12 @@ class Source:
         assert found is not None
         samples = self.store[row][found[0]] / np.float32(found[1].gain)
         return Sound(samples, settings_of(self.store.recipe).audio.rate)
+
+
+def _spells_alone(recipe: Recipe) -> bool:
+    """Say whether a recipe needs neither a model to be trained nor alignments to be found."""
+    text = settings_of(recipe).text
+    return text.front_end != "textgrid" and bool(text.model or not text.takes_model)
 
 
 def _decode(reader: ClipReader, clip: Clip) -> Sound:
@@ -109,16 +123,17 @@ def of_corpus(corpus: Corpus, recipe: Recipe | None) -> Source:
         if column not in table.column_names:
             raise UsageError(f"The corpus has no column {column!r}. Change corpus.text_column.")
         table = corpus.with_column("text", table[column].cast(pa.large_string()))
-    if recipe is not None and settings_of(recipe).text.front_end != "sentencepiece":
-        texts = partial(transcripts, table.filter(table["text"].is_valid()))
-        with TemporaryDirectory() as unused:
-            recipe = fit_vocabulary(recipe, texts, Path(unused), None)
+    transcribed = table.select(["text", "split"]).filter(pc.not_equal(table["text"], ""))
+    if recipe is not None and _spells_alone(recipe) and len(transcribed):
+        with TemporaryDirectory() as scratch:
+            recipe = fit_vocabulary(recipe, lambda: transcripts(transcribed), Path(scratch), None)
     return Source(name, corpus.layout, table, problems, root, "corpus", recipe, corpus=corpus)
 
 
 def of_store(store: Store, *, rejected: bool) -> Source:
     """A store's commands are never run: it may be someone else's."""
     table, left_out = store.table, store.rejected if rejected else []
+    left_out = [each for each in left_out if not _ON_PURPOSE.search(each["reason"])]
     problems = {len(table) + at: each["reason"] for at, each in enumerate(left_out)}
     if left_out:
         ids = pa.table({"id": pa.array([each["id"] for each in left_out], table["id"].type)})

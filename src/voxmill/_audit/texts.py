@@ -58,16 +58,12 @@ def _utterance(source: Source, row: int) -> Utterance:
     return Utterance(evaluator_of(source.recipe), text=text, normalised=normalised)
 
 
-def is_untrained(source: Source) -> bool:
-    """Say whether a corpus's recipe leaves it to `prepare` to train a model of pieces."""
-    text = settings_of(source.recipe).text if source.recipe and source.store is None else None
-    return text is not None and text.front_end == "sentencepiece" and text.model is None
-
-
 def tokens_of(source: Source, row: int) -> list[str]:
     """Return a row's tokens as symbols, or none if it has none."""
     found = source.feature(TokensFeature)
-    if found is None or source.recipe is None or row in source.problems or is_untrained(source):
+    if found is None or source.recipe is None or row in source.problems or not source.has_tokens:
+        return []
+    if source.store is None and not source.table["text"][row].as_py():
         return []
     (name, feature), settings = found, settings_of(source.recipe)
     if source.store is not None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from voxmill._io.errors import DataError, UsageError
 from voxmill._io.files import write_atomically
+from voxmill._io.paths import as_path
 from voxmill._io.text import PathLike, split_lines
 
 IdSource = PathLike | Iterable[str]
@@ -29,7 +30,7 @@ def write_csv(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[Any
         csv.writer(file).writerow("'" * cell.startswith(_GUARDED) + cell for cell in cells)
     text = file.getvalue()
     encoding = "utf-8" if text.isascii() else "utf-8-sig"  # Excel needs the mark
-    write_atomically(Path(path), text.encode(encoding, "replace"))
+    write_atomically(as_path(path), text.encode(encoding, "replace"))
 
 
 def read_ids(source: IdSource) -> list[str]:
