@@ -57,6 +57,7 @@ def seconds_to_open(path):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIETLY)
         page = browser.new_page()
+        time.sleep(2)  # for the browser to finish starting
         start = time.perf_counter()
         page.goto(path.as_uri())
         page.locator(".opener").first.wait_for()

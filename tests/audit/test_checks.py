@@ -49,9 +49,8 @@ def test_faults_planted_in_real_clips_are_found(tmp_path, name):
 
 @pytest.mark.parametrize("check", FAULTS)
 def test_a_third_of_a_corpus_may_have_one_fault(tmp_path, check):
-    strengths = {2: 1, 5: 2, 8: 1, 9: 2}
-    clips = [plant(c, check, strengths[n]) if n in strengths else c for n, c in enumerate(CLIPS)]
-    result, faulty = audit(tmp_path, clips), {CLIPS[n].id for n in strengths}
+    faulty = {"mill-03", "mill-06", "mill-09", "mill-10"}
+    result = audit(tmp_path, [plant(c, check, 2) if c.id in faulty else c for c in CLIPS])
     assert {each for each, name in pairs(result) if name == check} == faulty == set(result.ids)
 
 

@@ -56,15 +56,14 @@ def details_of(source: Source, row: int, *, as_stored: bool) -> dict[str, Any]:
     if sound is not None:
         samples, rate = start_of(sound.samples), sound.rate
         details |= {"audio": _playable(samples, rate), "wave": _outline(samples)}
-        pitch = signal.pitch_track(samples, rate) if pitch is None else start_of(pitch)
-    elif pitch is not None:
-        pitch = start_of(pitch)
+    pitch = None if pitch is None else start_of(pitch)
     if stored is not None and source.recipe is not None:
         levels, feature = start_of(stored[0]), stored[1]
         centres = _centres(feature, settings_of(source.recipe).audio.rate, levels.shape[1])
     else:
         spectrogram, centres = _display_spectrogram(rate)
         levels = signal.decibels(spectrogram(samples))
+        pitch = signal.pitch_track(samples, rate) if pitch is None else pitch
     if pitch is not None:
         details["pitch"] = np.rint(pitch[_spread(len(pitch), _COLUMNS)]).astype(int).tolist()
     return details | {"seconds": seconds, "cut": whole > seconds, **_picture(levels, centres)}

@@ -24,7 +24,7 @@ from voxmill._io.arrays import Array
 from voxmill._io.progress import format_duration
 from voxmill._io.threads import run_in_order
 
-FILE_BYTES, NOTEBOOK_BYTES = 16 * 10**6, 2 * 10**6  # a page takes details until it has so many
+FILE_BYTES, NOTEBOOK_BYTES = 14 * 10**6, 2 * 10**6  # a page takes details until it has so many
 _LEAST_DETAILS = 0.15  # of those, however large its table is
 _SAMPLED = 32
 _TEXT_LENGTHS = (5000, 160, 50)  # to which texts are cut, until the table fits

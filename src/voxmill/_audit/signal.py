@@ -25,6 +25,7 @@ _SHORTEST_SOUND = 0.07  # seconds. Less is a click
 _LONGEST_GAP = 0.06  # seconds of each pause that count as speech
 _LEAST_VOICED = 0.16  # seconds
 _FFT, _BANDS = 512, 64
+_LOWEST_CLIFF = 2500  # Hz
 _SIGNS = 2**16
 
 
@@ -32,7 +33,7 @@ def measure(sound: Sound) -> tuple[dict[str, float], Array]:
     """Return a clip's figures, by their columns' names, and its sketch."""
     samples, rate, channels = sound
     offset = samples.mean()
-    centred = samples - offset
+    centred = samples - offset if abs(offset) > 1e-4 else samples
     hop = min(len(centred), round(STEP * rate))
     blocks = centred[: len(centred) // hop * hop].reshape(-1, hop)
     power = np.einsum("ij,ij->i", blocks, blocks) / hop
@@ -115,6 +116,14 @@ def _bands() -> Spectrogram:
     return Spectrogram(Framing(_FFT, _FFT, 0), window, filters, reflect=False, power=2)
 
 
+@cache
+def _cliff_places(width: float) -> tuple[Array, Array]:
+    """Return the bands where a cliff may start, and where a resampler's would then have ended."""
+    edges = np.arange(max(3, int(_LOWEST_CLIFF / width)), _BANDS)
+    clear = edges + 2 + edges // 8
+    return edges[clear < _BANDS - 3], clear[clear < _BANDS - 3]
+
+
 def _bandwidth(samples: Array, rate: int) -> float:
     """Return the frequency where the mean spectrum falls off a cliff for good, or half the rate.
 
@@ -124,14 +133,13 @@ def _bandwidth(samples: Array, rate: int) -> float:
         return np.nan
     levels, width = decibels(_bands()(samples).mean(axis=0)), rate / 2 / _BANDS
     sums = np.concatenate([[0], np.cumsum(levels)])
-    edges = np.arange(max(3, int(2500 / width)), _BANDS - 10)
-    clear = edges + 2 + edges // 8  # past a resampler's transition
-    edges, clear = edges[clear < _BANDS - 3], clear[clear < _BANDS - 3]
+    edges, clear = _cliff_places(width)
     below = (sums[edges] - sums[edges - 3]) / 3
     beside = (sums[clear + 3] - sums[clear]) / 3
     ceiling = np.maximum.accumulate(levels[::-1])[::-1][clear]
     drop = below - beside
-    cliffs = np.flatnonzero((drop > 22) & (below - ceiling > 12) & (levels.max() - beside > 55))
+    steep, lasting, deep = drop > 22, below - ceiling > 12, levels.max() - beside > 55  # dB
+    cliffs = np.flatnonzero(steep & lasting & deep)
     if not len(cliffs):
         return rate / 2
     lowest = cliffs[cliffs - cliffs[0] == np.arange(len(cliffs))]  # a codec may add a higher one

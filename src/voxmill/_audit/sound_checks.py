@@ -25,9 +25,8 @@ def unreadable(found: Measurements) -> Verdicts:
 
 def silent(found: Measurements) -> Verdicts:
     for row in np.flatnonzero(found.silent).tolist():
-        level, moves = found["loudest"][row], found["range"][row]
-        what = f"never passes {level:.0f} dB" if moves > 4 or level < -60 else "is steady noise"
-        yield Flag(row, level, f"It {what}.")
+        level = found["loudest"][row]
+        yield Flag(row, level, f"It holds no speech, and never passes {level:.0f} dB.")
 
 
 def cancelling(found: Measurements) -> Verdicts:
@@ -113,7 +112,7 @@ def pitch(found: Measurements) -> Verdicts:
     flagged, mixed = np.zeros(len(hertz), bool), []
     for rows in groups(speakers, semitones, least=4):
         norm, name = norm_of(semitones[rows]), names[speakers[rows[0]]]
-        far = np.abs(semitones[rows] - norm.centre) > norm.margin(3.5 + 10 / len(rows), 8)
+        far = np.abs(semitones[rows] - norm.centre) > norm.margin(3.5 + 10 / len(rows), 7)
         # Clips with no speaker's name may be by anyone, so less shows them to be several voices.
         anyone = name == UNNAMED_SPEAKER and found.source.layout != _ONE_VOICE
         most = max(1, 0.15 * len(rows)) if anyone else 0.4 * len(rows)

@@ -25,6 +25,7 @@ from voxmill._store.store import Store, view_of
 
 _Kind = TypeVar("_Kind")
 _ON_PURPOSE = re.compile(r"list of utterances to exclude|corpus\.m(?:in|ax)_seconds")
+_GLIMPSE = 0.002  # seconds
 _TRIED = 5  # clips, to tell whether a store's corpus is still there
 
 
@@ -100,17 +101,19 @@ def _spells_alone(recipe: Recipe) -> bool:
 def _decode(reader: ClipReader, clip: Clip) -> Sound:
     if clip.file is None and clip.command is None:
         raise DataError("it names no audio. Add its file")
-    span = clip._replace(start=clip.start or 0.0)  # a reader keeps a span's channels, once decoded
+    start = clip.start or 0.0
+    span = clip._replace(start=start)  # a reader keeps a span's channels, once they are decoded
     try:
         samples, rate = reader.decode(span)
     except DataError:
         return Sound(*reader.decode(clip))  # which fails in the words of `prepare`
-    if clip.channel is None:
-        with suppress(DataError):  # it has one channel
-            return Sound(
-                samples, rate, tuple(reader.decode(span._replace(channel=n))[0] for n in (1, 0))
-            )
-    return Sound(samples, rate)
+    if clip.channel is not None:
+        return Sound(samples, rate)
+    try:
+        reader.decode(span._replace(end=start + _GLIMPSE, channel=1))
+    except DataError:  # it has one channel
+        return Sound(samples, rate)
+    return Sound(samples, rate, tuple(reader.decode(span._replace(channel=n))[0] for n in (0, 1)))
 
 
 def of_corpus(corpus: Corpus, recipe: Recipe | None) -> Source:

@@ -62,7 +62,7 @@ function choice(table, filter, { share, figure, aside }) {
   const button = el(
     "button.choice",
     { "aria-pressed": false, onclick: () => table.toggle(filter) },
-    el("span.name", {}, filter.label),
+    el("span.name", { title: filter.label }, filter.label),
     el("span.bar", {}, el("span", { style: { width: percent(share) } })),
     el("span.figure", {}, figure),
     aside && el("small.figure", {}, aside),
@@ -114,6 +114,6 @@ function speakers(data, table) {
     {},
     el("h2", {}, "Speakers"),
     el("div.choices", {}, choices),
-    more && el("p.aside", {}, `And ${counted(more)} with less audio, whom the search finds.`),
+    more && el("p.aside", {}, `${counted(more)} more have less audio. Search for one by name.`),
   );
 }

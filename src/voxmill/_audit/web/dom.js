@@ -16,11 +16,15 @@ function el(name, attributes = {}, ...children) {
   return node;
 }
 
-/** Return the bytes that were gzipped and then written in base 64, as a Response. */
-function unpack(text) {
-  const binary = atob(text);
+function bytesOf(binary) {
   const bytes = new Uint8Array(binary.length);
   for (let at = 0; at < bytes.length; at++) bytes[at] = binary.charCodeAt(at);
+  return bytes;
+}
+
+/** Return the bytes that were gzipped and then written in base 64, as a Response. */
+function unpack(text) {
+  const bytes = Uint8Array.fromBase64?.(text) ?? bytesOf(atob(text));
   return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("gzip")));
 }
 
