@@ -102,6 +102,16 @@ def test_a_misspelt_key_suggests_the_right_one(key, meant):
         ({"features.id.kind": "energy"}, "cannot name a feature"),
         ({"text.phoneme_probability": 0.5}, "takes only 0"),
         ({"text.dictionary": "no-such-file"}, "text.dictionary is .*no-such-file, but there is no"),
+        ({"features.mel.bins": 500}, "features.mel.bins is too many: .* of the 500 mel filters"),
+        ({"features.mel.stored": False}, "energy needs mel. Set features.energy.stored=false"),
+        ({"features.pitch.stored": False, "features.pitch.mean": None}, "has no statistics"),
+        ({"features.mel.dynamic_range": 8, "features.mel.log": "none"}, "needs a logarithm"),
+        ({"features.mel.pad_to_seconds": 0.01}, "pad_to_seconds is shorter than one frame"),
+        ({"batch.crop_frames": 32}, "batch.crop_frames cannot cut prior"),
+        ({"augment.gain_db": 3}, "features.mel.stored=false and features.energy.stored=false"),
+        ({"augment.snr_db": [20, 5]}, "augment.snr_db is .* two numbers, the lower first"),
+        ({"augment.rt60": 0.3, "augment.reverb": "rooms"}, "does not go with augment.reverb"),
+        ({"audio.loudness": 23}, "audio.loudness is 23, but must be"),
         ({"audio": 3}, "audio is a table"),
     ],
 )
@@ -141,3 +151,19 @@ def test_extract_takes_integers_and_channels():
 def test_the_one_bad_figure_among_many_is_named():
     with pytest.raises(voxmill.UsageError, match=r"features.mel.std\[70\] is \[0.0\]"):
         voxmill.recipe("tacotron2", {"features.mel.std": [1.0] * 70 + [0.0] * 10})
+
+
+def test_empty_filters_can_be_allowed():
+    changes = {"features.mel.bins": 500, "features.mel.allow_empty_filters": True}
+    mel = voxmill.recipe("hifigan", changes).extract(voice(0, 4000), 22050)["mel"]
+    assert np.isclose(mel, np.log(1e-5)).all(axis=0).any()
+
+
+def test_extract_normalises_as_a_batch_does(other_store):
+    changes = {"features.mel.normalise": True}
+    with pytest.raises(voxmill.UsageError, match=r"Use store.recipe"):
+        voxmill.recipe("fastpitch", changes).extract(voice(0, 4000), 22050, raw=False)
+    row = other_store[0]
+    found = other_store.recipe.extract(voice(500, row["samples"]), 22050, raw=False)
+    (batch,) = voxmill.Loader(other_store[:1], 1)
+    np.testing.assert_allclose(found["pitch"], batch["pitch"][0], atol=1e-6)

@@ -130,6 +130,7 @@ def test_pitch_energy_and_mel_have_equal_lengths(
     mel = {"hop": hop, "fft": fft, "framing": framing, "fmax": None}
     changes = {"audio.rate": rate, "features": {"mel": mel, "pitch": {"variant": variant}}}
     samples = voice(hop, int(seconds * source_rate), source_rate)
+    changes["features.mel.allow_empty_filters"] = True
     found = voxmill.recipe("fastpitch", changes).extract(samples, source_rate)
     n = -(-len(samples) * rate // source_rate)
     pad = {"centred": fft // 2, "same": max(0, (fft - hop) // 2), "valid": 0}[framing]

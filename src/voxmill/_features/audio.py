@@ -1,17 +1,21 @@
 """The samples themselves."""
 
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
-from voxmill._features.base import AUDIO, Context, Inputs, StoredFeature
+from voxmill._features.base import AUDIO, Context, Finisher, Inputs, StoredFeature
 from voxmill._features.encodings import Encoding
 from voxmill._features.settings import Positive
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.supplied import read_frames
 from voxmill._io.arrays import Array
 from voxmill._io.named_files import File
+from voxmill.dsp._effects import norm
+
+_ADDED_VARIANCE = 1e-7  # as in wav2vec 2.0
 
 
 class AudioFeature(StoredFeature, frozen=True, kw_only=True):
@@ -21,10 +25,17 @@ class AudioFeature(StoredFeature, frozen=True, kw_only=True):
     source: ClassVar[str] = AUDIO
     dtype: ClassVar[str] = "float32"
     batch_dtype: ClassVar[str] = "float32"
+    batch_settings: ClassVar[tuple[str, ...]] = ("standardise", "pad_value", "enabled")
 
     whole_frames_of: str | None = None
     gain: Positive = 1.0
     stored_as: Encoding = "plain"
+    standardise: bool = False
+
+    @property
+    def is_unchanged(self) -> bool:
+        """Whether it holds the very samples that other features are made from."""
+        return (self.whole_frames_of, self.gain, self.from_column) == (None, 1, None)
 
     def check(self, context: Context) -> None:
         self._leader(context)
@@ -47,8 +58,24 @@ class AudioFeature(StoredFeature, frozen=True, kw_only=True):
     def read(self, context: Context, file: File, inputs: Inputs) -> Array:
         return read_frames(*file, (), None)
 
+    def finisher(self, context: Context) -> Finisher | None:
+        return _standardise if self.standardise else None
+
     def _leader(self, context: Context) -> SpectrogramFeature | None:
         name, kind = self.whole_frames_of, SpectrogramFeature
         if name is None:
             return None
         return context.named("whole_frames_of", name, kind, "spectrogram", enabled=False)
+
+
+def waveform_of(context: Context) -> str | None:
+    """Name the feature that is augmented, and that features are made from on the fly."""
+    features = context.features.items()
+    return next((n for n, f in features if isinstance(f, AudioFeature) and f.is_unchanged), None)
+
+
+def _standardise(batch: Array, lengths: Array) -> None:
+    for padded, length in zip(batch, lengths.tolist(), strict=True):
+        samples = padded[:length]
+        samples -= np.float32(samples.mean(dtype=np.float64))
+        samples /= np.float32(math.sqrt(norm(samples) ** 2 / length + _ADDED_VARIANCE))

@@ -12,6 +12,7 @@ from voxmill._features.supplied import read_frames
 from voxmill._features.text_settings import TextSettings
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, SettingError
+from voxmill._io.hashing import random_bits
 from voxmill._io.named_files import File
 from voxmill._text.notices import Notice
 from voxmill.dsp._framing import Framing
@@ -20,6 +21,8 @@ from voxmill.dsp._framing import Framing
 AUDIO, TEXT, RAW_TEXT = "audio_file", "text", "raw_text"
 
 _Kind = TypeVar("_Kind")
+# Changes a feature's padded batch in place, given each row's length.
+Finisher = Callable[[Array, Array], None]
 
 
 class Inputs(Protocol):
@@ -54,6 +57,12 @@ class Lots(NamedTuple):
     rows: Array
     seed: int
     epoch: int
+
+    def uniform(self, purpose: str, count: int) -> Array:
+        """Return `count` numbers from [0, 1) for each row, in the shape (count, rows)."""
+        counters = self.rows + (np.arange(count, dtype=np.uint64)[:, None] << np.uint64(32))
+        bits = random_bits(counters, purpose, self.seed, self.epoch)
+        return np.asarray((bits >> np.uint64(11)) * 2.0**-53)
 
 
 class Padded(NamedTuple):
@@ -155,11 +164,20 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
         """How a store keeps the values."""
         return getattr(self, "stored_as", "plain")
 
+    @property
+    def on_the_fly(self) -> bool:
+        """Whether it is not stored after all, but computed from stored audio when it is read."""
+        return not getattr(self, "stored", True)
+
     def screen(self, name: str, values: Array) -> None:
         """Raise DataError if an utterance with these values is to be rejected."""
 
     def scaling(self) -> Scaling | None:
         """Return how a batch is normalised, if it is. A store's recipe has the figures."""
+        return None
+
+    def finisher(self, context: Context) -> Finisher | None:
+        """Return the last step in making a batch, if it has one that each row's values decide."""
         return None
 
     def varies(self, context: Context) -> bool:
@@ -177,9 +195,17 @@ class FrameFeature(StoredFeature, frozen=True, kw_only=True):
     source: ClassVar[str] = AUDIO
     dtype: ClassVar[str] = "float32"
     batch_dtype: ClassVar[str] = "float32"
-    batch_settings: ClassVar[tuple[str, ...]] = ("normalise", "mean", "std", "pad_value", "enabled")
+    batch_settings: ClassVar[tuple[str, ...]] = (
+        "stored",
+        "normalise",
+        "mean",
+        "std",
+        "pad_value",
+        "enabled",
+    )
     ddof: ClassVar[int] = 0  # the deviation divides by the count less this
 
+    stored: bool = True
     stored_as: Literal["plain", "float16"] = "plain"
     reject_flat: bool = False
     normalise: bool = False
@@ -201,6 +227,17 @@ class FrameFeature(StoredFeature, frozen=True, kw_only=True):
                 raise SettingError(
                     key, f"has {len(value)} values, but a frame has {width}. Set it to none."
                 )
+        if self.stored:
+            return
+        if self.normalise and (self.mean is None or self.std is None):
+            raise SettingError(
+                "normalise",
+                "needs mean and std, since a store has no statistics of a feature that it does "
+                "not hold. Give them, or set stored=true.",
+            )
+        for key in ("from_column", "reject_flat"):
+            if getattr(self, key):
+                raise SettingError(key, "is for a stored feature. Unset it, or set stored=true.")
 
     def read(self, context: Context, file: File, inputs: Inputs) -> Array:
         frames = self.frames(context).count(len(inputs.samples)) if inputs.has_audio else None

@@ -8,7 +8,8 @@ import numpy as np
 
 from voxmill._audio.decoding import decode
 from voxmill._features import KINDS
-from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Context, Inputs, StoredFeature
+from voxmill._features.audio import waveform_of
+from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Context, Finisher, Inputs, StoredFeature
 from voxmill._features.encodings import rounded
 from voxmill._features.settings import AudioSettings
 from voxmill._io.arrays import Array
@@ -17,6 +18,7 @@ from voxmill._io.hashing import fingerprint
 from voxmill._io.named_files import File
 from voxmill._text.normaliser import normalise
 from voxmill._text.notices import Notice
+from voxmill.dsp._loudness import set_loudness
 from voxmill.dsp._resample import resample
 from voxmill.dsp._trim import loud_span
 
@@ -28,17 +30,21 @@ KIND_NAMES = {kind: name for name, kind in KINDS.items()}
 class Evaluator:
     """A recipe's stored features, ready to compute on any number of threads.
 
+    `features` are those that a store holds, and `computable` has those made on the fly too.
     Without `has_audio`, files that supply features are not checked against any.
     """
 
     def __init__(self, context: Context, *, has_audio: bool = True) -> None:
         self.context, self._has_audio = context, has_audio
-        self.features = {
+        self.computable = {
             name: feature
             for name, feature in context.features.items()
             if isinstance(feature, StoredFeature)
         }
+        self.features = {n: each for n, each in self.computable.items() if not each.on_the_fly}
+        self.waveform = waveform_of(context)
         self._functions: dict[str, Callable[[Inputs], Array]] = {}
+        self._finishers: dict[str, Finisher | None] = {}
         self._lock = threading.Lock()
 
     def function(self, name: str) -> Callable[[Inputs], Array]:
@@ -46,8 +52,14 @@ class Evaluator:
         if name not in self._functions:
             with self._lock:
                 if name not in self._functions:
-                    self._functions[name] = self.features[name].build(self.context)
+                    self._functions[name] = self.computable[name].build(self.context)
         return self._functions[name]
+
+    def finisher(self, name: str) -> Finisher | None:
+        """Return the last step in making a batch of a feature, if it has one."""
+        if name not in self._finishers:
+            self._finishers[name] = self.computable[name].finisher(self.context)
+        return self._finishers[name]
 
     @property
     def columns(self) -> frozenset[str]:
@@ -56,7 +68,7 @@ class Evaluator:
 
     def sources(self, name: str) -> frozenset[str]:
         """Name the corpus columns that a feature's values come from."""
-        feature = self.features[name]
+        feature = self.computable[name]
         own = {feature.from_column or feature.source}
         if feature.from_column and feature.source == AUDIO and self._has_audio:
             own.add(AUDIO)
@@ -66,7 +78,7 @@ class Evaluator:
 
     def description(self, name: str) -> dict[str, Any]:
         """Return everything, apart from an utterance's sources, that decides a feature's values."""
-        feature = self.features[name]
+        feature = self.computable[name]
         return {
             "kind": KIND_NAMES[type(feature)],
             "version": feature.version,
@@ -103,6 +115,13 @@ class Utterance:
         self._text, self._normalised = text, normalised
         self._shared: dict[Hashable, Any] = {}
 
+    @classmethod
+    def of_waveform(cls, evaluator: Evaluator, samples: Array) -> "Utterance":
+        """Start from samples that the recipe's `audio` table has already been applied to."""
+        utterance = cls(evaluator, audio=(samples, evaluator.context.audio.rate))
+        utterance._shared[AUDIO] = samples, 0
+        return utterance
+
     @property
     def text(self) -> str:
         if self._normalised or not self._evaluator.context.text.normaliser:
@@ -137,7 +156,7 @@ class Utterance:
 
     def __getitem__(self, name: str) -> Array:
         if name not in self.values:
-            feature = self._evaluator.features[name]
+            feature = self._evaluator.computable[name]
             outer, self.notices = self.notices, self.noticed.setdefault(name, [])
             if file := self._files.get(feature.from_column or ""):
                 values = feature.read(self._evaluator.context, file, self)
@@ -149,7 +168,7 @@ class Utterance:
 
 
 def _condition(samples: Array, rate: float, audio: AudioSettings) -> tuple[Array, int]:
-    """Resample, amplify, trim and pad. Also return the number trimmed from the start."""
+    """Resample, amplify, trim, level and pad. Also return the number trimmed from the start."""
     samples, start = resample(samples, rate, audio.rate), 0
     if audio.gain != 1:
         samples = samples * np.float32(audio.gain)
@@ -165,5 +184,7 @@ def _condition(samples: Array, rate: float, audio: AudioSettings) -> tuple[Array
         if start == end:
             raise DataError("all of the audio is trimmed as silence. Lower audio.trim_reference")
         samples = samples[start:end]
+    if audio.loudness is not None:
+        samples = set_loudness(samples, audio.rate, audio.loudness)
     missing = -len(samples) % audio.pad_to_multiple
     return np.pad(samples, (0, missing)) if missing else samples, start

@@ -40,6 +40,7 @@ class AudioSettings(Table, frozen=True, kw_only=True):
     trim_frame: SampleCount = 2048
     trim_hop: Step = 512
     trim_pad_mode: Literal["reflect", "zeros"] = "zeros"
+    loudness: Annotated[float, Meta(ge=-60, le=0)] | None = None
     pad_to_multiple: Step = 1
 
     def description(self) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Spectrograms, on a mel or a linear scale."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from msgspec import Meta, structs
 
-from voxmill._features.base import Context, FrameFeature, Inputs
+from voxmill._features.base import Context, Finisher, FrameFeature, Inputs
 from voxmill._features.settings import (
     AudioSettings,
     Fraction,
@@ -28,6 +29,10 @@ from voxmill.dsp._spectrogram import Logarithm, Precision, Spectrogram, WindowSh
 
 class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
     version: ClassVar[int] = 1
+    batch_settings: ClassVar[tuple[str, ...]] = (
+        "allow_empty_filters",
+        *FrameFeature.batch_settings,
+    )
 
     # A length may also be written as "20ms", until the feature is resolved.
     lengths: ClassVar[tuple[str, ...]] = ("fft", "hop", "window_length")
@@ -55,6 +60,7 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
     fmin: NotNegative = 0.0
     fmax: Positive | None = None
     equal_area: bool = True
+    allow_empty_filters: bool = False
     offset: NotNegative = 0.0
     floor: NotNegative = 1e-5
     log: Logarithm = "ln"
@@ -103,9 +109,14 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
         super().check(context)
 
     def notes(self, context: Context) -> list[str]:
+        empty = self.empty_filters(context)
+        return [f"{empty}. Lower bins or raise fft."] if empty else []
+
+    def empty_filters(self, context: Context) -> str | None:
+        """Say how many filters are empty, if any is."""
         empty = 0 if self.scale == "linear" else int((~self._filters(context).any(axis=1)).sum())
-        advice = "fall between FFT bins and are always silent. Lower bins or raise fft."
-        return [f"{empty} of the {self.bins} mel filters {advice}"] if empty else []
+        problem = "fall between FFT bins and are always silent"
+        return f"{empty} of the {self.bins} mel filters {problem}" if empty else None
 
     def shape(self, context: Context) -> tuple[int, ...]:
         return (len(self._linear_bins(context)) if self.scale == "linear" else self.bins,)
@@ -116,6 +127,19 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
     def build(self, context: Context) -> Callable[[Inputs], Array]:
         spectrogram = self.spectrogram(context)
         return lambda inputs: self._rescale(spectrogram(inputs.samples))
+
+    def finisher(self, context: Context) -> Finisher | None:
+        if self.pad_to_seconds is None:
+            return None
+        silent = self._rescale(self.spectrogram(context)(np.zeros(1, np.float32)))[0]
+        return partial(self._pad_with_silence, silent)
+
+    def _pad_with_silence(self, silent: Array, batch: Array, lengths: Array) -> None:
+        for padded, length in zip(batch, lengths.tolist(), strict=True):
+            frame = np.maximum(silent, self._lowest(padded[:length]))
+            padded[length:] = (
+                frame[0] if (frame == frame[0]).all() else frame
+            )  # the first is faster
 
     def _rescale(self, values: Array) -> Array:
         if (self.shift, self.factor) != (0, 1):

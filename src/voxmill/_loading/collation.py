@@ -1,104 +1,147 @@
 """From rows to a batch of NumPy arrays."""
 
+import math
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from voxmill._features.base import DerivedFeature, Feature, Lots, Padded, StoredFeature
+from voxmill._features.evaluator import Utterance
+from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._io.arrays import Array
 from voxmill._io.errors import UsageError, suggest
+from voxmill._loading.masks import apply_masks
 from voxmill._loading.mix import Dataset
-from voxmill._loading.padding import Recycler, pad, pad_spans
+from voxmill._loading.padding import Recycler, pad_spans, spans_of_frames
 from voxmill._loading.sizing import Sizing
-from voxmill._recipes.recipe import settings_of
+from voxmill._loading.variation import Variation
+from voxmill._recipes.recipe import evaluator_of, settings_of
 
 Batch = dict[str, Any]
+_ALWAYS = ("id", "index", "repeated", "speaker_id", "crop_start")
 
 
 def choose_fields(dataset: Dataset, fields: Sequence[str] | str | None) -> tuple[str, ...]:
-    known = dataset.recipe.fields
-    chosen = known if fields is None else (fields,) if isinstance(fields, str) else tuple(fields)
-    chosen = tuple(name for name in chosen if name not in ("id", "index", "repeated", "speaker_id"))
+    usual = dataset.recipe.fields
+    known = usual + settings_of(dataset.recipe).unasked
+    chosen = usual if fields is None else (fields,) if isinstance(fields, str) else tuple(fields)
+    chosen = tuple(name for name in chosen if name not in _ALWAYS)
     for name in chosen:
         if name not in known:
             raise UsageError(f"The store has no field {name!r}. {suggest(str(name), known)}")
     return chosen
 
 
+def features_read(dataset: Dataset, fields: tuple[str, ...]) -> list[str]:
+    """Name the fields, and the other features whose values they are derived from."""
+    features = settings_of(dataset.recipe).features
+    derived = [each for name in fields if isinstance(each := features[name], DerivedFeature)]
+    return list(dict.fromkeys([*fields, *filter(None, (each.reads() for each in derived))]))
+
+
 class Collator:
     """Pads, normalises and derives the fields of a batch. Threads may share it."""
 
     def __init__(
-        self, dataset: Dataset, fields: tuple[str, ...], sizing: Sizing, seed: int
+        self,
+        dataset: Dataset,
+        fields: tuple[str, ...],
+        sizing: Sizing,
+        variation: Variation,
+        seed: int,
     ) -> None:
-        self.dataset, self.fields, self._sizing, self._seed = dataset, fields, sizing, seed
-        self._settings = settings_of(dataset.recipe)
-        features, stored = self._settings.features, dataset.views[0].snapshot.manifest.features
-        self._widths = {name: entry.shape for name, entry in stored.items()}
-        self.stored = [name for name in fields if name in stored]
+        self.dataset, self.fields, self.variation = dataset, fields, variation
+        self._sizing, self._seed = sizing, seed
+        self._settings, evaluator = settings_of(dataset.recipe), evaluator_of(dataset.recipe)
+        features, computable = self._settings.features, evaluator.computable
+        stored = dataset.views[0].snapshot.manifest.features
+        self._widths = {
+            name: stored[name].shape if name in stored else feature.shape(self._settings)
+            for name, feature in computable.items()
+        }
+        self.stored = [name for name in fields if name in computable]
         used = {axis for name in fields for axis in _axes(name, features[name])}
         self._varying = {
             name: feature
-            for name, feature in features.items()
-            if name in used
-            and isinstance(feature, StoredFeature)
-            and feature.varies(self._settings)
+            for name, feature in computable.items()
+            if name in used and feature.varies(self._settings)
         }
+        self._from_waveform = [
+            name
+            for name in features_read(dataset, fields)
+            if name in computable
+            and (computable[name].on_the_fly or (variation.effects and name == evaluator.waveform))
+        ]
+        spectrograms = [name for name in fields if isinstance(features[name], SpectrogramFeature)]
+        self._masked = list(dict.fromkeys(spectrograms)) if variation.augment.masks else []
         self._memory = Recycler()
 
     def draw(self, rows: Array, epoch: int) -> dict[str, Sequence[Array]]:
-        """Return the values of the features that vary from epoch to epoch."""
-        if not self._varying:
+        """Return the values that a store does not hold: those drawn, augmented or computed anew."""
+        if not (self._varying or self._from_waveform):
             return {}
-        lots = Lots(self.dataset.id_hashes(rows), self._seed, epoch)
-        return {
+        lots = self._lots(rows, epoch)
+        drawn: dict[str, Sequence[Array]] = {
             name: feature.draw(self._settings, self.dataset.read(name, rows), lots)
             for name, feature in self._varying.items()
         }
+        return drawn | (self._compute(rows, lots) if self._from_waveform else {})
 
-    def __call__(self, rows: Array, repeated: Array, given: Mapping[str, Sequence[Array]]) -> Batch:
+    def _lots(self, rows: Array, epoch: int) -> Lots:
+        return Lots(self.dataset.id_hashes(rows), self._seed, epoch)
+
+    def _compute(self, rows: Array, lots: Lots) -> dict[str, Sequence[Array]]:
+        evaluator, effects = evaluator_of(self.dataset.recipe), self.variation.effects
+        assert evaluator.waveform is not None
+        clips = self.dataset.read(evaluator.waveform, rows)
+        computed: dict[str, list[Array]] = {name: [] for name in self._from_waveform}
+        for samples in effects(clips, lots) if effects else clips:
+            utterance = Utterance.of_waveform(evaluator, samples)
+            for name, values in computed.items():
+                values.append(samples if name == evaluator.waveform else utterance[name])
+        return dict(computed)
+
+    def __call__(
+        self, rows: Array, repeated: Array, given: Mapping[str, Sequence[Array]], epoch: int = 0
+    ) -> Batch:
         """Make a batch of these rows. Fields that are `given` are not read from the store.
 
         Those that `draw` returns must be among them.
         """
-        dataset, sizing = self.dataset, self._sizing
-        longest, chosen = 0, np.arange(len(rows))
+        dataset, sizing, variation = self.dataset, self._sizing, self.variation
+        longest = 0
         if sizing.fixes_shapes:  # fill the batch up with repeats of its own rows
-            longest = int(dataset.lookup(sizing.column, rows).max())
+            longest = int(sizing.lengths(rows).max())
             chosen = np.arange(max(len(rows), sizing.capacity(np.array([longest]))[0])) % len(rows)
             repeated = repeated[chosen] | (np.arange(len(chosen)) >= len(rows))
             rows = rows[chosen]
+            given = {name: [each[i] for i in chosen.tolist()] for name, each in given.items()}
         batch: Batch = {"id": dataset.ids(rows), "index": rows, "repeated": repeated}
         batch["speaker_id"] = dataset.lookup("speaker_id", rows)
         if dataset.quotas is not None:
             batch["source"] = dataset.sources(rows)
+        lots, crop = self._lots(rows, epoch) if variation else None, variation.crop
+        whole = partial(variation.lengths.drawn, rows=rows, lots=lots)
+        if crop and lots:
+            batch["crop_start"] = crop.starts(whole, lots)
+        starts: Any = batch.get("crop_start")
 
         @cache
         def size(name: str) -> tuple[Array, int]:
             """Return a stored feature's lengths, and what it is padded to."""
             if name in given:
-                lengths = np.array([len(values) for values in given[name]], np.int64)[chosen]
+                lengths = np.array([len(values) for values in given[name]], np.int64)
             else:
-                lengths = dataset.lookup(f"{name}_length", rows)
+                lengths = whole(name)
+            if crop and name in crop.steps:
+                lengths = crop.lengths(name, lengths, starts)
             return lengths, sizing.extent(name, int(lengths.max()), longest)
 
         @cache
         def padded(name: str) -> Padded:
-            feature, (lengths, extent) = self._settings.features[name], size(name)
-            assert isinstance(feature, StoredFeature)
-            finish = feature.pad_value, feature.scaling()
-            if name in given:
-                values = pad(
-                    [given[name][i] for i in chosen.tolist()], feature.dtype, extent, *finish
-                )
-            else:
-                values = self._memory.empty((len(rows), extent, *self._widths[name]), feature.dtype)
-                pad_spans(dataset.spans(name, rows), lengths, values, *finish)
-            return Padded(
-                values.astype(feature.batch_dtype, copy=False), lengths, feature.pad_value
-            )
+            return self._pad(name, rows, given.get(name), starts, *size(name))
 
         for name in self.fields:
             feature = self._settings.features[name]
@@ -109,8 +152,36 @@ class Collator:
                 feature.derive(lengths, values, padded(source) if source else None)
                 batch[name], batch[f"{name}_lengths"] = values, feature.own_sizes(lengths)[0]
             else:
-                batch[name], batch[f"{name}_lengths"], _ = padded(name)
+                batch[name], own, _ = padded(name)
+                batch[f"{name}_lengths"] = variation.lengths.reported(name, own, rows, lots)
+        for name in self._masked:
+            assert lots is not None
+            apply_masks(batch[name], batch[f"{name}_lengths"], variation.augment, lots)
         return batch
+
+    def _pad(
+        self,
+        name: str,
+        rows: Array,
+        given: Sequence[Array] | None,
+        starts: Any,
+        lengths: Array,
+        extent: int,
+    ) -> Padded:
+        """Copy a feature's values, or its crops at `starts`, into one array."""
+        feature, crop = self._settings.features[name], self.variation.crop
+        assert isinstance(feature, StoredFeature)
+        if given is None:
+            spans, width = self.dataset.spans(name, rows), self._widths[name]
+        else:
+            spans, width = spans_of_frames(given, feature.dtype)
+        values = self._memory.empty((len(rows), extent, *width), feature.dtype)
+        if crop and name in crop.steps:
+            spans = crop.spans(name, spans, starts, values.itemsize * math.prod(width))
+        pad_spans(spans, lengths, values, feature.pad_value, feature.scaling())
+        if finish := evaluator_of(self.dataset.recipe).finisher(name):
+            finish(values, lengths)
+        return Padded(values.astype(feature.batch_dtype, copy=False), lengths, feature.pad_value)
 
 
 def _axes(name: str, feature: Feature) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ import numpy as np
 from voxmill._features.base import DerivedFeature, FrameFeature, StoredFeature
 from voxmill._io.errors import UsageError, suggest
 from voxmill._io.threads import run_in_order
-from voxmill._loading.collation import Batch, Collator, choose_fields
+from voxmill._loading.collation import Batch, Collator, choose_fields, features_read
 from voxmill._loading.deal import Hand
 from voxmill._loading.draws import EveryRow, Quotas
 from voxmill._loading.frameworks import Framework, converter, running_ranks
@@ -22,6 +22,7 @@ from voxmill._loading.schedule import Schedule
 from voxmill._loading.sizing import Limits, Sizing
 from voxmill._loading.tf_dataset import make_tf_dataset
 from voxmill._loading.torch_parts import BatchSampler, Collate, Items
+from voxmill._loading.variation import Variation
 from voxmill._recipes.recipe import settings_of
 from voxmill._store.store import Store
 
@@ -47,6 +48,9 @@ class Loader:
         drop_last: Leave out a last step that is not full and, without a budget, a short batch.
         rank, world_size: By default those of `torch.distributed` or JAX, if one is running.
         fields: The features to load; by default, all.
+        augment: False switches the recipe's augmentation off, for validation. A dict changes its
+            settings, as in `{"speed": [0.9, 1.0, 1.1]}`.
+        crop: False gives whole clips where the recipe has `batch.crop_frames`; a number sets it.
         pad_to_multiple: Round padded lengths up to a multiple: one number, or one for each field.
             Fields of frames are always padded alike.
         shapes: Use at most this many shapes of batch, for XLA and `torch.compile`.
@@ -74,6 +78,8 @@ class Loader:
         rank: int | None = None,
         world_size: int | None = None,
         fields: Sequence[str] | None = None,
+        augment: bool | Mapping[str, Any] = True,
+        crop: bool | int = True,
         pad_to_multiple: int | Mapping[str, int] = 1,
         shapes: int | None = None,
         framework: Framework = "numpy",
@@ -114,13 +120,15 @@ class Loader:
         self._threads = _whole("threads", threads)
         self._conversion = (framework, pin_memory, device)
         converter(*self._conversion)  # a missing package is reported now
-        sizing = Sizing(dataset, limits)
+        chosen = choose_fields(dataset, fields)
+        variation = Variation(dataset, features_read(dataset, chosen), augment, crop)
+        sizing = Sizing(dataset, limits, variation.lengths)
         self._static = limits.shapes == 1
-        self._collator = Collator(dataset, choose_fields(dataset, fields), sizing, ordering.seed)
+        self._collator = Collator(dataset, chosen, sizing, variation, ordering.seed)
         data = {"store": dataset.identity, "utterances": len(dataset), "quotas": dataset.quotas}
         self._schedule = Schedule(
             _plan(dataset, sizing, ordering),
-            data | asdict(limits) | asdict(ordering),
+            data | asdict(limits) | asdict(ordering) | variation.state(),
             _ranks(rank, world_size),
             drop_last=ordering.drop_last,
         )
@@ -200,7 +208,8 @@ class Loader:
 
         def make(hand: Hand) -> Batch:
             drawn = self._collator.draw(hand.rows, hand.epoch)
-            return ahead(self._collator(hand.rows, np.full(len(hand.rows), hand.repeated), drawn))
+            repeated = np.full(len(hand.rows), hand.repeated)
+            return ahead(self._collator(hand.rows, repeated, drawn, hand.epoch))
 
         def make_all(hands: Iterator[Hand]) -> Generator[Batch, None, None]:
             early = max(self._prefetch, self._threads) if self._prefetch else 0
@@ -211,7 +220,7 @@ class Loader:
 
 
 def _plan(dataset: Dataset, sizing: Sizing, ordering: Ordering) -> Plan:
-    lengths = dataset.numbers(sizing.column)
+    lengths = sizing.lengths()
     draws: EveryRow | Quotas
     if dataset.quotas is None:
         draws = EveryRow(lengths)

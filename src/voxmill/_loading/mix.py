@@ -69,7 +69,7 @@ class Dataset:
         """Return a feature's values as they are stored."""
 
         def fetch(source: int, rows: Array) -> list[Array]:
-            return [self.views[source].snapshot.read(name, row) for row in rows.tolist()]
+            return self.views[source].snapshot.read_many(name, rows)
 
         return self._gather(positions, fetch)
 

@@ -92,6 +92,13 @@ def pad_spans(
     return out
 
 
+def spans_of_frames(arrays: Sequence[Array], dtype: DTypeLike) -> tuple[Spans, tuple[int, ...]]:
+    """Return where arrays lie, and the shape of a frame, which they must share."""
+    if len(widths := {array.shape[1:] for array in arrays}) > 1:
+        raise ValueError(f"Cannot stack arrays whose frames have different shapes: {widths}.")
+    return spans_of([np.ascontiguousarray(array, dtype) for array in arrays]), widths.pop()
+
+
 def pad(
     arrays: Sequence[Array],
     dtype: DTypeLike,
@@ -101,11 +108,9 @@ def pad(
     memory: Recycler | None = None,
 ) -> Array:
     """Stack arrays, each followed by `value` along its first axis, by default to the longest."""
-    if len(widths := {array.shape[1:] for array in arrays}) > 1:
-        raise ValueError(f"Cannot stack arrays whose frames have different shapes: {widths}.")
-    spans = spans_of([np.ascontiguousarray(array, dtype) for array in arrays])
+    spans, width = spans_of_frames(arrays, dtype)
     lengths = np.array([len(array) for array in arrays], np.int64)
-    shape = (len(arrays), lengths.max() if length is None else length, *widths.pop())
+    shape = (len(arrays), lengths.max() if length is None else length, *width)
     out = np.empty(shape, dtype) if memory is None else memory.empty(shape, dtype)
     return pad_spans(spans, lengths, out, value, scaling)
 

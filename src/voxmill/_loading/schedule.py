@@ -14,6 +14,7 @@ from voxmill._io.errors import UsageError, plural
 from voxmill._loading.deal import Deal, Hand, step_count
 from voxmill._loading.frameworks import running_ranks
 from voxmill._loading.plan import Plan
+from voxmill._loading.variation import STATE_KEYS
 
 _STATE_VERSION = 1  # raised whenever the same settings come to give another order
 _Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -194,7 +195,7 @@ class Schedule:
     def _differences(self, state: Mapping[str, Any]) -> list[str]:
         found = [
             f"{key} was {state.get(key)!r} and is now {value!r}"
-            for key, value in self._settings.items()
+            for key, value in (dict.fromkeys(STATE_KEYS) | self._settings).items()
             if key != "store" and state.get(key) != value
         ]
         if state.get("store") != self._settings["store"]:

@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from voxmill._features.audio import AudioFeature
 from voxmill._features.base import DerivedFeature, FrameFeature, StoredFeature
 from voxmill._features.tokens import TokensFeature
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError, plural
+from voxmill._loading.lengths import SAMPLES, Lengths
 from voxmill._loading.mix import Dataset
+from voxmill._recipes.clips import framings
 from voxmill._recipes.recipe import settings_of
+from voxmill.dsp._framing import Framing
 
 _CANDIDATE_SHAPES = 256
 
@@ -37,48 +41,56 @@ class Limits:
 class Sizing:
     """Sizes batches by one *length* for each row: its frames, samples or tokens."""
 
-    def __init__(self, dataset: Dataset, limits: Limits) -> None:
-        self._limits, self._settings = limits, settings_of(dataset.recipe)
+    def __init__(self, dataset: Dataset, limits: Limits, of_rows: Lengths) -> None:
+        self._limits, self._settings, self._of_rows = limits, settings_of(dataset.recipe), of_rows
         features = self._settings.features
         framed = [name for name, each in features.items() if isinstance(each, FrameFeature)]
         tokens = [name for name, each in features.items() if isinstance(each, TokensFeature)]
+        audio = [name for name, each in features.items() if isinstance(each, AudioFeature)]
         derived = [each for each in features.values() if isinstance(each, DerivedFeature)]
         self._margins = {each.axes()[0]: each.margin for each in derived if each.margin}
         self._name, limit = next(iter(limits.budgets().items()), ("batch_size", None))
         # The fields that the budget counts.
-        by_tokens = self._name == "max_tokens" or limits.max_sent_len or not (framed or limit)
-        self._fields = tokens if by_tokens else framed
+        timed = framed or (audio if self._name != "max_frames" else [])
+        by_tokens = self._name == "max_tokens" or limits.max_sent_len or not (timed or limit)
+        self._fields = tokens if by_tokens else timed
         if not self._fields:
-            raise UsageError(f"{self._name} does not fit this store. Use batch_size.")
+            others = "batch_size or max_seconds" if framed or audio else "batch_size"
+            raise UsageError(f"{self._name} does not fit this store. Use {others}.")
         self._in_samples = self._name == "max_seconds"
-        self.column = "samples" if self._in_samples else f"{self._fields[0]}_length"
+        self._measure = SAMPLES if self._in_samples and framed else self._fields[0]
         unit = self._settings.audio.rate if self._in_samples else 1
         self._budget = None if limit is None else math.floor(min(limit * unit + 1e-6, 2**62))
         self._epoch_rows = sum(dataset.quotas or [len(dataset)])
         self.full_size = limits.batch_size if limit is None and not limits.max_sent_len else None
 
-        lengths = dataset.numbers(self.column)
+        lengths = self.lengths()
         self._tops = None if limits.shapes is None else _best_tops(lengths, limits.shapes)
         self._longest: dict[str, Array] = {}  # of each field, in each shape
         if self._tops is not None:
             shape_of_row = self._tops.searchsorted(lengths)
             for name in (n for n, each in features.items() if isinstance(each, StoredFeature)):
                 longest = np.zeros(len(self._tops), np.int64)
-                np.maximum.at(longest, shape_of_row, dataset.numbers(f"{name}_length"))
+                np.maximum.at(longest, shape_of_row, of_rows.longest(name))
                 self._longest[name] = np.maximum.accumulate(longest)
         self._refuse_what_cannot_fit(dataset, lengths)
+
+    def lengths(self, rows: Array | None = None) -> Array:
+        """Return the lengths of some rows, or of all: the most that each can have in any epoch."""
+        return self._of_rows.longest(self._measure, rows)
 
     def padded(self, lengths: Array) -> Array:
         """Return what a row takes of the budget, in a batch whose longest has this length."""
         if self._tops is not None:
             lengths = self._tops[self._tops.searchsorted(lengths)]
         leader = self._fields[0]
-        if not self._in_samples:
+        if leader in self._of_rows.fixed:
+            hop = self._framing().hop if self._measure == SAMPLES else 1
+            return np.full(len(lengths), self._of_rows.fixed[leader] * hop)
+        if self._measure != SAMPLES:
             return np.asarray(self._round_up(leader, lengths + self._margins.get(leader, 0)))
-        feature = self._settings.features[leader]
-        assert isinstance(feature, FrameFeature)
         assert self._budget is not None
-        framing = feature.frames(self._settings)
+        framing = self._framing()
         frames = framing.counts(lengths)
         rounded = self._round_up(leader, frames)
         covered: Array = np.maximum(lengths, rounded * framing.hop)
@@ -87,6 +99,9 @@ class Sizing:
             self._budget
         )
         return covered
+
+    def _framing(self) -> Framing:
+        return framings(self._settings)[self._fields[0]]
 
     def capacity(self, lengths: Array) -> Array:
         """Return how many rows a batch may have, if its longest has this length."""
@@ -103,6 +118,8 @@ class Sizing:
 
     def extent(self, name: str, own: int, longest: int) -> int:
         """Return what a field is padded to, given its `own` greatest length and the batch's."""
+        if name in self._of_rows.fixed:
+            return self._of_rows.fixed[name]
         if self._tops is not None:
             own = max(own, int(self._longest[name][self._tops.searchsorted(longest)]))
         margin = self._margins.get(name, 0)  # what is made from the field is rounded, not it
@@ -122,12 +139,17 @@ class Sizing:
             math.ceil(need / self._settings.audio.rate * 100) / 100 if self._in_samples else need
         )
         unit = self._name.removeprefix("max_")
-        column = "seconds" if self._in_samples else self.column
+        leader = self._fields[0]
+        indexed = not self._in_samples and leader in dataset.views[0].snapshot.manifest.features
+        column = f"{leader}_length" if indexed else "seconds"
+        advice = f", or leave long ones out with store.filter(max_{column}=...)"
+        if leader in self._of_rows.fixed:
+            advice = ": every row takes as much"
         raise DataError(
             f"The utterance {dataset.ids(longest)[0]!r} takes {amount:,} {unit}, and cannot fit "
             f"{self._name}={getattr(self._limits, self._name)}"
             f"{' (nor can ' + plural(others, 'other') + ')' if others else ''}. Raise "
-            f"{self._name}, or leave long ones out with store.filter(max_{column}=...)."
+            f"{self._name}{advice}."
         )
 
 

@@ -9,6 +9,7 @@ from voxmill._loading.collation import Batch, Collator
 from voxmill._loading.deal import Hand
 from voxmill._loading.frameworks import converter
 from voxmill._loading.schedule import Schedule
+from voxmill._recipes.recipe import settings_of
 from voxmill._store.row import position_in
 
 
@@ -33,8 +34,10 @@ class Items:
         row = self._dataset.row(position)
         known = index if isinstance(index, _Index) else _Index(position)
         drawn = self._collator.draw(np.array([position]), known.epoch)
-        fields = {name: row[name].copy() for name in self._collator.stored}
-        fields |= {name: values for name, (values,) in drawn.items()}
+        fields = {name: row[name].copy() for name in self._collator.stored if name not in drawn}
+        fields |= {name: np.require(values, requirements="W") for name, (values,) in drawn.items()}
+        if self._collator.variation:  # crops and masks are drawn as items are collated
+            fields["_epoch"] = known.epoch
         return {"id": row["id"], "index": position, "repeated": known.repeated, **fields}
 
 
@@ -75,7 +78,9 @@ class Collate:
     def __call__(self, items: Sequence[Mapping[str, Any]]) -> Batch:
         rows = np.array([item["index"] for item in items], np.int64)
         repeated = np.array([item["repeated"] for item in items])
-        names = [name for name in self._collator.dataset.recipe.fields if name in items[0]]
+        names = [
+            name for name in settings_of(self._collator.dataset.recipe).features if name in items[0]
+        ]
         given = {name: [np.asarray(item[name]) for item in items] for name in names}
-        batch = self._collator(rows, repeated, given)
+        batch = self._collator(rows, repeated, given, int(items[0].get("_epoch", 0)))
         return converter("torch").ahead(batch)

@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from voxmill._features.base import FrameFeature
+from voxmill._features.audio import waveform_of
 from voxmill._features.tokens import TokensFeature
+from voxmill._io.arrays import Array
 from voxmill._io.errors import UsageError
 from voxmill._preparation.run import Run
-from voxmill._recipes.schema import CorpusSettings
+from voxmill._recipes.clips import framings
+from voxmill._recipes.schema import CorpusSettings, Settings
 from voxmill.dsp._ctc import ctc_steps, describe_misfit
+from voxmill.dsp._resample import resampled_length
 
 
 def ctc_misfits(run: Run, settings: CorpusSettings) -> dict[int, str]:
@@ -15,12 +18,14 @@ def ctc_misfits(run: Run, settings: CorpusSettings) -> dict[int, str]:
     if settings.ctc_subsampling is None:
         return {}
     features, context, rows = run.evaluator.features, run.evaluator.context, run.good_rows()
-    framed = [name for name, each in features.items() if isinstance(each, FrameFeature)]
     labels = [name for name, each in features.items() if isinstance(each, TokensFeature)]
-    if not framed or not labels or features[labels[0]].varies(context):
+    if (
+        not (framings(context) or waveform_of(context))
+        or not labels
+        or features[labels[0]].varies(context)
+    ):
         raise UsageError("corpus.ctc_subsampling needs frames and fixed tokens. Set it to none.")
-    frames, tokens = (run.catalogues[name] for name in (framed[0], labels[0]))
-    counts = frames.lengths[frames.find(run.keys(framed[0], rows))]
+    counts, tokens = _fewest_frames(run, rows), run.catalogues[labels[0]]
     entries, model = (
         tokens.find(run.keys(labels[0], rows)),
         (settings.ctc_subsampling, settings.ctc_field),
@@ -30,3 +35,16 @@ def ctc_misfits(run: Run, settings: CorpusSettings) -> dict[int, str]:
         int(rows[at]): describe_misfit(tokens.read(entries[at]), counts[at], *model) for at in close
     }
     return {row: problem for row, problem in found.items() if problem}
+
+
+def _fewest_frames(run: Run, rows: Array) -> Array:
+    """Count frames at the recipe's highest speed. Without any, a model steps through samples."""
+    settings = run.evaluator.context
+    assert isinstance(settings, Settings)
+    name, framing = next(iter(framings(settings).items()), ("", None))
+    if (catalogue := run.catalogues.get(name)) is not None:
+        return catalogue.lengths[catalogue.find(run.keys(name, rows))]
+    rate = settings.audio.rate
+    fastest = max(settings.augment.speed_rates(rate), default=rate)
+    samples: Array = resampled_length(run.samples(rows).astype(np.int64), fastest, rate)
+    return samples if framing is None else framing.counts(samples)

@@ -6,15 +6,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from voxmill._audio.decoding import checked_mono
 from voxmill._features.base import AUDIO
 from voxmill._features.evaluator import Evaluator, Utterance
 from voxmill._features.front_ends import build_front_end
+from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, NotFoundError, UsageError
 from voxmill._io.text import PathLike
+from voxmill._recipes.clips import fixed_extents
 from voxmill._recipes.files import override, read_recipe, to_toml
 from voxmill._recipes.schema import Settings, Tree, flatten, nearest_key, parse
 from voxmill._text.front_end import FrontEnd
@@ -37,7 +40,8 @@ class Recipe:
     @property
     def fields(self) -> tuple[str, ...]:
         """The names of the features that a batch has."""
-        return tuple(name for name, each in self._settings.features.items() if each.in_batches)
+        features, unasked = self._settings.features, self._settings.unasked
+        return tuple(n for n, each in features.items() if each.in_batches and n not in unasked)
 
     @property
     def symbols(self) -> tuple[str, ...]:
@@ -74,18 +78,41 @@ class Recipe:
         """Return the text that token ids spell, with phones as the front end reads them."""
         return self._front_end.decode(int(number) for number in ids)
 
-    def extract(self, samples: ArrayLike, rate: float) -> dict[str, Array]:
-        """Compute the audio's features, raw, as a store's row holds them.
+    def extract(self, samples: ArrayLike, rate: float, *, raw: bool = True) -> dict[str, Array]:
+        """Compute the audio's features, as a store's row holds them.
+
+        With `raw=False` they are as a model sees them in a batch: normalised, and padded to any
+        fixed span, such as Whisper's 3000 frames. They are never cropped or augmented.
 
         `samples` has the shape (n,) or (n, channels). Integers are scaled by their type's range,
         channels are averaged, and another rate is resampled.
         """
+        evaluator = self._evaluator
+        features = {n: each for n, each in evaluator.computable.items() if each.source == AUDIO}
         try:
-            utterance = Utterance(self._evaluator, audio=(checked_mono(samples, rate), rate))
-            features = self._evaluator.features
-            return {name: utterance[name] for name in features if features[name].source == AUDIO}
+            utterance = later = Utterance(evaluator, audio=(checked_mono(samples, rate), rate))
+            if evaluator.waveform:
+                later = Utterance.of_waveform(evaluator, utterance[evaluator.waveform])
+            found = {n: (later if f.on_the_fly else utterance)[n] for n, f in features.items()}
         except DataError as error:
             raise DataError(f"Cannot extract features: {error}.") from None
+        return found if raw else {n: self._finished(n, found[n]) for n in found if n in self.fields}
+
+    def _finished(self, name: str, values: Array) -> Array:
+        feature, length = self._evaluator.computable[name], len(values)
+        if scaling := feature.scaling():
+            if scaling.mean is None or scaling.std is None:
+                raise UsageError(
+                    f"features.{name} is normalised by a store's statistics, which this recipe "
+                    "lacks. Use store.recipe."
+                )
+            values = scaling.apply(values)
+        extent = fixed_extents(self._settings).get(name, length)
+        batch = np.empty((1, extent, *values.shape[1:]), values.dtype)
+        batch[0, :length], batch[0, length:] = values, feature.pad_value
+        if finish := self._evaluator.finisher(name):
+            finish(batch, np.array([length]))
+        return batch.reshape(batch.shape[1:])
 
     @cached_property
     def _evaluator(self) -> Evaluator:
@@ -121,11 +148,24 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
         for key, file in result._settings.files().items():
             if Path(file).is_absolute() and not Path(file).exists():
                 raise UsageError(f"{key} is {file}, but there is no such file.")
+        if overrides or not is_recipe:  # a store that has empty filters must still open
+            _refuse_empty_filters(result._settings)
     except UsageError as error:
         raise UsageError(
             f"In the recipe {tree['name'] if is_recipe else source}, {error}"
         ) from None
     return result
+
+
+def _refuse_empty_filters(settings: Settings) -> None:
+    for name, feature in settings.features.items():
+        if not isinstance(feature, SpectrogramFeature) or feature.allow_empty_filters:
+            continue
+        if empty := feature.empty_filters(settings):
+            raise UsageError(
+                f"features.{name}.bins is too many: {empty}. Lower it, raise features.{name}.fft, "
+                f"or set features.{name}.allow_empty_filters=true."
+            )
 
 
 def settings_of(recipe: Recipe) -> Settings:

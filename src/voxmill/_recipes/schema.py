@@ -5,9 +5,9 @@ import math
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -20,7 +20,11 @@ from voxmill._features.base import Context, Feature, StoredFeature
 from voxmill._features.evaluator import KIND_NAMES
 from voxmill._features.settings import AudioSettings, Fraction, NotNegative, Step, Table
 from voxmill._features.text_settings import TextSettings
+from voxmill._features.tokens import TokensFeature
 from voxmill._io.errors import SettingError, UsageError, suggest
+from voxmill._recipes.augment import AugmentSettings
+from voxmill._recipes.clips import check_crop, longest_clip, shortest_clip
+from voxmill._recipes.on_the_fly import check_needs, unasked_audio
 
 Tree = dict[str, Any]
 _Table = TypeVar("_Table", bound=Table)
@@ -29,7 +33,7 @@ SpeakerId = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 _FEATURE_NAME = re.compile(r"[a-z][a-z0-9_]*")
 # The other keys of rows and batches.
 _RESERVED = {"id", "index", "repeated", "source", "text", "speaker", "speaker_id", "split"}
-_RESERVED |= {"samples", "seconds", "audio_file", "raw_text", "split_position"}
+_RESERVED |= {"samples", "seconds", "audio_file", "raw_text", "split_position", "crop_start"}
 # What other libraries call our settings.
 _SYNONYMS = {
     "rate": ("sr", "sample_rate", "sampling_rate"),
@@ -44,6 +48,9 @@ _SYNONYMS = {
     "max_seconds": ("max_duration",),
     "valid_share": ("test_size",),
     "width": ("g",),
+    "crop_frames": ("segment_size", "num_samples"),
+    "standardise": ("do_normalize",),
+    "snr_db": ("snr",),
 }
 
 
@@ -61,14 +68,27 @@ class CorpusSettings(Table, frozen=True, kw_only=True):
     def excludes(self, seconds: float) -> str | None:
         """Say why a clip of this length is left out, if it is."""
         if seconds < self.min_seconds:
-            return f"it lasts {seconds:.3f} s, under corpus.min_seconds ({self.min_seconds:g})"
+            return f"it lasts {seconds:.3f} s, under {self._reason('min_seconds')}"
         if self.max_seconds and seconds > self.max_seconds:
-            return f"it lasts {seconds:.3f} s, over corpus.max_seconds ({self.max_seconds:g})"
+            return f"it lasts {seconds:.3f} s, over {self._reason('max_seconds')}"
         return None
+
+    def _reason(self, key: str) -> str:
+        return f"corpus.{key} ({getattr(self, key):g})"
+
+
+class _NarrowedCorpus(CorpusSettings, frozen=True, kw_only=True):
+    """The corpus table, with limits that the rest of the recipe sets, and the reason for each."""
+
+    reasons: dict[str, str]
+
+    def _reason(self, key: str) -> str:
+        return self.reasons.get(key) or super()._reason(key)
 
 
 class BatchSettings(Table, frozen=True, kw_only=True):
     shortest_first: Annotated[int, msgspec.Meta(ge=0)] = 0
+    crop_frames: Annotated[int, msgspec.Meta(ge=1, le=2**31)] | None = None
 
 
 _TABLES: dict[str, type[Table]] = {
@@ -76,19 +96,26 @@ _TABLES: dict[str, type[Table]] = {
     "audio": AudioSettings,
     "text": TextSettings,
     "batch": BatchSettings,
+    "augment": AugmentSettings,
 }
 
 
 @dataclass(frozen=True)
 class Settings(Context):
-    """All of a recipe. `written` has its features before they are resolved."""
+    """All of a recipe. `written` and `tables` have its features and the rest as they were given.
+
+    `unasked` names those of `features` that are stored only for others to be made from.
+    """
 
     name: str
     description: str
     corpus: CorpusSettings
     batch: BatchSettings
+    augment: AugmentSettings
     speakers: Mapping[str, int]
     written: Mapping[str, Feature]
+    tables: Mapping[str, Table]
+    unasked: tuple[str, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return parse, (self.tree(),)
@@ -99,7 +126,7 @@ class Settings(Context):
             name: {"kind": KIND_NAMES[type(feature)], **_in_reading_order(feature)}
             for name, feature in self.written.items()
         }
-        tables = {name: msgspec.structs.asdict(getattr(self, name)) for name in _TABLES}
+        tables = {name: msgspec.structs.asdict(table) for name, table in self.tables.items()}
         labels = {"name": self.name, "description": self.description}
         return {**labels, **tables, "features": features, "speakers": dict(self.speakers)}
 
@@ -121,20 +148,17 @@ def parse(tree: Tree) -> Settings:
     """Check a recipe. Values may be strings, as they come from a command line."""
     kinds = {name: _kind(name, table) for name, table in _subtree(tree, "features").items()}
     _refuse_unknown_keys(tree, kinds)
-    audio = _table("audio", _subtree(tree, "audio"), AudioSettings)
-    text = _table("text", _subtree(tree, "text"), TextSettings)
+    tables: Tree = {key: _table(key, _subtree(tree, key), kind) for key, kind in _TABLES.items()}
     written = {n: _table(f"features.{n}", tree["features"][n], kind) for n, kind in kinds.items()}
     known = {}
     for name, feature in written.items():
         with _within(f"features.{name}"):
-            known[name] = feature.resolved(audio, text)
+            known[name] = feature.resolved(tables["audio"], tables["text"])
     settings = Settings(
         name=_convert("name", tree.get("name", "custom"), str),
         description=_convert("description", tree.get("description", ""), str),
-        corpus=_table("corpus", _subtree(tree, "corpus"), CorpusSettings),
-        batch=_table("batch", _subtree(tree, "batch"), BatchSettings),
-        audio=audio,
-        text=text,
+        **tables,
+        tables=MappingProxyType(tables),
         features=MappingProxyType({n: feature for n, feature in known.items() if feature.enabled}),
         known=MappingProxyType(known),
         written=MappingProxyType(written),
@@ -150,7 +174,49 @@ def parse(tree: Tree) -> Settings:
     for name in (name for name, feature in known.items() if feature.enabled or name in followed):
         with _within(f"features.{name}"):
             known[name].check(settings)
-    return settings
+    has_tokens = any(isinstance(each, TokensFeature) for each in settings.features.values())
+    if settings.text.learns and not (has_tokens or settings.text.vocabulary):
+        settings = replace(settings, text=TextSettings())  # there is nothing to learn symbols for
+    return _fit_for_batches(settings)
+
+
+def _fit_for_batches(settings: Settings) -> Settings:
+    """Check what happens at batch time, and add what that needs of a store."""
+    check_needs(settings)
+    if unasked := unasked_audio(settings):
+        settings = replace(
+            settings,
+            features=MappingProxyType({**settings.features, **unasked}),
+            known=MappingProxyType({**settings.known, **unasked}),
+            unasked=tuple(unasked),
+        )
+    with _within("augment"):
+        settings.augment.check(settings, settings.features)
+    if settings.batch.crop_frames:
+        with _within("batch"):
+            check_crop(settings, settings.features, "crop_frames")
+    return replace(settings, corpus=_narrowed(settings))
+
+
+def _narrowed(settings: Settings) -> CorpusSettings:
+    """Return limits that also leave out the clips which no batch could hold."""
+    own, rate, reasons = settings.corpus, settings.audio.rate, {}
+    limits = msgspec.structs.asdict(own)
+    least = shortest_clip(settings, settings.batch.crop_frames, "batch.crop_frames")
+    if least and least.samples / rate > own.min_seconds:
+        limits["min_seconds"], reasons["min_seconds"] = least.samples / rate, least.reason
+    if (most := longest_clip(settings)) and most.samples / rate < (own.max_seconds or math.inf):
+        limits["max_seconds"], reasons["max_seconds"] = most.samples / rate, most.reason
+    return _NarrowedCorpus(**limits, reasons=reasons) if reasons else own
+
+
+def changed_augment(settings: Settings, changes: Tree, used: Collection[str]) -> AugmentSettings:
+    """Return the augment table with changes, checked against the features that are `used`."""
+    _refuse_unknown_keys({"augment": changes}, {})
+    augment = _table("augment", msgspec.structs.asdict(settings.augment) | changes, AugmentSettings)
+    with _within("augment"):
+        augment.check(settings, used)
+    return augment
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
@@ -294,6 +360,8 @@ def _describe(kind: inspect.Type, value: Any) -> str:
             return f"{noun}, {limits}." if limits else f"{noun}."
         case inspect.TupleType(item_types=items):
             return f"a list of {len(items)}, each {_describe(items[0], value)}"
+        case inspect.VarTupleType(item_type=inspect.FloatType() as item):
+            return f"a list, each {_describe(item, value)}"
         case inspect.VarTupleType():
             return "a list of strings."
         case inspect.DictType():

@@ -2,13 +2,15 @@
 
 import operator
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from voxmill._features.base import DerivedFeature, StoredFeature
+from voxmill._features.evaluator import Utterance
 from voxmill._io.errors import NotFoundError, OutOfRangeError, UsageError, suggest
-from voxmill._recipes.recipe import settings_of
+from voxmill._recipes.recipe import evaluator_of, settings_of
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.view import View
 
@@ -25,6 +27,8 @@ class Row(Mapping[str, Any]):
             return snapshot.cell(key, self._row)
         settings = settings_of(snapshot.recipe)
         feature = settings.features.get(key)
+        if isinstance(feature, StoredFeature) and feature.on_the_fly:
+            return self._utterance[key]
         if isinstance(feature, StoredFeature):
             stored = snapshot.read(key, self._row)
             return feature.draw(settings, [stored], None)[0] if feature.varies(settings) else stored
@@ -32,6 +36,15 @@ class Row(Mapping[str, Any]):
             raise NotFoundError(f"A row has no {key!r}. {suggest(str(key), self)}")
         source, lengths = feature.reads(), [len(self[axis]) for axis in feature.axes()]
         return feature.derive_one(lengths, feature.dtype, self[source] if source else None)
+
+    @cached_property
+    def _utterance(self) -> Utterance:
+        evaluator = evaluator_of(self._snapshot.recipe)
+        assert evaluator.waveform is not None
+        return Utterance.of_waveform(evaluator, self[evaluator.waveform])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Row, (self._snapshot, self._row)
 
     def __iter__(self) -> Iterator[str]:
         yield from self._snapshot.column_names

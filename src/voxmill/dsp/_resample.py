@@ -1,5 +1,7 @@
 """Changing the sample rate."""
 
+from typing import Any
+
 import numpy as np
 
 from voxmill._io.arrays import Array
@@ -15,5 +17,10 @@ def resample(samples: Array, source: float, target: float) -> Array:
     import soxr
 
     result: Array = soxr.resample(samples, source, target, quality="HQ")
-    length = int(-(-len(samples) * target // source))
+    length = int(resampled_length(len(samples), source, target))
     return result[:length] if len(result) >= length else np.pad(result, (0, length - len(result)))
+
+
+def resampled_length(samples: Any, source: Any, target: float) -> Any:
+    """Count what `resample` makes of so many samples. The first two may be arrays."""
+    return -(-samples * target // source)

@@ -1,0 +1,34 @@
+"""SpecAugment's masks (Park et al., 2019), without its time warp."""
+
+import numpy as np
+
+from voxmill._features.base import Lots
+from voxmill._io.arrays import Array
+from voxmill._recipes.augment import AugmentSettings
+
+
+def apply_masks(batch: Array, lengths: Array, augment: AugmentSettings, lots: Lots) -> None:
+    """Mask bands and stretches of (rows, frames, bins) in place, within each row's length."""
+    bins = np.full(len(batch), batch.shape[2])
+    widest = np.minimum(augment.frequency_mask_bins, bins)
+    bands = _intervals(lots, "frequency masks", augment.frequency_masks, widest, bins)
+    longest = np.minimum(augment.time_mask_frames, np.floor(augment.time_mask_share * lengths))
+    stretches = _intervals(lots, "time masks", augment.time_masks, longest, lengths)
+    for at, length in enumerate(lengths.tolist()):
+        values = batch[at, :length]
+        fill = values.mean() if augment.mask_value is None else augment.mask_value
+        for low, high in bands[at]:
+            values[:, low:high] = fill
+        for start, end in stretches[at]:
+            values[start:end] = fill
+
+
+def _intervals(
+    lots: Lots, purpose: str, count: int, widest: Array, room: Array
+) -> list[list[list[int]]]:
+    """Draw for each row `count` intervals within its room, of any width from 0 to its widest."""
+    draws = lots.uniform(purpose, 2 * count)
+    widths = (draws[0::2] * (widest + 1)).astype(np.int64)
+    starts = (draws[1::2] * (room - widths + 1)).astype(np.int64)
+    intervals: list[list[list[int]]] = np.stack([starts, starts + widths]).T.tolist()
+    return intervals
