@@ -136,6 +136,21 @@ def test_one_setting_changes_the_front_end(recipe, front_end):
     assert voxmill.recipe(recipe, changes)["text.front_end"] == front_end
 
 
+def test_a_recipe_without_tokens_gains_them():
+    recipe = voxmill.recipe("kaldi-fbank", {"text.model": "openai/whisper-tiny"})
+    assert (recipe.fields, recipe["text.front_end"]) == (("mel", "tokens"), "tokenizer")
+    changes = {"text.front_end": "characters", "features.labels.kind": "tokens"}
+    assert voxmill.recipe("kaldi-fbank", changes).fields == ("mel", "labels")
+
+
+def test_parts_give_the_vocabulary_of_the_whole(corpus, tmp_path, cli):
+    for part in (["--part", "2/2"], ["--part", "1/2"], []):
+        run = cli("prepare", corpus, tmp_path / "parts", "--recipe", "asr", "--json", *part)
+    assert run.json["computed"] == {"mel": 0, "tokens": 12}
+    whole = voxmill.prepare(corpus, tmp_path / "whole", "asr")
+    assert contents(voxmill.open(tmp_path / "parts")) == contents(whole)
+
+
 def test_the_mel_of_tts_is_hifigans(tmp_path):
     librosa = pytest.importorskip("librosa")
     store = voxmill.prepare(DEMO, tmp_path / "s", "tts", progress=False)
@@ -178,6 +193,16 @@ def test_sentencepiece_serves_asr(tmp_path):
     model = store.recipe["text.model"]
     other = prepare(tmp_path, texts[1:], "tts", {"text.model": model}, "other")
     assert other[0]["tokens"].tolist() == library.SentencePieceProcessor(model).encode(texts[1])
+
+
+@pytest.mark.parametrize("front_end", ["characters", "sentencepiece"])
+def test_a_store_in_a_bucket_learns_too(corpus, tmp_path, monkeypatch, front_end):
+    pytest.importorskip("sentencepiece")
+    monkeypatch.setenv("VOXMILL_CACHE", str(tmp_path / "cache"))
+    recipe = voxmill.recipe("asr", {"text.front_end": front_end})
+    for _ in range(2):
+        store = voxmill.prepare(corpus, f"memory://learning/{front_end}", recipe, progress=False)
+        assert said(store) == [row["text"] for row in store]
 
 
 def test_a_tokeniser_is_copied_into_the_store(tmp_path):

@@ -18,7 +18,8 @@ from voxmill._io.hub import model_file
 from voxmill._preparation.aligned import tokens_from_textgrids
 from voxmill._preparation.learning import Transcripts, fit_language, learn_symbols
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
-from voxmill._store.manifest import FILES
+from voxmill._store.arrow_files import on_this_machine
+from voxmill._store.manifest import FILES, StoredFile
 from voxmill._text.labels import LabelFrontEnd, with_pairs
 from voxmill._text.pieces import train_model
 
@@ -95,7 +96,7 @@ def _with_model(given: Recipe, texts: _Texts, store: Path, before: TextSettings)
     model = train_model(map(rewriter(text), texts()), text.vocabulary_size)
     path = store / FILES / digest(model)
     write_atomically(path, model, durable=True)
-    return with_file(path)
+    return with_file(on_this_machine(path.parent, StoredFile(digest(model), len(model))))
 
 
 def _with_padding(given: Recipe) -> Recipe:

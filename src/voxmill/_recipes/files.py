@@ -91,7 +91,7 @@ def _choose_front_end(tree: Tree, changes: Tree, folder: Path) -> None:
         new = str(changes["text.front_end"])
     elif not means_none(changes.get("text.alignments")):
         new = "textgrid"
-    elif not means_none(model) and old in ("characters", "espeak", "tokenizer"):
+    elif not means_none(model) and old != "sentencepiece":
         new = "tokenizer" if _is_tokeniser(str(model), folder) else "sentencepiece"
     else:
         return
@@ -99,14 +99,20 @@ def _choose_front_end(tree: Tree, changes: Tree, folder: Path) -> None:
         return
     kept = {key: value for key, value in text.items() if carries_over(key, new)}
     tree["text"] = kept | {"front_end": new, "symbols": next(iter(SYMBOL_SETS[new]))}
-    if new == "textgrid" and isinstance(features := tree.get("features"), dict):
-        _turn_durations_on(features)
+    if isinstance(features := tree.get("features"), dict):
+        if tree["text"]["symbols"] in ("learnt", "pieces"):
+            _turn_on(features, changes, {"kind": "tokens", "pad_value": "<pad>"})
+        if new == "textgrid":
+            _turn_on(features, changes, {"kind": "durations"})
 
 
-def _turn_durations_on(features: Tree) -> None:
-    tables = (table for table in features.values() if isinstance(table, dict))
-    table = next((table for table in tables if table.get("kind") == "durations"), None)
-    (table or features.setdefault("durations", {"kind": "durations"}))["enabled"] = True
+def _turn_on(features: Tree, changes: Tree, default: Tree) -> None:
+    """See that there is a feature of this kind, unless the changes bring their own."""
+    kind = default["kind"]
+    if kind not in (value for key, value in changes.items() if key.endswith(".kind")):
+        tables = (table for table in features.values() if isinstance(table, dict))
+        table = next((table for table in tables if table.get("kind") == kind), None)
+        (table or features.setdefault(kind, default))["enabled"] = True
 
 
 def _is_tokeniser(model: str, folder: Path) -> bool:
