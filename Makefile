@@ -15,7 +15,7 @@ demo: .venv/core
 test: lint
 	$(BIN)/pytest -n 2 -m "not heavy and not mxnet"
 
-test-heavy: .venv/heavy
+test-heavy: .venv/heavy .venv/seaweedfs
 	$(BIN)/pytest -m heavy
 
 # MXNet's tests, and those of the rest that need no peer library, with the oldest dependencies.
@@ -28,8 +28,8 @@ lint: .venv/test
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: .venv/bench
-	for name in kernels prepare loader scale pipelines recognition lists; do \
+bench: .venv/bench .venv/seaweedfs
+	for name in kernels prepare loader scale pipelines recognition lists updating features text audit; do \
 		$(BIN)/python benchmarks/$$name.py --speech "$(SPEECH)" || exit; \
 	done
 
@@ -42,6 +42,11 @@ bench: .venv/bench
 .venv/test .venv/heavy .venv/bench: .venv/core
 	$(BIN)/python -m pip install --quiet --group $(@F)
 	touch $@
+
+# The S3 server of the tests, unless one is on PATH. Without micromamba, those tests are skipped.
+.venv/seaweedfs: | .venv/core
+	command -v weed || ! command -v micromamba || \
+		micromamba create --yes --quiet --prefix "$(CURDIR)/$@" --channel conda-forge seaweedfs
 
 .venv-lowest/lowest: pyproject.toml
 	$(PYTHON) -m venv .venv-lowest

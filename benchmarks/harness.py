@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -81,7 +82,8 @@ def run_command(*command):
         process = subprocess.Popen([*map(str, command)], stdout=log, stderr=log)
         watched = psutil.Process(process.pid)
         while process.poll() is None:
-            peak = max(peak, private_bytes(watched))
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, sum(map(private_bytes, [watched, *watched.children()])))
             time.sleep(0.05)
         if process.returncode:
             log.seek(0)

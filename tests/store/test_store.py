@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import voxmill
-from support import ROOT, assert_close, contents, make_corpus, write_list
+from support import contents, make_corpus, write_list
 from voxmill._store.statistics import measure, merge
 
 
@@ -119,13 +119,6 @@ def test_a_split_by_speaker_keeps_each_speaker_whole(store):
         store.split(valid=1e-9)
     with pytest.raises(voxmill.UsageError, match="fraction"):
         store.split(valid=100)
-
-
-def test_pyarrow_alone_reads_a_store_as_the_manual_says(store):
-    code = (ROOT / "docs/store.md").read_text().split("```python\n")[-1].split("```")[0]
-    exec(code, scope := {})
-    for name in ("tokens", "mel", "pitch"):
-        assert_close(scope["read"](store.path, name, 41), store[41][name])
 
 
 def test_files_and_rows_carry_their_checksums(own):

@@ -25,7 +25,7 @@ from voxmill._store.manifest import (
     read_manifest,
 )
 from voxmill._store.snapshot import Snapshot
-from voxmill._store.versions import list_versions, remove_unless_pinned
+from voxmill._store.versions import can_pin, list_versions, remove_unless_pinned
 
 _DAY = 24 * 3600
 _UNSEEN_DAYS = 7  # for which files are kept that a reader or writer may need, who cannot be seen
@@ -56,7 +56,7 @@ def clean(store: PathLike, *, keep_days: float | None = None) -> Cleaning:
     read_manifest(folder)  # so that a wrong path does not become a store
     with claim(folder) as held:
         if keep_days is None:
-            keep_days = 0 if held.hold.real and not is_url(folder) else _UNSEEN_DAYS
+            keep_days = 0 if held.hold.real and can_pin(folder) else _UNSEEN_DAYS
         committed, before = list_files(folder)[MANIFEST].modified, dict(_own_files(folder))
         current = compact(held, _sound(held, read_manifest(folder)))
         wanted, known = _files_of(folder, current), set[str]()

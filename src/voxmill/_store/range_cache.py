@@ -45,7 +45,7 @@ class RangeCache:
     def put(self, rows: Mapping[str, Bytes]) -> None:
         with self._forgiving(), self._opened() as database:
             database.execute("BEGIN IMMEDIATE")
-            self._make_room(database, 0, "1")  # if the limit has been lowered
+            self._make_room(database, 0, "1")
             for name, data in rows.items():
                 size = len(data) + len(data) // 512 + _SPARE
                 if self._make_room(database, size, "owner < :own OR owner > :own"):

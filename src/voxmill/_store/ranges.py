@@ -15,6 +15,8 @@ _LONGEST_REQUEST = 2**23  # bytes, up to which neighbours are fetched as one
 class Ranges:
     def __init__(self, store: RemotePath, paths: list[str], cache: RangeCache | None) -> None:
         self._store, self._paths, self._cache = store, paths, cache
+        if cache:
+            cache.put({})  # which trims it, if its limit has been lowered
 
     def read(self, segments: Array, offsets: Array, sizes: Array) -> list[Array]:
         """Return each row's bytes."""

@@ -51,10 +51,14 @@ class Pin:
 _pins = weakref.WeakValueDictionary[tuple[int, int], Pin]()
 
 
+def can_pin(folder: Path) -> bool:
+    return not isinstance(folder, RemotePath) and os.name == "posix"
+
+
 def pin(folder: Path, manifest: Manifest) -> Pin | None:
     """Return a pin, unless the version has gone or the store's file system allows none."""
     path = _path(folder, manifest)
-    if isinstance(path, RemotePath):
+    if not can_pin(folder):
         return None
     with suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY)
@@ -68,7 +72,7 @@ def pin(folder: Path, manifest: Manifest) -> Pin | None:
 
 def remove_unless_pinned(version: Version) -> bool:
     """Say whether a version was removed."""
-    if isinstance(version.path, RemotePath) or os.name == "nt":  # where nothing is pinned
+    if not can_pin(version.path):
         version.path.unlink(missing_ok=True)
         return True
     with version.path.open("r+b") as file:
