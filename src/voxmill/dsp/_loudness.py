@@ -10,6 +10,7 @@ from voxmill.dsp._spectrogram import as_signal
 _OFFSET = -0.691  # so that a tone of 997 Hz reads as its power
 _ABSOLUTE_GATE = 10 ** ((-70 - _OFFSET) / 10)
 _RELATIVE_GATE = 0.1
+_NEARLY_FULL = 1 - 1e-6  # a peak that rounding cannot take past full scale
 # The analogue filters behind the standard's coefficients for 48 kHz, as B. De Man derived them.
 _SHELF_HERTZ, _SHELF_Q, _SHELF_DB = 1681.974450955533, 0.7071752369554196, 3.999843853973347
 _HIGH_PASS_HERTZ, _HIGH_PASS_Q = 38.13547087602444, 0.5003270373238773
@@ -31,8 +32,8 @@ def set_loudness(samples: Array, rate: int, target: float) -> Array:
             return samples
         gain *= 10 ** ((target - found) / 20)
     peak = max(samples.max(), -samples.min())
-    scaled: Array = samples / peak if gain * float(peak) > 0.999999 else samples * np.float32(gain)
-    return scaled
+    fits = gain * float(peak) <= _NEARLY_FULL
+    return np.asarray(samples * np.float32(gain) if fits else samples / peak)
 
 
 def _block_powers(samples: Array, rate: int) -> Array:
