@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import soundfile
-from audit.faults import FAULTS, Clip, at_rate, clips_in, plant, retold, write
+from audit.faults import FAULTS, Clip, at_rate, clips_in, plant, retold, upsampled, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -62,6 +62,13 @@ def test_five_clips_are_enough(tmp_path, check):
 @pytest.mark.parametrize("name", ["german", "mandarin", "kaldi/speechocean762", "kaldi/segments"])
 def test_other_sound_corpora_have_no_findings(name):
     assert voxmill.audit(shared(f"corpora/{name}")).findings == []
+
+
+@pytest.mark.parametrize("method", ["poly", "HQ"])
+def test_16_khz_is_found_in_22_khz(tmp_path, method):
+    clips = [replace(CLIPS[0], samples=upsampled(CLIPS[0], 16000, method)), *CLIPS[1:]]
+    (finding,) = audit(tmp_path, clips).findings
+    assert (finding["check"], finding["value"]) == ("upsampled", pytest.approx(8000, rel=0.1))
 
 
 def test_a_codecs_low_pass_is_a_note():

@@ -1,8 +1,9 @@
 """Having a Hugging Face recogniser listen to the clips."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any
 
@@ -60,8 +61,21 @@ class Recogniser:
             if not self._generates:
                 return list(self._tokeniser.batch_decode(self._model(**inputs).logits.argmax(-1)))
             most = 16 + int(_TOKENS_A_SECOND * max(map(len, clips)) / self.rate)
-            ids = self._model.generate(**inputs, max_new_tokens=min(most, _MOST_TOKENS))
-        return list(self._tokeniser.batch_decode(ids, skip_special_tokens=True))
+            with _only_errors():
+                ids = self._model.generate(**inputs, max_new_tokens=min(most, _MOST_TOKENS))
+                return list(self._tokeniser.batch_decode(ids, skip_special_tokens=True))
+
+
+@contextmanager
+def _only_errors() -> Iterator[None]:
+    """Keep transformers from repeating, for every batch, advice that a user cannot take."""
+    log = logging.getLogger("transformers")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def pieces(samples: Array, rate: int) -> Iterator[Array]:

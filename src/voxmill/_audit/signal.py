@@ -144,7 +144,7 @@ def _bandwidth(samples: Array, rate: int) -> float:
         return rate / 2
     lowest = cliffs[cliffs - cliffs[0] == np.arange(len(cliffs))]  # a codec may add a higher one
     at = lowest[drop[lowest].argmax()]
-    last = np.flatnonzero(levels[: clear[at]] > below[at] - drop[at] / 2)[-1]
+    last = np.flatnonzero(levels[: clear[at]] > below[at] - drop[at] / 5)[-1]
     return float((last + 0.5) * width)
 
 

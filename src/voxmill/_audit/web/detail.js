@@ -95,8 +95,12 @@ function detail(data, row) {
   const { columns } = data;
   const details = data.details[row] ?? {};
   const labelled = (label, body) => el("div.labelled", {}, el("h3", {}, label), body);
-  const finding = ({ check, detail }) =>
-    el("li", {}, el("strong", {}, check.title), " ", detail, " ", el("small", {}, check.advice));
+  const finding = ({ check, detail }) => {
+    const isDrawnBelow = check.name === "asr" && details.changes;
+    const said = isDrawnBelow ? `${detail.split(":")[0]}.` : detail;
+    const advice = el("small", {}, check.advice);
+    return el("li", {}, el("strong", {}, check.title), " ", said, " ", advice);
+  };
   const token = (symbol) => el("span", {}, symbol === " " ? "␣" : symbol.replace(/^@(?=.)/, ""));
   const facts = [
     columns.speaker?.[row] && `Speaker ${columns.speaker[row]}`,
