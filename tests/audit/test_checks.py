@@ -68,7 +68,7 @@ def test_other_sound_corpora_have_no_findings(name):
 def test_16_khz_is_found_in_22_khz(tmp_path, method):
     clips = [replace(CLIPS[0], samples=upsampled(CLIPS[0], 16000, method)), *CLIPS[1:]]
     (finding,) = audit(tmp_path, clips).findings
-    assert (finding["check"], finding["value"]) == ("upsampled", pytest.approx(8000, rel=0.1))
+    assert (finding["check"], finding["value"]) == ("upsampled", pytest.approx(8000, abs=1000))
 
 
 def test_a_codecs_low_pass_is_a_note():

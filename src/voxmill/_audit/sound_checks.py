@@ -8,7 +8,7 @@ from voxmill._audit.norms import groups, norm_of, speakers_centres
 from voxmill._corpus.rows import UNNAMED_SPEAKER, encodable
 from voxmill._io.errors import plural
 
-_NARROW = 0.8  # of the bandwidth that is expected
+_NARROW = 0.82  # of the bandwidth that is expected
 _ONE_VOICE = "ljspeech"  # the layout that is for a single speaker
 _CODEC_EDGE = 11025  # Hz. Lossy codecs cut off from about here upwards
 
