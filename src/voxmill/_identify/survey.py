@@ -1,0 +1,132 @@
+"""A first guess: when the frames are, from their loudness, and where the bins are."""
+
+from collections.abc import Iterable
+from itertools import product
+
+import numpy as np
+
+from voxmill._identify.evidence import Clip, Target, spread
+from voxmill._identify.probe import Guess, Scale, analyser, centres, standardised
+from voxmill._io.arrays import Array
+from voxmill.dsp._mel import mel_filters
+
+RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
+MOST_MEL_BINS = 512
+_LATEST_START = 0.27  # seconds: half of 4096 samples at 8 kHz
+_TICK = 0.003
+
+
+class Survey:
+    """One reading of the array, set beside the clip."""
+
+    def __init__(self, clip: Clip, target: Target) -> None:
+        self.clip, self.target, self._rate = clip, target, min(clip.rate, 48000)
+        self._rows = spread(np.arange(target.frames), 160)
+        self._columns = spread(np.arange(target.bins), 96)
+        cells = np.ix_(self._rows, self._columns)
+        self._live = target.live[cells]
+        self._levels = _levels(target.values[cells], self._live)
+        self.likeness, self._timing = max(map(self._align, (0.012, 0.05, 0.2)), key=lambda a: a[0])
+
+    def guesses(self) -> list[Guess]:
+        """Return the best filter bank on each scale, with the window that suits the bins best."""
+        best = -np.inf
+        for length in 0.006 * 2.0 ** np.arange(7):
+            found = self._affinities(trial := self._timing.but(length=length))
+            if (score := found.max(axis=1).sum()) > best:
+                best, affinities, guess = score, found, trial
+            if score < 0.85 * best or length > self.clip.seconds / 4:
+                break
+        scales: tuple[Scale, ...] = ("slaney", "htk", "linear")
+        usable = scales if self.target.bins <= MOST_MEL_BINS else scales[2:]
+        return [self._bank(affinities, guess.but(scale=scale)) for scale in usable]
+
+    def _align(self, length: float) -> tuple[float, Guess]:
+        """Find the times of the first frame and the last at which loudness correlates best.
+
+        Frames lie about evenly within the clip, unless a tail of equal ones hides their end.
+        """
+        seconds, target = self.clip.seconds, self.target
+        tick = max(_TICK, length / 16)
+        hop, tail = seconds / target.frames, target.total - target.frames
+        firsts = np.arange(0, min(_LATEST_START, seconds / 3) + hop, tick)
+        early = min(tail * hop, 0.9 * seconds) + 2.2 * hop + tick
+        late = 1.2 * hop + tick + (_LATEST_START if tail else 0)
+        gaps = spread(np.arange(-late, early, tick), 3000)
+        lasts = seconds - firsts[:, None] - gaps
+        steps = np.maximum(lasts - firsts[:, None], seconds / 20) / (target.frames - 1)
+        ours = self._loudness(length, tick)
+        everywhere = np.ones((len(self._rows), 1))
+        theirs = standardised(self._levels.mean(axis=1, keepdims=True), everywhere)[0][:, 0]
+        scores = np.empty(steps.shape)
+        for at, first in enumerate(firsts):
+            ticks = ((first + self._rows[:, None] * steps[at]) / tick + 0.5).astype(int)
+            tracks = (standardised(each.take(ticks, mode="clip"), everywhere)[0] for each in ours)
+            scores[at] = np.max([theirs @ track for track in tracks], axis=0)
+        row, gap = np.unravel_index(scores.argmax(), scores.shape)
+        return float(scores.max()), Guess(self._rate, firsts[row], steps[row, gap], length)
+
+    def _loudness(self, length: float, tick: float) -> list[Array]:
+        """Return the clip's mean level at each tick: below 4 kHz, and overall."""
+        guess = Guess(self._rate, 0, tick, length)
+        guess = guess.but(fft=2 ** int(np.ceil(np.log2(guess.width))))
+        bank = {"rate": guess.rate, "fft": guess.fft, "bins": 24, "fmax": guess.rate / 2}
+        filters = mel_filters(**bank, fmin=0, scale="htk", equal_area=False)  # type: ignore[arg-type]
+        times = np.arange(0, self.clip.seconds + tick, tick)
+        parts = np.array_split(times, 1 + len(times) * guess.width // 2**21)
+        power = np.concatenate(list(map(analyser(guess, self.clip, filters), parts)))
+        levels = np.log(power + 1e-9 * power.max())
+        low = centres("htk", 0, guess.rate / 2, 24) < 4000
+        return [levels[:, low].mean(axis=1), levels.mean(axis=1)]
+
+    def _affinities(self, guess: Guess) -> Array:
+        """Say how well each bin follows each of the FFT's, at the best of several bandwidths."""
+        guess = guess.but(fft=min(guess.size, 8192), length=min(guess.length, 8192 / guess.rate))
+        times = guess.first + guess.step * self._rows
+        power = analyser(guess, self.clip, np.eye(guess.fft // 2 + 1, dtype=bool))(times)
+        live = self._live.astype(np.float32)
+        theirs = standardised(self._levels, live)[0].astype(np.float32)
+        counts = live.sum(axis=0)[:, None]
+        best, stride = np.zeros((len(counts), power.shape[1]), np.float32), 1
+        while power.shape[1] > 16:
+            ours = np.log(power + 1e-12 * power.max())
+            ours -= ours.mean(axis=0)
+            variance = live.T @ ours**2 - (live.T @ ours) ** 2 / np.maximum(1, counts)
+            found = theirs.T @ ours / np.sqrt(np.maximum(variance, 1e-3))
+            nearest = (np.arange(best.shape[1]) + stride // 2) // stride
+            best = np.maximum(best, found.take(nearest, axis=1, mode="clip"))
+            padded = np.pad(power, ((0, 0), (1, 1)), "reflect")
+            power = padded[:, :-2] + 2 * power + padded[:, 2:]
+            power, stride = power[:, ::2], 2 * stride
+        return np.asarray(-np.log(1.002 - np.minimum(best, 1)) * np.maximum(0, counts - 3))
+
+    def _bank(self, affinities: Array, guess: Guess) -> Guess:
+        """Vote for the limits that put the bins where their affinities are."""
+        count = affinities.shape[1]
+        # Beyond the clip's own band, a bin is as likely to be anywhere.
+        table = np.column_stack([affinities, np.quantile(affinities, 0.6, axis=1)])
+
+        def vote(lows: Iterable[float], highs: Iterable[float]) -> tuple[float, float]:
+            low, high = np.array(list(product(lows, highs)), float).T
+            hertz = centres(guess.scale, low, high, self.target.bins)[self._columns]
+            at = np.minimum(count, (hertz * (2 * (count - 1) / guess.rate) + 0.5).astype(int))
+            winner = np.take_along_axis(table, at, axis=1).sum(axis=0).argmax()
+            return float(low[winner]), float(high[winner])
+
+        highs = [*(rate / 2 for rate in RATES), guess.rate / 2, *np.geomspace(1500, 26000, 90)]
+        lows = [0, 20, 40, 60, 80, 100, 125, 150, 200, 250, 300, 400, 500, 700, 1000]
+        low, high = vote(lows, highs)
+        nearby = np.linspace(0.97, 1.03, 61 if guess.scale == "linear" else 13)
+        low, high = vote((low, max(0, low - 10), low + 10), (high, *(high * nearby)))
+        return guess.but(fmin=low, fmax=high)
+
+
+def _levels(values: Array, live: Array) -> Array:
+    """Return the values or their logarithms, whichever are less skewed, in standard units."""
+    heights = values - values.min()
+    logs = np.log(heights + 0.1 * np.quantile(heights[live], 0.05) if live.any() else heights + 1)
+    plain, logged = (standardised(each, np.ones_like(live))[0] for each in (values, logs))
+    skew = np.median((standardised(values, live)[0] ** 3).sum(axis=0) * np.sqrt(live.sum(axis=0)))
+    mirrored = np.median((standardised(logs, live)[0] ** 3).sum(axis=0) * np.sqrt(live.sum(axis=0)))
+    positive = values.min() >= 0
+    return logged if abs(mirrored) < abs(skew) and (positive or skew > 1.5) else plain
