@@ -29,7 +29,7 @@ lint: .venv/test
 	$(BIN)/lint-imports --no-logo
 
 bench: .venv/bench .venv/seaweedfs
-	for name in kernels prepare loader scale pipelines recognition lists updating features text audit; do \
+	for name in kernels prepare loader scale pipelines recognition lists updating features front_ends audit; do \
 		$(BIN)/python benchmarks/$$name.py --speech "$(SPEECH)" || exit; \
 	done
 

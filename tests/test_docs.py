@@ -21,8 +21,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     for name in ("corpus", "LJSpeech-1.1"):
         shutil.copytree(DEMO, name)
     voxmill.prepare("corpus", "demo.store", "fastpitch")
-    exec("\n".join(examples(page)), scope := {})
-    assert scope["voxmill"] is voxmill
+    exec("\n".join(examples(page)), {})  # which have their own assertions
 
 
 def test_links_lead_somewhere():

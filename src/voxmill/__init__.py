@@ -18,12 +18,15 @@ if TYPE_CHECKING:
     from voxmill._audit.auditing import audit
     from voxmill._exchange.exporting import export
     from voxmill._exchange.importing import import_store
+    from voxmill._features.functions import feature
     from voxmill._loading.loader import Loader
     from voxmill._loading.mix import Mix, mix
     from voxmill._preparation.prepare import prepare
     from voxmill._recipes.recipe import Recipe, recipe
+    from voxmill._store.cleaning import clean
     from voxmill._store.store import Store
     from voxmill._store.store import open_store as open
+    from voxmill._store.verification import verify
 
 __all__ = [
     "DataError",
@@ -35,14 +38,17 @@ __all__ = [
     "VoxmillError",
     "__version__",
     "audit",
+    "clean",
     "compat",
     "dsp",
     "export",
+    "feature",
     "import_store",
     "mix",
     "open",
     "prepare",
     "recipe",
+    "verify",
 ]
 
 # Names are imported on first use, so that `import voxmill` loads not even NumPy.
@@ -52,14 +58,17 @@ _HOMES = {
     "Recipe": "_recipes.recipe:Recipe",
     "Store": "_store.store:Store",
     "audit": "_audit.auditing:audit",
+    "clean": "_store.cleaning:clean",
     "compat": "compat:",
     "dsp": "dsp:",
     "export": "_exchange.exporting:export",
+    "feature": "_features.functions:feature",
     "import_store": "_exchange.importing:import_store",
     "mix": "_loading.mix:mix",
     "open": "_store.store:open_store",
     "prepare": "_preparation.prepare:prepare",
     "recipe": "_recipes.recipe:recipe",
+    "verify": "_store.verification:verify",
 }
 
 if not TYPE_CHECKING:

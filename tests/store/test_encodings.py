@@ -8,7 +8,7 @@ import soundfile
 
 import voxmill
 from support import assert_close, contents, voice, write_list
-from voxmill._store.cleaning import clean
+from voxmill import clean
 from voxmill._store.store import view_of
 
 HALF = {f"features.{name}.stored_as": "float16" for name in ("mel", "pitch")}

@@ -11,9 +11,8 @@ import pytest
 
 import voxmill
 from support import add_clip, batches_of, contents, files_of, flip, make_corpus, python, write_list
-from voxmill._store.cleaning import clean
+from voxmill import clean, verify
 from voxmill._store.store import view_of
-from voxmill._store.verification import verify
 
 
 @pytest.fixture
@@ -162,7 +161,7 @@ def test_an_open_store_keeps_its_version_through_an_update_and_a_cleaning(corpus
     reader = pickle.loads(pickle.dumps(voxmill.open(own)))  # which has read nothing yet
     gc.collect()
     script = (
-        "import sys, voxmill; from voxmill._store.cleaning import clean; "
+        "import sys, voxmill; from voxmill import clean; "
         "voxmill.prepare(*sys.argv[1:], 'kaldi-fbank'); print(clean(sys.argv[2]).versions_kept)"
     )
     assert python("-c", script, corpus, own).stdout == "1\n"

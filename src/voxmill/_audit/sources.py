@@ -1,6 +1,5 @@
 """What is audited: a corpus or a store, as one table and a way to its audio."""
 
-import re
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
@@ -24,7 +23,6 @@ from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._store.store import Store, view_of
 
 _Kind = TypeVar("_Kind")
-_ON_PURPOSE = re.compile(r"list of utterances to exclude|corpus\.m(?:in|ax)_seconds")
 _GLIMPSE = 0.002  # seconds
 _TRIED = 5  # clips, to tell whether a store's corpus is still there
 
@@ -135,8 +133,8 @@ def of_corpus(corpus: Corpus, recipe: Recipe | None) -> Source:
 
 def of_store(store: Store, *, rejected: bool) -> Source:
     """A store's commands are never run: it may be someone else's."""
-    table, left_out = store.table, store.rejected if rejected else []
-    left_out = [each for each in left_out if not _ON_PURPOSE.search(each["reason"])]
+    table, left_out = store.table, view_of(store).snapshot.table("rejected").to_pylist()
+    left_out = [each for each in left_out if rejected and not each.get("excluded")]
     problems = {len(table) + at: each["reason"] for at, each in enumerate(left_out)}
     if left_out:
         ids = pa.table({"id": pa.array([each["id"] for each in left_out], table["id"].type)})

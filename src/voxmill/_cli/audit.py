@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from voxmill._cli.options import Changes, Json, Layout, Root, RunCommands, setting
+from voxmill._cli.options import Changes, Jobs, Json, Layout, Root, RunCommands, setting
 from voxmill._io.errors import UsageError, plural, printable
 from voxmill._io.text import read_start
 
@@ -42,9 +42,7 @@ def audit(
     layout: Layout = None,
     root: Root = None,
     run_commands: RunCommands = False,
-    jobs: Annotated[
-        int | None, typer.Option(metavar="N", help="Threads. By default, one for each core.")
-    ] = None,
+    jobs: Jobs = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on any finding.")] = False,
     json: Json = False,
 ) -> None:

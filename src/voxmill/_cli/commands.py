@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from voxmill._cli import audit, stores
+from voxmill._cli import audit, identify, stores
 from voxmill._version import __version__
 
 app = typer.Typer(
@@ -51,6 +51,7 @@ def demo(
 for name, command in stores.COMMANDS.items():
     app.command(name)(command)
 app.command()(audit.audit)
+app.command()(identify.identify)
 
 
 @app.command()
@@ -71,7 +72,7 @@ def recipes(
 
 @app.command()
 def export(
-    store: Path,
+    store: str,
     dest: Annotated[Path, typer.Argument(help="A new or empty folder.")],
     to: Annotated[
         str,

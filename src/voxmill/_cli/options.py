@@ -7,6 +7,9 @@ import typer
 from voxmill._io.errors import UsageError
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Jobs = Annotated[
+    int | None, typer.Option(metavar="N", help="Threads. By default, one for each core.")
+]
 Strict = Annotated[bool, typer.Option("--strict", help="Fail if any utterance is bad.")]
 RunCommands = Annotated[
     bool,

@@ -49,7 +49,7 @@ def report_on(
         print("Stopped. The work that is done is kept for the next run.", file=sys.stderr)
         raise
     if as_json:
-        print_json({**vars(report), **({} if store is None else {"seconds": store.seconds})})
+        print_json(vars(report))
     else:
         print_prepared(path, store, report)
 
@@ -143,6 +143,9 @@ def print_facts(facts: dict[str, Any]) -> None:
         )
         spelling = {"bi_graphemes": "pairs of letters", "pieces": "pieces"}.get(
             text["symbols"], spelling
+        )
+        spelling = {"espeak": "phonemes", "textgrid": "an aligner's labels"}.get(
+            text["front_end"], spelling
         )
         dropped = f"{plural(facts['dropped'], 'character')} dropped or unknown"
         rows += [

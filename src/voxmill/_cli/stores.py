@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from voxmill._cli.options import Changes, Json, Layout, Root, RunCommands, Strict, setting
+from voxmill._cli.options import Changes, Jobs, Json, Layout, Root, RunCommands, Strict, setting
 from voxmill._io.errors import DataError, UsageError
 
 
@@ -28,9 +28,7 @@ def prepare(
     layout: Layout = None,
     root: Root = None,
     run_commands: RunCommands = False,
-    jobs: Annotated[
-        int | None, typer.Option(metavar="N", help="Threads. By default, one for each core.")
-    ] = None,
+    jobs: Jobs = None,
     exclude: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="Leave out these ids, as `audit --save` lists them."),

@@ -29,8 +29,8 @@ class Source(NamedTuple):
 
 
 def main_feature(store: Store) -> str | None:
-    """Name the first spectrogram, which is what other toolkits call the features."""
-    features = settings_of(store.recipe).features
+    """Name the first stored spectrogram, which is what other toolkits call the features."""
+    features = evaluator_of(store.recipe).features
     return next((n for n, each in features.items() if isinstance(each, SpectrogramFeature)), None)
 
 
@@ -44,7 +44,7 @@ def sources_of(store: Store, folder: Path, *, in_16_bits: bool = False) -> list[
         logging.getLogger("voxmill").warning(f"The export has no audio, since {why}.")
         return None
     audio, root, ids = settings_of(store.recipe).audio, corpus_root(store), store.ids
-    unchanged = audio.gain == 1 and not audio.trim and audio.pad_to_multiple == 1
+    unchanged = audio.description().keys() == {"rate"}
     lengths, header = store.table["samples"].to_pylist(), cache(_header)
     sources: dict[int, Source] = {}
     for row, clip in enumerate(clips_of(store.table) if unchanged else ()):

@@ -13,6 +13,7 @@ from voxmill._features.lm_tokens import LmTokensFeature
 from voxmill._features.per_token import PerTokenFeature
 from voxmill._features.pitch import PitchFeature
 from voxmill._features.prior import PriorFeature
+from voxmill._features.python import PythonFeature, PythonFramesFeature
 from voxmill._features.shifted import ShiftedFeature
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.tokens import TokensFeature
@@ -34,4 +35,6 @@ KINDS: dict[str, type[Feature]] = {
     "prior": PriorFeature,
     "guided_attention": GuidedAttentionFeature,
     "shifted": ShiftedFeature,
+    "python": PythonFeature,
+    "python_frames": PythonFramesFeature,
 }

@@ -90,13 +90,11 @@ class DurationsFeature(AlignerFeature, frozen=True, kw_only=True):
 
 
 def _require_same_length(context: Context, file: File, inputs: Inputs, seconds: float) -> None:
-    audio = context.audio
-    most = (inputs.offset + len(inputs.samples)) / audio.rate
-    least = most - (audio.pad_to_multiple - 1) / audio.rate
-    if seconds < least - _TOLERANCE or (seconds > most + _TOLERANCE and not audio.trim):
+    whole = inputs.whole / context.audio.rate
+    if abs(seconds - whole) > _TOLERANCE:
         raise DataError(
-            f"{file.name} lasts {seconds:.3f} s, but the audio {'at least ' * audio.trim}"
-            f"{most:.3f} s. Align this recording again"
+            f"{file.name} lasts {seconds:.3f} s, but the audio {whole:.3f} s. Align this recording "
+            "again"
         )
 
 

@@ -44,6 +44,10 @@ class Inputs(Protocol):
     def offset(self) -> int:
         """How many samples, at the recipe's rate, trimming removed from the start."""
 
+    @property
+    def whole(self) -> int:
+        """How many samples, at the recipe's rate, there were before trimming and padding."""
+
     def __getitem__(self, name: str) -> Array:
         """Return another feature."""
 
@@ -143,6 +147,10 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
     def shape(self, context: Context) -> tuple[int, ...]:
         return ()
 
+    def columns(self) -> set[str]:
+        """Name the corpus columns that it is computed from, apart from those of its `needs`."""
+        return {self.source}
+
     def needs(self) -> tuple[str, ...]:
         """Name the features whose values this one is computed from, or checked against."""
         return ()
@@ -176,6 +184,10 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
         """Return how a batch is normalised, if it is. A store's recipe has the figures."""
         return None
 
+    def speaker_scalings(self) -> dict[str, Scaling]:
+        """Return the speakers who have a scaling of their own, by name."""
+        return {}
+
     def finisher(self, context: Context) -> Finisher | None:
         """Return the last step in making a batch, if it has one that each row's values decide."""
         return None
@@ -200,6 +212,8 @@ class FrameFeature(StoredFeature, frozen=True, kw_only=True):
         "normalise",
         "mean",
         "std",
+        "by_speaker",
+        "speaker_scales",
         "pad_value",
         "enabled",
     )
@@ -211,6 +225,8 @@ class FrameFeature(StoredFeature, frozen=True, kw_only=True):
     normalise: bool = False
     mean: float | tuple[float, ...] | None = None
     std: Positive | tuple[Positive, ...] | None = None
+    by_speaker: bool = False
+    speaker_scales: tuple[tuple[str, float, Positive], ...] | None = None  # name, mean, std
 
     @property
     def zero_is_missing(self) -> bool:
@@ -227,6 +243,8 @@ class FrameFeature(StoredFeature, frozen=True, kw_only=True):
                 raise SettingError(
                     key, f"has {len(value)} values, but a frame has {width}. Set it to none."
                 )
+        if self.by_speaker and self.shape(context):
+            raise SettingError("by_speaker", "is for one value in each frame, such as pitch.")
         if self.stored:
             return
         if self.normalise and (self.mean is None or self.std is None):
@@ -252,6 +270,10 @@ class FrameFeature(StoredFeature, frozen=True, kw_only=True):
 
     def scaling(self) -> Scaling | None:
         return Scaling(self.mean, self.std, self.zero_is_missing) if self.normalise else None
+
+    def speaker_scalings(self) -> dict[str, Scaling]:
+        scales = self.speaker_scales if self.normalise and self.by_speaker else None
+        return {name: Scaling(mean, std, self.zero_is_missing) for name, mean, std in scales or ()}
 
 
 class DerivedFeature(Feature, frozen=True, kw_only=True):

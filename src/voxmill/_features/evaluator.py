@@ -1,7 +1,7 @@
 """Computing a recipe's stored features, and naming what they depend on."""
 
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ from voxmill._audio.decoding import decode
 from voxmill._features import KINDS
 from voxmill._features.audio import waveform_of
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Context, Finisher, Inputs, StoredFeature
+from voxmill._features.calling import Caller
 from voxmill._features.encodings import rounded
 from voxmill._features.settings import AudioSettings
 from voxmill._io.arrays import Array
@@ -69,12 +70,28 @@ class Evaluator:
     def sources(self, name: str) -> frozenset[str]:
         """Name the corpus columns that a feature's values come from."""
         feature = self.computable[name]
-        own = {feature.from_column or feature.source}
+        own = {feature.from_column} if feature.from_column else feature.columns()
         if feature.from_column and feature.source == AUDIO and self._has_audio:
             own.add(AUDIO)
         if TEXT in own and self.context.text.normaliser:
             own.add(RAW_TEXT)
         return frozenset(own).union(*map(self.sources, feature.needs()))
+
+    def needs_only_audio(self, name: str) -> bool:
+        feature = self.computable[name]
+        return feature.columns() <= {AUDIO} and all(map(self.needs_only_audio, feature.needs()))
+
+    @property
+    def batch_size(self) -> int:
+        """The most utterances that any feature is computed for at once."""
+        return max(getattr(each, "batch_size", None) or 1 for each in self.computable.values())
+
+    def compute_together(self, name: str, utterances: Sequence["Utterance"]) -> None:
+        """Start on a feature for several utterances, if it is one that takes them in batches."""
+        if size := getattr(self.computable[name], "batch_size", None):
+            for first in range(0, len(utterances), size):
+                if isinstance(caller := self.function(name), Caller):
+                    caller.call_ahead(utterances[first : first + size])
 
     def description(self, name: str) -> dict[str, Any]:
         """Return everything, apart from an utterance's sources, that decides a feature's values."""
@@ -119,7 +136,7 @@ class Utterance:
     def of_waveform(cls, evaluator: Evaluator, samples: Array) -> "Utterance":
         """Start from samples that the recipe's `audio` table has already been applied to."""
         utterance = cls(evaluator, audio=(samples, evaluator.context.audio.rate))
-        utterance._shared[AUDIO] = samples, 0
+        utterance._shared[AUDIO] = samples, 0, len(samples)
         return utterance
 
     @property
@@ -140,8 +157,12 @@ class Utterance:
     def offset(self) -> int:
         return self._conditioned()[1] if self._evaluator.context.audio.trim else 0
 
-    def _conditioned(self) -> tuple[Array, int]:
-        def read() -> tuple[Array, int]:
+    @property
+    def whole(self) -> int:
+        return self._conditioned()[2]
+
+    def _conditioned(self) -> tuple[Array, int, int]:
+        def read() -> tuple[Array, int, int]:
             given = self._audio or decode(*self._files[AUDIO])
             samples, rate = given() if callable(given) else given
             return _condition(samples, rate, self._evaluator.context.audio)
@@ -167,9 +188,10 @@ class Utterance:
         return self.values[name]
 
 
-def _condition(samples: Array, rate: float, audio: AudioSettings) -> tuple[Array, int]:
-    """Resample, amplify, trim, level and pad. Also return the number trimmed from the start."""
+def _condition(samples: Array, rate: float, audio: AudioSettings) -> tuple[Array, int, int]:
+    """Resample, amplify, trim, level and pad. Also return `offset` and `whole`."""
     samples, start = resample(samples, rate, audio.rate), 0
+    whole = len(samples)
     if audio.gain != 1:
         samples = samples * np.float32(audio.gain)
     if audio.trim:
@@ -187,4 +209,4 @@ def _condition(samples: Array, rate: float, audio: AudioSettings) -> tuple[Array
     if audio.loudness is not None:
         samples = set_loudness(samples, audio.rate, audio.loudness)
     missing = -len(samples) % audio.pad_to_multiple
-    return np.pad(samples, (0, missing)) if missing else samples, start
+    return np.pad(samples, (0, missing)) if missing else samples, start, whole

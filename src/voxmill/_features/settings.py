@@ -13,6 +13,7 @@ NotNegative = Annotated[float, Meta(ge=0)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 SampleCount = Annotated[int, Meta(ge=2, le=2**16)]
 Step = Annotated[int, Meta(ge=1, le=2**16)]
+Rate = Annotated[int, Meta(ge=RATES[0], le=RATES[-1])]
 Milliseconds = Annotated[str, Meta(pattern=r"^[0-9]{1,6}(\.[0-9]+)? ?ms$")]
 
 
@@ -32,7 +33,7 @@ class Table(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class AudioSettings(Table, frozen=True, kw_only=True):
-    rate: Annotated[int, Meta(ge=RATES[0], le=RATES[-1])] = 22050
+    rate: Rate = 22050
     gain: Positive = 1.0
     trim: bool = False
     trim_db: Positive = 60.0

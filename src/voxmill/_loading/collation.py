@@ -76,6 +76,8 @@ class Collator:
         ]
         spectrograms = [name for name in fields if isinstance(features[name], SpectrogramFeature)]
         self._masked = list(dict.fromkeys(spectrograms)) if variation.augment.masks else []
+        own = (name for name, feature in computable.items() if feature.speaker_scalings())
+        self._by_speaker = {name: dataset.speaker_scalings(name) for name in own}
         self._memory = Recycler()
 
     def draw(self, rows: Array, epoch: int) -> dict[str, Sequence[Array]]:
@@ -178,7 +180,12 @@ class Collator:
         values = self._memory.empty((len(rows), extent, *width), feature.dtype)
         if crop and name in crop.steps:
             spans = crop.spans(name, spans, starts, values.itemsize * math.prod(width))
-        pad_spans(spans, lengths, values, feature.pad_value, feature.scaling())
+        scaling, own = feature.scaling(), self._by_speaker.get(name)
+        pad_spans(spans, lengths, values, feature.pad_value, None if own else scaling)
+        if own and scaling:
+            speakers = self.dataset.lookup("speaker_id", rows).tolist()
+            for row, length, speaker in zip(values, lengths.tolist(), speakers, strict=True):
+                row[:length] = own.get(speaker, scaling).apply(row[:length])
         if finish := evaluator_of(self.dataset.recipe).finisher(name):
             finish(values, lengths)
         return Padded(values.astype(feature.batch_dtype, copy=False), lengths, feature.pad_value)

@@ -9,7 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from voxmill._features.alignments import DurationsFeature
 from voxmill._features.base import DerivedFeature, FrameFeature, StoredFeature
+from voxmill._features.per_token import PerTokenFeature
+from voxmill._features.tokens import TokensFeature
 from voxmill._io.errors import UsageError, suggest
 from voxmill._io.threads import run_in_order
 from voxmill._loading.collation import Batch, Collator, choose_fields, features_read
@@ -25,6 +28,8 @@ from voxmill._loading.torch_parts import BatchSampler, Collate, Items
 from voxmill._loading.variation import Variation
 from voxmill._recipes.recipe import settings_of
 from voxmill._store.store import Store
+
+_AS_LONG_AS_TOKENS = (TokensFeature, DurationsFeature, PerTokenFeature)
 
 
 class Loader:
@@ -266,8 +271,11 @@ def _multiples(dataset: Dataset, given: int | Mapping[str, int]) -> dict[str, in
     for feature in (each for each in features.values() if isinstance(each, DerivedFeature)):
         for name, stride in zip(feature.axes(), feature.strides(), strict=True):
             checked[name] = math.lcm(checked.get(name, 1), stride)
-    framed = [name for name in stored if isinstance(features[name], FrameFeature)]
-    checked |= dict.fromkeys(framed, math.lcm(*(checked.get(name, 1) for name in framed)))
+    tokens = [n for n in stored if isinstance(features[n], _AS_LONG_AS_TOKENS)]
+    framed = [n for n in stored if isinstance(features[n], FrameFeature) and n not in tokens]
+    for alike in (framed, tokens):
+        checked |= dict.fromkeys(alike, math.lcm(*(checked.get(name, 1) for name in alike)))
+    checked |= {name: 1 for name in stored if getattr(features[name], "length", None)}
     return {name: value for name, value in checked.items() if value > 1}
 
 

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from voxmill._corpus.rows import UNNAMED_SPEAKER
+from voxmill._features.base import Scaling, StoredFeature
 from voxmill._io.arrays import Array, Spans
 from voxmill._io.errors import UsageError, plural
 from voxmill._io.hashing import fingerprint
-from voxmill._recipes.recipe import Recipe, differences
+from voxmill._recipes.recipe import Recipe, differences, settings_of
 from voxmill._store.row import position_in
 from voxmill._store.store import Store, view_of
 from voxmill._store.view import View
@@ -96,6 +97,18 @@ class Dataset:
             return values
 
         return np.asarray(self._gather(positions, fetch), np.int64)
+
+    def speaker_scalings(self, name: str) -> dict[int, Scaling]:
+        """Return the speakers' own scalings of a feature, by their ids. The first store's count."""
+        found: dict[int, Scaling] = {}
+        for view, numbers in zip(self.views, self._speakers[1], strict=True):
+            feature, ids = (
+                settings_of(view.snapshot.recipe).features.get(name),
+                view.snapshot.speakers,
+            )
+            own = feature.speaker_scalings() if isinstance(feature, StoredFeature) else {}
+            found = {numbers[ids[who]]: each for who, each in own.items() if who in ids} | found
+        return found
 
     @property
     def speakers(self) -> dict[str, int]:
@@ -238,7 +251,7 @@ def _check_alike(first: Store, other: Store) -> None:
     unlike = [name for name in a if name not in b or a[name].fingerprint != b[name].fingerprint]
     if unlike:
         found = differences(first.recipe, other.recipe)
-        keys = [key for key in found if not key.endswith(("speakers", ".mean", ".std"))]
+        keys = [key for key in found if not key.endswith(("speakers", ".mean", ".std", "_scales"))]
         settings = ", ".join(keys[:6]) or "the version of voxmill"
         raise UsageError(
             f"{first.path} and {other.path} cannot be mixed: they differ in {', '.join(unlike)} "

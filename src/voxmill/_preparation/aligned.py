@@ -87,9 +87,10 @@ def _has_only_textgrids(folder: Path) -> bool:
 
 def _normalised_as_sources(given: Recipe) -> Recipe:
     """Settle how averages over tokens are normalised, where the recipe leaves that open."""
-    settings, changes = settings_of(given), {}
+    settings, changes = settings_of(given), dict[str, object]()
     for name, feature in settings.features.items():
         if isinstance(feature, PerTokenFeature) and feature.normalise is None:
+            changes[f"features.{name}.by_speaker"] = feature.averaged(settings).by_speaker
             for key in ("normalise", "mean", "std"):
                 if getattr(feature, key) is None:
                     changes[f"features.{name}.{key}"] = getattr(feature.averaged(settings), key)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -21,16 +20,9 @@ from voxmill._store.snapshot import Snapshot
 NEW, DAMAGED = "new", "damaged or missing in the store"
 
 
-@dataclass(frozen=True)
-class Update(Report):
-    seconds: float = 0.0
-    why: dict[str, dict[str, int]] = field(default_factory=dict)  # as `reasons` gives
-    removed: int = 0
-
-
 def describe_reasons(report: Report) -> list[str]:
     """Return a line for each reason. A new store needs none."""
-    why, removed = getattr(report, "why", {}), getattr(report, "removed", 0)
+    why, removed = report.why, report.removed
     names: dict[tuple[str, int], list[str]] = {}
     for name, counts in why.items():
         for item in counts.items():

@@ -1,6 +1,7 @@
 """Fitting and committing: the index, speakers and statistics, and then the manifest."""
 
 from collections.abc import Mapping
+from operator import or_
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,12 @@ from voxmill._features.base import AUDIO
 from voxmill._io.arrays import Array
 from voxmill._io.files import sync, write_atomically
 from voxmill._io.hashing import digest, fingerprint, hash64
-from voxmill._io.hub import read_file_or_model
 from voxmill._preparation.earlier import Earlier
 from voxmill._preparation.run import Run
 from voxmill._preparation.sources import cells_of
+from voxmill._preparation.speaker_statistics import speaker_statistics
 from voxmill._preparation.speakers import number_speakers
+from voxmill._recipes.saved import read_files
 from voxmill._recipes.schema import Settings
 from voxmill._store.arrow_files import write_table
 from voxmill._store.catalogue import SEGMENTS, Catalogue, locate
@@ -34,7 +36,9 @@ from voxmill._store.manifest import (
 )
 from voxmill._version import __version__
 
-_REJECTED = pa.schema({"id": pa.string(), "line": pa.int64(), "reason": pa.string()})
+_REJECTED = pa.schema(
+    {"id": pa.string(), "line": pa.int64(), "reason": pa.string(), "excluded": pa.bool_()}
+)
 _NOTICES = pa.schema(dict.fromkeys(("id", "kind", "item"), pa.string()))
 _SPEAKERS = pa.schema({"name": pa.string(), "id": pa.int64()})
 
@@ -67,8 +71,11 @@ def commit(
         for row, notice in catalogue.notices(entries[name])
     ]
     tables = {"index": pa.table(index), "locations": pa.table({"id_hash": id_hashes, **locations})}
-    tables |= small_tables(segments, speakers, rejected, notices)
+    on_purpose = ({"excluded": row in run.excluded} for row in sorted(run.problems))
+    tables |= small_tables(segments, speakers, list(map(or_, rejected, on_purpose)), notices)
     features = {n: _entry(c, keys[n][measured], earlier.manifest) for n, c in catalogues.items()}
+    covered = {name: own[measured] for name, own in keys.items()}
+    tables |= speaker_statistics(settings, catalogues, covered, speaker_ids[measured], earlier)
     contents = {name: (features[name].fingerprint, digest(keys[name])) for name in catalogues}
     return commit_tables(
         run.held,
@@ -111,14 +118,14 @@ def commit_tables(
     """Write the tables and the recipe's files, and once they are on the disk, the manifest."""
     store = held.folder
     recipe: dict[str, Any] = settings.tree() | {"speakers": {}}
-    files = {key.removeprefix("text."): file for key, file in settings.files().items()}
+    files = {key.removeprefix("text."): data for key, data in read_files(settings).items()}
     for key in files:
         set_file(recipe, key, None)
     manifest = Manifest(
         written_by=f"voxmill {__version__}",
         corpus_root=encodable(str(corpus_root.absolute())),
         recipe=recipe,
-        files={key: _copy_file(store / FILES, path) for key, path in files.items()},
+        files={key: _copy_file(store / FILES, data) for key, data in files.items()},
         tables={name: write_table(store / TABLES, each) for name, each in tables.items()},
         **facts,
     )
@@ -163,8 +170,7 @@ def _entry(catalogue: Catalogue, keys: Array, earlier: Manifest | None) -> Featu
     )
 
 
-def _copy_file(folder: Path, original: str) -> StoredFile:
-    data = read_file_or_model(original)
+def _copy_file(folder: Path, data: bytes) -> StoredFile:
     copy = folder / digest(data)
     if not copy.is_file() or copy.read_bytes() != data:
         write_atomically(copy, data, durable=True)

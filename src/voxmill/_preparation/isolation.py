@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from voxmill._io.command import describe_death
-from voxmill._io.errors import VoxmillError
+from voxmill._io.errors import UsageError, VoxmillError
 from voxmill._preparation.engines import CrashError
 from voxmill._preparation.units import Job, Outcome, Row, Worker
 
@@ -29,7 +29,13 @@ class Processes:
     """Each of its threads keeps one child."""
 
     def __init__(self, job: Job, count: int) -> None:
-        self._job, self._count = pickle.dumps(job), count
+        try:
+            self._job, self._count = pickle.dumps(job), count
+        except (pickle.PicklingError, AttributeError):
+            raise UsageError(
+                "A child process cannot be given a function itself. Name it in the recipe's "
+                'overrides as "file.py:name", or leave isolate out.'
+            ) from None
         self._pool = ThreadPoolExecutor(count, thread_name_prefix="voxmill")
         self._children: dict[int, Any] = {}
         self._closed = False

@@ -1,6 +1,5 @@
 """Running units as Ray tasks. Ray runs a task again if its worker or its node is lost."""
 
-import io
 import logging
 import secrets
 import socket
@@ -16,12 +15,10 @@ from urllib.parse import urlsplit
 
 from voxmill._io.errors import UsageError, VoxmillError
 from voxmill._io.extras import require
-from voxmill._io.hashing import digest
-from voxmill._io.hub import read_file_or_model
-from voxmill._io.local_copies import local_copy
 from voxmill._preparation.engines import CrashError
 from voxmill._preparation.units import Job, Outcome, Row, Worker
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
+from voxmill._recipes.saved import as_local_file, read_files
 from voxmill._version import __version__
 
 _RECOUNT = 5.0  # seconds between looks at the cluster's size
@@ -57,7 +54,7 @@ class Tasks:
 
     def __init__(self, job: Job, needed: list[Path]) -> None:
         self._ray = ray = require("ray", "ray")
-        files = {key: read_file_or_model(file) for key, file in job.settings.files().items()}
+        files = read_files(job.settings)
         # In a list, so that Ray does not unpack it for each task.
         self._parcel = [secrets.token_hex(8), __version__, ray.put((job, files, needed))]
         self._task = ray.remote(num_cpus=1)(run_unit)
@@ -118,10 +115,7 @@ def _unpack(job: Job, files: dict[str, bytes], needed: list[Path]) -> Worker:
                 f"{_node()} does not have {path}. Put the corpus and the store in object storage, "
                 "or mount them at the same path on every node."
             )
-    copies = {
-        key: local_copy(digest(data), len(data), partial(io.BytesIO, data))
-        for key, data in files.items()
-    }
+    copies = {key: as_local_file(data) for key, data in files.items()}
     settings = settings_of(recipe(Recipe(job.settings.tree()), copies))
     return Worker(replace(job, settings=settings))
 

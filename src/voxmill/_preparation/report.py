@@ -1,6 +1,6 @@
 """What a run of `prepare` has to say."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,9 @@ class Report:
     rejected: list[dict[str, Any]]
     excluded: int  # those of the rejected that are only outside the recipe's limits
     computed: dict[str, int]
+    seconds: float = 0.0
+    why: dict[str, dict[str, int]] = field(default_factory=dict)  # counts, by feature and reason
+    removed: int = 0  # of the last version's utterances
 
 
 class RejectedError(DataError):
@@ -83,7 +86,7 @@ def cautions(snapshot: Snapshot) -> list[str]:
                     f"{printable(snapshot.ids(unlike[:1])[0])}, there are not as many {name} as "
                     "tokens. That serves for guided attention, but not for FastSpeech."
                 )
-        if not isinstance(feature, PitchFeature | WorldFeature):
+        if not isinstance(feature, PitchFeature | WorldFeature) or feature.on_the_fly:
             continue
         pitch, mean, std = snapshot.statistics[name], feature.mean, feature.std
         if not pitch.count:

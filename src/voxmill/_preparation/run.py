@@ -1,5 +1,6 @@
 """One run's bookkeeping: what the corpus needs, what the store has, and computing the rest."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -11,7 +12,9 @@ import pyarrow.compute as pc
 from voxmill._corpus.rows import Corpus
 from voxmill._features.base import AUDIO, FrameFeature
 from voxmill._features.evaluator import Evaluator
+from voxmill._features.python import defined_functions
 from voxmill._io.arrays import Array
+from voxmill._io.errors import plural
 from voxmill._io.id_lists import read_ids
 from voxmill._io.progress import Progress, show_progress
 from voxmill._io.threads import thread_count
@@ -43,10 +46,7 @@ class Run:
         self.catalogues: dict[str, Catalogue] = {}
         self.adopted: dict[str, set[str]] = {}  # the names of the segments that each one found
         self.computed: dict[str, list[Array]] = {}  # each feature's rows
-        if ids := read_ids(options.exclude):
-            listed = pc.is_in(corpus.table["id"], pa.array(ids, pa.large_string()))
-            for row in np.flatnonzero(listed.to_numpy()).tolist():
-                self._exclude(row, "it is in the list of utterances to exclude")
+        self._exclude_listed(read_ids(options.exclude))
 
     def good_rows(self) -> Array:
         return self.corpus.rows_without(self.problems)
@@ -81,7 +81,8 @@ class Run:
         self.sources.scan(columns, self.problems)
         self.catalogues = {name: self._catalogue(name) for name in names}
         if len(rows := self._rows_to_do(columns)):
-            job = Job(self.corpus.root, settings, self.has_audio, self.catalogues)
+            functions = defined_functions(evaluator.features.values())
+            job = Job(self.corpus.root, settings, self.has_audio, self.catalogues, functions)
             self._work_through(job, rows, columns)
         self.held.ledger.save()
         self._apply_limits(settings)
@@ -99,14 +100,15 @@ class Run:
     def _rows_to_do(self, columns: list[str]) -> Array:
         """Return the rows that lack a feature, or whose files must be read to know."""
         rows = self.good_rows()
+        unread = {column: self.sources.hashes[column][rows] == UNKNOWN for column in columns}
         to_do = np.zeros(len(rows), bool)
-        for column in columns:
-            to_do |= self.sources.hashes[column][rows] == UNKNOWN
         for name, catalogue in self.catalogues.items():
-            lacking = catalogue.find(self.keys(name, rows)) < 0
-            if lacking.any() and not self.evaluator.features[name].from_column:
+            unsure = np.any([unread[column] for column in self.evaluator.sources(name)], axis=0)
+            lacking = ~unsure & (catalogue.find(self.keys(name, rows)) < 0)
+            needed = lacking.any() or (unsure.any() and not catalogue.segments)
+            if needed and not self.evaluator.features[name].from_column:
                 self.evaluator.function(name)  # a bad dictionary fails the run, not each row
-            to_do |= lacking
+            to_do |= unsure | lacking
         return rows[to_do]
 
     def _work_through(self, job: Job, rows: Array, columns: list[str]) -> None:
@@ -135,7 +137,9 @@ class Run:
         return Threads(Worker(job, self.evaluator), count, progress)
 
     def _units(self, rows: Array, columns: list[str]) -> Iterator[list[Row]]:
-        for unit in cut_into_units(self.corpus.table, rows, self.sources.sizes):
+        for unit in cut_into_units(
+            self.corpus.table, rows, self.sources.sizes, self.evaluator.batch_size
+        ):
             table = self.corpus.table.take(unit)
             cells = zip(*(cells_of(table, column) for column in columns), strict=True)
             hashes = zip(*(self.sources.hashes[c][unit].tolist() for c in columns), strict=True)
@@ -162,6 +166,19 @@ class Run:
         outside = (seconds < limits.min_seconds) | (seconds > (limits.max_seconds or np.inf))
         for at in np.flatnonzero(outside & (seconds > 0)):
             self._exclude(int(rows[at]), str(limits.excludes(seconds[at])))
+
+    def _exclude_listed(self, ids: list[str]) -> None:
+        if not ids:
+            return
+        own, listed = self.corpus.table["id"], pa.array(ids, pa.large_string())
+        for row in np.flatnonzero(pc.is_in(own, listed).to_numpy()).tolist():
+            self._exclude(row, "it is in the list of utterances to exclude")
+        unknown = listed.filter(pc.invert(pc.is_in(listed, own.combine_chunks())))
+        if len(unknown) and not self._options.part:
+            logging.getLogger("voxmill").warning(
+                f"The corpus lacks {plural(len(unknown), 'id')} of those to exclude, such as "
+                f"{unknown[0].as_py()!r}. A spreadsheet may have rewritten them as numbers."
+            )
 
     def _exclude(self, row: int, reason: str) -> None:
         self.problems[row] = reason

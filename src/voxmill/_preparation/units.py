@@ -3,11 +3,11 @@
 import operator
 import threading
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from voxmill._corpus.clips import ClipReader, reading_order
 from voxmill._corpus.rows import names_files
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._features.evaluator import Evaluator, Utterance
+from voxmill._features.functions import Function, remember
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, ExcludedError
 from voxmill._io.files import sync
@@ -33,18 +34,21 @@ _UNIT_BYTES = 4 * 2**20, 256 * 2**20
 _LEAST_ROW_BYTES = 2**16  # bounds the rows of a unit, however small their files are
 
 
-def cut_into_units(table: pa.Table, rows: Array, sizes: Array) -> Iterator[Array]:
+def cut_into_units(
+    table: pa.Table, rows: Array, sizes: Array, multiple: int = 1
+) -> Iterator[Array]:
     """Cut rows into runs that shrink towards the end, so that threads finish together.
 
     The cuts do not depend on the number of threads, and so neither do the store's files. A
-    recording's rows stay together.
+    recording's rows stay together, and otherwise a run has a `multiple` of rows.
     """
     rows, groups = reading_order(table, rows)
     ends = np.cumsum(np.maximum(sizes[rows], _LEAST_ROW_BYTES))
     first = done = 0
     while first < len(rows):
         wanted = np.clip((ends[-1] - done) // 32, *_UNIT_BYTES)
-        last = min(int(np.searchsorted(ends, done + wanted)), len(rows) - 1)
+        last = int(np.searchsorted(ends, done + wanted))
+        last = min(last + (first - last - 1) % multiple, len(rows) - 1)
         last = int(groups.searchsorted(groups[last], "right")) - 1
         yield rows[first : last + 1]
         first, done = last + 1, ends[last]
@@ -75,6 +79,13 @@ class Job:
     settings: Settings
     has_audio: bool
     catalogues: dict[str, Catalogue]
+    functions: dict[str, Function]  # users' own, by the hashes of their code
+
+
+class _Begun(NamedTuple):
+    row: Row
+    utterance: Utterance
+    missing: list[str]
 
 
 class Worker:
@@ -84,6 +95,8 @@ class Worker:
         self._root, self._catalogues, self._limits = job.root, job.catalogues, job.settings.corpus
         self._evaluator = evaluator or Evaluator(job.settings, has_audio=job.has_audio)
         self._sources = {name: self._evaluator.sources(name) for name in job.catalogues}
+        for code, function in job.functions.items():
+            remember(code, function)
         self.stop = threading.Event()
 
     def run(self, rows: list[Row], progress: Progress) -> Outcome:
@@ -105,26 +118,22 @@ class Worker:
     def _run(self, rows: list[Row], progress: Progress, reader: ClipReader) -> Outcome:
         outcome = Outcome(computed={name: [] for name in self._catalogues})
         writers = {name: SegmentWriter(each.shelf) for name, each in self._catalogues.items()}
-        for row in rows:
+        size = self._evaluator.batch_size
+        for first in range(0, len(rows), size):
             if self.stop.is_set():
                 break
-            samples = 0
-            try:
-                utterance, keys = self._compute(row, reader)
-            except DataError as error:
-                outcome.problems[row.number] = str(error)
-                if isinstance(error, ExcludedError):
-                    outcome.excluded.add(row.number)
-            else:
-                for name, key in keys.items():
-                    from_audio = AUDIO in self._sources[name]
-                    samples = len(utterance.samples) if from_audio else samples
-                    notices = utterance.noticed[name]
-                    writers[name].add(key, utterance[name], samples * from_audio, notices)
-                    outcome.computed[name].append(row.number)
-            outcome.hashes[row.number] = row.hashes
-            outcome.seconds += (seconds := samples / self._evaluator.context.audio.rate)
-            progress.advance(seconds)
+            block, begun, before = rows[first : first + size], [], outcome.seconds
+            for row in block:
+                with _noting(row, outcome):
+                    begun.append(self._begin(row, reader))
+                outcome.hashes[row.number] = row.hashes
+            for name in self._catalogues if size > 1 else ():
+                lacking = [each.utterance for each in begun if name in each.missing]
+                self._evaluator.compute_together(name, lacking)
+            for each in begun:
+                with _noting(each.row, outcome):
+                    self._finish(each, writers, outcome)
+            progress.advance(outcome.seconds - before, count=len(block))
         outcome.segments = {name: writer.finish() for name, writer in writers.items()}
         return outcome
 
@@ -136,8 +145,8 @@ class Worker:
             if any(map(names_files, used))
         )
 
-    def _compute(self, row: Row, reader: ClipReader) -> tuple[Utterance, dict[str, int]]:
-        """Compute all of a row's missing features, and return their keys."""
+    def _begin(self, row: Row, reader: ClipReader) -> _Begun:
+        """Read what a row's missing features are made from."""
         columns = [column for column in row.cells if names_files(column)]
         files = {}
         if self._must_read(row):
@@ -163,12 +172,36 @@ class Worker:
             seconds = len(utterance.samples) / self._evaluator.context.audio.rate
             if reason := self._limits.excludes(seconds):
                 raise ExcludedError(reason)
+        return _Begun(row, utterance, missing)
+
+    def _finish(self, begun: _Begun, writers: dict[str, SegmentWriter], outcome: Outcome) -> None:
+        """Compute all of a row's missing features, and only then write any."""
+        (row, utterance, missing), samples = begun, 0
         for name in missing:
             self._evaluator.features[name].screen(name, utterance[name])
-        return utterance, {name: self._key(row, name) for name in missing}
+        for name in missing:
+            from_audio = AUDIO in self._sources[name]
+            samples = len(utterance.samples) if from_audio else samples
+            notices = utterance.noticed[name]
+            writers[name].add(self._key(row, name), utterance[name], samples * from_audio, notices)
+            outcome.computed[name].append(row.number)
+        outcome.seconds += samples / self._evaluator.context.audio.rate
 
     def _key(self, row: Row, name: str) -> int:
         return reduce(operator.xor, (row.hashes[column] for column in self._sources[name]))
 
     def _find(self, row: Row, name: str) -> int:
         return self._catalogues[name].find_one(self._key(row, name))
+
+
+@contextmanager
+def _noting(row: Row, outcome: Outcome) -> Iterator[None]:
+    """Make a fault this row's problem, unless it is the store's."""
+    try:
+        yield
+    except DamagedError:
+        raise
+    except DataError as error:
+        outcome.problems[row.number] = str(error)
+        if isinstance(error, ExcludedError):
+            outcome.excluded.add(row.number)

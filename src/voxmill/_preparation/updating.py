@@ -16,7 +16,7 @@ from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._features.evaluator import Evaluator
 from voxmill._io.errors import DataError, UsageError, suggest
 from voxmill._preparation.aligned import attach_alignments
-from voxmill._preparation.changes import Update, count_removed, reasons
+from voxmill._preparation.changes import count_removed, reasons
 from voxmill._preparation.commit import commit
 from voxmill._preparation.ctc import ctc_misfits
 from voxmill._preparation.earlier import last_version
@@ -113,10 +113,10 @@ def _part_of(corpus: Corpus, number: int, parts: int) -> Corpus:
     return replace(corpus, table=corpus.table.take(mine))
 
 
-def _report(run: Run) -> Update:
+def _report(run: Run) -> Report:
     rows, rate = run.good_rows(), run.evaluator.context.audio.rate
     rejected, seconds = run.corpus.rejections(run.problems), int(run.samples(rows).sum()) / rate
-    return Update(len(rows), rejected, len(run.excluded), run.counts(), seconds)
+    return Report(len(rows), rejected, len(run.excluded), run.counts(), seconds)
 
 
 def _fitted_together(corpus: Corpus, recipe: Recipe) -> tuple[Corpus, Recipe, bool]:
@@ -128,8 +128,8 @@ def _fitted_together(corpus: Corpus, recipe: Recipe) -> tuple[Corpus, Recipe, bo
     if TEXT in evaluator.columns and not corpus.has_text:
         raise DataError(
             f"{corpus.place(0)} has no transcript, nor has any other row, and the recipe needs "
-            "them. Add them, or name their column in corpus.text_column, or choose a recipe that "
-            "needs none, such as kaldi-fbank."
+            "them. Add them, or name their column in corpus.text_column, or do without them: set "
+            "features.tokens=none, or choose a recipe that needs none, such as kaldi-fbank."
         )
     corpus = draw_split(_with_columns(corpus, evaluator), settings.corpus)
     _tell_notes(corpus, settings, evaluator.columns)

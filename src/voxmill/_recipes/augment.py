@@ -9,6 +9,7 @@ from voxmill._features.alignments import AlignerFeature
 from voxmill._features.audio import AudioFeature, waveform_of
 from voxmill._features.base import AUDIO, Context, Feature, FrameFeature, StoredFeature
 from voxmill._features.energy import EnergyFeature
+from voxmill._features.python import PythonFeature
 from voxmill._features.settings import Fraction, Step, Table
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._io.errors import SettingError
@@ -86,6 +87,8 @@ class AugmentSettings(Table, frozen=True, kw_only=True):
 def follows_audio(name: str, context: Context) -> bool:
     """Say whether a feature is made from the audio, or has to fit one that is."""
     feature = context.features[name]
+    if isinstance(feature, PythonFeature) and feature.length:  # such as a speaker's embedding
+        return False
     return isinstance(feature, StoredFeature) and (
         feature.source == AUDIO or any(follows_audio(other, context) for other in feature.needs())
     )

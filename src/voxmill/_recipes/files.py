@@ -8,11 +8,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from voxmill._features import KINDS
 from voxmill._features.text_settings import TextSettings, carries_over
 from voxmill._io.errors import UsageError, suggest
 from voxmill._io.hub import PIECE_FILES, TOKENISER_FILES, is_hub_name, model_file
 from voxmill._io.text import PathLike, read_start, read_text
+from voxmill._recipes.saved import PACKED, STATISTICS, unpack_files
 from voxmill._recipes.schema import Tree, flatten, means_none
 from voxmill._text.symbols import SYMBOL_SETS
 
@@ -48,10 +51,14 @@ def read_recipe(source: PathLike, folder: Path = Path(), _chain: tuple[Path, ...
         own = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
-    base = own.pop("extends", None)
+    base, statistics = own.pop("extends", None), own.pop(STATISTICS, None)
+    files = unpack_files(own.pop(PACKED, {}), path)
     tree = {} if base is None else read_recipe(str(base), path.parent, (*_chain, path.resolve()))
     override(tree, {"name": path.stem, "description": "", **own}, path.parent)
-    return tree
+    for key, file in files.items():
+        _set(tree, key, file, path.parent)
+    tree.pop(STATISTICS, None)  # those of a recipe that this one changes
+    return tree | ({STATISTICS: statistics} if statistics else {})
 
 
 def override(tree: Tree, changes: Mapping[str, Any], folder: Path) -> None:
@@ -63,22 +70,26 @@ def override(tree: Tree, changes: Mapping[str, Any], folder: Path) -> None:
     flat = flatten(changes)
     _choose_front_end(tree, flat, folder)
     for key, value in flat.items():
-        *tables, last = key.split(".", 1 if key.startswith("speakers.") else -1)
-        table = tree
-        for depth, name in enumerate(tables, 1):
-            table = table.setdefault(name, {})
-            if not isinstance(table, dict):
-                parent = ".".join(tables[:depth])
-                raise UsageError(f"There is no setting {key!r}. Did you mean {parent!r}?")
-        if tables != ["speakers"] and _is_path(last, value, folder):
-            value = str((folder / Path(value).expanduser()).absolute())
-        if last == "kind" and table.get(last, value) != value:
-            table.clear()
-        if tables == ["features"] and means_none(value):
-            if table.pop(last, None) is None:
-                raise UsageError(f"There is no feature {last!r} to remove. {suggest(last, table)}")
-        else:
-            table[last] = value
+        _set(tree, key, value, folder)
+
+
+def _set(tree: Tree, key: str, value: Any, folder: Path) -> None:
+    *tables, last = key.split(".", 1 if key.startswith("speakers.") else -1)
+    table = tree
+    for depth, name in enumerate(tables, 1):
+        table = table.setdefault(name, {})
+        if not isinstance(table, dict):
+            parent = ".".join(tables[:depth])
+            raise UsageError(f"There is no setting {key!r}. Did you mean {parent!r}?")
+    if tables != ["speakers"] and _is_path(last, value, folder):
+        value = str((folder / Path(value).expanduser()).absolute())
+    if last == "kind" and table.get(last, value) != value:
+        table.clear()
+    if tables == ["features"] and means_none(value):
+        if table.pop(last, None) is None:
+            raise UsageError(f"There is no feature {last!r} to remove. {suggest(last, table)}")
+    else:
+        table[last] = value
 
 
 def _choose_front_end(tree: Tree, changes: Tree, folder: Path) -> None:
@@ -135,7 +146,7 @@ def to_toml(tree: Tree) -> str:
 
 def _lines(table: Tree, path: tuple[str, ...]) -> list[str]:
     own = [
-        f"# {key} is not set" if value is None else f"{_key(key)} = {toml_value(value)}"
+        _unset(key, table) if value is None else f"{_key(key)} = {toml_value(value)}"
         for key, value in table.items()
         if not isinstance(value, dict)
     ]
@@ -144,6 +155,13 @@ def _lines(table: Tree, path: tuple[str, ...]) -> list[str]:
         if isinstance(value, dict):
             lines += _lines(value, (*path, key))
     return lines
+
+
+def _unset(key: str, table: Tree) -> str:
+    """Leaving a setting out gives its default, which is not always none."""
+    fields = msgspec.structs.fields(KINDS[table["kind"]]) if "kind" in table else ()
+    has_default = any(field.name == key and field.default is not None for field in fields)
+    return f'{key} = "none"' if has_default else f"# {key} is not set"
 
 
 def _key(key: str) -> str:

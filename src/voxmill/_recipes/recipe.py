@@ -1,24 +1,29 @@
 """The recipe as users hold it."""
 
+import re
 import warnings
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from voxmill._audio.decoding import checked_mono
-from voxmill._features.base import AUDIO
 from voxmill._features.evaluator import Evaluator, Utterance
 from voxmill._features.front_ends import build_front_end
+from voxmill._features.functions import Function, load
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, NotFoundError, UsageError
+from voxmill._io.errors import DataError, NotFoundError, UsageError, suggest
+from voxmill._io.files import write_atomically
+from voxmill._io.paths import as_path
 from voxmill._io.text import PathLike
 from voxmill._recipes.clips import fixed_extents
 from voxmill._recipes.files import override, read_recipe, to_toml
+from voxmill._recipes.saved import STATISTICS, Statistics, pack, unpack_statistics
 from voxmill._recipes.schema import Settings, Tree, flatten, nearest_key, parse
 from voxmill._text.front_end import FrontEnd
 from voxmill._text.notices import Notice
@@ -30,8 +35,9 @@ class Recipe:
     Get one from `voxmill.recipe` or from a store. `recipe["features.mel.hop"]` reads a setting.
     """
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, statistics: Mapping[str, Statistics] | None = None) -> None:
         self._settings: Settings = parse(tree)
+        self._statistics = dict(statistics or {})
 
     @property
     def name(self) -> str:
@@ -48,6 +54,16 @@ class Recipe:
         """The vocabulary, in the order of the ids."""
         return self._front_end.symbols
 
+    @property
+    def stats(self) -> Mapping[str, Statistics]:
+        """The statistics of the store that it is from, if it is unchanged."""
+        return MappingProxyType(self._statistics)
+
+    @property
+    def speakers(self) -> Mapping[str, int]:
+        """Each speaker's id, if it is from a store that names them."""
+        return self._settings.speakers
+
     def __getitem__(self, key: str) -> Any:
         flat = flatten(self._settings.tree())
         if key not in flat:
@@ -57,6 +73,17 @@ class Recipe:
     def to_toml(self) -> str:
         """Return every setting, as a file that `voxmill.recipe` reads."""
         return to_toml(self._settings.tree())
+
+    def save(self, path: PathLike) -> None:
+        """Write one file that `voxmill.recipe` reads anywhere, with no need of the store.
+
+        It is TOML, and has the vocabulary, speakers and statistics, and any dictionary or model.
+        """
+        text = to_toml(pack(self._settings, self._statistics))
+        try:
+            write_atomically(as_path(path), text.encode(), durable=True)
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {error.strerror}. Check the path.") from None
 
     def encode(self, text: str) -> list[int]:
         """Return the token ids of a text, as in training. No word's spelling is left to chance."""
@@ -72,23 +99,31 @@ class Recipe:
                 "Set text.transliteration to a table for these characters.",
                 stacklevel=2,
             )
+        if unknown := dict.fromkeys(item for kind, item in notices if kind == "unknown"):
+            listed = ", ".join(map(repr, unknown))
+            warnings.warn(f"The vocabulary lacks {listed}, which became unknown.", stacklevel=2)
         return ids
 
     def decode(self, ids: Iterable[int]) -> str:
         """Return the text that token ids spell, with phones as the front end reads them."""
         return self._front_end.decode(int(number) for number in ids)
 
-    def extract(self, samples: ArrayLike, rate: float, *, raw: bool = True) -> dict[str, Array]:
+    def extract(
+        self, samples: ArrayLike, rate: float, *, raw: bool = True, speaker: str | None = None
+    ) -> dict[str, Array]:
         """Compute the audio's features, as a store's row holds them.
 
         With `raw=False` they are as a model sees them in a batch: normalised, and padded to any
-        fixed span, such as Whisper's 3000 frames. They are never cropped or augmented.
+        fixed span, such as Whisper's 3000 frames. They are never cropped or augmented. What is
+        normalised by speaker takes the `speaker`'s figures, or else those of the whole corpus.
 
         `samples` has the shape (n,) or (n, channels). Integers are scaled by their type's range,
         channels are averaged, and another rate is resampled.
         """
         evaluator = self._evaluator
-        features = {n: each for n, each in evaluator.computable.items() if each.source == AUDIO}
+        features = {
+            n: each for n, each in evaluator.computable.items() if evaluator.needs_only_audio(n)
+        }
         try:
             utterance = later = Utterance(evaluator, audio=(checked_mono(samples, rate), rate))
             if evaluator.waveform:
@@ -96,11 +131,16 @@ class Recipe:
             found = {n: (later if f.on_the_fly else utterance)[n] for n, f in features.items()}
         except DataError as error:
             raise DataError(f"Cannot extract features: {error}.") from None
-        return found if raw else {n: self._finished(n, found[n]) for n in found if n in self.fields}
+        if raw:
+            return found
+        if speaker is not None and self.speakers and speaker not in self.speakers:
+            advice = suggest(str(speaker), list(self.speakers)[:1000])
+            raise NotFoundError(f"There is no speaker {speaker!r}. {advice}")
+        return {n: self._finished(n, found[n], speaker) for n in found if n in self.fields}
 
-    def _finished(self, name: str, values: Array) -> Array:
+    def _finished(self, name: str, values: Array, speaker: str | None) -> Array:
         feature, length = self._evaluator.computable[name], len(values)
-        if scaling := feature.scaling():
+        if scaling := feature.speaker_scalings().get(str(speaker)) or feature.scaling():
             if scaling.mean is None or scaling.std is None:
                 raise UsageError(
                     f"features.{name} is normalised by a store's statistics, which this recipe "
@@ -123,13 +163,21 @@ class Recipe:
         return build_front_end(self._settings.text)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Recipe) and self._settings.tree() == other._settings.tree()
+        return (
+            isinstance(other, Recipe)
+            and not differences(self, other)
+            and self._labels == other._labels
+        )
 
     def __hash__(self) -> int:
-        return hash((self._settings.text, frozenset(self._settings.features.items())))
+        return hash((self._labels, self._settings.audio, frozenset(self.fields)))
+
+    @property
+    def _labels(self) -> tuple[str, str]:
+        return self.name, self._settings.description
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Recipe, (self._settings.tree(),)
+        return Recipe, (self._settings.tree(), self._statistics)
 
     def __repr__(self) -> str:
         return f"<Recipe {self.name}: {', '.join(self.fields)}>"
@@ -139,12 +187,15 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
     """Return a recipe: a built-in one by name, a TOML file, or another recipe, with changes.
 
     `overrides` maps dotted keys to values, as in `{"features.mel.hop": 200}`. None unsets one.
+    `"features.NAME"` may be a function under `@voxmill.feature`, or "file.py:name" to import one.
     """
     is_recipe = isinstance(source, Recipe)
     tree = source._settings.tree() if isinstance(source, Recipe) else read_recipe(source)
-    override(tree, overrides or {}, Path())
+    saved = unpack_statistics(tree.pop(STATISTICS, {}))
+    statistics = source.stats if isinstance(source, Recipe) else saved
+    override(tree, _with_functions(overrides or {}), Path())
     try:
-        result = Recipe(tree)
+        result = Recipe(tree, None if overrides else statistics)
         for key, file in result._settings.files().items():
             if Path(file).is_absolute() and not Path(file).exists():
                 raise UsageError(f"{key} is {file}, but there is no such file.")
@@ -155,6 +206,19 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
             f"In the recipe {tree['name'] if is_recipe else source}, {error}"
         ) from None
     return result
+
+
+def _with_functions(overrides: Mapping[str, Any]) -> Tree:
+    """Put each function's settings in its place. Only a caller's own words import anything."""
+    flat: Tree = {}
+    for key, value in flatten(overrides).items():
+        is_feature = key.startswith("features.") and key.count(".") == 1
+        if is_feature and isinstance(value, str) and ":" in value:
+            value = load(value)
+        if is_feature and callable(value) and not isinstance(value, Function):
+            raise UsageError(f"{key} is a bare function. Put @voxmill.feature(shape=...) over it.")
+        flat |= flatten(value.table(), f"{key}.") if isinstance(value, Function) else {key: value}
+    return flat
 
 
 def _refuse_empty_filters(settings: Settings) -> None:
@@ -180,5 +244,9 @@ def evaluator_of(recipe: Recipe) -> Evaluator:
 def differences(first: Recipe, second: Recipe) -> dict[str, tuple[Any, Any]]:
     """Return the settings in which two recipes differ. One that a recipe lacks is None."""
     a, b = (flatten(settings_of(each).tree()) for each in (first, second))
+    for key, file in settings_of(first).files().items():  # copies are named by their checksums
+        name = Path(file).name
+        if re.fullmatch("[0-9a-f]{32}", name) and name == Path(b.get(key) or "").name:
+            a[key] = b[key]
     keys = (key for key in a | b if key not in ("name", "description"))
     return {key: (a.get(key), b.get(key)) for key in keys if a.get(key) != b.get(key)}

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,9 @@ class Row(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+    def _repr_html_(self) -> str:
+        return str(import_module("voxmill._audit.notebook").row_html(self))
 
     def __repr__(self) -> str:
         return f"<Row {self['id']!r}, {self['seconds']:.2f} s: {self['text']!r}>"

@@ -35,6 +35,8 @@ from voxmill._store.versions import pin
 if TYPE_CHECKING:
     from voxmill._store.ranges import Ranges
 
+SPEAKER_STATISTICS = "speaker_statistics"
+_LEAST_FRAMES = 50  # that a speaker needs for a scale of their own
 _PLACE = ("segment", "offset")
 
 
@@ -166,18 +168,40 @@ class Snapshot:
         }
 
     @cached_property
+    def speaker_statistics(self) -> dict[str, dict[str, Statistics]]:
+        found: dict[str, dict[str, Statistics]] = {}
+        if SPEAKER_STATISTICS in self.manifest.tables:
+            names = {number: name for name, number in self.speakers.items()}
+            for row in self.table(SPEAKER_STATISTICS).to_pylist():
+                own, speaker = found.setdefault(row.pop("feature"), {}), row.pop("speaker_id")
+                own[names.get(speaker, str(speaker))] = Statistics(**row)
+        return found
+
+    @cached_property
     def recipe(self) -> Recipe:
         """The recipe, with what was fitted to the corpus filled in."""
         tree = settings_of(self._given_recipe).tree()
         for name, found in self.statistics.items():
             table = tree["features"][name]
+            # A mean that was given with no scales holds for every speaker.
+            if table["normalise"] and (table["mean"] is None or table["speaker_scales"]):
+                table["speaker_scales"] = self._speaker_scales(name, table["speaker_scales"] or ())
             if table["normalise"] and table["mean"] is None:
                 table["mean"] = np.nan_to_num(found.mean)
             if table["normalise"] and table["std"] is None:
                 table["std"] = np.where(np.float32(found.std) > 0, found.std, 1.0)
         if self.manifest.named_speakers:
             tree["speakers"] = self.speakers
-        return Recipe(tree)
+        return Recipe(tree, self.statistics)
+
+    def _speaker_scales(self, name: str, given: Sequence[Any]) -> list[Any] | None:
+        known = {speaker for speaker, _, _ in given}
+        own = [
+            (speaker, found.mean, found.std)
+            for speaker, found in self.speaker_statistics.get(name, {}).items()
+            if speaker not in known and found.count >= _LEAST_FRAMES and np.float32(found.std) > 0
+        ]
+        return [*given, *own] or None
 
     @cached_property
     def _given_recipe(self) -> Recipe:

@@ -2,28 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 import numpy as np
 
 from voxmill._io.arrays import Array
-
-
-@dataclass(frozen=True)
-class Statistics:
-    """A feature's raw values over a whole store, in float64.
-
-    Each figure is a float, or for a spectrogram an array with one value for each bin. `count` is
-    the number of frames. Pitch counts voiced frames only; with none, the figures are NaN.
-    """
-
-    count: int
-    mean: Any
-    std: Any
-    min: Any
-    max: Any
+from voxmill._recipes.saved import Statistics as Statistics
 
 
 class Moments(msgspec.Struct, frozen=True):

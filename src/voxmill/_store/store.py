@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from importlib import import_module
 from numbers import Real
 from pathlib import Path
 from types import MappingProxyType
@@ -57,6 +58,9 @@ class Store:
     def __repr__(self) -> str:
         return f"<Store {self.path.name}: {describe_size(self)}, recipe {self.recipe.name}>"
 
+    def _repr_html_(self) -> str:
+        return str(import_module("voxmill._audit.notebook").store_html(self))
+
     @property
     def path(self) -> Path:
         return self._view.snapshot.folder
@@ -87,6 +91,11 @@ class Store:
         return MappingProxyType(self._view.snapshot.statistics)
 
     @property
+    def speaker_stats(self) -> Mapping[str, Mapping[str, Statistics]]:
+        """For each feature that has `by_speaker`, the statistics of each speaker, by name."""
+        return MappingProxyType(self._view.snapshot.speaker_statistics)
+
+    @property
     def speakers(self) -> Mapping[str, int]:
         """Each speaker's id. Ids stay the same when the store is updated."""
         return MappingProxyType(self._view.snapshot.speakers)
@@ -94,7 +103,9 @@ class Store:
     @property
     def rejected(self) -> list[dict[str, Any]]:
         """The utterances that `prepare` left out, each with its `id`, `line` and `reason`."""
-        return list(self._view.snapshot.table("rejected").to_pylist())
+        return list(
+            self._view.snapshot.table("rejected").select(["id", "line", "reason"]).to_pylist()
+        )
 
     @property
     def notices(self) -> pa.Table:

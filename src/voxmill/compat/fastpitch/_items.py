@@ -104,6 +104,7 @@ class Items:
             "text.prepend_space": bool(prepend_space_to_text),
             "text.append_space": bool(append_space_to_text),
             "features.mel.bins": n_mel_channels,
+            "features.mel.allow_empty_filters": True,
             "features.mel.from_column": MEL,
             "features.pitch.variant": pitch_variant,
             "features.pitch.normalise": pitch_mean is not None,

@@ -1,0 +1,135 @@
+"""Features that a user's function computes."""
+
+from collections.abc import Iterable
+from itertools import takewhile
+from typing import Annotated, Any, ClassVar
+
+from msgspec import Meta
+
+from voxmill._features.base import AUDIO, TEXT, Context, StoredFeature
+from voxmill._features.calling import Caller
+from voxmill._features.functions import Function, find
+from voxmill._features.settings import Rate, Step
+from voxmill._features.spectrogram import Follower
+from voxmill._io.errors import SettingError, UsageError
+
+_GIVEN = ("samples", "rate", "text")
+_Size = Annotated[int, Meta(ge=1)]
+
+
+class _CallsFunction:
+    """What the two kinds share. Each has these settings."""
+
+    __slots__ = ()
+    function: str
+    code: str
+    inputs: tuple[str, ...]
+    step: tuple[int, ...]
+
+    def columns(self) -> set[str]:
+        named = (("samples", AUDIO), ("text", TEXT))
+        return {column for name, column in named if name in self.inputs}
+
+    def shape(self, context: Context) -> tuple[int, ...]:
+        return self.step
+
+    def needs(self) -> tuple[str, ...]:
+        return tuple(name for name in self.inputs if name not in _GIVEN)
+
+    def depends_on(self, context: Context) -> dict[str, Any]:
+        audio = context.audio.description() if {"samples", "rate"} & {*self.inputs} else {}
+        return audio | (context.text.normalisation() if "text" in self.inputs else {})
+
+    def check_inputs(self, context: Context) -> None:
+        names = [name for name, each in context.features.items() if isinstance(each, StoredFeature)]
+        earlier = list(takewhile(lambda name: id(context.features[name]) != id(self), names))
+        unknown = [name for name in self.needs() if name not in earlier]
+        if unknown or not set(self.inputs) - {"rate"}:
+            raise SettingError(
+                "inputs",
+                f"are the parameters of {self.function}({', '.join(self.inputs)}), and must be "
+                f"some of: {', '.join([*_GIVEN, *earlier])}.",
+            )
+
+    def found(self, name: str) -> Function:
+        if function := find(self.function, self.code):
+            return function
+        raise UsageError(
+            f"The recipe needs the function {self.function}, as it was when the recipe was made. "
+            f"Import it first, or set features.{name} to file.py:{self.function} or to none."
+        )
+
+
+class PythonFeature(_CallsFunction, StoredFeature, frozen=True, kw_only=True):
+    """An array of one `length` for each utterance, or of any."""
+
+    version: ClassVar[int] = 1
+    batch_settings: ClassVar[tuple[str, ...]] = ("function", "batch_size", "pad_value", "enabled")
+
+    function: str = ""
+    code: str = ""
+    inputs: tuple[str, ...] = ()
+    length: _Size | None = None
+    step: tuple[_Size, ...] = ()
+    integers: bool = False
+    rate: Rate | None = None
+    batch_size: Step | None = None
+
+    @property
+    def source(self) -> str:  # type: ignore[override]
+        return AUDIO if "samples" in self.inputs else TEXT
+
+    @property
+    def dtype(self) -> str:  # type: ignore[override]
+        return "int32" if self.integers else "float32"
+
+    @property
+    def batch_dtype(self) -> str:  # type: ignore[override]
+        return "int64" if self.integers else "float32"
+
+    def check(self, context: Context) -> None:
+        self.check_inputs(context)
+
+    def build(self, context: Context) -> Caller:
+        return Caller(self, context, lambda inputs: self.length)
+
+
+class PythonFramesFeature(_CallsFunction, Follower, frozen=True, kw_only=True):
+    """A step for each frame of a spectrogram. It has statistics, and is cropped, as pitch is."""
+
+    version: ClassVar[int] = 1
+    batch_settings: ClassVar[tuple[str, ...]] = ("function", "batch_size", *Follower.batch_settings)
+
+    function: str = ""
+    code: str = ""
+    inputs: tuple[str, ...] = ()
+    step: tuple[_Size, ...] = ()
+    rate: Rate | None = None
+    batch_size: Step | None = None
+    skip_zeros: bool = False
+
+    @property
+    def zero_is_missing(self) -> bool:
+        return self.skip_zeros
+
+    def columns(self) -> set[str]:
+        return _CallsFunction.columns(self) | {AUDIO}
+
+    def depends_on(self, context: Context) -> dict[str, Any]:
+        return _CallsFunction.depends_on(self, context) | Follower.depends_on(self, context)
+
+    def check(self, context: Context) -> None:
+        if not self.stored:
+            raise SettingError("stored", "must be true: a Loader never runs a user's function.")
+        self.check_inputs(context)
+        Follower.check(self, context)
+
+    def build(self, context: Context) -> Caller:
+        framing = self.frames(context)
+        return Caller(self, context, lambda inputs: framing.require(len(inputs.samples)))
+
+
+def defined_functions(features: Iterable[StoredFeature]) -> dict[str, Function]:
+    """Return the functions of these features that this program has, by their hashes."""
+    own = (each for each in features if isinstance(each, _CallsFunction))
+    return {each.code: found for each in own if (found := find(each.function, each.code))}

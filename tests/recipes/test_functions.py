@@ -1,0 +1,184 @@
+"""Users' own features."""
+
+import json
+import textwrap
+
+import numpy as np
+import pytest
+import soxr
+import torch
+
+import voxmill
+from support import add_clip, assert_close, contents, make_corpus, python, read_audio, write_list
+
+MODULE = """
+import pathlib, numpy, voxmill
+pathlib.Path(__file__).with_name("imported").touch()
+SCALE = {scale}
+
+def helper(samples):
+    return samples.std() * {factor}
+
+@voxmill.feature(shape=(1,))
+def level(samples):  {comment}
+    return helper(samples) * SCALE
+"""
+
+
+@voxmill.feature(shape=(3,), rate=16000)
+def summary(samples, rate):
+    return [len(samples), rate, samples.max()]
+
+
+@voxmill.feature(shape=(None, 2), dtype="int32")
+def letters(text, tokens):
+    return np.stack([list(map(ord, text)), tokens], axis=1)
+
+
+@voxmill.feature(shape=("mel",))
+def peak(mel):
+    mel *= 2  # its own copy
+    return torch.from_numpy(mel).max(dim=1).values
+
+
+def with_features(name="tts", **functions):
+    return voxmill.recipe(name, {f"features.{key}": each for key, each in functions.items()})
+
+
+def test_each_shape_is_stored_padded_and_extracted(corpus, tmp_path):
+    chosen = with_features(summary=summary, letters=letters, peak=peak)
+    changes = {"features.peak.normalise": True, "features.letters.pad_value": -1}
+    store = voxmill.prepare(corpus, tmp_path / "s", voxmill.recipe(chosen, changes))
+    (batch,) = voxmill.Loader(store, 12, shuffle=False, pad_to_multiple=8)
+    assert (batch["summary"].shape, batch["letters"].dtype) == ((12, 3), np.int64)
+    assert batch["peak"].shape == batch["mel"].shape[:2]
+    peaks = np.concatenate([2 * row["mel"].max(axis=1) for row in store])
+    for at, row in enumerate(store):
+        samples, rate = read_audio(corpus / row["audio_file"])
+        low, length = soxr.resample(samples, rate, 16000), len(row["text"])
+        assert_close(batch["summary"][at], np.float32([len(low), 16000, low.max()]), 1)
+        assert "".join(map(chr, batch["letters"][at, :length, 0])) == row["text"]
+        assert (batch["letters"][at, length:] == -1).all()
+        expected = (2 * row["mel"].max(axis=1) - peaks.mean()) / peaks.std()
+        assert_close(batch["peak"][at, : row["mel_length"]], expected, 1e-4)
+        found = store.recipe.extract(samples, rate)
+        assert set(found) == {"mel", "pitch", "energy", "summary", "peak"}
+        assert_close(found["peak"], row["peak"])
+
+
+def test_frames_are_cropped_and_an_embedding_is_not(corpus, tmp_path):
+    chosen = voxmill.recipe(with_features("hifigan", s=summary, p=peak), {"batch.crop_frames": 4})
+    batch = next(iter(voxmill.Loader(voxmill.prepare(corpus, tmp_path / "s", chosen), 4)))
+    assert_close(batch["p"], 2 * batch["mel"].max(axis=2))
+    assert batch["s"].shape == (4, 3)
+
+
+def test_batches_are_full_and_a_bad_clip_spoils_only_itself(tmp_path):
+    sizes = []
+
+    @voxmill.feature(shape=(1,), batch_size=16)
+    def length(samples, rate, text):
+        sizes.append(len(samples))
+        assert rate == 16000
+        if "bad" in text:
+            raise KeyError("no such word")
+        return torch.tensor([[len(clip)] for clip in samples], dtype=torch.float64)
+
+    lines = make_corpus(tmp_path / "c", 40)
+    write_list(tmp_path / "c", [*lines[:-1], "clip039|bad"])
+    store = voxmill.prepare(tmp_path / "c", tmp_path / "s", with_features("asr", size=length))
+    assert sizes == [16, 16, 8, *[1] * 8]
+    assert [row["size"][0] for row in store] == store.table["samples"].to_pylist()
+    (rejected,) = store.rejected
+    assert rejected["id"] == "clip039"
+    assert "features.size raised KeyError ('no such word'), at line" in rejected["reason"]
+    write_list(tmp_path / "c", [*lines[:-1], f"new|{add_clip(tmp_path / 'c', 'new', 77)}"])
+    sizes.clear()
+    voxmill.prepare(tmp_path / "c", tmp_path / "s", with_features("asr", size=length))
+    assert sizes == [1]
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "result", "words"),
+    [
+        ((3,), "float32", [1, 2], r"shape \(2,\).*\(3,\)"),
+        ((None, 2), "float32", np.ones((4, 3)), r"shape \(4, 3\).*\(None, 2\)"),
+        ((None,), "float32", [], r"shape \(0,\)"),
+        (("mel",), "float32", [1], r"shape \(1,\)"),
+        ((1,), "float32", np.nan, "not finite"),
+        ((1,), "float32", 1e60, "not finite"),
+        ((1,), "int32", 0.5, "not int32"),
+        ((1,), "float32", None, "returned None"),
+        ((2,), "float32", [[1], [1, 2]], "array of numbers"),
+    ],
+)
+def test_a_wrong_result_names_the_feature_and_the_clip(
+    corpus, tmp_path, shape, dtype, result, words
+):
+    function = voxmill.feature(shape=shape, dtype=dtype)(lambda samples: result)
+    with pytest.raises(voxmill.DataError, match=f"clip000.*features.own.*{words}"):
+        voxmill.prepare(corpus, tmp_path / "s", with_features("asr", own=function))
+
+
+def test_a_function_that_never_works_stops_the_run_early(tmp_path):
+    make_corpus(tmp_path / "c", 25)
+    function = voxmill.feature(shape=(1,))(lambda samples: 1 // 0)
+    with pytest.raises(voxmill.UsageError, match=r"first 20 clips.*ZeroDivisionError"):
+        voxmill.prepare(tmp_path / "c", tmp_path / "s", with_features("asr", own=function))
+
+
+def test_wrong_declarations_are_named():
+    for shape in ((), 3, (0,), (None, None), (2, "mel")):
+        with pytest.raises(voxmill.UsageError, match="shape is"):
+            voxmill.feature(shape=shape)
+    with pytest.raises(voxmill.UsageError, match=r"@voxmill\.feature"):
+        with_features(own=len)
+    with pytest.raises(voxmill.UsageError, match=r"own\.inputs.*\(wave\).*samples, rate, text"):
+        with_features(own=voxmill.feature(shape=(1,))(lambda wave: 0))
+    with pytest.raises(voxmill.UsageError, match="Cannot load"):
+        with_features(own="no_such_module:function")
+    with pytest.raises(voxmill.UsageError, match="not declared"):
+        with_features(own="os:getcwd")
+
+
+def test_code_and_constants_decide_what_is_recomputed(cli, corpus, tmp_path):
+    def computed(**parts):
+        module = tmp_path / "own.py"
+        module.write_text(MODULE.format(**{"scale": 1, "factor": 1, "comment": ""} | parts))
+        call = ["prepare", corpus, tmp_path / "s", "--recipe=asr", "--json"]
+        counts = cli(*call, f"--set=features.level={module}:level").json["computed"]
+        return [name for name, count in counts.items() if count]
+
+    assert computed() == ["mel", "tokens", "level"]
+    first = voxmill.open(tmp_path / "s")[0]["level"]
+    assert computed(comment="# a remark") == []
+    assert computed(scale=2) == computed(scale=2, factor=4) == ["level"]
+    assert_close(voxmill.open(tmp_path / "s")[0]["level"], 8 * first)
+
+
+def test_a_store_and_its_saved_recipe_never_import_the_function(corpus, tmp_path):
+    module = tmp_path / "own.py"
+    module.write_text(MODULE.format(scale=5, factor=1, comment=""))
+    chosen = with_features("asr", level=f"{module}:level")
+    store = voxmill.prepare(corpus, tmp_path / "s", chosen, isolate=True, jobs=1)
+    assert contents(store) == contents(voxmill.prepare(corpus, tmp_path / "t", chosen))
+    (tmp_path / "imported").unlink()
+    script = """
+        import voxmill
+        store = voxmill.open("s")
+        store.recipe.save("r.toml")
+        print(next(iter(voxmill.Loader(store, 2)))["level"].shape)
+        voxmill.prepare("corpus", "s", "r.toml")  # which has nothing to compute
+        try:
+            voxmill.prepare("corpus", "new", "r.toml")
+        except voxmill.UsageError as error:
+            print(error)
+    """
+    said = python("-c", textwrap.dedent(script), cwd=tmp_path).stdout
+    assert said.startswith("(2, 1)\nThe recipe needs the function level")
+    (tmp_path / "r.toml").write_text(
+        f'extends = "asr"\nfeatures.x = {json.dumps(f"{module}:level")}'
+    )
+    with pytest.raises(voxmill.UsageError, match=r"features\.x"):
+        voxmill.recipe(tmp_path / "r.toml")
+    assert not (tmp_path / "imported").exists()
