@@ -3,6 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 # A corpus in LJ Speech's layout, from which the benchmarks make their clips.
 SPEECH ?= src/voxmill/_cli/demo_corpus
+# For the benchmark beside librosa 1.0, which needs Python 3.12 or later.
+NEWER_PYTHON ?= python3.12
+BENCHMARKS ?= limits features prepare filter_banks start_up loader scale updating audit \
+	pipelines recognition front_ends lists
 LOWEST_TESTS := tests/mxnet tests/store tests/text tests/loading/test_plan.py tests/test_cli.py \
 	tests/corpus/test_lists.py tests/corpus/test_layouts.py tests/io/test_audio.py \
 	tests/test_recipes.py tests/recipes/test_deepspeech.py tests/recipes/test_lm.py
@@ -28,9 +32,12 @@ lint: .venv/test
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: .venv/bench .venv/seaweedfs
-	for name in kernels prepare loader scale pipelines recognition lists updating features front_ends audit; do \
-		$(BIN)/python benchmarks/$$name.py --speech "$(SPEECH)" || exit; \
+# Writes the tables and the chart of docs/performance.md.
+bench: .venv/bench .venv/seaweedfs .venv-librosa/librosa
+	$(BIN)/python benchmarks/kernels.py --publish --speech "$(SPEECH)" \
+		--librosa_1 .venv-librosa/bin/python
+	for name in $(BENCHMARKS); do \
+		$(BIN)/python benchmarks/$$name.py --publish --speech "$(SPEECH)" || exit; \
 	done
 
 .venv/core: pyproject.toml
@@ -52,4 +59,9 @@ bench: .venv/bench .venv/seaweedfs
 	$(PYTHON) -m venv .venv-lowest
 	.venv-lowest/bin/python -m pip install --quiet "pip>=25.1"
 	.venv-lowest/bin/python -m pip install --quiet --group lowest --editable .
+	touch $@
+
+.venv-librosa/librosa:
+	$(NEWER_PYTHON) -m venv .venv-librosa
+	.venv-librosa/bin/python -m pip install --quiet "librosa==1.0.*"
 	touch $@

@@ -9,7 +9,6 @@ import statistics
 import warnings
 from pathlib import Path
 
-import kaldi_native_fbank as knf
 import lhotse
 import numpy as np
 import soundfile
@@ -18,11 +17,12 @@ import torch
 from lhotse import dataset as lhotse_dataset
 from transformers import WhisperFeatureExtractor
 
+import peers
 import voxmill
 from harness import RATE as HARNESS_RATE
-from harness import arguments, clips, cpu_seconds, report
+from harness import arguments, clips, compare, cpu_seconds, report, speeds
 
-RATE, BATCH, ROUNDS = 16000, 16, 5
+RATE, BATCH = 16000, 16
 SPEEDS, SNR = [0.9, 1.0, 1.1], (10, 20)
 torch.set_num_threads(1)
 
@@ -40,35 +40,13 @@ def distinct_clips(args):
     return found
 
 
-def speeds(audio, **functions):
-    """Return each one's median seconds of audio per CPU second. They take turns, on fresh clips."""
-    found = {name: [] for name in functions}
-    for part in (audio[turn :: ROUNDS + 1] for turn in range(ROUNDS + 1)):
-        for name, function in functions.items():
-            spent = sum(cpu_seconds(lambda f=function, x=samples: f(x)) for samples in part)
-            found[name].append(sum(map(len, part)) / RATE / spent)
-    return {name: statistics.median(each[1:]) for name, each in found.items()}
-
-
-def compare(ours, **peers):
-    theirs = ", ".join(f"{name} {speed:,.0f}" for name, speed in peers.items())
-    return f"{ours / max(peers.values()):.1f} times ({ours:,.0f} s of audio a second; {theirs})"
-
-
 def filter_banks(audio):
     recipe, fbank = voxmill.recipe("kaldi-fbank"), lhotse.Fbank()
-    options = knf.FbankOptions()
-    options.frame_opts.dither, options.mel_opts.num_bins = 0, 80
-
-    def native(samples):
-        bank = knf.OnlineFbank(options)
-        bank.accept_waveform(RATE, (samples * 32768).tolist())  # a list is its fastest input
-        bank.input_finished()
-        return np.stack([bank.get_frame(at) for at in range(bank.num_frames_ready)])
-
+    native = peers.kaldi_mel(RATE, 400, 160)
     assert np.abs(recipe.extract(audio[0], RATE)["mel"] - native(audio[0])).mean() < 1e-3
     found = speeds(
         audio,
+        RATE,
         ours=lambda samples: recipe.extract(samples, RATE),
         native=native,
         lhotse=lambda samples: fbank.extract(samples, RATE),
@@ -86,7 +64,7 @@ def whisper(audio):
         return extractor(samples, sampling_rate=RATE).input_features[0].T
 
     np.testing.assert_allclose(ours(audio[0]), theirs(audio[0]), atol=1e-3)
-    found = speeds(audio, ours=ours, theirs=theirs)
+    found = speeds(audio, RATE, ours=ours, theirs=theirs)
     return compare(found["ours"], Transformers=found["theirs"])
 
 
@@ -146,9 +124,9 @@ def main():
     audio = distinct_clips(args)
     rows = [
         ("Kaldi's filter bank, beside the faster peer", filter_banks(audio), "2.5 times"),
-        ("Whisper's 3000 frames", whisper(audio), "10 times"),
+        ("Whisper's 3000 frames, beside Transformers", whisper(audio), "10 times"),
         (
-            "Batches on the fly, with speed, noise and SpecAugment",
+            "On the fly with speed, noise and SpecAugment, beside Lhotse",
             augmented_batches(audio, args.work / "features"),
             "3 times",
         ),

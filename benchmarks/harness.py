@@ -5,9 +5,11 @@ its own speed and gain, so that nothing is timed on samples that it has seen bef
 """
 
 import argparse
+import compileall
 import os
 import platform
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,7 +23,9 @@ import psutil
 import soundfile
 import soxr
 
-RATE = 22050
+import page
+
+RATE, ROUNDS = 22050, 5
 C2, C7 = 65.40639132514966, 2093.004522404789
 DEMO_CORPUS = Path(__file__).parents[1] / "src/voxmill/_cli/demo_corpus"
 
@@ -31,10 +35,12 @@ def arguments(description, **extra):
     parser.add_argument("--speech", type=Path, default=DEMO_CORPUS, help="an LJ Speech folder")
     work = Path(tempfile.gettempdir()) / "voxmill-benchmarks"
     parser.add_argument("--work", type=Path, default=work, help="where corpora and stores go")
+    parser.add_argument("--publish", action="store_true", help="write into docs/performance.md")
     for name, default in extra.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
+    compileall.compile_dir(DEMO_CORPUS.parents[1], quiet=1)  # as installing a wheel does
     return args
 
 
@@ -75,6 +81,24 @@ def cpu_seconds(work):
     return time.process_time() - start
 
 
+def speeds(audio, rate, **functions):
+    """Return each one's median seconds of audio per CPU second. They take turns, on fresh clips."""
+    found = {name: [] for name in functions}
+    for part in (audio[turn :: ROUNDS + 1] for turn in range(ROUNDS + 1)):
+        for name, function in functions.items():
+            spent = sum(cpu_seconds(lambda f=function, x=samples: f(x)) for samples in part)
+            found[name].append(sum(map(len, part)) / rate / spent)
+    return {name: statistics.median(each[1:]) for name, each in found.items()}
+
+
+def compare(ours, **peers):
+    theirs = ", ".join(
+        f"{name} {speed:,.{0 if speed > 99 else 1}f}" for name, speed in peers.items()
+    )
+    ratio = ours / max(peers.values())
+    return f"{ratio:,.{0 if ratio > 99 else 1}f} times ({ours:,.0f} s of audio a second; {theirs})"
+
+
 def run_command(*command):
     """Return a command's CPU time, its wall time, and its most memory that is not file-backed."""
     before, start, peak = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter(), 0
@@ -99,13 +123,14 @@ def private_bytes(process=None):
 
 def report(rows, *packages):
     """Print (work, figure, target) rows as a Markdown table, with what they were measured on."""
-    print("| Work | Measured | Target |\n| --- | --- | --- |")
-    for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
-    versions = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", *packages))
-    print(
-        f"\n{_processor()}, {os.cpu_count()} cores; Python {platform.python_version()}, {versions}"
-    )
+    lines = ["| Work | Measured | Target |", "| --- | --- | --- |"]
+    lines += [f"| {' | '.join(row)} |" for row in rows]
+    name, versions = Path(sys.argv[0]).stem, (f"{p} {version(p)}" for p in ("numba", *packages))
+    machine = f"{os.cpu_count()} cores of {_processor()}; Python {platform.python_version()}"
+    lines += ["", f"`benchmarks/{name}.py`, on {machine}, {', '.join(versions)}."]
+    print(text := "\n".join(lines), end="\n\n")
+    if "--publish" in sys.argv:
+        page.publish(name, text)
 
 
 def _processor():

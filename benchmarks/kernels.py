@@ -1,46 +1,56 @@
-"""pYIN and the log-mel beside librosa and PyTorch, in CPU time on one thread."""
+"""pYIN and the log-mel beside their peers, in CPU time on one thread."""
+
+import subprocess
 
 import numpy as np
 
 import peers
 import voxmill
-from harness import C2, C7, RATE, arguments, clips, cpu_seconds, report
+from harness import C2, C7, RATE, arguments, clips, compare, report, speeds
 
-
-def speed(function, audio):
-    """Return seconds of audio per CPU second. The first clip only warms up."""
-    function(audio[0])
-    spent = sum(cpu_seconds(lambda samples=samples: function(samples)) for samples in audio[1:])
-    return sum(map(len, audio[1:])) / RATE / spent
-
-
-def compare(ours, theirs):
-    return f"{ours / theirs:,.1f} times ({ours:,.0f} s of audio a second; {theirs:,.4g})"
+# librosa 1.0 needs Python 3.12, and so has a process of its own.
+IN_LIBROSA_1 = """
+import sys, time, librosa, numpy
+first, *clips = numpy.load(sys.argv[1]).values()
+track = lambda y: librosa.pyin(y, fmin={}, fmax={}, sr={}, frame_length=1024)
+track(first)
+start = time.process_time()
+list(map(track, clips))
+print(librosa.__version__, sum(map(len, clips)) / {} / (time.process_time() - start))
+"""
 
 
 def pitch(samples, variant="0.11"):
     return voxmill.dsp.pyin(samples, fmin=C2, fmax=C7, frame_length=1024, variant=variant)[0]
 
 
-def main():
-    audio = [samples for samples, _ in clips(arguments(__doc__).speech, 3600)]
-    only_mel = voxmill.recipe("fastpitch", {"features.pitch": None, "features.energy": None})
-    np.testing.assert_allclose(
-        only_mel.extract(audio[0], RATE)["mel"], peers.mel(audio[0]).T, atol=5e-3
-    )
+def pitch_rows(args, audio):
     assert np.isclose(pitch(audio[0]), peers.pitch(audio[0]), equal_nan=True).mean() > 0.99
+    theirs = {"0.11": (speeds(audio[:18], RATE, peer=peers.pitch)["peer"], "450 times")}
+    if args.librosa_1:
+        np.savez(path := args.work / "clips.npz", *audio[:40])
+        script = IN_LIBROSA_1.format(C2, C7, RATE, RATE)
+        release, speed = subprocess.check_output([args.librosa_1, "-c", script, path]).split()
+        theirs[release.decode()] = float(speed), "50 times"
+    variants = {v: lambda samples, v=v: pitch(samples, v) for v in ("0.9", "0.11")}
+    for variant, ours in speeds(audio, RATE, **variants).items():
+        for release, (speed, target) in theirs.items():
+            yield f"pYIN {variant}, beside librosa {release}", compare(ours, librosa=speed), target
 
-    librosa_speed, torch_speed = speed(peers.pitch, audio[:13]), speed(peers.mel, audio)
-    rows = []
-    for variant in ("0.9", "0.11"):
-        ours = speed(lambda samples, variant=variant: pitch(samples, variant), audio)
-        figure = compare(ours, librosa_speed)
-        rows.append((f"pYIN {variant}, beside `librosa.pyin`", figure, "200 times"))
-    ours = speed(lambda samples: only_mel.extract(samples, RATE), audio)
-    figure = compare(ours, torch_speed)
-    rows.append(("Log-mel, beside `torch.stft` and a mel matrix", figure, "2 times"))
-    report(rows, "librosa", "torch")
+
+def mel_row(audio):
+    only_mel = voxmill.recipe("fastpitch", {"features.pitch": None, "features.energy": None})
+    mels = {"`torch.stft`": peers.mel, "librosa": peers.librosa_mel}
+    for peer in mels.values():
+        np.testing.assert_allclose(
+            only_mel.extract(audio[0], RATE)["mel"].T, peer(audio[0]), 0, 5e-3
+        )
+    mels["kaldi-native-fbank"] = peers.kaldi_mel(RATE, 1024, 256)
+    found = speeds(audio, RATE, ours=lambda samples: only_mel.extract(samples, RATE), **mels)
+    return "Log-mel, beside the fastest peer", compare(found.pop("ours"), **found), "3 times"
 
 
 if __name__ == "__main__":
-    main()
+    args = arguments(__doc__, librosa_1="")
+    audio = [samples for samples, _ in clips(args.speech, 3600)]
+    report([*pitch_rows(args, audio), mel_row(audio)], "librosa", "torch", "kaldi-native-fbank")

@@ -157,7 +157,7 @@ def main():
     )
 
     def ratio(slow, fast):
-        return f"{slow / fast:.2f} times ({fast * 1e3:.2f} ms a batch; {slow * 1e3:.2f} ms)"
+        return f"{slow / fast:.1f} times ({fast * 1e3:.2f} ms a batch; {slow * 1e3:.2f} ms)"
 
     rows = [
         (
@@ -166,9 +166,9 @@ def main():
             "3 times",
         ),
         ("Mels, beside Lhotse", ratio(mel["lhotse"], mel["ours"]), "10 times"),
-        ("A bare copy of mels, beside the Loader", ratio(mel["ours"], mel["bare"]), "at most 1.5"),
+        ("Their cost over that of a bare copy", f"{mel['ours'] / mel['bare']:.2f}", "at most 1.5"),
         (
-            "FastPitch batches, beside SciPy's interpolated priors from cached tables",
+            "FastPitch batches, beside SciPy's priors from cached tables",
             ratio(full["scipy"], full["ours"]),
             "20 times",
         ),

@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 import time
+from importlib.metadata import packages_distributions
 
 import numpy as np
 import soundfile
@@ -98,13 +99,12 @@ def main():
         ),
         ("Its private memory", memories, "none for each frame"),
         (
-            "`CharactorMelDataset` on a store, uncached, beside tf.data over `.npy` files",
+            "`CharactorMelDataset`, uncached, beside tf.data over `.npy` files",
             f"{ours / theirs:.1f} times ({ours:,.0f} utterances a second; {theirs:,.0f})",
             "5 times",
         ),
     ]
-    report(rows, "librosa", "torch")
-    print(f"TensorFlow {tf.__version__}")
+    report(rows, "librosa", "torch", *packages_distributions()["tensorflow"][:1])
 
 
 if __name__ == "__main__":

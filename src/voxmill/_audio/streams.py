@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from voxmill._audio.flac import Flac, flac_blocks, survey_flac
 from voxmill._audio.headers import is_shortened, read_plain_wav, require_whole
 from voxmill._audio.mp3 import survey_mp3
 from voxmill._io.arrays import Array, Bytes
@@ -54,6 +55,8 @@ def open_stream(data: Bytes) -> Stream:
         samples, rate = plain
         blocks = (samples[first : first + _BLOCK] for first in range(0, len(samples), _BLOCK))
         stream = Stream(rate, blocks, len(samples))
+    elif flac := survey_flac(data):
+        stream = Stream(flac.rate, _from_flac(data, flac), flac.samples)
     elif container or is_shortened(data):
         stream = _with_ffmpeg(data, container or "nistsphere")
     elif mp3 := survey_mp3(data):
@@ -64,6 +67,18 @@ def open_stream(data: Bytes) -> Stream:
     if stream.rate not in RATES:
         raise DataError(f"its header gives a rate of {stream.rate:,} Hz")
     return stream
+
+
+def _from_flac(data: Bytes, flac: Flac) -> Iterator[Array]:
+    """Whatever the kernel stops at is left to libsndfile, to decode or to explain."""
+    done = 0
+    for block in flac_blocks(data, flac):
+        done += len(block)
+        yield block
+    for block in _with_libsndfile([data], None).blocks if done < flac.samples else ():
+        if len(block) > done:
+            yield block[done:]
+        done = max(0, done - len(block))
 
 
 class _Joined(io.RawIOBase):
