@@ -61,9 +61,9 @@ def _print_builtins(matches: list[dict[str, Any]]) -> None:
         changes = {k: v for k, v in match["settings"].items() if not isinstance(v, list)}
         options = "".join(f" --set {key}={toml_value(value)}" for key, value in changes.items())
         print(f"{match['recipe']}{options} fits, with an error of {match['error']:.2g}.")
-    _say(*dict.fromkeys(note for match in matches for note in match["notes"]))
     if len(matches) > 1:
         print("They give the same numbers for this clip.")
+    _say(*dict.fromkeys(note for match in matches for note in match["notes"]))
 
 
 def _print_failure(found: dict[str, Any]) -> None:

@@ -133,8 +133,8 @@ def searched_matches(probe: Probe, guess: Guess, table: dict[str, Any]) -> Itera
         areas = [True, False] if guess.equal_area is None else [guess.equal_area]
         banks = [{"equal_area": equal} for equal in areas]
     peak = float(np.abs(clip.at(rate)).max())
+    grade, least = 0, np.inf
     for each_bin in (False, True)[: 1 + probe.target.centred]:
-        grade = 0
         for whole in (table | bank for bank in banks):
             try:
                 raw = _output(clip, rate, whole | {"log": "none", "floor": 0.0}).values
@@ -145,8 +145,11 @@ def searched_matches(probe: Probe, guess: Guess, table: dict[str, Any]) -> Itera
             fit = ScalingFit(probe, raw, probe.trust(guess), each_bin=each_bin)
             if scaling := fit.scaling(whole["power"], peak):
                 scaling.plain &= not linear or scaling.table.get("factor") in (1, 10, 20)
-                yield (match := _verified(probe, rate, whole | scaling.table, scaling))
+                match = _verified(probe, rate, whole | scaling.table, scaling)
+                if match.verdict.grade or not each_bin or match.verdict.error < least / 3:
+                    yield match  # a scaling for each bin always fits a little better
                 grade = max(grade, match.verdict.grade)
+                least = least if each_bin else min(least, match.verdict.error)
         if grade:
             return
 

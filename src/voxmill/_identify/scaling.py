@@ -46,10 +46,10 @@ class ScalingFit:
         self._weights = target.live[cells] * trust / (self._given.std(axis=0) ** 2 + 1e-300)
         self._weights /= (target.live[cells] * trust).sum() + 1e-300
         best = self._best_offset()
-        self._limit = 1.5 * min(self._error(None), self._error(0.0), self._error(best)) + 1e-6
+        self._limit = 1.5 * min(self._error(None), self._error(0.0), self._error(best)) + 2e-7
         offsets = chain([None, 0.0], _round_offsets(best))
         self._offset = next((x for x in offsets if self._error(x) <= self._limit), best)
-        self._limit = max(self._limit, 1.2 * self._error(self._offset))
+        self._limit = max(self._limit, 1.2 * self._error(self._offset)) + 1e-6
 
     def scaling(self, power: int, peak: float) -> Scaling | None:
         """Return the settings, given the greatest sample, unless the slope is not positive."""
