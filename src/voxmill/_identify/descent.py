@@ -37,7 +37,8 @@ def descend(
         slopes = np.array(
             [((residuals(move(point, unit)) - now) * weights).ravel() for unit in np.eye(size)]
         )
-        curvature, gradient = slopes @ slopes.T, slopes @ (now * weights).ravel()
+        curvature = np.einsum("ik,jk->ij", slopes, slopes)  # BLAS would wake its threads for this
+        gradient = np.einsum("ik,k->i", slopes, (now * weights).ravel())
         for damping in (1e-6, 1e-2, 0.3, 5):
             damped = curvature + np.diag(
                 damping * np.diag(curvature) + 1e-7 * curvature.max() + 1e-12

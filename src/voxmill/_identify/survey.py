@@ -62,7 +62,7 @@ class Survey:
         for at, first in enumerate(firsts):
             ticks = ((first + self._rows[:, None] * steps[at]) / tick + 0.5).astype(int)
             tracks = (standardised(each.take(ticks, mode="clip"), everywhere)[0] for each in ours)
-            scores[at] = np.max([theirs @ track for track in tracks], axis=0)
+            scores[at] = np.max([np.einsum("i,ij->j", theirs, each) for each in tracks], axis=0)
         row, gap = np.unravel_index(scores.argmax(), scores.shape)
         return float(scores.max()), Guess(self._rate, firsts[row], steps[row, gap], length)
 
