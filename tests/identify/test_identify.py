@@ -1,21 +1,15 @@
 """Arrays come from librosa, PyTorch, Kaldi's port and recorded outputs, never from voxmill."""
 
 import io
-import json
-import logging
 import tomllib
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import soundfile
-import typer
 
 import voxmill
 from support import DEMO, numpy_spectrogram, read_audio, reference, shared
-from voxmill._cli.identify import identify as command
 from voxmill._identify import identify
-from voxmill._io.command import run_command
 from voxmill._recipes.files import builtin_names
 from voxmill._recipes.recipe import Recipe
 
@@ -36,23 +30,6 @@ def speech(number):
 
 
 CLIP = speech(1)
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    app = typer.Typer()
-    app.callback()(lambda: None)
-    app.command()(command)
-
-    def run(*arguments, status=0):
-        monkeypatch.setattr(logging.getLogger("voxmill"), "handlers", [])
-        with pytest.raises(SystemExit) as stop:
-            run_command(lambda: app(list(map(str, arguments))))
-        out, err = capsys.readouterr()
-        assert (stop.value.code or 0) == status, out + err
-        return SimpleNamespace(out=out, err=err, json="--json" in arguments and json.loads(out))
-
-    return run
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """From a guess at one rate and FFT length to whole numbers of samples and round limits."""
 
+from functools import cache
 from itertools import product
 from typing import Any, get_args
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from voxmill._identify.descent import roundings
 from voxmill._identify.probe import EPSILONS, Guess, Probe
-from voxmill.dsp._spectrogram import WindowShape
+from voxmill.dsp._spectrogram import WindowShape, window_weights
 
 SHAPES: tuple[WindowShape, ...] = get_args(WindowShape)
 LIMITS = ("fmin", "fmax")
@@ -19,10 +20,8 @@ def make_exact(probe: Probe, guess: Guess) -> tuple[Guess, dict[str, Any]]:
     linear = guess.scale == "linear"
     free = ("preemphasis",) if linear else (*LIMITS, "preemphasis")
     guess = on_bins(guess, probe.target.bins) if linear else guess
-    if probe.misfit(guess) > 5e-3:  # a window with steep ends has false minima in its length
-        lengths = guess.length * np.linspace(0.88, 1.12, 25)
-        placed = (next(iter(_framings(guess.but(length=n), hop, 0))) for n in lengths)
-        guess = probe.best([guess, probe.refine(probe.best(placed), ["length"], 2)])
+    if probe.misfit(guess) > 5e-3:
+        guess = _comb(probe, guess, hop)
     for _ in range(2):
         options = _framings(guess, hop, 2)
         guess = probe.best(options)
@@ -39,6 +38,30 @@ def make_exact(probe: Probe, guess: Guess) -> tuple[Guess, dict[str, Any]]:
     else:
         table["bins"] = probe.target.bins
     return guess, table
+
+
+@cache
+def _breadth(shape: WindowShape) -> float:
+    """Return the spread of a window's energy, as a share of its length."""
+    energy = window_weights(shape, 1000) ** 2
+    return float(np.sqrt(np.average(np.linspace(-0.5, 0.5, 1000) ** 2, weights=energy)))
+
+
+def with_window(guess: Guess, shape: WindowShape) -> Guess:
+    """Change the window's shape, and its length so that it is as broad."""
+    return guess.but(window=shape, length=guess.length * _breadth(guess.window) / _breadth(shape))
+
+
+def _comb(probe: Probe, guess: Guess, hop: int) -> Guess:
+    """Try many lengths. A window with steep ends, as Hamming's, fits well only near its own."""
+    timed = (int(seconds * guess.rate) for seconds in (0.02, 0.025, 0.04, 0.05))
+    usual = {*timed, *(base * 2**n for base in (64, 75, 100) for n in range(8))}
+    trials: list[Guess] = []
+    for start in dict.fromkeys([guess, with_window(guess, "hamming")]):
+        widths = [n for n in sorted(usual) if 0.6 < n / start.width < 1.5]
+        for width in (*widths, *(start.width * np.linspace(0.88, 1.12, 25))):
+            trials += _framings(start.but(length=width / guess.rate), hop, 0)
+    return probe.best([guess, probe.refine(probe.best(trials), ["length"], 2)])
 
 
 def _tie(probe: Probe, guess: Guess, free: tuple[str, ...]) -> Guess:

@@ -1,16 +1,15 @@
 """From a first guess to the likeliest rates and FFT lengths."""
 
 from collections.abc import Iterator
-from functools import cache
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from voxmill._identify.exact import LIMITS, SHAPES, details, make_exact, on_bins
+from voxmill._identify.exact import LIMITS, SHAPES, details, make_exact, on_bins, with_window
 from voxmill._identify.probe import Guess, Probe
 from voxmill._identify.survey import RATES
-from voxmill.dsp._spectrogram import WindowShape, window_weights
+from voxmill.dsp._spectrogram import WindowShape
 
 _FFTS = (*(2**n for n in range(6, 15)), 200, 320, 400, 480, 600, 640, 800, 960, 1200, 1280, 1600)
 _FFTS += (1000, 1536, 1920, 2000, 2400)
@@ -64,22 +63,11 @@ def _scan(probe: Probe, guess: Guess) -> Guess:
     return probe.refine(probe.best(moved), _TIMES, 4)
 
 
-@cache
-def _breadth(shape: WindowShape) -> float:
-    """Return the spread of a window's energy, as a share of its length."""
-    energy = window_weights(shape, 1000) ** 2
-    return float(np.sqrt(np.average(np.linspace(-0.5, 0.5, 1000) ** 2, weights=energy)))
-
-
-def _with_window(guess: Guess, shape: WindowShape) -> Guess:
-    return guess.but(window=shape, length=guess.length * _breadth(guess.window) / _breadth(shape))
-
-
 def _switch(probe: Probe, guess: Guess) -> Guess:
     """Try the choices that are not numbers. Those that govern leakage are tried together."""
     shapes: tuple[WindowShape, ...] = (guess.window, "hann", "hamming", "rectangular")
     guess = probe.best(
-        _with_window(guess, shape).but(power=power, preemphasis=emphasis)
+        with_window(guess, shape).but(power=power, preemphasis=emphasis)
         for shape, power, emphasis in product(shapes, (2, 1), (guess.preemphasis, 0.0, 0.97))
     )
     return probe.rescale(details(probe, guess))
@@ -98,7 +86,7 @@ def _reshape(probe: Probe, guess: Guess) -> Guess:
     """Try each family of windows at its own best length, which may need a longer FFT."""
     families = [shape for shape in SHAPES if shape.removesuffix("_symmetric") not in SHAPES]
     families += [shape for shape in SHAPES if "_" not in shape]
-    trials = [_with_window(guess, shape) for shape in families if shape != guess.window]
+    trials = [with_window(guess, shape) for shape in families if shape != guess.window]
     trials = [
         each.but(fft=0) if each.length * each.rate > 1.05 * each.fft else each for each in trials
     ]
