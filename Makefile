@@ -19,7 +19,7 @@ demo: .venv/core
 test: lint
 	$(BIN)/pytest -n 2 -m "not heavy and not mxnet"
 
-test-heavy: .venv/heavy .venv/seaweedfs
+test-heavy: .venv/heavy .venv/seaweedfs .venv/newest
 	$(BIN)/pytest -m heavy
 
 # MXNet's tests, and those of the rest that need no peer library, with the oldest dependencies.
@@ -50,10 +50,13 @@ bench: .venv/bench .venv/seaweedfs .venv-librosa/librosa
 	$(BIN)/python -m pip install --quiet --group $(@F)
 	touch $@
 
-# The S3 server of the tests, unless one is on PATH. Without micromamba, those tests are skipped.
+# The tests' S3 server and newest Python, unless they are on PATH. Without micromamba, those skip.
+CONDA = ! command -v micromamba || micromamba create -y -q -c conda-forge -p "$(CURDIR)/$@"
 .venv/seaweedfs: | .venv/core
-	command -v weed || ! command -v micromamba || \
-		micromamba create --yes --quiet --prefix "$(CURDIR)/$@" --channel conda-forge seaweedfs
+	command -v weed || $(CONDA) seaweedfs
+
+.venv/newest: | .venv/core
+	command -v python3.14 || $(CONDA) python=3.14
 
 .venv-lowest/lowest: pyproject.toml
 	$(PYTHON) -m venv .venv-lowest

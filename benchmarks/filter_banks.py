@@ -40,6 +40,7 @@ def main():
     args = arguments(__doc__, hours=20.0, repeats=3)
     folder, store = flac_corpus(args), args.work / "filter_banks.store"
     files, runs = sorted(folder.glob("*.flac")), []
+    decode(files[0].read_bytes(), "")  # which may compile
     for turn in range(args.repeats):
         some = files[turn::10]  # the peers' times are in proportion, and leave out their imports
         shutil.rmtree(store, ignore_errors=True)

@@ -1,7 +1,7 @@
 """How near each kernel comes to what this core can do at all, in arithmetic or in memory.
 
 The limit in arithmetic is the rate of vector multiply-adds that depend on nothing. That in memory
-is the rate of filling a buffer, far larger than the caches, whose pages are there already.
+is the rate of copying a buffer, far larger than the caches, whose pages are there already.
 """
 
 import math
@@ -83,13 +83,13 @@ def main():
     audio = [samples for samples, _ in clips(args.speech, 300)]
     like, buffer = np.full(16, 0.5, np.float32), np.ones(2**28, np.uint8)
     peak = 10**8 * (VECTOR_BYTES // 4) / least(lambda: spin(like, 10**7))
-    filling = buffer.nbytes / least(lambda: buffer.fill(0))
+    copying = 2**27 / least(lambda: np.copyto(buffer[: 2**27], buffer[2**27 :]))
     rows = [
         (name, f"{count / least(work) / peak:.0%} of {peak / 1e9:.0f} billion a second", "")
         for name, count, work in in_arithmetic(audio)
     ]
     rows += [
-        (name, f"{size / least(work) / filling:.0%} of {filling / 1e9:.0f} GB a second", "")
+        (name, f"{size / least(work) / copying:.0%} of {copying / 1e9:.0f} GB a second", "")
         for name, size, work in in_memory(args)
     ]
     report(rows)

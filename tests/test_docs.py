@@ -1,10 +1,14 @@
+import inspect
 import re
 import shutil
+from unittest.mock import patch
 
 import pytest
 
 import voxmill
 from support import DEMO, ROOT
+from voxmill._corpus.layouts import LAYOUTS
+from voxmill._features import KINDS
 from voxmill._recipes.files import builtin_names
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,13 +25,36 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     for name in ("corpus", "LJSpeech-1.1"):
         shutil.copytree(DEMO, name)
     voxmill.prepare("corpus", "demo.store", "fastpitch")
-    exec("\n".join(examples(page)), {})  # which have their own assertions
+    with patch.dict(LAYOUTS), patch.dict(KINDS):  # to which one page adds
+        exec("\n".join(examples(page)), {})  # they have their own assertions
 
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\(([\w/.]+)[#)]", page.read_text("utf-8")):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for target, anchor in re.findall(r"\]\(([\w/.-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name} links to {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text("utf-8").lower(), re.M)
+                known = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+                assert anchor in known, f"{page.name} links to {target}#{anchor}"
+
+
+def test_the_reference_has_every_public_name_and_argument():
+    def written(name, member):
+        if not inspect.isfunction(member):
+            return f"`{name}`"
+        parameters = inspect.signature(member).parameters.values()
+        bare = [p.replace(annotation=p.empty, default=p.empty) for p in parameters]
+        return f"`{name}{inspect.Signature([p for p in bare if p.name != 'self'])}`"
+
+    wanted = [written("Loader", voxmill.Loader.__init__)]
+    for name in set(voxmill.__all__) - {"__version__", "dsp"}:
+        member = getattr(voxmill, name)
+        own = vars(member).items() if inspect.isclass(member) else ()
+        wanted += [written(name, member), *(written(n, m) for n, m in own if n[0] != "_")]
+    page = (ROOT / "docs/api.md").read_text("utf-8")
+    assert [each for each in wanted if each not in page] == []
 
 
 def test_every_setting_is_documented():

@@ -1,7 +1,9 @@
 """Installing voxmill as a user would, into an empty environment, away from the checkout."""
 
 import os
+import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -10,15 +12,23 @@ from support import ROOT, python
 pytestmark = pytest.mark.heavy
 
 
-def run(*command, **options):
+def run(*command, status=0, **options):
     result = subprocess.run([*map(str, command)], capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.returncode == status, result.stdout + result.stderr
     return result
+
+
+def newest_python():
+    places = os.pathsep.join([f"{sys.prefix}/newest/bin", os.environ["PATH"]])
+    if not (found := shutil.which("python3.14", path=places)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs python3.14 on PATH")
+    return found
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_from_a_plain_install(tmp_path, source):
-    python("-m", "venv", tmp_path / "env")
+    """The wheel goes into this Python, and the repository into the newest that is supported."""
+    run(sys.executable if source == "wheel" else newest_python(), "-m", "venv", tmp_path / "env")
     tools = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
     if source == "wheel":
         python("-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
@@ -36,3 +46,11 @@ def test_the_demo_runs_from_a_plain_install(tmp_path, source):
     assert "Compiling kernels" in demo.stderr
     again = run(tools / "voxmill", "demo", "other", cwd=tmp_path, env=environment)
     assert ("Compiling kernels" in again.stderr) == (source == "git")
+    assert (tmp_path / "other/audit.html").is_file()
+    for call, extra in [
+        (["info", "s3://bucket/store"], "s3"),
+        (["prepare", "other/corpus", "s", "--recipe=tts", "--ray=127.0.0.1:1"], "ray"),
+        (["audit", "other/corpus", "--asr=openai/whisper-tiny"], "asr"),
+    ] * (source == "wheel"):
+        said = run(tools / "voxmill", *call, status=2, cwd=tmp_path).stderr
+        assert (f"voxmill[{extra}]" in said, "Traceback" in said) == (True, False)

@@ -20,7 +20,7 @@ from voxmill._features.text_settings import TextSettings
 from voxmill._identify.descent import descend, misfit, variances
 from voxmill._identify.evidence import Clip, Target, spread
 from voxmill._io.arrays import Array
-from voxmill.dsp._mel import _to_hertz, _to_mel, mel_filters
+from voxmill.dsp._mel import mel_filters, to_hertz, to_mel
 from voxmill.dsp._spectrogram import WindowShape
 
 Scale = Literal["slaney", "htk", "kaldi", "linear"]
@@ -82,8 +82,8 @@ def centres(scale: Scale, fmin: ArrayLike, fmax: ArrayLike, bins: int) -> Array:
     """Return the frequency of each bin, or a column of them for each pair of limits."""
     if scale == "linear":
         return np.linspace(np.asarray(fmin), np.asarray(fmax), bins)
-    low, high = np.vectorize(lambda hertz: float(_to_mel(hertz, scale)))([fmin, fmax])
-    return _to_hertz(np.linspace(low, high, bins + 2), scale)[1:-1]
+    low, high = np.vectorize(lambda hertz: float(to_mel(hertz, scale)))([fmin, fmax])
+    return to_hertz(np.linspace(low, high, bins + 2), scale)[1:-1]
 
 
 def analyser(guess: Guess, clip: Clip, filters: Array) -> Callable[[Array], Array]:

@@ -12,13 +12,13 @@ MelScale = Literal["slaney", "htk", "kaldi"]
 _SLANEY_STEP = np.log(6.4) / 27
 
 
-def _to_mel(hertz: Any, scale: MelScale) -> Any:
+def to_mel(hertz: Any, scale: MelScale) -> Any:
     if scale != "slaney":
         return 2595 * np.log10(1 + hertz / 700)
     return hertz * 3 / 200 if hertz < 1000 else float(15 + np.log(hertz / 1000) / _SLANEY_STEP)
 
 
-def _to_hertz(mel: Array, scale: MelScale) -> Array:
+def to_hertz(mel: Array, scale: MelScale) -> Array:
     if scale != "slaney":
         return np.asarray(700 * (10 ** (mel / 2595) - 1))
     return np.asarray(np.where(mel < 15, mel * 200 / 3, 1000 * np.exp(_SLANEY_STEP * (mel - 15))))
@@ -32,12 +32,12 @@ def mel_filters(
     The triangles peak at 1, or with `equal_area` each has an area of 1 over frequency in Hz. Their
     sides are straight in Hz, but for Kaldi's, which are straight on HTK's scale.
     """
-    mels = np.linspace(_to_mel(fmin, scale), _to_mel(fmax, scale), bins + 2)
-    edges = _to_hertz(mels, scale)[:, None]
+    mels = np.linspace(to_mel(fmin, scale), to_mel(fmax, scale), bins + 2)
+    edges = to_hertz(mels, scale)[:, None]
     low, peak, high = edges[:-2], edges[1:-1], edges[2:]
     hertz = np.arange(fft // 2 + 1) * (rate / fft)
     at, left, top, right = (
-        _to_mel(x, scale) if scale == "kaldi" else x for x in (hertz, low, peak, high)
+        to_mel(x, scale) if scale == "kaldi" else x for x in (hertz, low, peak, high)
     )
     rising, falling = (at - left) / (top - left), (right - at) / (right - top)
     weights: Array = np.maximum(0, np.minimum(rising, falling))

@@ -69,8 +69,7 @@ class Spectrogram:
         packed = fft % 2 == 0
         length = fft // 2 if packed else fft
         radices = _radices(length)
-        bands = np.array([_band(row) for row in filters], np.int64)
-        weights = [row[low:high] for row, (low, high) in zip(filters, bands, strict=True)]
+        bands, weights = _banded(filters)
         self._arguments = (
             (framing.span - len(window)) // 2 - framing.pad,
             framing.hop,
@@ -85,7 +84,7 @@ class Spectrogram:
             float(epsilon),
             power == 1,
             bands,
-            np.concatenate(weights).astype(precision),
+            weights.astype(precision),
             float(offset),
             float(floor if log == "none" else max(floor, _SMALLEST_NORMAL)),
         )
@@ -105,7 +104,8 @@ class Spectrogram:
 
         frames = self._framing.require(len(samples), reflect=self._reflect)
         out: Array = np.empty((frames, self._width), dtype)
-        signal = as_signal(self._framing.extend(samples), self._precision)
+        precision = "float32" if samples.itemsize <= 4 else self._precision
+        signal = as_signal(self._framing.extend(samples), precision)
         spectrogram(signal, *self._arguments, log_scale, out)
         return out
 
@@ -126,9 +126,12 @@ def frame_norms(frames: Array) -> Array:
     return out
 
 
-def _band(weights: Array) -> tuple[int, int]:
-    used = np.flatnonzero(weights)
-    return (int(used[0]), int(used[-1]) + 1) if len(used) else (0, 0)
+def _banded(filters: Array) -> tuple[Array, Array]:
+    """Return where each row's weights start and end, and those weights one row after another."""
+    used, bins = filters != 0, np.arange(filters.shape[1])
+    ends = np.stack([used.argmax(axis=1), len(bins) - used[:, ::-1].argmax(axis=1)], axis=1)
+    bands = (ends * used.any(axis=1, keepdims=True)).astype(np.int64)
+    return bands, filters[(bands[:, :1] <= bins) & (bins < bands[:, 1:])]
 
 
 def _radices(length: int) -> list[int]:

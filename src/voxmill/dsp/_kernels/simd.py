@@ -166,9 +166,9 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @primitive
-def gather(typing: Any, array: Any, index: Any, stride: Any) -> Any:
-    """Read `array[index + lane * stride]` into each lane."""
-    vector = _VectorType(array.dtype)
+def gather(typing: Any, array: Any, index: Any, stride: Any, like: Any) -> Any:
+    """Read `array[index + lane * stride]` into each lane of a vector of `like`'s elements."""
+    vector = _VectorType(like.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         data = context.make_array(array)(context, builder, values[0]).data
@@ -176,10 +176,11 @@ def gather(typing: Any, array: Any, index: Any, stride: Any) -> Any:
         for lane in range(vector.lanes):
             at = builder.add(values[1], builder.mul(values[2], values[2].type(lane)))
             element = builder.load(builder.gep(data, [at]))
+            element = context.cast(builder, element, array.dtype, like.dtype)
             result = builder.insert_element(result, element, _INT32(lane))
         return result
 
-    return vector(array, types.intp, types.intp), emit
+    return vector(array, types.intp, types.intp, like), emit
 
 
 @primitive
@@ -312,11 +313,11 @@ def interleave(samples: Array, start: int, stride: int, reflect: bool, strip: Ar
     Lane i starts at sample `start + i * stride`. Beyond its ends the signal is mirrored once,
     if `reflect` is set, and then 0.
     """
-    n, count = len(samples), lanes(samples)
+    n, count = len(samples), lanes(strip)
     for row in range(len(strip)):
         at = start + row
         if at >= 0 and at + (count - 1) * stride < n:
-            store(strip, row, gather(samples, at, stride))
+            store(strip, row, gather(samples, at, stride, strip))
             continue
         for lane in range(count):
             i = at + lane * stride

@@ -47,14 +47,15 @@ def spectrogram(
 
     `twists` is empty for an odd FFT length. Filter f weighs the bins [bands[f, 0], bands[f, 1]) by
     the next of `weights`. The natural log is taken and multiplied by `log_scale`, unless that is 0.
+    The arithmetic has the precision of `window`.
     """
     frames, filters = out.shape
-    count = lanes(samples)
-    signal = new_strip(samples, (_STEPS - 1) * hop + len(window))
-    z = new_strip(samples, 2 * len(roots))
-    spare = new_strip(samples, 2 * radices[-1])
-    spectrum = new_strip(samples, len(roots) + 1)
-    result = new_strip(samples, filters)
+    count = lanes(window)
+    signal = new_strip(window, (_STEPS - 1) * hop + len(window))
+    z = new_strip(window, 2 * len(roots))
+    spare = new_strip(window, 2 * radices[-1])
+    spectrum = new_strip(window, len(roots) + 1)
+    result = new_strip(window, filters)
     for first in range(0, frames, _STEPS * count):
         steps = min(_STEPS, (frames - first + count - 1) // count)
         used = signal[: (steps - 1) * hop + len(window)]
