@@ -12,7 +12,8 @@ from voxmill._corpus.names import split_named
 from voxmill._exchange.audio import decoded, missing_audio
 from voxmill._exchange.dump import KINDS, NORMALISED, NORMALISED_COLUMN, SPLITS, STATISTICS
 from voxmill._exchange.names import file_stem, require_features, write_new
-from voxmill._features.base import AUDIO, Scaling
+from voxmill._features.base import AUDIO
+from voxmill._features.batch_time import Scaling
 from voxmill._features.evaluator import Utterance
 from voxmill._features.front_ends import symbols_of
 from voxmill._io.arrays import Array

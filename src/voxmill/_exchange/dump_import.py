@@ -20,8 +20,8 @@ from voxmill._features.supplied import read_array, read_counts
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError, plural
 from voxmill._io.text import read_bytes
+from voxmill._recipes.keys import flatten
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
-from voxmill._recipes.schema import flatten
 from voxmill._text.front_end import FrontEnd
 
 Files = dict[str, dict[str, Path]]  # by feature, and then by utterance

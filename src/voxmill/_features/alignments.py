@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from voxmill._features.base import TEXT, Context, FrameFeature, Inputs, StoredFeature
+from voxmill._features.base import TEXT, Context, FrameFeature, StoredFeature
+from voxmill._features.inputs import Inputs
 from voxmill._features.supplied import read_array, read_counts
 from voxmill._features.text_settings import TEXTGRID_COLUMN
 from voxmill._features.tokens import TokensFeature, tier_of

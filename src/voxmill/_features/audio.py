@@ -6,8 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from voxmill._features.base import AUDIO, Context, Finisher, Inputs, StoredFeature
+from voxmill._features.base import AUDIO, Context, StoredFeature
+from voxmill._features.batch_time import Finisher
 from voxmill._features.encodings import Encoding
+from voxmill._features.inputs import Inputs
 from voxmill._features.settings import Positive
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.supplied import read_frames

@@ -1,93 +1,29 @@
 """What every kind of feature provides."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 
+from voxmill._features.batch_time import Finisher
+from voxmill._features.batch_time import Lots as Lots
+from voxmill._features.batch_time import Padded as Padded
+from voxmill._features.batch_time import Scaling as Scaling
 from voxmill._features.encodings import Encoding
+from voxmill._features.inputs import Inputs
 from voxmill._features.settings import AudioSettings, Positive, Table
 from voxmill._features.supplied import read_frames
 from voxmill._features.text_settings import TextSettings
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, SettingError
-from voxmill._io.hashing import random_bits
 from voxmill._io.named_files import File
-from voxmill._text.notices import Notice
 from voxmill.dsp._framing import Framing
 
 # The corpus columns that features are made from. A row has raw text if its text is normalised.
 AUDIO, TEXT, RAW_TEXT = "audio_file", "text", "raw_text"
 
 _Kind = TypeVar("_Kind")
-# Changes a feature's padded batch in place, given each row's length.
-Finisher = Callable[[Array, Array], None]
-
-
-class Inputs(Protocol):
-    """One utterance, as a feature sees it."""
-
-    notices: list[Notice]  # of the feature that is being computed
-
-    @property
-    def text(self) -> str: ...
-
-    @property
-    def has_audio(self) -> bool: ...
-
-    @property
-    def samples(self) -> Array:
-        """The audio, as the recipe's `audio` table says."""
-
-    @property
-    def offset(self) -> int:
-        """How many samples, at the recipe's rate, trimming removed from the start."""
-
-    @property
-    def whole(self) -> int:
-        """How many samples, at the recipe's rate, there were before trimming and padding."""
-
-    def __getitem__(self, name: str) -> Array:
-        """Return another feature."""
-
-    def once(self, key: Hashable, compute: Callable[[], _Kind]) -> _Kind:
-        """Return work that several features share."""
-
-
-class Lots(NamedTuple):
-    """All that decides random choices at batch time: a hash of each row's id, and the occasion."""
-
-    rows: Array
-    seed: int
-    epoch: int
-
-    def uniform(self, purpose: str, count: int) -> Array:
-        """Return `count` numbers from [0, 1) for each row, in the shape (count, rows)."""
-        counters = self.rows + (np.arange(count, dtype=np.uint64)[:, None] << np.uint64(32))
-        bits = random_bits(counters, purpose, self.seed, self.epoch)
-        return np.asarray((bits >> np.uint64(11)) * 2.0**-53)
-
-
-class Padded(NamedTuple):
-    """A stored feature's values in a batch."""
-
-    values: Array
-    lengths: Array
-    pad_value: float = 0
-
-
-class Scaling(NamedTuple):
-    """A value x becomes (x - mean) / std, in float32, unless it is 0 and zeros are kept."""
-
-    mean: Any
-    std: Any
-    keep_zeros: bool
-
-    def apply(self, values: Array) -> Array:
-        mean, std = np.float32(self.mean), np.float32(self.std)
-        scaled: Array = (values - (mean * (values != 0) if self.keep_zeros else mean)) / std
-        return scaled
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from voxmill._features.base import Context, Inputs
+from voxmill._features.base import Context
+from voxmill._features.inputs import Inputs
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError
 from voxmill.dsp._resample import resample

@@ -5,7 +5,8 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from voxmill._features.base import Context, Inputs
+from voxmill._features.base import Context
+from voxmill._features.inputs import Inputs
 from voxmill._features.spectrogram import Follower, SpectrogramFeature
 from voxmill._io.arrays import Array
 from voxmill.dsp._outliers import OutlierRule, replace_outliers

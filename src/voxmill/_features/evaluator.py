@@ -9,9 +9,11 @@ import numpy as np
 from voxmill._audio.decoding import decode
 from voxmill._features import KINDS
 from voxmill._features.audio import waveform_of
-from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Context, Finisher, Inputs, StoredFeature
+from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Context, StoredFeature
+from voxmill._features.batch_time import Finisher
 from voxmill._features.calling import Caller
 from voxmill._features.encodings import rounded
+from voxmill._features.inputs import Inputs
 from voxmill._features.settings import AudioSettings
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError

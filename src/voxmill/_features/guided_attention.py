@@ -6,7 +6,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from voxmill._features.alignments import AlignerFeature
-from voxmill._features.base import Context, DerivedFeature, FrameFeature, Padded
+from voxmill._features.base import Context, DerivedFeature, FrameFeature
+from voxmill._features.batch_time import Padded
 from voxmill._features.settings import Positive
 from voxmill._features.tokens import TokensFeature
 from voxmill._io.arrays import Array

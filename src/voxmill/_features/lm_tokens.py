@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from voxmill._features.base import TEXT, Context, Inputs, StoredFeature
+from voxmill._features.base import TEXT, Context, StoredFeature
+from voxmill._features.inputs import Inputs
 from voxmill._io.arrays import Array
 from voxmill._io.hashing import digest
 from voxmill._io.hub import PIECE_FILES, read_file_or_model

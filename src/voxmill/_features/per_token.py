@@ -6,7 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from voxmill._features.alignments import DurationsFeature
-from voxmill._features.base import TEXT, Context, FrameFeature, Inputs
+from voxmill._features.base import TEXT, Context, FrameFeature
+from voxmill._features.inputs import Inputs
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, SettingError
 from voxmill.dsp._framing import Framing

@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self
 
 from msgspec import Meta, structs
 
-from voxmill._features.base import Context, DerivedFeature, FrameFeature, Padded
+from voxmill._features.base import Context, DerivedFeature, FrameFeature
+from voxmill._features.batch_time import Padded
 from voxmill._features.settings import AudioSettings
 from voxmill._features.text_settings import TextSettings
 from voxmill._features.tokens import TokensFeature

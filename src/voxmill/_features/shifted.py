@@ -6,7 +6,8 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from msgspec import Meta
 
-from voxmill._features.base import Context, DerivedFeature, Padded
+from voxmill._features.base import Context, DerivedFeature
+from voxmill._features.batch_time import Padded
 from voxmill._features.tokens import TokensFeature
 from voxmill._io.arrays import Array
 

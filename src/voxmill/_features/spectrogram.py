@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from msgspec import Meta, structs
 
-from voxmill._features.base import Context, Finisher, FrameFeature, Inputs
+from voxmill._features.base import Context, FrameFeature
+from voxmill._features.batch_time import Finisher
+from voxmill._features.inputs import Inputs
 from voxmill._features.settings import (
     AudioSettings,
     Fraction,

@@ -10,7 +10,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from voxmill._features.base import Lots
+from voxmill._features.batch_time import Lots
 from voxmill._io.arrays import Array
 from voxmill._io.hashing import random_bits
 from voxmill._text.nemo import Spelling

@@ -7,8 +7,10 @@ from typing import Any, ClassVar, Literal, Self
 import msgspec
 import numpy as np
 
-from voxmill._features.base import TEXT, Context, Inputs, Lots, StoredFeature
+from voxmill._features.base import TEXT, Context, StoredFeature
+from voxmill._features.batch_time import Lots
 from voxmill._features.front_ends import build_front_end, symbols_of
+from voxmill._features.inputs import Inputs
 from voxmill._features.settings import AudioSettings
 from voxmill._features.spellings import SLOT, draw_spellings, to_slots
 from voxmill._features.supplied import read_counts

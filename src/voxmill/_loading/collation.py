@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._features.base import DerivedFeature, Feature, Lots, Padded, StoredFeature
+from voxmill._features.base import DerivedFeature, Feature, StoredFeature
+from voxmill._features.batch_time import Lots, Padded
 from voxmill._features.evaluator import Utterance
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._io.arrays import Array

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from voxmill._features.base import Lots
+from voxmill._features.batch_time import Lots
 from voxmill._io.arrays import Array, Spans
 from voxmill._recipes.clips import check_crop, crop_hop, crop_steps
 from voxmill._recipes.schema import Settings

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from voxmill._features.audio import waveform_of
-from voxmill._features.base import Lots
+from voxmill._features.batch_time import Lots
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, plural
 from voxmill._loading.crops import Crop

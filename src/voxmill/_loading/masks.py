@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxmill._features.base import Lots
+from voxmill._features.batch_time import Lots
 from voxmill._io.arrays import Array
 from voxmill._recipes.augment import AugmentSettings
 

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from voxmill._corpus.rows import UNNAMED_SPEAKER
-from voxmill._features.base import Scaling, StoredFeature
+from voxmill._features.base import StoredFeature
+from voxmill._features.batch_time import Scaling
 from voxmill._io.arrays import Array, Spans
 from voxmill._io.errors import UsageError, plural
 from voxmill._io.hashing import fingerprint

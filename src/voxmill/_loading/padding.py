@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import DTypeLike
 
-from voxmill._features.base import Scaling
+from voxmill._features.batch_time import Scaling
 from voxmill._io.arrays import Array, Spans, span_of, spans_of
 
 _WORTH_RECYCLING = 2**18  # bytes

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from voxmill._features.base import Lots
+from voxmill._features.batch_time import Lots
 from voxmill._io.arrays import Array
 from voxmill.dsp._resample import resampled_length
 

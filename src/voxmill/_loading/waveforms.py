@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from voxmill._features.audio import AudioFeature
-from voxmill._features.base import Lots
+from voxmill._features.batch_time import Lots
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError, VoxmillError
 from voxmill._loading.mix import dataset_of

@@ -15,8 +15,10 @@ from voxmill._features.text_settings import TextSettings, carries_over
 from voxmill._io.errors import UsageError, suggest
 from voxmill._io.hub import PIECE_FILES, TOKENISER_FILES, is_hub_name, model_file
 from voxmill._io.text import PathLike, read_start, read_text
+from voxmill._recipes.keys import flatten
 from voxmill._recipes.saved import PACKED, STATISTICS, unpack_files
-from voxmill._recipes.schema import Tree, flatten, means_none
+from voxmill._recipes.schema import Tree
+from voxmill._recipes.values import means_none
 from voxmill._text.symbols import SYMBOL_SETS
 
 _BUILTIN = Path(__file__).parent / "builtin"

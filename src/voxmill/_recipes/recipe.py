@@ -23,8 +23,9 @@ from voxmill._io.paths import as_path
 from voxmill._io.text import PathLike
 from voxmill._recipes.clips import fixed_extents
 from voxmill._recipes.files import override, read_recipe, to_toml
+from voxmill._recipes.keys import flatten, nearest_key
 from voxmill._recipes.saved import STATISTICS, Statistics, pack, unpack_statistics
-from voxmill._recipes.schema import Settings, Tree, flatten, nearest_key, parse
+from voxmill._recipes.schema import Settings, Tree, parse
 from voxmill._text.front_end import FrontEnd
 from voxmill._text.notices import Notice
 
