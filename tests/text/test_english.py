@@ -62,6 +62,24 @@ Mr. and Mrs. Li met Dr. Who = Mister and Missus Li met Doctor Who
 on Baker St. in St. Louis = on Baker Street in Saint Louis
 Smith & Co. = Smith and Company.
 Henry VIII, Chapter XI = Henry the eighth, Chapter eleven
+on Mon., Jan. 5 = on Monday, January fifth
+Sat 5 May = Saturday the fifth of May
+on Sat. we met in Oct. = on Saturday we met in October.
+fruit, e.g. figs, i.e., these = fruit, for example figs, that is, these
+50p or 1p = fifty pence or one penny
+USD 5, 20 EUR or $5 USD = five dollars, twenty euros or five dollars
+C$30 = thirty Canadian dollars
+two $10 bills = two ten dollar bills
+$20/night, $1.50/lb = twenty dollars per night, one dollar and fifty cents per pound
+5.5 km/h, 3 mg/kg = five point five kilometers per hour, three milligrams per kilogram
+12x15 ft = twelve by fifteen feet
+2x3x4 = two by three by four
+2x faster in 9.58s = two times faster in nine point five eight seconds
+3 in. long = three inches long
+in '45 or '45' = in forty-five or 'forty-five'
+~5 or <$3 = about five or less than three dollars
+Call 911, call 100 people = Call nine one one, call one hundred people
+12:00 noon = twelve noon
 MR. SMITH PAID $5 = MISTER SMITH PAID FIVE DOLLARS
 """
 
@@ -83,6 +101,8 @@ def test_english_is_read_as_a_person_would(line):
         "o'clock",
         "I said no.",
         "a.co.uk",
+        "I met E.G. Jones and Jan.",
+        "The Sun. It Sat there on Mars.",
         "I told Charles I would",
     ],
 )
@@ -120,6 +140,7 @@ def test_an_amount_can_be_worked_out_from_its_words(whole, cents):
 
 
 PARTS = [*"0123456789 .,:/-$€%½'s", "00", "19", "th", "May ", " pm", "Dr.", " km", "Act ", "IX"]
+PARTS += [*"xp<", "USD", "C$", "/day", " in.", "call ", "Mon.", "on "]
 
 
 @given(st.lists(st.sampled_from(PARTS), max_size=12).map("".join))

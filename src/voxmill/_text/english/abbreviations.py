@@ -28,11 +28,18 @@ _ROMAN = re.compile(
     rf"\b(?:({any_of(words.NUMBERED.split())})|({any_of(words.MONARCHS.split())})) "
     r"(?=[IVXL])((?:XL|L?X{0,3})(?:IX|IV|V?I{0,3}))\b(?<! )"
 )
+_LATIN = re.compile(rf"(?<![\w.])((?i:{any_of(words.LATIN)}))(?:\.|\b)(?=[,:]? )")
+_MONTHS = {name[:3]: name for name in words.MONTHS if name != "May"} | {"Sept": "September"}
+# These are names and words too, so they need a date after them, or a dot and a word of time before.
+_CALENDAR = re.compile(rf"\b({any_of(words.WEEKDAYS | _MONTHS)})\b(\.?)")
+_DATE_FOLLOWS = re.compile(rf",? (?:[0-9]{{1,2}}(?:/|\w* ))?(?:(?<=/)|May|{any_of(_MONTHS)})")
+_TIME_PRECEDES = re.compile(r"(?i)\b(?:on|in|since|until|last|next|every|early|late) $")
 _AMPERSAND = re.compile(r" ?(?<!&)&(?!&|#?\w+;) ?")
 
 
 def expand_abbreviations(text: str) -> str:
     text = _ROMAN.sub(_roman, _SHORT.sub(_abbreviation, text))
+    text = _CALENDAR.sub(_calendar, _LATIN.sub(_latin, text))
     return _AMPERSAND.sub(" and ", text) if "&" in text else text
 
 
@@ -69,6 +76,22 @@ def _abbreviation(match: Match) -> str:
         return match[0]
     said = said.capitalize() if written[0].isupper() else said
     return said + " " * after(match)[:1].isalnum()
+
+
+def _latin(match: Match) -> str:
+    if match[1].isupper() and not match.string.isupper():  # someone's initials
+        return match[0]
+    said = words.LATIN[match[1].lower()]
+    return said.capitalize() if match[1][0].isupper() else said
+
+
+def _calendar(match: Match) -> str:
+    name, is_timed = match[1], match[2] and _TIME_PRECEDES.search(before(match))
+    if name in words.WEEKDAYS and _DATE_FOLLOWS.match(after(match)):
+        return words.WEEKDAYS[name]
+    if not is_timed or re.match(" ?[0-9]", after(match)):  # which the rules for dates read
+        return match[0]
+    return (words.WEEKDAYS | _MONTHS)[name] + full_stop(match)
 
 
 def _roman(match: Match) -> str:

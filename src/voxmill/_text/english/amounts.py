@@ -38,6 +38,14 @@ def _telephone(match: Match) -> str:
     return ", ".join(map(digit_names, re.findall("[0-9]+", match[0])))
 
 
+_NAMES_CODE = r"(?:call|dial|ring)(?:s|l?ed|l?ing)?|(?:zip|post|area) code|pin"
+
+
+@rule(rf"(?i)\b((?:{_NAMES_CODE})(?: is| was)?) ([0-9]{{3,}})\b{END}")
+def _code(match: Match) -> str:
+    return match[0] if _counts(match) else f"{match[1]} {digit_names(match[2])}"
+
+
 @rule(rf"{ALONE}[1-9][0-9]{{0,2}}(?: [0-9]{{3}})* 0[0-9]{{2}}(?: [0-9]{{3}})*(?! ?[0-9])")
 def _spaced_thousands(match: Match) -> str:
     return match[0].replace(" ", ",")
@@ -47,16 +55,42 @@ _SIGN = f"[{''.join(words.CURRENCIES)}]"
 _SCALE = rf"(?i:[ -](thousand|[mb]illion|trillion)\b|({any_of(words.SCALES)})\b)?"
 
 
+@rule(
+    rf"\b({any_of(words.CURRENCY_CODES)}) ?(?=[0-9])|(?<=[0-9]) ?({any_of(words.CURRENCY_CODES)})\b"
+)
+def _currency_code(match: Match) -> str:
+    sign = words.CURRENCY_CODES[match[1] or match[2]]
+    return "" if re.search(rf"{_SIGN}\S*$", before(match)) else sign
+
+
+@rule(rf"([0-9][0-9a-z{''.join(words.CURRENCIES)}]*(?: [a-z]+)?)/({any_of(words.RATES)})\b")
+def _rate(match: Match) -> str:
+    is_unit = match[0].lstrip("0123456789 ") in words.UNITS
+    return match[0] if is_unit else f"{match[1]} per {words.RATES[match[2]]}"
+
+
+_BEFORE = {"~": "about", "≈": "about", "<": "less than", ">": "more than", "§": "section"}
+
+
+@rule(rf"(?<!\S)([{''.join(_BEFORE)}]) ?(?={_SIGN}?[0-9])")
+def _sign_before(match: Match) -> str:
+    return f"{_BEFORE[match[1]]} "
+
+
 @rule(rf"(?<![^\s(\[=\"“])(?<![0-9] )([-−–+±])(?={_SIGN}?\.?[0-9])|−(?=[0-9])")
 def _sign(match: Match) -> str:
     return {"+": "plus ", "±": "plus or minus "}.get(match[0], "minus ")
 
 
-@rule(rf"(?:\bUS)?({_SIGN}) ?(?:({NUMBER}){_SCALE}{DASH}\1?)?({NUMBER}){_SCALE}")
+@rule(
+    rf"(?:\bUS|\b({any_of(words.DOLLARS)})(?=\$))?({_SIGN}) ?"
+    rf"(?:({NUMBER}){_SCALE}{DASH}\2?)?({NUMBER}){_SCALE}"
+)
 def _money(match: Match) -> str:
-    sign, low, *low_scale, amount, scale, short = match.groups()
+    country, sign, low, *low_scale, amount, scale, short = match.groups()
     start = f"{_scaled(low, *low_scale)} to " if low else ""
-    return start + _amount(match, sign, amount, scale, short)
+    said = start + _amount(match, sign, amount, scale, short)
+    return said.replace("dollar", f"{words.DOLLARS[country]} dollar") if country else said
 
 
 @rule(rf"{ALONE}({NUMBER}){_SCALE} ?({_SIGN})")
@@ -87,13 +121,45 @@ def _amount(match: Match, sign: str, number: str, scale: str | None, short: str 
 
 def _describes(match: Match) -> bool:
     """Say whether an amount describes a noun, as in "a $5 bill"."""
-    return bool(re.search(r"\b[Aa]n? $", before(match)) and next_word(match))
+    noun = next_word(match)
+    return noun in words.DESCRIBED or bool(noun and re.search(r"\b[Aa]n? $", before(match)))
 
 
 @rule(rf"(?:{ALONE}([0-9]+) ?)?([{FRACTIONS}])")
 def _fraction_sign(match: Match) -> str:
     top, bottom = unicodedata.normalize("NFKD", match[2]).split("⁄")
     return f"{match[1]} {top}/{bottom}" if match[1] else f"{top}/{bottom}"
+
+
+@rule(rf"(?<![\w.,])({NUMBER}) ?[x×] ?(?=[0-9])")
+def _dimension(match: Match) -> str:
+    """Read the "x" of "12x15 ft" while the number after it is still in digits."""
+    return f"{match[1]} {'times' if '×' in match[0] else 'by'} "
+
+
+@rule(rf"(?<![\w.,])({NUMBER})[x×](?!\w)")
+def _multiple(match: Match) -> str:
+    return f"{match[1]} times"
+
+
+@rule(r"(?<![\w.,])([1-9][0-9]?)p\b")
+def _pence(match: Match) -> str:
+    return f"{match[1]} {'penny' if match[1] == '1' else 'pence'}"
+
+
+@rule(rf"{ALONE}({NUMBER}) ?in\.(?= [a-z]|,)")
+def _inches(match: Match) -> str:
+    return f"{match[1]} {'inch' if match[1] == '1' or _describes(match) else 'inches'}"
+
+
+@rule(r"(?<![\w.,])([0-9]+\.[0-9]+)s\b")
+def _seconds(match: Match) -> str:
+    return f"{match[1]} seconds"
+
+
+@rule(r"(?<!\S)['’](?=[0-9]{2}(?![\w'’]))([0-9]{2})")
+def _short_year(match: Match) -> str:
+    return say_year(match[1])
 
 
 _UNIT = rf"(?:([ -]?)({any_of(words.UNITS)})(?![\w'’])((?<=[a-z])\.(?= [a-z]|,))?)"

@@ -99,7 +99,7 @@ def _time_of_half_day(match: Match) -> str:
 def _time(match: Match) -> str:
     hour, minutes, seconds = int(match[1]), match[2], int(match[3] or 0)
     rest = say_pair(minutes) if minutes != "00" else "o'clock" if 0 < hour <= 12 else "hundred"
-    if rest == "o'clock" and re.match(" o['’]clock", after(match)):
+    if rest == "o'clock" and re.match(" (?:o['’]clock|noon|midnight)", after(match)):
         return say(str(hour))
     more = f" and {say(str(seconds))} second{'s' * (seconds > 1)}" if seconds else ""
     return f"{say(str(hour))} {rest}{more}"

@@ -10,6 +10,11 @@ MONTHS = (
     "January February March April May June July August September October November December"
 ).split()
 
+WEEKDAYS = _table(
+    """Mon Monday, Tue Tuesday, Tues Tuesday, Wed Wednesday, Thu Thursday, Thur Thursday,
+    Thurs Thursday, Fri Friday, Sat Saturday, Sun Sunday"""
+)
+
 # These stand before a name. The first ones are no words, so they need neither a dot nor a name.
 PLAIN_TITLES = _table("mr mister, mrs missus, messrs messieurs, sgt sergeant")
 TITLES = _table(
@@ -24,9 +29,10 @@ SUFFIXES = _table(
     co company, corp corporation, inc incorporated, ltd limited, bros brothers"""
 )
 ANYWHERE = _table("etc et cetera, vs versus, approx approximately, dept department")
+LATIN = _table("e.g for example, i.e that is")
 BEFORE_NUMBERS = _table(
     """no number, nos numbers, vol volume, fig figure, ch chapter, p page, pp pages,
-    apt apartment, ext extension"""
+    sec section, apt apartment, ext extension"""
 )
 
 # One, several, and the same of its hundredth part.
@@ -38,6 +44,18 @@ CURRENCIES = {
     "¥": ("yen", "yen", "", ""),
     "₩": ("won", "won", "", ""),
 }
+CURRENCY_CODES = _table("USD $, GBP £, EUR €, INR ₹, JPY ¥, KRW ₩")
+DOLLARS = _table(
+    "C Canadian, CA Canadian, A Australian, AU Australian, NZ New Zealand, HK Hong Kong"
+)
+# An amount before one of these describes it, as in "two $10 bills".
+DESCRIBED = frozenset("bill bills note notes coin coins ticket tickets voucher vouchers".split())
+# What follows the stroke in a rate, such as "$20/night".
+RATES = _table(
+    """h hour, hr hour, hour hour, min minute, minute minute, day day, night night, wk week,
+    week week, mo month, month month, yr year, year year, person person, kg kilogram, lb pound,
+    km kilometer, mile mile, gal gallon, gallon gallon"""
+)
 SCALES = _table("k thousand, m million, mn million, b billion, bn billion, tn trillion")
 
 # A "~" is where the plural has an s, and a "|" parts forms that differ by more.
@@ -51,7 +69,8 @@ _UNITS = _table(
     lbs pound~, ml milliliter~, mL milliliter~, L liter~, gal gallon~, tsp teaspoon~,
     tbsp tablespoon~, mol mole~, mmol millimole~, kcal kilocalorie~,
     ns nanosecond~, ms millisecond~, sec second~, secs second~, min minute~, mins minute~,
-    h hour~, hr hour~, hrs hour~, yr year~, yrs year~,
+    h hour~, hr hour~, hrs hour~, wk week~, wks week~, yr year~, yrs year~,
+    fps frame~ per second, bpm beat~ per minute, mpg mile~ per gallon,
     mph mile~ per hour, kph kilometer~ per hour, km/h kilometer~ per hour, m/s meter~ per second,
     rpm revolution~ per minute, Hz hertz, kHz kilohertz, MHz megahertz, GHz gigahertz, dB decibel~,
     V volt~, kV kilovolt~, W watt~, kW kilowatt~, MW megawatt~, GW gigawatt~, kWh kilowatt hour~,
