@@ -1,3 +1,4 @@
+import gzip
 import json
 import shutil
 
@@ -8,7 +9,7 @@ import pytest
 import soundfile
 
 import voxmill
-from support import add_clip, assert_close, voice, write_list
+from support import add_clip, assert_close, files_of, voice, write_list
 from voxmill._exchange import parquet
 
 AWKWARD = ["../../up", "two words", "a%20b", "/root", "日本\u3000語", "x|"]
@@ -113,3 +114,47 @@ def test_what_cannot_be_exported_is_refused(tmp_path, store):
     voxmill.export(words, tmp_path / "out", "parquet")
     tokens = pq.read_table(tmp_path / "out")["tokens"].to_pylist()
     assert tokens == [row["tokens"].tolist() for row in words]
+
+
+@pytest.mark.parametrize("to", ["kaldi", "lhotse", "parquet"])
+def test_features_made_on_the_fly_are_exported_as_stored_ones_are(corpus, tmp_path, to):
+    def exported(stored):
+        recipe = voxmill.recipe("asr", {"features.mel.stored": stored})
+        voxmill.export(voxmill.prepare(corpus, tmp_path / "s", recipe), tmp_path / "out", to)
+        if to == "parquet":
+            found = pq.read_table(tmp_path / "out").select(["id", "mel", "tokens"]).to_pylist()
+        else:
+            found = files_of(tmp_path / "out")
+            found = {p: gzip.decompress(d) if p.suffix == ".gz" else d for p, d in found.items()}
+        shutil.rmtree(tmp_path / "out")
+        return found
+
+    assert exported(False) == exported(True)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "name", "to"),
+    [
+        ("asr", "mel", "tensorflow-tts"),
+        ("deepspeech", "spectrogram", "deepspeech"),
+        ("nemo-fastpitch", "pitch", "nemo"),
+    ],
+)
+def test_an_export_that_needs_statistics_asks_for_a_stored_feature(
+    corpus, tmp_path, recipe, name, to
+):
+    changes = {f"features.{name}.{key}": False for key in ("stored", "normalise", "reject_flat")}
+    store = voxmill.prepare(corpus, tmp_path / "s", voxmill.recipe(recipe, changes))
+    with pytest.raises(voxmill.UsageError, match=f"features.{name}.stored=true"):
+        voxmill.export(store, tmp_path / "out", to)
+
+
+def test_pipelines_are_told_of_a_models_pieces_only_what_is_true(cli, corpus, tmp_path):
+    pieces = {"text.front_end": "sentencepiece", "text.vocabulary_size": 30}
+    store = voxmill.prepare(corpus, tmp_path / "s", voxmill.recipe("tts", pieces))
+    voxmill.export(store, tmp_path / "dump", "tensorflow-tts")
+    mapper = json.loads((tmp_path / "dump/ljspeech_mapper.json").read_text("utf-8"))
+    assert tuple(mapper["symbol_to_id"]) == store.recipe.symbols
+    said = cli("export", store.path, tmp_path / "lists", "--to", "fastpitch")
+    assert "--pitch-mean" in said.out + said.err
+    assert "--symbol-set" not in said.out + said.err

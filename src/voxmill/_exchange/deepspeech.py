@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from voxmill._exchange.audio import audio_paths
-from voxmill._exchange.names import manifests_of, require_features
+from voxmill._exchange.names import manifests_of, require_features, require_statistics
 from voxmill._io.arrays import Array
 from voxmill._io.errors import UsageError
 from voxmill._io.progress import Progress
@@ -29,6 +29,7 @@ def text_bytes(values: Array) -> bytes:
 
 def write_deepspeech(store: Store, folder: Path, progress: Progress) -> str:
     require_features(store, ("tokens", "spectrogram"), "DeepSpeech", "deepspeech")
+    require_statistics(store, ["spectrogram"], "DeepSpeech")
     recipe, manifests = store.recipe, manifests_of(store)
     if recipe["text.symbols"] not in LABEL_MAPS:
         raise UsageError(f"{store.path} has no graphemes. Prepare it with the recipe deepspeech.")

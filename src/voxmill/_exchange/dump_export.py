@@ -11,7 +11,7 @@ import numpy as np
 from voxmill._corpus.names import split_named
 from voxmill._exchange.audio import decoded, missing_audio
 from voxmill._exchange.dump import KINDS, NORMALISED, NORMALISED_COLUMN, SPLITS, STATISTICS
-from voxmill._exchange.names import file_stem, require_features, write_new
+from voxmill._exchange.names import file_stem, require_features, require_statistics, write_new
 from voxmill._features.base import AUDIO
 from voxmill._features.batch_time import Scaling
 from voxmill._features.evaluator import Utterance
@@ -30,6 +30,7 @@ Row = Mapping[str, Any]
 def write_dump(store: Store, folder: Path, progress: Progress) -> str:
     """Write each feature that a dump can hold, the statistics, the lists and the mapper."""
     require_features(store, ("tokens", "mel"), "TensorFlowTTS", "tacotron2")
+    require_statistics(store, STATISTICS, "TensorFlowTTS")
     features = settings_of(store.recipe).features
     scaling = mel_scaling(store)
     makers: dict[str, Callable[[Row], Array]] = {
@@ -128,7 +129,8 @@ def _rows_and_waves(store: Store) -> Iterator[tuple[int, Row, Array | None]]:
 
 
 def _mapper(store: Store) -> dict[str, Any]:
-    symbols = symbols_of(settings_of(store.recipe).text)
+    text = settings_of(store.recipe).text
+    symbols = store.recipe.symbols if text.model else symbols_of(text)
     named = view_of(store).snapshot.manifest.named_speakers
     tables: dict[str, Any] = {
         "symbol_to_id": {symbol: number for number, symbol in enumerate(symbols)},

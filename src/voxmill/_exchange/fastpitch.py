@@ -53,7 +53,8 @@ def _flags(ours: Recipe) -> list[str]:
     flags = [f"--p-arpabet {float(settings_of(ours).text.uses_dictionary)}"]
     defaults = recipe("fastpitch", {"text.cleaner": "english_cleaners"})
     for key, (_, value) in differences(defaults, ours).items():
-        if key in _FLAGS and value is not None:
+        is_foreign = key.startswith("text.") and ours["text.front_end"] != "fastpitch"
+        if key in _FLAGS and value is not None and not is_foreign:
             values = () if value is True else value if isinstance(value, tuple) else (value,)
             flags.append(shlex.join([_FLAGS[key], *map(str, values)]))
     return flags

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from voxmill._exchange.names import escape, file_stem, require_audio_store
-from voxmill._exchange.recordings import Source, main_feature, sources_of, stored_features
+from voxmill._exchange.recordings import Source, exported_features, main_feature, sources_of
 from voxmill._io.arrays import Array
 from voxmill._io.errors import UsageError
 from voxmill._io.progress import Progress
@@ -23,7 +23,7 @@ def write_kaldi(store: Store, folder: Path, progress: Progress) -> str:
     require_audio_store(store, "Kaldi")
     if "\n" in str(folder.absolute()):
         raise UsageError("Kaldi's tables cannot hold a path with a line end. Choose another.")
-    table, main = store.table, main_feature(store)
+    table = store.table
     own = [escape(name, _NOT_IN_KEY) for name in store.ids]
     speakers = own  # Kaldi's way of saying that they are not known
     if view_of(store).snapshot.manifest.named_speakers:
@@ -37,7 +37,7 @@ def write_kaldi(store: Store, folder: Path, progress: Progress) -> str:
     _write(folder / "spk2utt", utterances, map(" ".join, utterances.values()))
     _write(folder / "utt2spk", keys, speakers)
     columns = {"text": "text", "utt2split": "split", "utt2dur": "seconds"}
-    for name, column in (columns | ({"utt2num_frames": f"{main}_length"} if main else {})).items():
+    for name, column in columns.items():
         if table[column].null_count < len(table):
             absent = "train" if column == "split" else ""
             values = (absent if v is None else v for v in table[column].to_pylist())
@@ -67,26 +67,37 @@ def _write_features(
     store: Store, folder: Path, keys: Sequence[str], order: list[int], progress: Progress
 ) -> None:
     main = main_feature(store)
-    stems = {n: "feats" if n == main else file_stem(n) for n in stored_features(store)}
+    stems = {n: "feats" if n == main else file_stem(n) for n in exported_features(store)}
     places: dict[str, list[str]] = {name: [] for name in stems}
+    frames = []
     with ExitStack() as stack:
         arks = {n: stack.enter_context((folder / f"{s}.ark").open("wb")) for n, s in stems.items()}
         for at, row in zip(order, store.select(order), strict=True):
             for name, ark in arks.items():
                 ark.write(f"{keys[at]} ".encode())
                 places[name].append(f"{folder.parent.absolute() / stems[name]}.ark:{ark.tell()}")
-                ark.write(_binary(row[name]))
+                ark.write(_binary(values := row[name]))
+                if name == main:
+                    frames.append(str(len(values)))
             progress.advance()
     for name, stem in stems.items():
         _write(folder / f"{stem}.scp", sorted(keys), places[name])
+    if main:
+        _write(folder / "utt2num_frames", sorted(keys), frames)
 
 
 def _binary(values: Array) -> bytes:
-    """Return a matrix or vector of floats, or a vector of integers. Each integer has its size."""
+    """Return a matrix or vector of floats, or a vector of integers. Each integer has its size.
+
+    Kaldi has no third axis, and no matrix of integers: doubles hold those exactly.
+    """
+    values = values.reshape(len(values), -1) if values.ndim > 2 else values
     sizes = b"".join(struct.pack("<bi", 4, size) for size in values.shape)
     if values.dtype.kind == "f":
         kind = b"FM " if values.ndim == 2 else b"FV "
         return b"\0B" + kind + sizes + values.astype("<f4").tobytes()
+    if values.ndim == 2:
+        return b"\0BDM " + sizes + values.astype("<f8").tobytes()
     sized = np.empty(len(values), [("size", "i1"), ("value", "<i4")])
     sized["size"], sized["value"] = 4, values
     return b"\0B" + sizes + sized.tobytes()

@@ -8,10 +8,11 @@ from typing import Any
 
 from voxmill._corpus.rows import OWN_NAMES
 from voxmill._exchange.names import file_stem, require_audio_store, write_new
-from voxmill._exchange.recordings import Source, main_feature, sources_of, stored_features
+from voxmill._exchange.recordings import Source, exported_features, main_feature, sources_of
 from voxmill._io.errors import UsageError
 from voxmill._io.progress import Progress
 from voxmill._io.tensor_writing import npy_bytes
+from voxmill._recipes.clips import framings
 from voxmill._recipes.recipe import evaluator_of
 from voxmill._store.store import Store
 
@@ -20,13 +21,13 @@ CUTS = "cuts.jsonl.gz"
 
 def write_lhotse(store: Store, folder: Path, progress: Progress) -> str:
     require_audio_store(store, "Lhotse")
-    main, names, rate = main_feature(store), stored_features(store), store.recipe["audio.rate"]
+    main, names, rate = main_feature(store), exported_features(store), store.recipe["audio.rate"]
     sources = sources_of(store, folder)
     if not main and not sources:
         raise UsageError(f"A cut needs audio or a spectrogram, and {store.path} has neither.")
     evaluator = evaluator_of(store.recipe)
-    hop = evaluator.features[main].frames(evaluator.context).hop if main else 0  # type: ignore[attr-defined]
-    own = OWN_NAMES - {"split", "raw_text"} | {f"{name}_length" for name in names}
+    hop = framings(evaluator.context)[main].hop if main else 0
+    own = OWN_NAMES - {"split", "raw_text"} | {f"{name}_length" for name in evaluator.features}
     extra = [name for name in store.table.column_names if name not in own]
     with gzip.open(folder / CUTS, "wt", 6, encoding="utf-8", newline="\n") as listing:
         for at, row in enumerate(store):

@@ -32,6 +32,16 @@ def require_features(store: Store, names: Iterable[str], tool: str, recipe: str)
         )
 
 
+def require_statistics(store: Store, names: Iterable[str], tool: str) -> None:
+    """Refuse those of these features that are made on the fly, and so were never measured."""
+    for name in names:
+        if name in store.recipe.fields and name not in store.stats:
+            raise UsageError(
+                f"{tool} needs the statistics of {name}, which {store.path} does not hold. "
+                f"Prepare it with features.{name}.stored=true."
+            )
+
+
 def require_audio_store(store: Store, tool: str) -> None:
     if not store.seconds:
         raise UsageError(

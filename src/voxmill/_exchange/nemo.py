@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from voxmill._exchange.audio import audio_paths
-from voxmill._exchange.names import manifests_of, require_features
+from voxmill._exchange.names import manifests_of, require_features, require_statistics
 from voxmill._features.settings import Table
 from voxmill._features.spectrogram import Follower, SpectrogramFeature
 from voxmill._io.arrays import Array
@@ -83,6 +83,7 @@ def file_names(paths: Sequence[str], places: Sequence[str]) -> list[str]:
 def write_nemo(store: Store, folder: Path, progress: Progress) -> str:
     """Write a folder for each type that the store has, and a manifest for each of its splits."""
     require_features(store, ("pitch",), "NeMo", _RECIPE)
+    require_statistics(store, SAVED_TYPES.values(), "NeMo")
     types = {kind: name for kind, name in SAVED_TYPES.items() if name in store.stats}
     arguments = _compare_with_nemo(store, types)
     for kind in types:

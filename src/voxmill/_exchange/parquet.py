@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from voxmill._corpus.rows import names_files
 from voxmill._exchange.audio import corpus_root
-from voxmill._exchange.recordings import stored_features
+from voxmill._exchange.recordings import exported_features
 from voxmill._io.arrays import Array
 from voxmill._io.progress import Progress
 from voxmill._store.store import Store
@@ -34,7 +34,7 @@ def write_parquet(store: Store, folder: Path, progress: Progress) -> str:
 
 
 def _groups(store: Store) -> Iterator[pa.Table]:
-    names, first, size = stored_features(store), 0, 0
+    names, first, size = exported_features(store), 0, 0
     waiting: list[list[Array]] = []
     for last, row in enumerate(store, 1):
         waiting.append([row[name] for name in names])

@@ -29,13 +29,15 @@ class Source(NamedTuple):
 
 
 def main_feature(store: Store) -> str | None:
-    """Name the first stored spectrogram, which is what other toolkits call the features."""
-    features = evaluator_of(store.recipe).features
+    """Name the first spectrogram, which is what other toolkits call the features."""
+    features = evaluator_of(store.recipe).computable
     return next((n for n, each in features.items() if isinstance(each, SpectrogramFeature)), None)
 
 
-def stored_features(store: Store) -> list[str]:
-    return list(evaluator_of(store.recipe).features)
+def exported_features(store: Store) -> list[str]:
+    """Name what a row has: those made on the fly too, but not the audio that only serves them."""
+    unasked = settings_of(store.recipe).unasked
+    return [name for name in evaluator_of(store.recipe).computable if name not in unasked]
 
 
 def sources_of(store: Store, folder: Path, *, in_16_bits: bool = False) -> list[Source] | None:
