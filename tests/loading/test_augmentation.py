@@ -271,7 +271,9 @@ def test_a_store_opens_without_its_noise_and_no_feature_depends_on_it(folder, pl
     assert not any(report["computed"].values())
     store = voxmill.open(folder / "lost")
     assert len(list(voxmill.Loader(store, 24, augment=False))) == 1
-    with pytest.raises(voxmill.VoxmillError, match=r"augment.noise is 'gone.store', which cannot"):
+    with pytest.raises(
+        voxmill.VoxmillError, match=r"augment.noise is '.+gone.store', which cannot"
+    ):
         voxmill.Loader(store, 24)
     with pytest.raises(voxmill.UsageError, match="holds no audio"):
         voxmill.Loader(store, 24, augment={"noise": plain.path})
@@ -282,7 +284,7 @@ def test_a_store_opens_without_its_noise_and_no_feature_depends_on_it(folder, pl
     [
         ({"augment": {"speed": [0.9]}}, "augment.speed changes.*features.mel.stored=false"),
         ({"augment": {"sped": [0.9]}}, "Did you mean 'augment.speed'"),
-        ({"augment": {"speed": 0.9}}, "augment.speed is 0.9, but must be none or a list, each a"),
+        ({"augment": {"speed": 0.9}}, "augment.speed is 0.9, but must be none or a list in square"),
         ({"augment": "yes"}, "augment is 'yes'"),
         ({"crop": 2.5}, "crop is 2.5"),
     ],
@@ -296,3 +298,19 @@ def test_stored_pitch_outlives_noise_but_not_speed():
     voxmill.recipe("nemo-fastpitch", {"augment.noise": "noise.store"})
     with pytest.raises(voxmill.UsageError, match=r"features.pitch.stored=false"):
         voxmill.recipe("nemo-fastpitch", {"augment.speed": [0.9]})
+
+
+def test_noises_are_found_from_the_recipes_file_in_any_working_folder(tmp_path, monkeypatch):
+    (tmp_path / "conf").mkdir()
+    sounds(tmp_path / "conf/hum", np.roll(TONE, 8))
+    sounds(tmp_path / "room", CLICK)
+    (tmp_path / "conf/r.toml").write_text(
+        'extends = "audio"\n[augment]\nnoise = "hum.store"\nsnr_db = 6'
+    )
+    monkeypatch.chdir(tmp_path)
+    recipe = voxmill.recipe("conf/r.toml", {"augment.reverb": "room.store"})
+    store = voxmill.prepare([{"audio": (TONE, RATE), "text": "a"}], tmp_path / "s", recipe)
+    monkeypatch.chdir("conf")
+    (noisy,) = augmented(voxmill.open(store.path))
+    assert decibels(TONE, noisy - TONE) == pytest.approx(6, abs=0.01)
+    assert voxmill.recipe("audio", {"augment.noise": "s3://b/n"})["augment.noise"] == "s3://b/n"

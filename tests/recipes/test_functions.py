@@ -1,8 +1,10 @@
 """Users' own features."""
 
 import json
+import sys
 import textwrap
 
+import kaldiio
 import numpy as np
 import pytest
 import soxr
@@ -179,6 +181,94 @@ def test_a_store_and_its_saved_recipe_never_import_the_function(corpus, tmp_path
     (tmp_path / "r.toml").write_text(
         f'extends = "asr"\nfeatures.x = {json.dumps(f"{module}:level")}'
     )
-    with pytest.raises(voxmill.UsageError, match=r"features\.x"):
+    with pytest.raises(voxmill.UsageError, match=r"features\.x.*never imports"):
         voxmill.recipe(tmp_path / "r.toml")
     assert not (tmp_path / "imported").exists()
+
+
+def constant(value):
+    return voxmill.feature(shape=(1,))(lambda samples: value["level"])
+
+
+@pytest.mark.parametrize("form", [float, np.float32, lambda x: [x], lambda x: np.full(1, x)])
+def test_functions_that_differ_only_in_their_data_are_told_apart(corpus, tmp_path, form):
+    one, two = (with_features("asr", own=constant({"level": form(n)})) for n in (1, 2))
+    assert voxmill.prepare(corpus, tmp_path / "s", one)[0]["own"] == [1]
+    assert voxmill.prepare(corpus, tmp_path / "s", two)[0]["own"] == [2]
+    assert with_features("asr", own=constant({"level": form(1)})) == one
+
+
+def test_a_cache_that_fills_changes_no_fingerprint(corpus, tmp_path):
+    cache = {}
+    function = voxmill.feature(shape=(1,))(lambda samples: cache.setdefault("level", 3))
+    before = with_features("asr", own=function)
+    voxmill.prepare(corpus, tmp_path / "s", before)
+    assert cache
+    assert with_features("asr", own=function) == before
+
+
+def test_functions_that_differ_only_in_their_models_need_versions():
+    def around(model, version=1):
+        return voxmill.feature(shape=(1,), version=version)(lambda mel: model(mel))
+
+    first, second = torch.nn.Linear(80, 1), torch.nn.Linear(80, 1)
+    with pytest.raises(voxmill.UsageError, match=r"features.a and features.b .* version"):
+        with_features(a=around(first), b=around(second))
+    assert with_features(a=around(first), b=around(first), c=around(second, 2)).fields[-1] == "c"
+
+
+def test_a_default_rate_is_replaced_and_tensors_may_come_in_a_list(corpus, tmp_path):
+    weight = torch.ones((), requires_grad=True)
+
+    @voxmill.feature(shape=(2,))
+    def own(samples, rate=22050, scale=3, **others):
+        return [weight * rate, (weight * scale).bfloat16()]
+
+    store = voxmill.prepare(corpus, tmp_path / "s", with_features("asr", own=own))
+    assert store[0]["own"].tolist() == [16000, 3]
+
+
+def test_a_file_of_functions_imports_its_neighbours(cli, corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    (tmp_path / "its_neighbour.py").write_text("LEVEL = 7")
+    (tmp_path / "own.py").write_text(
+        "import voxmill, its_neighbour\n"
+        "level = voxmill.feature(shape=(1,))(lambda samples: its_neighbour.LEVEL)"
+    )
+    cli(
+        "prepare",
+        corpus,
+        tmp_path / "s",
+        "--recipe=asr",
+        f"--set=features.x={tmp_path}/own.py:level",
+    )
+    assert voxmill.open(tmp_path / "s")[0]["x"] == [7]
+
+
+@voxmill.feature(shape=(None, 2), dtype="int32")
+def codes(samples):
+    return 2**24 + np.arange(len(samples) // 320 * 2).reshape(-1, 2)
+
+
+@pytest.mark.parametrize("with_text", [True, False])
+def test_a_codecs_tokens_make_batches_without_the_audio(corpus, tmp_path, with_text):
+    removed = ["features.audio", *["features.tokens"] * (not with_text)]
+    chosen = voxmill.recipe(with_features("audio", codes=codes), dict.fromkeys(removed))
+    store = voxmill.prepare(corpus, tmp_path / "s", chosen)
+    for limit in ({"batch_size": 5}, {"max_seconds": 1, "shapes": 2}, {"max_tokens": 70}):
+        seen = []
+        for batch in voxmill.Loader(store, **limit):
+            rows, steps, _ = batch["codes"].shape
+            assert rows * steps * 320 <= limit.get("max_seconds", 99) * 16000
+            assert batch.get("tokens", batch["codes"][..., 0]).size <= limit.get("max_tokens", 999)
+            seen += batch["index"][~batch["repeated"]].tolist()
+        assert sorted(seen) == list(range(12))
+
+
+def test_kaldi_gets_matrices_of_integers_and_further_axes(corpus, tmp_path):
+    cube = voxmill.feature(shape=(None, 2, 3))(lambda mel: mel[:, :6].reshape(-1, 2, 3))
+    store = voxmill.prepare(corpus, tmp_path / "s", with_features("asr", codes=codes, cube=cube))
+    voxmill.export(store, tmp_path / "k", "kaldi")
+    row = store[3]
+    for name, expected in (("codes", row["codes"]), ("cube", row["mel"][:, :6])):
+        assert np.array_equal(kaldiio.load_scp(f"{tmp_path}/k/{name}.scp")[row["id"]], expected)

@@ -104,3 +104,25 @@ def test_a_damaged_file_is_named(tmp_path):
     path.write_text(path.read_text()[:-10] + '"')
     with pytest.raises(voxmill.UsageError, match=r"r\.toml is damaged"):
         voxmill.recipe(path)
+
+
+def test_a_batchs_rows_decode_whatever_pads_them(corpus, tmp_path):
+    recipe = voxmill.recipe("asr", {"features.tokens.pad_value": -100})
+    store = voxmill.prepare(corpus, tmp_path / "s", recipe)
+    (batch,) = voxmill.Loader(store, 12, shuffle=False)
+    assert (batch["tokens"] == -100).any()
+    assert list(map(store.recipe.decode, batch["tokens"])) == [row["text"] for row in store]
+    with pytest.raises(voxmill.UsageError, match="for each row"):
+        store.recipe.decode(batch["tokens"])
+    with pytest.raises(voxmill.UsageError, match="one string"):
+        store.recipe.encode(["a", "b"])
+
+
+@pytest.mark.parametrize("front_end", ["characters", "sentencepiece", "textgrid"])
+def test_without_tokens_nothing_is_learnt_or_encoded(corpus, tmp_path, front_end):
+    recipe = voxmill.recipe("asr", {"text.front_end": front_end})
+    removed = ["features.tokens", *["features.durations"] * (front_end == "textgrid")]
+    store = voxmill.prepare(corpus, tmp_path / "s", voxmill.recipe(recipe, dict.fromkeys(removed)))
+    assert len(store) == 12
+    with pytest.raises(voxmill.UsageError, match="has no tokens"):
+        store.recipe.encode("Hello.")

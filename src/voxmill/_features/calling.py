@@ -104,12 +104,9 @@ class Caller:
 
     def _checked(self, result: Any, length: int | None) -> Array:
         feature = self._feature
-        if hasattr(result, "detach"):  # PyTorch's, on any device
-            result = result.detach().cpu()
-            result = result.float() if result.is_floating_point() else result
         try:
-            values = np.atleast_1d(np.asarray(result))
-        except (ValueError, TypeError):
+            values = np.atleast_1d(np.asarray(_off_device(result)))
+        except (ValueError, TypeError, RuntimeError):
             values = np.array([None])
         if values.dtype.kind not in "biuf":
             raise DataError(f"{self._called} returned {result!r:.60}. Return an array of numbers")
@@ -126,6 +123,16 @@ class Caller:
                 "Mend it"
             )
         return cast
+
+
+def _off_device(result: Any) -> Any:
+    """Bring PyTorch's tensors, alone or in lists, to where NumPy can read them."""
+    if isinstance(result, list | tuple):
+        return [_off_device(each) for each in result]
+    if not hasattr(result, "detach"):
+        return result
+    tensor = result.detach().cpu()
+    return (tensor.float() if tensor.is_floating_point() else tensor).numpy()
 
 
 def _same(value: Any) -> Any:

@@ -15,9 +15,11 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-from voxmill._features.code_hash import code_hash
+from voxmill._features.code_hash import code_hash, contents_hashes, others_used
 from voxmill._io.errors import UsageError
 from voxmill._io.hashing import fingerprint
+
+GIVEN = ("samples", "rate", "text")  # the parameters that name no feature
 
 _declared: dict[str, "Function"] = {}  # the latest of each name
 _in_recipes: dict[str, "Function"] = {}  # by their hashes
@@ -37,6 +39,7 @@ class Function:
 
     def __post_init__(self) -> None:
         self.__wrapped__ = self.call
+        self._contents = contents_hashes(self.call)
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         return self.call(*arguments, **named)
@@ -50,12 +53,21 @@ class Function:
         return str(self.call.__name__)
 
     def code(self) -> str:
-        return code_hash(self.call, self.version)
+        return code_hash(self.call, self.version, *self._contents)
+
+    def is_mistaken_for(self, other: "Function") -> bool:
+        """Say whether the two have one hash, though they were made around different objects."""
+        own, others = (list(map(id, others_used(each.call))) for each in (self, other))
+        return own != others and self.code() == other.code()
 
     def table(self) -> dict[str, Any]:
         """Return its settings in a recipe."""
-        parameters = inspect.signature(self.call).parameters.values()
-        inputs = [each.name for each in parameters if each.default is each.empty]
+        inputs = [
+            name
+            for name, each in inspect.signature(self.call).parameters.items()
+            if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+            and (each.default is each.empty or name in GIVEN)
+        ]
         first, *step = self.shape
         own: dict[str, Any] = {
             "function": self.name,
@@ -149,5 +161,7 @@ def _module_of(path: str, source: bytes) -> Any:
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = path
     linecache.checkcache(path)
+    if (folder := str(Path(path).parent)) not in sys.path:
+        sys.path.append(folder)  # it may import its neighbours, as a script does
     exec(compile(source, path, "exec"), vars(module))
     return module

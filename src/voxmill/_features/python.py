@@ -8,12 +8,11 @@ from msgspec import Meta
 
 from voxmill._features.base import AUDIO, TEXT, Context, StoredFeature
 from voxmill._features.calling import Caller
-from voxmill._features.functions import Function, find
+from voxmill._features.functions import GIVEN, Function, find
 from voxmill._features.settings import Rate, Step
 from voxmill._features.spectrogram import Follower
 from voxmill._io.errors import SettingError, UsageError
 
-_GIVEN = ("samples", "rate", "text")
 _Size = Annotated[int, Meta(ge=1)]
 
 
@@ -34,7 +33,7 @@ class _CallsFunction:
         return self.step
 
     def needs(self) -> tuple[str, ...]:
-        return tuple(name for name in self.inputs if name not in _GIVEN)
+        return tuple(name for name in self.inputs if name not in GIVEN)
 
     def depends_on(self, context: Context) -> dict[str, Any]:
         audio = context.audio.description() if {"samples", "rate"} & {*self.inputs} else {}
@@ -48,7 +47,7 @@ class _CallsFunction:
             raise SettingError(
                 "inputs",
                 f"are the parameters of {self.function}({', '.join(self.inputs)}), and must be "
-                f"some of: {', '.join([*_GIVEN, *earlier])}.",
+                f"some of: {', '.join([*GIVEN, *earlier])}.",
             )
 
     def found(self, name: str) -> Function:

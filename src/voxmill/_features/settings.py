@@ -21,7 +21,7 @@ class Table(msgspec.Struct, frozen=True, kw_only=True):
     """One table of a recipe. A default is never changed, since fingerprints leave defaults out."""
 
     files: ClassVar[tuple[str, ...]] = ()  # the settings that name a file, which a store copies
-    folders: ClassVar[tuple[str, ...]] = ()  # and those that name a folder of the corpus's files
+    folders: ClassVar[tuple[str, ...]] = ()  # and those that name a folder, which it does not
 
     def departures(self, *, ignoring: Collection[str] = ()) -> dict[str, Any]:
         """Return the settings that are not at their defaults."""

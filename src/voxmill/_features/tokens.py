@@ -17,7 +17,7 @@ from voxmill._features.supplied import read_counts
 from voxmill._features.text_settings import TEXTGRID_COLUMN, TextSettings
 from voxmill._features.wording import rule_versions
 from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError
+from voxmill._io.errors import DataError, SettingError
 from voxmill._io.hashing import digest
 from voxmill._io.hub import PIECE_FILES, TOKENISER_FILES, read_file_or_model
 from voxmill._io.named_files import File
@@ -44,7 +44,7 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
         if text.learns or text.takes_model:  # `prepare` looks a model's own up
             return msgspec.structs.replace(self, pad_value=0)
         if "<pad>" not in (symbols := symbols_of(text)):
-            raise UsageError("the tokens' pad_value is <pad>, which is no symbol. Give an id.")
+            raise SettingError("pad_value", "is <pad>, which is no symbol. Give an id.")
         return msgspec.structs.replace(self, pad_value=symbols.index("<pad>"))
 
     def notes(self, context: Context) -> list[str]:
@@ -103,6 +103,11 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
 
     def draw(self, context: Context, stored: Sequence[Array], lots: Lots | None) -> list[Array]:
         return draw_spellings(stored, context.text.phoneme_probability, lots)
+
+
+def tokens_of(context: Context) -> dict[str, TokensFeature]:
+    """Return the features that are enabled and hold the front end's ids."""
+    return {n: each for n, each in context.features.items() if isinstance(each, TokensFeature)}
 
 
 def model_files(text: TextSettings) -> tuple[str, ...]:

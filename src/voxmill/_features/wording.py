@@ -1,6 +1,6 @@
 """What a text becomes before its symbols are looked up: words, characters or phonemes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,10 +12,10 @@ from voxmill._text.language import is_english
 from voxmill._text.learnt import tidy
 
 # Spellings by the hash of their text. None stands for the text itself.
-Spelled = Mapping[int, str | None]
+Spelled = dict[int, str | None]
 
-_SPELLED: WeakKeyDictionary[TextSettings, Spelled] = WeakKeyDictionary()
-_ENGLISH_VERSION = 1  # raised whenever a text comes to be read otherwise
+_LENT: WeakKeyDictionary[TextSettings, Spelled] = WeakKeyDictionary()
+_ENGLISH_VERSION = 2  # raised whenever a text comes to be read otherwise
 _MONTH_FIRST = ("en", "eng", "english", "en-us", "en-ca")
 
 
@@ -40,7 +40,7 @@ def rewriter(text: TextSettings) -> Callable[[str], str]:
 
 def speller(text: TextSettings) -> Callable[[str], str]:
     """Return what turns a text into the characters that are its tokens."""
-    rewrite, known = rewriter(text), _SPELLED.get(text, {})
+    rewrite, known = rewriter(text), _LENT.get(text, {})
 
     def spell(written: str) -> str:
         if (key := hash64(written)) in known:
@@ -51,9 +51,14 @@ def speller(text: TextSettings) -> Callable[[str], str]:
     return spell
 
 
-def hand_over(text: TextSettings, spelled: Spelled) -> None:
-    """Spare spellers the work that learning a vocabulary did, for as long as `text` lives."""
-    _SPELLED[text] = spelled
+def lend_spellings(text: TextSettings, spelled: Spelled) -> None:
+    """Let `speller(text)` look these up, for as long as the object `text` lives.
+
+    Learning a vocabulary spells every text, and the tokens would spell each again, which with
+    eSpeak is most of the work. Only time depends on this: the settings alone decide a spelling.
+    """
+    _LENT.pop(text, None)  # an equal key would stay, and with it that object's lifetime
+    _LENT[text] = spelled
 
 
 def rule_versions(text: TextSettings) -> dict[str, Any]:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from voxmill._features.audio import AudioFeature
-from voxmill._features.base import DerivedFeature, FrameFeature, StoredFeature
+from voxmill._features.base import AUDIO, DerivedFeature, FrameFeature, StoredFeature
 from voxmill._features.tokens import TokensFeature
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError, plural
 from voxmill._loading.lengths import SAMPLES, Lengths
 from voxmill._loading.mix import Dataset
 from voxmill._recipes.clips import framings
-from voxmill._recipes.recipe import settings_of
+from voxmill._recipes.recipe import evaluator_of, settings_of
 from voxmill.dsp._framing import Framing
 
 _CANDIDATE_SHAPES = 256
@@ -50,7 +50,11 @@ class Sizing:
         derived = [each for each in features.values() if isinstance(each, DerivedFeature)]
         self._margins = {each.axes()[0]: each.margin for each in derived if each.margin}
         self._name, limit = next(iter(limits.budgets().items()), ("batch_size", None))
-        # The fields that the budget counts.
+        # The fields that the budget counts. With only users' features, such as a codec's tokens,
+        # the clips' own lengths stand in, or else the first of those features.
+        evaluator = evaluator_of(dataset.recipe)
+        audio = audio or [SAMPLES] * (AUDIO in evaluator.columns)
+        tokens = tokens or ([] if framed or evaluator.waveform else list(evaluator.features)[:1])
         timed = framed or (audio if self._name != "max_frames" else [])
         by_tokens = self._name == "max_tokens" or limits.max_sent_len or not (timed or limit)
         self._fields = tokens if by_tokens else timed
@@ -87,7 +91,7 @@ class Sizing:
         if leader in self._of_rows.fixed:
             hop = self._framing().hop if self._measure == SAMPLES else 1
             return np.full(len(lengths), self._of_rows.fixed[leader] * hop)
-        if self._measure != SAMPLES:
+        if self._measure == leader:
             return np.asarray(self._round_up(leader, lengths + self._margins.get(leader, 0)))
         assert self._budget is not None
         framing = self._framing()

@@ -15,7 +15,7 @@ from voxmill._recipes.schema import Settings, changed_augment
 from voxmill._store.store import Store
 
 STATE_KEYS = ("augment", "crop")  # a state has each only if it is in force
-_STORES = ("noise", "reverb")
+_STORES = AugmentSettings.folders
 
 
 class Variation:

@@ -10,11 +10,12 @@ from voxmill._corpus.rows import Corpus
 from voxmill._features.alignments import AlignerFeature, DurationsFeature
 from voxmill._features.per_token import PerTokenFeature
 from voxmill._features.text_settings import TEXTGRID_COLUMN
-from voxmill._features.tokens import TokensFeature
+from voxmill._features.tokens import TokensFeature, tokens_of
 from voxmill._io.errors import DataError, UsageError
 from voxmill._io.files import walk_files
 from voxmill._preparation.textgrids import is_textgrid, with_textgrids
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
+from voxmill._recipes.schema import Settings
 
 _ARRAYS = (".npy", ".pt")
 
@@ -22,7 +23,7 @@ _ARRAYS = (".npy", ".pt")
 def attach_alignments(corpus: Corpus, given: Recipe) -> tuple[Corpus, Recipe]:
     """Give the corpus a column of files for each aligner's feature, or turn the feature off."""
     given = _following_textgrids(corpus, _normalised_as_sources(given))
-    if settings_of(given).text.front_end == "textgrid":
+    if _reads_textgrids(settings_of(given)):
         corpus = with_textgrids(corpus, settings_of(given).text)
     changes: dict[str, object] = {}
     for name, feature in settings_of(given).features.items():
@@ -55,8 +56,14 @@ def tokens_from_textgrids(given: Recipe) -> Recipe:
     settings = settings_of(given)
     if settings.text.front_end != "textgrid":
         return given
-    names = [name for name, each in settings.features.items() if isinstance(each, TokensFeature)]
+    names = tokens_of(settings)
     return recipe(given, {f"features.{name}.from_column": TEXTGRID_COLUMN for name in names})
+
+
+def _reads_textgrids(settings: Settings) -> bool:
+    readers = TokensFeature | DurationsFeature
+    used = any(isinstance(feature, readers) for feature in settings.features.values())
+    return used and settings.text.front_end == "textgrid"
 
 
 def _following_textgrids(corpus: Corpus, given: Recipe) -> Recipe:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from voxmill._features.front_ends import build_front_end, symbols_of
 from voxmill._features.shifted import ShiftedFeature
 from voxmill._features.text_settings import TextSettings
-from voxmill._features.tokens import TokensFeature, model_files
+from voxmill._features.tokens import TokensFeature, model_files, tokens_of
 from voxmill._features.wording import rewriter
 from voxmill._io.errors import UsageError
 from voxmill._io.files import write_atomically
@@ -39,6 +39,8 @@ _log = logging.getLogger("voxmill")
 
 def fit_vocabulary(given: Recipe, texts: _Texts, store: Path, earlier: Recipe | None) -> Recipe:
     """Return the recipe with the language, symbols or model that it leaves to the corpus."""
+    if not tokens_of(settings_of(given)) and not settings_of(given).text.model:
+        return given
     before, texts = settings_of(earlier).text if earlier else TextSettings(), _once(texts)
     given = fit_language(given, texts, before)
     text = settings_of(given).text

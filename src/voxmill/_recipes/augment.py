@@ -1,7 +1,7 @@
 """The settings of augmentation, and which features they go with."""
 
 from collections.abc import Collection
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
@@ -24,6 +24,8 @@ Range = float | tuple[float, ...]
 
 
 class AugmentSettings(Table, frozen=True, kw_only=True):
+    folders: ClassVar[tuple[str, ...]] = ("reverb", "noise")
+
     speed: tuple[_Factor, ...] | None = None
     reverb: str | None = None
     rt60: tuple[_Seconds, ...] | _Seconds | None = None
@@ -72,11 +74,11 @@ class AugmentSettings(Table, frozen=True, kw_only=True):
             )
         for key in self.effects:
             if stale := [n for n in used if n != waveform and _falsifies(key, n, context)]:
-                remedies = (_unstoring(name, features[name]) for name in stale)
+                remedies = [_unstoring(name, features[name]) for name in stale]
                 raise SettingError(
                     key,
-                    f"changes the audio, which the stored {' and '.join(stale)} would no longer "
-                    f"match. Prepare with {' and '.join(remedies)}.",
+                    f"changes the audio, which the stored {_listed(stale)} would no longer "
+                    f"match. Prepare with {_listed(remedies)}.",
                 )
             if waveform is None:
                 raise SettingError(
@@ -92,6 +94,10 @@ def follows_audio(name: str, context: Context) -> bool:
     return isinstance(feature, StoredFeature) and (
         feature.source == AUDIO or any(follows_audio(other, context) for other in feature.needs())
     )
+
+
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def _unstoring(name: str, feature: Feature) -> str:

@@ -14,7 +14,9 @@ from voxmill._features import KINDS
 from voxmill._features.text_settings import TextSettings, carries_over
 from voxmill._io.errors import UsageError, suggest
 from voxmill._io.hub import PIECE_FILES, TOKENISER_FILES, is_hub_name, model_file
+from voxmill._io.paths import is_url
 from voxmill._io.text import PathLike, read_start, read_text
+from voxmill._recipes.augment import AugmentSettings
 from voxmill._recipes.keys import flatten
 from voxmill._recipes.saved import PACKED, STATISTICS, unpack_files
 from voxmill._recipes.schema import Tree
@@ -27,6 +29,7 @@ _MODEL_FILES = (*TOKENISER_FILES, *PIECE_FILES)
 _PATHS = {
     *TextSettings.files,
     *TextSettings.folders,
+    *AugmentSettings.folders,
     *(key for kind in KINDS.values() for key in kind.files + kind.folders),
 }
 
@@ -138,6 +141,8 @@ def _is_tokeniser(model: str, folder: Path) -> bool:
 def _is_path(setting: str, value: Any, folder: Path) -> bool:
     if setting not in _PATHS or means_none(value) or not isinstance(value, str | os.PathLike):
         return False
+    if setting in AugmentSettings.folders:
+        return not is_url(value)
     return not (setting == "model" and isinstance(value, str) and is_hub_name(value, folder))
 
 

@@ -66,7 +66,11 @@ def nearest_key(key: str, known: list[str]) -> str:
 def kind_of(name: str, table: Any) -> type[Feature] | None:
     """Return a feature's class, or None if it has no kind, as when its name is misspelt."""
     if not isinstance(table, dict):
-        raise UsageError(f"features.{name} is a table of settings, and cannot be {table!r}.")
+        is_function = isinstance(table, str) and ":" in table
+        raise UsageError(
+            f"features.{name} is a table of settings, and cannot be {table!r}."
+            + is_function * " A file never imports code: give this with --set, or in Python."
+        )
     if not _FEATURE_NAME.fullmatch(name) or name in _RESERVED or "_length" in name:
         raise UsageError(
             f"{name!r} cannot name a feature. Use small letters, digits and underscores, "

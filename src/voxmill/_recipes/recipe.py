@@ -16,6 +16,7 @@ from voxmill._features.evaluator import Evaluator, Utterance
 from voxmill._features.front_ends import build_front_end
 from voxmill._features.functions import Function, load
 from voxmill._features.spectrogram import SpectrogramFeature
+from voxmill._features.tokens import tokens_of
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, NotFoundError, UsageError, suggest
 from voxmill._io.files import write_atomically
@@ -88,6 +89,8 @@ class Recipe:
 
     def encode(self, text: str) -> list[int]:
         """Return the token ids of a text, as in training. No word's spelling is left to chance."""
+        if not isinstance(text, str):
+            raise UsageError(f"encode takes one string, and was given {text!r:.60}.")
         notices: list[Notice] = []
         front_end = self._front_end
         try:
@@ -107,7 +110,18 @@ class Recipe:
 
     def decode(self, ids: Iterable[int]) -> str:
         """Return the text that token ids spell, with phones as the front end reads them."""
-        return self._front_end.decode(int(number) for number in ids)
+        try:
+            numbers = [int(number) for number in ids]
+        except (TypeError, ValueError, RuntimeError):
+            raise UsageError(
+                f"decode takes the ids of one text, and was given {ids!r:.60}. For a batch, call "
+                "it for each row."
+            ) from None
+        front_end = self._front_end
+        paddings = {each.pad_value for each in tokens_of(self._settings).values()}
+        if outside := {n for n in paddings if not 0 <= int(n) < len(front_end.symbols)}:
+            numbers = [number for number in numbers if number not in outside]
+        return front_end.decode(numbers)
 
     def extract(
         self, samples: ArrayLike, rate: float, *, raw: bool = True, speaker: str | None = None
@@ -161,7 +175,13 @@ class Recipe:
 
     @cached_property
     def _front_end(self) -> FrontEnd:
-        return build_front_end(self._settings.text)
+        text = self._settings.text
+        if not tokens_of(self._settings) and not (text.vocabulary or text.model):
+            raise UsageError(
+                f"The recipe {self.name} has no tokens. To add them, set text.front_end or "
+                "text.model."
+            )
+        return build_front_end(text)
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -212,12 +232,20 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
 def _with_functions(overrides: Mapping[str, Any]) -> Tree:
     """Put each function's settings in its place. Only a caller's own words import anything."""
     flat: Tree = {}
+    functions: dict[str, Function] = {}
     for key, value in flatten(overrides).items():
         is_feature = key.startswith("features.") and key.count(".") == 1
         if is_feature and isinstance(value, str) and ":" in value:
             value = load(value)
         if is_feature and callable(value) and not isinstance(value, Function):
             raise UsageError(f"{key} is a bare function. Put @voxmill.feature(shape=...) over it.")
+        if isinstance(value, Function):
+            if twin := next((k for k, f in functions.items() if f.is_mistaken_for(value)), None):
+                raise UsageError(
+                    f"{twin} and {key} have the same code, and differ only in objects that cannot "
+                    "be hashed, such as models. Give each a version of its own."
+                )
+            functions[key] = value
         flat |= flatten(value.table(), f"{key}.") if isinstance(value, Function) else {key: value}
     return flat
 

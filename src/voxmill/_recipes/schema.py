@@ -13,7 +13,6 @@ from voxmill._features.base import Context, Feature, StoredFeature
 from voxmill._features.evaluator import KIND_NAMES
 from voxmill._features.settings import AudioSettings, Fraction, NotNegative, Step, Table
 from voxmill._features.text_settings import TextSettings
-from voxmill._features.tokens import TokensFeature
 from voxmill._io.errors import SettingError, UsageError
 from voxmill._recipes.augment import AugmentSettings
 from voxmill._recipes.clips import check_crop, longest_clip, shortest_clip
@@ -151,9 +150,6 @@ def parse(tree: Tree) -> Settings:
     for name in (name for name, feature in known.items() if feature.enabled or name in followed):
         with _within(f"features.{name}"):
             known[name].check(settings)
-    has_tokens = any(isinstance(each, TokensFeature) for each in settings.features.values())
-    if settings.text.learns and not (has_tokens or settings.text.vocabulary):
-        settings = replace(settings, text=TextSettings())  # there is nothing to learn symbols for
     return _fit_for_batches(settings)
 
 

@@ -80,7 +80,7 @@ def _describe(kind: inspect.Type, value: Any) -> str:
         case inspect.TupleType(item_types=items):
             return f"a list of {len(items)}, each {_describe(items[0], value)}"
         case inspect.VarTupleType(item_type=inspect.FloatType() as item):
-            return f"a list, each {_describe(item, value)}"
+            return f"a list in square brackets, each {_describe(item, value)}"
         case inspect.VarTupleType():
             return "a list of strings."
         case inspect.DictType():
