@@ -124,6 +124,7 @@ def test_features_made_on_the_fly_are_exported_as_stored_ones_are(corpus, tmp_pa
         if to == "parquet":
             found = pq.read_table(tmp_path / "out").select(["id", "mel", "tokens"]).to_pylist()
         else:
+            shutil.rmtree(tmp_path / "out/wavs")  # whose headers have the time
             found = files_of(tmp_path / "out")
             found = {p: gzip.decompress(d) if p.suffix == ".gz" else d for p, d in found.items()}
         shutil.rmtree(tmp_path / "out")

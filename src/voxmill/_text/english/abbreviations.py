@@ -28,10 +28,10 @@ _ROMAN = re.compile(
     rf"\b(?:({any_of(words.NUMBERED.split())})|({any_of(words.MONARCHS.split())})) "
     r"(?=[IVXL])((?:XL|L?X{0,3})(?:IX|IV|V?I{0,3}))\b(?<! )"
 )
-_LATIN = re.compile(rf"(?<![\w.])((?i:{any_of(words.LATIN)}))(?:\.|\b)(?=[,:]? )")
+_LATIN = re.compile(r"([eE]\.[gG]|[iI]\.[eE])(?<![\w.]...)\.?(?=[,:]? )")
 _MONTHS = {name[:3]: name for name in words.MONTHS if name != "May"} | {"Sept": "September"}
 # These are names and words too, so they need a date after them, or a dot and a word of time before.
-_CALENDAR = re.compile(rf"\b({any_of(words.WEEKDAYS | _MONTHS)})\b(\.?)")
+_CALENDAR = re.compile(rf"({any_of(words.WEEKDAYS | _MONTHS)})\b(\.?)")
 _DATE_FOLLOWS = re.compile(rf",? (?:[0-9]{{1,2}}(?:/|\w* ))?(?:(?<=/)|May|{any_of(_MONTHS)})")
 _TIME_PRECEDES = re.compile(r"(?i)\b(?:on|in|since|until|last|next|every|early|late) $")
 _AMPERSAND = re.compile(r" ?(?<!&)&(?!&|#?\w+;) ?")
@@ -86,6 +86,8 @@ def _latin(match: Match) -> str:
 
 
 def _calendar(match: Match) -> str:
+    if before(match)[-1:].isalnum():
+        return match[0]
     name, is_timed = match[1], match[2] and _TIME_PRECEDES.search(before(match))
     if name in words.WEEKDAYS and _DATE_FOLLOWS.match(after(match)):
         return words.WEEKDAYS[name]
