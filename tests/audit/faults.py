@@ -7,6 +7,8 @@ import soundfile
 import soxr
 from scipy import signal
 
+import voxmill
+
 
 @dataclass(frozen=True)
 class Clip:
@@ -31,6 +33,14 @@ def write(folder, clips):
     return folder / "list.txt"
 
 
+def audit(folder, clips, **options):
+    return voxmill.audit(write(folder, clips), progress=False, **options)
+
+
+def pairs(result):
+    return {(finding["id"], finding["check"]) for finding in result.findings}
+
+
 def noise(count, level):
     return np.random.default_rng(count).normal(0, 10 ** (level / 20), count)
 
@@ -46,6 +56,10 @@ def padded(clip, seconds, level, side):
 
 
 def upsampled(clip, low, method):
+    if method in ("linear", "held"):
+        down = soxr.resample(clip.samples, clip.rate, low)
+        times = np.arange(len(down) * clip.rate // low) * low / clip.rate
+        return np.interp(times if method == "linear" else times // 1, np.arange(len(down)), down)
     if method == "poly":
         down = signal.resample_poly(clip.samples, low, clip.rate)
         return signal.resample_poly(down, clip.rate, low)

@@ -1,50 +1,36 @@
-import itertools
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import soundfile
-from audit.faults import FAULTS, Clip, at_rate, clips_in, plant, retold, upsampled, write
+from audit.faults import (
+    FAULTS,
+    Clip,
+    at_rate,
+    audit,
+    clips_in,
+    noise,
+    pairs,
+    plant,
+    retold,
+    upsampled,
+    write,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import voxmill
 from support import DEMO, shared, write_list
 from voxmill._audit import signal
+from voxmill._audit.bandwidth import bandwidth_figures
 from voxmill._audit.comparison import compare, describe
-from voxmill._audit.norms import norm_of
+from voxmill._audit.norms import norm_of, others_centres
 from voxmill._audit.recogniser import pieces
 from voxmill._audit.sources import Sound
 from voxmill._audit.texts import spoken_length
 
 pytestmark = pytest.mark.filterwarnings("error")
 CLIPS = clips_in(DEMO)
-
-
-def audit(folder, clips, **options):
-    return voxmill.audit(write(folder, clips), progress=False, **options)
-
-
-def pairs(result):
-    return {(finding["id"], finding["check"]) for finding in result.findings}
-
-
-@pytest.mark.parametrize("name", ["ljspeech", "librispeech"])
-def test_faults_planted_in_real_clips_are_found(tmp_path, name):
-    """Each fault at each strength goes into several clips, a third of the corpus at a time."""
-    clips = clips_in(shared(f"corpora/{name}"))
-    assert len(audit(tmp_path, clips).ids) <= 0.05 * len(clips)
-    cases = itertools.cycle(itertools.product(range(3), FAULTS))
-    found, alarms = [], []
-    for turn in range(12):
-        planted = {clip.id: next(cases) for clip in clips[turn % 3 :: 3]}
-        changed = [plant(c, *planted[c.id][::-1]) if c.id in planted else c for c in clips]
-        result = audit(tmp_path, changed)
-        found += [(each, check) in pairs(result) for each, (_, check) in planted.items()]
-        alarms += [clip.id in result.ids for clip in clips if clip.id not in planted]
-    print(f"{name}: found {sum(found)} of {len(found)}; flagged {sum(alarms)} of {len(alarms)}")
-    assert np.mean(found) >= 0.95
-    assert np.mean(alarms) <= 0.05
 
 
 @pytest.mark.parametrize("check", FAULTS)
@@ -77,11 +63,65 @@ def test_a_codecs_low_pass_is_a_note():
     assert "lossy coding" in result.notes[0]
 
 
+@pytest.mark.parametrize("method", ["linear", "held", "QQ"])
+@pytest.mark.parametrize(("low", "rate"), [(8000, 16000), (11025, 22050), (16000, 48000)])
+def test_a_crude_resamplers_image_is_found(method, low, rate):
+    for clip in (at_rate(clip, rate) for clip in CLIPS[:3]):
+        figures = bandwidth_figures(upsampled(clip, low, method).astype("f4"), rate)
+        assert figures == {"bandwidth": low / 2, "mirrored": True}
+        assert not bandwidth_figures(clip.samples.astype("f4"), rate)["mirrored"]
+
+
+@pytest.mark.parametrize("rate", [16000, 22050, 48000])
+@pytest.mark.parametrize("count", [512, 2000, 30000])
+def test_noise_and_steady_harmonics_are_no_images(rate, count):
+    times = np.arange(count) / rate
+    sounds = [noise(count, -20)]
+    for pitch in (100, 200, 250):
+        buzz = sum(np.sin(2 * np.pi * n * pitch * times) / n for n in range(1, 31))
+        sounds.append(0.2 * buzz * np.sin(9 * times) ** 2 + noise(count, -90))
+    assert not any(bandwidth_figures(each.astype("f4"), rate)["mirrored"] for each in sounds)
+
+
 @pytest.mark.parametrize("check", ["clipped", "dc_offset", "upsampled", "quiet", "leading_silence"])
-@pytest.mark.parametrize("count", [5, 12])
-def test_a_fault_of_the_whole_corpus_excludes_nothing(tmp_path, check, count):
-    result = audit(tmp_path, [plant(clip, check, 1) for clip in CLIPS[:count]], only=check)
-    assert (result.findings, len(result.notes)) == ([], 1)
+@pytest.mark.parametrize("count", [1, 5])
+def test_a_fault_of_the_whole_corpus_is_found_and_noted(tmp_path, check, count):
+    result = audit(tmp_path, [plant(clip, check, 2) for clip in CLIPS[:count]], only=check)
+    assert len(result.ids) == count
+    assert any(f"--skip {check}" in note for note in result.notes) == (count > 1)
+
+
+def test_a_corpus_at_twice_its_rate_is_upsampled(tmp_path):
+    result = audit(tmp_path, [at_rate(clip, 44100) for clip in CLIPS[:4]])
+    assert pairs(result) == {(clip.id, "upsampled") for clip in CLIPS[:4]}
+
+
+def test_of_two_rates_that_are_as_common_the_lower_is_flagged(tmp_path):
+    clips = [at_rate(CLIPS[0], 16000), CLIPS[1]]
+    assert pairs(audit(tmp_path, clips)) == {("mill-01", "mixed_rates")}
+
+
+def test_a_recipe_that_would_upsample_gets_a_note(tmp_path):
+    clips = [at_rate(CLIPS[0], 16000)]
+    (note,) = audit(tmp_path, clips, recipe="hifigan").notes
+    assert "from 16,000 Hz to 22,050" in note
+    assert audit(tmp_path, clips, recipe="whisper").notes == []
+
+
+def test_silence_is_found_in_a_noisy_corpus(tmp_path):
+    clips = [plant(CLIPS[0], "leading_silence", 1), plant(CLIPS[1], "trailing_silence", 1)]
+    clips = [replace(c, samples=c.samples + noise(len(c.samples), -35)) for c in clips + CLIPS[2:6]]
+    expected = {("mill-01", "leading_silence"), ("mill-02", "trailing_silence")}
+    assert pairs(audit(tmp_path, clips)) == expected
+
+
+def test_pitch_is_said_to_be_unchecked_if_no_speaker_has_enough_clips(tmp_path):
+    assert "no speaker has 4" in audit(tmp_path, CLIPS[:3]).skipped["pitch"]
+    assert "pitch" not in audit(tmp_path, CLIPS[:4]).skipped
+
+
+def test_a_value_among_few_is_judged_by_the_others():
+    assert others_centres(np.array([1.0, 2, 4, 20])).tolist() == [4, 4, 2, 2]
 
 
 def test_measurements_of_a_known_signal():
@@ -130,6 +170,7 @@ def test_later_copies_are_flagged_in_any_form_and_held_out_ones_are_kept(tmp_pat
     }
 
 
+@pytest.mark.heavy
 def test_clips_of_one_length_are_no_duplicates(tmp_path):
     speech = np.concatenate([clip.samples for clip in CLIPS])
     clips = [Clip(f"c{n}", speech[n * 1000 :][:4000], 22050, "a") for n in range(300)]

@@ -90,6 +90,7 @@ def test_dropped_characters_and_missing_words(tmp_path):
         assert result.notes == ["The recipe drops some punctuation: '\"'."]
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", builtin_names())
 def test_any_recipe_serves_for_a_corpus(tmp_path, name):
     clips = [replace(clip, text=clip.text.lower().strip(".,!?")) for clip in CLIPS[:2]]

@@ -123,8 +123,10 @@ def test_open_and_play_by_keyboard(api, visit, report):
 def test_markup_stays_text_at_any_width_and_in_both_themes(api, visit, report):
     page = visit(report)
     page.locator(".opener").last.click()
-    for place in (".opener", "td.speaker", ".transcript", ".speakers .name"):
+    for place in ("td.speaker", ".transcript", ".speakers .name"):
         api.expect(page.locator(place).last).to_have_text(MARKUP)
+    api.expect(page.locator(".facts span").first).to_have_text(MARKUP)  # the id, which is long
+    api.expect(page.locator(".opener").last).to_have_text(f"{MARKUP[:8]}…{MARKUP[-17:]}")
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 3)
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
@@ -137,6 +139,16 @@ def test_markup_stays_text_at_any_width_and_in_both_themes(api, visit, report):
     assert background() != light
     page.get_by_role("button", name="Light / dark").click()
     assert background() == light
+
+
+def test_ids_are_whole_and_what_is_empty_is_left_out(api, visit, rows, tmp_path):
+    untold = [{"id": f"common_voice_en_4320519{n}", "audio": rows[n]["audio"]} for n in range(3)]
+    voxmill.audit(untold).save_html(tmp_path / "page.html")
+    page = visit(tmp_path / "page.html")
+    page.locator(".opener").first.click()
+    api.expect(page.locator("canvas")).to_be_visible()
+    assert page.locator(".opener").first.evaluate("b => b.scrollWidth <= b.clientWidth")
+    assert page.locator("th.text, .pager button").count() == 0
 
 
 def test_a_page_keeps_to_its_budget_and_says_what_it_lacks(api, visit, rows, tmp_path, monkeypatch):

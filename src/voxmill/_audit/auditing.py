@@ -6,7 +6,7 @@ from typing import Any
 
 from voxmill._audit import checks as catalogue
 from voxmill._audit.findings import Check
-from voxmill._audit.measuring import Measurements, measure
+from voxmill._audit.measuring import USUAL_LOUDNESS, Measurements, measure
 from voxmill._audit.recogniser import Recogniser, listen
 from voxmill._audit.result import Audit
 from voxmill._audit.sources import Source, of_corpus, of_store
@@ -71,7 +71,8 @@ def judge(found: Measurements, checks: list[Check], threads: int) -> Audit:
     made = {c: catalogue.run_check(c, found) for c in checks if c.name not in skipped}
     notes = [note for _, own in made.values() for note in own]
     if found.source.audio == "none" and "quiet" not in skipped:
-        notes.append("Levels come from the spectrogram, scaled so that the median clip has -23 dB.")
+        scale = f"scaled so that the median clip has {USUAL_LOUDNESS} dB"
+        notes.append(f"Levels come from the spectrogram, {scale}.")
     flags = {check: own for check, (own, _) in made.items()}
     return Audit(found, flags, notes, skipped, threads)
 

@@ -9,10 +9,12 @@ from voxmill._audit import text_checks as text
 from voxmill._audit.duplicates import duplicates
 from voxmill._audit.findings import Check, Flag
 from voxmill._audit.measuring import Measurements
+from voxmill._audit.norms import groups
 from voxmill._features.tokens import TokensFeature
 from voxmill._io.errors import UsageError, suggest
 from voxmill._recipes.recipe import settings_of
 
+_FEW = 3  # findings, which say nothing of a whole corpus
 _REPLACE = "Replace the clip, or leave it out."
 _TRIM = "Trim it, or set audio.trim."
 CHECKS = (
@@ -21,14 +23,13 @@ CHECKS = (
         "Transcript disagrees",
         text.misheard,
         "Listen, and mend the transcript. If most differ, try a model that knows the language.",
-        worse=2,
     ),
     Check("rejected", "Rejected", sound.rejected, "Mend it, and prepare the store again."),
     Check("unreadable", "Unreadable", sound.unreadable, _REPLACE),
     Check("silent", "Silent", sound.silent, _REPLACE),
     Check("cancelling", "Stereo cancels", sound.cancelling, "Keep one channel, or invert one."),
     Check("duplicate", "Duplicate audio", duplicates, "Leave this copy out."),
-    Check("no_text", "No text", text.no_text, "Add its transcript, or leave it out.", worse=1),
+    Check("no_text", "No text", text.no_text, "Add its transcript, or leave it out."),
     Check(
         "text_too_long",
         "Text too long",
@@ -41,17 +42,16 @@ CHECKS = (
         text.text_too_short,
         "See whether words are missing, or the text is another clip's.",
     ),
-    Check("clipped", "Clipped", sound.clipped, "Use a copy with less gain, or leave it out.", 3),
+    Check("clipped", "Clipped", sound.clipped, "Use a copy with less gain, or leave it out."),
     Check("quiet", "Very quiet", sound.quiet, "Amplify it if it is clean, or leave it out."),
     Check("leading_silence", "Leading silence", sound.leading_silence, _TRIM),
     Check("trailing_silence", "Trailing silence", sound.trailing_silence, _TRIM),
-    Check("dc_offset", "DC offset", sound.dc_offset, "Subtract the mean, or filter it out.", 3),
+    Check("dc_offset", "DC offset", sound.dc_offset, "Subtract the mean, or filter it out."),
     Check(
         "upsampled",
         "Upsampled",
         sound.upsampled,
         "Find the original, or train at a lower rate, or leave it out.",
-        worse=0.75,
     ),
     Check(
         "mixed_rates",
@@ -65,14 +65,12 @@ CHECKS = (
         "Dropped characters",
         text.dropped_characters,
         "Spell them out, or choose a recipe for this language.",
-        worse=3,
     ),
     Check(
         "missing_words",
         "Not in the dictionary",
         text.missing_words,
         "Mend the spelling, or add the words. Until then they are spelled with letters.",
-        worse=3,
     ),
 )
 _NEED_AUDIO = ("unreadable", "cancelling", "clipped", "dc_offset", "upsampled", "mixed_rates")
@@ -109,6 +107,8 @@ def obstacles(found: Measurements) -> Iterator[tuple[tuple[str, ...], str]]:
             yield _NEED_LEVELS, "the store holds no spectrogram"
         if np.isnan(found["pitch"]).all():
             yield ("pitch",), "the store holds no pitch"
+    if next(groups(found.speakers[1], found["pitch"], sound.CLIPS_OF_A_VOICE), None) is None:
+        yield ("pitch",), f"no speaker has {sound.CLIPS_OF_A_VOICE} voiced clips"
     if source.recipe is None:
         yield _NEED_RECIPE, "no recipe was given"
     elif source.feature(TokensFeature) is None:
@@ -120,20 +120,14 @@ def obstacles(found: Measurements) -> Iterator[tuple[tuple[str, ...], str]]:
 
 
 def run_check(check: Check, found: Measurements) -> tuple[list[Flag], list[str]]:
-    """Return flags and notes. A fault that most clips have is a note, not a reason to drop them."""
+    """Return flags and notes. A fault that most clips have gets a note as well."""
     verdicts = list(check.find(found))
     flags = [each for each in verdicts if isinstance(each, Flag)]
     notes = [each for each in verdicts if isinstance(each, str)]
-    total = len(found.source.rows) - len(found.unreadable)
-    is_most = len(flags) > max(7, total / 2) or len(flags) == total > 2
-    if check.worse is not None and is_most:
-        values = np.array([abs(flag.value or 0) for flag in flags])
-        middle = np.argsort(values, kind="stable")[len(flags) // 2]
-        typical = f"{found.ids[flags[middle].row]!r} is typical: {flags[middle].detail}"
+    total = len(found.ids)
+    if len(flags) > max(_FEW, total / 2):
         notes.append(
-            f"{check.title}: this is so in {len(flags):,} of {total:,} utterances, so only those "
-            f"that are far worse are flagged. {typical} {check.advice}"
+            f"{check.title}: {len(flags):,} of {total:,} utterances. Mend the cause rather than "
+            f"leave them all out, or accept it with --skip {check.name}."
         )
-        beyond = np.sign(check.worse - 1) * (values - check.worse * values[middle]) > 0
-        flags = [flag for flag, is_worse in zip(flags, beyond, strict=True) if is_worse]
     return flags, notes

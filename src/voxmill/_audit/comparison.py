@@ -4,10 +4,10 @@ import re
 import unicodedata
 from difflib import SequenceMatcher
 
+TAG = re.compile(r"<[^<>\s]*>|\[[^][\s]*\]")  # such as <noise>, which nobody says
 # Thai, Lao, Tibetan, Burmese, Khmer, kana and Han are written without spaces.
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
 _WORD = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
-_TAG = re.compile(r"<[^<>\s]*>|\[[^][\s]*\]")
 _JOINERS = re.compile(r"['’ʼ]|(?<=\d)[.,](?=\d)")
 _LETTERS_A_DIGIT = 8  # at most, when it is written out
 _LEAST_MATCH = 2  # characters in a row. Any two texts share single ones
@@ -19,7 +19,7 @@ Change = tuple[str, str]  # words of the transcript, and those heard. They are e
 
 def words_of(text: str) -> list[str]:
     """Return words without case or punctuation. Without spaces, each character is one."""
-    text = _JOINERS.sub("", unicodedata.normalize("NFKC", _TAG.sub(" ", text)).casefold())
+    text = _JOINERS.sub("", unicodedata.normalize("NFKC", TAG.sub(" ", text)).casefold())
     return _WORD.findall("".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in text))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from voxmill._audit import signal
+from voxmill._audit.numbers import decibels, evenly
 from voxmill._audit.sources import Sound, Source
 from voxmill._audit.stored import stored_levels, stored_pitch
 from voxmill._audit.texts import tokens_of
@@ -62,10 +63,10 @@ def details_of(source: Source, row: int, *, as_stored: bool) -> dict[str, Any]:
         centres = _centres(feature, settings_of(source.recipe).audio.rate, levels.shape[1])
     else:
         spectrogram, centres = _display_spectrogram(rate)
-        levels = signal.decibels(spectrogram(samples))
+        levels = decibels(spectrogram(samples))
         pitch = signal.pitch_track(samples, rate) if pitch is None else pitch
     if pitch is not None:
-        details["pitch"] = np.rint(pitch[_spread(len(pitch), _COLUMNS)]).astype(int).tolist()
+        details["pitch"] = np.rint(pitch[evenly(len(pitch), _COLUMNS)]).astype(int).tolist()
     return details | {"seconds": seconds, "cut": whole > seconds, **_picture(levels, centres)}
 
 
@@ -76,10 +77,6 @@ def _as_prepared(source: Source, sound: Sound) -> Sound | None:
         utterance = Utterance(evaluator_of(source.recipe), audio=sound[:2])
         return Sound(utterance.samples, settings_of(source.recipe).audio.rate)
     return None
-
-
-def _spread(count: int, most: int) -> Array:
-    return np.arange(min(count, most)) * count // min(count, most)
 
 
 @cache
@@ -108,7 +105,7 @@ def _centres(feature: SpectrogramFeature, rate: int, bins: int) -> Array:
 
 def _picture(levels: Array, centres: Array) -> dict[str, Any]:
     """Return shades, row by row from the top, and where some frequencies lie from 0 to 1."""
-    levels = levels[_spread(len(levels), _COLUMNS)][:, _spread(len(centres), 2 * _BINS)]
+    levels = levels[evenly(len(levels), _COLUMNS)][:, evenly(len(centres), 2 * _BINS)]
     top = max(levels.max(), levels.min() + _DEPTH / 2)  # so that silence is dark
     shades = np.clip((levels - top + _DEPTH) / _DEPTH * _SHADES, 0, _SHADES - 1).astype(np.uint8)
     heights = (np.arange(len(centres)) + 0.5) / len(centres)
@@ -122,7 +119,7 @@ def _picture(levels: Array, centres: Array) -> dict[str, Any]:
 
 def _outline(samples: Array) -> list[list[int]]:
     """Return the highest and the lowest sample of each column, in hundredths of full scale."""
-    starts = _spread(len(samples), _COLUMNS)
+    starts = evenly(len(samples), _COLUMNS)
     extremes = (each.reduceat(samples, starts) for each in (np.maximum, np.minimum))
     return [np.rint(100 * np.clip(each, -1, 1)).astype(int).tolist() for each in extremes]
 

@@ -24,8 +24,6 @@ class Check(NamedTuple):
     title: str
     find: Callable[[Measurements], Iterable[Flag | str]]
     advice: str
-    # If most of a corpus has the fault, only values beyond this multiple of the median are flagged.
-    worse: float | None = None
 
 
 def worst_first(flagged: Array, badness: Array) -> list[int]:

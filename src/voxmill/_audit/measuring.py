@@ -26,6 +26,7 @@ FIGURES = {
     "offset": "the mean sample",
     "clipped": "the share of samples that are",
     "bandwidth": "in Hz",
+    "mirrored": "1 if what lies above that is an image, and 0 if nothing does",
     "cancelled": "dB by which the mean of the channels is below the louder of the first two",
     "loudness": "dB, of its speech",
     "loudest": "dB, of a tenth of a second",
@@ -41,7 +42,7 @@ FIGURES = {
 _SILENT = -60  # dB
 _STEADY = 4  # dB of range
 _CANCELLING = 7  # dB. One silent channel loses 6
-_USUAL_LOUDNESS = -23  # dB
+USUAL_LOUDNESS = -23  # dB, given to a spectrogram, whose scale is its own
 
 
 @dataclass
@@ -133,9 +134,7 @@ def measure(source: Source, *, threads: int, progress: bool) -> Measurements:
         for _ in results:
             pass
     if source.audio == "none" and not np.isnan(found["loudness"]).all():
-        shift = _USUAL_LOUDNESS - np.nanmedian(
-            found["loudness"]
-        )  # a spectrogram's scale is its own
+        shift = USUAL_LOUDNESS - np.nanmedian(found["loudness"])
         for name in ("loudness", "loudest"):
             found[name][:] += shift
     return found

@@ -50,6 +50,13 @@ def groups(labels: Array, values: Array, least: int) -> Iterator[Array]:
     return (part for part in parts if len(part) >= least)
 
 
+def others_centres(values: Array) -> Array:
+    """Return what is usual beside each value. Among few, its own would draw that towards it."""
+    if len(values) >= _ENOUGH:
+        return np.full(len(values), norm_of(values).centre)
+    return np.array([np.median(np.delete(values, at)) for at in range(len(values))])
+
+
 def speakers_centres(values: Array, speakers: Array, reach: float) -> Array:
     """Return what is usual for each row: its speaker's centre, within `reach` of the corpus's.
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from voxmill._audit import page
 from voxmill._audit.measuring import Measurements, unmeasured
+from voxmill._audit.numbers import evenly
 from voxmill._audit.sources import of_store
 from voxmill._audit.stored import stored_median_pitch
 from voxmill._io.progress import format_duration
@@ -26,7 +27,7 @@ def row_html(row: Mapping[str, Any]) -> str:
 def store_html(store: Store) -> str:
     """Only an even sample of the rows is read, so the store's size does not matter."""
     view = view_of(store)
-    found = _glance(Store(view.take(page.evenly(len(store), _LISTED))))
+    found = _glance(Store(view.take(evenly(len(store), _LISTED))))
     if not view.snapshot.manifest.samples:
         totals = [("Sentences", f"{len(store):,}")]
     else:

@@ -18,6 +18,7 @@ from voxmill._audit.comparison import compare
 from voxmill._audit.details import details_of, packed
 from voxmill._audit.findings import Check, Flag
 from voxmill._audit.measuring import Measurements
+from voxmill._audit.numbers import evenly
 from voxmill._audit.text_checks import pace
 from voxmill._corpus.rows import UNNAMED_SPEAKER, encodable
 from voxmill._io.arrays import Array
@@ -67,11 +68,6 @@ def audit_page(
     return render(found, data, in_turn, budget=budget, threads=threads, as_stored=False)
 
 
-def evenly(count: int, most: int) -> Array:
-    """Return up to so many positions, spread from the first to the last."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
-
-
 def render(
     found: Measurements,
     data: dict[str, Any],
@@ -84,7 +80,8 @@ def render(
     """Return a page of `data` and every row, with the details of as many of some rows as fit."""
     title, columns = encodable(found.source.name), _columns(found)
     for most in _TEXT_LENGTHS:
-        columns["text"] = [text if len(text) <= most else text[:most] + "…" for text in found.texts]
+        texts = [text if len(text) <= most else text[:most] + "…" for text in found.texts]
+        columns["text"] = texts if any(texts) else None
         table = packed(msgspec.json.encode({"title": title, "columns": columns, **data}))
         if len(table) < (1 - _LEAST_DETAILS) * budget:
             break

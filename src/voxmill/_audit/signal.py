@@ -4,14 +4,14 @@ from functools import cache
 
 import numpy as np
 
+from voxmill._audit.bandwidth import bandwidth_figures
+from voxmill._audit.numbers import decibels
 from voxmill._audit.sources import Sound
 from voxmill._io.arrays import Array
 from voxmill._io.hashing import random_bits
-from voxmill.dsp._framing import Framing
 from voxmill.dsp._pyin import track_pitch
 from voxmill.dsp._pyin_model import PyinSettings
 from voxmill.dsp._resample import resample
-from voxmill.dsp._spectrogram import Spectrogram, window_weights
 
 SKETCH = 64  # numbers that stand for a waveform
 STEP = 0.02  # seconds between levels, and between pitches
@@ -19,13 +19,12 @@ STEP = 0.02  # seconds between levels, and between pitches
 # Pitch and sketches are taken at one low rate, which is cheap and makes clips comparable.
 _LOW_RATE = 8000
 _PITCH = PyinSettings(55, 880, _LOW_RATE, 480, round(STEP * _LOW_RATE), "0.9", resolution=0.25)
-_LEAST_POWER = 1e-12
-_SPEECH_RANGE = 26  # dB below the loudest tenth of a second
+# In dB below the loudest tenth of a second, speech starts and ends above the first level. In
+# between it may be as soft as the second, if that is well above the softest tenth.
+_CLEAR, _SOFT, _ABOVE_NOISE = 20, 26, 6
 _SHORTEST_SOUND = 0.07  # seconds. Less is a click
 _LONGEST_GAP = 0.06  # seconds of each pause that count as speech
 _LEAST_VOICED = 0.16  # seconds
-_FFT, _BANDS = 512, 64
-_LOWEST_CLIFF = 2500  # Hz
 _SIGNS = 2**16
 
 
@@ -45,7 +44,7 @@ def measure(sound: Sound) -> tuple[dict[str, float], Array]:
         "rate": rate,
         "offset": float(offset),
         "clipped": max(map(_clipped_share, channels or [samples])),
-        "bandwidth": _bandwidth(centred, rate),
+        **bandwidth_figures(centred, rate),
         "pitch": median_pitch(pitch[speech[: len(pitch)]], STEP),
     }
     if channels:
@@ -54,31 +53,32 @@ def measure(sound: Sound) -> tuple[dict[str, float], Array]:
     return figures, sketch(low)
 
 
-def decibels(power: Array) -> Array:
-    return np.asarray(10 * np.log10(np.maximum(power, _LEAST_POWER)))
-
-
 def envelope_figures(power: Array, step: float) -> tuple[dict[str, float], Array]:
     """Measure the mean squares of frames `step` seconds apart, and say which frames are speech."""
     width = min(len(power), max(1, round(0.1 / step)))
     smooth = np.convolve(power, np.full(width, 1 / width), "valid")
-    top = smooth.max()
-    speech = power >= top * 10 ** (-_SPEECH_RANGE / 10)
-    edges = np.flatnonzero(np.diff(np.concatenate([[False], speech, [False]])))
-    runs = edges.reshape(-1, 2)
-    lengths = runs[:, 1] - runs[:, 0]
-    lasting = np.flatnonzero(lengths >= min(_SHORTEST_SOUND / step, lengths.max()))
-    starts, ends = runs[lasting[0] : lasting[-1] + 1].T * step
+    loudest, softest = decibels(np.array([smooth.max(), smooth.min()]))
+    levels = decibels(power) - loudest
+    clear = _runs(levels >= -_CLEAR)
+    lengths = clear[:, 1] - clear[:, 0]
+    lasting = clear[lengths >= min(_SHORTEST_SOUND / step, lengths.max())]
+    speech = levels >= np.clip(softest - loudest + _ABOVE_NOISE, -_SOFT, -_CLEAR)
+    speech[: lasting[0, 0]] = speech[lasting[-1, 1] :] = False
+    starts, ends = _runs(speech).T * step
     gaps = np.minimum(starts[1:] - ends[:-1], _LONGEST_GAP)
-    loudness, loudest, softest = decibels(np.array([power[speech].mean(), top, smooth.min()]))
     return {
-        "loudness": loudness,
+        "loudness": float(decibels(power[speech].mean())),
         "loudest": loudest,
         "range": loudest - softest,
         "lead": starts[0],
         "trail": len(power) * step - ends[-1],
         "speech": (ends - starts).sum() + gaps.sum(),
     }, speech
+
+
+def _runs(mask: Array) -> Array:
+    """Return the start and the end of each run of True, as (runs, 2)."""
+    return np.flatnonzero(np.diff(np.concatenate([[False], mask, [False]]))).reshape(-1, 2)
 
 
 def pitch_track(samples: Array, rate: int) -> Array:
@@ -107,45 +107,6 @@ def _clipped_share(samples: Array) -> float:
         elif piled > max(3, len(near) - piled) and abs(peak) > 1e-3:
             count += piled
     return count / len(samples)
-
-
-@cache
-def _bands() -> Spectrogram:
-    filters = np.arange(_FFT // 2 + 1) // (_FFT // 2 // _BANDS) == np.arange(_BANDS)[:, None]
-    window = window_weights("blackman_symmetric", _FFT)
-    return Spectrogram(Framing(_FFT, _FFT, 0), window, filters, reflect=False, power=2)
-
-
-@cache
-def _cliff_places(width: float) -> tuple[Array, Array]:
-    """Return the bands where a cliff may start, and where a resampler's would then have ended."""
-    edges = np.arange(max(3, int(_LOWEST_CLIFF / width)), _BANDS)
-    clear = edges + 2 + edges // 8
-    return edges[clear < _BANDS - 3], clear[clear < _BANDS - 3]
-
-
-def _bandwidth(samples: Array, rate: int) -> float:
-    """Return the frequency where the mean spectrum falls off a cliff for good, or half the rate.
-
-    A dull voice or microphone fades away, and so has no such cliff.
-    """
-    if len(samples) < _FFT:
-        return np.nan
-    levels, width = decibels(_bands()(samples).mean(axis=0)), rate / 2 / _BANDS
-    sums = np.concatenate([[0], np.cumsum(levels)])
-    edges, clear = _cliff_places(width)
-    below = (sums[edges] - sums[edges - 3]) / 3
-    beside = (sums[clear + 3] - sums[clear]) / 3
-    ceiling = np.maximum.accumulate(levels[::-1])[::-1][clear]
-    drop = below - beside
-    steep, lasting, deep = drop > 22, below - ceiling > 12, levels.max() - beside > 55  # dB
-    cliffs = np.flatnonzero(steep & lasting & deep)
-    if not len(cliffs):
-        return rate / 2
-    lowest = cliffs[cliffs - cliffs[0] == np.arange(len(cliffs))]  # a codec may add a higher one
-    at = lowest[drop[lowest].argmax()]
-    last = np.flatnonzero(levels[: clear[at]] > below[at] - drop[at] / 5)[-1]
-    return float((last + 0.5) * width)
 
 
 @cache

@@ -2,13 +2,18 @@
 
 import numpy as np
 
+from voxmill._audit.bandwidth import NARROW
 from voxmill._audit.findings import Flag, Verdicts, worst_first
 from voxmill._audit.measuring import Measurements
-from voxmill._audit.norms import groups, norm_of, speakers_centres
+from voxmill._audit.norms import groups, norm_of, others_centres, speakers_centres
 from voxmill._corpus.rows import UNNAMED_SPEAKER, encodable
 from voxmill._io.errors import plural
+from voxmill._recipes.recipe import settings_of
 
-_NARROW = 0.82  # of the bandwidth that is expected
+CLIPS_OF_A_VOICE = 4  # at least, to tell its usual pitch
+_FAINT = -40  # dB. Speech below this is quiet in any corpus
+_LONG_SILENCE = 2  # seconds, in any corpus
+_HALF_EMPTY = 0.55  # of half the rate. A cliff below this is flagged in any corpus
 _ONE_VOICE = "ljspeech"  # the layout that is for a single speaker
 _CODEC_EDGE = 11025  # Hz. Lossy codecs cut off from about here upwards
 
@@ -46,9 +51,10 @@ def quiet(found: Measurements) -> Verdicts:
     level = found.of_speech("loudness")
     usual, corpus = speakers_centres(level, found.speakers[1], reach=12), norm_of(level)
     margin = norm_of(level - usual).margin(10, 15)
-    for row in worst_first(level < usual - margin, usual - level):
-        below = f"{usual[row] - level[row]:.0f} dB below the usual"
-        yield Flag(row, level[row], f"Its speech is at {level[row]:.0f} dB, {below}.")
+    unusual = level < usual - margin
+    for row in worst_first(unusual | (level < _FAINT), -level):
+        below = f", {usual[row] - level[row]:.0f} dB below the usual" if unusual[row] else ""
+        yield Flag(row, level[row], f"Its speech is at {level[row]:.0f} dB{below}.")
     if corpus.centre < -36:
         yield f"The whole corpus is quiet: speech is usually at {corpus.centre:.0f} dB."
 
@@ -56,8 +62,8 @@ def quiet(found: Measurements) -> Verdicts:
 def _silence(found: Measurements, column: str, where: str) -> Verdicts:
     seconds = found.of_speech(column)
     norm = norm_of(seconds)
-    usual = f"{norm.centre:.1f} s"
-    for row in worst_first(seconds > norm.centre + norm.margin(0.65, 2), seconds):
+    usual, limit = f"{norm.centre:.1f} s", min(norm.centre + norm.margin(0.65, 2), _LONG_SILENCE)
+    for row in worst_first(seconds > limit, seconds):
         detail = f"It {where}s with {seconds[row]:.1f} s of silence, where {usual} is usual."
         yield Flag(row, seconds[row], detail)
     if norm.centre > 0.75:
@@ -79,14 +85,16 @@ def dc_offset(found: Measurements) -> Verdicts:
 
 
 def upsampled(found: Measurements) -> Verdicts:
-    edge, half = found.of_speech("bandwidth"), found["rate"] / 2
+    edge, mirrored = found.of_speech("bandwidth"), found.of_speech("mirrored") == 1
     for rows in groups(found["rate"], edge, least=1):
-        usual, room = np.median(edge[rows]), half[rows[0]]
-        narrow = edge[rows] < _NARROW * min(room, max(usual, _CODEC_EDGE))
+        usual, room = np.median(edge[rows]), found["rate"][rows[0]] / 2
+        limit = max(NARROW * min(room, max(usual, _CODEC_EDGE)), _HALF_EMPTY * room)
+        narrow = mirrored[rows] | (edge[rows] < limit)
         for row in rows[worst_first(narrow, -edge[rows])].tolist():
-            detail = f"It has nothing above {edge[row] / 1000:.1f} kHz"
+            above = "only a mirror image" if mirrored[row] else "nothing"
+            detail = f"It has {above} above {edge[row] / 1000:.1f} kHz"
             yield Flag(row, edge[row], f"{detail}, though its rate allows {room / 1000:.1f}.")
-        if _NARROW * _CODEC_EDGE <= usual < _NARROW * room and len(rows) > len(edge) / 10:
+        if limit <= usual < NARROW * room and len(rows) > len(edge) / 10:
             yield (
                 f"Clips at {2 * room:,.0f} Hz usually have nothing above {usual / 1000:.1f} kHz, "
                 "as after lossy coding or upsampling."
@@ -96,30 +104,35 @@ def upsampled(found: Measurements) -> Verdicts:
 def mixed_rates(found: Measurements) -> Verdicts:
     rate = found["rate"]
     rates, counts = np.unique(rate[~np.isnan(rate)], return_counts=True)
-    if len(rates) > 1 and 2 * counts.max() <= counts.sum():
-        listed = (f"{n:,} at {each:,.0f} Hz" for each, n in zip(rates, counts, strict=True))
-        yield f"Most clips share no one rate: {', '.join(listed)}."
-    elif len(rates) > 1:
-        usual = rates[counts.argmax()]
-        for row in worst_first(np.abs(rate - usual) > 0, -rate):
-            detail = f"Its rate is {rate[row]:,.0f} Hz, and most clips have {usual:,.0f}."
-            yield Flag(row, rate[row], detail)
+    if not len(rates):
+        return
+    usual = rates[counts == counts.max()][-1]
+    for row in worst_first(np.abs(rate - usual) > 0, -rate):
+        detail = f"Its rate is {rate[row]:,.0f} Hz, and the commonest is {usual:,.0f}."
+        yield Flag(row, rate[row], detail)
+    recipe = found.source.recipe
+    if recipe is not None and usual < NARROW * (wanted := settings_of(recipe).audio.rate):
+        yield (
+            f"The recipe resamples from {usual:,.0f} Hz to {wanted:,}, so a model will hear "
+            f"nothing above {usual / 2000:.1f} kHz."
+        )
 
 
 def pitch(found: Measurements) -> Verdicts:
     hertz, (names, speakers) = found.of_speech("pitch"), found.speakers
     semitones, usual = 12 * np.log2(hertz), np.full(len(hertz), np.nan)
     flagged, mixed = np.zeros(len(hertz), bool), []
-    for rows in groups(speakers, semitones, least=4):
+    for rows in groups(speakers, semitones, least=CLIPS_OF_A_VOICE):
         norm, name = norm_of(semitones[rows]), names[speakers[rows[0]]]
-        far = np.abs(semitones[rows] - norm.centre) > norm.margin(3.5 + 10 / len(rows), 7)
+        centres = others_centres(semitones[rows])
+        far = np.abs(semitones[rows] - centres) > norm.margin(3.5 + 10 / len(rows), 7)
         # Clips with no speaker's name may be by anyone, so less shows them to be several voices.
         anyone = name == UNNAMED_SPEAKER and found.source.layout != _ONE_VOICE
         most = max(1, 0.15 * len(rows)) if anyone else 0.4 * len(rows)
         if norm.spread > (2.2 if anyone else 3.5) or far.sum() > most:
             mixed += [name] * (len(rows) >= 8)
         else:
-            usual[rows], flagged[rows] = norm.centre, far
+            usual[rows], flagged[rows] = centres, far
     distance = semitones - usual
     for row in worst_first(flagged, np.abs(distance)):
         way = f"{abs(distance[row]):.0f} semitones {'above' if distance[row] > 0 else 'below'}"

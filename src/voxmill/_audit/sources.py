@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from voxmill._audit.numbers import evenly
 from voxmill._corpus.clips import Clip, ClipReader, clips_of, reading_order
 from voxmill._corpus.rows import Corpus
 from voxmill._exchange.audio import corpus_root
@@ -152,5 +153,5 @@ def _has_corpus(source: Source, count: int) -> bool:
         "audio_command" in columns and source.table["audio_command"].null_count < len(source.table)
     ):
         return False
-    tried = np.unique(np.linspace(0, count - 1, min(count, _TRIED)).astype(int))
+    tried = evenly(count, _TRIED)
     return 2 * sum(source.sound(row) is not None for row in tried.tolist()) > len(tried)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from voxmill._audit import signal
+from voxmill._audit.numbers import decibels
 from voxmill._audit.sources import Source
 from voxmill._features.pitch import PitchFeature
 from voxmill._features.spectrogram import SpectrogramFeature
@@ -22,7 +23,7 @@ def stored_levels(source: Source, row: int) -> tuple[Array, SpectrogramFeature] 
     name, feature = found
     values = source.store[row][name].astype(np.float64) / feature.factor - feature.shift
     if feature.log == "none":
-        return signal.decibels(values ** (2 / feature.power)), feature
+        return decibels(values ** (2 / feature.power)), feature
     return values * (_DECIBELS[feature.log] / feature.power), feature
 
 

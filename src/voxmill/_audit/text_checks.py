@@ -15,6 +15,7 @@ from voxmill._io.errors import DataError
 
 _USUAL_PACE = 15  # letters a second, for a corpus too small to tell its own
 _SLACK = 0.5  # seconds, added to both lengths, since a word or two may be said at any pace
+_LEAST_MISFIT, _MOST_MISFIT = 0.33, 0.58  # logs of the ratio of those lengths, at the limit
 _LISTED = 10
 _MUTE = "\"'`,.;:!?¡¿…、。，；：！？"
 
@@ -39,10 +40,11 @@ def _misfit(found: Measurements, sign: int) -> Verdicts:
         return np.asarray(np.log((needed + _SLACK) / (seconds[rows] + _SLACK)))
 
     for rows in groups(found["script"], own, least=4):
-        centres = speakers_centres(np.log(own[rows]), found.speakers[1][rows], reach=0.6)
-        usual[rows] = np.exp(centres)
-        least = 0.37 if sign > 0 else 0.44  # a speaker can slow down further than hurry
-        margin[rows] = norm_of(excess(rows)).margin(least + 0.8 / len(rows), least + 0.18)
+        speakers = found.speakers[1][rows]
+        usual[rows] = np.exp(speakers_centres(np.log(own[rows]), speakers, reach=0.6))
+        doubt = 0.3 if sign > 0 else 0.6  # a speaker can slow down further than hurry
+        least = _LEAST_MISFIT + doubt / np.maximum(np.bincount(speakers)[speakers], 3)
+        margin[rows] = np.maximum(least, norm_of(excess(rows)).margin(0, _MOST_MISFIT))
     beyond = sign * excess(slice(None))
     for row in worst_first(beyond > margin, beyond):
         detail = f"Its text has {own[row]:.1f} letters for each second of speech"

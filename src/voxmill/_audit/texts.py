@@ -8,6 +8,7 @@ from functools import cache
 
 from msgspec import structs
 
+from voxmill._audit.comparison import TAG
 from voxmill._audit.sources import Source
 from voxmill._features.base import RAW_TEXT
 from voxmill._features.evaluator import Utterance
@@ -23,7 +24,7 @@ from voxmill._text.nemo import strip_accents
 # How many letters of an alphabet take as long to say as one character of these scripts.
 _WEIGHTS = {"CJK": 3, "HANGUL": 2.4, "ETHIOPIC": 1.9, "HIRAGANA": 1.6, "KATAKANA": 1.6}
 _DIGIT = 4
-_UNSPOKEN = re.compile(r"<[^<>\s]*>|\[[^][\s]*\]|(?<=[^\W\d])\d\b")  # tags, and tones or stresses
+_UNSPOKEN = re.compile(rf"{TAG.pattern}|(?<=[^\W\d])\d\b")  # tags, and tones or stresses
 _PHONES = re.compile(r"\{[^}]*\}|\|[^|]*\|")
 _WORD = re.compile(r"[a-z]+(?:'[a-z]+)*")
 

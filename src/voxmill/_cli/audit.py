@@ -79,7 +79,8 @@ def audit(
         if html:
             print(f"Wrote the page {html}.")
         if save:
-            print(f"Wrote the list {save}. To leave those out: voxmill prepare --exclude {save}")
+            advice = f" To leave those out, add --exclude {save} to `voxmill prepare`."
+            print(f"Wrote the list {save}.{advice if result.ids else ''}")
     if strict and result.findings:
         raise typer.Exit(1)
 

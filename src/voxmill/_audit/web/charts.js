@@ -73,7 +73,7 @@ function choice(table, filter, { share, figure, aside }) {
 
 function findingsByKind(data, table) {
   const found = data.checks.filter((check) => check.rows.length);
-  const passed = data.checks.filter((check) => !check.rows.length).map((check) => check.name);
+  const passed = data.checks.filter((check) => !check.rows.length).map((check) => check.title);
   const most = Math.max(...found.map((check) => check.rows.length));
   const choices = found.map(({ title, rows, advice }) =>
     choice(
@@ -87,7 +87,7 @@ function findingsByKind(data, table) {
     {},
     el("h2", {}, "Findings"),
     found.length ? el("div.choices", {}, choices) : el("p.clean", {}, "Nothing was flagged."),
-    passed.length && el("p.aside", {}, `No findings from: ${passed.join(", ")}.`),
+    passed.length && el("p.aside", {}, `None found: ${passed.join(" · ")}`),
   );
 }
 
@@ -112,7 +112,7 @@ function speakers(data, table) {
   return el(
     "section.card.speakers",
     {},
-    el("h2", {}, "Speakers"),
+    el("h2", {}, "Speakers", el("small", {}, "utterances and audio")),
     el("div.choices", {}, choices),
     more && el("p.aside", {}, `${counted(more)} more have less audio. Search for one by name.`),
   );

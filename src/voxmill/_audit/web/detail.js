@@ -103,12 +103,14 @@ function detail(data, row) {
   };
   const token = (symbol) => el("span", {}, symbol === " " ? "␣" : symbol.replace(/^@(?=.)/, ""));
   const facts = [
-    columns.speaker?.[row] && `Speaker ${columns.speaker[row]}`,
+    columns.id[row].length > WIDEST_ID && data.kind !== "row" && columns.id[row],
     columns.split?.[row] && `Split ${columns.split[row]}`,
     ...MEASURES.filter(({ key }) => columns[key]?.[row] != null).map(
       ({ key, title, unit, digits }) => `${title} ${fixed(columns[key][row], digits)} ${unit}`,
     ),
   ];
+  const name = columns.speaker?.[row];
+  const speaker = name && el("span.speaker", { title: name }, `Speaker ${name}`);
   const absent =
     data.kind === "audit"
       ? "This page has no picture or sound for this utterance. It holds those of a sample, and of as many flagged ones as fit and can be read."
@@ -116,8 +118,8 @@ function detail(data, row) {
   return el(
     "div.detail",
     {},
-    columns.text[row] && el("p.transcript", { dir: "auto" }, columns.text[row]),
-    el("p.facts", {}, facts.map((fact) => fact && el("span", {}, fact))),
+    columns.text?.[row] && el("p.transcript", { dir: "auto" }, columns.text[row]),
+    el("p.facts", {}, facts.map((fact) => fact && el("span", {}, fact)), speaker),
     data.findings.has(row) && el("ul.flags", {}, data.findings.get(row).map(finding)),
     details.shades && plot(columns.id[row], details),
     !data.details[row] && el("p.aside", {}, absent),

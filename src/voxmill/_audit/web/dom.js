@@ -55,6 +55,8 @@ function axis(low, high, count, unit = "") {
   return el("div.axis", { "aria-hidden": true }, ticks);
 }
 
+const WIDEST_ID = 26; // characters that the table has room for
+
 const MEASURES = [
   { key: "seconds", title: "Duration", unit: "s", digits: 1 },
   { key: "pace", title: "Speaking rate", short: "Letters/s", unit: "letters/s", digits: 1 },

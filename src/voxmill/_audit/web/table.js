@@ -1,5 +1,14 @@
 // The table of utterances: filtered, searched, sorted, and shown a page at a time.
 
+const KEYS = "/ search · ↑ ↓ move · Enter open · Esc close";
+
+/** Shorten an id in its middle, since ids mostly differ at their ends. */
+function idLabel(id) {
+  const letters = [...id];
+  if (letters.length <= WIDEST_ID) return id || "(no id)";
+  return [...letters.slice(0, 8), "…", ...letters.slice(9 - WIDEST_ID)].join("");
+}
+
 class Table {
   #watchers = [];
   #filter = null;
@@ -27,23 +36,27 @@ class Table {
       oninput: () => this.#choose(),
     });
     this.headings = this.columns.map((column) => this.#heading(column));
+    const longest = columns.id.reduce((most, id) => Math.max(most, id.length), 7);
+    if (columns.text) this.headings[0].style.setProperty("--letters", Math.min(longest, WIDEST_ID));
     this.body = el("tbody", { onkeydown: (event) => this.#onKey(event) });
     this.status = el("span", { role: "status" });
     this.advice = el("p.advice");
     this.turners = [-1, 1].map((step) =>
       el("button.plain", { onclick: () => this.#turn(step) }, step < 0 ? "Previous" : "Next"),
     );
+    const playable = Object.keys(data.details).map(Number).filter((r) => data.details[r].audio);
     const filters = [
       data.findings.size && { label: "Flagged", rows: () => [...data.findings.keys()] },
-      data.kind === "audit" && { label: "Playable", rows: () => this.#playable() },
+      data.kind === "audit" && playable.length && { label: "Playable", rows: () => playable },
     ];
+    const paged = columns.id.length > pageSize;
     this.node = el(
       "section.card.utterances",
       {},
       el("div.tools", {}, el("h2", {}, "Utterances"), this.#chips(filters), this.search),
       this.advice,
       el("table", {}, el("thead", {}, el("tr", {}, this.headings)), this.body),
-      el("div.pager", {}, this.status, this.turners),
+      el("div.pager", {}, this.status, el("small.keys", {}, KEYS), paged && this.turners),
     );
     this.#choose();
   }
@@ -59,10 +72,6 @@ class Table {
     this.#watchers.forEach((watcher) => watcher(this.#filter));
     this.#choose();
     this.node.firstChild.scrollIntoView({ block: "nearest" });
-  }
-
-  #playable() {
-    return Object.keys(this.data.details).map(Number).filter((r) => this.data.details[r].audio);
   }
 
   /** Return a button for each of these filters, and one that clears any other. */
@@ -155,8 +164,9 @@ class Table {
         return el("td.findings", {}, findings.get(row)?.map(tag));
       }
       if (key !== "id") return el(`td.${key}`, { dir: "auto" }, columns[key][row]);
+      const id = columns.id[row];
       const name = details[row] ? "button.opener.drawn" : "button.opener";
-      return el("td.id", {}, el(name, { "aria-expanded": false }, columns.id[row] || "(no id)"));
+      return el("td.id", {}, el(name, { "aria-expanded": false, title: id }, idLabel(id)));
     };
     const line = el("tr.line", { onclick: () => this.#open(line, row) }, this.columns.map(cell));
     return line;
