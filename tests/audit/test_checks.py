@@ -24,7 +24,7 @@ from support import DEMO, shared, write_list
 from voxmill._audit import signal
 from voxmill._audit.bandwidth import bandwidth_figures
 from voxmill._audit.comparison import compare, describe
-from voxmill._audit.norms import norm_of, others_centres
+from voxmill._audit.norms import norm_of, unswayed_centre
 from voxmill._audit.recogniser import pieces
 from voxmill._audit.sources import Sound
 from voxmill._audit.texts import spoken_length
@@ -120,8 +120,8 @@ def test_pitch_is_said_to_be_unchecked_if_no_speaker_has_enough_clips(tmp_path):
     assert "pitch" not in audit(tmp_path, CLIPS[:4]).skipped
 
 
-def test_a_value_among_few_is_judged_by_the_others():
-    assert others_centres(np.array([1.0, 2, 4, 20])).tolist() == [4, 4, 2, 2]
+def test_the_farthest_of_a_few_does_not_sway_their_centre():
+    assert unswayed_centre(np.array([1.0, 2, 4, 20])) == 2
 
 
 def test_measurements_of_a_known_signal():

@@ -1,12 +1,15 @@
 """Faults planted in real speech."""
 
+import io
 import itertools
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import soundfile
 from audit.faults import FAULTS, audit, clips_in, pairs, plant, retold, upsampled
 
+import voxmill
 from support import shared
 
 pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("error")]
@@ -48,3 +51,13 @@ def test_half_a_text_is_found_where_the_rate_is_well_known(tmp_path):
         assert flagged <= {clip.id for clip in clips[turn::4]}
         found += len(flagged)
     assert found >= 0.95 * len(clips)
+
+
+@pytest.mark.parametrize("name", ["ljspeech", "librispeech"])
+def test_every_lossy_copy_is_found(name):
+    clips, rows = clips_in(shared(f"corpora/{name}")), []
+    for clip in clips:
+        soundfile.write(coded := io.BytesIO(), clip.samples, clip.rate, format="OGG")
+        rows.append({"id": clip.id, "audio": (clip.samples, clip.rate)})
+        rows.append({"id": f"{clip.id}.ogg", "audio": coded.getvalue()})
+    assert voxmill.audit(rows, only="duplicate").ids == [f"{clip.id}.ogg" for clip in clips]

@@ -11,9 +11,9 @@ from voxmill._corpus.rows import is_training
 from voxmill._io.arrays import Array
 from voxmill._io.hashing import random_bits
 
-_ALIKE = 0.98  # correlation. That of unrelated sketches has a deviation of 1/8
+_ALIKE = 0.95  # correlation. That of unrelated sketches has a deviation of 1/8
 _SAME_LENGTH = 0.05  # seconds
-_TRIES, _BITS = 16, 24
+_TRIES, _BITS = 32, 20
 _BLOCK = 2**14  # pairs compared at once
 
 

@@ -50,11 +50,11 @@ def groups(labels: Array, values: Array, least: int) -> Iterator[Array]:
     return (part for part in parts if len(part) >= least)
 
 
-def others_centres(values: Array) -> Array:
-    """Return what is usual beside each value. Among few, its own would draw that towards it."""
+def unswayed_centre(values: Array) -> float:
+    """Return what is usual. Among few, the farthest is left out, as it would sway even a median."""
     if len(values) >= _ENOUGH:
-        return np.full(len(values), norm_of(values).centre)
-    return np.array([np.median(np.delete(values, at)) for at in range(len(values))])
+        return norm_of(values).centre
+    return float(np.median(np.delete(values, np.abs(values - np.median(values)).argmax())))
 
 
 def speakers_centres(values: Array, speakers: Array, reach: float) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from voxmill._audit.bandwidth import NARROW
 from voxmill._audit.findings import Flag, Verdicts, worst_first
 from voxmill._audit.measuring import Measurements
-from voxmill._audit.norms import groups, norm_of, others_centres, speakers_centres
+from voxmill._audit.norms import groups, norm_of, speakers_centres, unswayed_centre
 from voxmill._corpus.rows import UNNAMED_SPEAKER, encodable
 from voxmill._io.errors import plural
 from voxmill._recipes.recipe import settings_of
@@ -124,15 +124,15 @@ def pitch(found: Measurements) -> Verdicts:
     flagged, mixed = np.zeros(len(hertz), bool), []
     for rows in groups(speakers, semitones, least=CLIPS_OF_A_VOICE):
         norm, name = norm_of(semitones[rows]), names[speakers[rows[0]]]
-        centres = others_centres(semitones[rows])
-        far = np.abs(semitones[rows] - centres) > norm.margin(3.5 + 10 / len(rows), 7)
+        centre = unswayed_centre(semitones[rows])
+        far = np.abs(semitones[rows] - centre) > norm.margin(3.5 + 10 / len(rows), 7)
         # Clips with no speaker's name may be by anyone, so less shows them to be several voices.
         anyone = name == UNNAMED_SPEAKER and found.source.layout != _ONE_VOICE
         most = max(1, 0.15 * len(rows)) if anyone else 0.4 * len(rows)
         if norm.spread > (2.2 if anyone else 3.5) or far.sum() > most:
             mixed += [name] * (len(rows) >= 8)
         else:
-            usual[rows], flagged[rows] = centres, far
+            usual[rows], flagged[rows] = centre, far
     distance = semitones - usual
     for row in worst_first(flagged, np.abs(distance)):
         way = f"{abs(distance[row]):.0f} semitones {'above' if distance[row] > 0 else 'below'}"
