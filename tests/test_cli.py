@@ -120,7 +120,7 @@ def test_light_commands_load_neither_numba_nor_a_framework(store, arguments):
     arguments = [*arguments, store.path] if arguments == ["info"] else arguments
     log = python("-X", "importtime", "-m", "voxmill", *arguments).stderr
     loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "typer" in loaded
+    assert "argparse" in loaded
     assert not loaded & {"numba", "torch", "tensorflow", "jax", "librosa", "scipy"}
 
 

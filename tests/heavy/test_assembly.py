@@ -27,7 +27,8 @@ def compile_only(module, name):
     kernel = getattr(module, name)
     def call(*arguments):
         kernel.compile(types := tuple(map(numba.typeof, arguments)))
-        found[name] = re.findall(r"^\\s*(v\\w+)\\s.*%([xyz]mm)\\d+$", kernel.inspect_asm(types), re.M)
+        listing = kernel.inspect_asm(types)
+        found[name] = re.findall(r"^\\s*(v\\w+)\\s.*%([xyz]mm)\\d+$", listing, re.M)
         if name != "find_candidates":
             raise Compiled
         return 0

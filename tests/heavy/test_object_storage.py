@@ -10,7 +10,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import voxmill
-from support import add_clip, batches_of, contents, make_corpus, shared, write_list, write_manifest
+from support import (
+    add_clip,
+    batches_of,
+    contents,
+    make_corpus,
+    python,
+    shared,
+    write_list,
+    write_manifest,
+)
 from voxmill._corpus import read_corpus
 from voxmill._io import buckets, locks
 from voxmill._io.paths import as_path
@@ -189,7 +198,7 @@ def test_a_restart_of_the_server_is_waited_out(s3_server, tmp_path, bucket, uplo
 
 
 def test_of_several_callers_one_works(cli, corpus, bucket):
-    from voxmill._preparation.prepare import update_store
+    from voxmill._preparation.updating import update_store
 
     def call(_):
         found, chosen = read_corpus(corpus), voxmill.recipe("fastpitch")
@@ -258,3 +267,37 @@ def test_plain_text_in_a_bucket(tmp_path, bucket, upload):
     for _ in range(2):
         remote = voxmill.prepare(f"{upload(text.parent, 't')}/a.txt", f"{bucket}/s", chosen)
         assert (contents(remote), batches_of(remote)) == (contents(local), batches_of(local))
+
+
+def test_nothing_damaged_outlives_its_repair_in_the_cache(s3_server, corpus, bucket, tmp_path):
+    store, client = voxmill.prepare(corpus, f"{bucket}/s", "kaldi-fbank"), s3_server.client()
+    held, (key,) = contents(store), client.find(f"{bucket}/s/features")
+    data = bytearray(client.cat_file(key))
+    data[len(data) // 2] ^= 1
+    client.pipe_file(key, bytes(data))
+    assert contents(voxmill.open(store.path, cache_gb=1)) != held
+    assert not voxmill.verify(store.path).ok
+    voxmill.prepare(corpus, store.path, "kaldi-fbank")
+    for copy in tmp_path.glob("cache/files/*"):
+        copy.write_bytes(copy.read_bytes().replace(b"clip00", b"blip00"))
+    assert contents(voxmill.open(store.path, cache_gb=1)) == held
+
+
+def test_a_new_process_waits_for_a_busy_server(store, upload, relay):
+    remote = voxmill.open(upload(store.path, "s"))
+    held = remote[0]["mel"].sum()
+    relay.faults += [("GET", ".arrow", None, "")] * 4 + [("GET", ".arrow", 503, "SlowDown")] * 12
+    script = "import pickle, sys; print(pickle.loads(bytes.fromhex(sys.argv[1]))[0]['mel'].sum())"
+    assert python("-c", script, pickle.dumps(remote).hex()).stdout == f"{held!s}\n"
+    assert relay.faults == []
+
+
+def test_drop_in_classes_and_saved_recipes_take_urls(cli, corpus, tmp_path, bucket):
+    from voxmill.compat.tensorflow_tts import CharactorMelDataset
+
+    store = voxmill.prepare(corpus, f"{bucket}/s", "tacotron2")
+    assert CharactorMelDataset("ljspeech", f"{bucket}/s").get_len_dataset() == 12
+    store.recipe.save(f"{bucket}/voice.toml")
+    assert voxmill.recipe(f"{bucket}/voice.toml") == store.recipe
+    said = cli("export", store.path, f"{bucket}/out", "--to=parquet", status=2)
+    assert "to a disk" in said.err

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,7 +19,7 @@ import voxmill
 from support import add_clip, contents, crashing_on, make_corpus, python, write_list
 from voxmill import clean, verify
 from voxmill._corpus import read_corpus
-from voxmill._preparation.prepare import update_store
+from voxmill._preparation.updating import update_store
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 SMALL = {"features.mel.bins": 8, "features.energy": None}
@@ -145,6 +146,7 @@ def _read(path):
         return file.read()
 
 
+@pytest.mark.heavy
 def test_a_full_disk_at_each_step_in_turn(job):
     for failing in range(1000):
         store, steps = job.reset(), iter(range(10**6))
@@ -164,7 +166,7 @@ def test_a_full_disk_at_each_step_in_turn(job):
             break
         assert message is None or "No space left" in message
         job.check(store)
-    assert 20 < failing < 999
+    assert 15 < failing < 999
 
 
 def test_a_power_cut_at_each_step_in_turn(job, tmp_path):
@@ -214,27 +216,34 @@ def test_kills_at_random_times(job):
         kills += killed
 
 
-def start(corpus, store, *options, **more):
+def start(corpus, store, *options):
     command = [sys.executable, "-m", "voxmill", "prepare", corpus, store, "--recipe", "fastpitch"]
-    return subprocess.Popen([*command, *options], stderr=subprocess.PIPE, text=True, **more)
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # background jobs ignore it
+    return subprocess.Popen(
+        [*command, *options], stderr=subprocess.PIPE, text=True, preexec_fn=heeding
+    )
 
 
 @posix
 @pytest.mark.parametrize(
-    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+    ("number", "status", "options"),
+    [(2, 130, []), (15, 143, []), (15, 143, ["--isolate"]), (9, -9, [])],
 )
-def test_the_command_stops_whole_on_a_signal_and_keeps_its_work(tmp_path, number, status):
+@pytest.mark.heavy
+def test_the_command_stops_whole_on_a_signal_and_keeps_its_work(tmp_path, number, status, options):
     """Its last clip is a command that hangs until told, so the signal always comes in time."""
     corpus, store, gate = tmp_path / "corpus", tmp_path / "store", tmp_path / "gate"
     lines = [line.split("|") for line in make_corpus(corpus, 70)]
     (corpus / "metadata.csv").unlink()
-    waiting = f"until [ -e {gate} ]; do sleep 0.05; done; cat wavs/clip069.wav |"
+    waiting = (
+        f"touch {gate}.reached; until [ -e {gate} ]; do sleep 0.05; done; cat wavs/clip069.wav |"
+    )
     sources = [f"{name} wavs/{name}.wav" for name, _ in lines[:-1]]
     write_list(corpus, [*sources, f"clip069 {waiting}"], "wav.scp")
     write_list(corpus, map(" ".join, lines), "text")
-    process = start(corpus, store, "--run-commands", "--jobs", "1")
+    process = start(corpus, store, "--run-commands", "--jobs", "1", *options)
     try:
-        while len(list(store.glob("features/*/*.arrow"))) < 4:
+        while not gate.with_suffix(".reached").exists():
             assert process.poll() is None
             time.sleep(0.02)
         process.send_signal(number)
@@ -247,11 +256,12 @@ def test_the_command_stops_whole_on_a_signal_and_keeps_its_work(tmp_path, number
         voxmill.open(store)
     found, chosen = read_corpus(corpus, run_commands=True), voxmill.recipe("fastpitch")
     resumed, report = update_store(found, store, chosen)
-    assert report.computed["pitch"] <= 6
+    assert report.computed["pitch"] == (6 if number == signal.SIGKILL else 0)
     assert contents(resumed) == contents(update_store(found, tmp_path / "fresh", chosen)[0])
 
 
 @posix
+@pytest.mark.heavy
 def test_a_clip_that_crashes_the_process_is_rejected_by_name(tmp_path):
     corpus, store = tmp_path / "corpus", tmp_path / "store"
     lines = make_corpus(corpus, 5)

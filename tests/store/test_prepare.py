@@ -24,7 +24,7 @@ from support import (
 from voxmill._corpus import read_corpus
 from voxmill._io.tensor_writing import tensor_bytes
 from voxmill._preparation import sources, units
-from voxmill._preparation.prepare import update_store
+from voxmill._preparation.updating import update_store
 
 NOTHING = {"tokens": 0, "mel": 0, "pitch": 0, "energy": 0}
 

@@ -199,3 +199,39 @@ def test_plain_text_is_verified_mended_and_cleaned(tmp_path):
         assert not verify(store).ok
         assert contents(voxmill.prepare(tmp_path / "text.txt", store, chosen)) == held
         assert verify(store).ok
+
+
+def test_cleaning_twice_spares_parts_and_a_rerun_keeps_what_it_rewrote(corpus, own, again):
+    write_list(corpus, (corpus / "metadata.csv").read_text().splitlines()[::2])
+    again()
+    again("--set", "features.mel.hop=200", "--part", "1/1")
+    clean(own, keep_days=1)
+    manifest = (own / "manifest.json").read_bytes()
+    again()
+    assert (own / "manifest.json").read_bytes() == manifest
+    assert clean(own).unfinished_kept == clean(own).unfinished_kept > 0
+    assert clean(own, keep_days=0).unfinished_kept == 0
+    assert again("--set", "features.mel.hop=200")["computed"]["mel"] == 6
+
+
+def test_cleaning_frees_space_on_a_full_disk(corpus, own, again, monkeypatch):
+    write_list(corpus, (corpus / "metadata.csv").read_text().splitlines()[::2])
+    again("--set", "features.mel.hop=200")
+    write_list(corpus, (corpus / "metadata.csv").read_text().splitlines()[::2])
+    again("--set", "features.mel.hop=200")
+    gc.collect()
+
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "replace", full)
+    assert clean(own).freed > 10_000
+    assert verify(own).ok
+
+
+def test_a_lost_copy_of_the_manifest_is_written_again(own, again):
+    shutil.rmtree(own / "versions")
+    again()
+    assert [p.read_bytes() for p in own.glob("versions/*")] == [
+        (own / "manifest.json").read_bytes()
+    ]

@@ -180,3 +180,13 @@ def test_durations_add_up_for_lj_speech(tmp_path, ljspeech, changes):
         if not changes:
             ends = np.cumsum(row["durations"]) / 100
             np.testing.assert_allclose(ends[:-2], [e.end for e in entries[:-2]], atol=0.0101)
+
+
+def test_durations_go_with_reverberated_features_made_on_the_fly(aligned):
+    (clean,) = voxmill.Loader(prepare(aligned, recipe="asr"), 3, shuffle=False)
+    shutil.rmtree(aligned / "store")
+    store = prepare(aligned, {"features.mel.stored": False, "augment.rt60": 0.3}, "asr")
+    (batch,) = voxmill.Loader(store, 3, shuffle=False)
+    assert np.array_equal(batch["durations"], clean["durations"])
+    assert np.array_equal(batch["durations"].sum(axis=1), batch["mel_lengths"])
+    assert not np.allclose(batch["mel"], clean["mel"])

@@ -14,6 +14,9 @@ def main() -> None:
 
 
 def run() -> None:
-    from voxmill._cli.commands import app
+    from voxmill._cli.commands import COMMANDS
+    from voxmill._cli.parsing import run_one_of
 
-    run_command(lambda: app(prog_name="voxmill"))
+    purpose = "Turn a speech corpus into training batches."
+    run_command(lambda: run_one_of(COMMANDS, purpose, sys.argv[1:]))
+    sys.exit(0)

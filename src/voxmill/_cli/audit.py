@@ -5,9 +5,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from voxmill._cli.options import Changes, Jobs, Json, Layout, Root, RunCommands, setting
+from voxmill._cli.parsing import Argument, Option
 from voxmill._io.errors import UsageError, plural, printable
 from voxmill._io.text import read_start
 
@@ -19,31 +18,29 @@ _Checks = list[str] | None
 
 
 def audit(
-    source: Annotated[str, typer.Argument(metavar="CORPUS|STORE")],
+    source: Annotated[str, Argument(metavar="CORPUS|STORE")],
     html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a page to look and listen.")
+        Path | None, Option(metavar="FILE", help="Write a page to look and listen.")
     ] = None,
     save: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the findings as CSV, to exclude.")
+        Path | None, Option(metavar="FILE", help="Write the findings as CSV, to exclude.")
     ] = None,
     asr: Annotated[
         str | None,
-        typer.Option(metavar="MODEL", help="Check transcripts with a Hugging Face recogniser."),
+        Option(metavar="MODEL", help="Check transcripts with a Hugging Face recogniser."),
     ] = None,
     recipe: Annotated[
         str | None,
-        typer.Option(metavar="NAME|FILE", help="For a corpus, check its texts against a recipe."),
+        Option(metavar="NAME|FILE", help="For a corpus, check its texts against a recipe."),
     ] = None,
     changes: Changes = None,
-    only: Annotated[
-        _Checks, typer.Option(metavar="CHECK,...", help="Make only these checks.")
-    ] = None,
-    skip: Annotated[_Checks, typer.Option(metavar="CHECK,...", help="Leave these out.")] = None,
+    only: Annotated[_Checks, Option(metavar="CHECK,...", help="Make only these checks.")] = None,
+    skip: Annotated[_Checks, Option(metavar="CHECK,...", help="Leave these out.")] = None,
     layout: Layout = None,
     root: Root = None,
     run_commands: RunCommands = False,
     jobs: Jobs = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on any finding.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Exit with 1 on any finding.")] = False,
     json: Json = False,
 ) -> None:
     """Find what is wrong with a corpus or a store."""
@@ -82,7 +79,7 @@ def audit(
             advice = f" To leave those out, add --exclude {save} to `voxmill prepare`."
             print(f"Wrote the list {save}.{advice if result.ids else ''}")
     if strict and result.findings:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _check_destination(path: Path | None, what: str, start: str) -> None:

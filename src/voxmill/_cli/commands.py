@@ -3,43 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from voxmill._cli import audit, identify, stores
-from voxmill._version import __version__
-
-app = typer.Typer(
-    help="Turn a speech corpus into training batches.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+from voxmill._cli.parsing import Argument, Command, Option
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"voxmill {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, help="Print the version."
-        ),
-    ] = False,
-) -> None:
-    pass
-
-
-@app.command()
 def demo(
     folder: Annotated[
-        Path, typer.Argument(metavar="[DIR]", help="Where to put the corpus and its store.")
+        Path, Argument(metavar="DIR", help="Where to put the corpus and its store.")
     ] = Path("voxmill-demo"),
 ) -> None:
     """Prepare a small corpus, load an epoch from it, and audit it."""
@@ -48,16 +18,9 @@ def demo(
     run_demo(folder)
 
 
-for name, command in stores.COMMANDS.items():
-    app.command(name)(command)
-app.command()(audit.audit)
-app.command()(identify.identify)
-
-
-@app.command()
 def recipes(
-    name: Annotated[str | None, typer.Argument(help="A name, a TOML file or a store.")] = None,
-    other: Annotated[str | None, typer.Argument(help="Another, to compare it with.")] = None,
+    name: Annotated[str | None, Argument(help="A name, a TOML file or a store.")] = None,
+    other: Annotated[str | None, Argument(help="Another, to compare it with.")] = None,
 ) -> None:
     """List the built-in recipes, print one, or compare two."""
     from voxmill._cli import output
@@ -70,13 +33,12 @@ def recipes(
         output.print_differences(name, other)
 
 
-@app.command()
 def export(
     store: str,
-    dest: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    dest: Annotated[Path, Argument(help="A new or empty folder.")],
     to: Annotated[
         str,
-        typer.Option(
+        Option(
             metavar="FORMAT",
             help="lhotse, kaldi, parquet, fastpitch, tensorflow-tts, nemo, deepspeech or icefall.",
         ),
@@ -89,3 +51,17 @@ def export(
     opened = open_store(store)
     advice = export_with_advice(opened, dest, to, progress=True)
     print(f"Exported {describe_size(opened).partition(', ')[0]} to {dest}.\n{advice}")
+
+
+COMMANDS: dict[str, Command] = {
+    "demo": demo,
+    "prepare": stores.prepare,
+    "info": stores.info,
+    "audit": audit.audit,
+    "identify": identify.identify,
+    "recipes": recipes,
+    "verify": stores.verify,
+    "clean": stores.clean,
+    "import": stores.import_,
+    "export": export,
+}

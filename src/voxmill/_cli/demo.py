@@ -13,7 +13,7 @@ from voxmill._io.arrays import Array
 from voxmill._io.errors import UsageError
 from voxmill._io.files import is_vacant
 from voxmill._loading.loader import Loader
-from voxmill._preparation.prepare import update_store
+from voxmill._preparation.updating import update_store
 from voxmill._recipes.recipe import recipe
 from voxmill._store.store import Store
 

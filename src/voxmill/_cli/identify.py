@@ -4,16 +4,15 @@ import textwrap
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from voxmill._cli.options import Json
+from voxmill._cli.parsing import Argument
 from voxmill._io.errors import UsageError
 
 
 def identify(
-    audio: Annotated[Path, typer.Argument(help="A clip, in any format and at any rate.")],
+    audio: Annotated[Path, Argument(help="A clip, in any format and at any rate.")],
     features: Annotated[
-        Path, typer.Argument(help="A .npy or .pt spectrogram of that clip, either way round.")
+        Path, Argument(help="A .npy or .pt spectrogram of that clip, either way round.")
     ],
     json: Json = False,
 ) -> None:

@@ -2,30 +2,27 @@
 
 from typing import Annotated
 
-import typer
-
+from voxmill._cli.parsing import Option
 from voxmill._io.errors import UsageError
 
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Jobs = Annotated[
-    int | None, typer.Option(metavar="N", help="Threads. By default, one for each core.")
-]
-Strict = Annotated[bool, typer.Option("--strict", help="Fail if any utterance is bad.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Jobs = Annotated[int | None, Option(metavar="N", help="Threads. By default, one for each core.")]
+Strict = Annotated[bool, Option("--strict", help="Fail if any utterance is bad.")]
 RunCommands = Annotated[
     bool,
-    typer.Option("--run-commands", help="Run commands in wav.scp that voxmill cannot do itself."),
+    Option("--run-commands", help="Run commands in wav.scp that voxmill cannot do itself."),
 ]
 Changes = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),
+    Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),
 ]
 Layout = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="Such as kaldi, list or text. It is found by looking."),
+    Option(metavar="NAME", help="Such as kaldi, list or text. It is found by looking."),
 ]
 Root = Annotated[
     str | None,
-    typer.Option(metavar="DIR", help="Where a list's paths start, if not beside or above it."),
+    Option(metavar="DIR", help="Where a list's paths start, if not beside or above it."),
 ]
 
 

@@ -84,7 +84,7 @@ def print_cleaning(path: str, done: "Cleaning") -> None:
         kept = plural(done.versions_kept, "earlier version")
         print(f"Kept {kept}: open in some process, or replaced within --keep-days.")
     if done.unfinished_kept:
-        print(f"Kept {_megabytes(done.unfinished_kept)} of recent work that is not yet committed.")
+        print(f"Kept {_megabytes(done.unfinished_kept)} not yet committed; see --keep-days.")
 
 
 def _megabytes(size: int) -> str:

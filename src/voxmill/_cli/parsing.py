@@ -84,7 +84,7 @@ def _add(parser: argparse.ArgumentParser, parameter: inspect.Parameter) -> argpa
         own |= {"type": get_args(kind)[0] if several else kind, "metavar": metavar}
     if isinstance(how, Argument):
         count = "+" if several else None if required else "?"
-        return parser.add_argument(parameter.name, nargs=count, **own)  # type: ignore[arg-type]
+        return parser.add_argument(parameter.name, nargs=count, **own)
     flag = how.flag or f"--{parameter.name.replace('_', '-')}"
     action = "store_true" if kind is bool else "append" if several else "store"
     return parser.add_argument(flag, dest=parameter.name, action=action, required=required, **own)

@@ -1,28 +1,26 @@
 """The commands that make, describe and look after stores."""
 
 import re
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from voxmill._cli.options import Changes, Jobs, Json, Layout, Root, RunCommands, Strict, setting
+from voxmill._cli.parsing import Argument, Option
 from voxmill._io.errors import DataError, UsageError
 
 
 def prepare(
     paths: Annotated[
         list[str],
-        typer.Argument(
+        Argument(
             metavar="CORPUS... STORE",
             help="A folder or a list of clips, or several; then a new folder or a store. "
             "Any may be a URL, such as s3://bucket/name.",
         ),
     ],
     recipe: Annotated[
-        str, typer.Option(metavar="NAME|FILE", help="A built-in recipe, a TOML file or a store.")
+        str, Option(metavar="NAME|FILE", help="A built-in recipe, a TOML file or a store.")
     ],
     changes: Changes = None,
     layout: Layout = None,
@@ -31,17 +29,17 @@ def prepare(
     jobs: Jobs = None,
     exclude: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Leave out these ids, as `audit --save` lists them."),
+        Option(metavar="FILE", help="Leave out these ids, as `audit --save` lists them."),
     ] = None,
     part: Annotated[
         str | None,
-        typer.Option(metavar="I/N", help="Do one part, from 1. A last run without it joins them."),
+        Option(metavar="I/N", help="Do one part, from 1. A last run without it joins them."),
     ] = None,
     ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Compute on a Ray cluster, or `auto`.")
+        str | None, Option(metavar="ADDRESS", help="Compute on a Ray cluster, or `auto`.")
     ] = None,
     isolate: Annotated[
-        bool, typer.Option("--isolate", help="Compute in child processes, as after a crash.")
+        bool, Option("--isolate", help="Compute in child processes, as after a crash.")
     ] = False,
     strict: Strict = False,
     json: Json = False,
@@ -81,9 +79,9 @@ def _part(written: str | None) -> tuple[int, int] | None:
 def import_(
     source: Annotated[
         Path,
-        typer.Argument(help="A TensorFlowTTS dump folder, or icefall's archive or its folder."),
+        Argument(help="A TensorFlowTTS dump folder, or icefall's archive or its folder."),
     ],
-    store: Annotated[str, typer.Argument(help="A new folder or a store.")],
+    store: Annotated[str, Argument(help="A new folder or a store.")],
     changes: Changes = None,
     strict: Strict = False,
     json: Json = False,
@@ -103,7 +101,7 @@ def import_(
 
 
 def info(
-    path: Annotated[str, typer.Argument(metavar="CORPUS|STORE")],
+    path: Annotated[str, Argument(metavar="CORPUS|STORE")],
     layout: Layout = None,
     root: Root = None,
     run_commands: RunCommands = False,
@@ -146,9 +144,9 @@ def clean(
     store: str,
     keep_days: Annotated[
         float | None,
-        typer.Option(
+        Option(
             metavar="N",
-            help="Keep versions replaced within N days. By default 0, or 7 in object storage.",
+            help="Keep replaced versions and uncommitted work for N days.",
         ),
     ] = None,
     json: Json = False,
@@ -165,12 +163,3 @@ def clean(
         output.print_json(asdict(done))
     else:
         output.print_cleaning(store, done)
-
-
-COMMANDS: dict[str, Callable[..., None]] = {
-    "prepare": prepare,
-    "info": info,
-    "verify": verify,
-    "clean": clean,
-    "import": import_,
-}

@@ -27,7 +27,7 @@ def supervise(arguments: list[str]) -> int:
             file=sys.stderr,
         )
         status = _run([arguments[0], "--isolate", *arguments[1:]])
-    if status < 0 or _is_crash(status):
+    if (status < 0 and -status not in STOP_SIGNALS) or _is_crash(status):
         hint = "" if _is_crash(status) else " If memory ran out, lower --jobs."
         print(
             f"Error: The process was ended ({describe_death(status)}).{hint} The work that is "

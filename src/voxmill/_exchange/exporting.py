@@ -14,8 +14,8 @@ from voxmill._exchange.nemo import write_nemo
 from voxmill._exchange.parquet import write_parquet
 from voxmill._io.errors import DataError, UsageError, suggest
 from voxmill._io.files import is_vacant, remove_leftovers, temporary_path
+from voxmill._io.paths import PathLike, is_url
 from voxmill._io.progress import Progress, show_progress
-from voxmill._io.text import PathLike
 from voxmill._store.store import Store, open_store
 
 # A writer fills a folder, and returns advice on using it at its final path.
@@ -45,6 +45,8 @@ def export_with_advice(store: Store, dest: Path, to: str, progress: bool) -> str
         raise UsageError("A mix cannot be exported. Export each of its stores.")
     if not len(store):
         raise UsageError("The view has no utterances. Check its filter or split.")
+    if is_url(dest):
+        raise UsageError("An export is written to a disk. Name a folder, and then copy it.")
     if not is_vacant(dest):
         raise UsageError(f"{dest} is not empty. Choose a new or empty folder to export to.")
     try:

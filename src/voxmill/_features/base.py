@@ -6,10 +6,7 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 
-from voxmill._features.batch_time import Finisher
-from voxmill._features.batch_time import Lots as Lots
-from voxmill._features.batch_time import Padded as Padded
-from voxmill._features.batch_time import Scaling as Scaling
+from voxmill._features.batch_time import Finisher, Lots, Padded, Scaling
 from voxmill._features.encodings import Encoding
 from voxmill._features.inputs import Inputs
 from voxmill._features.settings import AudioSettings, Positive, Table

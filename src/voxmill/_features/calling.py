@@ -89,6 +89,8 @@ class Caller:
             lists = {name: [each[name] for each in batch] for name in batch[0] if name != "rate"}
             with self._one_at_a_time:
                 results = list(self._function(**batch[0] | lists))
+        except MemoryError:  # which is no fault of the clip's
+            raise
         except Exception as error:  # whatever the user's code raises
             file = inspect.unwrap(self._function.call).__code__.co_filename
             frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
@@ -110,7 +112,11 @@ class Caller:
             values = np.array([None])
         if values.dtype.kind not in "biuf":
             raise DataError(f"{self._called} returned {result!r:.60}. Return an array of numbers")
-        if values.shape[1:] != feature.step or len(values) != (length or len(values) or 1):
+        if not len(values):
+            raise DataError(
+                f"{self._called} returned the shape {values.shape}, which is empty. Mend it"
+            )
+        if values.shape[1:] != feature.step or len(values) != (length or len(values)):
             raise DataError(
                 f"{self._called} returned the shape {values.shape}, but its own `shape` makes that "
                 f"{(length, *feature.step)}. Change one of them"

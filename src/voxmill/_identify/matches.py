@@ -1,6 +1,5 @@
 """Recipes that may have made the array: the built-in ones, and those that the search finds."""
 
-import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
@@ -14,9 +13,10 @@ from voxmill._identify.probe import EPSILONS, Guess, Probe
 from voxmill._identify.scaling import Scaling, ScalingFit
 from voxmill._identify.verdict import TOLERANCE, Normalisation, Output, Verdict
 from voxmill._io.errors import VoxmillError
-from voxmill._recipes.files import _BUILTIN, builtin_names, to_toml
+from voxmill._recipes.files import builtin_names, extends_another, to_toml
+from voxmill._recipes.keys import flatten
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
-from voxmill._recipes.schema import Tree, flatten
+from voxmill._recipes.schema import Tree
 
 _OTHER_BINS = 128  # which larger models of a family have
 _ALWAYS_SHOWN = ("fft", "hop", "power", "scale", "bins", "floor", "log")
@@ -61,7 +61,7 @@ class Match:
 def builtin_matches(clip: Clip, targets: list[Target]) -> list[Match]:
     """Return the built-in recipes that fit as well as any does, raw or normalised."""
     found, outputs = [], {}
-    recipes = [recipe(name) for name in sorted(builtin_names(), key=_extends_another)]
+    recipes = [recipe(name) for name in sorted(builtin_names(), key=extends_another)]
     for target, builtin in product(targets, recipes):
         name = builtin.name
         for key, changes in _spectrograms(builtin, target):
@@ -86,10 +86,6 @@ def builtin_matches(clip: Clip, targets: list[Target]) -> list[Match]:
     return [
         m for m in found if m.rank[:2] == found[0].rank[:2] and m.rank[2] < 2 * found[0].rank[2]
     ]
-
-
-def _extends_another(name: str) -> bool:
-    return "extends" in tomllib.loads((_BUILTIN / f"{name}.toml").read_text("utf-8"))
 
 
 def _spectrograms(builtin: Recipe, target: Target) -> Iterator[tuple[str, dict[str, Any]]]:

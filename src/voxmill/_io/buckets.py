@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
+from voxmill._io.command import interrupted
 from voxmill._io.errors import DeniedError, StorageError, UsageError
 from voxmill._io.extras import require
 
@@ -46,7 +47,7 @@ class Service:
     def __init__(self, protocol: str) -> None:
         import fsspec
 
-        self._protocol, self._has_answered = protocol, False
+        self._protocol, self.has_answered = protocol, False
         self.has_conditions = protocol == "s3"
         options: dict[str, Any] = {"skip_instance_cache": True, "use_listings_cache": False}
         if protocol == "s3":
@@ -133,18 +134,19 @@ class Service:
             try:
                 result = request()
             except FileNotFoundError as error:
-                self._has_answered = True
+                self.has_answered = True
                 raise error if error.filename else self._missing(key) from None
             except Exception as error:  # each back end and HTTP library has its own types
-                patient = time.monotonic() - started < (_PATIENCE if self._has_answered else 0)
-                if not (patient and _may_pass(error)):
+                self.has_answered |= _answer(error)[0] is not None
+                patient = time.monotonic() - started < (_PATIENCE if self.has_answered else 0)
+                if not (patient and _may_pass(error)) or interrupted.is_set():
                     raise self._explained(key, error) from error
                 if pause == 0.1:
                     logging.getLogger("voxmill").info(f"Trying again: {error}")
-                time.sleep(random.SystemRandom().uniform(pause / 2, pause))
+                interrupted.wait(random.SystemRandom().uniform(pause / 2, pause))
                 pause = min(2 * pause, _LONGEST_PAUSE)
             else:
-                self._has_answered = True
+                self.has_answered = True
                 return result
 
     def _missing(self, key: str) -> FileNotFoundError:

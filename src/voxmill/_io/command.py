@@ -4,12 +4,14 @@ import gc
 import logging
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
 
 from voxmill._io.errors import UsageError, VoxmillError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)  # Ctrl-C, and a scheduler's warning
+interrupted = threading.Event()  # once one has come, so that no thread goes on waiting
 
 
 class _Messages(logging.Handler):
@@ -29,6 +31,7 @@ def as_process(run: Callable[[], None]) -> None:
         """A signal may come twice, from the terminal and from a parent. Once is enough."""
         if not stopped or time.monotonic() - stopped[-1][1] > 1:
             stopped.append((number, time.monotonic()))
+            interrupted.set()
             raise KeyboardInterrupt
 
     for number in STOP_SIGNALS:

@@ -11,8 +11,8 @@ from typing import Any
 
 from voxmill._io.errors import DataError, UsageError
 from voxmill._io.files import write_atomically
-from voxmill._io.paths import as_path
-from voxmill._io.text import PathLike, split_lines
+from voxmill._io.paths import PathLike, as_path
+from voxmill._io.text import split_lines
 
 IdSource = PathLike | Iterable[str]
 

@@ -22,18 +22,18 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "voxmill"
 
 
-def local_copy(checksum: str, size: int, source: Callable[[], BinaryIO]) -> Path | None:
+def local_copy(checksum: str, source: Callable[[], BinaryIO]) -> Path | None:
     """Return a copy, which a machine's processes fetch once. None if the source is not sound."""
     folder = cache_folder() / "files"
     copy = folder / checksum
     with suppress(OSError):
-        if copy.stat().st_size == size:
+        if digest_file(copy) == checksum:
             os.utime(copy)
             return copy
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with locked(folder.with_suffix(".lock")), temporary_path(folder) as temporary:
-            if copy.is_file() and copy.stat().st_size == size:
+            if copy.is_file() and digest_file(copy) == checksum:
                 return copy
             _forget_old(folder)
             with source() as reader, temporary.open("wb") as writer:

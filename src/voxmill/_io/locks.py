@@ -96,7 +96,8 @@ def _leased(path: RemotePath, shared: bool, on_wait: Callable[[], None]) -> Iter
         finished.set()
         if reachable:
             thread.join()
-            lease.rewrite(b"")
+            with suppress(StorageError):
+                lease.rewrite(b"")
 
 
 class _Lease(Hold):

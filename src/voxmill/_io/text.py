@@ -9,8 +9,7 @@ from itertools import islice
 from typing import IO
 
 from voxmill._io.errors import DataError, UsageError
-from voxmill._io.paths import PathLike as PathLike
-from voxmill._io.paths import as_path
+from voxmill._io.paths import PathLike, as_path
 
 _GZIP = b"\x1f\x8b"
 LONGEST_LINE = 2**26  # bytes

@@ -21,14 +21,12 @@ NEW, DAMAGED = "new", "damaged or missing in the store"
 
 
 def describe_reasons(report: Report) -> list[str]:
-    """Return a line for each reason. A new store needs none."""
+    """Return a line for each reason."""
     why, removed = report.why, report.removed
     names: dict[tuple[str, int], list[str]] = {}
     for name, counts in why.items():
         for item in counts.items():
             names.setdefault(item, []).append(name)
-    if not removed and set(names) <= {(NEW, report.utterances)}:
-        return []
     lines = [
         f"{', '.join(features)} of {plural(count, 'utterance')}: {reason}"
         for (reason, count), features in names.items()
@@ -37,11 +35,13 @@ def describe_reasons(report: Report) -> list[str]:
 
 
 def reasons(run: Run, now: Recipe, earlier: Earlier) -> dict[str, dict[str, int]]:
-    """Return each computed feature's counts of utterances, by reason."""
+    """Return each computed feature's counts of utterances, by reason. A new store needs none."""
     found = {}
     for name, count in ((name, count) for name, count in run.counts().items() if count):
-        if earlier.manifest is None or earlier.snapshot is None:
-            found[name] = {DAMAGED if earlier.manifest else NEW: count}
+        if earlier.manifest is None:
+            break
+        if earlier.snapshot is None:
+            found[name] = {DAMAGED: count}
             continue
         before, rows = earlier.manifest.features.get(name), np.concatenate(run.computed[name])
         places = pc.index_in(run.corpus.table["id"].take(rows), _ids(earlier.snapshot))

@@ -72,6 +72,7 @@ def run_units(engine: Engine, units: Iterator[list[Row]]) -> Generator[Outcome, 
                             "the fault is not theirs. Check the installation, and the memory."
                         ) from None
                     problem = f"it crashed the process that worked on it ({crash}). Replace it"
+                    problem += ", or if it is long, find more memory" * ("KILL" in str(crash))
                     outcome = Outcome(problems={unit[0].number: problem})
                 else:
                     crashes = 0

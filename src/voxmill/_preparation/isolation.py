@@ -49,7 +49,7 @@ class Processes:
     def close(self) -> None:
         self._closed = True
         for child in list(self._children.values()):
-            child.kill()
+            child.terminate()  # it writes the rows that it has finished
         self._pool.shutdown(cancel_futures=True)
         for thread in list(self._children):
             self._end(thread)
@@ -95,8 +95,11 @@ def serve() -> None:
     with suppress(EOFError, BrokenPipeError), answers:
         try:
             worker = Worker(pickle.load(sys.stdin.buffer))
-            while True:
-                pickle.dump(worker.run_apart(pickle.load(sys.stdin.buffer)), answers)
-                answers.flush()
+            signal.signal(signal.SIGTERM, lambda *_: worker.stop.set())
+            while not worker.stop.is_set():
+                outcome = worker.run_apart(pickle.load(sys.stdin.buffer))
+                if not worker.stop.is_set():  # a unit that was cut short is not answered
+                    pickle.dump(outcome, answers)
+                    answers.flush()
         except (VoxmillError, OSError) as error:
             pickle.dump(error, answers)

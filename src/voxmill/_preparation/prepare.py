@@ -13,8 +13,7 @@ from voxmill._preparation.changes import describe_reasons
 from voxmill._preparation.options import Options
 from voxmill._preparation.plain_text import update_from_text
 from voxmill._preparation.report import Report
-from voxmill._preparation.updating import compute_part
-from voxmill._preparation.updating import update_store as update_store
+from voxmill._preparation.updating import compute_part, update_store
 from voxmill._recipes.recipe import Recipe, evaluator_of
 from voxmill._recipes.recipe import recipe as load_recipe
 from voxmill._store.store import Store

@@ -44,6 +44,7 @@ class Run:
         self.excluded: set[int] = set()  # those of the problems that are no fault
         self.sources = Sources(corpus, held.ledger)
         self.catalogues: dict[str, Catalogue] = {}
+        self.in_use: set[str] = set()  # the last version's segments, which others must not oust
         self.adopted: dict[str, set[str]] = {}  # the names of the segments that each one found
         self.computed: dict[str, list[Array]] = {}  # each feature's rows
         self._exclude_listed(read_ids(options.exclude))
@@ -95,7 +96,7 @@ class Run:
             return before
         segments = adopt(shelf, self.held.ledger)
         self.adopted[name] = {segment.file.name for segment in segments}
-        return Catalogue(shelf, segments)
+        return Catalogue(shelf, segments, self.in_use)
 
     def _rows_to_do(self, columns: list[str]) -> Array:
         """Return the rows that lack a feature, or whose files must be read to know."""
@@ -120,7 +121,9 @@ class Run:
                     self._take_in(outcome, segments)
                     if not isinstance(engine, Threads):  # which count each row as they go
                         progress.advance(outcome.seconds, count=len(outcome.hashes))
-        self.catalogues = {n: Catalogue(c.shelf, segments[n]) for n, c in self.catalogues.items()}
+        self.catalogues = {
+            n: Catalogue(c.shelf, segments[n], self.in_use) for n, c in self.catalogues.items()
+        }
 
     def _engine(self, job: Job, progress: Progress) -> Engine:
         options, count = self._options, thread_count(self._options.jobs)

@@ -22,7 +22,7 @@ from voxmill._io.errors import DataError, ExcludedError
 from voxmill._io.files import sync
 from voxmill._io.hashing import hash64
 from voxmill._io.named_files import read_named
-from voxmill._io.paths import is_url
+from voxmill._io.paths import RemotePath, is_url
 from voxmill._io.progress import Progress
 from voxmill._preparation.sources import UNKNOWN, source_hash
 from voxmill._recipes.schema import Settings
@@ -109,6 +109,9 @@ class Worker:
 
     def run_apart(self, rows: list[Row]) -> Outcome:
         """Work through a unit in another process, whose machine may be another too."""
+        for place in (self._root, *(each.shelf.store for each in self._catalogues.values())):
+            if isinstance(place, RemotePath):
+                place.service.has_answered = True  # if only to the process that sent the unit
         outcome = self.run(rows, Progress("", None))
         for name, segments in outcome.segments.items():
             for segment in segments:
@@ -165,7 +168,7 @@ class Worker:
         )
         for name in missing:
             for other in self._evaluator.features[name].needs():
-                if entries[other] >= 0:
+                if entries.get(other, -1) >= 0:  # one that is made on the fly has none
                     with suppress(DamagedError):  # then it is computed too, but not written
                         utterance.values[other] = self._catalogues[other].read(entries[other])
         if any(AUDIO in self._sources[name] for name in missing):

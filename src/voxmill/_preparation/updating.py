@@ -49,6 +49,9 @@ def update_store(
             last_version(folder),
             Run(corpus, held, options, stack, needs_text=needs_text),
         )
+        run.in_use = (
+            {name for _, name, _ in earlier.snapshot.segments()} if earlier.snapshot else set()
+        )
 
         def usable_texts() -> Iterator[str]:
             """Compute what needs no text first, so that no vocabulary learns from a bad clip."""

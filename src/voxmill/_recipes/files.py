@@ -14,8 +14,8 @@ from voxmill._features import KINDS
 from voxmill._features.text_settings import TextSettings, carries_over
 from voxmill._io.errors import UsageError, suggest
 from voxmill._io.hub import PIECE_FILES, TOKENISER_FILES, is_hub_name, model_file
-from voxmill._io.paths import is_url
-from voxmill._io.text import PathLike, read_start, read_text
+from voxmill._io.paths import PathLike, as_path, is_url
+from voxmill._io.text import read_start, read_text
 from voxmill._recipes.augment import AugmentSettings
 from voxmill._recipes.keys import flatten
 from voxmill._recipes.saved import PACKED, STATISTICS, unpack_files
@@ -38,12 +38,16 @@ def builtin_names() -> list[str]:
     return sorted(path.stem for path in _BUILTIN.glob("*.toml"))
 
 
+def extends_another(name: str) -> bool:
+    return "extends" in tomllib.loads(read_text(_BUILTIN / f"{name}.toml"))
+
+
 def read_recipe(source: PathLike, folder: Path = Path(), _chain: tuple[Path, ...] = ()) -> Tree:
     """Read a built-in recipe, or a file with whatever it `extends`."""
     if isinstance(source, str) and source in builtin_names():
         path = _BUILTIN / f"{source}.toml"
     else:
-        path = folder / Path(source).expanduser()
+        path = as_path(source) if is_url(source) else folder / Path(source).expanduser()
     if not path.is_file():
         if path.suffix or len(Path(source).parts) > 1:
             raise UsageError(f"There is no recipe file {path}. Check the path.")

@@ -1,5 +1,6 @@
 """Features that are not stored, but computed from stored audio."""
 
+from voxmill._features.alignments import AlignerFeature
 from voxmill._features.audio import AudioFeature, waveform_of
 from voxmill._features.base import Context, FrameFeature, StoredFeature
 from voxmill._io.errors import UsageError
@@ -24,6 +25,8 @@ def unasked_audio(context: Context) -> dict[str, AudioFeature]:
 def check_needs(context: Context) -> None:
     """See that no feature is stored while one that it is made from is not, or the reverse."""
     for name, feature in context.features.items():
+        if isinstance(feature, AlignerFeature):
+            continue  # it only counts frames, which are the same either way
         for other in feature.needs() if isinstance(feature, StoredFeature) else ():
             if _on_the_fly(context, name) != _on_the_fly(context, other):
                 kept, made = (other, name) if _on_the_fly(context, name) else (name, other)

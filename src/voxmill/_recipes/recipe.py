@@ -20,8 +20,7 @@ from voxmill._features.tokens import tokens_of
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, NotFoundError, UsageError, suggest
 from voxmill._io.files import write_atomically
-from voxmill._io.paths import as_path
-from voxmill._io.text import PathLike
+from voxmill._io.paths import PathLike, as_path
 from voxmill._recipes.clips import fixed_extents
 from voxmill._recipes.files import override, read_recipe, to_toml
 from voxmill._recipes.keys import flatten, nearest_key

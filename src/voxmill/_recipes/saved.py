@@ -49,7 +49,7 @@ def read_files(settings: Settings) -> dict[str, bytes]:
 def as_local_file(data: bytes) -> Path:
     """Return a file with these contents, which is named by their checksum as a store's is."""
     try:
-        copy = local_copy(digest(data), len(data), partial(io.BytesIO, data))
+        copy = local_copy(digest(data), partial(io.BytesIO, data))
     except DataError:  # as in a container whose home is read-only
         copy = None
     if copy is None:

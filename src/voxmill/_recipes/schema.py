@@ -16,7 +16,6 @@ from voxmill._features.text_settings import TextSettings
 from voxmill._io.errors import SettingError, UsageError
 from voxmill._recipes.augment import AugmentSettings
 from voxmill._recipes.clips import check_crop, longest_clip, shortest_clip
-from voxmill._recipes.keys import flatten as flatten
 from voxmill._recipes.keys import kind_of, refuse_unknown_keys
 from voxmill._recipes.on_the_fly import check_needs, unasked_audio
 from voxmill._recipes.values import convert, read_table

@@ -99,7 +99,7 @@ def on_this_machine(folder: Path, file: StoredFile) -> Path:
     path = folder / file.name
     if not isinstance(path, RemotePath):
         return path
-    if copy := local_copy(path.stem, file.size, path.open):
+    if copy := local_copy(path.stem, path.open):
         return copy
     raise DamagedError(path, "it is missing, or does not match its checksum")
 

@@ -1,6 +1,6 @@
 """Finding a feature's rows among all the segments on its shelf, by the hash of their sources."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -42,9 +42,14 @@ def adopt(shelf: Shelf, ledger: Ledger) -> list[Segment]:
 
 
 class Catalogue:
-    """Every row of some segments. An *entry* is a row's number in this catalogue."""
+    """Every row of some segments. An *entry* is a row's number in this catalogue.
 
-    def __init__(self, shelf: Shelf, segments: Sequence[Segment]) -> None:
+    Of rows with one key, it finds one in a segment whose name is `preferred`.
+    """
+
+    def __init__(
+        self, shelf: Shelf, segments: Sequence[Segment], preferred: Container[str] = ()
+    ) -> None:
         self.shelf = shelf
         by_name = {segment.file.name: segment for segment in segments}
         self.segments = [by_name[name] for name in sorted(by_name)]
@@ -57,7 +62,9 @@ class Catalogue:
         self.segment_numbers = np.repeat(np.arange(len(sizes)), sizes)
         self.lengths, self.samples = joined("lengths", "i8"), joined("samples", "i8")
         keys = self.keys()
-        self._order = np.argsort(keys, kind="stable")
+        self._order = np.lexsort(
+            (np.repeat([n not in preferred for n in sorted(by_name)], sizes), keys)
+        )
         self._sorted_keys = keys[self._order]
         self._latest: dict[int, pa.Buffer] = {}
 

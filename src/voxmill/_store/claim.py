@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from errno import EACCES, EROFS
 from pathlib import Path
 
 from voxmill._io.errors import DataError, StorageError, UsageError
@@ -26,9 +27,10 @@ class Claim:
         """Make this the store's version. Every file that it names must be on the disk already."""
         manifest, path = sealed(manifest), self.folder / MANIFEST
         data = encode_manifest(manifest)
-        if path.is_file() and path.read_bytes() == data:
+        is_current = path.is_file() and path.read_bytes() == data
+        record_version(self.folder, manifest, data, renew=not is_current)
+        if is_current:
             return manifest
-        record_version(self.folder, manifest, data)
         if not isinstance(path, RemotePath):
             write_atomically(path, data, durable=True)
             return manifest
@@ -63,9 +65,10 @@ def claim(
             remove_leftovers(folder, older_than=0 if hold.real and not shared else _ABANDONED)
             yield Claim(folder, hold)
     except OSError as error:
+        hint = " To read it as it is, use voxmill.open." * (error.errno in (EROFS, EACCES))
         raise DataError(
             f"Cannot write the store {folder}: {error.strerror or error}. Mend that and run again; "
-            "the work that is done is kept."
+            f"the work that is done is kept.{hint}"
         ) from error
 
 

@@ -1,5 +1,6 @@
 """Getting back the space that a store's earlier versions take."""
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,7 +18,6 @@ from voxmill._store.compaction import compact
 from voxmill._store.manifest import (
     FEATURES,
     FILES,
-    MANIFEST,
     OWN_PATH,
     TABLES,
     DamagedError,
@@ -29,6 +29,8 @@ from voxmill._store.versions import can_pin, list_versions, remove_unless_pinned
 
 _DAY = 24 * 3600
 _UNSEEN_DAYS = 7  # for which files are kept that a reader or writer may need, who cannot be seen
+
+_log = logging.getLogger("voxmill")
 
 
 @dataclass(frozen=True)
@@ -47,33 +49,53 @@ def clean(store: PathLike, *, keep_days: float | None = None) -> Cleaning:
 
     Args:
         store: A store's folder or URL.
-        keep_days: Also keep the versions that were replaced within so many days. By default none
-            are, but where readers cannot be seen, as in object storage, it is 7.
+        keep_days: Keep the versions that were replaced, and the work that was left uncommitted,
+            within so many days. By default it is 7, but 0 for versions if readers can be seen.
     """
     if keep_days is not None and not (isinstance(keep_days, Real) and keep_days >= 0):
         raise UsageError(f"keep_days is {keep_days!r}, but must be a number, 0 or more.")
     folder = as_path(store)
     read_manifest(folder)  # so that a wrong path does not become a store
     with claim(folder) as held:
-        if keep_days is None:
-            keep_days = 0 if held.hold.real and can_pin(folder) else _UNSEEN_DAYS
-        committed, before = list_files(folder)[MANIFEST].modified, dict(_own_files(folder))
-        current = compact(held, _sound(held, read_manifest(folder)))
-        wanted, known = _files_of(folder, current), set[str]()
-        kept = _remove_versions(folder, current, keep_days, wanted, known)
-        present = dict(_own_files(folder))
-        fresh = max(committed, time.time() - _UNSEEN_DAYS * _DAY)
-        unfinished = {p for p in present.keys() - wanted - known if present[p].modified >= fresh}
-        gone = sorted(present.keys() - wanted - unfinished)
-        held.hold.confirm()
-        held.ledger.forget(gone)
-        list(in_parallel(lambda path: (folder / path).unlink(missing_ok=True), gone, folder))
-        for shelf in [] if is_url(folder) else list_names(folder / FEATURES):
-            with suppress(OSError):  # unless it is empty
-                (folder / FEATURES / shelf).rmdir()
-    added = sum(present[path].size for path in present.keys() - before.keys())
-    freed = sum(present[path].size for path in gone) - added
-    return Cleaning(freed, len(gone), kept, sum(present[path].size for path in unfinished))
+        seen = held.hold.real and can_pin(folder)
+        days = (
+            (0 if seen else _UNSEEN_DAYS, _UNSEEN_DAYS) if keep_days is None else (keep_days,) * 2
+        )
+        snapshot, before = _sound(held, read_manifest(folder)), dict(_own_files(folder))
+        manifest, kept = snapshot.manifest, _sweep(held, snapshot.manifest, *days)  # to make room
+        try:
+            compacted = compact(held, snapshot)
+        except OSError as error:
+            compacted = manifest
+            _log.warning(f"Rows that are gone still take space: {error.strerror or error}.")
+        del snapshot  # and its pin
+        if compacted != manifest:
+            kept = _sweep(held, compacted, *days)
+        after = dict(_own_files(folder))
+        gone = before.keys() - after.keys()
+        with suppress(OSError):
+            held.ledger.forget(gone)
+    freed = sum(each.size for each in before.values()) - sum(each.size for each in after.values())
+    return Cleaning(freed, len(gone), *kept)
+
+
+def _sweep(
+    held: Claim, current: Manifest, version_days: float, work_days: float
+) -> tuple[int, int]:
+    """Remove what is not needed. Count the other versions kept, and the unfinished bytes."""
+    folder, known = held.folder, set[str]()
+    wanted = _files_of(folder, current)
+    kept = _remove_versions(folder, current, version_days, wanted, known)
+    present, fresh = dict(_own_files(folder)), time.time() - work_days * _DAY
+    uncommitted = present.keys() - wanted - known if work_days else ()
+    unfinished = {path for path in uncommitted if present[path].modified >= fresh}
+    held.hold.confirm()
+    gone = sorted(present.keys() - wanted - unfinished)
+    list(in_parallel(lambda path: (folder / path).unlink(missing_ok=True), gone, folder))
+    for shelf in [] if is_url(folder) else list_names(folder / FEATURES):
+        with suppress(OSError):  # unless it is empty
+            (folder / FEATURES / shelf).rmdir()
+    return kept, sum(present[path].size for path in unfinished)
 
 
 def _sound(held: Claim, manifest: Manifest) -> Snapshot:

@@ -87,7 +87,7 @@ class Ledger:
         self.forget(self.doubted)
 
     def forget(self, gone: Iterable[str]) -> None:
-        """Keep one receipt, without the segments that are about to be removed."""
+        """Keep one receipt, without the segments that are gone."""
         left_out = set(gone)
         self._synced = {path: size for path, size in self._synced.items() if path not in left_out}
         kept = _write(self._folder, _Receipt(self._stamps.tobytes(), self._synced), self._names)

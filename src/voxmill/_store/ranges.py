@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from voxmill._io.arrays import Array
+from voxmill._io.buckets import Facts
+from voxmill._io.files import list_files
 from voxmill._io.paths import RemotePath, as_path
 from voxmill._store.manifest import DamagedError
 from voxmill._store.range_cache import RangeCache
@@ -15,13 +17,15 @@ _LONGEST_REQUEST = 2**23  # bytes, up to which neighbours are fetched as one
 class Ranges:
     def __init__(self, store: RemotePath, paths: list[str], cache: RangeCache | None) -> None:
         self._store, self._paths, self._cache = store, paths, cache
+        self._listings: dict[str, dict[str, Facts]] = {}
         if cache:
             cache.put({})  # which trims it, if its limit has been lowered
 
     def read(self, segments: Array, offsets: Array, sizes: Array) -> list[Array]:
         """Return each row's bytes."""
         wanted = list(zip(segments.tolist(), offsets.tolist(), sizes.tolist(), strict=True))
-        names = {row: f"{self._paths[row[0]].rpartition('/')[2]} {row[1]}" for row in wanted}
+        names = {row: f"{self._tag(row[0])} {row[1]}" if self._cache else "" for row in wanted}
+        self._store.service.has_answered = True  # if only to the process that opened the store
         cached = self._cache.get(list(names.values())) if self._cache else {}
         found = {row: cached[name] for row, name in names.items() if name in cached}
         fetched = self._fetch(sorted(names.keys() - found.keys()))
@@ -29,6 +33,14 @@ class Ranges:
             self._cache.put({names[row]: data for row, data in fetched.items()})
         found |= fetched
         return [np.frombuffer(found[row], np.uint8) for row in wanted]
+
+    def _tag(self, segment: int) -> str:
+        """Name a segment as it is now. One that is mended keeps its name, but not its tag."""
+        folder, _, name = self._paths[segment].rpartition("/")
+        if folder not in self._listings:
+            self._listings[folder] = list_files(as_path(folder))
+        facts = self._listings[folder].get(name)
+        return f"{name} {facts and facts.tag}"
 
     def _fetch(self, rows: list[tuple[int, int, int]]) -> dict[tuple[int, int, int], Any]:
         requests: list[list[int]] = []  # each a segment, a start and an end

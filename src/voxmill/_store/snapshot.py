@@ -16,6 +16,7 @@ from voxmill._io.hashing import hash64
 from voxmill._io.local_copies import cache_folder
 from voxmill._io.paths import RemotePath
 from voxmill._recipes.recipe import Recipe, settings_of
+from voxmill._recipes.saved import Statistics
 from voxmill._store.arrow_files import numbers, on_this_machine, read_table
 from voxmill._store.manifest import (
     FEATURES,
@@ -29,7 +30,6 @@ from voxmill._store.manifest import (
 )
 from voxmill._store.mappings import Mappings
 from voxmill._store.shelf import Shelf
-from voxmill._store.statistics import Statistics
 from voxmill._store.versions import pin
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from voxmill._io.arrays import Array
-from voxmill._recipes.saved import Statistics as Statistics
+from voxmill._recipes.saved import Statistics
 
 
 class Moments(msgspec.Struct, frozen=True):

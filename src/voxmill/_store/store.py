@@ -17,10 +17,10 @@ from voxmill._io.id_lists import read_ids
 from voxmill._io.paths import PathLike, as_path, is_url
 from voxmill._io.progress import format_duration
 from voxmill._recipes.recipe import Recipe
+from voxmill._recipes.saved import Statistics
 from voxmill._store.manifest import read_manifest
 from voxmill._store.row import Ids, Row, position_in
 from voxmill._store.sentences import snapshot_of
-from voxmill._store.statistics import Statistics
 from voxmill._store.view import View
 
 

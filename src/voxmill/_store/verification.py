@@ -4,10 +4,12 @@ import logging
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
+from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, StorageError
 from voxmill._io.files import sizes_of
 from voxmill._io.paths import PathLike, as_path
@@ -96,6 +98,11 @@ def _check(folder: Path, files: dict[str, int], *, progress: bool) -> dict[str, 
 def _name_utterances(
     snapshot: Snapshot, problems: dict[str, str], has_index: bool
 ) -> Iterator[Damage]:
+    @cache
+    def by_segment(feature: str) -> tuple[Array, Array]:
+        numbers = snapshot.numbers(f"{feature}_segment", "locations")
+        return (order := np.argsort(numbers, kind="stable")), numbers[order].astype(np.int64)
+
     for number, (shelf, name, size) in enumerate(snapshot.segments() if problems else ()):
         if (path := f"features/{shelf}/{name}") not in problems:
             continue
@@ -103,7 +110,8 @@ def _name_utterances(
             yield Damage(path, problems[path], None, [])
             continue
         for feature in snapshot.shelves:  # two may have one fingerprint
-            rows = np.flatnonzero(snapshot.numbers(f"{feature}_segment", "locations") == number)
+            order, numbers = by_segment(feature)
+            rows = order[slice(*numbers.searchsorted([number, number + 1]))]
             if len(rows):
                 sound = _sound_spans(snapshot.folder / path, size)
                 _, offsets, sizes = snapshot.places(feature, rows)

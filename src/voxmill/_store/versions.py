@@ -21,12 +21,13 @@ class Version(NamedTuple):
     manifest: Manifest | None  # none if it is damaged
 
 
-def record_version(folder: Path, manifest: Manifest, data: bytes) -> None:
+def record_version(folder: Path, manifest: Manifest, data: bytes, *, renew: bool) -> None:
+    """Keep a copy of a manifest. With `renew`, one that is there becomes the latest."""
     path = _path(folder, manifest)
-    if not isinstance(path, RemotePath) and path.is_file() and path.read_bytes() == data:
-        os.utime(path)  # a new file would not have the old one's pins
-    else:
+    if not path.is_file() or path.read_bytes() != data or (renew and isinstance(path, RemotePath)):
         write_atomically(path, data, durable=True)
+    elif renew:
+        os.utime(path)  # a new file would not have the old one's pins
 
 
 def list_versions(folder: Path) -> list[Version]:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 
 from voxmill._io.errors import DataError
-from voxmill._io.text import PathLike, read_lines, read_text
+from voxmill._io.paths import PathLike
+from voxmill._io.text import read_lines, read_text
 from voxmill._text.symbols import PHONES
 
 # "WORD(1)  W ER1 D". Later releases have small letters, one space, and comments after "#".

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from voxmill._io.errors import DataError, UsageError
-from voxmill._io.text import PathLike, read_text
+from voxmill._io.paths import PathLike
+from voxmill._io.text import read_text
 from voxmill._text.front_end import FrontEnd
 from voxmill._text.notices import Notice
 from voxmill._text.symbols import BLANK

@@ -11,7 +11,8 @@ from collections.abc import Mapping
 from typing import Literal
 
 from voxmill._io.errors import DataError
-from voxmill._io.text import PathLike, read_text
+from voxmill._io.paths import PathLike
+from voxmill._io.text import read_text
 from voxmill._text.notices import Notice
 
 _ALPHABETS = {

@@ -1,7 +1,7 @@
 """The one dictionary that FastPitch's programs load before they make a dataset."""
 
 from voxmill._io.errors import UsageError
-from voxmill._io.text import PathLike
+from voxmill._io.paths import PathLike
 from voxmill._text.dictionary import Dictionary, read_heteronyms
 
 

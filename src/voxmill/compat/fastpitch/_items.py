@@ -18,8 +18,8 @@ from voxmill._io.errors import DataError, UsageError
 from voxmill._io.files import write_atomically
 from voxmill._io.hashing import digest
 from voxmill._io.named_files import read_named
+from voxmill._io.paths import PathLike
 from voxmill._io.tensor_writing import tensor_bytes
-from voxmill._io.text import PathLike
 from voxmill._loading.padding import pad, pad_matrices, pad_time_last
 from voxmill._recipes.recipe import evaluator_of, recipe, settings_of
 from voxmill.compat.fastpitch._cmudict import loaded_dictionary

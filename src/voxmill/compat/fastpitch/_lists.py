@@ -13,7 +13,8 @@ from voxmill._features.base import AUDIO
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, plural
 from voxmill._io.named_files import look_up
-from voxmill._io.text import PathLike, split_lines
+from voxmill._io.paths import PathLike
+from voxmill._io.text import split_lines
 from voxmill._text.notices import Notice, describe_notices
 
 MEL, PITCH = "mel_file", "pitch_file"

@@ -6,7 +6,7 @@ import numpy as np
 
 from voxmill._io.arrays import Array
 from voxmill._io.errors import UsageError
-from voxmill._io.text import PathLike
+from voxmill._io.paths import PathLike
 from voxmill._io.threads import run_in_order, thread_count
 from voxmill.compat.fastpitch._cmudict import cmudict
 from voxmill.compat.fastpitch._items import Items, collate

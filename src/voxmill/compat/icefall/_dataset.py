@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from voxmill._exchange.icefall import Archive, read_archive
-from voxmill._features.base import Padded
+from voxmill._features.batch_time import Padded
 from voxmill._features.shifted import ShiftedFeature
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError
-from voxmill._io.text import PathLike
+from voxmill._io.paths import PathLike, as_path
 from voxmill._loading.padding import pad_spans
 from voxmill._loading.sizing import icefall_batch_size
 from voxmill._store.manifest import is_store
@@ -146,7 +146,7 @@ def get_dataloader(filename: Store | PathLike, is_distributed: bool, params: Any
         )
     sizes = params.max_sent_len, params.batch_size
     dataset: LmDataset
-    if isinstance(filename, Store) or is_store(Path(filename)):
+    if isinstance(filename, Store) or is_store(as_path(filename)):
         store = filename if isinstance(filename, Store) else open_store(filename)
         dataset = _StoreDataset(store, *sizes)
     else:

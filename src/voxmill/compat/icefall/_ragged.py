@@ -10,7 +10,7 @@ from voxmill._exchange.icefall import integers, read_archive
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError
 from voxmill._io.extras import require
-from voxmill._io.text import PathLike
+from voxmill._io.paths import PathLike
 from voxmill._store.row import position_in
 from voxmill.dsp._ragged import Ragged
 

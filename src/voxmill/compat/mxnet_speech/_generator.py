@@ -13,11 +13,11 @@ import numpy as np
 from voxmill._corpus.json_files import read_objects
 from voxmill._corpus.records import seconds_of
 from voxmill._exchange.deepspeech import text_bytes
-from voxmill._features.base import Scaling
+from voxmill._features.batch_time import Scaling
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError, plural, printable, suggest
 from voxmill._io.files import write_atomically
-from voxmill._io.text import PathLike
+from voxmill._io.paths import PathLike
 from voxmill._io.threads import run_in_order, thread_count
 from voxmill._loading.padding import pad
 from voxmill._text.labels import cut_into_pairs

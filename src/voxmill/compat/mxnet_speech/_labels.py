@@ -7,7 +7,7 @@ from pathlib import Path
 from voxmill._exchange.deepspeech import LABEL_MAPS
 from voxmill._io.errors import DataError
 from voxmill._io.files import write_atomically
-from voxmill._io.text import PathLike
+from voxmill._io.paths import PathLike
 from voxmill._text.labels import (
     LabelFrontEnd,
     UnknownLabelError,

@@ -8,8 +8,9 @@ from typing import Any
 
 from voxmill._io.errors import UsageError, suggest
 from voxmill._io.extras import require
-from voxmill._io.text import PathLike, read_text
-from voxmill._recipes.schema import flatten
+from voxmill._io.paths import PathLike
+from voxmill._io.text import read_text
+from voxmill._recipes.keys import flatten
 from voxmill.compat.nemo._options import KNOWN, names_path, warn_unused
 from voxmill.compat.nemo._text import keys_of
 

@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._features.base import DerivedFeature, Lots, Scaling
+from voxmill._features.base import DerivedFeature
+from voxmill._features.batch_time import Lots, Scaling
 from voxmill._features.lm_tokens import LmTokensFeature
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError
 from voxmill._io.extras import require
 from voxmill._io.hashing import hash64
 from voxmill._io.hub import is_hub_name
+from voxmill._io.paths import PathLike
 from voxmill._io.tensors import read_saved
-from voxmill._io.text import PathLike, read_bytes, read_text
+from voxmill._io.text import read_bytes, read_text
 from voxmill._loading.frameworks import running_ranks
 from voxmill._loading.padding import pad, pad_matrices, pad_time_last
 from voxmill._recipes.recipe import recipe, settings_of

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._features.base import Lots
+from voxmill._features.batch_time import Lots
 from voxmill._features.front_ends import build_front_end
 from voxmill._features.spellings import draw_spellings, to_slots
 from voxmill._io.arrays import Array

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from voxmill._features.base import Scaling
+from voxmill._features.batch_time import Scaling
 from voxmill._io.arrays import Array
 from voxmill._io.extras import require
 from voxmill._loading.padding import Recycler, pad, pad_matrices

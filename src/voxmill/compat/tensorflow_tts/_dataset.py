@@ -12,7 +12,7 @@ from voxmill._features.supplied import as_counts
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError, plural
 from voxmill._io.extras import require
-from voxmill._io.text import PathLike
+from voxmill._io.paths import PathLike
 from voxmill._store.store import Store
 from voxmill.compat.tensorflow_tts._batches import Batcher, Item, make_dataset
 from voxmill.compat.tensorflow_tts._sources import LoadFunction, open_source

@@ -11,11 +11,11 @@ import numpy as np
 
 from voxmill._exchange.dump import KINDS, NORMALISED, Dump, Kind, require_pairs
 from voxmill._exchange.dump_export import mel_scaling
-from voxmill._features.base import Scaling
+from voxmill._features.batch_time import Scaling
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError, plural, suggest
+from voxmill._io.paths import PathLike, as_path
 from voxmill._io.tensor_writing import npy_bytes
-from voxmill._io.text import PathLike
 from voxmill._recipes.recipe import settings_of
 from voxmill._store.manifest import is_store
 from voxmill._store.store import Store, open_store, view_of
@@ -40,7 +40,7 @@ def open_source(root: Store | PathLike, queries: list[str]) -> Source:
     """Open a view, a store, a split of one as in "lj.store/train", or a dump folder."""
     if isinstance(root, Store):
         return _Stored(root, queries)
-    path = Path(root)
+    path = as_path(root)
     if is_store(path):
         return _Stored(open_store(path), queries)
     if is_store(path.parent):
