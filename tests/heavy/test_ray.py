@@ -95,3 +95,21 @@ def test_a_cluster_that_is_not_there_is_a_wrong_call(cli, corpus, tmp_path):
     address = f"{HOST}:{free_ports(1)[0]}"
     said = cli("prepare", corpus, tmp_path / "s", "--recipe=fastpitch", "--ray", address, status=2)
     assert f"Cannot connect to Ray at '{address}'" in said.err
+
+
+def test_a_scripts_own_function_runs_on_the_workers(cluster, corpus, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import os, sys, voxmill\n"
+        "@voxmill.feature(shape=(2,), dtype='int32')\n"
+        "def where(samples):\n"
+        "    return len(samples), os.getpid()\n"
+        "chosen = voxmill.recipe('asr', {'features.where': where})\n"
+        "voxmill.prepare('corpus', 's', chosen, ray=sys.argv[1])\n"
+        "print(os.getpid())"
+    )
+    driver = int(python("script.py", cluster.address, cwd=tmp_path).stdout)
+    found = [
+        (row["where"][0] - row["samples"], row["where"][1] == driver)
+        for row in voxmill.open(tmp_path / "s")
+    ]
+    assert found == [(0, False)] * 12

@@ -41,7 +41,7 @@ def identify(samples: Array, rate: int, array: Array, name: str = "The array") -
     if not targets:
         return _nothing("The array is too small to show its settings. Use a longer clip.")
     named = builtin_matches(clip, targets)
-    if named and named[0].rank[:2] == (-2, False):
+    if named and named[0].needs_no_excuse:
         return _found(named)
     best, notes = _search(clip, targets)
     if best and best.verdict.grade and (not named or _is_better(best, named[0])):
@@ -89,7 +89,7 @@ def _best(probe: Probe, guess: Guess) -> Match | None:
     for exact, table in finalists(probe, guess):
         for match in searched_matches(probe, exact, table):
             found.append(match)
-            if match.rank[:2] == (-2, False) and match.verdict.error < TOLERANCE / 20:
+            if match.needs_no_excuse and match.verdict.error < TOLERANCE / 20:
                 return match
     # No resampler is to blame if the same frames and bins can be had at the clip's own rate.
     native = {each.grid for each in found if each.settings["audio.rate"] == probe.clip.rate}

@@ -42,6 +42,11 @@ class Match:
         )
 
     @property
+    def needs_no_excuse(self) -> bool:
+        """Whether every value fits, with no step that a recipe lacks."""
+        return self.verdict.grade == 2 and self.plain
+
+    @property
     def grid(self) -> tuple[float, ...]:
         """The lengths of a searched recipe's FFT and hop, in seconds."""
         lengths = (n for key, n in self.settings.items() if key.endswith((".fft", ".hop")))

@@ -19,6 +19,10 @@ class Earlier:
     speakers: dict[str, int] = field(default_factory=dict)
     recipe: Recipe | None = None
 
+    @property
+    def segments(self) -> set[str]:
+        return {name for _, name, _ in self.snapshot.segments()} if self.snapshot else set()
+
 
 def last_version(folder: Path) -> Earlier:
     manifest = _last_manifest(folder)
