@@ -114,7 +114,7 @@ class Folders:
 
     def expect(self, top: Path) -> None:
         """List all below a bucket's folder now: one request gives a thousand names."""
-        if not isinstance(top, RemotePath):
+        if not isinstance(top, RemotePath) or top.is_file():
             return
         tree: dict[str, dict[str, Facts | None]] = {}
         for path, facts in top.service.list(top.key, deep=True).items():

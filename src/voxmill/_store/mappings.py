@@ -7,7 +7,7 @@ import numpy as np
 from voxmill._io.arrays import Array, Spans, span_of
 from voxmill._store.arrow_files import map_file
 
-_MOST_MAPPED = 8192  # Linux allows a process 65,530 mappings in all
+_MOST_MAPPED = 16384  # Linux allows a process 65,530 mappings in all
 
 
 class Mappings:

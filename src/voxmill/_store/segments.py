@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,7 +17,7 @@ from voxmill._store.shelf import Shelf
 from voxmill._store.statistics import Moments, measure
 from voxmill._text.notices import Notice
 
-_FULL = 32 * 2**20  # bytes of values at which a writer ends its segment
+_FULL = 16 * 2**20  # the most bytes of values in a segment, unless it has only one row
 _NOTICES = pa.list_(pa.struct({"kind": pa.string(), "item": pa.string()}))
 
 
@@ -74,20 +75,33 @@ def _item_bytes(item: pa.DataType) -> int:
     return int(item.byte_width)
 
 
+class _Row(NamedTuple):
+    key: int
+    checksum: int
+    samples: int
+    length: int
+    notices: list[Notice]
+    end: int  # of its bytes
+
+
 class SegmentWriter:
-    """Collects rows, and writes a segment whenever it is full. It takes no lock."""
+    """Collects rows in one buffer, and writes a segment whenever that is full. It takes no lock."""
 
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
         self._written: list[Segment] = []
-        self._rows: list[tuple[int, Array, int, list[Notice]]] = []
-        self._bytes = 0
+        self._rows: list[_Row] = []
+        self._buffer = np.empty(0, np.uint8)
 
     def add(self, key: int, values: Array, samples: int, notices: list[Notice]) -> None:
-        self._rows.append((key, values, samples, notices))
-        self._bytes += values.nbytes
-        if self._bytes >= _FULL:
+        data = self._shelf.encode(values).reshape(-1).view(np.uint8)
+        if self._rows and self._rows[-1].end + len(data) > _FULL:
             self._flush()
+        start = self._rows[-1].end if self._rows else 0
+        if start + len(data) > len(self._buffer):  # which takes memory only as it fills
+            self._buffer = np.empty(max(_FULL, len(data)), np.uint8)
+        self._buffer[start : start + len(data)] = data
+        self._rows.append(_Row(key, hash64(data), samples, len(values), notices, start + len(data)))
 
     def finish(self) -> list[Segment]:
         """Write what is left, and return every segment that was written."""
@@ -97,30 +111,27 @@ class SegmentWriter:
 
     def _flush(self) -> None:
         shelf = self._shelf
-        keys, arrays, samples, notices = zip(*self._rows, strict=True)
-        lengths = np.array([len(array) for array in arrays], np.int64)
-        encoded = [shelf.encode(array) for array in arrays]
-        joined = np.concatenate(encoded)
-        items = _wrap(joined.reshape(-1))
+        keys, checksums, samples, lengths, notices, ends = zip(*self._rows, strict=True)
+        joined, counts = self._buffer[: ends[-1]].view(shelf.stored_dtype), np.array(lengths, "i8")
+        items = _wrap(joined)
         if shelf.shape:
             items = pa.FixedSizeListArray.from_arrays(items, math.prod(shelf.shape))
-        bounds = _wrap(np.cumsum([0, *map(len, encoded)], dtype=np.int64))
+        bounds = _wrap(np.array([0, *ends], np.int64) // shelf.step_bytes)
         moments = Moments()
         if shelf.has_statistics:
-            values = joined if shelf.encoding == "plain" else np.concatenate(arrays)
-            moments = measure(values, lengths, skip_zeros=shelf.skip_zeros)
+            moments = measure(joined.reshape(-1, *shelf.shape), counts, skip_zeros=shelf.skip_zeros)
         columns = {
             "key": _wrap(np.array(keys, np.uint64)),
-            "checksum": _wrap(np.array([hash64(array) for array in encoded], np.uint64)),
+            "checksum": _wrap(np.array(checksums, np.uint64)),
             "samples": _wrap(np.array(samples, np.int64)),
-            **({"length": _wrap(lengths)} if shelf.encoding == "flac" else {}),
+            **({"length": _wrap(counts)} if shelf.encoding == "flac" else {}),
             "notices": pa.array(notices, _NOTICES),
             "values": pa.LargeListArray.from_arrays(bounds, items),  # last, for `map_head`
         }
         table = pa.table(columns, metadata={"moments": msgspec.json.encode(moments)})
         file, mapped = write_and_map(shelf.folder, table)
         self._written.append(describe(shelf.folder / file.name, file.size, mapped))
-        self._rows, self._bytes = [], 0
+        self._rows = []
 
 
 def _wrap(values: Array) -> pa.Array:
