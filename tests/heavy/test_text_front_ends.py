@@ -30,6 +30,7 @@ def prepare(folder, changes):
         ("albert/albert-base-v2", {}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The vocabulary lacks")
 def test_ids_are_those_of_transformers(tmp_path, model, options):
     from transformers import AutoTokenizer
 

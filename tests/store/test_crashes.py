@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -82,6 +83,15 @@ class Disk:
             self._synced(path)
         real = SimpleNamespace(open=io.open, fsync=os.fsync, replace=os.replace, unlink=os.unlink)
 
+        lock = threading.RLock()
+
+        def alone(function):  # a run has several threads
+            def call(*arguments, **options):
+                with lock:
+                    return function(*arguments, **options)
+
+            return call
+
         def step(path):
             if isinstance(path, Path) and folder in (path, *path.parents):
                 on_step(self)
@@ -89,6 +99,7 @@ class Disk:
             return False
 
         class File(io.FileIO):
+            @alone
             def write(self, data):
                 half = super().write(data[: len(data) // 2])
                 step(Path(self.name))
@@ -114,9 +125,9 @@ class Disk:
                 step(Path(path))
             real.unlink(path, **options)
 
-        patch.setattr(io, "open", opened)
+        patch.setattr(io, "open", alone(opened))
         for name, function in {"fsync": fsync, "replace": replace, "unlink": unlink}.items():
-            patch.setattr(os, name, function)
+            patch.setattr(os, name, alone(function))
 
     def _synced(self, path):
         if path.is_dir():
@@ -230,6 +241,7 @@ def start(corpus, store, *options):
     [(2, 130, []), (15, 143, []), (15, 143, ["--isolate"]), (9, -9, [])],
 )
 @pytest.mark.heavy
+@pytest.mark.filterwarnings("ignore:.*fork:RuntimeWarning")
 def test_the_command_stops_whole_on_a_signal_and_keeps_its_work(tmp_path, number, status, options):
     """Its last clip is a command that hangs until told, so the signal always comes in time."""
     corpus, store, gate = tmp_path / "corpus", tmp_path / "store", tmp_path / "gate"

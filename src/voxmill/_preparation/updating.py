@@ -59,7 +59,7 @@ def update_store(
             report = replace(report, removed=count_removed(run, earlier))
             manifest = commit(run, settings_of(recipe), rejected=report.rejected, earlier=earlier)
         except DamagedError as error:
-            doubt(folder, [error.path.relative_to(folder).as_posix()])
+            doubt(folder, [error.path.relative_to(held.folder).as_posix()])
             raise
         snapshot = Snapshot(folder, manifest)
         with suppress(OSError):  # the version stands, and the next commit will tidy up

@@ -63,7 +63,7 @@ def claim(
         waiting = f"Another process is preparing {folder}. Waiting for it."
         with locked(folder / LOCK, shared=shared, on_wait=lambda: _log.warning(waiting)) as hold:
             remove_leftovers(folder, older_than=0 if hold.real and not shared else _ABANDONED)
-            yield Claim(folder, hold)
+            yield Claim(folder.absolute(), hold)  # for workers that start elsewhere
     except OSError as error:
         hint = " To read it as it is, use voxmill.open." * (error.errno in (EROFS, EACCES))
         raise DataError(
