@@ -29,7 +29,8 @@ def decode(data: Bytes, name: str, channel: int | None = None) -> tuple[Array, i
     blocks, count = [], 0
     with _naming(name):
         for block in stream.blocks:
-            blocks.append(to_mono_float(_channel_of(block, channel)))
+            own = _channel_of(block, channel)
+            blocks.append(own if stream.in_range and own.ndim == 1 else to_mono_float(own))
             if (count := count + len(block)) > MOST_SAMPLES:
                 raise DataError(_TOO_LONG)
         if not count:

@@ -41,6 +41,7 @@ class Stream:
     rate: int
     blocks: Iterator[Array]  # each (n,) or (n, channels), of integers or floats
     stated: int | None = None  # the length that its header gives
+    in_range: bool = False  # whether its blocks are float32 that came from integers
 
 
 def open_stream(data: Bytes) -> Stream:
@@ -56,7 +57,7 @@ def open_stream(data: Bytes) -> Stream:
         blocks = (samples[first : first + _BLOCK] for first in range(0, len(samples), _BLOCK))
         stream = Stream(rate, blocks, len(samples))
     elif flac := survey_flac(data):
-        stream = Stream(flac.rate, _from_flac(data, flac), flac.samples)
+        stream = Stream(flac.rate, _from_flac(data, flac), flac.samples, in_range=True)
     elif container or is_shortened(data):
         stream = _with_ffmpeg(data, container or "nistsphere")
     elif mp3 := survey_mp3(data):

@@ -14,10 +14,10 @@ from voxmill._corpus.rows import COLUMNS, UNNAMED_SPEAKER, encodable, is_trainin
 from voxmill._features.base import AUDIO
 from voxmill._io.arrays import Array
 from voxmill._io.files import sync, write_atomically
-from voxmill._io.hashing import digest, fingerprint, hash64
+from voxmill._io.hashing import digest, fingerprint
 from voxmill._preparation.earlier import Earlier
 from voxmill._preparation.run import Run
-from voxmill._preparation.sources import cells_of
+from voxmill._preparation.sources import hashes_of
 from voxmill._preparation.speaker_statistics import speaker_statistics
 from voxmill._preparation.speakers import number_speakers
 from voxmill._recipes.saved import read_files
@@ -63,12 +63,13 @@ def commit(
     index |= {"seconds": samples / settings.audio.rate}
     index |= {f"{name}_length": each.lengths[entries[name]] for name, each in catalogues.items()}
     index |= _other_columns(table, settings, corpus.spool)
-    id_hashes = np.fromiter(map(hash64, cells_of(table, "id")), np.uint64, len(rows))
+    id_hashes = hashes_of(table["id"])
     locations, segments = locate(catalogues, entries)
+    noticed = [pair for name, each in catalogues.items() for pair in each.notices(entries[name])]
+    ids = table["id"].take(np.array([row for row, _ in noticed], np.int64)).to_pylist()
     notices = [
-        {"id": table["id"][row].as_py(), **notice._asdict()}
-        for name, catalogue in catalogues.items()
-        for row, notice in catalogue.notices(entries[name])
+        {"id": name, "kind": kind, "item": item}
+        for name, (_, (kind, item)) in zip(ids, noticed, strict=True)
     ]
     tables = {"index": pa.table(index), "locations": pa.table({"id_hash": id_hashes, **locations})}
     on_purpose = ({"excluded": row in run.excluded} for row in sorted(run.problems))

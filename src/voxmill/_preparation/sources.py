@@ -1,13 +1,17 @@
 """Scanning: hashing what each row is made from, reading as few files as is safe."""
 
+import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, repeat
+from stat import S_ISREG
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
-from voxmill._corpus.clips import Clip, clips_of
+from voxmill._corpus.clips import CLIP_COLUMNS, Clip, clips_of
 from voxmill._corpus.rows import Corpus, names_files
 from voxmill._features.base import AUDIO
 from voxmill._io.arrays import Array
@@ -37,15 +41,17 @@ class Sources:
         """Hash texts, and look files up by their stamps. Missing files join `problems`."""
         table = self._corpus.table
         for column in [column for column in columns if column not in self.hashes]:
-            found = np.zeros(len(table), np.uint64)
-            cells = (cell for cell in enumerate(cells_of(table, column)) if cell[0] not in problems)
             if not names_files(column):
-                for row, text in cells:
-                    found[row] = source_hash(column, "\0" if text is None else text)
-                self.hashes[column] = found
+                self.hashes[column] = np.maximum(
+                    hashes_of(table[column], hash64(column)), np.uint64(1)
+                )
                 continue
             stamp = _Stamper(self._corpus, column)
-            for row, cell in cells:
+            found, sizes = stamp.plain_files(table)
+            self.sizes += sizes
+            rest = np.setdiff1d(np.flatnonzero(found == 0), np.array([*problems], np.int64))
+            cells = cells_of(table.take(rest), column) if len(rest) else ()
+            for row, cell in zip(rest.tolist(), cells, strict=True):
                 try:
                     found[row], size = stamp(cell if isinstance(cell, Clip) else Clip(cell))
                     self.sizes[row] += size
@@ -84,6 +90,22 @@ class _Stamper:
         self._is_remote = is_url(self._root)
         self._latest: tuple[str | None, str, int] = "", "", 0
 
+    def plain_files(self, table: pa.Table) -> tuple[Array, Array]:
+        """Stamp whole, settled files on a disk, in a loop fit for millions. Other rows get 0."""
+        stamps, sizes = np.zeros(len(table), np.uint64), np.zeros(len(table), np.int64)
+        has_parts = self._column == AUDIO and set(CLIP_COLUMNS.names[1:]) & {*table.column_names}
+        if self._is_remote or has_parts:
+            return stamps, sizes
+        prefix = joined(self._root, "")
+        for row, name in enumerate(_strings(table, self._column)):
+            try:
+                status = os.stat(path := name if name[0] == "/" else prefix + name)  # noqa: PTH116
+            except (OSError, ValueError, TypeError, IndexError):
+                continue
+            if S_ISREG(status.st_mode) and (state := self._state(path, status)):
+                stamps[row], sizes[row] = hash64(f"{self._column}|{state}"), status.st_size
+        return stamps, sizes
+
     def __call__(self, clip: Clip) -> tuple[int, int]:
         if clip.command:
             return 0, 0
@@ -103,14 +125,26 @@ class _Stamper:
                 raise missing(self._column, name)
             return f"{url}|{tuple(facts)}", facts.size
         path, status = look_up(self._root, self._column, name)
-        times = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
-        return f"{path}|{times}" if max(times[1:3]) < self._settled else "", status.st_size
+        return self._state(path, status), status.st_size
+
+    def _state(self, path: str, status: os.stat_result) -> str:
+        modified, changed = status.st_mtime_ns, status.st_ctime_ns
+        settled = modified < self._settled > changed
+        return f"{path}|{status.st_size} {modified} {changed} {status.st_ino}" if settled else ""
+
+
+def hashes_of(texts: pa.ChunkedArray, seed: int = 0) -> Array:
+    """Return the `hash64` of each text. A missing one counts as a zero byte."""
+    encoded = pa.table({"": texts.cast(pa.large_binary()).fill_null(b"\0")})
+    hashes = map(xxhash.xxh3_64_intdigest, _strings(encoded, ""), repeat(seed))
+    return np.fromiter(hashes, np.uint64, len(texts))
 
 
 def cells_of(table: pa.Table, column: str) -> Iterator[Any]:
     """Yield each row's text or file, or for the audio its `Clip`."""
-    if column == AUDIO:
-        yield from clips_of(table)
-        return
-    for batch in table.select([column]).to_batches(2**14):
-        yield from batch[0].to_pylist()
+    return clips_of(table) if column == AUDIO else _strings(table, column)
+
+
+def _strings(table: pa.Table, column: str) -> Iterator[Any]:
+    batches = table.select([column]).to_batches(2**14)
+    return chain.from_iterable(each[0].to_numpy(zero_copy_only=False) for each in batches)

@@ -53,13 +53,16 @@ def describe(path: Path, size: int, mapped: pa.Buffer | None = None) -> Segment:
         table.validate(full=True)
         values = table["values"].chunk(0)
         bounds = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1)
-        notices = enumerate(table["notices"].to_pylist())
+        noticed = table["notices"].chunk(0)
+        notices = enumerate(noticed.to_pylist() if len(noticed.values) else ())
         has_lengths = "length" in table.column_names
         return Segment(
             file=StoredFile(path.name, size),
             keys=numbers(table["key"]).copy(),
             checksums=numbers(table["checksum"]).copy(),
-            bounds=start_of_values(mapped) + bounds * _item_bytes(values.type.value_type),
+            bounds=values.buffers()[-1].address
+            - mapped.address
+            + bounds * _item_bytes(values.type.value_type),
             lengths=numbers(table["length"]).copy() if has_lengths else np.diff(bounds),
             samples=numbers(table["samples"]).copy(),
             notices={row: [Notice(**each) for each in found] for row, found in notices if found},

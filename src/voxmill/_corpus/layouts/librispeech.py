@@ -15,17 +15,18 @@ from voxmill._io.text import read_lines
 
 _LIBRITTS = re.compile(r"([0-9]+_){3}[0-9]+\.normalized\.txt")
 _PART = re.compile(r"(train|dev|test)[-_].*")
+_ENDINGS = (".trans.txt", ".trans.tsv")
 
 
 def find(folder: Path, search: Search) -> list[Path]:
     names = search.folders[folder].files
     if any(map(_LIBRITTS.fullmatch, names)):
         return [folder]
-    return [folder / name for name in names if fits(Path(name))][:1]
+    return [folder / name for name in names if name.lower().endswith(_ENDINGS)][:1]
 
 
 def fits(file: Path) -> bool:
-    return file.name.lower().endswith((".trans.txt", ".trans.tsv"))
+    return file.name.lower().endswith(_ENDINGS)
 
 
 def read(path: Path, search: Search) -> Part:

@@ -14,7 +14,8 @@ from voxmill._io.paths import is_url
 
 
 def find(folder: Path, search: Search) -> list[Path]:
-    return [folder / name for name in search.folders[folder].files if fits(Path(name))]
+    names = search.folders[folder].files
+    return [folder / name for name in names if name.lower().endswith(".parquet")]
 
 
 def fits(file: Path) -> bool:

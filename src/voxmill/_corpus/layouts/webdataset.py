@@ -17,18 +17,19 @@ from voxmill._io.text import LONGEST_LINE, decode_text
 
 _FAULT = "\0"  # a key that no sidecar has
 _TEXTS = ("txt", "text", "lab", "transcript", "wrd")
+_ENDINGS = (".tar", ".tar.gz", ".tgz")
 
 
 def find(folder: Path, search: Search) -> list[Path]:
     """A gzipped archive beside other things is a download that has been unpacked."""
     listing = search.folders[folder]
-    names = [name for name in listing.files if fits(Path(name))]
+    names = [name for name in listing.files if name.lower().endswith(_ENDINGS)]
     unpacked = len(names) == 1 and (listing.folders or listing.audio)
     return [] if unpacked and not names[0].lower().endswith(".tar") else [folder / n for n in names]
 
 
 def fits(file: Path) -> bool:
-    return file.name.lower().endswith((".tar", ".tar.gz", ".tgz"))
+    return file.name.lower().endswith(_ENDINGS)
 
 
 def read(path: Path, search: Search) -> Part:
