@@ -9,18 +9,7 @@ from audit.faults import clips_in, write
 import voxmill
 from support import DEMO
 
-pytestmark = pytest.mark.heavy
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    """On a busy machine, PyTorch's threads spend their time waiting for each other."""
-    import torch
-
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
+pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("one_torch_thread")]
 
 
 @pytest.mark.parametrize("model", ["openai/whisper-tiny", "facebook/wav2vec2-base-960h"])

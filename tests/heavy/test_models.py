@@ -6,21 +6,10 @@ import pytest
 import voxmill
 from support import assert_close, make_corpus, read_audio, shared, voice
 
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("one_torch_thread")]
 
 
 TRANSCRIBED_SECONDS = 5  # the models are run on the shorter clips; inputs are compared for all
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    """PyTorch's threads spin while they wait for each other, which is slow on a busy machine."""
-    import torch
-
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
 
 
 def samples_of(ids):
