@@ -205,17 +205,46 @@ def test_a_store_in_a_bucket_learns_too(corpus, tmp_path, monkeypatch, front_end
         assert said(store) == [row["text"] for row in store]
 
 
+def write_tokeniser(folder, words, kind="WordLevel", **settings):
+    """Write a tokenizer.json that starts each text with [CLS], pads it and truncates it."""
+    pytest.importorskip("tokenizers")
+    special = ["[UNK]", "[CLS]", "[PAD]"]
+    ids = {word: number for number, word in enumerate(special + words)}
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    template = [{"SpecialToken": {"id": "[CLS]", "type_id": 0}}]
+    template += [{"Sequence": {"id": name, "type_id": 0}} for name in "AB"]
+    padding = {"pad_id": 2, "pad_type_id": 0, "pad_token": "[PAD]", "pad_to_multiple_of": None}
+    definition = {
+        "version": "1.0",
+        "truncation": {"max_length": 2, "stride": 0, "strategy": "LongestFirst"},
+        "padding": {"strategy": {"Fixed": 9}, "direction": "Right", **padding},
+        "added_tokens": [{"id": ids[s], "content": s, "special": True, **flags} for s in special],
+        "pre_tokenizer": {"type": "WhitespaceSplit"},
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": template[:2],
+            "pair": template,
+            "special_tokens": {"[CLS]": {"id": "[CLS]", "ids": [1], "tokens": ["[CLS]"]}},
+        },
+        "model": {"type": kind, "vocab": ids, "unk_token": "[UNK]", **settings},
+    }
+    folder.mkdir()
+    (folder / "tokenizer.json").write_text(json.dumps(definition))
+    return folder
+
+
+def test_what_a_tokeniser_lacks_is_named(tmp_path):
+    model = write_tokeniser(tmp_path / "model", [*"水車ab[]PAD"], "BPE", merges=[])
+    store = prepare(tmp_path, ["水車小屋 ab", "[PAD]"], changes={"text.model": model})
+    assert [row["tokens"].tolist() for row in store] == [
+        [1, 3, 4, 0, 0, 5, 6],
+        [1, 7, 9, 10, 11, 8],
+    ]
+    assert [notice["item"] for notice in store.notices.to_pylist()] == ["小", "屋"]
+
+
 def test_a_tokeniser_is_copied_into_the_store(tmp_path):
-    library = pytest.importorskip("tokenizers")
-    words = ["[UNK]", "[CLS]", "[PAD]", "the", "mill", "12"]
-    ids = {word: number for number, word in enumerate(words)}
-    model = library.Tokenizer(library.models.WordLevel(ids, "[UNK]"))
-    model.pre_tokenizer = library.pre_tokenizers.WhitespaceSplit()
-    model.add_special_tokens(words[:3])
-    model.post_processor = library.processors.TemplateProcessing("[CLS] $A", None, [("[CLS]", 1)])
-    model.enable_truncation(2)
-    (tmp_path / "model").mkdir()
-    model.save(str(tmp_path / "model/tokenizer.json"))
+    write_tokeniser(tmp_path / "model", ["the", "mill", "12"])
     prepare(tmp_path, ["the mill 12", "owl"], changes={"text.model": tmp_path / "model"})
     (tmp_path / "model/tokenizer.json").unlink()
     store = voxmill.open(tmp_path / "store")

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from voxmill._io.errors import DataError, UsageError, suggest
@@ -18,6 +19,7 @@ _IGNORED = -100  # the padding of labels in Transformers
 _UNKNOWN_NAMES = ("<unk>", "[UNK]")
 _WHISPER_START = "<|startoftranscript|>"
 _BRACKETED = re.compile(r"<.+>|\[.+\]")
+_WORD = re.compile(r"\w+|\S")
 
 
 def load_tokeniser(
@@ -65,19 +67,18 @@ class TokeniserFrontEnd(FrontEnd):
     ) -> None:
         package = require("tokenizers", "tokenizers")
         try:
-            self._model = model = package.Tokenizer.from_str(definition)
+            self._model, self._encode = _open(package, definition)
         except Exception as error:  # it raises nothing narrower
             raise DataError(
-                f"{source} is not a tokenizer.json that tokenizers can read ({error}). Fetch it "
-                "again, or upgrade tokenizers."
+                f"{source} is not a tokenizer.json that tokenizers {package.__version__} can read "
+                f"({error}). Fetch it again, or upgrade tokenizers."
             ) from None
-        model.no_padding()
-        model.no_truncation()
-        model.encode_special_tokens = True  # a text that spells one out is only text
-        super().__init__(_by_id(model.get_vocab()))
+        super().__init__(_by_id(self._model.get_vocab()))
         self._prepare, self._special_tokens = prepare, special_tokens
         self._unknown = {self._ids[name] for name in _UNKNOWN_NAMES if name in self._ids}
-        added = model.get_added_tokens_decoder()
+        added = getattr(self._model, "added_tokens", None)
+        if added is None:  # before tokenizers 1.0
+            added = self._model.get_added_tokens_decoder()
         self._special = {number for number in added if added[number].special} - self._unknown
         self._prompt = self._whisper_prompt(source, language, task)
 
@@ -99,18 +100,30 @@ class TokeniserFrontEnd(FrontEnd):
 
     def encode(self, text: str, notices: list[Notice]) -> list[int]:
         text = self._prepare(text)
-        try:
-            encoding = self._model.encode(text, add_special_tokens=self._special_tokens)
-        except Exception as error:  # as when a model has no token for what is unknown
-            raise DataError(f"the tokeniser fails on the text ({error}). Mend the text") from None
-        ids: list[int] = encoding.ids
+        ids = self._ids_of(text, self._special_tokens)
         if not self._unknown.isdisjoint(ids):
-            spans = (s for s, n in zip(encoding.offsets, ids, strict=True) if n in self._unknown)
-            notices += [Notice("unknown", text[start:end]) for start, end in spans]
+            notices += [Notice("unknown", part) for part in self._unknown_parts(text)]
         if self._prompt and self._special_tokens:
             rest = (number for number in ids[1:] if not self._is_prompt(number))
             return [ids[0], *self._prompt, *rest]
         return ids
+
+    def _ids_of(self, text: str, special_tokens: bool = False) -> list[int]:
+        try:
+            return list(self._encode(text, add_special_tokens=special_tokens).ids)
+        except Exception as error:  # as when a model has no token for what is unknown
+            raise DataError(f"the tokeniser fails on the text ({error}). Mend the text") from None
+
+    def _unknown_parts(self, text: str) -> list[str]:
+        """Find the words or characters that the model lacks. tokenizers 1.0 gives no offsets."""
+        parts = []
+        for word in _WORD.findall(text):
+            ids = self._ids_of(word)
+            if not self._unknown.isdisjoint(ids):
+                letters = word if len(ids) > 1 else ""
+                lacking = [c for c in letters if not self._unknown.isdisjoint(self._ids_of(c))]
+                parts += lacking or [word]
+        return parts or [text]
 
     def _is_prompt(self, number: int) -> bool:
         """Say whether an id is a language or a task, which a saved template may have already."""
@@ -126,6 +139,23 @@ class TokeniserFrontEnd(FrontEnd):
 
     def says_nothing(self, ids: Iterable[int]) -> bool:
         return self._special.issuperset(ids)
+
+
+def _open(package: Any, definition: str) -> tuple[Any, Callable[..., Any]]:
+    """Return a tokeniser, and its way to encode with no padding and no truncation.
+
+    A text that spells out a special token is only text. Transformers keeps many users on
+    tokenizers 0.x, which has these as settings; 1.0 has them as arguments.
+    """
+    model = package.Tokenizer.from_str(definition)
+    if hasattr(model, "compile"):
+        model = model.compile()
+        plain = partial(model.encode, padding=None, truncation=None, encode_special_tokens=True)
+        return model, plain
+    model.no_padding()
+    model.no_truncation()
+    model.encode_special_tokens = True
+    return model, model.encode
 
 
 class LetterFrontEnd(FrontEnd):
