@@ -84,6 +84,7 @@ def speech(folder, noise):
         "rt60": [0.05, 0.1],
     }
     augment |= {"noise_probability": 0.7, "frequency_masks": 2, "time_masks": 2}
+    augment["time_warp_frames"] = 1
     recipe = voxmill.recipe("kaldi-fbank", ON_THE_FLY | {"augment": augment})
     return voxmill.prepare(folder / "corpus", folder / "speech", recipe)
 
@@ -201,6 +202,32 @@ def test_masks_are_bands_and_stretches_within_their_limits(plain):
     assert (batch["mel"] == -99).any(axis=(1, 2)).all()
 
 
+def test_a_time_warp_moves_one_frame_and_stretches_the_rest(plain):
+    def warped(clean, frame, moved):
+        times, last = np.arange(len(clean)), len(clean) - 1
+        after = frame + (times - moved) * (last - frame) / (last - moved)
+        sources = np.minimum(np.where(times < moved, times * frame / moved, after), last)
+        return interpolate.interp1d(times, clean, axis=0)(sources)
+
+    interpolate = pytest.importorskip("scipy.interpolate")
+    loader, moves = voxmill.Loader(plain[:12], 12, augment={"time_warp_frames": 2}), set()
+    for batch in (batch for _ in range(3) for batch in loader):
+        for name, mel, length in zip(batch["id"], batch["mel"], batch["mel_lengths"], strict=True):
+            (move,) = {
+                by
+                for frame in range(3, length - 3)
+                for by in range(-2, 3)
+                if np.allclose(warped(plain[name]["mel"], frame, frame + by), mel[:length], 0, 1e-4)
+            }
+            moves.add(move)
+            assert not mel[length:].any()
+    assert moves == {-2, -1, 0, 1, 2}
+    too_wide = rows_of(voxmill.Loader(plain, 24, augment={"time_warp_frames": 999}), "mel")
+    np.testing.assert_equal(too_wide, {row["id"]: row["mel"] for row in plain})
+    with pytest.raises(voxmill.UsageError, match="pitch and energy would no longer match"):
+        voxmill.recipe("fastpitch", {"augment.time_warp_frames": 5})
+
+
 @pytest.mark.parametrize("crop", [False, 6])
 def test_draws_depend_only_on_seed_epoch_and_id(speech, crop):
     def epoch(store, size, number=1, **options):
@@ -217,7 +244,7 @@ def test_draws_depend_only_on_seed_epoch_and_id(speech, crop):
 
 
 def test_the_audio_in_a_batch_is_what_its_mel_was_made_from(speech):
-    unmasked = {"frequency_masks": 0, "time_masks": 0}
+    unmasked = {"frequency_masks": 0, "time_masks": 0, "time_warp_frames": 0}
     batches = list(voxmill.Loader(speech, 8, fields=["mel", "audio"], augment=unmasked))
     mels = rows_of(batches, "mel")
     for name, samples in rows_of(batches, "audio").items():

@@ -13,10 +13,10 @@ from voxmill._features.evaluator import Utterance
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._io.arrays import Array
 from voxmill._io.errors import UsageError, suggest
-from voxmill._loading.masks import apply_masks
 from voxmill._loading.mix import Dataset
 from voxmill._loading.padding import Recycler, pad_spans, spans_of_frames
 from voxmill._loading.sizing import Sizing
+from voxmill._loading.spec_augment import spec_augment
 from voxmill._loading.variation import Variation
 from voxmill._recipes.recipe import evaluator_of, settings_of
 
@@ -76,7 +76,9 @@ class Collator:
             and (computable[name].on_the_fly or (variation.effects and name == evaluator.waveform))
         ]
         spectrograms = [name for name in fields if isinstance(features[name], SpectrogramFeature)]
-        self._masked = list(dict.fromkeys(spectrograms)) if variation.augment.masks else []
+        self._augmented = (
+            list(dict.fromkeys(spectrograms)) if variation.augment.spec_augment else []
+        )
         own = (name for name, feature in computable.items() if feature.speaker_scalings())
         self._by_speaker = {name: dataset.speaker_scalings(name) for name in own}
         self._memory = Recycler()
@@ -157,9 +159,9 @@ class Collator:
             else:
                 batch[name], own, _ = padded(name)
                 batch[f"{name}_lengths"] = variation.lengths.reported(name, own, rows, lots)
-        for name in self._masked:
+        for name in self._augmented:
             assert lots is not None
-            apply_masks(batch[name], batch[f"{name}_lengths"], variation.augment, lots)
+            spec_augment(batch[name], batch[f"{name}_lengths"], variation.augment, lots)
         return batch
 
     def _pad(

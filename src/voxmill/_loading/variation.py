@@ -32,12 +32,12 @@ class Variation:
             self.effects = Effects(self.augment, rate, self.lengths.speeds, self._sounds)
 
     def __bool__(self) -> bool:
-        return bool(self.crop or self.effects or self.augment.masks)
+        return bool(self.crop or self.effects or self.augment.spec_augment)
 
     def state(self) -> dict[str, Any]:
         """Return what a saved state must agree with. A store counts by its contents."""
         state: dict[str, Any] = {"crop": self.crop.frames} if self.crop else {}
-        if self.effects or self.augment.masks:
+        if self.effects or self.augment.spec_augment:
             changed = self.augment.departures().items()
             state["augment"] = {k: list(v) if isinstance(v, tuple) else v for k, v in changed}
             state["augment"] |= {key: sounds.identity for key, sounds in self._sounds.items()}

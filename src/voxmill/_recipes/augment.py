@@ -34,6 +34,7 @@ class AugmentSettings(Table, frozen=True, kw_only=True):
     snr_db: tuple[_Decibels, ...] | _Decibels = (10.0, 20.0)
     noise_probability: Fraction = 1.0
     gain_db: tuple[_Decibels, ...] | _Decibels | None = None
+    time_warp_frames: _Count = 0
     frequency_masks: _Count = 0
     frequency_mask_bins: Step = 27
     time_masks: _Count = 0
@@ -49,9 +50,10 @@ class AugmentSettings(Table, frozen=True, kw_only=True):
         ]
 
     @property
-    def masks(self) -> list[str]:
+    def spec_augment(self) -> list[str]:
         """The keys of what is done to spectrograms."""
-        return [key for key in ("frequency_masks", "time_masks") if getattr(self, key)]
+        keys = ("time_warp_frames", "frequency_masks", "time_masks")
+        return [key for key in keys if getattr(self, key)]
 
     def speed_rates(self, rate: int) -> list[int]:
         """Return for each speed the rate that audio is taken to have, to be resampled from."""
@@ -68,9 +70,18 @@ class AugmentSettings(Table, frozen=True, kw_only=True):
         if self.reverb and self.rt60:
             raise SettingError("rt60", "does not go with augment.reverb. Set one of them to none.")
         features, waveform = context.features, waveform_of(context)
-        if self.masks and not any(isinstance(f, SpectrogramFeature) for f in features.values()):
+        if self.spec_augment and not any(
+            isinstance(f, SpectrogramFeature) for f in features.values()
+        ):
             raise SettingError(
-                self.masks[0], "needs a spectrogram, and there is none. Set it to 0."
+                self.spec_augment[0], "needs a spectrogram, and there is none. Set it to 0."
+            )
+        timed = [name for name in used if _keeps_time(features[name])]
+        if self.time_warp_frames and timed:
+            raise SettingError(
+                "time_warp_frames",
+                f"moves a spectrogram's frames, which {_listed(timed)} would no longer match. "
+                "Set it to 0, or do without them.",
             )
         for key in self.effects:
             if stale := [n for n in used if n != waveform and _falsifies(key, n, context)]:
@@ -94,6 +105,11 @@ def follows_audio(name: str, context: Context) -> bool:
     return isinstance(feature, StoredFeature) and (
         feature.source == AUDIO or any(follows_audio(other, context) for other in feature.needs())
     )
+
+
+def _keeps_time(feature: Feature) -> bool:
+    framed = isinstance(feature, FrameFeature) and not isinstance(feature, SpectrogramFeature)
+    return framed or isinstance(feature, AlignerFeature)
 
 
 def _listed(items: list[str]) -> str:

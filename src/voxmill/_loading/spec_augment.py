@@ -1,4 +1,4 @@
-"""SpecAugment's masks (Park et al., 2019), without its time warp."""
+"""SpecAugment (Park et al., 2019): a time warp, and then masks."""
 
 import numpy as np
 
@@ -7,8 +7,10 @@ from voxmill._io.arrays import Array
 from voxmill._recipes.augment import AugmentSettings
 
 
-def apply_masks(batch: Array, lengths: Array, augment: AugmentSettings, lots: Lots) -> None:
-    """Mask bands and stretches of (rows, frames, bins) in place, within each row's length."""
+def spec_augment(batch: Array, lengths: Array, augment: AugmentSettings, lots: Lots) -> None:
+    """Change a batch of (rows, frames, bins) in place, within each row's length."""
+    if augment.time_warp_frames:
+        _warp(batch, lengths, augment.time_warp_frames, lots)
     bins = np.full(len(batch), batch.shape[2])
     widest = np.minimum(augment.frequency_mask_bins, bins)
     bands = _intervals(lots, "frequency masks", augment.frequency_masks, widest, bins)
@@ -21,6 +23,20 @@ def apply_masks(batch: Array, lengths: Array, augment: AugmentSettings, lots: Lo
             values[:, low:high] = fill
         for start, end in stretches[at]:
             values[start:end] = fill
+
+
+def _warp(batch: Array, lengths: Array, most: int, lots: Lots) -> None:
+    """Move one frame of each row by up to `most`, and stretch both sides of it to fit."""
+    draws = zip(batch, lengths.tolist(), *lots.uniform("time warp", 2), strict=True)
+    for padded, length, place, push in draws:
+        if (room := length - 2 * most - 2) < 1:
+            continue
+        frame = most + 1 + int(place * room)
+        moved, last = frame - most + int(push * (2 * most + 1)), length - 1
+        sources = np.interp(np.arange(length), [0, moved, last], [0, frame, last])
+        before = sources.astype(np.int64)
+        low, high = padded[before], padded[np.minimum(before + 1, last)]
+        padded[:length] = low + (high - low) * (sources - before).astype(batch.dtype)[:, None]
 
 
 def _intervals(
