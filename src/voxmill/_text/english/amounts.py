@@ -23,6 +23,7 @@ from voxmill._text.english.rules import (
     any_of,
     before,
     next_word,
+    precedes_plural,
 )
 from voxmill._text.numbers import digit_names
 
@@ -235,6 +236,4 @@ def _counts(match: Match) -> bool:
     """Say whether what might be a year is rather a count, as in "1250 people"."""
     if re.search(r"(?i)\b(?:in|since|until|year|the|by) $", before(match)):
         return False
-    noun = next_word(match)
-    plural = re.fullmatch(r"[a-z]{2,}[^su]s|people|men|women|children|feet", noun)
-    return bool(plural) and noun not in ("this", "does", "thus", "perhaps", "always", "marks")
+    return precedes_plural(match)

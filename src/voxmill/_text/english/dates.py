@@ -19,6 +19,7 @@ from voxmill._text.english.rules import (
     any_of,
     before,
     full_stop,
+    precedes_plural,
 )
 
 rule = Rules()
@@ -65,6 +66,9 @@ def _year(gap: str | None, year: str | None) -> str:
 
 @rule(rf"{_MONTH} {_DAY}(?:{DASH}{_DAY})?\b{END}(?!%| ?[ap]\.?m\b){_YEAR}")
 def _month_and_day(match: Match) -> str:
+    within_month = before(match).lower().split()[-1:] in (["in"], ["during"], ["last"], ["next"])
+    if within_month and match[0][-1].isdigit() and not match[5] and precedes_plural(match):
+        return match[0]  # as in "in May 2 people left"
     last = f" to {say_ordinal(match[3])}" if match[3] else ""
     return f"{_month(match[1])} {say_ordinal(match[2])}{last}{_year(match[4], match[5])}"
 

@@ -62,6 +62,12 @@ def next_word(match: Match) -> str:
     return found[1] if found else ""
 
 
+def precedes_plural(match: Match) -> bool:
+    noun = next_word(match)
+    plural = re.fullmatch(r"[a-z]{2,}[^su]s|people|men|women|children|feet", noun)
+    return bool(plural) and noun not in ("this", "does", "thus", "perhaps", "always", "marks")
+
+
 def full_stop(match: Match) -> str:
     """Return the dot that ends a match, if it also ends the sentence."""
     ends = not after(match).strip("\"'”’)] ") or next_word(match) in words.OPENERS
