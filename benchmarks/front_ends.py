@@ -10,7 +10,8 @@ from praatio import textgrid
 import voxmill
 from harness import arguments, cpu_seconds, report
 from voxmill._io.named_files import File
-from voxmill._preparation.vocabulary import fit_vocabulary, transcripts
+from voxmill._preparation.learning import Transcripts
+from voxmill._preparation.vocabulary import fit_vocabulary
 from voxmill._text import espeak
 from voxmill._text.textgrid import read_tier
 
@@ -28,7 +29,7 @@ def learning(args):
     recipe, fitted = voxmill.recipe("tts", {"text.language": "en"}), [None]
 
     def fit():
-        fitted.append(fit_vocabulary(recipe, lambda: transcripts(table), args.work, fitted[-1]))
+        fitted.append(fit_vocabulary(recipe, lambda: Transcripts(table), args.work, fitted[-1]))
 
     figures = f"{cpu_seconds(fit):.2f} s, and {cpu_seconds(fit):.2f} s on a rerun"
     return f"Learning characters from {args.rows:,} texts", figures, "0.5 s on a rerun"

@@ -81,6 +81,11 @@ class Recording:
         with _naming(self._name):
             return to_mono_float(_channel_of(np.concatenate(parts), channel)), rate
 
+    @property
+    def channels(self) -> int:
+        """These are known once a segment has been cut."""
+        return _channels_in(self._kept[0])
+
     def _advance(self, stream: Stream, first: int, last: int) -> None:
         while True:
             while self._kept and self._first + len(self._kept[0]) <= first:
@@ -135,8 +140,12 @@ def to_mono_float(samples: Any) -> Array:
     return audio if audio.ndim == 1 else audio.mean(axis=1)
 
 
+def _channels_in(block: Array) -> int:
+    return 1 if block.ndim == 1 else int(block.shape[1])
+
+
 def _channel_of(block: Array, channel: int | None) -> Array:
-    channels = 1 if block.ndim == 1 else block.shape[1]
+    channels = _channels_in(block)
     if channel is not None and channel >= channels:
         raise DataError(f"channel {channel + 1} is wanted, and it has {channels}")
     return block if channel is None or block.ndim == 1 else np.ascontiguousarray(block[:, channel])

@@ -13,14 +13,13 @@ from voxmill._audit import signal
 from voxmill._audit.numbers import decibels, evenly
 from voxmill._audit.sources import Sound, Source
 from voxmill._audit.stored import stored_levels, stored_pitch
-from voxmill._audit.texts import tokens_of
+from voxmill._audit.texts import symbols_in
 from voxmill._features.evaluator import Utterance
-from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError
 from voxmill._recipes.recipe import evaluator_of, settings_of
 from voxmill.dsp._framing import Framing
-from voxmill.dsp._mel import mel_filters
+from voxmill.dsp._mel import bin_centres, mel_filters
 from voxmill.dsp._resample import resample
 from voxmill.dsp._spectrogram import Spectrogram, window_weights
 
@@ -38,7 +37,7 @@ def packed(data: bytes) -> str:
 
 def details_of(source: Source, row: int, *, as_stored: bool) -> dict[str, Any]:
     """Describe a row, as far as can be. `as_stored` draws a store's features, not its source."""
-    details: dict[str, Any] = {"tokens": tokens_of(source, row)[:_MOST_TOKENS]}
+    details: dict[str, Any] = {"tokens": symbols_in(source, row)[:_MOST_TOKENS]}
     if row in source.problems:
         return details
     sound = source.sound(row)
@@ -60,7 +59,8 @@ def details_of(source: Source, row: int, *, as_stored: bool) -> dict[str, Any]:
     pitch = None if pitch is None else start_of(pitch)
     if stored is not None and source.recipe is not None:
         levels, feature = start_of(stored[0]), stored[1]
-        centres = _centres(feature, settings_of(source.recipe).audio.rate, levels.shape[1])
+        fmax = feature.fmax or settings_of(source.recipe).audio.rate / 2
+        centres = bin_centres(feature.scale, feature.fmin, fmax, levels.shape[1])
     else:
         spectrogram, centres = _display_spectrogram(rate)
         levels = decibels(spectrogram(samples))
@@ -82,25 +82,12 @@ def _as_prepared(source: Source, sound: Sound) -> Sound | None:
 @cache
 def _display_spectrogram(rate: int) -> tuple[Spectrogram, Array]:
     fft = 2 ** round(np.log2(0.045 * rate))
-    feature = SpectrogramFeature(fft=fft, bins=_BINS)
     framing, window = Framing(fft, round(0.008 * rate), fft // 2), window_weights("hann", fft)
-    spectrogram = Spectrogram(framing, window, _filters(feature, rate), reflect=False, power=2)
-    return spectrogram, _centres(feature, rate, _BINS)
-
-
-def _filters(feature: SpectrogramFeature, rate: int) -> Array:
-    scale = "slaney" if feature.scale == "linear" else feature.scale
-    limits = {"fmin": feature.fmin, "fmax": feature.fmax or rate / 2}
-    return mel_filters(
-        rate=rate, fft=feature.fft, bins=feature.bins, scale=scale, equal_area=False, **limits
+    filters = mel_filters(
+        rate=rate, fft=fft, bins=_BINS, fmin=0, fmax=rate / 2, scale="slaney", equal_area=False
     )
-
-
-def _centres(feature: SpectrogramFeature, rate: int, bins: int) -> Array:
-    """Return each bin's frequency."""
-    if feature.scale == "linear":
-        return np.linspace(feature.fmin, feature.fmax or rate / 2, bins)
-    return np.maximum.accumulate(_filters(feature, rate).argmax(axis=1) * rate / feature.fft)
+    spectrogram = Spectrogram(framing, window, filters, reflect=False, power=2)
+    return spectrogram, bin_centres("slaney", 0, rate / 2, _BINS)
 
 
 def _picture(levels: Array, centres: Array) -> dict[str, Any]:

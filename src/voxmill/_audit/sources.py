@@ -18,13 +18,14 @@ from voxmill._corpus.rows import Corpus
 from voxmill._exchange.audio import corpus_root
 from voxmill._features.audio import AudioFeature
 from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError
-from voxmill._preparation.vocabulary import fit_vocabulary, transcripts
+from voxmill._io.errors import DataError
+from voxmill._preparation.learning import Transcripts
+from voxmill._preparation.pairing import with_text_from
+from voxmill._preparation.vocabulary import fit_vocabulary
 from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._store.store import Store, view_of
 
 _Kind = TypeVar("_Kind")
-_GLIMPSE = 0.002  # seconds
 _TRIED = 5  # clips, to tell whether a store's corpus is still there
 
 
@@ -100,17 +101,12 @@ def _spells_alone(recipe: Recipe) -> bool:
 def _decode(reader: ClipReader, clip: Clip) -> Sound:
     if clip.file is None and clip.command is None:
         raise DataError("it names no audio. Add its file")
-    start = clip.start or 0.0
-    span = clip._replace(start=start)  # a reader keeps a span's channels, once they are decoded
+    span = clip._replace(start=clip.start or 0.0)  # a reader keeps a span's channels, once decoded
     try:
         samples, rate = reader.decode(span)
     except DataError:
         return Sound(*reader.decode(clip))  # which fails in the words of `prepare`
-    if clip.channel is not None:
-        return Sound(samples, rate)
-    try:
-        reader.decode(span._replace(end=start + _GLIMPSE, channel=1))
-    except DataError:  # it has one channel
+    if clip.channel is not None or reader.channels == 1:
         return Sound(samples, rate)
     return Sound(samples, rate, tuple(reader.decode(span._replace(channel=n))[0] for n in (0, 1)))
 
@@ -120,15 +116,13 @@ def of_corpus(corpus: Corpus, recipe: Recipe | None) -> Source:
     reasons = (each["reason"] for each in corpus.rejections(found))
     problems = dict(zip(sorted(found), reasons, strict=True))
     name = ", ".join(path.absolute().name for path in corpus.paths) or "Corpus"
+    if recipe is not None:
+        corpus = with_text_from(corpus, settings_of(recipe).corpus.text_column)
     table, root = corpus.table, corpus.root
-    if recipe is not None and (column := settings_of(recipe).corpus.text_column):
-        if column not in table.column_names:
-            raise UsageError(f"The corpus has no column {column!r}. Change corpus.text_column.")
-        table = corpus.with_column("text", table[column].cast(pa.large_string()))
     transcribed = table.select(["text", "split"]).filter(pc.not_equal(table["text"], ""))
     if recipe is not None and _spells_alone(recipe) and len(transcribed):
         with TemporaryDirectory() as scratch:
-            recipe = fit_vocabulary(recipe, lambda: transcripts(transcribed), Path(scratch), None)
+            recipe = fit_vocabulary(recipe, lambda: Transcripts(transcribed), Path(scratch), None)
     return Source(name, corpus.layout, table, problems, root, "corpus", recipe, corpus=corpus)
 
 

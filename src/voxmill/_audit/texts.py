@@ -59,7 +59,7 @@ def _utterance(source: Source, row: int) -> Utterance:
     return Utterance(evaluator_of(source.recipe), text=text, normalised=normalised)
 
 
-def tokens_of(source: Source, row: int) -> list[str]:
+def symbols_in(source: Source, row: int) -> list[str]:
     """Return a row's tokens as symbols, or none if it has none."""
     found = source.feature(TokensFeature)
     if found is None or source.recipe is None or row in source.problems or not source.has_tokens:

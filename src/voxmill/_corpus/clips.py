@@ -137,6 +137,12 @@ class ClipReader:
             samples, rate = self._recording.cut(clip.start, clip.end, clip.channel)
         return (resample(samples, rate, clip.rate), clip.rate) if clip.rate else (samples, rate)
 
+    @property
+    def channels(self) -> int:
+        """Those of the recording that a span was last decoded from."""
+        assert self._recording is not None
+        return self._recording.channels
+
     def _fetch(self, clip: Clip) -> Bytes:
         if clip.source != self._source:
             self._source, self._hash, self._recording = clip.source, None, None

@@ -11,7 +11,6 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import ArrayLike
 
 from voxmill._features.base import Context
 from voxmill._features.settings import AudioSettings
@@ -20,7 +19,7 @@ from voxmill._features.text_settings import TextSettings
 from voxmill._identify.descent import descend, misfit, variances
 from voxmill._identify.evidence import Clip, Target, spread
 from voxmill._io.arrays import Array
-from voxmill.dsp._mel import mel_filters, to_hertz, to_mel
+from voxmill.dsp._mel import bin_centres, mel_filters
 from voxmill.dsp._spectrogram import WindowShape
 
 Scale = Literal["slaney", "htk", "kaldi", "linear"]
@@ -78,14 +77,6 @@ class Guess:
         return replace(self, **changes)
 
 
-def centres(scale: Scale, fmin: ArrayLike, fmax: ArrayLike, bins: int) -> Array:
-    """Return the frequency of each bin, or a column of them for each pair of limits."""
-    if scale == "linear":
-        return np.linspace(np.asarray(fmin), np.asarray(fmax), bins)
-    low, high = np.vectorize(lambda hertz: float(to_mel(hertz, scale)))([fmin, fmax])
-    return to_hertz(np.linspace(low, high, bins + 2), scale)[1:-1]
-
-
 def analyser(guess: Guess, clip: Clip, filters: Array) -> Callable[[Array], Array]:
     """Return what gives the filters' outputs for frames at any times, by laying them end to end."""
     width, samples = guess.width, clip.at(guess.rate)
@@ -136,7 +127,7 @@ class Probe:
 
     def __init__(self, clip: Clip, target: Target, guess: Guess) -> None:
         self.clip, self.target = clip, target
-        hertz = centres(guess.scale, guess.fmin, guess.fmax, target.bins)
+        hertz = bin_centres(guess.scale, guess.fmin, guess.fmax, target.bins)
         times = guess.first + guess.step * np.arange(target.frames)
         margin = min(0.7 * guess.length + guess.step, 0.22 * (times[-1] - times[0]))
         inside = np.abs(times - clip.seconds / 2) <= clip.seconds / 2 - margin
@@ -236,7 +227,7 @@ class Probe:
         self, rate: int, fft: int, scale: Scale, fmin: float, fmax: float, equal_area: bool
     ) -> Array:
         bins = self.target.bins
-        at = np.clip(centres(scale, fmin, fmax, bins)[self.columns] * fft / rate, 0, fft // 2)
+        at = np.clip(bin_centres(scale, fmin, fmax, bins)[self.columns] * fft / rate, 0, fft // 2)
         if scale == "linear":  # between the FFT's bins, until their spacing is right
             return np.asarray(np.maximum(0, 1 - np.abs(np.arange(fft // 2 + 1) - at[:, None])))
         filters = mel_filters(

@@ -6,9 +6,9 @@ from itertools import product
 import numpy as np
 
 from voxmill._identify.evidence import Clip, Target, spread
-from voxmill._identify.probe import Guess, Scale, analyser, centres, standardised
+from voxmill._identify.probe import Guess, Scale, analyser, standardised
 from voxmill._io.arrays import Array
-from voxmill.dsp._mel import mel_filters
+from voxmill.dsp._mel import bin_centres, mel_filters
 
 RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
 MOST_MEL_BINS = 512
@@ -76,7 +76,7 @@ class Survey:
         parts = np.array_split(times, 1 + len(times) * guess.width // 2**21)
         power = np.concatenate(list(map(analyser(guess, self.clip, filters), parts)))
         levels = np.log(power + 1e-9 * power.max())
-        low = centres("htk", 0, guess.rate / 2, 24) < 4000
+        low = bin_centres("htk", 0, guess.rate / 2, 24) < 4000
         return [levels[:, low].mean(axis=1), levels.mean(axis=1)]
 
     def _affinities(self, guess: Guess) -> Array:
@@ -108,7 +108,7 @@ class Survey:
 
         def vote(lows: Iterable[float], highs: Iterable[float]) -> tuple[float, float]:
             low, high = np.array(list(product(lows, highs)), float).T
-            hertz = centres(guess.scale, low, high, self.target.bins)[self._columns]
+            hertz = bin_centres(guess.scale, low, high, self.target.bins)[self._columns]
             at = np.minimum(count, (hertz * (2 * (count - 1) / guess.rate) + 0.5).astype(int))
             winner = np.take_along_axis(table, at, axis=1).sum(axis=0).argmax()
             return float(low[winner]), float(high[winner])

@@ -8,10 +8,10 @@ import numpy as np
 from voxmill._features.evaluator import Utterance
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._identify.evidence import Clip, Target
-from voxmill._identify.probe import centres
 from voxmill._io.arrays import Array
 from voxmill._io.errors import plural
 from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of
+from voxmill.dsp._mel import bin_centres
 
 Normalisation = Literal["none", "overall", "each bin"]
 
@@ -45,7 +45,7 @@ class Output:
         limit = round(feature.pad_to_seconds * rate) if feature.pad_to_seconds else None
         utterance = Utterance(evaluator_of(recipe), audio=(clip.at(rate)[:limit], rate))
         self.values, framing = utterance[name], feature.frames(settings)
-        self._hertz = centres(
+        self._hertz = bin_centres(
             feature.scale, feature.fmin, feature.fmax or rate / 2, self.values.shape[1]
         )
         # The frames up to the first that reaches past the clip's end, and up to the last.

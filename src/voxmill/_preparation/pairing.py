@@ -21,7 +21,7 @@ def pair_up(corpus: Corpus, recipe: Recipe) -> tuple[Corpus, Recipe, bool]:
     """Return the corpus with the columns that the recipe reads, and whether text is one."""
     corpus, recipe = attach_alignments(corpus, recipe)
     settings = settings_of(recipe)
-    corpus = _with_text(corpus, settings.corpus.text_column)
+    corpus = with_text_from(corpus, settings.corpus.text_column)
     evaluator = Evaluator(settings, has_audio=corpus.has_audio)
     if TEXT in evaluator.columns and not corpus.has_text:
         raise DataError(
@@ -34,7 +34,7 @@ def pair_up(corpus: Corpus, recipe: Recipe) -> tuple[Corpus, Recipe, bool]:
     return corpus, recipe, TEXT in evaluator.columns
 
 
-def _with_text(corpus: Corpus, column: str | None) -> Corpus:
+def with_text_from(corpus: Corpus, column: str | None) -> Corpus:
     """Take the text from another of the corpus's columns, if the recipe says so."""
     if column is None:
         return corpus

@@ -16,11 +16,12 @@ from voxmill._preparation.changes import count_removed, reasons
 from voxmill._preparation.commit import commit
 from voxmill._preparation.ctc import ctc_misfits
 from voxmill._preparation.earlier import last_version
+from voxmill._preparation.learning import Transcripts
 from voxmill._preparation.options import Options
 from voxmill._preparation.pairing import pair_up
 from voxmill._preparation.report import Report, cautions, describe_rejected, judge
 from voxmill._preparation.run import Run
-from voxmill._preparation.vocabulary import fit_vocabulary, transcripts
+from voxmill._preparation.vocabulary import fit_vocabulary
 from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._store.claim import claim
 from voxmill._store.ledger import doubt
@@ -47,7 +48,7 @@ def update_store(
         def usable_texts() -> Iterator[str]:
             """Compute what needs no text first, so that no vocabulary learns from a bad clip."""
             run.compute(settings_of(recipe), without=TEXT)
-            return transcripts(corpus.table.take(run.good_rows()))
+            return Transcripts(corpus.table.take(run.good_rows()))
 
         recipe = fit_vocabulary(recipe, usable_texts, folder, earlier.recipe)
         run.compute(settings_of(recipe))

@@ -125,8 +125,3 @@ def check_marks(given: Recipe) -> None:
             f"{given['text.model']} does not start with <blk> and <sos/eos>, as icefall's models "
             f"do: {'; '.join(found)}. Set these to the model's own ids for padding and marks."
         )
-
-
-def transcripts(table: pa.Table) -> Iterator[str]:
-    """Return the rows' texts, the training split's first."""
-    return Transcripts(table)

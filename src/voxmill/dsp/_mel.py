@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from voxmill._io.arrays import Array
 
@@ -22,6 +23,16 @@ def to_hertz(mel: Array, scale: MelScale) -> Array:
     if scale != "slaney":
         return np.asarray(700 * (10 ** (mel / 2595) - 1))
     return np.asarray(np.where(mel < 15, mel * 200 / 3, 1000 * np.exp(_SLANEY_STEP * (mel - 15))))
+
+
+def bin_centres(
+    scale: MelScale | Literal["linear"], fmin: ArrayLike, fmax: ArrayLike, bins: int
+) -> Array:
+    """Return the frequency of each bin, or a column of them for each pair of limits."""
+    if scale == "linear":
+        return np.linspace(np.asarray(fmin), np.asarray(fmax), bins)
+    low, high = np.vectorize(lambda hertz: float(to_mel(hertz, scale)))([fmin, fmax])
+    return to_hertz(np.linspace(low, high, bins + 2), scale)[1:-1]
 
 
 def mel_filters(
