@@ -77,8 +77,9 @@ def find_audio(
         )
     elif way.root not in (listed_in.parent, search.root, search.top):
         log.info(f"The paths in {listed_in} start at {way.root}.")
-    files, problems = list(names), {}
-    for at in _not_as_written(names, way, search.folders):
+    files, unsure = _like_the_first(names, way, search.folders)
+    problems = {}
+    for at in unsure:
         found = way.find(name) if (name := names[at]) else []
         if len(found) > 1:
             problems[at] = f"{name} could be {found[0]} or {found[1]}. Write its whole path"
@@ -90,15 +91,24 @@ def find_audio(
     return way.root, files, problems
 
 
-def _not_as_written(names: Sequence[str | None], way: Way, folders: Folders) -> Iterable[int]:
-    """Return the rows to look for. Most lists have whole paths, which are checked all at once."""
-    if way.by_name or not all(name and way.find(name) == [name] for name in names[:_SAMPLE]):
-        return range(len(names))
+def _like_the_first(
+    names: Sequence[str | None], way: Way, folders: Folders
+) -> tuple[list[str | None], Iterable[int]]:
+    """Guess each file, and return the rows that must be looked for after all.
+
+    Most lists have whole paths, or ids of WAV files in one folder. Those are checked all at once.
+    """
+    first = names[0] or ""
+    before, _, after = "".join(way.find(first)[:1]).rpartition(first) if first else ("", "", "")
+    alike = (name and way.find(name) == [before + name + after] for name in names[:_SAMPLE])
+    if way.by_name or after not in ("", ".wav") or not all(alike):
+        return list(names), range(len(names))
+    files = [name and before + name + after for name in names] if before or after else list(names)
     there: list[str] = []
-    for folder in {name[: name.rfind("/") + 1] for name in names if name}:
+    for folder in {file[: file.rfind("/") + 1] for file in files if file}:
         there += map(folder.__add__, folders[joined(way.root, folder)].files)
-    others = set(names).difference(there)
-    return [at for at, name in enumerate(names) if name in others] if others else ()
+    others = set(files).difference(there)
+    return files, [at for at, file in enumerate(files) if file in others] if others else ()
 
 
 def _hoped(name: str, folder: str) -> str:

@@ -33,8 +33,9 @@ def split_audio_name(name: str) -> tuple[str, str]:
 def stem_of(path: str) -> str:
     """Return the name that a file gives its utterance."""
     name = path.rpartition("/")[2]
-    if name.endswith(".wav") and name.isascii() and name != ".wav":  # as most of millions are
-        return name[:-4]
+    stem = name.removesuffix(".wav")
+    if stem and stem.isascii() and (stem != name or "." not in name):  # as most of millions are
+        return stem
     return composed(split_audio_name(name)[0])
 
 
@@ -103,6 +104,7 @@ class Folders:
 
     def __getitem__(self, folder: Path | str) -> Listing:
         path = os.fspath(folder)
+        path = path[:-1] if path.endswith("/") and path[-2:-1] not in "/:" else path
         if path not in self._listings:
             if is_url(path):
                 entries = self._remote(as_path(path))
