@@ -1,7 +1,7 @@
 """Arrow IPC files of one record batch, each named by its own checksum and read by mapping."""
 
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,7 +17,7 @@ from voxmill._io.paths import RemotePath
 from voxmill._store.manifest import DamagedError, StoredFile
 
 SUFFIX = ".arrow"
-_FIRST_LOOK = 2**15  # bytes, at each end of a remote file
+_FIRST_LOOK = 2**15  # bytes, at each end of a file
 _TRAILER = 10  # bytes: the footer's length, and Arrow's mark
 _BATCH_HEADER = 2**12  # bytes, at most
 
@@ -74,15 +74,16 @@ def map_file(path: Path) -> pa.Buffer:
 def map_head(path: Path, size: int, wanted: Callable[[pa.Buffer], int]) -> pa.Buffer:
     """Map a file, of which only the bytes up to `wanted(mapping)` need be real.
 
-    `wanted` may look at the table's structure, but not at its cells.
+    `wanted` may look at the table's structure, but not at its cells. On a disk too this reads far
+    less than a whole mapping would, since the system reads ahead around each page that is touched.
     """
-    if not isinstance(path, RemotePath) or size < 4 * _FIRST_LOOK:
+    if size < 4 * _FIRST_LOOK:
         return map_file(path)
     sparse = mmap.mmap(-1, size)  # takes memory only where it is written
 
     def fetch(*spans: tuple[int, int]) -> None:
-        ranges = [(path.key, max(0, start), min(size, end)) for start, end in spans]
-        for (_, start, _), data in zip(ranges, path.service.read_ranges(ranges), strict=True):
+        ranges = [(max(0, start), min(size, end)) for start, end in spans if start < end]
+        for (start, _), data in zip(ranges, _read_ranges(path, ranges), strict=True):
             sparse[start : start + len(data)] = data
 
     fetch((0, _FIRST_LOOK), (size - _FIRST_LOOK, size))
@@ -92,6 +93,19 @@ def map_head(path: Path, size: int, wanted: Callable[[pa.Buffer], int]) -> pa.Bu
     mapped = pa.py_buffer(sparse)
     fetch((head, wanted(mapped)))
     return mapped
+
+
+def _read_ranges(path: Path, ranges: list[tuple[int, int]]) -> Sequence[bytes]:
+    if isinstance(path, RemotePath):
+        return path.service.read_ranges([(path.key, start, end) for start, end in ranges])
+    if not ranges:
+        return []
+    found = []
+    with path.open("rb", buffering=0) as file:
+        for start, end in ranges:
+            file.seek(start)
+            found.append(file.read(max(0, end - start)))
+    return found
 
 
 def on_this_machine(folder: Path, file: StoredFile) -> Path:
