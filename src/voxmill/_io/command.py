@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import signal
 import sys
 import threading
@@ -25,6 +26,7 @@ class _Messages(logging.Handler):
 def as_process(run: Callable[[], None]) -> None:
     """Run a command as a process's whole work, which the garbage collector would only slow."""
     gc.set_threshold(200_000)  # importing Numba makes many objects and no garbage
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps thrice its use
     stopped: list[tuple[int, float]] = []
 
     def stop(number: int, frame: object) -> None:

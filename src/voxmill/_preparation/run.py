@@ -82,9 +82,11 @@ class Run:
         self.sources.scan(columns, self.problems)
         self.catalogues = {name: self._catalogue(name) for name in names}
         if len(rows := self._rows_to_do(columns)):
+            _give_back_memory()
             functions = defined_functions(evaluator.features.values())
             job = Job(self.corpus.root, settings, self.has_audio, self.catalogues, functions)
             self._work_through(job, rows, columns)
+            _give_back_memory()
         self.held.ledger.save()
         self._apply_limits(settings)
 
@@ -186,3 +188,9 @@ class Run:
     def _exclude(self, row: int, reason: str) -> None:
         self.problems[row] = reason
         self.excluded.add(row)
+
+
+def _give_back_memory() -> None:
+    """Allocators keep what one stage has freed, and the next stage's peak would come on top."""
+    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
+        pool.release_unused()
