@@ -13,11 +13,14 @@ from numba.core import cgutils
 
 from voxmill._io.arrays import Array
 from voxmill.dsp._kernels.jit import helper, kernel, primitive
+from voxmill.dsp._kernels.prediction import MOST_ORDER, STRIDE, predict
+from voxmill.dsp._kernels.simd import gather, lanes, new_strip, store
 
 SLACK = 512  # more than is read between two checks of the position
 _SURE = 57  # bits of a word that are the data's, at any position
 _LEFT_SIDE, _SIDE_RIGHT, _MID_SIDE = 8, 9, 10
-_MOST_ORDER, _LONGEST_BLOCK = 32, 2**16
+_SLOTS = 8  # subframes that are predicted together: whole vectors, and the most channels
+_SIZE, _LAYOUT, _ORDER, _WASTED = range(4)  # the facts of each
 
 
 def _crc_tables() -> Array:
@@ -68,33 +71,31 @@ def decode_frames(data: Array, bits: int, out: Array) -> tuple[int, int]:
     """Decode frames into `out` (samples, channels), at full scale 1, for as long as they are sound
     and fit. Return the bytes that were used, and the samples."""
     end, channels = 8 * (len(data) - SLACK), out.shape[1]
-    block = np.empty((channels, _MOST_ORDER + _LONGEST_BLOCK), np.int32)
-    weights, scale = np.empty(_MOST_ORDER, np.int64), np.float32(1 / 2 ** (bits - 1))
+    signals, weights = np.empty((_SLOTS, STRIDE), np.int32), np.zeros((_SLOTS, MOST_ORDER))
+    facts = np.zeros((_SLOTS, 4), np.int64)
     start = done = 0
-    while start < end:
-        at, size, layout = _header(data, start, bits)
-        if at < 0 or done + size > len(out) or channels != (layout + 1 if layout < 8 else 2):
-            break
-        for channel in range(channels):
-            is_side = layout >= 8 and channel == (0 if layout == _SIDE_RIGHT else 1)
-            if at >= 0:
-                at = _subframe(data, at, end, bits + is_side, size, block[channel], weights)
-        at = (at + 7) // 8 * 8 + 16
-        if at <= 16 or at > end or _crc(data, start, at):
-            break
-        if layout >= 8:
-            _undo_stereo(block[0, _MOST_ORDER:], block[1, _MOST_ORDER:], size, layout)
-        for channel in range(channels):
-            samples, target = block[channel, _MOST_ORDER:], out[done:]
-            if channels == 1:  # which is vectorised
-                flat = target.reshape(-1)
-                for i in range(size):
-                    flat[i] = np.float32(samples[i]) * scale
-            else:
-                for i in range(size):
-                    target[i, channel] = np.float32(samples[i]) * scale
-        start, done = at, done + size
-    return start // 8, done
+    while True:
+        filled, room = 0, len(out) - done
+        while filled + channels <= _SLOTS and start < end:
+            at, size, layout = _header(data, start, bits)
+            if at < 0 or size > room or channels != (layout + 1 if layout < 8 else 2):
+                break
+            for slot in range(filled, filled + channels):
+                is_side = layout >= 8 and slot - filled == (0 if layout == _SIDE_RIGHT else 1)
+                own = facts[slot]
+                own[_SIZE], own[_LAYOUT] = size, layout
+                if at >= 0:
+                    at = _subframe(data, at, end, bits + is_side, signals[slot], weights[slot], own)
+            at = (at + 7) // 8 * 8 + 16
+            if at <= 16 or at > end or _crc(data, start, at):
+                break
+            start, filled, room = at, filled + channels, room - size
+        if not filled:
+            return start // 8, done
+        _predict(signals, weights, facts[:filled])
+        for slot in range(0, filled, channels):
+            _write(signals[slot:], facts[slot:], bits, out[done:])
+            done += facts[slot, _SIZE]
 
 
 @helper
@@ -116,40 +117,37 @@ def _header(data: Array, at: int, bits: int) -> tuple[int, int, int]:
 
 @helper
 def _subframe(
-    data: Array, at: int, end: int, bits: int, size: int, block: Array, weights: Array
+    data: Array, at: int, end: int, bits: int, signal: Array, weights: Array, facts: Array
 ) -> int:
-    """Decode one channel into `block`, after its first `_MOST_ORDER` places."""
-    head, samples = _top(_word(data, at), 8), block[_MOST_ORDER:]
+    """Read one channel as `predict` takes it: its first samples end where its residuals begin."""
+    head, size = _top(_word(data, at), 8), facts[_SIZE]
     kind, wasted = head >> 1, _zeros(_word(data, at + 8)) + 1 if head & 1 else 0
-    order = kind - 31 if kind >= 32 else kind - 8 if kind >= 8 else size if kind else 1
+    order = kind - 31 if kind >= 32 else kind - 8 if kind >= 8 else 0
+    plain = order if kind >= 8 else size if kind else 1
     at, bits = at + 8 + wasted, bits - wasted
     if bits < 1 or kind >= 64 or 1 < kind < 8 or 12 < kind < 32 or order > size:
         return -1
-    if at + order * bits > end:
+    if at + plain * bits > end:
         return -1
-    for i in range(order):
+    samples = signal[MOST_ORDER - order :]
+    facts[_ORDER], facts[_WASTED] = order, wasted
+    for i in range(plain):
         samples[i] = _word(data, at) >> (64 - bits)
         at += bits
-    if kind == 0:
-        for i in range(1, size):
-            samples[i] = samples[0]
-    elif kind >= 8:
-        shift, precision = 0, 0
-        if kind >= 32:
-            precision, shift = _top(_word(data, at), 4) + 1, _word(data, at + 4) >> 59
-            at += 9
-        for j in range(_MOST_ORDER):
-            weights[j] = _FIXED[order, j] if kind < 32 and j < order else 0
-            if kind >= 32 and j < order:
-                weights[j] = _word(data, at) >> (64 - precision)
-                at += precision
-        at = _residual(data, at, end, order, size, samples)
-        if at < 0 or shift < 0 or precision == 16:
-            return -1
-        _predict(block, order, size, weights, shift)
-    for i in range(size if wasted else 0):
-        samples[i] <<= wasted
-    return at
+    for i in range(size if kind == 0 else 0):
+        samples[i] = samples[0]
+    shift, precision = 0, 0
+    if kind >= 32:
+        precision, shift = _top(_word(data, at), 4) + 1, _word(data, at + 4) >> 59
+        at += 9
+    if shift < 0 or precision == 16:
+        return -1
+    for j in range(MOST_ORDER):
+        weights[j] = _FIXED[order, j] if kind < 32 and j < order else 0
+        if kind >= 32 and j < order:
+            weights[j] = (_word(data, at) >> (64 - precision)) / (1 << shift)
+            at += precision
+    return _residual(data, at, end, order, size, samples) if kind >= 8 else at
 
 
 @helper
@@ -176,87 +174,71 @@ def _residual(data: Array, at: int, end: int, order: int, size: int, out: Array)
 
 
 @helper
-def _signed(folded: int) -> int:
-    return (folded >> 1) ^ -(folded & 1)
-
-
-@helper
 def _rice(data: Array, at: int, end: int, k: int, out: Array) -> int:
-    """A code is zeros, a 1 and k bits. Three are taken from each word, whenever it holds them."""
-    i, size, mask = 0, len(out), (1 << k) - 1
+    """A code is zeros, a 1 and k bits. As many are taken from a word as it is likely to hold."""
+    i, size, likely = 0, len(out), 52 // (k + 3)
     while i < size and at <= end:
-        word = _word(data, at)
-        a = _zeros(word)
-        first = a + k + 1
-        b = _zeros(word << (first & 63))
-        second = first + b + k + 1
-        c = _zeros(word << (second & 63))
-        third = second + c + k + 1
-        if third <= _SURE and i + 3 <= size:
-            out[np.uint64(i)] = _signed(a << k | word >> (64 - first) & mask)
-            out[np.uint64(i + 1)] = _signed(b << k | word >> (64 - second) & mask)
-            out[np.uint64(i + 2)] = _signed(c << k | word >> (64 - third) & mask)
-            i, at = i + 3, at + third
+        word, count = _word(data, at), min(likely, size - i)
+        used = count * (k + 1)
+        for j in range(i, i + count):
+            zeros = _zeros(word)
+            word, used = word << (zeros & 63), used + zeros
+            out[np.uint64(j)] = (zeros << k) + _top(word, k + 1)
+            word <<= k + 1
+        if used <= _SURE:
+            i, at = i + count, at + used
             continue
-        start = at
-        while a >= _SURE and at <= end:
+        start, zeros = at, _zeros(_word(data, at))
+        while zeros >= _SURE and at <= end:
             at += _SURE
-            a = _zeros(_word(data, at))
-        at += a + 1
-        out[np.uint64(i)] = _signed((at - 1 - start) << k | _top(_word(data, at), k))
-        i, at = i + 1, at + k
+            zeros = _zeros(_word(data, at))
+        at += zeros
+        out[np.uint64(i)] = (at - start << k) + _top(_word(data, at), k + 1)
+        i, at = i + 1, at + k + 1
+    for i in range(size):  # in vectors: take the 1 off, and unfold the sign
+        folded = np.uint32(out[i] - (1 << k))
+        out[i] = (folded >> 1) ^ -(folded & 1)
     return at
 
 
-def _predictor(taps: int) -> Any:
-    """Make the loop that adds `sum(weights[j] * block[i - 1 - j]) >> shift` to each `block[i]`.
-
-    It is written out so that the latest samples stay in registers.
-    """
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        wide, (start, stop, shift) = ir.IntType(64), values[2:]
-        block, weights = (
-            context.make_array(signature.args[n])(context, builder, values[n]).data for n in (0, 1)
-        )
-
-        def sample(index: Any) -> Any:
-            return builder.sext(builder.load(builder.gep(block, [index])), wide)
-
-        factors = [builder.load(builder.gep(weights, [wide(j)])) for j in range(taps)]
-        before = (sample(builder.sub(start, wide(1 + j))) for j in range(taps))
-        history = [cgutils.alloca_once_value(builder, each) for each in before]
-        with cgutils.for_range_slice(builder, start, stop, wide(1)) as (i, _):
-            latest, total = [builder.load(each) for each in history], wide(0)
-            for j in reversed(range(taps)):  # the newest last, since it is waited for
-                total = builder.add(total, builder.mul(factors[j], latest[j]))
-            new = builder.add(sample(i), builder.ashr(total, shift))
-            builder.store(builder.trunc(new, ir.IntType(32)), builder.gep(block, [i]))
-            for place, value in zip(history, [new, *latest], strict=False):
-                builder.store(value, place)
-
-    @primitive
-    def predict(typing: Any, block: Any, weights: Any, start: Any, stop: Any, shift: Any) -> Any:
-        return types.void(block, weights, types.int64, types.int64, types.int64), emit
-
-    return predict
-
-
-_PREDICT_4, _PREDICT_8, _PREDICT_12, _PREDICT_32 = map(_predictor, (4, 8, 12, _MOST_ORDER))
+@helper
+def _predict(signals: Array, weights: Array, facts: Array) -> None:
+    """Predict the subframes that have `facts`, a vector's worth at a time."""
+    factors, history = new_strip(weights, MOST_ORDER), new_strip(weights, 2 * MOST_ORDER)
+    for first in range(0, len(facts), lanes(weights)):
+        size = order = 0
+        for slot in range(first, min(first + lanes(weights), len(facts))):
+            size, order = max(size, facts[slot, _SIZE]), max(order, facts[slot, _ORDER])
+        for j in range(MOST_ORDER):
+            store(factors, j, gather(weights, first * MOST_ORDER + j, MOST_ORDER, weights))
+        predict(signals[first], size, factors, order, history)
 
 
 @helper
-def _predict(block: Array, order: int, size: int, weights: Array, shift: int) -> None:
-    """Turn residuals into samples. The weights beyond the order are 0."""
-    start, stop = _MOST_ORDER + order, _MOST_ORDER + size
-    if order <= 4:
-        _PREDICT_4(block, weights, start, stop, shift)
-    elif order <= 8:
-        _PREDICT_8(block, weights, start, stop, shift)
-    elif order <= 12:
-        _PREDICT_12(block, weights, start, stop, shift)
-    else:
-        _PREDICT_32(block, weights, start, stop, shift)
+def _write(signals: Array, facts: Array, bits: int, out: Array) -> None:
+    """Write the frame whose channels are the first signals."""
+    size, layout, channels = facts[0, _SIZE], facts[0, _LAYOUT], out.shape[1]
+    for channel in range(channels):
+        samples, wasted = _samples(signals, facts, channel), facts[channel, _WASTED]
+        for i in range(size if wasted else 0):
+            samples[i] <<= wasted
+    if layout >= 8:
+        _undo_stereo(_samples(signals, facts, 0), _samples(signals, facts, 1), size, layout)
+    scale = np.float32(1 / (1 << bits - 1))
+    for channel in range(channels):
+        samples = _samples(signals, facts, channel)
+        if channels == 1:  # which is vectorised
+            flat = out.reshape(-1)
+            for i in range(size):
+                flat[i] = np.float32(samples[i]) * scale
+        else:
+            for i in range(size):
+                out[i, channel] = np.float32(samples[i]) * scale
+
+
+@helper
+def _samples(signals: Array, facts: Array, slot: int) -> Array:
+    return signals[slot, MOST_ORDER - facts[slot, _ORDER] :]
 
 
 @helper

@@ -83,6 +83,13 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.bitcast(builder.gep(data, [index]), context.get_value_type(vector).as_pointer())
 
 
+def _places(context: Any, builder: Any, array: Any, values: Any, vector: _VectorType) -> list[Any]:
+    """Point at `array[index + lane * stride]` for each lane."""
+    data, (index, stride) = context.make_array(array)(context, builder, values[0]).data, values[1:3]
+    steps = (builder.mul(stride, stride.type(lane)) for lane in range(vector.lanes))
+    return [builder.gep(data, [builder.add(index, step)]) for step in steps]
+
+
 def _call(builder: Any, name: str, vector: _VectorType, operands: list[Any]) -> Any:
     kind = operands[0].type
     function = cgutils.get_or_insert_function(
@@ -167,20 +174,31 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
 
 @primitive
 def gather(typing: Any, array: Any, index: Any, stride: Any, like: Any) -> Any:
-    """Read `array[index + lane * stride]` into each lane of a vector of `like`'s elements."""
+    """Read `array[index + lane * stride]` into a vector of `like`'s elements, no narrower."""
     vector = _VectorType(like.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(array)(context, builder, values[0]).data
-        result = ir.Constant(context.get_value_type(vector), ir.Undefined)
-        for lane in range(vector.lanes):
-            at = builder.add(values[1], builder.mul(values[2], values[2].type(lane)))
-            element = builder.load(builder.gep(data, [at]))
-            element = context.cast(builder, element, array.dtype, like.dtype)
-            result = builder.insert_element(result, element, _INT32(lane))
-        return result
+        places = _places(context, builder, array, values, vector)
+        found = ir.VectorType(context.get_value_type(array.dtype), vector.lanes)(ir.Undefined)
+        for lane, place in enumerate(places):
+            found = builder.insert_element(found, builder.load(place), _INT32(lane))
+        widen = builder.sitofp if isinstance(array.dtype, types.Integer) else builder.fpext
+        return widen(found, context.get_value_type(vector))
 
     return vector(array, types.intp, types.intp, like), emit
+
+
+@primitive
+def scatter(typing: Any, array: Any, index: Any, stride: Any, vector: Any) -> Any:
+    """Write where `gather` reads, in an array of integers."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        kind = ir.VectorType(context.get_value_type(array.dtype), vector.lanes)
+        whole = builder.fptosi(values[3], kind)
+        for lane, place in enumerate(_places(context, builder, array, values, vector)):
+            builder.store(builder.extract_element(whole, _INT32(lane)), place)
+
+    return types.void(array, types.intp, types.intp, vector), emit
 
 
 @primitive
@@ -197,6 +215,12 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
 def sqrt(typing: Any, a: Any) -> Any:
     """Return the square root of each lane."""
     return a(a), lambda context, builder, signature, values: _call(builder, "sqrt", a, [*values])
+
+
+@primitive
+def floor(typing: Any, a: Any) -> Any:
+    """Round each lane down."""
+    return a(a), lambda context, builder, signature, values: _call(builder, "floor", a, [*values])
 
 
 @primitive
