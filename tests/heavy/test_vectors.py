@@ -1,12 +1,13 @@
-"""The hot loops use whole vectors, whichever x86 processor they are compiled for."""
+"""The hot loops use whole vectors on any x86 processor, and their width changes no result."""
 
 import json
 import os
 import platform
 
 import pytest
+import soundfile
 
-from support import python
+from support import python, voice
 
 pytestmark = [
     pytest.mark.heavy,
@@ -59,3 +60,31 @@ def test_the_arithmetic_is_in_the_widest_registers(tmp_path, processor, features
         own = [size for code, size in found[name] if code.startswith(start) and code.endswith("ps")]
         assert own.count(register) >= 8
         assert own.count(register) > len(own) / 2
+
+
+# The kernels are built for this processor, with vectors of the given size.
+HASHES = """
+import sys, numpy, voxmill
+from voxmill._audio.flac import flac_blocks, survey_flac
+from voxmill._io.hashing import digest
+from voxmill.dsp._kernels import simd
+
+simd.VECTOR_BYTES = int(sys.argv[1])
+data = open(sys.argv[2], "rb").read()
+samples = numpy.concatenate(list(flac_blocks(data, survey_flac(data))))
+print(len(samples), digest(samples))
+for name in ("fastpitch", "kaldi-fbank", "whisper"):
+    for values in voxmill.recipe(name).extract(samples, 22050, raw=True).values():
+        print(name, digest(numpy.ascontiguousarray(values)))
+"""
+
+
+def test_machines_with_avx2_and_avx512_can_share_a_store(tmp_path):
+    soundfile.write(clip := tmp_path / "clip.flac", voice(0, 70_001), 22050)
+    narrow, wide = (
+        python("-c", HASHES, size, clip, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / size)})
+        for size in ("32", "64")
+    )
+    assert narrow.stdout == wide.stdout
+    assert wide.stdout.startswith("70001 ")
+    assert wide.stdout.count("fastpitch") >= 3
