@@ -3,6 +3,7 @@ import logging
 import os
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -358,15 +359,8 @@ def test_an_interrupted_run_keeps_its_work_and_leaves_no_thread(tmp_path, monkey
 
 
 def test_callers_at_once_share_one_computation(corpus, tmp_path):
-    results = []
-    callers = [
-        threading.Thread(target=lambda: results.append(run(corpus, tmp_path / "s")))
-        for _ in range(4)
-    ]
-    for caller in callers:
-        caller.start()
-    for caller in callers:
-        caller.join()
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(run, [corpus] * 4, [tmp_path / "s"] * 4))
     assert sorted(counts.get("mel", 0) for _, counts in results) == [0, 0, 0, 12]
 
 

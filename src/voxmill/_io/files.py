@@ -18,6 +18,7 @@ from voxmill._io.paths import RemotePath
 from voxmill._io.threads import run_in_order
 
 TEMPORARY_NAMES = ".*.voxmill-partial"
+FILLING_LOCK = ".voxmill-lock"  # in a vacant folder, while some process fills it
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
@@ -124,9 +125,10 @@ def list_names(folder: Path) -> list[str]:
 def is_vacant(path: Path) -> bool:
     """Say whether a path is free, or a folder with only a system's litter or a killed run's."""
     litter = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
-    if not path.is_dir():
-        return not path.exists()
-    return all(name in litter or fnmatch(name, TEMPORARY_NAMES) for name in list_names(path))
+    if not path.exists():  # asked first, since another process may make the folder at any moment
+        return True
+    names = set(list_names(path)) - litter - {FILLING_LOCK}
+    return path.is_dir() and all(fnmatch(name, TEMPORARY_NAMES) for name in names)
 
 
 def walk_files(folder: Path) -> Iterator[Path]:
