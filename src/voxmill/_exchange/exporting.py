@@ -1,7 +1,9 @@
 """Writing a store as the files that another tool reads."""
 
+import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from voxmill._exchange.deepspeech import write_deepspeech
@@ -13,7 +15,8 @@ from voxmill._exchange.lhotse import write_lhotse
 from voxmill._exchange.nemo import write_nemo
 from voxmill._exchange.parquet import write_parquet
 from voxmill._io.errors import DataError, UsageError, suggest
-from voxmill._io.files import is_vacant, remove_leftovers, temporary_path
+from voxmill._io.files import FILLING_LOCK, is_vacant, remove_leftovers, temporary_path
+from voxmill._io.locks import locked
 from voxmill._io.paths import PathLike, is_url
 from voxmill._io.progress import Progress, show_progress
 from voxmill._store.store import Store, open_store
@@ -29,6 +32,8 @@ FORMATS: dict[str, Callable[[Store, Path, Progress], str]] = {
     "kaldi": write_kaldi,
     "parquet": write_parquet,
 }
+
+_log = logging.getLogger("voxmill")
 
 
 def export(store: Store | PathLike, dest: PathLike, to: str, *, progress: bool = True) -> None:
@@ -47,11 +52,8 @@ def export_with_advice(store: Store, dest: Path, to: str, progress: bool) -> str
         raise UsageError("The view has no utterances. Check its filter or split.")
     if is_url(dest):
         raise UsageError("An export is written to a disk. Name a folder, and then copy it.")
-    if not is_vacant(dest):
-        raise UsageError(f"{dest} is not empty. Choose a new or empty folder to export to.")
     try:
-        remove_leftovers(dest)
-        with temporary_path(dest) as staging:
+        with _alone_in(dest), temporary_path(dest) as staging:
             staging.mkdir()
             with show_progress("Exporting", len(store), enabled=progress) as counter:
                 advice = FORMATS[to](store, staging, counter)
@@ -62,3 +64,21 @@ def export_with_advice(store: Store, dest: Path, to: str, progress: bool) -> str
             f"Cannot write {dest}: {error.strerror}. Mend that and run again."
         ) from error
     return advice
+
+
+@contextmanager
+def _alone_in(dest: Path) -> Iterator[None]:
+    """Take a vacant folder, so that no export mistakes another's work for a killed run's."""
+    if is_vacant(dest):
+        dest.mkdir(parents=True, exist_ok=True)
+        waiting = f"Another process is exporting to {dest}. Waiting for it."
+        try:
+            with locked(dest / FILLING_LOCK, on_wait=lambda: _log.warning(waiting)):
+                if is_vacant(dest):
+                    remove_leftovers(dest)
+                    yield
+                    return
+        finally:
+            with suppress(OSError):
+                (dest / FILLING_LOCK).unlink()
+    raise UsageError(f"{dest} is not empty. Choose a new or empty folder to export to.")
