@@ -14,8 +14,9 @@ import pyarrow as pa
 
 from voxmill._io.arrays import Array, Spans
 from voxmill._io.errors import DataError
+from voxmill._io.paths import is_url
 from voxmill._store.arrow_files import on_this_machine, read_table
-from voxmill._store.manifest import FEATURES, DamagedError, Manifest, StoredFile
+from voxmill._store.manifest import FEATURES, DamagedError, Manifest, StoredFile, read_manifest
 from voxmill._store.snapshot import Snapshot
 from voxmill.dsp._ragged import Ragged, Stack, spell_out
 
@@ -25,6 +26,14 @@ _CONSTANTS = {"speaker_id": np.int64(0), "samples": np.int64(0), "seconds": np.f
 
 def snapshot_of(folder: Path, manifest: Manifest, cache_bytes: int = 0) -> Snapshot:
     return (Sentences if LEXICON in manifest.tables else Snapshot)(folder, manifest, cache_bytes)
+
+
+def current_snapshot(folder: Path, cache_bytes: int = 0) -> Snapshot:
+    """Return the last committed version, pinned where the file system allows."""
+    while True:
+        snapshot = snapshot_of(folder, read_manifest(folder), cache_bytes)
+        if snapshot.pin or is_url(folder) or read_manifest(folder) == snapshot.manifest:
+            return snapshot  # or else it was replaced and cleaned away just now
 
 
 def to_arrow(rows: Ragged) -> pa.Array:

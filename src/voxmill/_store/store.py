@@ -14,13 +14,12 @@ import pyarrow as pa
 from voxmill._io.arrays import Array
 from voxmill._io.errors import NotFoundError, UsageError, plural
 from voxmill._io.id_lists import read_ids
-from voxmill._io.paths import PathLike, as_path, is_url
+from voxmill._io.paths import PathLike, as_path
 from voxmill._io.progress import format_duration
 from voxmill._recipes.recipe import Recipe
 from voxmill._recipes.saved import Statistics
-from voxmill._store.manifest import read_manifest
 from voxmill._store.row import Ids, Row, position_in
-from voxmill._store.sentences import snapshot_of
+from voxmill._store.sentences import current_snapshot
 from voxmill._store.view import View
 
 
@@ -201,11 +200,7 @@ def open_store(path: PathLike, *, cache_gb: float = 0) -> Store:
     """
     if not isinstance(cache_gb, Real) or not 0 <= cache_gb < 1e9:
         raise UsageError(f"cache_gb is {cache_gb!r}, but must be a number, 0 or more.")
-    folder = as_path(path)
-    while True:
-        snapshot = snapshot_of(folder, read_manifest(folder), int(cache_gb * 1e9))
-        if snapshot.pin or is_url(folder) or read_manifest(folder) == snapshot.manifest:
-            break  # or else it was replaced and cleaned away just now
+    snapshot = current_snapshot(as_path(path), int(cache_gb * 1e9))
     snapshot.check_files()
     return Store(View(snapshot))
 

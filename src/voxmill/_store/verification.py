@@ -17,9 +17,9 @@ from voxmill._io.progress import show_progress
 from voxmill._io.threads import run_in_order, thread_count
 from voxmill._store.arrow_files import is_intact, map_file
 from voxmill._store.ledger import doubt
-from voxmill._store.manifest import MANIFEST, TABLES, DamagedError, read_manifest
+from voxmill._store.manifest import MANIFEST, TABLES, DamagedError
 from voxmill._store.segments import describe
-from voxmill._store.sentences import Sentences, snapshot_of
+from voxmill._store.sentences import Sentences, current_snapshot
 from voxmill._store.snapshot import Snapshot, wrong_size
 
 
@@ -50,7 +50,7 @@ def verify(store: PathLike, *, progress: bool = True) -> Verification:
     """
     folder = as_path(store)
     try:
-        snapshot = snapshot_of(folder, read_manifest(folder))
+        snapshot = current_snapshot(folder)
         files = snapshot.small_files()
     except DamagedError as error:
         return Verification(1, 0, [Damage(MANIFEST, error.how, None, [])])
