@@ -9,7 +9,8 @@ BENCHMARKS ?= limits features prepare filter_banks start_up loader scale updatin
 	pipelines recognition front_ends lists
 LOWEST_TESTS := tests/mxnet tests/store tests/text tests/loading/test_plan.py tests/test_cli.py \
 	tests/corpus/test_lists.py tests/corpus/test_layouts.py tests/io/test_audio.py \
-	tests/test_recipes.py tests/recipes/test_deepspeech.py tests/recipes/test_lm.py
+	tests/test_recipes.py tests/recipes/test_deepspeech.py tests/recipes/test_lm.py \
+	tests/dsp/test_kernel_cache.py
 
 .PHONY: demo test test-heavy test-lowest lint bench
 

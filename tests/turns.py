@@ -1,5 +1,6 @@
 """Processes that take turns at a folder, so that a race between them can be replayed."""
 
+import builtins
 import io
 import json
 import os
@@ -110,7 +111,7 @@ def _wait_before_calls(line, folder):
 
         return call
 
-    for module, name in [(io, "open"), *((os, name) for name in _CALLS)]:
+    for module, name in [(io, "open"), (builtins, "open"), *((os, name) for name in _CALLS)]:
         setattr(module, name, in_turn(getattr(module, name)))
     time.sleep = lambda seconds: wait(_BLOCKED)
     os.fsync = lambda descriptor: None

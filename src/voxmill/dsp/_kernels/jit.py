@@ -8,6 +8,8 @@ import numba
 from numba.core import event
 from numba.extending import intrinsic
 
+from voxmill.dsp._kernels.cache import keep_by_name
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # No fastmath: sums keep their order, so a result does not depend on the machine's vector width.
@@ -17,9 +19,11 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 def kernel(function: _Function) -> _Function:
     """Compile a function that Python calls."""
     try:
-        return cast(_Function, numba.njit(cache=True, **_OPTIONS)(function))
+        dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # neither the package's folder nor the user's cache can be written
         return cast(_Function, numba.njit(**_OPTIONS)(function))
+    keep_by_name(dispatcher)
+    return cast(_Function, dispatcher)
 
 
 def helper(function: _Function) -> _Function:

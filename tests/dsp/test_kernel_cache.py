@@ -1,0 +1,87 @@
+"""Compiled kernels are kept between runs, and never stand in for other code or types."""
+
+import errno
+import os
+import random
+import shutil
+from functools import partial
+from pathlib import Path
+
+import numba
+import numpy as np
+import pytest
+from turns import needs_fork, take_turns
+
+import voxmill
+from support import python
+from voxmill.dsp._kernels.jit import kernel
+
+pytestmark = needs_fork
+
+
+def halve(values):
+    return values[0] / 2
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def start_afresh(dtype="float64"):
+    """Return what a new process would compute, and whether it had to compile."""
+    fresh = kernel(halve)
+    return [fresh(np.array([5, 0], dtype)), not fresh.stats.cache_hits]
+
+
+def test_each_signature_is_compiled_once():
+    said = [start_afresh(dtype) for dtype in ("float64", "int32") * 2]
+    assert said == [[2.5, True]] * 2 + [[2.5, False]] * 2
+
+
+def test_processes_that_compile_at_once_keep_their_own_code(cache):
+    dtypes = ("float64", "int32")
+    start_afresh("int8")  # so that the compiler is loaded before the forks
+    for seed in range(16):
+        shutil.rmtree(cache)
+        turns = [(number, 1) for number in random.Random(seed).choices((0, 1), k=99)]
+        take_turns([partial(start_afresh, each) for each in dtypes], cache, turns)
+        (later,) = take_turns([lambda: list(map(start_afresh, dtypes))], cache, [])
+        assert later == [[2.5, False]] * 2
+
+
+@pytest.mark.parametrize("suffix", [".nbi", ".nbc"])
+@pytest.mark.parametrize("damage", ["empty", "cut", "zeros"])
+def test_a_file_that_a_power_cut_damaged_is_made_again(cache, suffix, damage):
+    start_afresh()
+    (file,) = cache.rglob(f"*{suffix}")
+    data = file.read_bytes()
+    file.write_bytes({"empty": b"", "cut": data[:-20], "zeros": bytes(len(data))}[damage])
+    assert [start_afresh(), start_afresh()] == [[2.5, True], [2.5, False]]
+
+
+def test_a_full_disk_costs_only_the_compiling(monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "replace", full)
+    assert [start_afresh(), start_afresh()] == [[2.5, True]] * 2
+
+
+def test_an_upgrade_that_changes_only_a_helper_takes_effect(tmp_path, cache):
+    package = tmp_path / "voxmill"
+    shutil.copytree(
+        Path(voxmill.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__")
+    )
+    start = "from voxmill.dsp._kernels.jit import helper, kernel\n"
+    (package / "dsp/_kernels/outer.py").write_text(
+        f"{start}from .inner import inner\n@kernel\ndef outer(): return inner()"
+    )
+    program = "from voxmill.dsp._kernels.outer import outer; print(outer())"
+    for answer in (1, 22):
+        inner = f"{start}@helper\ndef inner(): return {answer}"
+        (package / "dsp/_kernels/inner.py").write_text(inner)
+        assert python("-c", program, cwd=tmp_path).stdout == f"{answer}\n"
+        assert len(list(cache.rglob("*.nbc"))) == 1
