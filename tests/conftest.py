@@ -1,6 +1,7 @@
 import gzip
 import json
 import logging
+import os
 import sys
 from types import SimpleNamespace
 
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import voxmill
-from support import add_clip, make_corpus, reference, shared, write_list
+from support import ROOT, add_clip, make_corpus, reference, shared, write_list
 from voxmill import _cli
 from voxmill._preparation import units
 from voxmill._store import segments
@@ -21,6 +22,17 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """Give each worker a Numba cache of its own, before anything imports Numba.
+
+    Numba keeps each of librosa's generalised ufuncs as two files that must come from one process.
+    Workers that compile at once can leave one each, and whoever loads that pair crashes.
+    """
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        base = os.environ.get("NUMBA_CACHE_DIR") or ".numba_cache"
+        os.environ["NUMBA_CACHE_DIR"] = str(ROOT / base / worker)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 import json
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import librosa
 import numpy as np
@@ -214,3 +215,9 @@ def test_a_frame_under_two_periods_is_a_warning_as_in_librosa():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         pyin(np.zeros(9, "f4"), fmin=C2, fmax=C7, frame_length=676)
+
+
+def test_workers_do_not_share_librosas_compiled_code(worker_id):
+    if worker_id == "master":
+        pytest.skip("the tests are running in one process")
+    assert Path(librosa.sequence._viterbi.stats.cache_path).parent.name == worker_id
