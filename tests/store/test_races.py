@@ -12,6 +12,7 @@ from turns import needs_fork, random_turns, take_turns
 import voxmill
 from support import add_clip, contents, files_of, make_corpus, write_list
 from voxmill._corpus import read_corpus
+from voxmill._exchange.exporting import FORMATS
 from voxmill._io.hashing import digest
 from voxmill._preparation.options import Options
 from voxmill._preparation.updating import compute_part, update_store
@@ -109,3 +110,21 @@ def test_of_exports_to_one_folder_one_is_whole_and_the_other_refused(corpus, tmp
     for said in each_run(folder, [export] * 2):
         assert sorted(str(each).partition(". ")[0] for each in said) == [refusal, "None"]
         assert files_of(folder) == whole
+
+
+def test_exports_go_one_at_a_time_also_after_some_have_failed(corpus, tmp_path, monkeypatch):
+    store, folder = voxmill.prepare(corpus, tmp_path / "s", recipe()), tmp_path / "dump"
+    busy = tmp_path / "busy"
+
+    def write_and_fail(store, staging, progress):
+        busy.mkdir()  # which fails if another export is here
+        for _ in range(20):
+            staging.stat()
+        busy.rmdir()
+        raise voxmill.DataError("gave up")
+
+    monkeypatch.setitem(FORMATS, "failing", write_and_fail)
+    export = partial(voxmill.export, store, folder, "failing", progress=False)
+    third_comes_late = [[(0, 20), (1, 99), (0, 99), (1, calls), (2, 99)] for calls in range(1, 24)]
+    for said in each_run(folder, [export] * 3, chosen=third_comes_late):
+        assert (said, list(folder.iterdir())) == (["gave up"] * 3, [])

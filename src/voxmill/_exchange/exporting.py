@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from voxmill._exchange.deepspeech import write_deepspeech
@@ -16,7 +16,7 @@ from voxmill._exchange.nemo import write_nemo
 from voxmill._exchange.parquet import write_parquet
 from voxmill._io.errors import DataError, UsageError, suggest
 from voxmill._io.files import FILLING_LOCK, is_vacant, remove_leftovers, temporary_path
-from voxmill._io.locks import locked
+from voxmill._io.locks import locked_without_trace
 from voxmill._io.paths import PathLike, is_url
 from voxmill._io.progress import Progress, show_progress
 from voxmill._store.store import Store, open_store
@@ -72,13 +72,9 @@ def _alone_in(dest: Path) -> Iterator[None]:
     if is_vacant(dest):
         dest.mkdir(parents=True, exist_ok=True)
         waiting = f"Another process is exporting to {dest}. Waiting for it."
-        try:
-            with locked(dest / FILLING_LOCK, on_wait=lambda: _log.warning(waiting)):
-                if is_vacant(dest):
-                    remove_leftovers(dest)
-                    yield
-                    return
-        finally:
-            with suppress(OSError):
-                (dest / FILLING_LOCK).unlink()
+        with locked_without_trace(dest / FILLING_LOCK, lambda: _log.warning(waiting)):
+            if is_vacant(dest):
+                remove_leftovers(dest)
+                yield
+                return
     raise UsageError(f"{dest} is not empty. Choose a new or empty folder to export to.")

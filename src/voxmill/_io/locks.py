@@ -1,11 +1,13 @@
 """Locks between processes: the system's on a disk, and a lease in object storage."""
 
+import os
 import secrets
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from voxmill._io.errors import StorageError
@@ -17,8 +19,8 @@ _LEASE_SECONDS = 30.0  # a lease that is not renewed for so long is anyone's
 class Hold:
     """A lock that was asked for. Some file systems have none, and then it is not `real`."""
 
-    def __init__(self, real: bool) -> None:
-        self.real = real
+    def __init__(self, real: bool, file: os.stat_result | None = None) -> None:
+        self.real, self.file = real, file
 
     def confirm(self) -> None:
         """Raise StorageError if another process has taken the lock over."""
@@ -39,12 +41,44 @@ def locked(
             while (taken := try_lock(file.fileno(), shared=shared)) is False:
                 time.sleep(0.1)
         try:
-            yield Hold(real=bool(taken))
+            yield Hold(bool(taken), os.fstat(file.fileno()))
         finally:
             if taken and sys.platform != "win32":
                 import fcntl
 
                 fcntl.flock(file, fcntl.LOCK_UN)  # a process forked meanwhile has the file too
+
+
+@contextmanager
+def locked_without_trace(path: Path, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Hold the lock on a local file, and remove the file afterwards.
+
+    Only the holder removes it. Whoever was waiting then has a file that locks nothing, and so
+    starts again.
+    """
+    say_once = cache(on_wait)
+    try:
+        while True:
+            with locked(path, on_wait=say_once) as hold:
+                if not _still_named(hold, path):
+                    continue
+                try:
+                    yield
+                    return
+                finally:
+                    with suppress(OSError):
+                        path.unlink()
+    finally:
+        if sys.platform == "win32":  # which removes a file only when nobody has it open
+            with suppress(OSError):
+                path.unlink()
+
+
+def _still_named(hold: Hold, path: Path) -> bool:
+    try:
+        return not (hold.real and hold.file) or os.path.samestat(hold.file, path.stat())
+    except FileNotFoundError:
+        return False
 
 
 def try_lock(descriptor: int, *, shared: bool) -> bool | None:
