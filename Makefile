@@ -6,19 +6,19 @@ SPEECH ?= src/voxmill/_cli/demo_corpus
 # For the benchmark beside librosa 1.0, which needs Python 3.12 or later.
 NEWER_PYTHON ?= python3.12
 BENCHMARKS ?= limits features prepare filter_banks start_up loader scale updating audit \
-	pipelines recognition front_ends lists
-LOWEST_TESTS := tests/mxnet tests/store tests/text tests/loading/test_plan.py tests/test_cli.py \
-	tests/corpus/test_lists.py tests/corpus/test_layouts.py tests/io/test_audio.py \
-	tests/test_recipes.py tests/recipes/test_deepspeech.py tests/recipes/test_lm.py \
-	tests/dsp/test_kernel_cache.py
+	pipelines drop_ins recognition front_ends lists
+LOWEST_TESTS := tests/upstreams/test_mxnet.py tests/store tests/text tests/loading/test_plan.py \
+	tests/test_cli.py tests/corpus/test_lists.py tests/corpus/test_layouts.py \
+	tests/io/test_audio.py tests/test_recipes.py tests/recipes/test_deepspeech.py \
+	tests/recipes/test_lm.py tests/dsp/test_kernel_cache.py
 
-.PHONY: demo test test-heavy test-lowest lint bench
+.PHONY: demo test test-heavy test-lowest test-upstreams lint bench
 
 demo: .venv/core
 	$(BIN)/voxmill demo
 
 test: lint
-	$(BIN)/pytest -n 2 -m "not heavy and not mxnet"
+	$(BIN)/pytest -n 2 -m "not heavy and not upstream"
 
 test-heavy: .venv/heavy .venv/seaweedfs .venv/newest
 	$(BIN)/pytest -m heavy
@@ -27,6 +27,13 @@ test-heavy: .venv/heavy .venv/seaweedfs .venv/newest
 test-lowest: .venv-lowest/lowest
 	NUMBA_CACHE_DIR=.venv-lowest/kernels .venv-lowest/bin/pytest $(LOWEST_TESTS)
 
+# The drop-ins under their upstreams' own packages. MXNet and TensorFlow 2.15 need Python 3.11.
+test-upstreams: .venv-mxnet/ready .venv-tensorflow-tts/ready .venv-nemo/ready
+	.venv-mxnet/bin/pytest tests/upstreams/test_mxnet.py
+	.venv-tensorflow-tts/bin/pytest tests/upstreams/test_tensorflow_tts.py \
+		tests/heavy/test_tensorflow_tts.py
+	.venv-nemo/bin/pytest tests/upstreams/test_nemo.py
+
 lint: .venv/test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -34,12 +41,13 @@ lint: .venv/test
 	$(BIN)/lint-imports --no-logo
 
 # Writes the tables and the chart of docs/performance.md.
-bench: .venv/bench .venv/seaweedfs .venv-librosa/librosa
+bench: .venv/bench .venv/seaweedfs .venv-librosa/librosa .venv-mxnet/ready
 	$(BIN)/python benchmarks/kernels.py --publish --speech "$(SPEECH)" \
 		--librosa_1 .venv-librosa/bin/python
 	for name in $(BENCHMARKS); do \
 		$(BIN)/python benchmarks/$$name.py --publish --speech "$(SPEECH)" || exit; \
 	done
+	.venv-mxnet/bin/python benchmarks/mxnet_iterators.py --publish --speech "$(SPEECH)"
 
 .venv/core: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -59,10 +67,28 @@ CONDA = ! command -v micromamba || micromamba create -y -q -c conda-forge -p "$(
 .venv/newest: | .venv/core
 	command -v python3.14 || $(CONDA) python=3.14
 
+# Makes the target's folder an environment, and starts a command that installs into it.
+define INSTALL
+$(PYTHON) -m venv $(@D)
+$(@D)/bin/python -m pip install --quiet "pip>=25.1"
+$(@D)/bin/python -m pip install --quiet
+endef
+
 .venv-lowest/lowest: pyproject.toml
-	$(PYTHON) -m venv .venv-lowest
-	.venv-lowest/bin/python -m pip install --quiet "pip>=25.1"
-	.venv-lowest/bin/python -m pip install --quiet --group lowest --editable .
+	$(INSTALL) --group lowest --editable .
+	touch $@
+
+.venv-mxnet/ready: pyproject.toml
+	$(INSTALL) --editable ".[mxnet]" hypothesis psutil pytest
+	touch $@
+
+.venv-tensorflow-tts/ready: pyproject.toml
+	$(INSTALL) --group tensorflow-tts --editable .
+	$(@D)/bin/python -m pip install --quiet --no-deps TensorFlowTTS==1.8
+	touch $@
+
+.venv-nemo/ready: pyproject.toml
+	$(INSTALL) --group nemo --editable ".[nemo]"
 	touch $@
 
 .venv-librosa/librosa:

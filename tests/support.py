@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -138,6 +139,12 @@ def python(*arguments, status=0, **options):
     result = subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
     assert result.returncode == status, result.stdout + result.stderr
     return result
+
+
+def exported_arguments(store, folder, to):
+    """Export on the command line, and return the arguments that it prints for the trainer."""
+    printed = python("-m", "voxmill", "export", store, folder.name, "--to", to, cwd=folder.parent)
+    return shlex.split(printed.stdout.splitlines()[-1].partition(": ")[2])
 
 
 def crashing_on(word, folder):

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import shutil
 import tarfile
 
@@ -238,6 +239,26 @@ def test_a_command_that_only_decodes_is_not_run(tmp_path, monkeypatch, command, 
 @pytest.mark.parametrize(
     "command",
     [
+        "flac -c -d -s a.flac",
+        "sox a.flac -t wav - remix 2",
+        "ffmpeg -v 8 -i a.flac -af 'pan=mono|c0=c1' -f wav -",
+    ],
+)
+def test_a_command_that_is_not_run_gives_what_its_program_would(tmp_path, command):
+    if not shutil.which(program := command.split()[0]):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {program}")
+    (corpus := tmp_path / "corpus").mkdir()
+    stereo = np.stack([voice(seed, 4000, 16000) for seed in (0, 1)], axis=1)
+    soundfile.write(corpus / "a.flac", stereo, 16000)
+    write_list(corpus, [f"ours {command} |", f"real true; {command} |"], "wav.scp")
+    assert prepare(corpus, tmp_path).ids == ["ours"]
+    store = prepare(corpus, tmp_path, run_commands=True)
+    assert_close(store["ours"]["mel"], store["real"]["mel"], 1e-4)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
         "touch ran; cat 7-1-1.flac",
         "cat $(touch ran)7-1-1.flac",
         'cat "`touch ran`7-1-1.flac"',
@@ -247,7 +268,7 @@ def test_a_command_that_only_decodes_is_not_run(tmp_path, monkeypatch, command, 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 def test_any_other_command_runs_only_when_allowed(tmp_path, command):
     put_clips(corpus := tmp_path / "corpus")
-    lines = ["a 7-1-0.flac", f"b {command} |", "c sox 7-1-0.flac -t wav - speed 0.9 >&- |"]
+    lines = ["a 7-1-0.flac", f"b {command} |", "c cat 7-1-0.flac; exit 3 |"]
     write_list(corpus, lines, "wav.scp")
     store = prepare(corpus, tmp_path)
     assert store.ids == ["a"]
@@ -255,7 +276,7 @@ def test_any_other_command_runs_only_when_allowed(tmp_path, command):
     assert not (corpus / "ran").exists()
     store = prepare(corpus, tmp_path, run_commands=True)
     assert_close(store["b"]["mel"], store.recipe.extract(CLIPS["7-1-1"], 16000)["mel"])
-    assert "ended with status" in store.rejected[0]["reason"]
+    assert "ended with status 3" in store.rejected[0]["reason"]
     (corpus / "ran").unlink()
     voxmill.export(store, tmp_path / "out", "kaldi")
     assert not (corpus / "ran").exists()
