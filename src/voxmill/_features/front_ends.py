@@ -8,6 +8,7 @@ from voxmill._text.fastpitch import FastPitchFrontEnd
 from voxmill._text.front_end import FrontEnd
 from voxmill._text.labels import LabelFrontEnd, read_label_map
 from voxmill._text.learnt import CharacterFrontEnd, IntervalFrontEnd
+from voxmill._text.mandarin import MandarinFrontEnd
 from voxmill._text.nemo import NemoFrontEnd
 from voxmill._text.pieces import PieceFrontEnd
 from voxmill._text.symbols import SYMBOL_SETS
@@ -50,7 +51,8 @@ def build_front_end(text: TextSettings, dictionary: Dictionary | None = None) ->
         return TensorFlowTTSFrontEnd(
             symbols, text.cleaners, table=table, first_line_only=not mended
         )
-    return FastPitchFrontEnd(symbols, text.cleaners, dictionary=dictionary, table=table, **spaces)
+    front_end = MandarinFrontEnd if text.reads_pinyin else FastPitchFrontEnd
+    return front_end(symbols, text.cleaners, dictionary=dictionary, table=table, **spaces)
 
 
 def _from_model(text: TextSettings) -> FrontEnd:

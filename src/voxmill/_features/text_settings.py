@@ -142,6 +142,10 @@ class TextSettings(Table, frozen=True, kw_only=True, weakref=True):
         return self.spell_out
 
     @property
+    def reads_pinyin(self) -> bool:
+        return self.symbols == "english_mandarin_basic"
+
+    @property
     def cleaners(self) -> tuple[CleanerName, ...]:
         return (self.cleaner,) if isinstance(self.cleaner, str) else self.cleaner
 

@@ -10,6 +10,7 @@ from voxmill._io.hashing import hash64
 from voxmill._text import espeak
 from voxmill._text.language import is_english
 from voxmill._text.learnt import tidy
+from voxmill._text.mandarin import pinyin_version
 
 # Spellings by the hash of their text. None stands for the text itself.
 Spelled = dict[int, str | None]
@@ -64,6 +65,8 @@ def lend_spellings(text: TextSettings, spelled: Spelled) -> None:
 def rule_versions(text: TextSettings) -> dict[str, Any]:
     """Return what decides the spelling, apart from the settings."""
     versions: dict[str, Any] = {"english": _ENGLISH_VERSION} if _spells_english(text) else {}
+    if text.reads_pinyin:
+        versions["pypinyin"] = pinyin_version()
     return versions | ({"espeak": espeak.version()} if text.front_end == "espeak" else {})
 
 

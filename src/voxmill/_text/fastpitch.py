@@ -21,6 +21,8 @@ _REMEMBERED_WORDS = 2**16
 class FastPitchFrontEnd(FrontEnd):
     """Text in braces is taken as ARPAbet: "Say {HH AH0 L OW1}"."""
 
+    _rule = RULE  # of transliteration, unless there is a table
+
     def __init__(
         self,
         symbols: Sequence[str],
@@ -39,14 +41,17 @@ class FastPitchFrontEnd(FrontEnd):
         self._spell_known_word = lru_cache(_REMEMBERED_WORDS)(self._spell_word)
 
     def encode(self, text: str, notices: list[Notice]) -> list[int]:
-        ids = list(self._before)
+        return self._before + self._encode_words(text, notices) + self._after
+
+    def _encode_words(self, text: str, notices: list[Notice]) -> list[int]:
+        ids = []
         spelled = self.pronounce(self.clean(text, notices), notices)
         for position, part in enumerate(_PHONE_GROUP.split(spelled)):
             if position % 2:
                 ids += self._look_up(part.split(), notices, "@")
             else:
                 ids += self._look_up(part, notices)
-        return ids + self._after
+        return ids
 
     def clean(self, text: str, notices: list[Notice]) -> str:
         """Apply the cleaners. Apart from money, they see one word at a time."""
@@ -97,5 +102,5 @@ class FastPitchFrontEnd(FrontEnd):
 
     def _transliterate(self, text: str, notices: list[Notice]) -> str:
         if self._table is None:
-            return transliterate(text, RULE, notices, unlisted="unsure")
+            return transliterate(text, self._rule, notices, unlisted="unsure")
         return transliterate(text, self._table, notices)

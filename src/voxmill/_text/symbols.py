@@ -7,6 +7,7 @@ SymbolSetName = Literal[
     "english_basic",
     "english_basic_lowercase",
     "english_expanded",
+    "english_mandarin_basic",
     "tensorflow_tts",
     "nemo_phonemes",
     "nemo_characters",
@@ -27,6 +28,14 @@ _MARKED_PHONES = [f"@{phone}" for phone in sorted(PHONES)]
 _STRESSED_PHONES = _CONSONANTS + [vowel + stress for vowel in _VOWELS for stress in "012"]
 _NEMO_CHARACTERS = [*ascii_lowercase, *"',.!?-:;/\"()[]{}", "<pad>", "<oov>"]
 
+_ENGLISH_BASIC = (*"_-!'(),.:;? ", *_LETTERS, *_MARKED_PHONES)
+
+MANDARIN_MARK = "#"
+CHINESE_PUNCTUATION = "，。？！；：、‘’“”（）【】「」《》"
+PINYIN_FINALS = "A AI AN ANG AO E EI EN ENG ER I IE IN ING IU O ONG OU U UI UN V VE VN".split()
+_PINYIN_INITIALS = "B P M F D T N L G K H J Q X ZH CH SH R Z C S Y W".split()
+_MANDARIN = ("^", *sorted(_PINYIN_INITIALS + PINYIN_FINALS), *"12345", *CHINESE_PUNCTUATION)
+
 _GRAPHEMES = (BLANK, "'", " ", *ascii_lowercase)
 
 # Each front end's sets, its usual one first. Bi-graphemes gain their pairs from a corpus, and
@@ -34,13 +43,14 @@ _GRAPHEMES = (BLANK, "'", " ", *ascii_lowercase)
 # "imported" stands for the pieces of an archive that came without its model.
 SYMBOL_SETS: dict[str, dict[SymbolSetName, tuple[str, ...]]] = {
     "fastpitch": {
-        "english_basic": (*"_-!'(),.:;? ", *_LETTERS, *_MARKED_PHONES),
+        "english_basic": _ENGLISH_BASIC,
         "english_basic_lowercase": (*"_-!'\"(),.:;? ", *ascii_lowercase, *_MARKED_PHONES),
         "english_expanded": (
             *"!'\",.:;? #%&*+-/[]()_@©°½—₩€$áçéêëñöøćž",
             *_LETTERS,
             *_MARKED_PHONES,
         ),
+        "english_mandarin_basic": (*_ENGLISH_BASIC, *(MANDARIN_MARK + s for s in _MANDARIN)),
     },
     "tensorflow_tts": {
         "tensorflow_tts": ("pad", *"-!'(),.:;? ", *_LETTERS, *_MARKED_PHONES, "eos"),

@@ -64,6 +64,13 @@ def _rule() -> dict[str, str]:
 
 RULE = _rule()
 
+# Chinese text has ASCII at full width. FastPitch takes some of it for what it looks like.
+_FULL_WIDTH = {
+    chr(code): unicodedata.normalize("NFKC", chr(code)) for code in range(0xFF01, 0xFF5F)
+}
+_FULL_WIDTH |= dict(zip("０１ＩＯ［］｀〇〔〕￠￥￦", "ollo()'o()cYW", strict=True))
+RULE_FOR_CHINESE = RULE | _FULL_WIDTH | dict.fromkeys("＂＃－＾｜～", "")
+
 
 class UnidecodeTable(dict[str, str]):
     """Unidecode's spellings, from text-unidecode, which has the same origin and is not GPL."""
