@@ -38,7 +38,7 @@ def test_prepare_info_and_export(cli, corpus, tmp_path):
     exported = cli("export", store, tmp_path / "out", "--to", "fastpitch").out
     assert "12 utterances" in exported
     assert exported.endswith("0.0 --text-cleaners english_cleaners_v2 --n-mel-channels 40\n")
-    assert len(list((tmp_path / "out").iterdir())) == 3
+    assert len(list((tmp_path / "out").iterdir())) == 5
 
     failed = cli("prepare", corpus, store, "--recipe", "fastpitch", "--strict", "--json", status=1)
     assert failed.json["rejected"] == first.json["rejected"]

@@ -8,7 +8,7 @@ import numpy as np
 
 from voxmill._audio.streams import wav_bytes
 from voxmill._corpus.clips import Clip, ClipReader, clips_of, reading_order
-from voxmill._exchange.names import file_stem, write_new
+from voxmill._exchange.names import file_stem, final_path, write_new
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError
 from voxmill._io.paths import as_path
@@ -48,7 +48,7 @@ def write_wave(folder: Path, utterance: str, samples: Array, rate: int) -> str:
     """Write a clip into an export's staging folder, and return the path that it will have."""
     name = f"wavs/{file_stem(utterance)}.wav"
     write_new(folder / name, wav_bytes(samples, rate), utterance)
-    return (folder.parent.absolute() / name).as_posix()
+    return final_path(folder, name)
 
 
 def audio_paths(store: Store, folder: Path) -> list[str]:

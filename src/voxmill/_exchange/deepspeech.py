@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from voxmill._exchange.audio import audio_paths
-from voxmill._exchange.names import manifests_of, require_features, require_statistics
+from voxmill._exchange.lists import manifests_of
+from voxmill._exchange.names import final_path, require_features, require_statistics
 from voxmill._io.arrays import Array
 from voxmill._io.errors import UsageError
 from voxmill._io.progress import Progress
@@ -30,19 +31,16 @@ def text_bytes(values: Array) -> bytes:
 def write_deepspeech(store: Store, folder: Path, progress: Progress) -> str:
     require_features(store, ("tokens", "spectrogram"), "DeepSpeech", "deepspeech")
     require_statistics(store, ["spectrogram"], "DeepSpeech")
-    recipe, manifests = store.recipe, manifests_of(store)
+    recipe, lists = store.recipe, manifests_of(store)
     if recipe["text.symbols"] not in LABEL_MAPS:
         raise UsageError(f"{store.path} has no graphemes. Prepare it with the recipe deepspeech.")
-    for name, part in manifests.items():
-        with (folder / name).open("w", encoding="utf-8", newline="\n") as listing:
-            for row, path in zip(part, audio_paths(part, folder), strict=True):
-                entry = {
-                    "key": path,
-                    "duration": row["seconds"],
-                    "text": recipe.decode(row["tokens"]),
-                }
-                print(json.dumps(entry), file=listing)
-                progress.advance()
+    lines = {}
+    for row, path in zip(store, audio_paths(store, folder), strict=True):
+        entry = {"key": path, "duration": row["seconds"], "text": recipe.decode(row["tokens"])}
+        lines[row["id"]] = json.dumps(entry) + "\n"
+        progress.advance()
+    for name, part in lists.parts.items():
+        (folder / name).write_bytes("".join(lines[each] for each in part.ids).encode())
     labels = LABEL_MAPS[recipe["text.symbols"]]
     (folder / labels).write_bytes(label_map_bytes(recipe.symbols))
     for key in ("mean", "std"):
@@ -52,7 +50,13 @@ def write_deepspeech(store: Store, folder: Path, progress: Progress) -> str:
         )
         values = np.broadcast_to(own if figures is None else figures, own.shape)
         (folder / f"feats_{key}").write_bytes(text_bytes(values))
+    manifests = {"train_json": lists.training, "val_json": lists.validation}
+    settings = {key: final_path(folder, name) for key, name in manifests.items() if name} | {
+        "prefix": final_path(folder),  # where the statistics are
+        "overwrite_meta_files": "False",
+        "is_bi_graphemes": str(recipe["text.symbols"] == "bi_graphemes"),
+    }
     return (
-        f"Give MXNet's example {' and '.join(manifests)}, put {labels} in its resources/, and "
-        "make this folder's absolute path its prefix, for the statistics."
+        f"{lists.note}Copy {labels} from it into resources/ of MXNet's example, and set in its "
+        ".cfg file:" + "".join(f"\n{key} = {v.replace('%', '%%')}" for key, v in settings.items())
     )

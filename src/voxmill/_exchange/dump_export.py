@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,13 @@ import numpy as np
 from voxmill._corpus.names import split_named
 from voxmill._exchange.audio import decoded, missing_audio
 from voxmill._exchange.dump import KINDS, NORMALISED, NORMALISED_COLUMN, SPLITS, STATISTICS
-from voxmill._exchange.names import file_stem, require_features, require_statistics, write_new
+from voxmill._exchange.names import (
+    file_stem,
+    final_path,
+    require_features,
+    require_statistics,
+    write_new,
+)
 from voxmill._features.base import AUDIO
 from voxmill._features.batch_time import Scaling
 from voxmill._features.evaluator import Utterance
@@ -59,7 +66,7 @@ def write_dump(store: Store, folder: Path, progress: Progress) -> str:
         if name != "mel" or scaling or store.recipe["features.mel.mean"] is not None:
             np.save(folder / STATISTICS[name], _statistics(store, name))
     (folder / "ljspeech_mapper.json").write_text(json.dumps(_mapper(store)), "utf-8")
-    return _advice([split for split in SPLITS if lists.get(split)])
+    return _advice(folder, [split for split in SPLITS if lists.get(split)])
 
 
 def mel_scaling(store: Store) -> Scaling | None:
@@ -70,15 +77,16 @@ def mel_scaling(store: Store) -> Scaling | None:
     return Scaling(mean, std, keep_zeros=False)
 
 
-def _advice(splits: list[str]) -> str:
+def _advice(folder: Path, splits: list[str]) -> str:
     if "train" not in splits:
         return f"It has only {' and '.join(f'{s}/' for s in splits)}, and nothing to train on."
-    start = "Give TensorFlowTTS's trainer train/ in it as --train-dir"
+    train, valid = (shlex.quote(final_path(folder, split)) for split in ("train", "valid"))
+    advice = f"Give TensorFlowTTS's trainer: --train-dir {train}"
     if "valid" in splits:
-        return f"{start}, and valid/ as --dev-dir."
+        return f"{advice} --dev-dir {valid}"
     return (
-        f"{start}. There is nothing for --dev-dir: export a store with a split named valid, as "
-        "corpus.valid_share makes in a corpus that has no splits of its own."
+        "There is nothing for --dev-dir: export a store with a split named valid, as "
+        f"corpus.valid_share makes in a corpus that has no splits of its own.\n{advice}"
     )
 
 

@@ -1,5 +1,6 @@
 """icefall's archives of language-model data, which hold k2's ragged tensors."""
 
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from voxmill._exchange.names import final_path
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError
 from voxmill._io.inert_pickle import Instance
@@ -115,8 +117,15 @@ def write_icefall(store: Store, folder: Path, progress: Progress) -> str:
         (folder / "tokens.txt").write_bytes("".join(lines).encode())
     progress.advance(count=len(store))
     blank = len(lengths) - np.count_nonzero(lengths)
-    note = f" As in icefall, the histogram leaves out the {blank:,} with no token." if blank else ""
-    return f"Give icefall's trainer sorted_lm_data.pt in it as --lm-data.{note}"
+    note = (
+        f"As in icefall, the histogram leaves out the {blank:,} with no token.\n" if blank else ""
+    )
+    flags = ["--lm-data", final_path(folder, "sorted_lm_data.pt")]
+    flags += ["--vocab-size", str(len(store.recipe.symbols))] if model else []
+    return (
+        f"{note}For --lm-data-valid, export the validation text's store in the same way.\n"
+        f"Give icefall's trainer: {shlex.join(flags)}"
+    )
 
 
 def _words_and_sentences(store: Store) -> tuple[Ragged, Ragged]:

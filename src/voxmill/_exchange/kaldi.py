@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from voxmill._exchange.names import escape, file_stem, require_audio_store
+from voxmill._exchange.names import escape, file_stem, final_path, require_audio_store
 from voxmill._exchange.recordings import Source, exported_features, main_feature, sources_of
 from voxmill._io.arrays import Array
 from voxmill._io.errors import UsageError
@@ -75,7 +75,7 @@ def _write_features(
         for at, row in zip(order, store.select(order), strict=True):
             for name, ark in arks.items():
                 ark.write(f"{keys[at]} ".encode())
-                places[name].append(f"{folder.parent.absolute() / stems[name]}.ark:{ark.tell()}")
+                places[name].append(f"{final_path(folder, stems[name])}.ark:{ark.tell()}")
                 ark.write(_binary(values := row[name]))
                 if name == main:
                     frames.append(str(len(values)))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from voxmill._corpus.rows import OWN_NAMES
-from voxmill._exchange.names import file_stem, require_audio_store, write_new
+from voxmill._exchange.names import file_stem, final_path, require_audio_store, write_new
 from voxmill._exchange.recordings import Source, exported_features, main_feature, sources_of
 from voxmill._io.errors import UsageError
 from voxmill._io.progress import Progress
@@ -82,7 +82,7 @@ def _saved(folder: Path, name: str, row: Mapping[str, Any]) -> dict[str, Any]:
     write_new(folder / holder / key, npy_bytes(row[name]), row["id"])
     return {
         "storage_type": "numpy_files",
-        "storage_path": (folder.parent.absolute() / holder).as_posix(),
+        "storage_path": final_path(folder, holder),
         "storage_key": key,
         "shape": row[name].shape,
     }

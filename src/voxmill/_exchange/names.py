@@ -6,7 +6,7 @@ from pathlib import Path
 
 from voxmill._io.errors import DataError, UsageError
 from voxmill._io.hashing import fingerprint
-from voxmill._store.store import Store, view_of
+from voxmill._store.store import Store
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|%]|^[.\s]|^(?i:con|prn|aux|nul|com\d|lpt\d)(?=$|\.)')
 _LONGEST = 200  # bytes; most file systems allow 255
@@ -50,11 +50,9 @@ def require_audio_store(store: Store, tool: str) -> None:
         )
 
 
-def manifests_of(store: Store) -> dict[str, Store]:
-    """Name a manifest for each of a store's splits, or one for all of it."""
-    if view_of(store).columns(["split"])["split"].null_count:
-        return {"manifest.json": store}
-    return {f"{file_stem(split)}_manifest.json": part for split, part in store.splits.items()}
+def final_path(staging: Path, name: str = "") -> str:
+    """Return the absolute path that a file in an export's staging folder will have."""
+    return (staging.parent.absolute() / name).as_posix()
 
 
 def write_new(path: Path, data: bytes, utterance: str) -> None:

@@ -2,13 +2,16 @@
 
 import json
 import logging
-from collections.abc import Sequence
+import re
+import shlex
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from voxmill._exchange.audio import audio_paths
-from voxmill._exchange.names import manifests_of, require_features, require_statistics
+from voxmill._exchange.lists import manifests_of
+from voxmill._exchange.names import final_path, require_features, require_statistics
 from voxmill._features.settings import Table
 from voxmill._features.spectrogram import Follower, SpectrogramFeature
 from voxmill._io.arrays import Array
@@ -48,6 +51,12 @@ ARGUMENTS = {
 WINDOWS = {name: f"{name}_symmetric" for name in ("hann", "hamming", "blackman", "bartlett")}
 WINDOWS["none"] = "rectangular"
 _RECIPE = "nemo-fastpitch"
+# What the trainers' configurations call the arguments that their models share.
+_TRAINERS_KEYS = {
+    "win_length": "n_window_size",
+    "hop_length": "n_window_stride",
+    "n_mels": "n_mel_channels",
+}
 
 
 def as_saved(values: Array) -> Array:
@@ -88,25 +97,28 @@ def write_nemo(store: Store, folder: Path, progress: Progress) -> str:
     arguments = _compare_with_nemo(store, types)
     for kind in types:
         (folder / kind).mkdir()
-    rate, parts, owners = store.recipe["audio.rate"], manifests_of(store), dict[str, str]()
-    for manifest, part in parts.items():
-        paths = audio_paths(part, folder)
-        names = file_names(paths, [f"utterance {name!r}" for name in part.ids])
-        with (folder / manifest).open("w", encoding="utf-8", newline="\n") as listing:
-            for row, path, name in zip(part, paths, names, strict=True):
-                if owners.setdefault(name, path) != path:
-                    raise DataError(
-                        f"{path} and {owners[name]} would share the file {name} in NeMo's folder. "
-                        "Export each split to a folder of its own."
-                    )
-                for kind, feature in types.items():
-                    (folder / kind / name).write_bytes(tensor_bytes(as_saved(row[feature])))
-                entry = {"audio_filepath": path, "duration": row["samples"] / rate}
-                entry["text"] = row.get("raw_text") or row["text"]
-                if row.get("raw_text") is not None:
-                    entry["normalized_text"] = row["text"]
-                print(json.dumps(entry | {"speaker": row["speaker_id"]}), file=listing)
-                progress.advance()
+    lists, owners = manifests_of(store), dict[str, str]()
+    audio = dict(zip(store.ids, audio_paths(store, folder), strict=True))
+    files: dict[str, set[str]] = {utterance: set() for utterance in audio}
+    for part in lists.parts.values():  # NeMo names a clip's files by the manifest that it is in
+        paths = [audio[utterance] for utterance in part.ids]
+        names = file_names(paths, [f"utterance {utterance!r}" for utterance in part.ids])
+        for utterance, path, name in zip(part.ids, paths, names, strict=True):
+            if owners.setdefault(name, path) != path:
+                raise DataError(
+                    f"{path} and {owners[name]} would share the file {name} in NeMo's folder. "
+                    "Export each split to a folder of its own."
+                )
+            files[utterance].add(name)
+    lines = {}
+    for row in store:
+        for kind, feature in types.items():
+            for name in files[row["id"]]:
+                (folder / kind / name).write_bytes(tensor_bytes(as_saved(row[feature])))
+        lines[row["id"]] = _line(row, audio[row["id"]], store.recipe["audio.rate"])
+        progress.advance()
+    for manifest, part in lists.parts.items():
+        (folder / manifest).write_bytes("".join(lines[each] for each in part.ids).encode())
     pitch = store.stats["pitch"]
     if pitch.count:
         arguments += [f"pitch_mean={pitch.mean}", f"pitch_std={pitch.std}"]
@@ -115,8 +127,35 @@ def write_nemo(store: Store, folder: Path, progress: Progress) -> str:
             "No frame is voiced, so there is no pitch_mean or pitch_std. Is the audio silent or "
             "whispered, or outside features.pitch.fmin to fmax?"
         )
-    start = f"Give NeMo's trainer this folder as sup_data_path, and {' and '.join(parts)} in it"
-    return f"{start}, with {' '.join(arguments)}" if arguments else f"{start}."
+    places = {"train_dataset": lists.training, "validation_datasets": lists.validation}
+    arguments[:0] = [
+        f"{key}={_for_hydra(final_path(folder, name))}"
+        for key, name in (places | {"sup_data_path": ""}).items()
+        if name is not None
+    ]
+    return f"{lists.note}Give NeMo's trainer: {shlex.join(arguments)}"
+
+
+def _line(row: Mapping[str, Any], path: str, rate: int) -> str:
+    entry = {"audio_filepath": path, "duration": row["samples"] / rate}
+    entry["text"] = row.get("raw_text") or row["text"]
+    if row.get("raw_text") is not None:
+        entry["normalized_text"] = row["text"]
+    return json.dumps(entry | {"speaker": row["speaker_id"]}) + "\n"
+
+
+def _for_hydra(path: str) -> str:
+    """Quote a path unless Hydra's grammar for overrides takes it as it is."""
+    if re.fullmatch(r"[\w/.:-]+", path, re.ASCII):
+        return path
+    return '"' + path.replace('"', '\\"').replace("${", "\\${") + '"'
+
+
+def _overrides(argument: str, value: str) -> list[str]:
+    """Return what gives an argument of the dataset this value, in a trainer's configuration."""
+    if argument.startswith(("trim", "pad_")):
+        return [f"++model.{part}_ds.dataset.{argument}={value}" for part in ("train", "validation")]
+    return [f"{_TRAINERS_KEYS.get(argument, argument)}={value}"]
 
 
 def _compare_with_nemo(store: Store, types: dict[str, str]) -> list[str]:
@@ -151,7 +190,7 @@ def _compare_with_nemo(store: Store, types: dict[str, str]) -> list[str]:
     for name, key in ARGUMENTS.items():
         if key in found and (name != "window" or mel.window in choices):
             value = found.pop(key)
-            arguments.append(f"{name}={choices.get(value) or json.dumps(value)}")
+            arguments += _overrides(name, choices.get(value) or json.dumps(value))
     if found:
         logging.getLogger("voxmill").warning(
             f"NeMo computes other features than these, because of {', '.join(sorted(found))}. "
