@@ -1,7 +1,7 @@
 """Pronouncing dictionaries in CMUdict's format."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from voxmill._io.errors import DataError
 from voxmill._io.paths import PathLike
@@ -20,6 +20,8 @@ class Dictionary:
     A word with several pronunciations has none, unless `first_of_several`. A plural always gains Z,
     unless `plural_by_sound`. A heteronym that is listed with capitals never matches.
     """
+
+    _first_of_several = _plural_by_sound = False
 
     def __init__(
         self,
@@ -59,6 +61,11 @@ class Dictionary:
         if self._plural_by_sound and phones[-1] in _SIBILANTS:
             return [*phones, "IH0", "Z"]
         return [*phones, "S" if self._plural_by_sound and phones[-1] in _VOICELESS else "Z"]
+
+    def lines(self) -> Iterator[str]:
+        """Yield every pronunciation as CMUdict 0.7b has it: in capitals, after two spaces."""
+        for word in self._entries:
+            yield from (f"{word}  {' '.join(phones.split())}" for phones in self._choices(word))
 
     def _choices(self, word: str) -> list[str]:
         listed = self._entries.get(word.upper(), "").split("\n")

@@ -1,17 +1,25 @@
 """NVIDIA FastPitch 1.1's data classes, with their own arguments, shapes and order.
 
-`get_dataloader_fn` needs no PyTorch. `TTSDataset` and `TTSCollate` import it when they are used.
+`get_dataloader_fn` needs no PyTorch. The names that do need it import it when they are used.
 """
 
 from typing import TYPE_CHECKING
 
 from voxmill.compat.fastpitch._cmudict import cmudict
+from voxmill.compat.fastpitch._items import ensure_disjoint
 from voxmill.compat.fastpitch._triton import get_dataloader_fn
 
-__all__ = ["TTSCollate", "TTSDataset", "cmudict", "get_dataloader_fn"]
+__all__ = [
+    "TTSCollate",
+    "TTSDataset",
+    "batch_to_gpu",
+    "cmudict",
+    "ensure_disjoint",
+    "get_dataloader_fn",
+]
 
 if TYPE_CHECKING:
-    from voxmill.compat.fastpitch._torch import TTSCollate, TTSDataset
+    from voxmill.compat.fastpitch._torch import TTSCollate, TTSDataset, batch_to_gpu
 else:
 
     def __getattr__(name: str) -> object:

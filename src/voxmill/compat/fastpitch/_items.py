@@ -1,5 +1,6 @@
 """FastPitch's items and batches, in NumPy."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -126,6 +127,11 @@ class Items:
             pitch_from_disk=load_pitch_from_disk,
         )
 
+    @property
+    def audiopaths_and_text(self) -> list[tuple[str, ...]]:
+        """Each line's fields, with its paths joined to `dataset_path`. This is a copy."""
+        return [entry.fields for entry in self._entries]
+
     def __len__(self) -> int:
         return len(self._entries)
 
@@ -166,6 +172,18 @@ class Items:
             return read_frames(path.read_bytes(), name, (), None)
         write_atomically(path, tensor_bytes(utterance["pitch"][None]))
         return utterance["pitch"]
+
+
+def ensure_disjoint(*tts_datasets: Any) -> None:
+    """Refuse datasets that share a clip, as those for training and validation must not."""
+    owners: dict[str, int] = {}
+    for number, dataset in enumerate(tts_datasets, 1):
+        for path, *_ in dataset.audiopaths_and_text:
+            if (owner := owners.setdefault(os.path.normpath(path), number)) != number:
+                raise DataError(
+                    f"The datasets are not disjoint: {path} is in number {owner} and in number "
+                    f"{number}. Take it out of one of their lists."
+                )
 
 
 def _fit(pitch: Array, frames: int) -> Array:

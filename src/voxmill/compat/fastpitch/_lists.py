@@ -26,6 +26,7 @@ class Entry(NamedTuple):
     files: dict[str, str]  # those that an item reads, by column
     tokens: Array
     speaker: int | None
+    fields: tuple[str, ...]  # the line as FastPitch keeps it, with its paths joined to the root
 
 
 def read_entries(
@@ -54,9 +55,11 @@ def read_entries(
             except DataError as error:
                 raise DataError(f"{place}: {error}.") from None
             files = {column: row[column] for column in columns}
-            entries.append(
-                Entry(place, files, tokens, row["speaker_id"] if n_speakers > 1 else None)
-            )
+            speaker = row.get("speaker_id")
+            paths = (row.get(MEL, row[AUDIO]), row.get(PITCH))
+            fields = (*(str(root / each) for each in paths if each), row["text"])
+            fields += () if speaker is None else (str(speaker),)
+            entries.append(Entry(place, files, tokens, speaker, fields))
             dropped += [(row["id"], notice) for notice in notices]
     for sentence in describe_notices(dropped):
         logging.getLogger("voxmill").warning(sentence)

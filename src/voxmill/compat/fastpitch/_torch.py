@@ -1,4 +1,4 @@
-"""FastPitch's dataset and collate function, with PyTorch's types."""
+"""FastPitch's dataset and the making of its batches, with PyTorch's types."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,6 +29,22 @@ class TTSCollate:
     def __call__(self, batch: Sequence[Item]) -> Item:
         arrays = [tuple(v.numpy() if torch.is_tensor(v) else v for v in item) for item in batch]
         return _tensors(collate(arrays))
+
+
+def batch_to_gpu(batch: Item) -> tuple[list[Any], list[Any], Any]:
+    """Return the model's inputs, the loss's targets and the count of frames, on any GPU."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    text, text_lengths, mel, frames, _, pitch, energy, speaker, prior, paths = batch
+
+    def move(tensor: Any, dtype: Any) -> Any:
+        return None if tensor is None else tensor.to(device, dtype, non_blocking=True).contiguous()
+
+    text, text_lengths, frames, speaker = (
+        move(each, torch.int64) for each in (text, text_lengths, frames, speaker)
+    )
+    mel, pitch, energy, prior = (move(each, torch.float32) for each in (mel, pitch, energy, prior))
+    inputs = [text, text_lengths, mel, frames, pitch, energy, speaker, prior, paths]
+    return inputs, [mel, text_lengths, frames], frames.sum()
 
 
 def _tensors(values: Item) -> Item:

@@ -91,3 +91,12 @@ def get_dataloader_fn(
         return run_in_order(make, range(0, len(items), batch_size), threads=threads, ahead=threads)
 
     return batches
+
+
+# Triton's tools make an option of each parameter, and give its annotation to argparse as `type`.
+# So at run time each annotation must be what reads the option's text.
+get_dataloader_fn.__annotations__ |= {
+    **dict.fromkeys(("heteronyms_path", "cmudict_path", "dataset_path", "filelist"), str),
+    **dict.fromkeys(("text_cleaners", "pitch_variant", "transliteration"), str),
+    **dict.fromkeys(("pitch_mean", "pitch_std", "mel_fmax"), float),
+}
