@@ -3,6 +3,7 @@
 import json
 import logging
 import pickle
+import random
 import re
 import shutil
 import sys
@@ -28,7 +29,7 @@ from support import (
     write_list,
     write_manifest,
 )
-from voxmill.compat.nemo import MixerTTSXDataset, TTSDataset, _script
+from voxmill.compat.nemo import MixerTTSXDataset, TTSDataset, _script, replace_datasets
 
 ALL = "sup_data_types=[log_mel,align_prior_matrix,pitch,voiced_mask,p_voiced,energy,speaker_id]"
 TOLERANCES = {
@@ -264,6 +265,7 @@ def test_the_dataset_uses_another_programs_file_only_if_it_fits(entries, tmp_pat
     )
     assert (dataset[0]["pitch"][0], len(dataset[1]["pitch"])) == (99, 28)
     assert type("Pitch", (), {"name": "pitch"}) in dataset.sup_data_types_set
+    assert type("Pitch", (), {"name": "pitch"}) in dataset.sup_data_types
 
 
 def test_names_are_nemos_and_clashes_are_refused(entries, tmp_path, script):
@@ -288,18 +290,19 @@ def test_names_are_nemos_and_clashes_are_refused(entries, tmp_path, script):
     assert "line 2: one of" in run("d/a/x", tmp_path / "d/b/x", status=1)  # defect 14
 
 
-@pytest.mark.parametrize("pickled", [False, True])
-def test_everything_is_filtered_alike(entries, tmp_path, pickled):
+@pytest.mark.parametrize(
+    "ignored", [b"wavs/c.wav\n", pickle.dumps(["wavs/c.wav"]), b' [\n"wavs/c.wav"]']
+)
+def test_everything_is_filtered_alike(entries, tmp_path, ignored):
     """Defect 11."""
     del entries[1]["duration"]  # it lasts a third of a second
     write_manifest(tmp_path / "m.json", [*entries, entries[2]])
-    write_list(tmp_path, ["wavs/c.wav"], "ignore")
-    if pickled:
-        (tmp_path / "ignore").write_bytes(pickle.dumps(["wavs/c.wav"]))
+    (tmp_path / "ignore").write_bytes(ignored)
     dataset = TTSDataset(
         ["m.json"], 22050, LETTERS, min_duration=0.5, max_duration=3.5, ignore_file="ignore"
     )
     assert (len(dataset), len(dataset.lengths), len(dataset[0]["audio"])) == (1, 1, 6000)
+    assert TTSDataset.filter_files(entries, "ignore", 0.5, 3.5, None) == entries[:1]
     (tmp_path / "ignore").write_bytes(pickle.dumps([print]))
     with pytest.raises(voxmill.DataError, match=r"asks to run builtins.print"):
         TTSDataset("m.json", 22050, LETTERS, ignore_file="ignore")
@@ -404,6 +407,27 @@ def test_random_phones_are_seeded_and_differ_between_workers_and_epochs(entries,
     assert len(set(rows)) == 8
     assert rows == epochs(0, 0) != epochs(1, 0)
     assert epochs(0, 2, (1, 0)) == rows[4:] + rows[:4]
+
+
+def test_reference_audio_is_another_clip_of_the_speaker_or_the_clip_itself(entries):
+    def drawn(**options):
+        types = {"sup_data_types": ["speaker_id", "reference_audio"]}
+        dataset = TTSDataset("train_manifest.json", 22050, LETTERS, **types | options)
+        *_, audio, lengths = dataset.collate_fn([dataset[1] for _ in range(20)])
+        assert_close(audio[lengths.argmin(), :7000], read_audio("wavs/b.wav")[0])
+        return set(lengths.tolist())
+
+    random.seed(0)
+    assert drawn() == {7000, 9000}
+    assert drawn(reference_audio_type="ground-truth") == {7000}
+    with pytest.raises(voxmill.UsageError, match="Add speaker_id"):
+        drawn(sup_data_types=["reference_audio"])
+
+
+def test_replacing_nemos_datasets_needs_nemo(monkeypatch):
+    monkeypatch.setitem(sys.modules, "nemo", None)
+    with pytest.raises(voxmill.UsageError, match=r"Install nemo_toolkit\[tts\]"):
+        replace_datasets()
 
 
 def test_a_users_own_tokeniser_normaliser_durations_and_mels(entries, tmp_path):

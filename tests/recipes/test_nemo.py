@@ -29,6 +29,7 @@ from voxmill._text.albert import AlbertTokeniser
 EVERYTHING = {f"features.{n}.enabled": True for n in ("mel", "voiced_mask", "p_voiced", "energy")}
 WORDS = ["MILL  M IH1 L", "WHEEL  W IY1 L", "CAT  K AE1 T", "BUS  B AH1 S", "AXE  AE1 K S"]
 WORDS += ["THE  DH AH0", "THE(1)  DH IY0", "X  EH1 K S", "FLOUR  F L AW1 ER0"]
+SPACES = {"prepend_space": True, "append_space": True}
 
 
 def expected(name):
@@ -64,7 +65,7 @@ def test_every_text_case(lexicon):
     for case in cases:
         assert phonemes.encode(case["text"]) == case["ids_phonemes"], case["text"]
         assert characters.encode(case["text"]) == case["ids_chars"], case["text"]
-        assert albert.encode(case["text"]) == case["ids_lm"], case["text"]
+        assert albert.encode(case["text"], **SPACES) == case["ids_lm"], case["text"]
 
 
 def test_rows_and_batches_are_the_references(ljspeech, lexicon, tmp_path):
@@ -367,7 +368,9 @@ def test_an_export_cuts_segments_and_leaves_plain_text_to_nemos_normaliser(tmp_p
         (
             "nemo-fastpitch",
             {"audio.trim": True, "audio.trim_db": 50},
-            "trim=true trim_top_db=50.0 ",
+            "++model.train_ds.dataset.trim=true ++model.validation_ds.dataset.trim=true "
+            "++model.train_ds.dataset.trim_top_db=50.0 "
+            "++model.validation_ds.dataset.trim_top_db=50.0 ",
             None,
         ),
         (
@@ -376,7 +379,7 @@ def test_an_export_cuts_segments_and_leaves_plain_text_to_nemos_normaliser(tmp_p
                 "features.mel": {"fft": 2048, "window": "rectangular"},
                 "features.pitch.frame_length": 1024,
             },
-            "n_fft=2048 win_length=2048 hop_length=256 window=none ",
+            "n_fft=2048 n_window_size=2048 n_window_stride=256 window=none ",
             "because of features.pitch.frame_length.",
         ),
         (
@@ -392,7 +395,7 @@ def test_an_export_says_what_nemo_must_be_told_and_what_it_cannot_be(
 ):
     store = voxmill.prepare(corpus, tmp_path / "s", voxmill.recipe(name, changes))
     result = cli("export", store.path, tmp_path / "out", "--to", "nemo")
-    assert f"in it, with {arguments}pitch_mean=" in result.out
+    assert f"sup_data_path={tmp_path}/out {arguments}pitch_mean=" in result.out
     assert warning in result.err if warning else "Warning" not in result.err
 
 
@@ -422,11 +425,30 @@ def test_a_model_may_be_a_file_a_folder_or_a_name(tmp_path, monkeypatch):
         ]
 
     assert model("albert-base-v2") == "albert-base-v2"
-    assert AlbertTokeniser(model("albert")).encode("1,000, hi") == [13, 5925, 15, 4148, 13]
+    assert AlbertTokeniser(model("albert")).encode("1,000, hi", **SPACES) == [
+        13,
+        5925,
+        15,
+        4148,
+        13,
+    ]
     with pytest.raises(voxmill.UsageError, match=r"gone.model, but there is no such file"):
         model("gone.model")
     with pytest.raises(voxmill.DataError, match="is not a SentencePiece model"):
         AlbertTokeniser(model(write_list(tmp_path, ["text"], "bad.model")))
+
+
+def test_the_language_models_ids_have_a_space_only_where_the_tokens_do(corpus, tmp_path):
+    def ids(**spaces):
+        changes = {f"text.{key}": value for key, value in spaces.items()}
+        changes["features.lm_tokens.model"] = expected("albert-base-v2.spiece.model.gz")
+        store = voxmill.prepare(corpus, tmp_path / "s", voxmill.recipe("mixer-tts-x", changes))
+        return store[0]["lm_tokens"].tolist()
+
+    both = ids()
+    assert (both[0], both[-1]) == (13, 13)
+    assert ids(prepend_space=False) == both[1:]
+    assert ids(prepend_space=False, append_space=False) == both[1:-1]
 
 
 def test_padding_follows_the_vocabulary_and_pitch_frames_the_window(tmp_path, corpus):

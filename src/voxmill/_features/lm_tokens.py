@@ -7,6 +7,7 @@ import numpy as np
 
 from voxmill._features.base import TEXT, Context, StoredFeature
 from voxmill._features.inputs import Inputs
+from voxmill._features.text_settings import TextSettings
 from voxmill._io.arrays import Array
 from voxmill._io.hashing import digest
 from voxmill._io.hub import PIECE_FILES, read_file_or_model
@@ -27,8 +28,15 @@ class LmTokensFeature(StoredFeature, frozen=True, kw_only=True):
 
     def depends_on(self, context: Context) -> dict[str, Any]:
         model = digest(read_file_or_model(self.model, PIECE_FILES))
-        return {"model": model, **context.text.normalisation()}
+        unspaced = {key: False for key, spaced in _spaces(context.text).items() if not spaced}
+        return {"model": model, **context.text.normalisation(), **unspaced}
 
     def build(self, context: Context) -> Callable[[Inputs], Array]:
-        tokeniser = AlbertTokeniser(self.model)
-        return lambda inputs: np.array(tokeniser.encode(inputs.text), self.dtype)
+        tokeniser, spaces = AlbertTokeniser(self.model), _spaces(context.text)
+        return lambda inputs: np.array(tokeniser.encode(inputs.text, **spaces), self.dtype)
+
+
+def _spaces(text: TextSettings) -> dict[str, bool]:
+    """With NeMo's front end these ids have a space wherever its own do, and otherwise both."""
+    keys = ("prepend_space", "append_space")
+    return {key: getattr(text, key) or text.front_end != "nemo" for key in keys}

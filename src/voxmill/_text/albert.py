@@ -10,16 +10,20 @@ _MARKS = re.compile("(<pad>|<unk>)")
 
 
 class AlbertTokeniser:
-    """The rules are those of Transformers 4, with a word start in place of [CLS] and [SEP]."""
+    """The rules are those of Transformers 4, without [CLS] and [SEP]."""
 
     def __init__(self, model: str) -> None:
         self._model = load_model(model)
 
-    def encode(self, text: str) -> list[int]:
-        pieces = [WORD_START]
+    def encode(self, text: str, *, prepend_space: bool, append_space: bool) -> list[int]:
+        """Return the ids. A space at an end is the piece that starts a word."""
+        pieces = [WORD_START] * prepend_space
         for position, part in enumerate(_MARKS.split(strip_accents(text).lower())):
             pieces += [part] if position % 2 else self._pieces(part)
-        return list(self._model.piece_to_id([*pieces, WORD_START]))
+        return [self.id_of(piece) for piece in pieces + [WORD_START] * append_space]
+
+    def id_of(self, piece: str) -> int:
+        return int(self._model.piece_to_id(piece))
 
     def _pieces(self, text: str) -> list[str]:
         text = " ".join(text.split()).replace("``", '"').replace("''", '"')

@@ -5,10 +5,10 @@ The script needs no PyTorch. The datasets import it when they are used.
 
 from typing import TYPE_CHECKING
 
-__all__ = ["MixerTTSXDataset", "TTSDataset"]
+__all__ = ["MixerTTSXDataset", "TTSDataset", "replace_datasets"]
 
 if TYPE_CHECKING:
-    from voxmill.compat.nemo._dataset import MixerTTSXDataset, TTSDataset
+    from voxmill.compat.nemo._dataset import MixerTTSXDataset, TTSDataset, replace_datasets
 else:
 
     def __getattr__(name: str) -> object:

@@ -1,38 +1,38 @@
 """NeMo's dataset and its collate function."""
 
 import json
+import random
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from voxmill._features.base import DerivedFeature
 from voxmill._features.batch_time import Lots, Scaling
-from voxmill._features.lm_tokens import LmTokensFeature
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError
-from voxmill._io.extras import require
+from voxmill._io.extras import MissingExtraError, require
 from voxmill._io.hashing import hash64
-from voxmill._io.hub import is_hub_name
 from voxmill._io.paths import PathLike
 from voxmill._io.tensors import read_saved
 from voxmill._io.text import read_bytes, read_text
 from voxmill._loading.frameworks import running_ranks
 from voxmill._loading.padding import pad, pad_matrices, pad_time_last
 from voxmill._recipes.recipe import recipe, settings_of
-from voxmill._text.albert import AlbertTokeniser
 from voxmill.compat.nemo._config import DEFAULT, load_config
-from voxmill.compat.nemo._entries import Entry, naming, read_entries
+from voxmill.compat.nemo._entries import Entry, filter_files, naming, read_entries
 from voxmill.compat.nemo._folder import Folder
+from voxmill.compat.nemo._lm import LmTokenizer
 from voxmill.compat.nemo._options import TYPES, Options, read_options
 from voxmill.compat.nemo._text import Tokens, normalised_texts
 
 torch = require("torch", "torch")
 _Dataset: Any = torch.utils.data.Dataset
 
-_WITH_LENGTHS = ("audio", "text", "log_mel", "pitch", "energy")
+_WITH_LENGTHS = ("audio", "text", "log_mel", "pitch", "energy", "reference_audio")
 # NeMo's arguments after sup_data_path, in its order.
 _LATER = (
     *("max_duration", "min_duration", "ignore_file"),
@@ -42,11 +42,19 @@ _LATER = (
 )
 
 
-class _Types(frozenset[str]):
-    """Names of types. NeMo's models ask with its classes, each of which has its `name`."""
+def _name_of(kind: object) -> object:
+    """NeMo's models and scripts ask for a type by its class, which has a `name`."""
+    return getattr(kind, "name", kind)
 
+
+class _TypeList(list[str]):
     def __contains__(self, kind: object) -> bool:
-        return super().__contains__(getattr(kind, "name", kind))
+        return super().__contains__(_name_of(kind))
+
+
+class _TypeSet(frozenset[str]):
+    def __contains__(self, kind: object) -> bool:
+        return super().__contains__(_name_of(kind))
 
 
 class TTSDataset(_Dataset):  # type: ignore[misc]
@@ -55,6 +63,9 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
     The tokeniser and the normaliser may be NeMo's objects, or their tables from a configuration.
     There are two more keywords: `pitch_variant`, and `seed`, which is by default PyTorch's.
     """
+
+    filter_files = staticmethod(filter_files)
+    _pitch_variant: ClassVar[str | None] = None  # the default, if `replace_datasets` chose one
 
     def __init__(
         self,
@@ -77,12 +88,13 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
                 raise UsageError(f"{name} is given both by position and by name. Give it once.")
             others[name] = value
         others |= {"manifest_filepath": manifest_filepath, "sample_rate": sample_rate}
+        others.setdefault("pitch_variant", self._pitch_variant)
         options = read_options(
             others | {"sup_data_types": sup_data_types, "sup_data_path": sup_data_path}
         )
         self.sample_rate = options.sample_rate
-        self.sup_data_types = list(dict.fromkeys(options.sup_data_types))
-        self.sup_data_types_set = _Types(self.sup_data_types)
+        self.sup_data_types = _TypeList(dict.fromkeys(options.sup_data_types))
+        self.sup_data_types_set = _TypeSet(self.sup_data_types)
         self._folder, entries = Folder(options, trusted=True), read_entries(options)
         self._entries, self.lengths = entries, [e.size // (options.n_fft // 2) for e in entries]
         texts = normalised_texts(entries, text_normalizer, text_normalizer_call_kwargs)
@@ -94,10 +106,18 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
         self._prior = settings_of(recipe("nemo-fastpitch", form)).features["prior"]
         self._pitch = _pitch_scales(entries, options)
         self._ready: dict[str, list[Array]] = {}
+        self._pad_values = {"text": self.text_tokenizer_pad_id}
         if "lm_tokens" in self.sup_data_types:
-            self._ready["lm_tokens"] = _lm_tokens(texts, options.lm_model)
+            self.lm_model_tokenizer = LmTokenizer(options.lm_model)
+            self.lm_padding_value = self.lm_model_tokenizer._convert_token_to_id("<pad>")
+            self._pad_values["lm_tokens"] = self.lm_padding_value
+            self._ready["lm_tokens"] = self.lm_model_tokenizer.encode_transcripts(
+                texts, text_tokenizer, pad_with_space=self._tokens.pad_with_space
+            )
         if "durations" in self.sup_data_types:
             self._ready["durations"] = _durations(entries, options.durs_file)
+        self._references = _references(entries, options)
+        self._is_seeded = options.seed is not None
         self._seed = torch.initial_seed() if options.seed is None else options.seed
         # Worker processes share these: the epoch if one is set, and how often each item was read.
         self._epoch = torch.tensor([-1]).share_memory_()
@@ -147,7 +167,14 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
             if "log_mel" in item and entry.mel_file and Path(entry.mel_file).is_file():
                 data = read_bytes(entry.mel_file)
                 item["log_mel"] = self._folder.read(data, entry.mel_file, "log_mel", None)
-        item["text"] = self._tokens.ids(index, self._lots(index))
+        # Workers start each epoch with copies of one generator, so they would repeat its draws.
+        in_worker = torch.utils.data.get_worker_info() is not None
+        reseed = in_worker or self._is_seeded or int(self._epoch[0]) >= 0
+        item["text"] = self._tokens.ids(index, self._lots(index), reseed=reseed)
+        if self._references:
+            reference = self._entries[random.choice(self._references[index])]
+            with naming(reference.place):
+                item["reference_audio"] = self._folder.samples(reference)
         item |= {kind: values[index] for kind, values in self._ready.items()}
         if "log_mel" in item:
             item["log_mel"] = item["log_mel"].T
@@ -195,24 +222,46 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
             return pad_time_last(arrays, self._folder.recipe["features.mel.pad_value"])
         if kind == "align_prior_matrix":
             return pad_matrices(arrays, np.max([array.shape for array in arrays], axis=0))
-        return pad(arrays, arrays[0].dtype, value=self.text_tokenizer_pad_id * (kind == "text"))
+        return pad(arrays, arrays[0].dtype, value=self._pad_values.get(kind, 0))
 
 
 class MixerTTSXDataset(TTSDataset):
     """The same, under NeMo's name. `lm_model` is "albert", a SentencePiece file or a hub name."""
 
 
+def replace_datasets() -> None:
+    """Make NeMo's models use our two datasets. Call it before a model is built or restored.
+
+    Models find their dataset by a `_target_`, and FastPitch takes only NeMo's own names, so ours
+    are put under those. Like NeMo's, they then give the pitch of the installed librosa.
+    """
+    try:
+        from nemo.collections.tts.data import dataset as nemos  # type: ignore[import-not-found]
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"This needs NeMo's TTS collection, and {error.name} is not installed. Install "
+            "nemo_toolkit[tts]."
+        ) from error
+    release = tuple(int(number) for number in version("librosa").split(".")[:2])
+    TTSDataset._pitch_variant = "0.9" if release < (0, 11) else "0.11"
+    nemos.TTSDataset, nemos.MixerTTSXDataset = TTSDataset, MixerTTSXDataset
+
+
 def _fields(kinds: Sequence[str]) -> list[str]:
     return [key for kind in kinds for key in (kind, f"{kind}_lens")[: 1 + (kind in _WITH_LENGTHS)]]
 
 
-def _lm_tokens(texts: list[str], model: str) -> list[Array]:
-    if model == "albert":
-        model = LmTokensFeature().model
-    tokeniser = AlbertTokeniser(
-        model if is_hub_name(model, Path()) else str(Path(model).absolute())
-    )
-    return [np.array(tokeniser.encode(text), np.int64) for text in texts]
+def _references(entries: list[Entry], options: Options) -> list[tuple[int, ...]]:
+    """Return for each item those whose audio may be its reference, if one is wanted."""
+    if "reference_audio" not in options.sup_data_types:
+        return []
+    if options.reference_audio_type == "ground-truth":
+        return [(index,) for index in range(len(entries))]
+    by_speaker: dict[int | None, set[int]] = {}  # in a set's order, a seed gives NeMo's draws
+    for index, entry in enumerate(entries):
+        by_speaker.setdefault(entry.speaker, set()).add(index)
+    choices = {speaker: tuple(indexes) for speaker, indexes in by_speaker.items()}
+    return [choices[entry.speaker] for entry in entries]
 
 
 def _durations(entries: list[Entry], path: str | None) -> list[Array]:

@@ -1,7 +1,9 @@
 """The entries of NeMo's manifests, all checked before any work is done."""
 
 import io
+import json
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,8 +18,11 @@ from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._io.errors import DataError, plural, printable
 from voxmill._io.inert_pickle import read_pickle
 from voxmill._io.named_files import File, look_up, read_named
-from voxmill._io.text import read_bytes, read_lines
+from voxmill._io.paths import PathLike
+from voxmill._io.text import read_bytes, read_lines, read_text
 from voxmill.compat.nemo._options import Options, in_nemos_words
+
+_JSON_LIST = re.compile(r"""\s*\[\s*["'\]]""")  # and not a path such as "[old]/a.wav"
 
 
 class Entry(NamedTuple):
@@ -48,7 +53,8 @@ def naming(place: str) -> Iterator[None]:
 
 def read_entries(options: Options) -> list[Entry]:
     """Return the entries that the duration limits and `ignore_file` leave, in order."""
-    ignored = _ignored(options.ignore_file) if options.ignore_file else frozenset()
+    ignored = _ignored(options.ignore_file)
+    limits = options.min_duration, options.max_duration
     entries, cut, listed = [], [], 0
     for manifest in options.manifests:
         rows = list(read_rows(manifest))
@@ -58,7 +64,7 @@ def read_entries(options: Options) -> list[Entry]:
             place = f"{manifest}, line {row['line']}"
             with naming(place):
                 entry = _entry(place, root, row, options)
-                if _within_limits(entry, options):
+                if _within_limits(entry.audio, entry.seconds, *limits):
                     entries.append(entry)
                     cut += [place] if seconds_of(row.get("offset")) else []
     manifests = ", ".join(map(str, options.manifests))
@@ -111,27 +117,53 @@ def _entry(place: str, root: Path, row: dict[str, Any], options: Options) -> Ent
     )
 
 
-def _within_limits(entry: Entry, options: Options) -> bool:
+def filter_files(
+    data: list[dict[str, Any]],
+    ignore_file: PathLike | None,
+    min_duration: float | None,
+    max_duration: float | None,
+    total_duration: float | None = None,
+) -> list[dict[str, Any]]:
+    """Return the lines of a manifest that the limits and `ignore_file` leave.
+
+    NeMo's datasets for vocoders call this as a method of `TTSDataset`.
+    """
+    ignored = _ignored(ignore_file)
+    return [
+        line
+        for line in data
+        if line["audio_filepath"] not in ignored
+        and _within_limits(line["audio_filepath"], line.get("duration"), min_duration, max_duration)
+    ]
+
+
+def _within_limits(
+    audio: str, seconds: float | None, least: float | None, most: float | None
+) -> bool:
     """The manifest's duration decides, as it will in NeMo's trainer; with none, the audio's."""
-    if not options.min_duration and not options.max_duration:
+    if not least and not most:
         return True
-    if (seconds := entry.seconds) is None:
-        samples, rate = decode(*entry.read_audio())
+    if seconds is None:
+        samples, rate = decode(*read_named(Path(), AUDIO, audio))
         seconds = len(samples) / rate
-    return (options.min_duration or 0) <= seconds <= (options.max_duration or seconds)
+    return (least or 0) <= seconds <= (most or seconds)
 
 
-def _ignored(path: str) -> frozenset[str]:
-    """Read a list of audio paths: one to a line, or pickled, in which case nothing is run."""
-    data = read_bytes(Path(path).expanduser())
-    if not data.startswith(b"\x80"):
-        return frozenset(line.replace("\\", "/") for _, line in read_lines(Path(path).expanduser()))
+def _ignored(file: PathLike | None) -> frozenset[str]:
+    """Read a list of audio paths: pickled up to NeMo 2, JSON from NeMo 3, or one to a line."""
+    if not file:
+        return frozenset()
+    path = Path(file).expanduser()
     try:
-        return frozenset(
-            each.replace("\\", "/") for each in read_pickle(io.BytesIO(data), frozenset())
-        )
+        if (data := read_bytes(path)).startswith(b"\x80"):
+            paths = read_pickle(io.BytesIO(data), frozenset())  # which runs nothing
+        elif _JSON_LIST.match(text := read_text(path)):
+            paths = json.loads(text)
+        else:
+            paths = [line for _, line in read_lines(path)]
+        return frozenset(each.replace("\\", "/") for each in paths)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise DataError(
-            f"The ignore_file {path} is not a pickled list of strings ({error}). Write the paths "
-            "in a text file, one to a line."
+            f"The ignore_file {file} is not a list of strings ({error}). Write the paths in a "
+            "text file, one to a line."
         ) from None

@@ -55,6 +55,9 @@ class Folder:
         assert isinstance(mel, SpectrogramFeature)
         return mel.frames(settings).count(len(utterance.samples))
 
+    def samples(self, entry: Entry) -> Array:
+        return Utterance(evaluator_of(self.recipe), files={AUDIO: entry.read_audio()}).samples
+
     def fetch(self, entry: Entry) -> tuple[Utterance, dict[str, Array], list[Outcome]]:
         """Return each saved type's values, time-major, writing the files that are not current."""
         audio = entry.read_audio()

@@ -14,8 +14,13 @@ from voxmill._io.errors import UsageError, suggest
 from voxmill._recipes.recipe import Recipe, recipe
 
 TYPES = (*SAVED_TYPES, "align_prior_matrix", "speaker_id", "lm_tokens", "durations")
+TYPES += ("reference_audio",)
 _SETTINGS = ARGUMENTS | {"pitch_variant": "features.pitch.variant"}
-_CHOICES = {"window": tuple(WINDOWS), "durs_type": ("aligner-based",)}
+_CHOICES = {
+    "window": tuple(WINDOWS),
+    "durs_type": ("aligner-based",),
+    "reference_audio_type": ("same-speaker", "ground-truth"),
+}
 # Releases of librosa, and the pitch that they have. YAML reads 0.10 as 0.1.
 _VARIANTS = {"0.9": "0.9", "0.10": "0.9", "0.1": "0.9", "0.11": "0.11"}
 _NEMOS_NAMES = {key: name for name, key in _SETTINGS.items()} | {
@@ -64,6 +69,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     pitch_std: float | None = None
     pitch_stats_path: str | None = None
     lm_model: str = "albert"
+    reference_audio_type: str = "same-speaker"
     pitch_variant: str = "0.11"
     seed: int | None = None
 
@@ -116,6 +122,10 @@ def read_options(arguments: Mapping[str, Any]) -> Options:
             raise UsageError(f"sup_data_types cannot have {kind!r}. {suggest(kind, TYPES)}")
         if kind in ("voiced_mask", "p_voiced") and "pitch" not in options.sup_data_types:
             raise UsageError(f"{kind} comes with the pitch. Add pitch to sup_data_types.")
+    by_speaker = options.reference_audio_type == "same-speaker"
+    types = options.sup_data_types
+    if by_speaker and "reference_audio" in types and "speaker_id" not in types:
+        raise UsageError("reference_audio is drawn by speaker. Add speaker_id to sup_data_types.")
     return options
 
 

@@ -12,6 +12,7 @@ from voxmill._features.front_ends import build_front_end
 from voxmill._features.spellings import draw_spellings, to_slots
 from voxmill._io.arrays import Array
 from voxmill._io.errors import DataError, UsageError
+from voxmill._io.hashing import random_bits
 from voxmill._recipes.recipe import settings_of
 from voxmill._text.nemo import NemoFrontEnd
 from voxmill._text.normaliser import normalise
@@ -85,6 +86,7 @@ class Tokens:
             return
         self.pad_id: Any = getattr(tokeniser, "pad", pad_id)
         self.probability = getattr(tokeniser, "phoneme_probability", None)
+        self.pad_with_space = bool(getattr(tokeniser, "pad_with_space", False))
         if not callable(tokeniser) or self.pad_id is None:
             raise UsageError(
                 "text_tokenizer must be a table with a _target_, NeMo's own tokeniser, or a "
@@ -97,7 +99,7 @@ class Tokens:
 
     def _tokenise(self, entries: Sequence[Entry], table: Mapping[str, Any]) -> None:
         label = _recognise(table, "text_tokenizer", *list(_REPRODUCED)[:2])
-        spaces = bool(table.get("pad_with_space"))
+        self.pad_with_space = spaces = bool(table.get("pad_with_space"))
         changes: dict[str, Any] = {"text.prepend_space": spaces, "text.append_space": spaces}
         g2p = table.get("g2p") if label == "EnglishPhonemesTokenizer" else {}
         if label == "EnglishCharsTokenizer":
@@ -121,8 +123,12 @@ class Tokens:
         for sentence in describe_notices(dropped):
             logging.getLogger("voxmill").warning(sentence)
 
-    def ids(self, index: int, lots: Lots) -> Array:
+    def ids(self, index: int, lots: Lots, *, reseed: bool) -> Array:
+        """NeMo's own tokeniser has its own generator, which follows the lots only if `reseed`."""
         if self._own is not None:
+            generator = getattr(getattr(self._own, "g2p", None), "_rng", None)
+            if reseed and generator is not None:
+                generator.seed(int(random_bits(lots.rows, "phonemes", lots.seed, lots.epoch)[0]))
             return np.array(self._own(self._texts[index]), np.int64)
         stored = self._stored[index]
         if stored.ndim == 2:
