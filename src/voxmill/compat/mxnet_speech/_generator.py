@@ -116,6 +116,13 @@ class DataGenerator:
             os.fspath(audio_clip), exact=True, save=save_feature_as_csvfile
         )
 
+    @staticmethod
+    def sort_by_duration(
+        durations: Sequence[float], audio_paths: Sequence[str], texts: Sequence[str]
+    ) -> Iterator[tuple[Any, ...]]:
+        """Return the three lists, from the shortest clip to the longest."""
+        return zip(*sorted(zip(durations, audio_paths, texts, strict=True)), strict=True)
+
     def normalize(self, feature: Array, eps: float = _EPSILON) -> Array:
         return np.asarray((feature - self.feats_mean) / (self.feats_std + eps))
 

@@ -1,8 +1,14 @@
-"""The one shared map of labels, and bi-graphemes."""
+"""The one shared map of labels, and bi-graphemes.
 
+The example's metric imports its own `LabelUtil`, and its main program may import either. So a map
+that is loaded into one of the two shared objects serves both.
+"""
+
+import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from voxmill._exchange.deepspeech import LABEL_MAPS
 from voxmill._io.errors import DataError
@@ -35,6 +41,9 @@ class LabelUtil:
 
     def load_unicode_set(self, path: PathLike, *, unknown_pairs_as_letters: bool = False) -> None:
         self._use(read_label_map(path), unknown_pairs_as_letters)
+        if self is LabelUtil.getInstance() and (theirs := _examples_own()) is not None:
+            theirs.byIndex, theirs.byChar = self.byIndex, self.byChar
+            theirs.count, theirs.unicodeFilePath = self.get_count(), path
 
     def _use(self, symbols: Sequence[str], as_letters: bool = False) -> None:
         self._front_end = LabelFrontEnd(symbols, unknown="letters" if as_letters else "reject")
@@ -81,5 +90,13 @@ def generate_bi_graphemes_dictionary(label_list: Iterable[str]) -> None:
 
 
 def labels_of(text: str, is_bi_graphemes: bool) -> tuple[int, ...]:
-    pieces = cut_into_pairs(text) if is_bi_graphemes else text
-    return LabelUtil.getInstance().convert_bi_graphemes_to_num(pieces)
+    ours, theirs = LabelUtil.getInstance(), _examples_own()
+    if getattr(theirs, "byIndex", ours.byIndex) is not ours.byIndex:  # theirs was loaded last
+        ours.load_unicode_set(theirs.unicodeFilePath)
+    return ours.convert_bi_graphemes_to_num(cut_into_pairs(text) if is_bi_graphemes else text)
+
+
+def _examples_own() -> Any:
+    """Return the example's shared object if the program has imported it, and otherwise None."""
+    theirs = getattr(sys.modules.get("label_util"), "LabelUtil", LabelUtil)
+    return None if theirs is LabelUtil else theirs.getInstance()

@@ -1,5 +1,6 @@
 """The iterators, in real MXNet 1.9.1."""
 
+import configparser
 import json
 import random
 from pathlib import Path
@@ -9,10 +10,18 @@ import pytest
 import soundfile
 
 import voxmill
-from support import assert_close, json_lines, reference, speech_manifest, voice, write_manifest
+from support import (
+    assert_close,
+    json_lines,
+    python,
+    reference,
+    speech_manifest,
+    voice,
+    write_manifest,
+)
 from voxmill.compat import mxnet_speech as speech
 
-pytestmark = pytest.mark.mxnet
+pytestmark = pytest.mark.upstream
 
 
 @pytest.fixture(autouse=True)
@@ -227,3 +236,62 @@ def test_an_epoch_of_no_batches_is_refused(tmp_path, buckets, message):
     generator = speech.DataGenerator("", "", desc_file=speech_manifest(tmp_path, 3))
     with pytest.raises(voxmill.UsageError, match=message):
         iterator(generator, 4, buckets)
+
+
+def test_the_exports_settings_train_and_validate_a_module(mx, tmp_path):
+    """These are the calls that the example's `main.py` and `train.py` make, in their order."""
+    speech_manifest(tmp_path, 40)
+    python("-m", "voxmill", "prepare", "train.json", "s", "--recipe=deepspeech")
+    printed = python("-m", "voxmill", "export", "s", "100%", "--to=deepspeech").stdout
+    config = configparser.ConfigParser()
+    config.read_string("[all]" + printed.partition(".cfg file:")[2])
+    settings, labels = config["all"], speech.LabelUtil.getInstance()
+    assert not settings.getboolean("overwrite_meta_files")
+    generator = speech.DataGenerator(save_dir="checkpoints", model_name=settings["prefix"])
+    generator.load_train_data(settings["train_json"], max_duration=16.0)
+    generator.load_validation_data(settings["val_json"], max_duration=16.0)
+    labels.load_unicode_set("100%/unicodemap_en_baidu.csv")
+    generator.get_meta_from_file(
+        *(np.loadtxt(f"{settings['prefix']}/feats_{key}") for key in ("mean", "std"))
+    )
+    arguments = {
+        "datagen": generator,
+        "batch_size": 2,
+        "init_states": [],
+        "width": 161,
+        "height": 1,
+    }
+    arguments["seq_length"] = generator.get_max_seq_length(partition="train")
+    arguments["num_label"] = generator.get_max_label_length(
+        partition="train", is_bi_graphemes=False
+    )
+    train = speech.STTIter(partition="train", count=generator.count, seed=0, **arguments)
+    valid = speech.STTIter(partition="validation", count=generator.val_count, **arguments)
+    assert (generator.count, generator.val_count) == (38, 2)
+
+    scores = mx.sym.FullyConnected(
+        mx.sym.var("data"), num_hidden=labels.get_count() + 1, flatten=False
+    )
+    loss = mx.sym.MakeLoss(mx.sym.ctc_loss(scores.swapaxes(0, 1), mx.sym.var("label")))
+    names = [[name for name, _ in each] for each in (train.provide_data, train.provide_label)]
+    module = mx.mod.Module(loss, *names)
+    module.bind(train.provide_data, train.provide_label, for_training=True)
+    module.init_params(mx.init.Zero())
+    module.init_optimizer(optimizer="adam", optimizer_params={"learning_rate": 0.01})
+
+    def validate():
+        valid.reset()
+        (batch,) = valid
+        module.forward(batch, is_train=True)
+        assert {labels.convert_num_to_word(row) for row in batch.label[0].asnumpy()} == set(
+            generator.val_texts
+        )
+        return module.get_outputs()[0].mean().asscalar()
+
+    before = validate()
+    for batch in train:
+        module.forward_backward(batch)
+        module.update()
+    train.reset()
+    train.is_first_epoch = False
+    assert validate() < 0.9 * before
