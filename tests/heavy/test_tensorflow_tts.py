@@ -8,7 +8,7 @@ import pytest
 
 import voxmill
 from support import assert_close, four_clips, make_corpus, python, reference, write_list
-from voxmill.compat.tensorflow_tts import CharactorMelDataset
+from voxmill.compat.tensorflow_tts import CharactorMelDataset, _batches
 
 pytestmark = pytest.mark.heavy
 
@@ -167,6 +167,33 @@ def test_load_functions_and_map_fn_decide_the_contents(tf, small, dump):
     )
 
 
+@pytest.fixture(params=["in TensorFlow", "in Python"])
+def cached(request, monkeypatch):
+    """Items are cached in one of two places, by the size of a batch."""
+    if request.param == "in Python":
+        monkeypatch.setattr(_batches, "_WORTH_A_CALL", 0)
+
+
+@pytest.mark.usefixtures("cached")
+@pytest.mark.parametrize("fixed", [False, True])
+@pytest.mark.parametrize("align_query", ["", "*-durations.npy"])
+def test_caching_changes_no_batch_and_no_order(tf, small, dump, fixed, align_query):
+    for row in small:
+        np.save(dump / f"{row['id']}-durations.npy", [1, row["mel_length"] - 1])
+    options = {"use_fixed_shapes": fixed, "reduction_factor": 2, "mel_pad_value": -4.0}
+    dataset = CharactorMelDataset("ljspeech", dump, align_query=align_query, **options)
+
+    def epochs(allow_cache):
+        tf.random.set_seed(3)
+        made = dataset.create(allow_cache, 4, True, drop_remainder=False)
+        return made.element_spec, [list(made.as_numpy_iterator()) for _ in range(3)]
+
+    (spec, found), (wanted_spec, wanted) = epochs(True), epochs(False)
+    assert spec == wanted_spec
+    np.testing.assert_equal(found, wanted)
+
+
+@pytest.mark.usefixtures("cached")
 def test_caching_and_shuffling(tf, dump):
     dataset = CharactorMelDataset("ljspeech", dump)
     tf.random.set_seed(1)

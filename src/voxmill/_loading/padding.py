@@ -115,11 +115,17 @@ def pad(
     return pad_spans(spans, lengths, out, value, scaling)
 
 
-def pad_matrices(matrices: Sequence[Array], shape: tuple[int, int], value: float = 0) -> Array:
+def pad_matrices(
+    matrices: Sequence[Array],
+    shape: tuple[int, int],
+    value: float = 0,
+    memory: Recycler | None = None,
+) -> Array:
     """Stack matrices in float32, each in the corner of one of this shape."""
-    out = np.full((len(matrices), *shape), value, np.float32)
+    out = (np if memory is None else memory).empty((len(matrices), *shape), np.float32)
     for padded, own in zip(out, matrices, strict=True):
-        padded[: own.shape[0], : own.shape[1]] = own
+        rows, columns = own.shape
+        padded[:rows, :columns], padded[:rows, columns:], padded[rows:] = own, value, value
     return out
 
 

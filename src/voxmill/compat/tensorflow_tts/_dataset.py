@@ -1,8 +1,7 @@
 """The dataset as its users and subclasses see it."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from collections.abc import Iterable, Iterator
 from numbers import Integral
 from typing import Any
 
@@ -14,7 +13,7 @@ from voxmill._io.errors import DataError, UsageError, plural
 from voxmill._io.extras import require
 from voxmill._io.paths import PathLike
 from voxmill._store.store import Store
-from voxmill.compat.tensorflow_tts._batches import Batcher, Item, make_dataset
+from voxmill.compat.tensorflow_tts._batches import Batcher, Item, MapFunction, Pipeline
 from voxmill.compat.tensorflow_tts._sources import LoadFunction, open_source
 from voxmill.dsp._attention import forced_mask, per_step
 
@@ -103,7 +102,7 @@ class CharactorMelDataset:
         allow_cache: bool = False,
         batch_size: int = 1,
         is_shuffle: bool = False,
-        map_fn: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
+        map_fn: MapFunction | None = None,
         reshuffle_each_iteration: bool = True,
         drop_remainder: bool = True,
     ) -> Any:
@@ -127,11 +126,18 @@ class CharactorMelDataset:
             pad_values=(self.char_pad_value, self.mel_pad_value, self.ga_pad_value),
             fixed=(self.max_char_length, self.max_mel_length) if self.use_fixed_shapes else None,
         )
-        order = require("tensorflow", "tensorflow").data.Dataset.range(len(entries))
-        if is_shuffle and entries:
-            order = order.shuffle(len(entries), reshuffle_each_iteration=reshuffle_each_iteration)
-        loader = cache(load) if allow_cache else load
-        return make_dataset(order, loader, batcher, batch_size, map_fn, drop_remainder)
+        pipeline = Pipeline(
+            count=len(entries),
+            load=load,
+            batcher=batcher,
+            largest=(self.max_char_length, self.max_mel_length),
+            batch_size=batch_size,
+            drop_remainder=drop_remainder,
+            allow_cache=allow_cache,
+            is_shuffle=is_shuffle,
+            reshuffle_each_iteration=reshuffle_each_iteration,
+        )
+        return pipeline.dataset(map_fn)
 
     def _item(self, name: str, tokens_file: str, mel_file: str, align_file: str) -> Item:
         tokens = self._source.load(tokens_file, self.charactor_load_fn)
