@@ -11,7 +11,7 @@ from voxmill._corpus.layouts import LAYOUTS
 from voxmill._features import KINDS
 from voxmill._recipes.files import builtin_names
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def examples(page):

@@ -88,6 +88,7 @@ def configuration(model, folder):
         layers |= {"kernel_size": 3, "dropout": 0.1, "dropatt": 0.1}
         transformer = f"{TTS}.modules.transformer.FFTransformer"
         settings |= {"learn_alignment": True, "pitch_embedding_kernel_size": 3}
+        settings["max_token_duration"] = 75
         settings["input_fft"] = layers | {"_target_": f"{transformer}Encoder", "d_embed": WIDTH}
         settings["output_fft"] = layers | {"_target_": f"{transformer}Decoder"}
     else:
@@ -176,13 +177,9 @@ def test_one_call_gives_nemos_own_losses(nemos, corpus, name):
     assert isinstance(model._train_dl.dataset, TTSDataset)
     assert (len(found), np.isfinite(found).all()) == (5, True)
     assert found == pytest.approx(wanted, rel=1e-4)
-    if name == "mixer-tts-x":
-        assert (
-            model.eval()
-            .generate_spectrogram(raw_texts=["a mill"], norm_text_for_lm_model=False)
-            .shape[1]
-            == 80
-        )
+    if name == "mixer-tts-x":  # whose inference asks the dataset for its tokeniser
+        model.text_normalizer_call = str
+        assert model.eval().generate_spectrogram(raw_texts=["a mill"]).shape[:2] == (1, 80)
 
 
 def made(table, **arguments):

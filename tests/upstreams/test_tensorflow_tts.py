@@ -53,9 +53,11 @@ def losses_of(tf, make_dataset, folders, out):
     """Train for two epochs and validate, and return every batch's loss."""
     from tensorflow_tts.configs import Tacotron2Config
     from tensorflow_tts.models import TFTacotron2
+    from tensorflow_tts.optimizers import AdamWeightDecay
     from tensorflow_tts.trainers import Seq2SeqBasedTrainer
     from tensorflow_tts.utils import calculate_3d_loss, return_strategy
 
+    AdamWeightDecay.__bases__ = (tf.keras.optimizers.legacy.Adam,)  # the manual's edit
     losses = []
 
     class Trainer(Seq2SeqBasedTrainer):
@@ -67,8 +69,11 @@ def losses_of(tf, make_dataset, folders, out):
             tf.numpy_function(lambda values: losses.append(values.mean()), [loss], [])
             return loss, {"loss": loss}
 
-        def generate_and_save_intermediate_result(self, batch):
-            assert self.one_step_predict(batch)[1].shape == batch["mel_gts"].shape
+        def _one_step_evaluate_per_replica(self, batch):
+            """Feed the true mels, as the example does. Left to itself the decoder never stops."""
+            self.compute_per_example_losses(batch, self._model(**batch, training=True))
+
+        generate_and_save_intermediate_result = None  # abstract, and never called here
 
     tf.keras.utils.set_random_seed(0)
     datasets = [make_dataset(folder) for folder in folders]
@@ -83,9 +88,12 @@ def losses_of(tf, make_dataset, folders, out):
     sizes += " decoder_lstm_units attention_dim attention_filters postnet_conv_filters"
     with strategy.scope():
         small = dict.fromkeys(sizes.split(), 8) | {"n_conv_encoder": 1, "n_conv_postnet": 1}
+        # A seed does not fix this model's dropout.
+        small |= {f"{part}_dropout_rate": 0.0 for part in ("encoder_conv", "prenet", "postnet")}
+        small["embedding_dropout_prob"] = 0.0
         model = TFTacotron2(Tacotron2Config(reduction_factor=1, **small), name="tacotron2")
         model._build()
-        trainer.compile(model, tf.keras.optimizers.legacy.Adam())
+        trainer.compile(model, AdamWeightDecay())
     trainer.fit(*datasets, str(out / "checkpoints"), resume="")
     return losses
 
