@@ -91,6 +91,22 @@ def speeds(audio, rate, **functions):
     return {name: statistics.median(each[1:]) for name, each in found.items()}
 
 
+def race(*epochs, rounds=5):
+    """Return each function's median wall time. They take turns, after one call each."""
+    seconds = []
+    for epoch in epochs * (rounds + 1):
+        start = time.perf_counter()
+        epoch()
+        seconds.append(time.perf_counter() - start)
+    return np.median(np.reshape(seconds, (-1, len(epochs)))[1:], axis=0)
+
+
+def times_as_fast(work, ours, theirs, rounds=5, target="no slower"):
+    """Race two epochs, and return a row for `report`."""
+    own, peer = race(ours, theirs, rounds=rounds)
+    return work, f"{peer / own:,.1f} times ({own * 1e3:,.0f} ms; {peer * 1e3:,.0f} ms)", target
+
+
 def compare(ours, **peers):
     theirs = ", ".join(
         f"{name} {speed:,.{0 if speed > 99 else 1}f}" for name, speed in peers.items()

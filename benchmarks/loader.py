@@ -1,6 +1,5 @@
 """Shuffled batches of 32 beside PyTorch datasets, Lhotse and a bare copy, in CPU time."""
 
-import functools
 import itertools
 import shutil
 import statistics
@@ -8,13 +7,12 @@ import warnings
 
 import lhotse
 import numpy as np
-import scipy.ndimage
-import scipy.stats
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
 import voxmill
 from harness import RATE, arguments, corpus, cpu_seconds, report
+from peers import exact_prior, interpolated_prior
 
 BATCH = 32
 torch.set_num_threads(1)
@@ -47,20 +45,6 @@ def collate(items):
         for padded, item in zip(batch["prior"], items, strict=True):
             padded[: len(item["mel"]), : len(item["tokens"])] = item["prior"]
     return batch
-
-
-def exact_prior(frames, tokens):
-    t = np.arange(1, frames + 1)[:, None]
-    return scipy.stats.betabinom.pmf(np.arange(tokens), tokens, t, frames + 1 - t)
-
-
-cached_prior = functools.cache(exact_prior)
-
-
-def interpolated_prior(frames, tokens):
-    height, width = 100 * max(1, round((frames + 1) / 100)), 20 * max(1, round((tokens + 1) / 20))
-    zoom = (frames / height, tokens / width)
-    return scipy.ndimage.zoom(cached_prior(width, height).T, zoom, order=1)
 
 
 def lhotse_batches(store, folder):

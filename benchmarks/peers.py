@@ -1,8 +1,12 @@
 """Features the usual ways, on one thread."""
 
+import functools
+
 import kaldi_native_fbank as knf
 import librosa
 import numpy as np
+import scipy.ndimage
+import scipy.stats
 import threadpoolctl
 import torch
 
@@ -27,6 +31,20 @@ def pitch(samples):
 def librosa_mel(samples):
     spectrum = np.abs(librosa.stft(samples, n_fft=1024, hop_length=256, pad_mode="reflect"))
     return np.log(np.maximum(_FILTERS.numpy() @ spectrum, 1e-5))
+
+
+def exact_prior(frames, tokens):
+    t = np.arange(1, frames + 1)[:, None]
+    return scipy.stats.betabinom.pmf(np.arange(tokens), tokens, t, frames + 1 - t)
+
+
+cached_prior = functools.cache(exact_prior)
+
+
+def interpolated_prior(frames, tokens):
+    height, width = 100 * max(1, round((frames + 1) / 100)), 20 * max(1, round((tokens + 1) / 20))
+    zoom = (frames / height, tokens / width)
+    return scipy.ndimage.zoom(cached_prior(width, height).T, zoom, order=1)
 
 
 def kaldi_mel(rate, window, hop):

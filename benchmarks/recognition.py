@@ -9,13 +9,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import sentencepiece
-import soundfile
-import soxr
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
 import voxmill
-from harness import RATE, arguments, clips, cpu_seconds, report, run_command
+from deepspeech_peer import corpus_at_16k, numpy_batch
+from harness import arguments, cpu_seconds, report, run_command
 from voxmill.compat.icefall import get_dataloader
 
 torch.set_num_threads(1)
@@ -139,29 +138,8 @@ def language_model(args):
     ]
 
 
-def numpy_batch(paths, mean, std):
-    """Read each clip and compute its spectrogram, as MXNet's example does for every batch."""
-    window, features = np.hanning(320), []
-    for path in paths:
-        frames = np.lib.stride_tricks.sliding_window_view(
-            soundfile.read(path, dtype="float32")[0], 320
-        )
-        power = np.abs(np.fft.rfft(frames[::160] * window)) ** 2 / (16000 * np.sum(window**2))
-        power[:, 1:-1] *= 2
-        features.append((np.log(power + 1e-14) - mean) / (std + 1e-14))
-    batch = np.zeros((len(paths), max(map(len, features)), 161), np.float32)
-    for padded, own in zip(batch, features, strict=True):
-        padded[: len(own)] = own
-    return batch
-
-
 def deepspeech(args):
-    folder, lines = args.work / "deepspeech", []
-    (folder / "wavs").mkdir(parents=True, exist_ok=True)
-    for number, (samples, text) in enumerate(clips(args.speech, 3600)):
-        soundfile.write(folder / f"wavs/{number}.wav", soxr.resample(samples, RATE, 16000), 16000)
-        lines.append(f"{number}|{text}\n")
-    (folder / "metadata.csv").write_text("".join(lines), "utf-8")
+    folder = corpus_at_16k(args)
     recipe = voxmill.recipe("deepspeech", {"text.lower_case": True, "text.unknown": "drop"})
     store = voxmill.prepare(folder, args.work / "deepspeech.store", recipe)
     loader, stats = voxmill.Loader(store, CLIPS), store.stats["spectrogram"]
