@@ -39,8 +39,7 @@ def write_deepspeech(store: Store, folder: Path, progress: Progress) -> str:
         entry = {"key": path, "duration": row["seconds"], "text": recipe.decode(row["tokens"])}
         lines[row["id"]] = json.dumps(entry) + "\n"
         progress.advance()
-    for name, part in lists.parts.items():
-        (folder / name).write_bytes("".join(lines[each] for each in part.ids).encode())
+    lists.write(folder, lines)
     labels = LABEL_MAPS[recipe["text.symbols"]]
     (folder / labels).write_bytes(label_map_bytes(recipe.symbols))
     for key in ("mean", "std"):

@@ -42,8 +42,7 @@ def write_fastpitch(store: Store, folder: Path, progress: Progress) -> str:
     lists = with_trainers_lists(
         store, {f"{_LIST}.txt": store}, f"{_LIST}_train.txt", f"{_LIST}_val.txt"
     )
-    for name, part in lists.parts.items():
-        (folder / name).write_bytes("".join(lines[each] for each in part.ids).encode())
+    lists.write(folder, lines)
     flags = ["--dataset-path", final_path(folder)]
     if lists.training:
         flags += ["--training-files", final_path(folder, lists.training)]

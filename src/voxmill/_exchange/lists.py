@@ -1,6 +1,8 @@
 """The lists of an export, and the two among them that a trainer takes."""
 
 import math
+from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +18,16 @@ _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 100
 
 
 class Lists(NamedTuple):
-    parts: dict[str, Store]  # the utterances of each list, by the name of its file
+    parts: dict[str, Store]  # the utterances of each list, by its path in the export
     training: str | None
     validation: str | None
     note: str  # a line to print before the trainer's arguments, or nothing
+
+    def write(self, folder: Path, lines: Mapping[str, str]) -> None:
+        """Write every list, given each utterance's line by its id."""
+        for name, part in self.parts.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_bytes("".join(lines[each] for each in part.ids).encode())
 
 
 def manifests_of(store: Store) -> Lists:
@@ -28,7 +36,8 @@ def manifests_of(store: Store) -> Lists:
         parts = {"manifest.json": store}
     else:
         parts = {f"{file_stem(name)}_manifest.json": part for name, part in store.splits.items()}
-    return with_trainers_lists(store, parts, "for_training.json", "for_validation.json")
+    # Lists that repeat utterances are kept apart, so that the folder still reads as a corpus.
+    return with_trainers_lists(store, parts, "trainer/train.json", "trainer/valid.json")
 
 
 def with_trainers_lists(

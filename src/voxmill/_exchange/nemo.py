@@ -117,8 +117,7 @@ def write_nemo(store: Store, folder: Path, progress: Progress) -> str:
                 (folder / kind / name).write_bytes(tensor_bytes(as_saved(row[feature])))
         lines[row["id"]] = _line(row, audio[row["id"]], store.recipe["audio.rate"])
         progress.advance()
-    for manifest, part in lists.parts.items():
-        (folder / manifest).write_bytes("".join(lines[each] for each in part.ids).encode())
+    lists.write(folder, lines)
     pitch = store.stats["pitch"]
     if pitch.count:
         arguments += [f"pitch_mean={pitch.mean}", f"pitch_std={pitch.std}"]
