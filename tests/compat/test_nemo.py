@@ -308,6 +308,20 @@ def test_everything_is_filtered_alike(entries, tmp_path, ignored):
         TTSDataset("m.json", 22050, LETTERS, ignore_file="ignore")
 
 
+@pytest.mark.parametrize("spelling", ["[old]/\xe9.wav", "[old]\\\xe9.wav", "[old]/e\u0301.wav"])
+def test_a_clip_is_ignored_however_its_path_is_spelled(tmp_path, spelling):
+    lines = [{"audio_filepath": path} for path in ("[old]\\\xe9.wav", "[old]/e.wav")]
+    (tmp_path / "ignore").write_text(spelling, "utf-8")
+    assert TTSDataset.filter_files(lines, tmp_path / "ignore", None, None) == lines[1:]
+
+
+@pytest.mark.parametrize("text", ['// bad\n["a.wav"]', '{"audio_filepath": "a.wav"}', "['a.wav']"])
+def test_json_that_is_no_list_of_paths_is_not_taken_for_one(tmp_path, text):
+    (tmp_path / "ignore").write_text(text)
+    with pytest.raises(voxmill.DataError, match="is not a list of strings"):
+        TTSDataset.filter_files([{"audio_filepath": "a.wav"}], tmp_path / "ignore", None, None)
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [

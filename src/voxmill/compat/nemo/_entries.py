@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,7 +23,8 @@ from voxmill._io.paths import PathLike
 from voxmill._io.text import read_bytes, read_lines, read_text
 from voxmill.compat.nemo._options import Options, in_nemos_words
 
-_JSON_LIST = re.compile(r"""\s*\[\s*["'\]]""")  # and not a path such as "[old]/a.wav"
+# A line that opens a list or an object, and not a path such as "[old]/a.wav".
+_JSON_LINE = re.compile(r"""^[ \t]*[\[{]\s*["'\]]""", re.MULTILINE)
 
 
 class Entry(NamedTuple):
@@ -60,7 +62,7 @@ def read_entries(options: Options) -> list[Entry]:
         rows = list(read_rows(manifest))
         listed += len(rows)
         root = find_root(manifest, [row[AUDIO] for row in rows if AUDIO in row], first=Path())
-        for row in (row for row in rows if row.get(AUDIO) not in ignored):
+        for row in (row for row in rows if _comparable(row.get(AUDIO) or "") not in ignored):
             place = f"{manifest}, line {row['line']}"
             with naming(place):
                 entry = _entry(place, root, row, options)
@@ -132,7 +134,7 @@ def filter_files(
     return [
         line
         for line in data
-        if line["audio_filepath"] not in ignored
+        if _comparable(line["audio_filepath"]) not in ignored
         and _within_limits(line["audio_filepath"], line.get("duration"), min_duration, max_duration)
     ]
 
@@ -157,13 +159,19 @@ def _ignored(file: PathLike | None) -> frozenset[str]:
     try:
         if (data := read_bytes(path)).startswith(b"\x80"):
             paths = read_pickle(io.BytesIO(data), frozenset())  # which runs nothing
-        elif _JSON_LIST.match(text := read_text(path)):
-            paths = json.loads(text)
+        elif _JSON_LINE.search(text := read_text(path)):
+            if not isinstance(paths := json.loads(text), list):
+                raise TypeError("it is a JSON object")
         else:
             paths = [line for _, line in read_lines(path)]
-        return frozenset(each.replace("\\", "/") for each in paths)
+        return frozenset(map(_comparable, paths))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise DataError(
             f"The ignore_file {file} is not a list of strings ({error}). Write the paths in a "
             "text file, one to a line."
         ) from None
+
+
+def _comparable(path: str) -> str:
+    """Spell a path in one way, whether it was listed on Windows, macOS or Linux."""
+    return unicodedata.normalize("NFC", path.replace("\\", "/"))
