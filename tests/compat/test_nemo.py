@@ -315,9 +315,12 @@ def test_a_clip_is_ignored_however_its_path_is_spelled(tmp_path, spelling):
     assert TTSDataset.filter_files(lines, tmp_path / "ignore", None, None) == lines[1:]
 
 
-@pytest.mark.parametrize("text", ['// bad\n["a.wav"]', '{"audio_filepath": "a.wav"}', "['a.wav']"])
-def test_json_that_is_no_list_of_paths_is_not_taken_for_one(tmp_path, text):
-    (tmp_path / "ignore").write_text(text)
+@pytest.mark.parametrize(
+    "data",
+    [b'// bad\n["a.wav"]', b'{"audio_filepath": "a.wav"}', b"['a.wav']", pickle.dumps(["a"], 0)],
+)
+def test_what_is_no_list_of_paths_is_not_taken_for_one(tmp_path, data):
+    (tmp_path / "ignore").write_bytes(data)
     with pytest.raises(voxmill.DataError, match="is not a list of strings"):
         TTSDataset.filter_files([{"audio_filepath": "a.wav"}], tmp_path / "ignore", None, None)
 
@@ -436,6 +439,16 @@ def test_reference_audio_is_another_clip_of_the_speaker_or_the_clip_itself(entri
     assert drawn(reference_audio_type="ground-truth") == {7000}
     with pytest.raises(voxmill.UsageError, match="Add speaker_id"):
         drawn(sup_data_types=["reference_audio"])
+
+
+def test_a_seed_decides_the_reference_audio(entries):
+    def drawn(seed):
+        types = ["speaker_id", "reference_audio"]
+        dataset = TTSDataset("train_manifest.json", 22050, LETTERS, sup_data_types=types, seed=seed)
+        return [len(dataset[1]["reference_audio"]) for _ in range(30)]
+
+    assert drawn(1) == drawn(1) != drawn(2)
+    assert set(drawn(1)) == {7000, 9000}
 
 
 def test_replacing_nemos_datasets_needs_nemo(monkeypatch):

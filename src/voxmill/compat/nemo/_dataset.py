@@ -153,7 +153,7 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
         return len(self._entries)
 
     def set_epoch(self, epoch: int) -> None:
-        """Make spellings depend only on the seed, this epoch and the utterance.
+        """Make random draws depend only on the seed, this epoch and the utterance.
 
         Until it is called, an item's n-th reading on a rank counts as an epoch of its own.
         """
@@ -169,10 +169,13 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
                 item["log_mel"] = self._folder.read(data, entry.mel_file, "log_mel", None)
         # Workers start each epoch with copies of one generator, so they would repeat its draws.
         in_worker = torch.utils.data.get_worker_info() is not None
-        reseed = in_worker or self._is_seeded or int(self._epoch[0]) >= 0
-        item["text"] = self._tokens.ids(index, self._lots(index), reseed=reseed)
+        is_fixed = self._is_seeded or int(self._epoch[0]) >= 0
+        lots = self._lots(index)
+        item["text"] = self._tokens.ids(index, lots, reseed=in_worker or is_fixed)
         if self._references:
-            reference = self._entries[random.choice(self._references[index])]
+            # NeMo draws from Python's global generator, which PyTorch seeds anew in each worker.
+            draws = random.Random(lots.uniform("reference", 1).item()) if is_fixed else random
+            reference = self._entries[draws.choice(self._references[index])]
             with naming(reference.place):
                 item["reference_audio"] = self._folder.samples(reference)
         item |= {kind: values[index] for kind, values in self._ready.items()}

@@ -23,6 +23,7 @@ from voxmill._io.paths import PathLike
 from voxmill._io.text import read_bytes, read_lines, read_text
 from voxmill.compat.nemo._options import Options, in_nemos_words
 
+_PICKLE_STARTS = (b"\x80", b"(lp0\n", b"]q\0")  # of a list, under each protocol
 # A line that opens a list or an object, and not a path such as "[old]/a.wav".
 _JSON_LINE = re.compile(r"""^[ \t]*[\[{]\s*["'\]]""", re.MULTILINE)
 
@@ -157,7 +158,7 @@ def _ignored(file: PathLike | None) -> frozenset[str]:
         return frozenset()
     path = Path(file).expanduser()
     try:
-        if (data := read_bytes(path)).startswith(b"\x80"):
+        if (data := read_bytes(path)).startswith(_PICKLE_STARTS):
             paths = read_pickle(io.BytesIO(data), frozenset())  # which runs nothing
         elif _JSON_LINE.search(text := read_text(path)):
             if not isinstance(paths := json.loads(text), list):
