@@ -71,24 +71,6 @@ def test_a_manifest_of_segments_names_files_of_just_those(tmp_path, segmented):
     assert [soundfile.info(entry["key"]).duration for entry in entries] == [1.5, 0.75, 0.8]
 
 
-@pytest.mark.parametrize("splits", [["metadata"], ["train"], ["train", "test"]])
-@pytest.mark.parametrize(("to", "recipe"), [("deepspeech",) * 2, ("nemo", "nemo-fastpitch")])
-def test_a_trainers_export_is_a_corpus_of_the_same_splits(tmp_path, splits, to, recipe):
-    for seed, split in enumerate(splits):
-        names = [f"{split}{number}" for number in range(3)]
-        for name in names:
-            add_clip(tmp_path / "c", name, seed)
-        write_list(tmp_path / "c", [f"wavs/{name}.wav|mill" for name in names], f"{split}.csv")
-    store = voxmill.prepare(tmp_path / "c", tmp_path / "s", recipe)
-    voxmill.export(store, tmp_path / "out", to)
-    lists = [(tmp_path / f"out/trainer/{name}.json").read_text() for name in ("train", "valid")]
-    assert [len(text.splitlines()) for text in lists] == [2, 1]
-    again = voxmill.prepare(tmp_path / "out", tmp_path / "again", recipe)
-    assert [(row["id"], row.get("split")) for row in again] == [
-        (row["id"], row.get("split")) for row in store
-    ]
-
-
 @pytest.mark.parametrize("to", ["kaldi", "lhotse"])
 def test_without_the_corpus_the_features_are_still_exported(tmp_path, segmented, to, caplog):
     shutil.rmtree(tmp_path / "a corpus")

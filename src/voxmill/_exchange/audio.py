@@ -51,14 +51,19 @@ def write_wave(folder: Path, utterance: str, samples: Array, rate: int) -> str:
     return final_path(folder, name)
 
 
-def audio_paths(store: Store, folder: Path) -> list[str]:
-    """Return a file for each row: the corpus's own, or for part of a file, one in the export."""
+def require_audio(store: Store) -> None:
     if why := missing_audio(store):
         raise UsageError(
             f"A manifest names audio files, but {why}. Prepare the store again from such files."
         )
+
+
+def audio_paths(store: Store, folder: Path, *, copy_all: bool = False) -> list[str]:
+    """Return a file for each row: the corpus's own, or for part of a file, one in the export."""
+    require_audio(store)
     root, clips, ids = corpus_root(store), list(clips_of(store.table)), store.ids
     paths = [(root / str(clip.file)).as_posix() for clip in clips]
-    for row, samples, rate in decoded(store, np.flatnonzero([c != Clip(c.file) for c in clips])):
+    copied = np.flatnonzero([copy_all or clip != Clip(clip.file) for clip in clips])
+    for row, samples, rate in decoded(store, copied):
         paths[row] = write_wave(folder, ids[row], samples, rate)
     return paths

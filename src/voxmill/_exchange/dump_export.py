@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._corpus.names import split_named
 from voxmill._exchange.audio import decoded, missing_audio
-from voxmill._exchange.dump import KINDS, NORMALISED, NORMALISED_COLUMN, SPLITS, STATISTICS
+from voxmill._exchange.dump import KINDS, NORMALISED, NORMALISED_COLUMN, STATISTICS
+from voxmill._exchange.lists import left_out_note, purposes_of
 from voxmill._exchange.names import (
     file_stem,
     final_path,
@@ -48,8 +48,9 @@ def write_dump(store: Store, folder: Path, progress: Progress) -> str:
     if "masks" in features or "durations" in features:
         makers["masks"] = _mask_maker(store)
     lists: dict[str, list[tuple[int, int, str]]] = {"train": [], "valid": []}
+    purposes = purposes_of(view_of(store).columns(["split"])["split"].to_pylist())
     for at, row, wave in _rows_and_waves(store):
-        stem, split = file_stem(row["id"]), split_named(row["split"] or "") or "train"
+        stem, split = file_stem(row["id"]), purposes[row["split"]] or file_stem(row["split"])
         lists.setdefault(split, []).append((row.get("split_position") or 0, at, stem))
         arrays = {KINDS[name]: make(row) for name, make in makers.items()}
         arrays[NORMALISED] = scaling.apply(row["mel"]) if scaling else row["mel"]
@@ -66,7 +67,7 @@ def write_dump(store: Store, folder: Path, progress: Progress) -> str:
         if name != "mel" or scaling or store.recipe["features.mel.mean"] is not None:
             np.save(folder / STATISTICS[name], _statistics(store, name))
     (folder / "ljspeech_mapper.json").write_text(json.dumps(_mapper(store)), "utf-8")
-    return _advice(folder, [split for split in SPLITS if lists.get(split)])
+    return left_out_note(purposes) + _advice(folder, [split for split in lists if lists[split]])
 
 
 def mel_scaling(store: Store) -> Scaling | None:

@@ -120,13 +120,13 @@ def _rows(
         n: path for n, path in files["mel"].items() if n not in files["tokens"]
     }
     splits = {name: path.absolute().parent.parent for name, path in firsts.items()}
-    orders = (read_order(split) or [] for split in sorted(set(splits.values())))
-    listed = [name for order in orders for name in order if name in firsts]
+    orders = {split: read_order(split) or [] for split in sorted(set(splits.values()))}
+    listed = [name for order in orders.values() for name in order if name in firsts]
     rows = []
     for name in dict.fromkeys([*listed, *firsts]):  # so that an export has the same lists
         split, speaker = splits[name].name, mapper.speaker_of(name)
         row = {"id": name, "origin": str(firsts[name].relative_to(dump.root)), "speaker": speaker}
-        row["split"] = split if split in SPLITS else None
+        row["split"] = split if split in SPLITS or orders[splits[name]] else None
         for feature, found in files.items():
             if name in found:
                 row[columns[feature]] = found[name].relative_to(dump.root).as_posix()

@@ -1,14 +1,14 @@
 """The lists of an export, and the two among them that a trainer takes."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from voxmill._corpus.names import split_named
-from voxmill._corpus.rows import is_training
 from voxmill._exchange.names import file_stem
 from voxmill._io.errors import plural
 from voxmill._io.hashing import hash64
@@ -21,13 +21,36 @@ class Lists(NamedTuple):
     parts: dict[str, Store]  # the utterances of each list, by its path in the export
     training: str | None
     validation: str | None
-    note: str  # a line to print before the trainer's arguments, or nothing
+    note: str  # lines to print before the trainer's arguments, or nothing
 
     def write(self, folder: Path, lines: Mapping[str, str]) -> None:
         """Write every list, given each utterance's line by its id."""
         for name, part in self.parts.items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes("".join(lines[each] for each in part.ids).encode())
+
+
+def purposes_of(splits: Sequence[str | None]) -> dict[str | None, str | None]:
+    """Say which splits are for "train", "valid", "test" or "eval", and which for none of them."""
+    purposes = {split: _purpose_of(split) if split else "train" for split in dict.fromkeys(splits)}
+    if list(purposes.values()) == [None]:  # the only split was chosen, whatever its name
+        return dict.fromkeys(purposes, "train")
+    return purposes
+
+
+def _purpose_of(split: str) -> str | None:
+    # In Kaldi and ESPnet, train_dev is for validation, and train_nodev is the rest.
+    name = re.sub("(?<![a-z])no[_-]?dev", "", split.lower())
+    named = set(map(split_named, re.split("[^a-z]+", name)))
+    if name.startswith("train"):
+        named.add("train")
+    return next((each for each in ("test", "eval", "valid", "train") if each in named), None)
+
+
+def left_out_note(purposes: Mapping[str | None, str | None]) -> str:
+    """Return a line that names the splits that a trainer is not given, or nothing."""
+    names = [repr(split) for split, each in purposes.items() if each not in ("train", "valid")]
+    return f"Not for training or validation: {', '.join(names)}.\n" if names else ""
 
 
 def manifests_of(store: Store) -> Lists:
@@ -48,20 +71,21 @@ def with_trainers_lists(
     Every trainer needs both. Without a split for validation, some training utterances are held
     out, by a hash of their ids. Other splits, such as a test's, are in neither list.
     """
-    splits, note = view_of(store).columns(["split"])["split"], ""
-    trains = is_training(splits).to_numpy().copy()
-    validating = [name for name in store.splits if split_named(name) == "valid"]
-    validates = np.isin(splits.to_numpy(), validating) & ~trains
+    splits = view_of(store).columns(["split"])["split"].to_pylist()
+    purposes = purposes_of(splits)
+    trains = np.array([purposes[split] == "train" for split in splits], bool)
+    validates = np.array([purposes[split] == "valid" for split in splits], bool)
+    note = left_out_note(purposes)
     if not trains.any():
-        note = "It has no split to train on.\n"
+        note += "It has no split to train on.\n"
     elif not validates.any() and trains.sum() > 1:
         rows, ids = np.flatnonzero(trains).tolist(), list(store.ids)
         count = min(_MOST_HELD_OUT, math.ceil(_HELD_OUT_SHARE * len(rows)))
         held_out = sorted(rows, key=lambda row: hash64(ids[row]))[:count]
         trains[held_out], validates[held_out] = False, True
-        note = f"It has no split for validation, so {plural(count, 'utterance')} went to one.\n"
+        note += f"It has no split for validation, so {plural(count, 'utterance')} went to one.\n"
     elif not validates.any():
-        note = "It has nothing to validate on.\n"
+        note += "It has nothing to validate on.\n"
     parts = dict(parts)
 
     def listed(name: str, part: Store) -> str | None:

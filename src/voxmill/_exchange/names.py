@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+from voxmill._features.settings import Table
 from voxmill._io.errors import DataError, UsageError
 from voxmill._io.hashing import fingerprint
 from voxmill._store.store import Store
@@ -48,6 +50,15 @@ def require_audio_store(store: Store, tool: str) -> None:
             f"{tool} needs utterances with a duration, which those of {store.path} do not have. "
             "Export it to parquet."
         )
+
+
+def departures(own: Table, usual: Table) -> dict[str, Any]:
+    """Return the settings that give a table other stored values than the usual one."""
+    if type(own) is not type(usual):
+        return {"kind": None}
+    unused = ("reject_flat", *getattr(own, "batch_settings", ()))
+    values = {key: getattr(own, key) for key in own.__struct_fields__ if key not in unused}
+    return {key: value for key, value in values.items() if value != getattr(usual, key)}
 
 
 def final_path(staging: Path, name: str = "") -> str:

@@ -4,14 +4,15 @@ import json
 import logging
 import re
 import shlex
+import shutil
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from voxmill._exchange.audio import audio_paths
-from voxmill._exchange.lists import manifests_of
-from voxmill._exchange.names import final_path, require_features, require_statistics
+from voxmill._exchange.lists import Lists, manifests_of
+from voxmill._exchange.names import departures, final_path, require_features, require_statistics
 from voxmill._features.settings import Table
 from voxmill._features.spectrogram import Follower, SpectrogramFeature
 from voxmill._io.arrays import Array
@@ -97,19 +98,17 @@ def write_nemo(store: Store, folder: Path, progress: Progress) -> str:
     arguments = _compare_with_nemo(store, types)
     for kind in types:
         (folder / kind).mkdir()
-    lists, owners = manifests_of(store), dict[str, str]()
+    lists = manifests_of(store)
     audio = dict(zip(store.ids, audio_paths(store, folder), strict=True))
-    files: dict[str, set[str]] = {utterance: set() for utterance in audio}
-    for part in lists.parts.values():  # NeMo names a clip's files by the manifest that it is in
-        paths = [audio[utterance] for utterance in part.ids]
-        names = file_names(paths, [f"utterance {utterance!r}" for utterance in part.ids])
-        for utterance, path, name in zip(part.ids, paths, names, strict=True):
-            if owners.setdefault(name, path) != path:
-                raise DataError(
-                    f"{path} and {owners[name]} would share the file {name} in NeMo's folder. "
-                    "Export each split to a folder of its own."
-                )
-            files[utterance].add(name)
+    try:
+        files = _saved_files(lists, audio)
+    except DataError:
+        logging.getLogger("voxmill").info(
+            "NeMo would give two clips' files one name, so the audio is copied to wavs/, by id."
+        )
+        shutil.rmtree(folder / "wavs", ignore_errors=True)
+        audio = dict(zip(store.ids, audio_paths(store, folder, copy_all=True), strict=True))
+        files = _saved_files(lists, audio)
     lines = {}
     for row in store:
         for kind, feature in types.items():
@@ -120,7 +119,9 @@ def write_nemo(store: Store, folder: Path, progress: Progress) -> str:
     lists.write(folder, lines)
     pitch = store.stats["pitch"]
     if pitch.count:
-        arguments += [f"pitch_mean={pitch.mean}", f"pitch_std={pitch.std}"]
+        for key in ("mean", "std"):
+            given = store.recipe[f"features.pitch.{key}"]
+            arguments.append(f"pitch_{key}={getattr(pitch, key) if given is None else given}")
     else:
         logging.getLogger("voxmill").warning(
             "No frame is voiced, so there is no pitch_mean or pitch_std. Is the audio silent or "
@@ -133,6 +134,20 @@ def write_nemo(store: Store, folder: Path, progress: Progress) -> str:
         if name is not None
     ]
     return f"{lists.note}Give NeMo's trainer: {shlex.join(arguments)}"
+
+
+def _saved_files(lists: Lists, audio: Mapping[str, str]) -> dict[str, set[str]]:
+    """Return the names of each utterance's files, which NeMo takes from the manifest it is in."""
+    files: dict[str, set[str]] = {utterance: set() for utterance in audio}
+    owners: dict[str, str] = {}
+    for part in lists.parts.values():
+        paths = [audio[utterance] for utterance in part.ids]
+        names = file_names(paths, [f"utterance {utterance!r}" for utterance in part.ids])
+        for utterance, path, name in zip(part.ids, paths, names, strict=True):
+            if owners.setdefault(name, path) != path:
+                raise DataError(f"{path} and {owners[name]} would share the file {name}.")
+            files[utterance].add(name)
+    return files
 
 
 def _line(row: Mapping[str, Any], path: str, rate: int) -> str:
@@ -175,7 +190,7 @@ def _compare_with_nemo(store: Store, types: dict[str, str]) -> list[str]:
     found = {
         f"{table}.{key}": value
         for table, (own, theirs) in tables.items()
-        for key, value in _departures(own, theirs).items()
+        for key, value in departures(own, theirs).items()
     }
     found.pop("features.pitch.variant", None)  # in NeMo, that is the installed librosa's
     found.pop("features.pitch.frame_length", None)
@@ -197,12 +212,3 @@ def _compare_with_nemo(store: Store, types: dict[str, str]) -> list[str]:
             "features.pitch.frame_length at the window's length."
         )
     return arguments
-
-
-def _departures(own: Table, usual: Table) -> dict[str, Any]:
-    """Return the settings that give a table other stored values than the usual one."""
-    if type(own) is not type(usual):
-        return {"kind": None}
-    unused = ("reject_flat", *getattr(own, "batch_settings", ()))
-    values = {key: getattr(own, key) for key in own.__struct_fields__ if key not in unused}
-    return {key: value for key, value in values.items() if value != getattr(usual, key)}

@@ -40,7 +40,9 @@ def exported_features(store: Store) -> list[str]:
     return [name for name in evaluator_of(store.recipe).computable if name not in unasked]
 
 
-def sources_of(store: Store, folder: Path, *, in_16_bits: bool = False) -> list[Source] | None:
+def sources_of(
+    store: Store, folder: Path, *, in_16_bits: bool = False, whole_files: bool = False
+) -> list[Source] | None:
     """Name the corpus's own file where it will do, and otherwise write one into the export."""
     if why := missing_audio(store):
         logging.getLogger("voxmill").warning(f"The export has no audio, since {why}.")
@@ -50,7 +52,8 @@ def sources_of(store: Store, folder: Path, *, in_16_bits: bool = False) -> list[
     lengths, header = store.table["samples"].to_pylist(), cache(_header)
     sources: dict[int, Source] = {}
     for row, clip in enumerate(clips_of(store.table) if unchanged else ()):
-        if clip != Clip(clip.file, start=clip.start, end=clip.end):
+        span = Clip(clip.file, start=clip.start, end=clip.end)
+        if clip != (Clip(clip.file) if whole_files else span):
             continue
         if whole := header((root / str(clip.file)).as_posix(), audio.rate):
             start = round((clip.start or 0) * audio.rate)
