@@ -9,11 +9,11 @@ from praatio import textgrid
 
 import voxmill
 from harness import arguments, cpu_seconds, report
-from voxmill._io.named_files import File
+from voxmill._formats.textgrid import read_tier
 from voxmill._preparation.learning import Transcripts
 from voxmill._preparation.vocabulary import fit_vocabulary
+from voxmill._storage.named_files import File
 from voxmill._text import espeak
-from voxmill._text.textgrid import read_tier
 
 
 def sentences(args, count):

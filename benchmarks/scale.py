@@ -19,9 +19,9 @@ import pyarrow.compute as pc
 import voxmill
 from harness import arguments, corpus, private_bytes, report
 from voxmill._store.arrow_files import write_table
-from voxmill._store.claim import claim
 from voxmill._store.manifest import TABLES
 from voxmill._store.store import view_of
+from voxmill._store.writer import claim
 
 SECONDS = 200  # in a batch
 SHARES = (0.01, 0.9)

@@ -1,4 +1,5 @@
 import gzip
+import itertools
 import json
 import logging
 import os
@@ -12,7 +13,7 @@ import voxmill
 from support import ROOT, add_clip, make_corpus, reference, shared, write_list
 from voxmill import _cli
 from voxmill._preparation import units
-from voxmill._store import segments
+from voxmill._store import shards
 
 settings.register_profile(
     "seeded",
@@ -22,6 +23,8 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+
+_numbers = itertools.count()
 
 
 def pytest_configure():
@@ -98,9 +101,9 @@ def cli(monkeypatch, capsys):
 
 
 @pytest.fixture
-def small_segments(monkeypatch):
+def small_shards(monkeypatch):
     monkeypatch.setattr(units, "_UNIT_BYTES", (200_000, 200_000))
-    monkeypatch.setattr(segments, "_FULL", 20_000)
+    monkeypatch.setattr(shards, "_FULL", 20_000)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -109,3 +112,37 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VOXMILL_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    from servers import S3
+
+    server = S3(tmp_path_factory.mktemp("s3"))
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        server.start()
+        try:
+            server.client().mkdir("bucket")
+            yield server
+        finally:
+            server.stop()
+
+
+@pytest.fixture
+def bucket(s3_server, monkeypatch, tmp_path):
+    """The URL of an empty folder on the S3 server. Nothing of it is in the cache."""
+    monkeypatch.setenv("VOXMILL_CACHE", str(tmp_path / "cache"))
+    return f"s3://bucket/test{next(_numbers)}"
+
+
+@pytest.fixture
+def one_torch_thread():
+    """PyTorch's threads spin while they wait for each other, which is slow on a busy machine."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)

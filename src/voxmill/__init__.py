@@ -10,7 +10,7 @@ The names here, `voxmill.dsp` and `voxmill.compat` are public. Everything else i
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from voxmill._io.errors import DataError, UsageError, VoxmillError
+from voxmill._base.errors import DataError, UsageError, VoxmillError
 from voxmill._version import __version__
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from voxmill._audit.auditing import audit
     from voxmill._exchange.exporting import export
     from voxmill._exchange.importing import import_store
-    from voxmill._features.functions import feature
+    from voxmill._features.user.functions import feature
     from voxmill._loading.loader import Loader
     from voxmill._loading.mix import Mix, mix
     from voxmill._preparation.prepare import prepare
@@ -62,7 +62,7 @@ _HOMES = {
     "compat": "compat:",
     "dsp": "dsp:",
     "export": "_exchange.exporting:export",
-    "feature": "_features.functions:feature",
+    "feature": "_features.user.functions:feature",
     "import_store": "_exchange.importing:import_store",
     "mix": "_loading.mix:mix",
     "open": "_store.store:open_store",

@@ -7,7 +7,7 @@ from audit.faults import clips_in, plant, write
 import voxmill
 from support import DEMO, shared, write_list
 from voxmill._audit.notebook import row_html, store_html
-from voxmill._io.id_lists import read_ids
+from voxmill._formats.id_lists import read_ids
 from voxmill._recipes.files import builtin_names
 
 CLIPS = clips_in(DEMO)

@@ -11,8 +11,8 @@ import soundfile
 
 import voxmill
 from support import assert_close, write_list, write_manifest
+from voxmill._audio.clips import ClipReader, clips_of
 from voxmill._corpus import read_corpus
-from voxmill._corpus.clips import ClipReader, clips_of
 
 CALL = np.random.default_rng(0).integers(-9000, 9000, (8000, 2)).astype(np.int16)
 SOUNDS = {"left": CALL[:, 0] / 32768, "right": CALL[:, 1] / 32768, "mean": CALL.mean(1) / 32768}

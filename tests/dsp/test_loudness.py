@@ -19,9 +19,9 @@ def tone(seconds, dbfs, rate=48000):
 
 
 def test_the_filters_at_48_khz_are_the_standards():
-    shelf = [1.53512485958697, -2.69169618940638, 1.19839281085285]
+    directory = [1.53512485958697, -2.69169618940638, 1.19839281085285]
     poles = [-1.69065929318241, 0.73248077421585], [-1.99004745483398, 0.99007225036621]
-    expected = [shelf + poles[0], [1, -2, 1, *poles[1]]]
+    expected = [directory + poles[0], [1, -2, 1, *poles[1]]]
     np.testing.assert_allclose(k_weighting(48000), expected, rtol=0, atol=1e-9)
 
 

@@ -14,7 +14,7 @@ import sentencepiece
 import voxmill
 from support import WORDS, assert_close, make_corpus, reference, write_list
 from voxmill._corpus.plain_text import is_plain_text
-from voxmill._io import text as text_files
+from voxmill._storage import text_files
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ import pytest
 
 import voxmill
 from support import batches_of, contents, flip, make_corpus, write_list
-from voxmill._io import text as text_files
+from voxmill._storage import text_files
 from voxmill._store import checksums
 from voxmill._store.manifest import DamagedError
 from voxmill._store.store import view_of
@@ -23,7 +23,7 @@ KINDS = ("manifest.json", "tables/*", "files/*", "features/*/*")
 
 
 @pytest.fixture
-def speech(tmp_path, small_segments):
+def speech(tmp_path, small_shards):
     """Return what prepares a store that has every encoding, and a file of the recipe's."""
     make_corpus(tmp_path / "corpus", 4)
     changes = {
@@ -66,8 +66,8 @@ def read_all(folder, **options):
 def place_of(store, name, row):
     """Return a row's segment, and a bit in the middle of its values."""
     snapshot = view_of(store).snapshot
-    segment, offset, size = snapshot.places(name, row)
-    return store.path / list(snapshot.segment_files())[segment], 8 * int(offset + size // 2)
+    shard, offset, size = snapshot.places(name, row)
+    return store.path / list(snapshot.segment_files())[shard], 8 * int(offset + size // 2)
 
 
 @pytest.mark.parametrize("kind", ["speech", "text"])

@@ -11,19 +11,19 @@ from turns import needs_fork, random_turns, take_turns
 
 import voxmill
 from support import add_clip, contents, files_of, make_corpus, write_list
+from voxmill._base.hashing import digest
 from voxmill._corpus import read_corpus
 from voxmill._exchange.exporting import FORMATS
-from voxmill._io.hashing import digest
 from voxmill._preparation.options import Options
 from voxmill._preparation.updating import compute_part, update_store
-from voxmill._store.claim import claim
+from voxmill._store.writer import claim
 
 pytestmark = needs_fork
 RUNS = int(os.environ.get("RACE_RUNS", "12"))
 
 
 @pytest.fixture
-def corpus(tmp_path, small_segments):
+def corpus(tmp_path, small_shards):
     make_corpus(tmp_path / "corpus", 5)
     return tmp_path / "corpus"
 

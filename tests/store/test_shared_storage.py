@@ -16,9 +16,10 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import voxmill
 from support import contents, files_of, python
-from voxmill._io import buckets, locks
+from voxmill._storage import locks
+from voxmill._storage import object_store as buckets
 from voxmill._store import presence
-from voxmill._store.claim import claim
+from voxmill._store.writer import claim
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="stands in for Linux's list of mounts")
 DAY = 24 * 3600
@@ -149,9 +150,9 @@ def test_a_buckets_versions_stay_unless_they_are_known_to_be_old(corpus, monkeyp
 
     monkeypatch.setattr(MemoryFileSystem, "ls", listing)
     url = f"memory://{uuid.uuid4().hex}/s"
-    held, reader = contents(voxmill.prepare(corpus, url, "kaldi-fbank")), voxmill.open(url)
+    writer, reader = contents(voxmill.prepare(corpus, url, "kaldi-fbank")), voxmill.open(url)
     voxmill.prepare(corpus, url, OTHER)
-    assert (voxmill.clean(url).files, contents(reader)) == (0, held)
+    assert (voxmill.clean(url).files, contents(reader)) == (0, writer)
     days = 8
     assert voxmill.clean(url).versions_kept == (backend in ("silent", "garbled"))
     assert voxmill.clean(url, keep_days=0).versions_kept == 0
@@ -169,7 +170,7 @@ def test_a_forked_process_has_a_thread_for_its_requests():
     script = """
 import asyncio, os
 from fsspec import asyn
-from voxmill._io.buckets import service
+from voxmill._storage.object_store import service
 
 asyn.get_loop()
 if not os.fork():

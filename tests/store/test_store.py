@@ -137,7 +137,7 @@ def test_files_and_rows_carry_their_checksums(own):
 @pytest.mark.parametrize("fault", ["missing", "cut"])
 @pytest.mark.parametrize("pattern", ["features/*/*.arrow", "tables/*.arrow"])
 def test_a_missing_or_cut_file_is_noticed_on_opening_and_mended(corpus, own, pattern, fault):
-    held = contents(own)
+    writer = contents(own)
     for path in sorted(own.path.glob(pattern)):
         data = path.read_bytes()
         path.unlink()
@@ -146,17 +146,17 @@ def test_a_missing_or_cut_file_is_noticed_on_opening_and_mended(corpus, own, pat
         with pytest.raises(voxmill.DataError, match=f"{path.name} is damaged"):
             voxmill.open(own.path)
         voxmill.prepare(corpus, own.path, "fastpitch")
-        assert contents(voxmill.open(own.path)) == held
+        assert contents(voxmill.open(own.path)) == writer
 
 
 def test_segments_that_were_never_committed_must_match_their_checksums(corpus, own):
-    held = contents(own)
+    writer = contents(own)
     (own.path / "manifest.json").unlink()
     path = max(own.path.glob("features/*/*.arrow"), key=lambda path: path.stat().st_size)
     data = path.read_bytes()
     path.unlink()
     path.write_bytes(data[:20000] + bytes(4096) + data[24096:])
-    assert contents(voxmill.prepare(corpus, own.path, "fastpitch")) == held
+    assert contents(voxmill.prepare(corpus, own.path, "fastpitch")) == writer
 
 
 def test_a_damaged_manifest_is_mended_and_a_newer_one_is_left_alone(corpus, own):

@@ -16,7 +16,7 @@ from voxmill._store.store import view_of
 
 
 @pytest.fixture
-def own(corpus, tmp_path, small_segments):
+def own(corpus, tmp_path, small_shards):
     words = write_list(tmp_path, ["MILL  M IH1 L"], "words")
     chosen = voxmill.recipe("fastpitch", {"text.dictionary": words, "features.mel.bins": 8})
     (tmp_path / "recipe.toml").write_text(chosen.to_toml())
@@ -35,8 +35,8 @@ def again(cli, corpus, own):
 
 def place_of(store, name, utterance):
     snapshot = view_of(voxmill.open(store)).snapshot
-    segment, offset, _ = snapshot.places(name, voxmill.open(store).ids.index(utterance))
-    return store / list(snapshot.segment_files())[segment], int(offset)
+    shard, offset, _ = snapshot.places(name, voxmill.open(store).ids.index(utterance))
+    return store / list(snapshot.segment_files())[shard], int(offset)
 
 
 def size_of(store):
@@ -44,7 +44,7 @@ def size_of(store):
 
 
 def test_a_flipped_bit_is_traced_to_its_utterance_and_mended(cli, own, again):
-    held = contents(voxmill.open(own))
+    writer = contents(voxmill.open(own))
     assert "all sound" in cli("verify", own).out
     path, offset = place_of(own, "mel", "clip005")
     flip(path, offset + 10)
@@ -59,12 +59,12 @@ def test_a_flipped_bit_is_traced_to_its_utterance_and_mended(cli, own, again):
     assert list(report["why"]) == ["mel"]
     assert list(report["why"]["mel"]) == ["damaged or missing in the store"]
     assert 0 < report["computed"]["mel"] < 12
-    assert (contents(voxmill.open(own)), verify(own).ok) == (held, True)
+    assert (contents(voxmill.open(own)), verify(own).ok) == (writer, True)
     assert not any(again()["computed"].values())
 
 
 def test_damage_anywhere_in_any_file_is_found_and_mended(own, again):
-    held, chance = contents(voxmill.open(own)), np.random.default_rng(0)
+    writer, chance = contents(voxmill.open(own)), np.random.default_rng(0)
     kinds = ("manifest.json", "tables/*", "files/*", "features/*/*")
     for path in [path for kind in kinds for path in sorted(own.glob(kind))]:
         for at in chance.integers(min(path.stat().st_size, 2000), size=2):
@@ -73,7 +73,7 @@ def test_damage_anywhere_in_any_file_is_found_and_mended(own, again):
             assert [own / each.file for each in found.damaged] == [path]
             again()
             assert verify(own, progress=False).ok
-    assert contents(voxmill.open(own)) == held
+    assert contents(voxmill.open(own)) == writer
 
 
 def test_nothing_new_is_made_from_damaged_values(own, again, corpus, tmp_path):
@@ -102,10 +102,10 @@ def test_speakers_keep_their_ids_when_the_manifest_or_their_table_is_lost(tmp_pa
 
 
 def test_a_manifest_may_be_saved_another_way_but_not_changed(own):
-    held, path = contents(voxmill.open(own)), own / "manifest.json"
+    writer, path = contents(voxmill.open(own)), own / "manifest.json"
     tree = json.loads(path.read_text())
     path.write_text(json.dumps(tree, indent=4, sort_keys=False), "utf-8-sig", newline="\r\n")
-    assert contents(voxmill.open(own)) == held
+    assert contents(voxmill.open(own)) == writer
     path.write_text(json.dumps(tree | {"samples": 1}))
     with pytest.raises(voxmill.DataError, match="checksum"):
         voxmill.open(own)
@@ -142,14 +142,14 @@ def test_cleaning_leaves_what_a_fresh_store_has(cli, corpus, own, again, tmp_pat
     write_list(corpus, (corpus / "metadata.csv").read_text().splitlines()[::2])
     again()
     store = voxmill.open(own)
-    held, state, before = contents(store), voxmill.Loader(store, 2).state_dict(), size_of(own)
+    writer, state, before = contents(store), voxmill.Loader(store, 2).state_dict(), size_of(own)
     del store
     gc.collect()
     freed = cli("clean", own, "--json").json["freed"]
     fresh = voxmill.prepare(corpus, tmp_path / "fresh", tmp_path / "recipe.toml")
     assert size_of(own) < 1.05 * size_of(fresh.path) < before / 2
     assert freed >= before - size_of(own)
-    assert (contents(voxmill.open(own)), verify(own).ok) == (held, True)
+    assert (contents(voxmill.open(own)), verify(own).ok) == (writer, True)
     voxmill.Loader(voxmill.open(own), 2).load_state_dict(state)
     assert not any(again()["computed"].values())
     assert clean(own).files == 0
@@ -191,13 +191,13 @@ def test_plain_text_is_verified_mended_and_cleaned(tmp_path):
     lines = [line.split("|")[1] for line in make_corpus(tmp_path / "c", 40)]
     chosen, store = voxmill.recipe("lm", {"text.vocabulary_size": 30}), tmp_path / "s"
     voxmill.prepare(write_list(tmp_path, lines[:-1], "text.txt"), store, chosen)
-    held = contents(voxmill.prepare(write_list(tmp_path, lines, "text.txt"), store, chosen))
+    writer = contents(voxmill.prepare(write_list(tmp_path, lines, "text.txt"), store, chosen))
     gc.collect()
     assert clean(store).freed > 0
     for path in [*store.glob("features/*/*"), *store.glob("tables/*")]:
         flip(path, 300)
         assert not verify(store).ok
-        assert contents(voxmill.prepare(tmp_path / "text.txt", store, chosen)) == held
+        assert contents(voxmill.prepare(tmp_path / "text.txt", store, chosen)) == writer
         assert verify(store).ok
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 
 # Unrelated channels have a sum that is louder than any of them. One with under this share of the
 # loudest's power comes of opposite phase: for two of one level, a correlation below -0.875.

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from voxmill._audio.headers import JOINED, is_only_tags
-from voxmill._io.arrays import Array, Bytes
-from voxmill._io.errors import DataError
+from voxmill._base.arrays import Array, Bytes
+from voxmill._base.errors import DataError
 
 MARK = b"fLaC"
 _BLOCK = 2**20  # values decoded at once

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from voxmill._io.arrays import Array, Bytes
-from voxmill._io.errors import DataError
+from voxmill._base.arrays import Array, Bytes
+from voxmill._base.errors import DataError
 
 # A program that writes to a pipe cannot go back to fill in the size, and leaves one of these.
 _UNKNOWN_SIZE = range(0x7F000000, 0x80000001), range(0xFFFFFF00, 0x100000000)

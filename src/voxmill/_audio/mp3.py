@@ -9,8 +9,8 @@ import struct
 from typing import NamedTuple
 
 from voxmill._audio.headers import after_id3
-from voxmill._io.arrays import Bytes
-from voxmill._io.errors import DataError
+from voxmill._base.arrays import Bytes
+from voxmill._base.errors import DataError
 
 # Layer III, by whether it is MPEG-1: kilobits a second for each index.
 _BIT_RATES = {

@@ -7,8 +7,8 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-from voxmill._io.arrays import Bytes
-from voxmill._io.errors import DataError
+from voxmill._base.arrays import Bytes
+from voxmill._base.errors import DataError
 
 MARK = b"OggS"
 _PAGE = re.compile(MARK + b"\0")

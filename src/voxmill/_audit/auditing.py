@@ -4,18 +4,18 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from voxmill._audit import checks as catalogue
+from voxmill._audit import checks as shard_index
 from voxmill._audit.findings import Check
 from voxmill._audit.measuring import USUAL_LOUDNESS, Measurements, measure
 from voxmill._audit.recogniser import Recogniser, listen
 from voxmill._audit.result import Audit
 from voxmill._audit.sources import Source, of_corpus, of_store
+from voxmill._base.errors import UsageError, plural
+from voxmill._base.threads import thread_count
 from voxmill._corpus import CorpusSource, read_corpus
-from voxmill._io.errors import UsageError, plural
-from voxmill._io.paths import PathLike, as_path
-from voxmill._io.threads import thread_count
 from voxmill._recipes.recipe import Recipe
 from voxmill._recipes.recipe import recipe as load_recipe
+from voxmill._storage.paths import PathLike, as_path
 from voxmill._store.manifest import is_store
 from voxmill._store.sentences import Sentences
 from voxmill._store.store import Store, open_store, view_of
@@ -43,7 +43,7 @@ def audit(
         only, skip: The names of the checks to make, by default all, and of those to leave out.
         layout, root, jobs, run_commands, progress: As for `prepare`.
     """
-    checks, threads = catalogue.choose(only, skip), thread_count(jobs)
+    checks, threads = shard_index.choose(only, skip), thread_count(jobs)
     if asr is None:
         if only is not None and any(check.name == "asr" for check in checks):
             raise UsageError("The check asr needs a recogniser. Name one with --asr.")
@@ -66,9 +66,9 @@ def audit(
 def judge(found: Measurements, checks: list[Check], threads: int) -> Audit:
     """Make those of the checks that the measurements allow."""
     skipped: dict[str, str] = {}
-    for names, why in catalogue.obstacles(found):
+    for names, why in shard_index.obstacles(found):
         skipped |= {c.name: why for c in checks if c.name in names and c.name not in skipped}
-    made = {c: catalogue.run_check(c, found) for c in checks if c.name not in skipped}
+    made = {c: shard_index.run_check(c, found) for c in checks if c.name not in skipped}
     notes = [note for _, own in made.values() for note in own]
     if found.source.audio == "none" and "quiet" not in skipped:
         scale = f"scaled so that the median clip has {USUAL_LOUDNESS} dB"

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from voxmill._audit.numbers import decibels, evenly
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 from voxmill.dsp._framing import Framing
 from voxmill.dsp._spectrogram import Spectrogram, window_weights
 

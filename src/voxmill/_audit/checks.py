@@ -10,8 +10,8 @@ from voxmill._audit.duplicates import duplicates
 from voxmill._audit.findings import Check, Flag
 from voxmill._audit.measuring import Measurements
 from voxmill._audit.norms import groups
+from voxmill._base.errors import UsageError, suggest
 from voxmill._features.tokens import TokensFeature
-from voxmill._io.errors import UsageError, suggest
 from voxmill._recipes.recipe import settings_of
 
 _FEW = 3  # findings, which say nothing of a whole corpus

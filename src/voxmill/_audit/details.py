@@ -14,9 +14,9 @@ from voxmill._audit.numbers import decibels, evenly
 from voxmill._audit.sources import Sound, Source
 from voxmill._audit.stored import stored_levels, stored_pitch
 from voxmill._audit.texts import symbols_in
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError
 from voxmill._features.evaluator import Utterance
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError
 from voxmill._recipes.recipe import evaluator_of, settings_of
 from voxmill.dsp._framing import Framing
 from voxmill.dsp._mel import bin_centres, mel_filters

@@ -7,9 +7,9 @@ import numpy as np
 
 from voxmill._audit.findings import Flag, Verdicts
 from voxmill._audit.measuring import Measurements
-from voxmill._io.arrays import Array
-from voxmill._io.hashing import random_bits
-from voxmill._io.split_names import is_training
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import random_bits
+from voxmill._base.split_names import is_training
 
 _ALIKE = 0.95  # correlation. That of unrelated sketches has a deviation of 1/8
 _SAME_LENGTH = 0.05  # seconds

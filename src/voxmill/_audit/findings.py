@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voxmill._audit.measuring import Measurements
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 
 
 class Flag(NamedTuple):

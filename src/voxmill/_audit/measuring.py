@@ -13,11 +13,11 @@ from voxmill._audit import signal
 from voxmill._audit.sources import ChangedError, Sound, Source
 from voxmill._audit.stored import measure_stored
 from voxmill._audit.texts import spoken_length
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError
+from voxmill._base.progress import show_progress
+from voxmill._base.threads import run_in_order
 from voxmill._corpus.rows import UNNAMED_SPEAKER
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError
-from voxmill._io.progress import show_progress
-from voxmill._io.threads import run_in_order
 from voxmill._preparation.units import cut_into_units
 from voxmill._store.manifest import DamagedError
 

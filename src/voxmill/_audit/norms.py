@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 
 _ENOUGH = 8  # values, to tell a cluster among them
 _DEVIATIONS = 3.5

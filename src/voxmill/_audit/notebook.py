@@ -10,7 +10,7 @@ from voxmill._audit.measuring import Measurements, unmeasured
 from voxmill._audit.numbers import evenly
 from voxmill._audit.sources import of_store
 from voxmill._audit.stored import stored_median_pitch
-from voxmill._io.progress import format_duration
+from voxmill._base.progress import format_duration
 from voxmill._store.row import Row
 from voxmill._store.store import Store, view_of
 from voxmill._store.view import View

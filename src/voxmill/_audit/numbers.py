@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 
 _LEAST_POWER = 1e-12
 

@@ -21,12 +21,12 @@ from voxmill._audit.findings import Check, Flag
 from voxmill._audit.measuring import Measurements
 from voxmill._audit.numbers import evenly
 from voxmill._audit.text_checks import pace
+from voxmill._base.arrays import Array
+from voxmill._base.progress import format_duration
+from voxmill._base.threads import run_in_order
 from voxmill._corpus.rows import UNNAMED_SPEAKER, encodable
-from voxmill._io.arrays import Array
-from voxmill._io.outputs import Output
-from voxmill._io.paths import PathLike
-from voxmill._io.progress import format_duration
-from voxmill._io.threads import run_in_order
+from voxmill._storage.outputs import Output
+from voxmill._storage.paths import PathLike
 
 FILE_BYTES, NOTEBOOK_BYTES = 14 * 10**6, 2 * 10**6  # a page takes details until it has so many
 _LEAST_DETAILS = 0.15  # of those, however large its table is

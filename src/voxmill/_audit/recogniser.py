@@ -11,10 +11,10 @@ import numpy as np
 
 from voxmill._audit.comparison import compare
 from voxmill._audit.measuring import Measurements
-from voxmill._io.arrays import Array
-from voxmill._io.errors import UsageError
-from voxmill._io.extras import require
-from voxmill._io.progress import show_progress
+from voxmill._base.arrays import Array
+from voxmill._base.errors import UsageError
+from voxmill._base.extras import require
+from voxmill._base.progress import show_progress
 from voxmill.dsp._resample import resample
 
 _LONGEST, _SHORTEST = 30, 0.2  # seconds that are heard at once. Whisper takes no more

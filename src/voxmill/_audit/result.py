@@ -8,8 +8,8 @@ from voxmill._audit import page
 from voxmill._audit.findings import Check, Flag
 from voxmill._audit.measuring import Measurements
 from voxmill._audit.saved_list import COLUMNS, save_list
-from voxmill._io.errors import plural
-from voxmill._io.paths import PathLike
+from voxmill._base.errors import plural
+from voxmill._storage.paths import PathLike
 
 
 class Audit:

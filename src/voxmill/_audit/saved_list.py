@@ -6,10 +6,10 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from voxmill._io.errors import plural
-from voxmill._io.id_lists import csv_bytes
-from voxmill._io.outputs import Output
-from voxmill._io.paths import PathLike
+from voxmill._base.errors import plural
+from voxmill._formats.id_lists import csv_bytes
+from voxmill._storage.outputs import Output
+from voxmill._storage.paths import PathLike
 
 COLUMNS = ("id", "check", "value", "detail", "advice")
 _LIST = Output("list of findings")

@@ -7,8 +7,8 @@ import numpy as np
 from voxmill._audit.bandwidth import bandwidth_figures
 from voxmill._audit.numbers import decibels
 from voxmill._audit.sources import Sound
-from voxmill._io.arrays import Array
-from voxmill._io.hashing import random_bits
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import random_bits
 from voxmill.dsp._pyin import track_pitch
 from voxmill.dsp._pyin_model import PyinSettings
 from voxmill.dsp._resample import resample

@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from voxmill._audio.clips import Clip, ClipReader, clips_of, reading_order
 from voxmill._audit.numbers import evenly
-from voxmill._corpus.clips import Clip, ClipReader, clips_of, reading_order
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError
 from voxmill._corpus.rows import Corpus
 from voxmill._exchange.changed_audio import AudioKeys, corpus_root
 from voxmill._features.audio import AudioFeature
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError
 from voxmill._preparation.learning import Transcripts
 from voxmill._preparation.pairing import with_text_from
 from voxmill._preparation.vocabulary import fit_vocabulary

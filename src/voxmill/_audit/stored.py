@@ -5,11 +5,11 @@ import numpy as np
 from voxmill._audit import signal
 from voxmill._audit.numbers import decibels
 from voxmill._audit.sources import Source
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import hash64, random_bits
 from voxmill._features.pitch import PitchFeature
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.world import WorldFeature
-from voxmill._io.arrays import Array
-from voxmill._io.hashing import hash64, random_bits
 from voxmill._recipes.recipe import settings_of
 
 _DECIBELS = {"ln": 20 / np.log(10), "log10": 20.0}  # in one unit of the log of an amplitude

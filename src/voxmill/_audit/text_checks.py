@@ -10,8 +10,8 @@ from voxmill._audit.comparison import compare, describe
 from voxmill._audit.findings import Flag, Verdicts, worst_first
 from voxmill._audit.measuring import Measurements
 from voxmill._audit.norms import groups, norm_of, speakers_centres
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError
 
 _USUAL_PACE = 15  # letters a second, for a corpus too small to tell its own
 _SLACK = 0.5  # seconds, added to both lengths, since a word or two may be said at any pace

@@ -10,12 +10,12 @@ from msgspec import structs
 
 from voxmill._audit.comparison import TAG
 from voxmill._audit.sources import Source
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError
 from voxmill._features.base import RAW_TEXT
 from voxmill._features.evaluator import Utterance
 from voxmill._features.front_ends import build_front_end
 from voxmill._features.tokens import TokensFeature
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError
 from voxmill._recipes.recipe import evaluator_of, settings_of
 from voxmill._text.dictionary import Dictionary
 from voxmill._text.fastpitch import FastPitchFrontEnd

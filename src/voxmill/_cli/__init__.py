@@ -2,8 +2,8 @@
 
 import sys
 
+from voxmill._base.process import as_process, run_command
 from voxmill._cli.supervision import follow_supervisor, supervise, wants_supervision
-from voxmill._io.command import as_process, run_command
 
 
 def main() -> None:

@@ -4,9 +4,9 @@ import os
 from itertools import groupby
 from typing import TYPE_CHECKING, Annotated
 
+from voxmill._base.errors import UsageError, plural, printable
 from voxmill._cli.options import Changes, Jobs, Json, Layout, Root, RunCommands, setting
 from voxmill._cli.parsing import Argument, Option
-from voxmill._io.errors import UsageError, plural, printable
 
 if TYPE_CHECKING:
     from voxmill._audit.result import Audit
@@ -88,8 +88,8 @@ def audit(
 
 def print_audit(result: "Audit") -> None:
     from voxmill._audit.result import describe_skipped
+    from voxmill._base.progress import format_duration
     from voxmill._cli.output import print_columns
-    from voxmill._io.progress import format_duration
 
     for check, group in groupby(result.findings, lambda finding: finding["check"]):
         own = list(group)

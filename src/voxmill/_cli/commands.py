@@ -13,7 +13,7 @@ def demo(
 ) -> None:
     """Prepare a small corpus, load an epoch from it, and audit it."""
     from voxmill._cli.demo import run_demo
-    from voxmill._io.paths import as_path
+    from voxmill._storage.paths import as_path
 
     run_demo(as_path(folder))
 
@@ -46,7 +46,7 @@ def export(
 ) -> None:
     """Write a store as the files that another tool reads."""
     from voxmill._exchange.exporting import export_with_advice
-    from voxmill._io.paths import as_path
+    from voxmill._storage.paths import as_path
     from voxmill._store.store import describe_size, open_store
 
     opened = open_store(store)

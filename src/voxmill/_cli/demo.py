@@ -7,16 +7,16 @@ import numpy as np
 
 from voxmill._audit.auditing import audit
 from voxmill._audit.page import check_page
+from voxmill._base.arrays import Array
+from voxmill._base.errors import UsageError
 from voxmill._cli import output
 from voxmill._cli.audit import print_audit
 from voxmill._corpus import read_corpus
-from voxmill._io.arrays import Array
-from voxmill._io.errors import UsageError
-from voxmill._io.files import is_vacant
-from voxmill._io.paths import is_url
 from voxmill._loading.loader import Loader
 from voxmill._preparation.updating import update_store
 from voxmill._recipes.recipe import recipe
+from voxmill._storage.files import is_vacant
+from voxmill._storage.paths import is_url
 from voxmill._store.store import Store
 
 _CORPUS = Path(__file__).parent / "demo_corpus"

@@ -4,9 +4,9 @@ import textwrap
 from pathlib import Path
 from typing import Annotated, Any
 
+from voxmill._base.errors import UsageError
 from voxmill._cli.options import Json
 from voxmill._cli.parsing import Argument
-from voxmill._io.errors import UsageError
 
 
 def identify(

@@ -2,8 +2,8 @@
 
 from typing import Annotated
 
+from voxmill._base.errors import UsageError
 from voxmill._cli.parsing import Option
-from voxmill._io.errors import UsageError
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Jobs = Annotated[int | None, Option(metavar="N", help="Threads. By default, one for each core.")]

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from voxmill._io.errors import plural, printable
-from voxmill._io.paths import as_path
-from voxmill._io.progress import format_duration
+from voxmill._base.errors import plural, printable
+from voxmill._base.progress import format_duration
 from voxmill._recipes.files import builtin_names, toml_value
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of
+from voxmill._storage.paths import as_path
 from voxmill._store.manifest import is_store
 from voxmill._store.store import Store, describe_size, open_store, view_of
 
@@ -114,7 +114,7 @@ def describe_store(store: Store) -> dict[str, Any]:
             name: {key: figure(value) for key, value in vars(found).items()}
             for name, found in store.stats.items()
         },
-        "bytes": sum(size for _, _, size in snapshot.segments()),
+        "bytes": sum(size for _, _, size in snapshot.shards()),
         "dropped": sum(kind != "unread" for kind in store.notices["kind"].to_pylist()),
         "rejected": store.rejected,
     }

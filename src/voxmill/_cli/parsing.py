@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from types import NoneType, UnionType
 from typing import Annotated, Any, NamedTuple, NoReturn, get_args, get_origin
 
-from voxmill._io.errors import UsageError, suggest
+from voxmill._base.errors import UsageError, suggest
 from voxmill._version import __version__
 
 Command = Callable[..., None]

@@ -5,9 +5,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
+from voxmill._base.errors import DataError, UsageError
 from voxmill._cli.options import Changes, Jobs, Json, Layout, Root, RunCommands, Strict, setting
 from voxmill._cli.parsing import Argument, Option
-from voxmill._io.errors import DataError, UsageError
 
 
 def prepare(
@@ -49,10 +49,10 @@ def prepare(
     A second run computes only what has changed. Bad utterances are skipped and reported.
     """
     from voxmill._cli import output
-    from voxmill._io.paths import as_path
     from voxmill._preparation.options import Options
     from voxmill._preparation.prepare import prepare_with_report
     from voxmill._recipes.recipe import recipe as load_recipe
+    from voxmill._storage.paths import as_path
     from voxmill._store.manifest import is_store
 
     *corpus, store = map(as_path, paths)
@@ -92,7 +92,7 @@ def import_(
     """
     from voxmill._cli import output
     from voxmill._exchange.importing import import_with_report
-    from voxmill._io.paths import as_path
+    from voxmill._storage.paths import as_path
 
     overrides, folder = dict(map(setting, changes or [])), as_path(store)
     output.report_on(
@@ -109,7 +109,7 @@ def info(
 ) -> None:
     """Describe a corpus or a store."""
     from voxmill._cli import output
-    from voxmill._io.paths import as_path
+    from voxmill._storage.paths import as_path
     from voxmill._store.manifest import is_store
     from voxmill._store.store import open_store
 

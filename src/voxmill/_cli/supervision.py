@@ -7,7 +7,7 @@ import sys
 import threading
 from typing import Any
 
-from voxmill._io.command import STOP_SIGNALS, describe_death
+from voxmill._base.process import STOP_SIGNALS, describe_death
 
 _MARK = "VOXMILL_SUPERVISED"
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL", "SIGTRAP")

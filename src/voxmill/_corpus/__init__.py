@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from voxmill._base.errors import DataError, UsageError, suggest
 from voxmill._corpus import losses, plain_text
 from voxmill._corpus.channels import with_channels
 from voxmill._corpus.coverage import warn_of_unlisted, with_whole_origins, without_repeats
@@ -18,9 +19,8 @@ from voxmill._corpus.folders import Folders
 from voxmill._corpus.iterable import read_iterable
 from voxmill._corpus.layouts import ALIASES, LAYOUTS
 from voxmill._corpus.rows import Corpus, Part, collect
-from voxmill._io.errors import DataError, UsageError, suggest
-from voxmill._io.links import obstacle
-from voxmill._io.paths import PathLike, as_path
+from voxmill._storage.links import obstacle
+from voxmill._storage.paths import PathLike, as_path
 
 CorpusSource = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]]
 

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from voxmill._audio.clips import Clip, ClipReader, clips_of
 from voxmill._audio.streams import MOST_CHANNELS
-from voxmill._corpus.clips import Clip, ClipReader, clips_of
+from voxmill._base.errors import DataError
 from voxmill._corpus.names import KALDI_CHANNEL, role_of
 from voxmill._corpus.rows import Corpus, with_column
-from voxmill._io.errors import DataError
-from voxmill._io.files import in_parallel
-from voxmill._io.paths import is_url
+from voxmill._storage.files import in_parallel
+from voxmill._storage.paths import is_url
 
 _LETTERS = "abcdefgh"
 _NAMED = {"left": 0, "l": 0, "right": 1, "r": 1} | {each: n for n, each in enumerate(_LETTERS)}

@@ -8,10 +8,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from voxmill._base.errors import plural
+from voxmill._base.split_names import purposes_of
 from voxmill._corpus.folders import AUDIO_ENDINGS, Folders, split_audio_name
 from voxmill._corpus.rows import Corpus, Part, encodable, with_column
-from voxmill._io.errors import plural
-from voxmill._io.split_names import purposes_of
 
 _log = logging.getLogger("voxmill")
 

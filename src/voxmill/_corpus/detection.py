@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from voxmill._base.errors import DataError, UsageError
+from voxmill._base.split_names import split_named
 from voxmill._corpus.finder import Search
 from voxmill._corpus.folders import MOST_DEPTH
 from voxmill._corpus.layouts import LAYOUTS
 from voxmill._corpus.layouts.choosing import is_whole
 from voxmill._corpus.losses import is_text, unopened
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.links import obstacle
-from voxmill._io.split_names import split_named
+from voxmill._storage.links import obstacle
 
 _LAST_RESORT = "folder"
 # A layout of its own has files that would pass for lists too.

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from voxmill._corpus.folders import AUDIO_ENDINGS, Folders, Listing, loosely, split_audio_name
-from voxmill._io.paths import is_url, joined
+from voxmill._storage.paths import is_url, joined
 
 _USUAL_FOLDERS = ("wavs/", "", "wav/", "audio/", "clips/")
 _LEVELS_UP, _LEVELS_DOWN = 4, 4

@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from voxmill._io.buckets import Facts
-from voxmill._io.errors import DeniedError
-from voxmill._io.links import obstacle
-from voxmill._io.paths import RemotePath, as_path, is_url
+from voxmill._base.errors import DeniedError
+from voxmill._storage.links import obstacle
+from voxmill._storage.object_store import Facts
+from voxmill._storage.paths import RemotePath, as_path, is_url
 
 # In the order of preference. These only say which files to try: contents decide the format.
 AUDIO_ENDINGS = tuple(

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from voxmill._base.errors import DataError
 from voxmill._corpus.folders import split_audio_name
 from voxmill._corpus.names import role_of
-from voxmill._io.errors import DataError
 
 _WORD = re.compile(r"[^\W\d]+")
 _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")

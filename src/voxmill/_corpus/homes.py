@@ -11,10 +11,10 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._io.clip_paths import real_root, whole_path
-from voxmill._io.hashing import hash64
-from voxmill._io.paths import as_path, is_url
-from voxmill._io.split_names import SPLITS, split_named
+from voxmill._base.hashing import hash64
+from voxmill._base.split_names import SPLITS, split_named
+from voxmill._storage.clip_paths import real_root, whole_path
+from voxmill._storage.paths import as_path, is_url
 
 # Folders within a corpus, and the words that make "lj_train" and "lj_val" parts of "lj".
 _INNER = re.compile(r"(?i)wavs?|audios?|clips|recordings|data|flac|mp3|[\W_]*")

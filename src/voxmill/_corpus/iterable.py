@@ -13,12 +13,12 @@ import numpy as np
 
 from voxmill._audio.decoding import checked_mono
 from voxmill._audio.streams import wav_bytes
+from voxmill._base.errors import UsageError, VoxmillError
 from voxmill._corpus.channels import with_channels
 from voxmill._corpus.finder import Search
 from voxmill._corpus.names import role_of
 from voxmill._corpus.records import interpret, records_of
 from voxmill._corpus.rows import Corpus, Part, collect, to_table
-from voxmill._io.errors import UsageError, VoxmillError
 
 _RATES = ("sampling_rate", "sample_rate", "rate")
 

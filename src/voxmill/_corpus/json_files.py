@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from voxmill._io.errors import DataError
-from voxmill._io.text import Repeats, each_line, read_start, read_text
+from voxmill._base.errors import DataError
+from voxmill._storage.text_files import Repeats, each_line, read_start, read_text
 
 Entry = tuple[int, dict[str, Any] | str]  # a line's number, and its object or why it has none
 

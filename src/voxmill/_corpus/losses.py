@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from voxmill._base.errors import DataError, printable
 from voxmill._corpus.folders import MOST_DEPTH, Folders, loosely, split_audio_name
 from voxmill._corpus.rows import Part, columns_of, to_table
-from voxmill._io.errors import DataError, printable
-from voxmill._io.links import may_hold_data, obstacle
-from voxmill._io.paths import is_url
+from voxmill._storage.links import may_hold_data, obstacle
+from voxmill._storage.paths import is_url
 
 _TEXT = re.compile(r".*\.(csv|tsv|psv|txt|lab|list|lst|cleaned|jsonl?)(\.gz)?", re.IGNORECASE)
 _LISTED = 20

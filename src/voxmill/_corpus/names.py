@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from pathlib import Path
 
-from voxmill._io.split_names import SPLITS, split_named
+from voxmill._base.split_names import SPLITS, split_named
 
 # For each role, in the order that they are preferred.
 ROLES = {

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from voxmill._io.text import find_fault, read_blocks, read_start
+from voxmill._storage.text_files import find_fault, read_blocks, read_start
 
 NAME = "text"
 _JSON = re.compile(r'\s*(\[?\s*\{\s*"|"\w+":|[][{},]+$)')

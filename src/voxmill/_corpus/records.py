@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from voxmill._base.errors import DataError
 from voxmill._corpus.delimited import MOST_COLUMNS
 from voxmill._corpus.finder import Search, find_audio
 from voxmill._corpus.folders import composed, stem_of
 from voxmill._corpus.names import ROLES, plain_name, plain_split, split_of, units_in_a_second
 from voxmill._corpus.rows import OWN_NAMES, Columns, Part, names_files, to_table
-from voxmill._io.errors import DataError
 
 WHOLE = re.compile(r"([0-9]{1,9})(?:[.,]0+)?")  # pandas writes 7.0, in a column with gaps
 _FEW_CELLS = 2**24

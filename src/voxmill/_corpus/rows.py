@@ -13,13 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._corpus.clips import CLIP_COLUMNS
+from voxmill._audio.clips import CLIP_COLUMNS
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError
 from voxmill._corpus.folders import Folders
 from voxmill._corpus.homes import Home, home_of, join_homes
-from voxmill._io.arrays import Array
-from voxmill._io.clip_paths import clip_paths, real_root
-from voxmill._io.errors import DataError
-from voxmill._io.paths import as_path, is_url, joined
+from voxmill._storage.clip_paths import clip_paths, real_root
+from voxmill._storage.paths import as_path, is_url, joined
 
 UNNAMED_SPEAKER = "default"
 

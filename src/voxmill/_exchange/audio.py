@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from voxmill._audio.clips import Clip, ClipReader, clips_of, reading_order
 from voxmill._audio.streams import wav_bytes
-from voxmill._corpus.clips import Clip, ClipReader, clips_of, reading_order
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError
 from voxmill._exchange.changed_audio import corpus_root, require_unchanged
 from voxmill._exchange.names import file_stem, final_path, write_new
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError
 from voxmill._store.store import Store
 
 

@@ -6,17 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from voxmill._corpus.clips import Clip, ClipReader, clips_of, reading_order
+from voxmill._audio.clips import Clip, ClipReader, clips_of, reading_order
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, plural
 from voxmill._corpus.rows import names_files
 from voxmill._features.base import AUDIO
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, plural
-from voxmill._io.named_files import read_named
-from voxmill._io.paths import as_path
 from voxmill._preparation.sources import audio_hash, source_hash
 from voxmill._recipes.recipe import evaluator_of
+from voxmill._storage.named_files import read_named
+from voxmill._storage.paths import as_path
 from voxmill._store.manifest import FEATURES
-from voxmill._store.segments import describe
+from voxmill._store.shards import describe
 from voxmill._store.store import Store, view_of
 
 
@@ -54,14 +54,14 @@ class AudioKeys:
 
     def _keys_and_starts(self, segment: int) -> tuple[Array, Array]:
         if segment not in self._read:
-            shelf, name, size = self._segments[segment]
-            found = describe(self._view.snapshot.folder / FEATURES / shelf / name, size)
+            directory, name, size = self._segments[segment]
+            found = describe(self._view.snapshot.folder / FEATURES / directory / name, size)
             self._read[segment] = found.keys, found.bounds[:-1]
         return self._read[segment]
 
     @cached_property
     def _segments(self) -> list[tuple[str, str, int]]:
-        return list(self._view.snapshot.segments())
+        return list(self._view.snapshot.shards())
 
 
 def require_unchanged(store: Store, positions: Array | None = None) -> None:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import UsageError
+from voxmill._base.progress import Progress
 from voxmill._exchange.audio import require_audio
 from voxmill._exchange.lists import manifests_of
-from voxmill._exchange.names import departures, final_path, require_features, require_statistics
+from voxmill._exchange.names import final_path, non_defaults, require_features, require_statistics
 from voxmill._exchange.recordings import sources_of
-from voxmill._io.arrays import Array
-from voxmill._io.errors import UsageError
-from voxmill._io.progress import Progress
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
 from voxmill._store.store import Store
 from voxmill._text.labels import label_map_bytes
@@ -69,7 +69,7 @@ def write_deepspeech(store: Store, folder: Path, progress: Progress) -> str:
 
 def _compare_with_the_example(ours: Recipe) -> None:
     own, usual = (settings_of(each).known["spectrogram"] for each in (ours, recipe("deepspeech")))
-    if keys := [f"features.spectrogram.{key}" for key in sorted(departures(own, usual))]:
+    if keys := [f"features.spectrogram.{key}" for key in sorted(non_defaults(own, usual))]:
         logging.getLogger("voxmill").warning(
             f"MXNet's example computes other spectrograms than these statistics describe, because "
             f"of {', '.join(keys)}. Leave those as the recipe deepspeech has them. For hop, fft "

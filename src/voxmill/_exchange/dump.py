@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from voxmill._base.errors import DataError, plural, printable
 from voxmill._features.supplied import read_array
-from voxmill._io.errors import DataError, plural, printable
-from voxmill._io.files import walk_files
-from voxmill._io.text import read_bytes, read_text
+from voxmill._storage.files import walk_files
+from voxmill._storage.text_files import read_bytes, read_text
 
 SPLITS = ("train", "valid", "test")
 # The mel of an imported dump that had only norm-feats comes from this column.

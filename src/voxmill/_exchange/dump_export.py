@@ -9,6 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError
+from voxmill._base.progress import Progress
+from voxmill._base.split_names import purposes_of
 from voxmill._exchange.audio import decoded, missing_audio
 from voxmill._exchange.changed_audio import require_unchanged
 from voxmill._exchange.dump import KINDS, NORMALISED, NORMALISED_COLUMN, STATISTICS
@@ -21,14 +25,10 @@ from voxmill._exchange.names import (
     write_new,
 )
 from voxmill._features.base import AUDIO
-from voxmill._features.batch_time import Scaling
+from voxmill._features.batching import Scaling
 from voxmill._features.evaluator import Utterance
 from voxmill._features.front_ends import symbols_of
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError
-from voxmill._io.progress import Progress
-from voxmill._io.split_names import purposes_of
-from voxmill._io.tensor_writing import npy_bytes
+from voxmill._formats.torch_files import npy_bytes
 from voxmill._recipes.recipe import evaluator_of, recipe, settings_of
 from voxmill._store.store import Store, view_of
 from voxmill.dsp._attention import forced_mask

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError, plural
 from voxmill._corpus.rows import Corpus, Part, collect, columns_of, to_table
 from voxmill._exchange.dump import (
     KINDS,
@@ -17,11 +19,9 @@ from voxmill._exchange.dump import (
 )
 from voxmill._features.front_ends import build_front_end, symbols_of
 from voxmill._features.supplied import read_array, read_counts
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError, plural
-from voxmill._io.text import read_bytes
 from voxmill._recipes.keys import flatten
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
+from voxmill._storage.text_files import read_bytes
 from voxmill._text.front_end import FrontEnd
 
 Files = dict[str, dict[str, Path]]  # by feature, and then by utterance

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from voxmill._base.errors import DataError, UsageError, suggest
+from voxmill._base.progress import Progress, show_progress
 from voxmill._exchange.deepspeech import write_deepspeech
 from voxmill._exchange.dump_export import write_dump
 from voxmill._exchange.fastpitch import write_fastpitch
@@ -14,12 +16,10 @@ from voxmill._exchange.kaldi import write_kaldi
 from voxmill._exchange.lhotse import write_lhotse
 from voxmill._exchange.nemo import write_nemo
 from voxmill._exchange.parquet import write_parquet
-from voxmill._io.errors import DataError, UsageError, suggest
-from voxmill._io.files import FILLING_LOCK, is_vacant, remove_leftovers, temporary_path
-from voxmill._io.locks import locked_without_trace
-from voxmill._io.paths import PathLike, as_path, is_url
-from voxmill._io.progress import Progress, show_progress
 from voxmill._recipes.recipe import settings_of
+from voxmill._storage.files import FILLING_LOCK, is_vacant, remove_leftovers, temporary_path
+from voxmill._storage.locks import locked_without_trace
+from voxmill._storage.paths import PathLike, as_path, is_url
 from voxmill._store.store import Store, open_store
 from voxmill._store.stored_recipe import require_known
 

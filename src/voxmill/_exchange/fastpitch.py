@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from voxmill._base.errors import DataError
+from voxmill._base.progress import Progress
 from voxmill._exchange.lists import with_trainers_lists
 from voxmill._exchange.names import file_stem, final_path, require_features, write_new
-from voxmill._io.errors import DataError
-from voxmill._io.progress import Progress
-from voxmill._io.tensor_writing import tensor_bytes
+from voxmill._formats.torch_files import tensor_bytes
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of
 from voxmill._store.store import Store
 

@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError
+from voxmill._base.progress import Progress
 from voxmill._exchange.names import final_path
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.inert_pickle import Instance
-from voxmill._io.progress import Progress
-from voxmill._io.tensor_writing import write_saved
-from voxmill._io.tensors import read_saved
-from voxmill._io.text import read_bytes
+from voxmill._formats.inert_pickle import Instance
+from voxmill._formats.torch_files import read_saved, write_saved
 from voxmill._preparation.plain_text import read_sentences
 from voxmill._preparation.sentences import Block
+from voxmill._storage.text_files import read_bytes
 from voxmill._store.sentences import Sentences
 from voxmill._store.store import Store, view_of
 from voxmill.dsp._ragged import Ragged, Stack, icefall_order

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import UsageError
+from voxmill._base.progress import Progress
 from voxmill._exchange.names import escape, file_stem, final_path, require_audio_store
 from voxmill._exchange.recordings import Source, exported_features, main_feature, sources_of
-from voxmill._io.arrays import Array
-from voxmill._io.errors import UsageError
-from voxmill._io.progress import Progress
 from voxmill._store.store import Store, view_of
 
 _RESERVED = re.compile(r"(?<=(?<![A-Za-z0-9])#)0(?![A-Za-z0-9])|(?<=<)/?s(?=>)")  # #0, <s> and </s>

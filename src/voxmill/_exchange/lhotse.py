@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from voxmill._base.errors import UsageError
+from voxmill._base.progress import Progress
 from voxmill._corpus.rows import OWN_NAMES
 from voxmill._exchange.names import file_stem, final_path, require_audio_store, write_new
 from voxmill._exchange.recordings import Source, exported_features, main_feature, sources_of
-from voxmill._io.errors import UsageError
-from voxmill._io.progress import Progress
-from voxmill._io.tensor_writing import npy_bytes
-from voxmill._recipes.clips import framings
+from voxmill._formats.torch_files import npy_bytes
+from voxmill._recipes.constraints import framings
 from voxmill._recipes.recipe import evaluator_of
 from voxmill._store.store import Store
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from voxmill._base.errors import plural
+from voxmill._base.hashing import hash64
+from voxmill._base.split_names import purposes_of
 from voxmill._exchange.names import file_stem
-from voxmill._io.errors import plural
-from voxmill._io.hashing import hash64
-from voxmill._io.split_names import purposes_of
 from voxmill._store.store import Store, view_of
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 100

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from voxmill._features.settings import Table
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.hashing import fingerprint
+from voxmill._base.errors import DataError, UsageError
+from voxmill._base.hashing import fingerprint
+from voxmill._base.settings import Table
 from voxmill._store.store import Store
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|%]|^[.\s]|^(?i:con|prn|aux|nul|com\d|lpt\d)(?=$|\.)')
@@ -52,7 +52,7 @@ def require_audio_store(store: Store, tool: str) -> None:
         )
 
 
-def departures(own: Table, usual: Table) -> dict[str, Any]:
+def non_defaults(own: Table, usual: Table) -> dict[str, Any]:
     """Return the settings that give a table other stored values than the usual one."""
     if type(own) is not type(usual):
         return {"kind": None}

@@ -13,18 +13,18 @@ from typing import Any
 
 import msgspec
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError
+from voxmill._base.hashing import digest_file
+from voxmill._base.progress import Progress
+from voxmill._base.settings import Table
 from voxmill._exchange.audio import audio_paths
 from voxmill._exchange.lists import Lists, manifests_of
-from voxmill._exchange.names import departures, final_path, require_features, require_statistics
-from voxmill._features.settings import Table
-from voxmill._features.spectrogram import Follower, SpectrogramFeature
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.hashing import digest_file
-from voxmill._io.paths import as_path
-from voxmill._io.progress import Progress
-from voxmill._io.tensor_writing import tensor_bytes
+from voxmill._exchange.names import final_path, non_defaults, require_features, require_statistics
+from voxmill._features.spectrogram import FrameAlignedFeature, SpectrogramFeature
+from voxmill._formats.torch_files import tensor_bytes
 from voxmill._recipes.recipe import recipe, settings_of
+from voxmill._storage.paths import as_path
 from voxmill._store.store import Store
 
 # The types of data that NeMo saves, and the feature that each is.
@@ -200,7 +200,7 @@ def _compare_with_nemo(store: Store, types: dict[str, str]) -> list[str]:
     """Return the arguments that give NeMo the store's settings, and warn of those that none do."""
     settings, usual = settings_of(store.recipe), settings_of(recipe(_RECIPE))
     pitch, mel = settings.known["pitch"], settings.known.get("mel")
-    leader = pitch.leader(settings) if isinstance(pitch, Follower) else None
+    leader = pitch.leader(settings) if isinstance(pitch, FrameAlignedFeature) else None
     if leader is None or leader.framing != "centred":
         raise UsageError(
             f"The pitch of {store.path} is not on centred frames, so it would not line up with "
@@ -214,7 +214,7 @@ def _compare_with_nemo(store: Store, types: dict[str, str]) -> list[str]:
     found = {
         f"{table}.{key}": value
         for table, (own, theirs) in tables.items()
-        for key, value in departures(own, theirs).items()
+        for key, value in non_defaults(own, theirs).items()
     }
     found.pop("features.pitch.variant", None)  # in NeMo, that is the installed librosa's
     found.pop("features.pitch.frame_length", None)

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from voxmill._corpus.clips import clips_of
+from voxmill._audio.clips import clips_of
+from voxmill._base.arrays import Array
+from voxmill._base.progress import Progress
 from voxmill._corpus.rows import names_files
 from voxmill._exchange.changed_audio import corpus_root, require_unchanged
 from voxmill._exchange.recordings import exported_features
 from voxmill._features.base import AUDIO
-from voxmill._io.arrays import Array
-from voxmill._io.progress import Progress
 from voxmill._store.store import Store, view_of
 
 _GROUP_BYTES, _GROUP_ROWS = 2**25, 2**16  # at most, which a reader holds in memory

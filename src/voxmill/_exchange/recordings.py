@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxmill._corpus.clips import Clip, clips_of
+from voxmill._audio.clips import Clip, clips_of
+from voxmill._base.errors import DataError
 from voxmill._exchange.audio import decoded, missing_audio, write_wave
 from voxmill._exchange.changed_audio import corpus_root, require_unchanged
 from voxmill._features.evaluator import Utterance
 from voxmill._features.spectrogram import SpectrogramFeature
-from voxmill._io.errors import DataError
 from voxmill._recipes.recipe import evaluator_of, settings_of
 from voxmill._store.store import Store
 
@@ -37,8 +37,8 @@ def main_feature(store: Store) -> str | None:
 
 def exported_features(store: Store) -> list[str]:
     """Name what a row has: those made on the fly too, but not the audio that only serves them."""
-    unasked = settings_of(store.recipe).unasked
-    return [name for name in evaluator_of(store.recipe).computable if name not in unasked]
+    hidden = settings_of(store.recipe).hidden
+    return [name for name in evaluator_of(store.recipe).computable if name not in hidden]
 
 
 def sources_of(

@@ -13,10 +13,10 @@ from voxmill._features.lm_tokens import LmTokensFeature
 from voxmill._features.per_token import PerTokenFeature
 from voxmill._features.pitch import PitchFeature
 from voxmill._features.prior import PriorFeature
-from voxmill._features.python import PythonFeature, PythonFramesFeature
 from voxmill._features.shifted import ShiftedFeature
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.tokens import TokensFeature
+from voxmill._features.user.feature import PythonFeature, PythonFramesFeature
 from voxmill._features.voicing import VoicingFeature
 from voxmill._features.world import WorldFeature
 

@@ -5,14 +5,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, SettingError
 from voxmill._features.base import TEXT, Context, FrameFeature, StoredFeature
 from voxmill._features.inputs import Inputs
 from voxmill._features.supplied import read_array, read_counts
 from voxmill._features.text_settings import TEXTGRID_COLUMN
 from voxmill._features.tokens import TokensFeature, tier_of
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, SettingError
-from voxmill._io.named_files import File
+from voxmill._storage.named_files import File
 
 _TOLERANCE = 0.05  # seconds by which a TextGrid may differ in length from its audio
 

@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.settings import Positive
 from voxmill._features.base import AUDIO, Context, StoredFeature
-from voxmill._features.batch_time import Finisher
+from voxmill._features.batching import Finisher
 from voxmill._features.encodings import Encoding
 from voxmill._features.inputs import Inputs
-from voxmill._features.settings import Positive
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.supplied import read_frames
-from voxmill._io.arrays import Array
-from voxmill._io.named_files import File
+from voxmill._storage.named_files import File
 from voxmill.dsp._effects import norm
 
 _ADDED_VARIANCE = 1e-7  # as in wav2vec 2.0

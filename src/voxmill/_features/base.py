@@ -6,15 +6,15 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 
-from voxmill._features.batch_time import Finisher, Lots, Padded, Scaling
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, SettingError
+from voxmill._base.settings import AudioSettings, Positive, Table
+from voxmill._features.batching import Finisher, Padded, RowRandom, Scaling
 from voxmill._features.encodings import Encoding
 from voxmill._features.inputs import Inputs
-from voxmill._features.settings import AudioSettings, Positive, Table
 from voxmill._features.supplied import read_frames
 from voxmill._features.text_settings import TextSettings
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, SettingError
-from voxmill._io.named_files import File
+from voxmill._storage.named_files import File
 from voxmill.dsp._framing import Framing
 
 # The corpus columns that features are made from. A row has raw text if its text is normalised.
@@ -129,7 +129,9 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
         """Say whether what is stored is alternatives, from which `draw` makes the values."""
         return False
 
-    def draw(self, context: Context, stored: Sequence[Array], lots: Lots | None) -> list[Array]:
+    def draw(
+        self, context: Context, stored: Sequence[Array], row_random: RowRandom | None
+    ) -> list[Array]:
         """Return each row's values, none longer than it is stored. No lots give the usual ones."""
         raise NotImplementedError
 

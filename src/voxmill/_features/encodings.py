@@ -4,8 +4,8 @@ from typing import Literal
 
 import numpy as np
 
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError
 
 Encoding = Literal["plain", "float16", "flac"]
 

@@ -5,15 +5,15 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from voxmill._base.arrays import Array
 from voxmill._features.base import Context
 from voxmill._features.inputs import Inputs
-from voxmill._features.spectrogram import Follower, SpectrogramFeature
-from voxmill._io.arrays import Array
+from voxmill._features.spectrogram import FrameAlignedFeature, SpectrogramFeature
 from voxmill.dsp._outliers import OutlierRule, replace_outliers
 from voxmill.dsp._spectrogram import frame_norms
 
 
-class EnergyFeature(Follower, frozen=True, kw_only=True):
+class EnergyFeature(FrameAlignedFeature, frozen=True, kw_only=True):
     """The norm of the linear spectrum, or with `of = "values"` of the spectrogram as stored.
 
     FastPitch takes the second, of a log-mel, so its energy is largest in silence.
@@ -51,7 +51,7 @@ class EnergyFeature(Follower, frozen=True, kw_only=True):
             "stored_as",
             *leader.batch_settings,
         )
-        spectrum = leader.departures(ignoring=unused)
+        spectrum = leader.non_defaults(ignoring=unused)
         return context.audio.description() | {"spectrum": spectrum}
 
     def build(self, context: Context) -> Callable[[Inputs], Array]:

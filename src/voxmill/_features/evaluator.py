@@ -7,19 +7,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 from voxmill._audio.decoding import decode
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError
+from voxmill._base.hashing import fingerprint
+from voxmill._base.settings import AudioSettings
 from voxmill._features import KINDS
 from voxmill._features.audio import waveform_of
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Context, StoredFeature
-from voxmill._features.batch_time import Finisher
-from voxmill._features.calling import Caller
+from voxmill._features.batching import Finisher
 from voxmill._features.encodings import rounded
 from voxmill._features.inputs import Inputs
-from voxmill._features.python import calls_function
-from voxmill._features.settings import AudioSettings
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError
-from voxmill._io.hashing import fingerprint
-from voxmill._io.named_files import File
+from voxmill._features.user.calling import Caller
+from voxmill._features.user.feature import calls_function
+from voxmill._storage.named_files import File
 from voxmill._text.normaliser import normalise
 from voxmill._text.notices import Notice
 from voxmill.dsp._loudness import set_loudness
@@ -43,9 +43,9 @@ class Evaluator:
     """
 
     def __init__(
-        self, context: Context, *, has_audio: bool = True, shelves: Collection[str] = ()
+        self, context: Context, *, has_audio: bool = True, directories: Collection[str] = ()
     ) -> None:
-        self.context, self._has_audio, self.shelves = context, has_audio, shelves
+        self.context, self._has_audio, self.directories = context, has_audio, directories
         self.computable = {
             name: feature
             for name, feature in context.features.items()
@@ -108,7 +108,7 @@ class Evaluator:
         return {
             "kind": KIND_NAMES[type(feature)],
             "version": feature.version,
-            "settings": feature.departures(ignoring=feature.batch_settings + feature.files),
+            "settings": feature.non_defaults(ignoring=feature.batch_settings + feature.files),
             "context": feature.depends_on(self.context),
             "needs": [self.fingerprint(other) for other in feature.needs()],
         }
@@ -117,12 +117,12 @@ class Evaluator:
         first = fingerprint(self.description(name))
         if not calls_function(self.computable[name]):
             return first
-        steps = ((int(shelf, 16) - int(first, 16)) % 2**64 for shelf in self.shelves)
+        steps = ((int(directory, 16) - int(first, 16)) % 2**64 for directory in self.directories)
         return later_edition(first, max((step for step in steps if step < _EDITIONS), default=0))
 
 
-def later_edition(shelf: str, steps: int = 1) -> str:
-    return f"{(int(shelf, 16) + steps) % 2**64:016x}"
+def later_edition(directory: str, steps: int = 1) -> str:
+    return f"{(int(directory, 16) + steps) % 2**64:016x}"
 
 
 class Utterance:

@@ -1,8 +1,8 @@
 """From a recipe's `text` table to its front end."""
 
+from voxmill._base.errors import UsageError
 from voxmill._features.text_settings import TextSettings
 from voxmill._features.wording import rewriter, speller
-from voxmill._io.errors import UsageError
 from voxmill._text.dictionary import Dictionary, read_heteronyms
 from voxmill._text.fastpitch import FastPitchFrontEnd
 from voxmill._text.front_end import FrontEnd

@@ -5,12 +5,12 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from voxmill._base.arrays import Array
+from voxmill._base.settings import Positive
 from voxmill._features.alignments import AlignerFeature
 from voxmill._features.base import Context, DerivedFeature, FrameFeature
-from voxmill._features.batch_time import Padded
-from voxmill._features.settings import Positive
+from voxmill._features.batching import Padded
 from voxmill._features.tokens import TokensFeature
-from voxmill._io.arrays import Array
 from voxmill.dsp._attention import forced_mask, guided_attention, per_step
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Protocol, TypeVar
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 from voxmill._text.notices import Notice
 
 _Shared = TypeVar("_Shared")

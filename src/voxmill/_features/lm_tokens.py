@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import digest
 from voxmill._features.base import TEXT, Context, StoredFeature
 from voxmill._features.inputs import Inputs
 from voxmill._features.text_settings import TextSettings
-from voxmill._io.arrays import Array
-from voxmill._io.hashing import digest
-from voxmill._io.hub import PIECE_FILES, read_file_or_model
+from voxmill._storage.hub import PIECE_FILES, read_file_or_model
 from voxmill._text.albert import AlbertTokeniser
 
 

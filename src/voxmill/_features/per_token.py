@@ -5,11 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, SettingError
 from voxmill._features.alignments import DurationsFeature
 from voxmill._features.base import TEXT, Context, FrameFeature
 from voxmill._features.inputs import Inputs
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, SettingError
 from voxmill.dsp._framing import Framing
 
 

@@ -5,16 +5,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.settings import Positive, SampleCount
 from voxmill._features.base import Context
 from voxmill._features.inputs import Inputs
-from voxmill._features.settings import Positive, SampleCount
-from voxmill._features.spectrogram import Follower
-from voxmill._io.arrays import Array
+from voxmill._features.spectrogram import FrameAlignedFeature
 from voxmill.dsp._pyin import track_pitch
 from voxmill.dsp._pyin_model import PyinSettings, Variant
 
 
-class PitchFeature(Follower, frozen=True, kw_only=True):
+class PitchFeature(FrameAlignedFeature, frozen=True, kw_only=True):
     """Pitch in Hz, and 0 where unvoiced, centred on the spectrogram's frames."""
 
     version: ClassVar[int] = 1

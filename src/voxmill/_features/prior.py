@@ -5,12 +5,12 @@ from typing import Annotated, Literal, Self
 
 from msgspec import Meta, structs
 
+from voxmill._base.arrays import Array
+from voxmill._base.settings import AudioSettings
 from voxmill._features.base import Context, DerivedFeature, FrameFeature
-from voxmill._features.batch_time import Padded
-from voxmill._features.settings import AudioSettings
+from voxmill._features.batching import Padded
 from voxmill._features.text_settings import TextSettings
 from voxmill._features.tokens import TokensFeature
-from voxmill._io.arrays import Array
 from voxmill.dsp._prior import exact_prior, interpolated_prior
 
 _Step = Annotated[int, Meta(ge=2, le=1000)]

@@ -6,10 +6,10 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from msgspec import Meta
 
+from voxmill._base.arrays import Array
 from voxmill._features.base import Context, DerivedFeature
-from voxmill._features.batch_time import Padded
+from voxmill._features.batching import Padded
 from voxmill._features.tokens import TokensFeature
-from voxmill._io.arrays import Array
 
 
 class ShiftedFeature(DerivedFeature, frozen=True, kw_only=True):

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from msgspec import Meta, structs
 
-from voxmill._features.base import Context, FrameFeature
-from voxmill._features.batch_time import Finisher
-from voxmill._features.inputs import Inputs
-from voxmill._features.settings import (
+from voxmill._base.arrays import Array
+from voxmill._base.errors import SettingError
+from voxmill._base.settings import (
     AudioSettings,
     Fraction,
     Milliseconds,
@@ -19,11 +18,12 @@ from voxmill._features.settings import (
     SampleCount,
     Step,
 )
+from voxmill._features.base import Context, FrameFeature
+from voxmill._features.batching import Finisher
+from voxmill._features.inputs import Inputs
 from voxmill._features.supplied import read_frames
 from voxmill._features.text_settings import TextSettings
-from voxmill._io.arrays import Array
-from voxmill._io.errors import SettingError
-from voxmill._io.named_files import File
+from voxmill._storage.named_files import File
 from voxmill.dsp._framing import FixedFraming, Framing
 from voxmill.dsp._mel import mel_filters
 from voxmill.dsp._spectrogram import Logarithm, Precision, Spectrogram, WindowShape, window_weights
@@ -200,7 +200,7 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
         )
 
 
-class Follower(FrameFeature, frozen=True, kw_only=True):
+class FrameAlignedFeature(FrameFeature, frozen=True, kw_only=True):
     """A feature with one value for each frame of a spectrogram, at any rate and hop."""
 
     spectrogram: str = "mel"

@@ -10,9 +10,9 @@ from itertools import zip_longest
 
 import numpy as np
 
-from voxmill._features.batch_time import Lots
-from voxmill._io.arrays import Array
-from voxmill._io.hashing import random_bits
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import random_bits
+from voxmill._features.batching import RowRandom
 from voxmill._text.nemo import Spelling
 
 SLOT = (4,)
@@ -27,14 +27,19 @@ def to_slots(spellings: Sequence[Spelling]) -> Array:
     return np.array(slots, np.int32).reshape(-1, *SLOT)
 
 
-def draw_spellings(stored: Sequence[Array], probability: float, lots: Lots | None) -> list[Array]:
+def draw_spellings(
+    stored: Sequence[Array], probability: float, row_random: RowRandom | None
+) -> list[Array]:
     """Return each row's ids. Without lots, every word has its phones."""
     lengths = [len(slots) for slots in stored]
     ids, letters, words, parts = np.concatenate(stored).T
-    if lots is not None:
-        word = np.repeat(lots.rows, lengths) + (words.astype(np.uint64) << np.uint64(32))
+    if row_random is not None:
+        word = np.repeat(row_random.rows, lengths) + (words.astype(np.uint64) << np.uint64(32))
         bits = random_bits(
-            np.stack([word, word + parts.astype(np.uint64)]), "phonemes", lots.seed, lots.epoch
+            np.stack([word, word + parts.astype(np.uint64)]),
+            "phonemes",
+            row_random.seed,
+            row_random.epoch,
         )
         ids = np.where(((bits >> np.uint64(11)) < probability * 2**53).all(axis=0), ids, letters)
     ends = np.concatenate([[0], np.cumsum(ids > 0)])[np.cumsum(lengths)]

@@ -5,9 +5,9 @@ from tokenize import TokenError
 
 import numpy as np
 
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError
-from voxmill._io.tensors import read_tensor
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError
+from voxmill._formats.torch_files import read_tensor
 
 _NPY = b"\x93NUMPY"
 

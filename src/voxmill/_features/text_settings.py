@@ -4,8 +4,8 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from voxmill._features.settings import Fraction, Table
-from voxmill._io.errors import SettingError
+from voxmill._base.errors import SettingError
+from voxmill._base.settings import Fraction, Table
 from voxmill._text.cleaners import CleanerName
 from voxmill._text.labels import Unknown
 from voxmill._text.learnt import RESERVED
@@ -89,7 +89,7 @@ class TextSettings(Table, frozen=True, kw_only=True, weakref=True):
     tier: str = "phones"
 
     def check(self) -> None:
-        for key in self.departures(ignoring=self._heeded):
+        for key in self.non_defaults(ignoring=self._heeded):
             if any(key in keys for keys in _HEEDED.values()):
                 raise SettingError(
                     key, f"has no use with the front end {self.front_end}. Leave it out."

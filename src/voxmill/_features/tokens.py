@@ -7,25 +7,25 @@ from typing import Any, ClassVar, Literal, Self
 import msgspec
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, SettingError
+from voxmill._base.hashing import digest
+from voxmill._base.settings import AudioSettings
 from voxmill._features.base import TEXT, Context, StoredFeature
-from voxmill._features.batch_time import Lots
+from voxmill._features.batching import RowRandom
 from voxmill._features.front_ends import build_front_end, symbols_of
 from voxmill._features.inputs import Inputs
-from voxmill._features.settings import AudioSettings
 from voxmill._features.spellings import SLOT, draw_spellings, to_slots
 from voxmill._features.supplied import read_counts
 from voxmill._features.text_settings import TEXTGRID_COLUMN, TextSettings
 from voxmill._features.wording import rule_versions, wording_notices
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, SettingError
-from voxmill._io.hashing import digest
-from voxmill._io.hub import PIECE_FILES, TOKENISER_FILES, read_file_or_model
-from voxmill._io.named_files import File
+from voxmill._formats.textgrid import Tier, read_tier
+from voxmill._storage.hub import PIECE_FILES, TOKENISER_FILES, read_file_or_model
+from voxmill._storage.named_files import File
 from voxmill._text.front_end import FrontEnd
 from voxmill._text.learnt import IntervalFrontEnd
 from voxmill._text.nemo import NemoFrontEnd
 from voxmill._text.notices import Notice
-from voxmill._text.textgrid import Tier, read_tier
 
 
 class TokensFeature(StoredFeature, frozen=True, kw_only=True):
@@ -74,7 +74,7 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
             key: digest(read_file_or_model(value, model_files(text)))
             if key in text.files
             else value
-            for key, value in text.departures(ignoring=unused).items()
+            for key, value in text.non_defaults(ignoring=unused).items()
         }
         return settings | text.normalisation() | ({"slots": True} if self.varies(context) else {})
 
@@ -108,8 +108,10 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
     def varies(self, context: Context) -> bool:
         return context.text.draws_words and self.from_column is None
 
-    def draw(self, context: Context, stored: Sequence[Array], lots: Lots | None) -> list[Array]:
-        return draw_spellings(stored, context.text.phoneme_probability, lots)
+    def draw(
+        self, context: Context, stored: Sequence[Array], row_random: RowRandom | None
+    ) -> list[Array]:
+        return draw_spellings(stored, context.text.phoneme_probability, row_random)
 
 
 def tokens_of(context: Context) -> dict[str, TokensFeature]:

@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from voxmill._base.arrays import Array
 from voxmill._features.base import Context, FrameFeature
 from voxmill._features.inputs import Inputs
 from voxmill._features.pitch import PitchFeature
-from voxmill._io.arrays import Array
 from voxmill.dsp._framing import Framing
 
 

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from voxmill._base.hashing import hash64
 from voxmill._features.text_settings import TextSettings
-from voxmill._io.hashing import hash64
 from voxmill._text import espeak
 from voxmill._text.language import is_english
 from voxmill._text.learnt import tidy

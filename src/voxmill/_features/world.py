@@ -5,17 +5,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import SettingError
+from voxmill._base.settings import Positive
 from voxmill._features.base import Context
 from voxmill._features.inputs import Inputs
-from voxmill._features.settings import Positive
-from voxmill._features.spectrogram import Follower
-from voxmill._io.arrays import Array
-from voxmill._io.errors import SettingError
+from voxmill._features.spectrogram import FrameAlignedFeature
 from voxmill.dsp._outliers import OutlierRule, replace_outliers
 from voxmill.dsp._world import load_world, world_pitch
 
 
-class WorldFeature(Follower, frozen=True, kw_only=True):
+class WorldFeature(FrameAlignedFeature, frozen=True, kw_only=True):
     """Pitch in Hz, and 0 where unvoiced. Without `fmax` it may reach the spectrogram's limit."""
 
     version: ClassVar[int] = 1

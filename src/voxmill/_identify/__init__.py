@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, plural
 from voxmill._identify.evidence import Clip, Target
 from voxmill._identify.matches import Match, builtin_matches, searched_matches
 from voxmill._identify.probe import FEWEST_FRAMES, Guess, Probe
 from voxmill._identify.search import approximate, finalists
 from voxmill._identify.survey import Survey
 from voxmill._identify.verdict import TOLERANCE
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, plural
 
 _MOST_BINS = 2**13 + 1
 _ALIKE = 0.4  # the misfit under which an array is taken to show this clip

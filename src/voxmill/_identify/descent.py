@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 
 _Point = TypeVar("_Point")
 

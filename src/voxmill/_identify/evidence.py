@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 from voxmill.dsp._resample import resample
 
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from voxmill._base.errors import VoxmillError
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._identify.evidence import Clip, Target
 from voxmill._identify.probe import EPSILONS, Guess, Probe
 from voxmill._identify.scaling import Scaling, ScalingFit
 from voxmill._identify.verdict import TOLERANCE, Normalisation, Output, Verdict
-from voxmill._io.errors import VoxmillError
 from voxmill._recipes.files import builtin_names, extends_another, to_toml
 from voxmill._recipes.keys import flatten
 from voxmill._recipes.recipe import Recipe, recipe, settings_of

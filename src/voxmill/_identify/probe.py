@@ -12,13 +12,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from voxmill._base.arrays import Array
+from voxmill._base.settings import AudioSettings
 from voxmill._features.base import Context
-from voxmill._features.settings import AudioSettings
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.text_settings import TextSettings
 from voxmill._identify.descent import descend, misfit, variances
 from voxmill._identify.evidence import Clip, Target, spread
-from voxmill._io.arrays import Array
 from voxmill.dsp._mel import bin_centres, mel_filters
 from voxmill.dsp._spectrogram import WindowShape
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from voxmill._base.arrays import Array
 from voxmill._identify.descent import descend, roundings
 from voxmill._identify.probe import Probe
 from voxmill._identify.verdict import RESAMPLED_TOLERANCE, TOLERANCE, Normalisation, fit_line
-from voxmill._io.arrays import Array
 
 _UNITS = {"ln": 1.0, "log10": float(np.log(10)), "none": 1.0}
 _GAINS = (1.0, 32768.0, 32767.0)

@@ -5,9 +5,9 @@ from itertools import product
 
 import numpy as np
 
+from voxmill._base.arrays import Array
 from voxmill._identify.evidence import Clip, Target, spread
 from voxmill._identify.probe import Guess, Scale, analyser, standardised
-from voxmill._io.arrays import Array
 from voxmill.dsp._mel import bin_centres, mel_filters
 
 RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)

@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import plural
 from voxmill._features.evaluator import Utterance
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._identify.evidence import Clip, Target
-from voxmill._io.arrays import Array
-from voxmill._io.errors import plural
 from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of
 from voxmill.dsp._mel import bin_centres
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sized
 from types import FrameType
 from typing import Any
 
-from voxmill._io.errors import UsageError
+from voxmill._base.errors import UsageError
 
 _LOOPING = {opcode.opmap["FOR_ITER"], opcode.opmap["SEND"]}  # `for`, and `yield from`
 _ACCELERATE = ("accelerate.",)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import UsageError, suggest
 from voxmill._features.base import DerivedFeature, Feature, StoredFeature
-from voxmill._features.batch_time import Lots, Padded
+from voxmill._features.batching import Padded, RowRandom
 from voxmill._features.evaluator import Utterance
 from voxmill._features.spectrogram import SpectrogramFeature
-from voxmill._io.arrays import Array
-from voxmill._io.errors import UsageError, suggest
 from voxmill._loading.mix import Dataset
 from voxmill._loading.padding import Recycler, pad_spans, spans_of_frames
 from voxmill._loading.sizing import Sizing
@@ -26,7 +26,7 @@ _ALWAYS = ("id", "index", "repeated", "speaker_id", "crop_start")
 
 def choose_fields(dataset: Dataset, fields: Sequence[str] | str | None) -> tuple[str, ...]:
     usual = dataset.recipe.fields
-    known = usual + settings_of(dataset.recipe).unasked
+    known = usual + settings_of(dataset.recipe).hidden
     chosen = usual if fields is None else (fields,) if isinstance(fields, str) else tuple(fields)
     chosen = tuple(name for name in chosen if name not in _ALWAYS)
     for name in chosen:
@@ -115,22 +115,22 @@ class Collator:
         """Return the values that a store does not hold: those drawn, augmented or computed anew."""
         if not (self._varying or self._from_waveform):
             return {}
-        lots = self._lots(rows, epoch)
+        row_random = self._row_random(rows, epoch)
         drawn: dict[str, Sequence[Array]] = {
-            name: feature.draw(self._settings, self.dataset.read(name, rows), lots)
+            name: feature.draw(self._settings, self.dataset.read(name, rows), row_random)
             for name, feature in self._varying.items()
         }
-        return drawn | (self._compute(rows, lots) if self._from_waveform else {})
+        return drawn | (self._compute(rows, row_random) if self._from_waveform else {})
 
-    def _lots(self, rows: Array, epoch: int | Array) -> Lots:
-        return Lots(self.dataset.id_hashes(rows), self._seed, epoch)
+    def _row_random(self, rows: Array, epoch: int | Array) -> RowRandom:
+        return RowRandom(self.dataset.id_hashes(rows), self._seed, epoch)
 
-    def _compute(self, rows: Array, lots: Lots) -> dict[str, Sequence[Array]]:
+    def _compute(self, rows: Array, row_random: RowRandom) -> dict[str, Sequence[Array]]:
         evaluator, effects = evaluator_of(self.dataset.recipe), self.variation.effects
         assert evaluator.waveform is not None
         clips = self.dataset.read(evaluator.waveform, rows)
         computed: dict[str, list[Array]] = {name: [] for name in self._from_waveform}
-        for samples in effects(clips, lots) if effects else clips:
+        for samples in effects(clips, row_random) if effects else clips:
             utterance = Utterance.of_waveform(evaluator, samples)
             for name, values in computed.items():
                 values.append(samples if name == evaluator.waveform else utterance[name])
@@ -159,10 +159,10 @@ class Collator:
         batch["speaker_id"] = dataset.lookup("speaker_id", rows)
         if dataset.quotas is not None:
             batch["source"] = dataset.sources(rows)
-        lots, crop = self._lots(rows, epoch) if variation else None, variation.crop
-        whole = partial(variation.lengths.drawn, rows=rows, lots=lots)
-        if crop and lots:
-            batch["crop_start"] = crop.starts(whole, lots)
+        row_random, crop = self._row_random(rows, epoch) if variation else None, variation.crop
+        whole = partial(variation.lengths.drawn, rows=rows, row_random=row_random)
+        if crop and row_random:
+            batch["crop_start"] = crop.starts(whole, row_random)
         starts: Any = batch.get("crop_start")
 
         @cache
@@ -190,10 +190,10 @@ class Collator:
                 batch[name], batch[f"{name}_lengths"] = values, feature.own_sizes(lengths)[0]
             else:
                 batch[name], own, _ = padded(name)
-                batch[f"{name}_lengths"] = variation.lengths.reported(name, own, rows, lots)
+                batch[f"{name}_lengths"] = variation.lengths.reported(name, own, rows, row_random)
         for name in self._augmented:
-            assert lots is not None
-            spec_augment(batch[name], batch[f"{name}_lengths"], variation.augment, lots)
+            assert row_random is not None
+            spec_augment(batch[name], batch[f"{name}_lengths"], variation.augment, row_random)
         return batch
 
     def _pad(

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from voxmill._features.batch_time import Lots
-from voxmill._io.arrays import Array, Spans
-from voxmill._recipes.clips import check_crop, crop_hop, crop_steps
+from voxmill._base.arrays import Array, Spans
+from voxmill._features.batching import RowRandom
+from voxmill._recipes.constraints import check_crop, crop_hop, crop_steps
 from voxmill._recipes.schema import Settings
 
 
@@ -28,11 +28,11 @@ class Crop:
     def extents(self) -> dict[str, int]:
         return {name: self.frames * step for name, step in self.steps.items()}
 
-    def starts(self, lengths_of: Callable[[str], Array], lots: Lots) -> Array:
+    def starts(self, lengths_of: Callable[[str], Array], row_random: RowRandom) -> Array:
         """Draw each row's first frame, from all that leave every feature a whole crop."""
         room = np.min([lengths_of(name) // step for name, step in self.steps.items()], axis=0)
         choices = np.maximum(room - self.frames, 0) + 1
-        return np.asarray(lots.uniform("crop", 1)[0] * choices, np.int64)
+        return np.asarray(row_random.uniform("crop", 1)[0] * choices, np.int64)
 
     def lengths(self, name: str, whole: Array, starts: Array) -> Array:
         """Return what the crop has of rows with these lengths."""

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 from voxmill._loading.plan import Epoch
 
 
-class Hand(NamedTuple):
+class RankBatch(NamedTuple):
     """What one rank gets in one step."""
 
     rows: Array
@@ -38,12 +38,12 @@ class Deal:
         self._starts, self._sizes = _cut_into(starts, sizes, self.steps * world_size, world_size)
         self._ends = offset + np.cumsum(self._sizes)
 
-    def hand(self, step: int, rank: int) -> Hand:
+    def hand(self, step: int, rank: int) -> RankBatch:
         rows, number = self._epoch.rows, step * self._world_size + rank
         if number >= len(self._sizes):
-            return Hand(rows[[number % len(rows)]].astype(np.int64), repeated=True)
+            return RankBatch(rows[[number % len(rows)]].astype(np.int64), repeated=True)
         start = self._starts[number]
-        return Hand(rows[start : start + self._sizes[number]].astype(np.int64), repeated=False)
+        return RankBatch(rows[start : start + self._sizes[number]].astype(np.int64), repeated=False)
 
     def offset_after(self, steps: int) -> int:
         """Count the epoch's rows that have been dealt after so many steps."""

@@ -6,8 +6,8 @@ from itertools import count, islice
 
 import numpy as np
 
-from voxmill._io.arrays import Array
-from voxmill._io.hashing import fingerprint
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import fingerprint
 
 
 def longest_first(lengths: Array) -> Array:

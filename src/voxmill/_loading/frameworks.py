@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from voxmill._io.errors import UsageError, suggest
-from voxmill._io.extras import require
+from voxmill._base.errors import UsageError, suggest
+from voxmill._base.extras import require
 from voxmill._loading.collation import Batch
 
 Framework = Literal["numpy", "torch", "tensorflow", "jax"]

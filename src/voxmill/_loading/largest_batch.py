@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from voxmill._io.errors import DataError
+from voxmill._base.errors import DataError
 from voxmill._loading.collation import Collator
 from voxmill._loading.plan import Plan
 from voxmill._loading.sizing import Sizing

@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, plural
 from voxmill._features.audio import waveform_of
-from voxmill._features.batch_time import Lots
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, plural
+from voxmill._features.batching import RowRandom
 from voxmill._loading.crops import Crop
 from voxmill._loading.mix import Dataset
 from voxmill._loading.speeds import Speeds
 from voxmill._recipes.augment import AugmentSettings
-from voxmill._recipes.clips import Bound, fixed_extents, framings, longest_clip, shortest_clip
+from voxmill._recipes.constraints import Bound, fixed_extents, framings, longest_clip, shortest_clip
 from voxmill._recipes.recipe import evaluator_of, settings_of
 from voxmill.dsp._framing import FixedFraming
 
@@ -50,18 +50,20 @@ class Lengths:
             return np.full(len(dataset if rows is None else rows), extent, np.int64)
         return self._measure(name, column, self.speeds.longest if self.speeds else np.asarray)
 
-    def drawn(self, name: str, rows: Array, lots: Lots | None) -> Array:
+    def drawn(self, name: str, rows: Array, row_random: RowRandom | None) -> Array:
         """Return a feature's lengths on one occasion, before any crop."""
 
         def at_speed(samples: Array) -> Array:
-            return self.speeds.draw(samples, lots)[1] if self.speeds and lots else samples
+            return (
+                self.speeds.draw(samples, row_random)[1] if self.speeds and row_random else samples
+            )
 
         return self._measure(name, partial(self._dataset.lookup, positions=rows), at_speed)
 
-    def reported(self, name: str, own: Array, rows: Array, lots: Lots | None) -> Array:
+    def reported(self, name: str, own: Array, rows: Array, row_random: RowRandom | None) -> Array:
         """Return a batch's lengths: a feature's `own`, or in a fixed span its attention mask's."""
         if isinstance(framing := self._framings.get(name), FixedFraming):
-            return framing.own_counts(self.drawn(SAMPLES, rows, lots))
+            return framing.own_counts(self.drawn(SAMPLES, rows, row_random))
         return own
 
     def _measure(

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from voxmill._base.errors import UsageError, suggest
+from voxmill._base.threads import run_in_order
 from voxmill._features.alignments import DurationsFeature
 from voxmill._features.base import DerivedFeature, FrameFeature, StoredFeature
 from voxmill._features.per_token import PerTokenFeature
 from voxmill._features.tokens import TokensFeature
-from voxmill._io.errors import UsageError, suggest
-from voxmill._io.threads import run_in_order
 from voxmill._loading.callers import correct_lightnings_count
 from voxmill._loading.collation import Batch, Collator, axes_of, choose_fields, features_read
-from voxmill._loading.deal import Hand
+from voxmill._loading.deal import RankBatch
 from voxmill._loading.draws import EveryRow, Quotas
 from voxmill._loading.frameworks import Framework, converter, running_ranks
 from voxmill._loading.largest_batch import refuse_what_cannot_be_held
@@ -216,12 +216,12 @@ class Loader:
     def _batches(self, framework: Framework, pin_memory: bool, device: Any) -> Iterator[Batch]:
         ahead, last = converter(framework, pin_memory, device)
 
-        def make(hand: Hand) -> Batch:
+        def make(hand: RankBatch) -> Batch:
             drawn = self._collator.draw(hand.rows, hand.epoch)
             repeated = np.full(len(hand.rows), hand.repeated)
             return ahead(self._collator(hand.rows, repeated, drawn, hand.epoch))
 
-        def make_all(hands: Iterator[Hand]) -> Generator[Batch, None, None]:
+        def make_all(hands: Iterator[RankBatch]) -> Generator[Batch, None, None]:
             early = max(self._prefetch, self._threads) if self._prefetch else 0
             with closing(run_in_order(make, hands, threads=self._threads, ahead=early)) as made:
                 yield from map(last, made)

@@ -12,7 +12,7 @@ from typing import Annotated
 
 import msgspec
 
-from voxmill._loading.deal import Deal, Hand
+from voxmill._loading.deal import Deal, RankBatch
 
 FREE_PEEKS = 3  # in a row. More are taken for training steps, and each gets another batch
 _INNER_LOOPS = 3  # that may run in one step of a `for` statement before it is taken for abandoned
@@ -58,7 +58,7 @@ class Loop:
     def __len__(self) -> int:
         return self.deal.steps - self.first_step
 
-    def hand(self, step: int) -> Hand:
+    def hand(self, step: int) -> RankBatch:
         return self.deal.hand(self.first_step + step, self.rank)._replace(epoch=self.start.epoch)
 
     def place_after(self, steps: int) -> Place:

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from voxmill._base.arrays import Array, Spans
+from voxmill._base.errors import UsageError, plural
+from voxmill._base.hashing import fingerprint
 from voxmill._corpus.rows import UNNAMED_SPEAKER
 from voxmill._features.base import StoredFeature
-from voxmill._features.batch_time import Scaling
-from voxmill._io.arrays import Array, Spans
-from voxmill._io.errors import UsageError, plural
-from voxmill._io.hashing import fingerprint
+from voxmill._features.batching import Scaling
 from voxmill._recipes.recipe import Recipe, differences, settings_of
 from voxmill._store.row import position_in
 from voxmill._store.snapshot import Snapshot

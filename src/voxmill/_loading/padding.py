@@ -9,8 +9,8 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import DTypeLike
 
-from voxmill._features.batch_time import Scaling
-from voxmill._io.arrays import Array, Spans, span_of, spans_of
+from voxmill._base.arrays import Array, Spans, span_of, spans_of
+from voxmill._features.batching import Scaling
 
 _WORTH_RECYCLING = 2**18  # bytes
 _MOST_WASTE = 4  # a block may be this many times the size of its array

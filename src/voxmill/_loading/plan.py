@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxmill._io.arrays import Array
-from voxmill._io.hashing import random_bits
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import random_bits
 from voxmill._loading.draws import EveryRow, Quotas, sort_positions
 
 _CLASS_SPREAD = 1.03  # a class's longest over its shortest, unless that leaves it under two batches

@@ -1,6 +1,6 @@
 """The epoch of a map-style dataset's item, when its index is a plain number."""
 
-from voxmill._io.extras import require
+from voxmill._base.extras import require
 from voxmill._loading.frameworks import running_ranks
 
 _MOST_COUNTERS = 2**20  # beyond so many rows, several share one

@@ -11,9 +11,9 @@ from typing import Any
 
 import msgspec
 
-from voxmill._io.errors import UsageError, plural
+from voxmill._base.errors import UsageError, plural
 from voxmill._loading.callers import is_in_for_statement
-from voxmill._loading.deal import Deal, Hand, step_count
+from voxmill._loading.deal import Deal, RankBatch, step_count
 from voxmill._loading.frameworks import running_ranks
 from voxmill._loading.loops import FREE_PEEKS, Loop, Loops, Place, Watch
 from voxmill._loading.plan import Plan
@@ -117,7 +117,7 @@ class Schedule:
 
     def follow(
         self,
-        make: Callable[[Iterator[Hand]], Generator[Any, None, None]],
+        make: Callable[[Iterator[RankBatch]], Generator[Any, None, None]],
         ranks: Ranks | None = None,
         watch: Watch | None = None,
     ) -> Generator[Any, None, None]:
@@ -159,7 +159,7 @@ class Schedule:
         for listener in self._listeners:
             listener(self._loops.next.epoch, is_set)
 
-    def _hands(self, loop: Loop, peeks: int, ranks: Ranks | None) -> Iterator[Hand]:
+    def _hands(self, loop: Loop, peeks: int, ranks: Ranks | None) -> Iterator[RankBatch]:
         """Yield a loop's hands. `next(iter(loader))` at every step must not repeat for ever.
 
         So after many peeks a later hand comes first. If the loop goes on after all, the true first

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError, plural
 from voxmill._features.audio import AudioFeature
 from voxmill._features.base import AUDIO, DerivedFeature, FrameFeature, StoredFeature
 from voxmill._features.tokens import TokensFeature
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError, plural
 from voxmill._loading.lengths import SAMPLES, Lengths
 from voxmill._loading.mix import Dataset
-from voxmill._recipes.clips import framings
+from voxmill._recipes.constraints import framings
 from voxmill._recipes.recipe import evaluator_of, settings_of
 from voxmill.dsp._framing import Framing
 

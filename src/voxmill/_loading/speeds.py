@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from voxmill._features.batch_time import Lots
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
+from voxmill._features.batching import RowRandom
 from voxmill.dsp._resample import resampled_length
 
 
@@ -21,9 +21,9 @@ class Speeds:
     least: int
     most: int
 
-    def draw(self, samples: Array, lots: Lots) -> tuple[Array, Array]:
+    def draw(self, samples: Array, row_random: RowRandom) -> tuple[Array, Array]:
         """Return the source rate and the new length of clips that have so many samples."""
-        choices = (lots.uniform("speed", 1)[0] * len(self.sources)).astype(np.int64)
+        choices = (row_random.uniform("speed", 1)[0] * len(self.sources)).astype(np.int64)
         sources = np.array(self.sources, np.int64)[choices]
         lengths = resampled_length(samples.astype(np.int64), sources, self.rate)
         fits = (self.least <= lengths) & (lengths <= self.most)

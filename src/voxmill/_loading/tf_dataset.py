@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._io.extras import require
+from voxmill._base.extras import require
 from voxmill._loading.collation import Batch, Collator
 from voxmill._loading.loops import FREE_PEEKS
 from voxmill._loading.schedule import Schedule

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._io.errors import UsageError
+from voxmill._base.errors import UsageError
 from voxmill._loading import callers
 from voxmill._loading.collation import Batch, Collator
-from voxmill._loading.deal import Hand
+from voxmill._loading.deal import RankBatch
 from voxmill._loading.frameworks import converter
 from voxmill._loading.readings import Readings
 from voxmill._loading.schedule import Schedule
@@ -115,7 +115,7 @@ def _set_epoch(schedule: Schedule, epoch: int) -> None:
         schedule.set_epoch(epoch)
 
 
-def _indexes(hand: Hand) -> list[int]:
+def _indexes(hand: RankBatch) -> list[int]:
     indexes = [_Index(row) for row in hand.rows]
     for index in indexes:
         index.epoch, index.repeated = hand.epoch, hand.repeated

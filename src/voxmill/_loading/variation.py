@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from numbers import Integral
 from typing import Any
 
-from voxmill._io.errors import UsageError
+from voxmill._base.errors import UsageError
 from voxmill._loading.crops import Crop
 from voxmill._loading.lengths import Lengths
 from voxmill._loading.mix import Dataset
@@ -45,7 +45,7 @@ class Variation:
         """Return what a saved state must agree with. A store counts by its contents."""
         state: dict[str, Any] = {"crop": self.crop.frames} if self.crop else {}
         if self.effects or self.augment.spec_augment:
-            changed = self.augment.departures().items()
+            changed = self.augment.non_defaults().items()
             state["augment"] = {k: list(v) if isinstance(v, tuple) else v for k, v in changed}
             state["augment"] |= {key: sounds.identity for key, sounds in self._sounds.items()}
         return state

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError, VoxmillError
 from voxmill._features.audio import AudioFeature
-from voxmill._features.batch_time import Lots
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError, VoxmillError
+from voxmill._features.batching import RowRandom
 from voxmill._loading.mix import dataset_of
 from voxmill._loading.speeds import Speeds
 from voxmill._recipes.augment import AugmentSettings, Range
@@ -51,14 +51,14 @@ class Effects:
     ) -> None:
         self._augment, self._rate, self._speeds, self._sounds = augment, rate, speeds, sounds
 
-    def __call__(self, clips: Sequence[Array], lots: Lots) -> Iterator[Array]:
+    def __call__(self, clips: Sequence[Array], row_random: RowRandom) -> Iterator[Array]:
         """Yield each clip, augmented. One is used up before the next is made, while in cache."""
         augment, rate = self._augment, self._rate
         sources = np.full(len(clips), rate)
         if self._speeds:
-            sources = self._speeds.draw(np.array([len(clip) for clip in clips]), lots)[0]
-        responses, noises = self._responses(lots), self._noises(lots)
-        gains = 10 ** (_within(augment.gain_db or 0, lots.uniform("gain", 1)[0]) / 20)
+            sources = self._speeds.draw(np.array([len(clip) for clip in clips]), row_random)[0]
+        responses, noises = self._responses(row_random), self._noises(row_random)
+        gains = 10 ** (_within(augment.gain_db or 0, row_random.uniform("gain", 1)[0]) / 20)
         for at, clip in enumerate(clips):
             samples = resample(clip, int(sources[at]), rate)
             if at in responses:
@@ -68,10 +68,10 @@ class Effects:
                 samples = add_noise(samples, self._stretch(sound, len(samples), place), snr_db)
             yield samples * np.float32(gains[at]) if augment.gain_db else samples
 
-    def _responses(self, lots: Lots) -> dict[int, Array]:
+    def _responses(self, row_random: RowRandom) -> dict[int, Array]:
         """Return the impulse responses, for the rows that get one."""
         augment, sounds = self._augment, self._sounds.get("reverb")
-        chance, choice, seed = lots.uniform("reverb", 3)
+        chance, choice, seed = row_random.uniform("reverb", 3)
         rows = np.flatnonzero(chance < augment.reverb_probability)
         if sounds:
             responses = [resample(r, sounds.rate, self._rate) for r in sounds.pick(choice[rows])]
@@ -82,11 +82,11 @@ class Effects:
             return {}
         return dict(zip(rows.tolist(), responses, strict=True))
 
-    def _noises(self, lots: Lots) -> dict[int, tuple[Array, float, float]]:
+    def _noises(self, row_random: RowRandom) -> dict[int, tuple[Array, float, float]]:
         """Return a noise, a place in it and a ratio, for the rows that get one."""
         if "noise" not in self._sounds:
             return {}
-        chance, choice, place, level = lots.uniform("noise", 4)
+        chance, choice, place, level = row_random.uniform("noise", 4)
         rows = np.flatnonzero(chance < self._augment.noise_probability)
         ratios = _within(self._augment.snr_db, level[rows])
         noises = zip(self._sounds["noise"].pick(choice[rows]), place[rows], ratios, strict=True)

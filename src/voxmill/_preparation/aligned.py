@@ -6,16 +6,16 @@ from pathlib import Path, PurePosixPath
 
 import pyarrow as pa
 
+from voxmill._base.errors import DataError, UsageError
 from voxmill._corpus.rows import Corpus
 from voxmill._features.alignments import AlignerFeature, DurationsFeature
 from voxmill._features.per_token import PerTokenFeature
 from voxmill._features.text_settings import TEXTGRID_COLUMN
 from voxmill._features.tokens import TokensFeature, tokens_of
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.files import walk_files
 from voxmill._preparation.textgrids import is_textgrid, nearest, with_textgrids
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
 from voxmill._recipes.schema import Settings
+from voxmill._storage.files import walk_files
 
 _ARRAYS = (".npy", ".pt")
 

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from voxmill._base.errors import plural, printable
 from voxmill._features.alignments import DurationsFeature
 from voxmill._features.base import FrameFeature
-from voxmill._features.batch_time import Scaling
+from voxmill._features.batching import Scaling
 from voxmill._features.per_token import PerTokenFeature
 from voxmill._features.pitch import PitchFeature
 from voxmill._features.world import WorldFeature
-from voxmill._io.errors import plural, printable
 from voxmill._recipes.recipe import settings_of
 from voxmill._recipes.schema import Settings
 from voxmill._store.snapshot import Snapshot

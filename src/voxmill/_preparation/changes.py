@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import VoxmillError, plural, printable
 from voxmill._features.base import AUDIO, RAW_TEXT
 from voxmill._features.evaluator import Evaluator
-from voxmill._io.arrays import Array
-from voxmill._io.errors import VoxmillError, plural, printable
-from voxmill._preparation.earlier import Earlier
+from voxmill._preparation.previous import PreviousVersion
 from voxmill._preparation.report import Report
 from voxmill._preparation.run import Run
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of
@@ -35,7 +35,7 @@ def describe_reasons(report: Report) -> list[str]:
     return lines + [f"{plural(removed, 'utterance')} of the last version left out"] * bool(removed)
 
 
-def reasons(run: Run, now: Recipe, earlier: Earlier) -> dict[str, dict[str, int]]:
+def reasons(run: Run, now: Recipe, earlier: PreviousVersion) -> dict[str, dict[str, int]]:
     """Return each computed feature's counts of utterances, by reason. A new store needs none."""
     found = {}
     for name, count in ((name, count) for name, count in run.counts().items() if count):
@@ -52,7 +52,7 @@ def reasons(run: Run, now: Recipe, earlier: Earlier) -> dict[str, dict[str, int]
             counts["the feature is new"] = len(known)
         elif name in run.stale:
             counts["its function gives other results"] = len(known)
-        elif before.fingerprint != run.catalogues[name].shelf.fingerprint:
+        elif before.fingerprint != run.shard_indexes[name].directory.fingerprint:
             counts[_changed_settings(run, name, now, earlier.recipe)] = len(known)
         else:
             counts[DAMAGED] = _count_lost(run, name, earlier.snapshot, known)
@@ -61,7 +61,7 @@ def reasons(run: Run, now: Recipe, earlier: Earlier) -> dict[str, dict[str, int]
     return found
 
 
-def count_removed(run: Run, earlier: Earlier) -> int:
+def count_removed(run: Run, earlier: PreviousVersion) -> int:
     """Count the last version's utterances that the next will not have.
 
     Those that the corpus has lost are not among the rejected, so a warning names them.
@@ -88,7 +88,7 @@ def _ids(snapshot: Snapshot) -> pa.ChunkedArray:
 def _count_lost(run: Run, name: str, snapshot: Snapshot, rows: Array) -> int:
     """Count the rows whose segments are no longer as the last version had them."""
     sound = run.adopted[name]
-    lost = np.array([file not in sound for _, file, _ in snapshot.segments()])
+    lost = np.array([file not in sound for _, file, _ in snapshot.shards()])
     return int(lost[snapshot.numbers(f"{name}_segment", "locations")[rows]].sum())
 
 
@@ -100,11 +100,11 @@ def _changed_sources(run: Run, name: str) -> str:
 
 def _changed_settings(run: Run, name: str, now: Recipe, before: Recipe | None) -> str:
     """Name the settings whose old values would give the feature another fingerprint."""
-    fingerprint, changed, unsure = run.catalogues[name].shelf.fingerprint, [], []
+    fingerprint, changed, unsure = run.shard_indexes[name].directory.fingerprint, [], []
     for key, (old, _) in differences(before, now).items() if before else ():
         try:
-            reverted, shelves = settings_of(recipe(now, {key: old})), run.evaluator.shelves
-            other = Evaluator(reverted, has_audio=run.has_audio, shelves=shelves)
+            reverted, directories = settings_of(recipe(now, {key: old})), run.evaluator.directories
+            other = Evaluator(reverted, has_audio=run.has_audio, directories=directories)
             if other.fingerprint(name) != fingerprint:
                 changed.append(key)
         except (VoxmillError, KeyError):  # its old value does not go with the other new ones

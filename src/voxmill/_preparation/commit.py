@@ -9,15 +9,14 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from voxmill._corpus.clips import CLIP_COLUMNS
+from voxmill._audio.clips import CLIP_COLUMNS
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import digest, fingerprint, hash64
+from voxmill._base.split_names import is_training
 from voxmill._corpus.rows import COLUMNS, UNNAMED_SPEAKER, Corpus, encodable
 from voxmill._features.base import AUDIO
-from voxmill._io.arrays import Array
-from voxmill._io.files import sync, write_atomically
-from voxmill._io.hashing import digest, fingerprint, hash64
-from voxmill._io.split_names import is_training
-from voxmill._preparation.earlier import Earlier
 from voxmill._preparation.ids import with_audio_hashes
+from voxmill._preparation.previous import PreviousVersion
 from voxmill._preparation.run import Run
 from voxmill._preparation.sources import hashes_of
 from voxmill._preparation.speaker_statistics import speaker_statistics
@@ -25,9 +24,8 @@ from voxmill._preparation.speakers import speaker_tables
 from voxmill._preparation.unnamed import name_unnamed, with_heir
 from voxmill._recipes.saved import read_files
 from voxmill._recipes.schema import Settings
+from voxmill._storage.files import sync, write_atomically
 from voxmill._store.arrow_files import write_table
-from voxmill._store.catalogue import SEGMENTS, Catalogue, locate
-from voxmill._store.claim import Claim
 from voxmill._store.known_clips import CLIPS
 from voxmill._store.manifest import (
     FEATURES,
@@ -39,6 +37,8 @@ from voxmill._store.manifest import (
     StoredFile,
     set_file,
 )
+from voxmill._store.shards import SEGMENTS, ShardIndex, locate
+from voxmill._store.writer import StoreWriter
 from voxmill._version import __version__
 
 _REJECTED = pa.schema(
@@ -54,13 +54,13 @@ def commit(
     clips: pa.Table,
     *,
     rejected: list[dict[str, Any]],
-    earlier: Earlier,
+    earlier: PreviousVersion,
 ) -> Manifest:
     """Make the version that holds a run's good rows, whose segments are all on the disk."""
-    corpus, catalogues, rows = run.corpus, run.catalogues, run.good_rows()
+    corpus, shard_indexes, rows = run.corpus, run.shard_indexes, run.good_rows()
     table = corpus.table.take(rows) if run.problems else corpus.table
-    keys = {name: run.keys(name, rows) for name in catalogues}
-    entries = {name: catalogue.find(keys[name]) for name, catalogue in catalogues.items()}
+    keys = {name: run.keys(name, rows) for name in shard_indexes}
+    entries = {name: shard_index.find(keys[name]) for name, shard_index in shard_indexes.items()}
     samples, measured = run.samples(rows), _measured_rows(table, settings)
     table, settings = name_unnamed(run, table, settings, earlier)
     unnamed = {name for name, _ in settings.corpus.unnamed_speakers or ()}
@@ -72,11 +72,11 @@ def commit(
     index = {name: table[name] for name in ("id", "text", "speaker")}
     index |= {"speaker_id": speaker_ids, "split": table["split"], "samples": samples}
     index |= {"seconds": samples / settings.audio.rate}
-    index |= {f"{name}_length": each.lengths[entries[name]] for name, each in catalogues.items()}
+    index |= {f"{name}_length": each.lengths[entries[name]] for name, each in shard_indexes.items()}
     index |= _other_columns(table, settings, corpus)
     id_hashes = hashes_of(table["id"])
-    locations, segments = locate(catalogues, entries)
-    noticed = [pair for name, each in catalogues.items() for pair in each.notices(entries[name])]
+    locations, shards = locate(shard_indexes, entries)
+    noticed = [pair for name, each in shard_indexes.items() for pair in each.notices(entries[name])]
     ids = table["id"].take(np.array([row for row, _ in noticed], np.int64)).to_pylist()
     notices = [
         {"id": name, "kind": kind, "item": item}
@@ -84,21 +84,21 @@ def commit(
     ]
     tables = {"index": pa.table(index), "locations": pa.table({"id_hash": id_hashes, **locations})}
     on_purpose = ({"excluded": row in run.excluded} for row in sorted(run.problems))
-    tables |= small_tables(segments, speakers, list(map(or_, rejected, on_purpose)), notices)
+    tables |= small_tables(shards, speakers, list(map(or_, rejected, on_purpose)), notices)
     tables |= of_speakers | {CLIPS: with_audio_hashes(clips, run.sources, rows)}
-    features = {n: _entry(c, keys[n][measured], earlier.manifest) for n, c in catalogues.items()}
+    features = {n: _entry(c, keys[n][measured], earlier.manifest) for n, c in shard_indexes.items()}
     by_speaker = _with_other_speakers(measured, speaker_ids)
     covered = {name: own[by_speaker] for name, own in keys.items()}
-    tables |= speaker_statistics(settings, catalogues, covered, speaker_ids[by_speaker], earlier)
+    tables |= speaker_statistics(settings, shard_indexes, covered, speaker_ids[by_speaker], earlier)
     for name, entry in features.items():
-        same_as = _same_as(name, catalogues[name], entries[name], id_hashes, earlier)
+        same_as = _same_as(name, shard_indexes[name], entries[name], id_hashes, earlier)
         features[name] = msgspec.structs.replace(entry, same_as=same_as)
     contents = {n: (e.same_as or e.fingerprint, digest(keys[n])) for n, e in features.items()}
     return commit_tables(
-        run.held,
+        run.writer,
         settings,
         tables,
-        [catalogue.shelf.folder for catalogue in catalogues.values()],
+        [shard_index.directory.folder for shard_index in shard_indexes.values()],
         identity=fingerprint([digest(id_hashes), digest(speaker_ids), contents]),
         utterances=len(rows),
         samples=int(samples.sum()),
@@ -110,13 +110,13 @@ def commit(
 
 
 def small_tables(
-    segments: list[dict[str, Any]],
+    shards: list[dict[str, Any]],
     speakers: Mapping[str, int],
     rejected: list[dict[str, Any]],
     notices: list[dict[str, Any]],
 ) -> dict[str, pa.Table]:
     return {
-        "segments": pa.Table.from_pylist(segments, SEGMENTS),
+        "segments": pa.Table.from_pylist(shards, SEGMENTS),
         "speakers": pa.table([list(speakers), list(speakers.values())], schema=_SPEAKERS),
         "rejected": pa.Table.from_pylist(rejected, _REJECTED),
         "notices": pa.Table.from_pylist(notices, _NOTICES),
@@ -124,16 +124,16 @@ def small_tables(
 
 
 def commit_tables(
-    held: Claim,
+    writer: StoreWriter,
     settings: Settings,
     tables: Mapping[str, pa.Table],
-    shelves: list[Path],
+    directories: list[Path],
     *,
     corpus_root: Path,
     **facts: Any,
 ) -> Manifest:
     """Write the tables and the recipe's files, and once they are on the disk, the manifest."""
-    store = held.folder
+    store = writer.folder
     recipe: dict[str, Any] = settings.tree() | {"speakers": {}}
     files = {key.removeprefix("text."): data for key, data in read_files(settings).items()}
     for key in files:
@@ -148,9 +148,9 @@ def commit_tables(
     )
     written = [store / TABLES / file.name for file in manifest.tables.values()]
     folders = [store / TABLES, store / FEATURES, *[store / FILES] * bool(files), store]
-    for path in (*written, *shelves, *folders):
+    for path in (*written, *directories, *folders):
         sync(path)
-    return held.commit(manifest)
+    return writer.commit(manifest)
 
 
 def _other_columns(
@@ -182,37 +182,42 @@ def _with_other_speakers(measured: Array | slice, speaker_ids: Array) -> Array:
     return np.flatnonzero(wanted)
 
 
-def _entry(catalogue: Catalogue, keys: Array, earlier: Manifest | None) -> FeatureEntry:
+def _entry(shard_index: ShardIndex, keys: Array, earlier: Manifest | None) -> FeatureEntry:
     """Describe a feature, whose statistics cover these keys."""
-    shelf = catalogue.shelf
-    moments, measured = None, digest(keys) if shelf.has_statistics else ""
+    directory = shard_index.directory
+    moments, measured = None, digest(keys) if directory.has_statistics else ""
     for entry in earlier.features.values() if earlier and measured else ():
-        if (entry.fingerprint, entry.measured) == (shelf.fingerprint, measured):
+        if (entry.fingerprint, entry.measured) == (directory.fingerprint, measured):
             moments = entry.moments  # which spares reading the segments that are used in part
     if measured and moments is None:
-        moments = catalogue.moments(catalogue.find(keys))
+        moments = shard_index.moments(shard_index.find(keys))
     return FeatureEntry(
-        shelf.fingerprint, shelf.dtype, shelf.shape, moments, shelf.encoding, measured
+        directory.fingerprint,
+        directory.dtype,
+        directory.shape,
+        moments,
+        directory.encoding,
+        measured,
     )
 
 
 def _same_as(
-    name: str, catalogue: Catalogue, entries: Array, id_hashes: Array, earlier: Earlier
+    name: str, shard_index: ShardIndex, entries: Array, id_hashes: Array, earlier: PreviousVersion
 ) -> str:
     """Return the last version's fingerprint of some tokens, if new rules have changed none.
 
     The store then keeps its identity, and so saved Loader states still fit it.
     """
-    before, shelf = earlier.snapshot, catalogue.shelf
+    before, directory = earlier.snapshot, shard_index.directory
     if before is None or (entry := before.manifest.features.get(name)) is None:
         return ""
-    if entry.fingerprint == shelf.fingerprint:
+    if entry.fingerprint == directory.fingerprint:
         return entry.same_as
-    if shelf.has_statistics or not entry.is_readable or "int" not in entry.dtype:
+    if directory.has_statistics or not entry.is_readable or "int" not in entry.dtype:
         return ""
     if not np.array_equal(before.id_hashes(None), id_hashes):
         return ""
-    checksums = np.concatenate([each.checksums for each in catalogue.segments])[entries]
+    checksums = np.concatenate([each.checksums for each in shard_index.shards])[entries]
     for rows in np.array_split(np.arange(len(entries)), len(entries) // 4096 + 1):
         try:
             values = before.read_many(name, rows)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import UsageError
 from voxmill._features.audio import waveform_of
 from voxmill._features.tokens import TokensFeature
-from voxmill._io.arrays import Array
-from voxmill._io.errors import UsageError
 from voxmill._preparation.run import Run
-from voxmill._recipes.clips import framings
+from voxmill._recipes.constraints import framings
 from voxmill._recipes.schema import CorpusSettings, Settings
 from voxmill.dsp._ctc import ctc_steps, describe_misfit
 from voxmill.dsp._resample import resampled_length
@@ -25,7 +25,7 @@ def ctc_misfits(run: Run, settings: CorpusSettings) -> dict[int, str]:
         or features[labels[0]].varies(context)
     ):
         raise UsageError("corpus.ctc_subsampling needs frames and fixed tokens. Set it to none.")
-    counts, tokens = _fewest_frames(run, rows), run.catalogues[labels[0]]
+    counts, tokens = _fewest_frames(run, rows), run.shard_indexes[labels[0]]
     entries, model = (
         tokens.find(run.keys(labels[0], rows)),
         (settings.ctc_subsampling, settings.ctc_field),
@@ -42,8 +42,8 @@ def _fewest_frames(run: Run, rows: Array) -> Array:
     settings = run.evaluator.context
     assert isinstance(settings, Settings)
     name, framing = next(iter(framings(settings).items()), ("", None))
-    if (catalogue := run.catalogues.get(name)) is not None:
-        return catalogue.lengths[catalogue.find(run.keys(name, rows))]
+    if (shard_index := run.shard_indexes.get(name)) is not None:
+        return shard_index.lengths[shard_index.find(run.keys(name, rows))]
     rate = settings.audio.rate
     fastest = max(settings.augment.speed_rates(rate), default=rate)
     samples: Array = resampled_length(run.samples(rows).astype(np.int64), fastest, rate)

@@ -7,8 +7,8 @@ from collections.abc import Container, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Protocol
 
-from voxmill._io.errors import DataError
-from voxmill._io.progress import Progress
+from voxmill._base.errors import DataError
+from voxmill._base.progress import Progress
 from voxmill._preparation.units import Outcome, Row, Worker
 
 _PIECES = 8  # into which a unit is cut when it has crashed

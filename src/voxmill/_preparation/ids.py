@@ -17,15 +17,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._corpus.clips import ClipReader, clips_of, reading_order
+from voxmill._audio.clips import ClipReader, clips_of, reading_order
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, plural
 from voxmill._corpus.rows import Corpus, with_column
 from voxmill._features.base import AUDIO
-from voxmill._io.arrays import Array
-from voxmill._io.clip_paths import clip_paths, real_root, whole_path
-from voxmill._io.errors import DataError, plural
 from voxmill._preparation.sources import UNKNOWN, Sources, audio_hash, hashes_of
+from voxmill._storage.clip_paths import clip_paths, real_root, whole_path
+from voxmill._store.hash_cache import HashCache
 from voxmill._store.known_clips import SCHEMA, clips_in_index
-from voxmill._store.ledger import Ledger
 from voxmill._store.snapshot import Snapshot
 
 _TRIED = 3  # clips of a folder, to learn where it has moved from
@@ -49,7 +49,7 @@ def clips_of_index(snapshot: Snapshot) -> pa.Table:
 
 
 def recall_ids(
-    corpus: Corpus, known: pa.Table, known_root: Path, ledger: Ledger
+    corpus: Corpus, known: pa.Table, known_root: Path, hash_cache: HashCache
 ) -> tuple[Corpus, pa.Table]:
     """Return the corpus with its lasting ids, and the known clips: its rows, then those gone."""
     own, roots = new_clips(corpus), (real_root(known_root), real_root(corpus.root))
@@ -63,11 +63,11 @@ def recall_ids(
         entries[files] = np.append(free, -1)[
             _places(own["path"].filter(files), known["path"].take(free))
         ]
-        _follow_displaced(corpus, own, known, entries, files, ledger)
+        _follow_displaced(corpus, own, known, entries, files, hash_cache)
     rows = np.flatnonzero(made_up & (entries < 0) & (firsts == np.arange(len(own))))
     if len(rows) and len(lost := _unused(known, entries)):
         new, missing = _records(own, rows, roots[1]), _records(known, lost, roots[0])
-        search = _Search(new, missing, corpus, ledger)
+        search = _Search(new, missing, corpus, hash_cache)
         search.match_numbered(set(np.flatnonzero(numbered).tolist()))
         search.match_files(known, entries, roots[0])
         entries[list(search.found)] = list(search.found.values())
@@ -90,7 +90,12 @@ def recall_ids(
 
 
 def _follow_displaced(
-    corpus: Corpus, own: pa.Table, known: pa.Table, entries: Array, files: Array, ledger: Ledger
+    corpus: Corpus,
+    own: pa.Table,
+    known: pa.Table,
+    entries: Array,
+    files: Array,
+    hash_cache: HashCache,
 ) -> None:
     """Pair a known clip with its moved file, if another of that name has taken its place."""
     newcomers, paired = (np.flatnonzero(files & side) for side in (entries < 0, entries >= 0))
@@ -102,24 +107,24 @@ def _follow_displaced(
     if not recorded.any():
         return
     names = own["name"].take(newcomers).to_pylist()
-    hashes = _audio_hashes(corpus, newcomers, ledger)
+    hashes = _audio_hashes(corpus, newcomers, hash_cache)
     moved = dict(zip(zip(names, hashes.tolist(), strict=True), newcomers.tolist(), strict=True))
     elsewhere = np.isin(recorded, hashes) & (recorded != 0)
     paired, recorded = paired[elsewhere], recorded[elsewhere]
-    replaced = _audio_hashes(corpus, paired, ledger) != recorded
+    replaced = _audio_hashes(corpus, paired, hash_cache) != recorded
     for row, audio in zip(paired[replaced].tolist(), recorded[replaced].tolist(), strict=True):
         if (found := moved.pop((own["name"][row].as_py(), audio), None)) is not None:
             entries[found], entries[row] = entries[row], -1
 
 
-def _audio_hashes(corpus: Corpus, rows: Array, ledger: Ledger) -> Array:
+def _audio_hashes(corpus: Corpus, rows: Array, hash_cache: HashCache) -> Array:
     """Hash some rows' audio. One that cannot be read has 0, and is rejected later by name."""
     hashes = np.zeros(len(corpus.table), np.uint64)
     if not len(rows):
         return hashes[rows]
     order, _ = reading_order(corpus.table, rows)
     corpus = replace(corpus, table=corpus.table.take(order))
-    (sources := Sources(corpus, ledger)).scan([AUDIO], {})
+    (sources := Sources(corpus, hash_cache)).scan([AUDIO], {})
     stamped = sources.hashes[AUDIO].tolist()
     with closing(ClipReader(corpus.root)) as reader:
         for row, clip, found in zip(order, clips_of(corpus.table), stamped, strict=True):
@@ -158,9 +163,13 @@ class _Search:
     """Pairs the rows that are not where a known clip was with the known clips that are missing."""
 
     def __init__(
-        self, new: dict[int, _Record], lost: dict[int, _Record], corpus: Corpus, ledger: Ledger
+        self,
+        new: dict[int, _Record],
+        lost: dict[int, _Record],
+        corpus: Corpus,
+        hash_cache: HashCache,
     ) -> None:
-        self._new, self._lost, self._corpus, self._ledger = new, lost, corpus, ledger
+        self._new, self._lost, self._corpus, self._hash_cache = new, lost, corpus, hash_cache
         self.found: dict[int, int] = {}  # from rows to known clips
         self._moves = defaultdict[str, Counter[str]](Counter)  # where each folder's clips have gone
 
@@ -237,7 +246,7 @@ class _Search:
         rows = [row for row in wanted if row in self._new and not self._new[row].audio_hash]
         if not rows or not any(each.audio_hash for each in self._lost.values()):
             return
-        hashes = _audio_hashes(self._corpus, np.array(rows), self._ledger)
+        hashes = _audio_hashes(self._corpus, np.array(rows), self._hash_cache)
         for row, found in zip(rows, hashes.tolist(), strict=True):
             self._new[row].audio_hash = found
 

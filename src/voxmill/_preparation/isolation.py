@@ -14,8 +14,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from voxmill._io.command import describe_death
-from voxmill._io.errors import UsageError
+from voxmill._base.errors import UsageError
+from voxmill._base.process import describe_death
 from voxmill._preparation.engines import CrashError
 from voxmill._preparation.faults import portable
 from voxmill._preparation.units import Job, Outcome, Row, Worker

@@ -10,18 +10,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from voxmill._base.errors import DataError, UsageError
+from voxmill._base.split_names import is_training
 from voxmill._features.text_settings import TEXTGRID_COLUMN, TextSettings
 from voxmill._features.wording import lend_spellings, speller
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.named_files import read_named
-from voxmill._io.split_names import is_training
+from voxmill._formats.textgrid import read_tier
 from voxmill._preparation.precedents import Precedent, fullest
 from voxmill._preparation.spelling_cache import SpellingCache
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
+from voxmill._storage.named_files import read_named
 from voxmill._text import espeak
 from voxmill._text.language import UNDETERMINED, looks_english
 from voxmill._text.learnt import RESERVED, extended
-from voxmill._text.textgrid import read_tier
 
 _SAMPLED = 500  # texts that decide the language
 _AT_ONCE = 2**14

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from numbers import Integral
 
-from voxmill._io.errors import UsageError
-from voxmill._io.id_lists import IdSource
-from voxmill._io.threads import thread_count
+from voxmill._base.errors import UsageError
+from voxmill._base.threads import thread_count
+from voxmill._formats.id_lists import IdSource
 
 
 @dataclass(frozen=True)

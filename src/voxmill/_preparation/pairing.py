@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from voxmill._base.errors import DataError, UsageError, suggest
 from voxmill._corpus.rows import OWN_NAMES, Corpus, names_files
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._features.evaluator import Evaluator
-from voxmill._io.errors import DataError, UsageError, suggest
 from voxmill._preparation.aligned import attach_alignments
 from voxmill._preparation.splits import draw_split
 from voxmill._recipes.recipe import Recipe, settings_of

@@ -8,20 +8,20 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError, plural, printable
 from voxmill._corpus import plain_text
 from voxmill._corpus.plain_text import PlainText
 from voxmill._features.front_ends import build_front_end
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError, plural, printable
-from voxmill._io.text import read_blocks
 from voxmill._preparation.options import Options
 from voxmill._preparation.report import Report
 from voxmill._preparation.sentences import Block, split_of_file, tokens_name, update_sentences
 from voxmill._preparation.vocabulary import fit_vocabulary
 from voxmill._recipes.recipe import Recipe, settings_of
-from voxmill._store.claim import claim
+from voxmill._storage.text_files import read_blocks
 from voxmill._store.sentences import Sentences
 from voxmill._store.store import Store, view_of
+from voxmill._store.writer import claim
 from voxmill._text.pieces import PieceFrontEnd
 from voxmill.dsp._ragged import Ragged
 from voxmill.dsp._words import WordNumberer
@@ -45,11 +45,11 @@ def update_from_text(
             raise UsageError(f"{path} is not a file of text. Check the path.")
         if not any(block.strip() for block in read_blocks(path)):
             raise DataError(f"{path} is empty: it has no words. Is it the right file?")
-    with claim(folder) as held:
+    with claim(folder) as writer:
         recipe = fit_vocabulary(recipe, _training_text(paths).lines, folder)
         front_end = _front_end(recipe)
         blocks = _blocks(text, front_end, strict)
-        store, report = update_sentences(blocks, paths, held, recipe, plain_text.NAME, progress)
+        store, report = update_sentences(blocks, paths, writer, recipe, plain_text.NAME, progress)
     snapshot = view_of(store).snapshot
     assert isinstance(snapshot, Sentences)
     if strict and front_end.unknown_id in snapshot.lexicon.values:

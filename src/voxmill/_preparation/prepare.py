@@ -4,11 +4,10 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from voxmill._base.errors import UsageError
 from voxmill._corpus import CorpusSource, paths_or_rows, plain_text, read_corpus
 from voxmill._features.base import AUDIO
-from voxmill._io.errors import UsageError
-from voxmill._io.id_lists import IdSource
-from voxmill._io.paths import PathLike, as_path
+from voxmill._formats.id_lists import IdSource
 from voxmill._preparation.changes import describe_reasons
 from voxmill._preparation.options import Options
 from voxmill._preparation.plain_text import update_from_text
@@ -16,6 +15,7 @@ from voxmill._preparation.report import Report
 from voxmill._preparation.updating import compute_part, update_store
 from voxmill._recipes.recipe import Recipe, bind_functions, evaluator_of, settings_of
 from voxmill._recipes.recipe import recipe as load_recipe
+from voxmill._storage.paths import PathLike, as_path
 from voxmill._store.store import Store
 
 _log = logging.getLogger("voxmill")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from voxmill._io.errors import DataError, plural, printable
+from voxmill._base.errors import DataError, plural, printable
 
 _LISTED = 20  # rejected utterances that a message names
 _TOLERATED = 10  # rejected utterances that never fail a run, unless it is strict

@@ -13,16 +13,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import plural
+from voxmill._base.progress import Progress, show_progress
+from voxmill._base.threads import thread_count
 from voxmill._corpus.rows import Corpus
 from voxmill._features.base import AUDIO, FrameFeature
 from voxmill._features.evaluator import Evaluator, later_edition
-from voxmill._features.python import calls_function, defined_functions
-from voxmill._io.arrays import Array
-from voxmill._io.errors import plural
-from voxmill._io.files import list_names
-from voxmill._io.id_lists import read_ids
-from voxmill._io.progress import Progress, show_progress
-from voxmill._io.threads import thread_count
+from voxmill._features.user.feature import calls_function, defined_functions
+from voxmill._formats.id_lists import read_ids
 from voxmill._preparation.engines import Engine, Threads, run_units
 from voxmill._preparation.options import Options
 from voxmill._preparation.sources import Sources, cells_of
@@ -30,11 +29,10 @@ from voxmill._preparation.staleness import rows_to_check
 from voxmill._preparation.units import Job, Outcome, Row, Worker, cut_into_units
 from voxmill._preparation.verdicts import Verdicts
 from voxmill._recipes.schema import Settings
-from voxmill._store.catalogue import Catalogue, adopt
-from voxmill._store.claim import Claim
+from voxmill._storage.files import list_names
 from voxmill._store.manifest import FEATURES, LOCK
-from voxmill._store.segments import Segment
-from voxmill._store.shelf import Shelf
+from voxmill._store.shards import FeatureDirectory, Shard, ShardIndex, adopt
+from voxmill._store.writer import StoreWriter
 
 _CHECKED_TOGETHER = 16  # rows
 _RETRIED = 2  # of the rows that a user's function has rejected
@@ -52,14 +50,20 @@ class Run:
     evaluator: Evaluator  # that of the latest call
 
     def __init__(
-        self, corpus: Corpus, held: Claim, options: Options, stack: ExitStack, *, needs_text: bool
+        self,
+        corpus: Corpus,
+        writer: StoreWriter,
+        options: Options,
+        stack: ExitStack,
+        *,
+        needs_text: bool,
     ) -> None:
-        self.corpus, self.held, self._options, self._stack = corpus, held, options, stack
+        self.corpus, self.writer, self._options, self._stack = corpus, writer, options, stack
         self.has_audio = corpus.has_audio
         self.problems = corpus.problems(needs_text=needs_text)
         self.excluded: set[int] = set()  # those of the problems that are no fault
-        self.sources = Sources(corpus, held.ledger)
-        self.catalogues: dict[str, Catalogue] = {}
+        self.sources = Sources(corpus, writer.hash_cache)
+        self.shard_indexes: dict[str, ShardIndex] = {}
         self.in_use: set[str] = set()  # the last version's segments, which others must not oust
         self.adopted: dict[str, set[str]] = {}  # the names of the segments that each one found
         self.computed: dict[str, list[Array]] = {}  # each feature's rows
@@ -76,17 +80,17 @@ class Run:
 
     def counts(self) -> dict[str, int]:
         """Count the utterances that this run has computed, for each feature."""
-        return {name: sum(map(len, self.computed.get(name, ()))) for name in self.catalogues}
+        return {name: sum(map(len, self.computed.get(name, ()))) for name in self.shard_indexes}
 
     def samples(self, rows: Array) -> Array:
         """Return the lengths of computed rows' audio; with no audio, as their frames imply."""
         features, context = self.evaluator.features, self.evaluator.context
-        for name, catalogue in self.catalogues.items():
+        for name, shard_index in self.shard_indexes.items():
             if AUDIO in self.evaluator.sources(name):
-                return catalogue.samples[catalogue.find(self.keys(name, rows))]
-        for name, catalogue in self.catalogues.items():
+                return shard_index.samples[shard_index.find(self.keys(name, rows))]
+        for name, shard_index in self.shard_indexes.items():
             if isinstance(feature := features[name], FrameFeature):
-                frames = catalogue.lengths[catalogue.find(self.keys(name, rows))]
+                frames = shard_index.lengths[shard_index.find(self.keys(name, rows))]
                 return feature.frames(context).most_samples(frames)
         return np.zeros(len(rows), np.int64)
 
@@ -95,48 +99,52 @@ class Run:
 
         Rows that fail become `problems`.
         """
-        shelves = self._shelves(settings)
-        evaluator = self.evaluator = Evaluator(settings, has_audio=self.has_audio, shelves=shelves)
+        directories = self._directories(settings)
+        evaluator = self.evaluator = Evaluator(
+            settings, has_audio=self.has_audio, directories=directories
+        )
         names = [name for name in evaluator.features if without not in evaluator.sources(name)]
         self._columns = sorted(frozenset().union(*map(evaluator.sources, names)))
         self.sources.scan(self._columns, self.problems)
-        self.catalogues = {name: self._catalogue(name) for name in names}
+        self.shard_indexes = {name: self._shard_index(name) for name in names}
         self._settings, self._functions = settings, defined_functions(evaluator.features)
         if stale := self._find_stale():
-            shelves |= {later_edition(evaluator.fingerprint(name)) for name in stale}
-            self.catalogues = {name: self._catalogue(name) for name in names}
+            directories |= {later_edition(evaluator.fingerprint(name)) for name in stale}
+            self.shard_indexes = {name: self._shard_index(name) for name in names}
             self.stale |= stale
-        self._checked |= {catalogue.shelf.fingerprint for catalogue in self.catalogues.values()}
+        self._checked |= {
+            shard_index.directory.fingerprint for shard_index in self.shard_indexes.values()
+        }
         self._recall_verdicts()
         self._work_through(self._rows_to_do())
         self._remember_crashes()
-        self.held.ledger.save()
+        self.writer.hash_cache.save()
         self._apply_limits(settings)
         if self._options.strict:
             self._reject_lost_letters()
 
-    def _shelves(self, settings: Settings) -> set[str]:
+    def _directories(self, settings: Settings) -> set[str]:
         """Return the fingerprints in the store, if the editions of users' functions need them."""
         if not any(map(calls_function, settings.features.values())):
             return set()
-        names = list_names(self.held.folder / FEATURES)
+        names = list_names(self.writer.folder / FEATURES)
         return {name for name in names if re.fullmatch("[0-9a-f]{16}", name)}
 
     def _job(self) -> Job:
         root = self.corpus.root
-        return Job(root, self._settings, self.has_audio, self.catalogues, self._functions)
+        return Job(root, self._settings, self.has_audio, self.shard_indexes, self._functions)
 
     def _verdicts(self) -> Verdicts:
-        table, ledger = self.corpus.table, self.held.ledger
-        return Verdicts(table, self.sources, ledger, self._job(), self.evaluator)
+        table, hash_cache = self.corpus.table, self.writer.hash_cache
+        return Verdicts(table, self.sources, hash_cache, self._job(), self.evaluator)
 
     def _find_stale(self) -> set[str]:
         """Name the users' features of which a few stored rows come out otherwise."""
         names = tuple(
             name
-            for name, each in self.catalogues.items()
-            if name in self._functions and each.segments
-            if each.shelf.fingerprint not in self._checked
+            for name, each in self.shard_indexes.items()
+            if name in self._functions and each.shards
+            if each.directory.fingerprint not in self._checked
         )
         if not names:
             return set()
@@ -146,8 +154,8 @@ class Run:
         vouched = set().union(*self.adopted.values()) if self._options.part else self.in_use
         chosen, seed = rows[:0], secrets.randbits(64)  # each run draws other rows
         for name in names:
-            entries = (catalogue := self.catalogues[name]).find(self.keys(name, rows))
-            own = rows_to_check(catalogue, entries, letters, vouched, seed)
+            entries = (shard_index := self.shard_indexes[name]).find(self.keys(name, rows))
+            own = rows_to_check(shard_index, entries, letters, vouched, seed)
             chosen = np.union1d(chosen, rows[own])
         stale, unchecked = set[str](), dict[str, str]()
         for outcome in list(self._run("Checking", replace(self._job(), to_check=names), chosen)):
@@ -159,7 +167,7 @@ class Run:
 
     def _hash(self, rows: Array) -> None:
         """Read those of these rows' files whose hashes are unknown."""
-        job = replace(self._job(), catalogues={}, functions={})
+        job = replace(self._job(), shard_indexes={}, functions={})
         unread = rows[self.sources.unread(self._columns, rows)]
         self._take_all("Reading", job, unread)
 
@@ -181,24 +189,24 @@ class Run:
                 if verdict.excluded:
                     self.excluded.add(row)
 
-    def _catalogue(self, name: str) -> Catalogue:
-        evaluator, before = self.evaluator, self.catalogues.get(name)
+    def _shard_index(self, name: str) -> ShardIndex:
+        evaluator, before = self.evaluator, self.shard_indexes.get(name)
         feature, fingerprint = evaluator.features[name], evaluator.fingerprint(name)
-        shelf = Shelf.of(self.held.folder, fingerprint, feature, evaluator.context)
-        if before and before.shelf == shelf:
+        directory = FeatureDirectory.of(self.writer.folder, fingerprint, feature, evaluator.context)
+        if before and before.directory == directory:
             return before
-        segments = adopt(shelf, self.held.ledger)
-        self.adopted[name] = {segment.file.name for segment in segments}
-        return Catalogue(shelf, segments, self.in_use)
+        shards = adopt(directory, self.writer.hash_cache)
+        self.adopted[name] = {shard.file.name for shard in shards}
+        return ShardIndex(directory, shards, self.in_use)
 
     def _rows_to_do(self) -> Array:
         """Return the rows that lack a feature, or whose files must be read to know."""
         rows = self.good_rows()
         to_do = np.zeros(len(rows), bool)
-        for name, catalogue in self.catalogues.items():
+        for name, shard_index in self.shard_indexes.items():
             unsure = self.sources.unread(self.evaluator.sources(name), rows)
-            lacking = ~unsure & (catalogue.find(self.keys(name, rows)) < 0)
-            needed = lacking.any() or (unsure.any() and not catalogue.segments)
+            lacking = ~unsure & (shard_index.find(self.keys(name, rows)) < 0)
+            needed = lacking.any() or (unsure.any() and not shard_index.shards)
             if needed and not self.evaluator.features[name].from_column:
                 self.evaluator.function(name)  # a bad dictionary fails the run, not each row
             to_do |= unsure | lacking
@@ -209,31 +217,32 @@ class Run:
         if not len(rows):
             return
         _give_back_memory()
-        segments = self._take_all("Preparing", self._job(), rows)
-        self.catalogues = {
-            n: Catalogue(c.shelf, segments[n], self.in_use) for n, c in self.catalogues.items()
+        shards = self._take_all("Preparing", self._job(), rows)
+        self.shard_indexes = {
+            n: ShardIndex(c.directory, shards[n], self.in_use)
+            for n, c in self.shard_indexes.items()
         }
         _give_back_memory()
 
     def _remember_crashes(self) -> None:
         """Clips are blamed for good only if every feature has worked for some other."""
         crashes, self._crashes = self._crashes, []
-        if not crashes or not all(each.segments for each in self.catalogues.values()):
+        if not crashes or not all(each.shards for each in self.shard_indexes.values()):
             return
         rows = np.array([row for each in crashes for row in each.crashes])
         self._hash(rows)
         self._crashes.clear()
-        self.held.ledger.add(self.sources.know_by_stamps(rows))
+        self.writer.hash_cache.add(self.sources.know_by_stamps(rows))
         for outcome in crashes:
             self._verdicts().remember(outcome)
 
-    def _take_all(self, label: str, job: Job, rows: Array) -> dict[str, list[Segment]]:
+    def _take_all(self, label: str, job: Job, rows: Array) -> dict[str, list[Shard]]:
         """Do a job, and return the segments that its features then have."""
-        segments = {name: list(each.segments) for name, each in job.catalogues.items()}
+        shards = {name: list(each.shards) for name, each in job.shard_indexes.items()}
         with closing(self._run(label, job, rows)) as outcomes:
             for outcome in outcomes:
-                self._take_in(outcome, segments)
-        return segments
+                self._take_in(outcome, shards)
+        return shards
 
     def _run(self, label: str, job: Job, rows: Array) -> Generator[Outcome, None, None]:
         if not len(rows):
@@ -259,7 +268,7 @@ class Run:
 
             self._stack.enter_context(connected(options.ray))
             spool = [Path(self.corpus.spool.name)] if self.corpus.holds_audio else []
-            return Tasks(job, [self.held.folder / LOCK, self.corpus.root, *spool])
+            return Tasks(job, [self.writer.folder / LOCK, self.corpus.root, *spool])
         if options.isolate:
             from voxmill._preparation.isolation import Processes
 
@@ -275,17 +284,17 @@ class Run:
             for number, *own in zip(rows.tolist(), cells, hashes, strict=True)
         ]
 
-    def _take_in(self, outcome: Outcome, segments: dict[str, list[Segment]]) -> None:
+    def _take_in(self, outcome: Outcome, shards: dict[str, list[Shard]]) -> None:
         for row, problem in outcome.problems.items():
             self.problems.setdefault(row, problem)
         self.excluded |= outcome.excluded
-        for name, written in outcome.segments.items():
-            segments[name] += written
+        for name, written in outcome.shards.items():
+            shards[name] += written
             self.computed.setdefault(name, []).append(np.array(outcome.computed[name], np.int64))
-            shelf = self.catalogues[name].shelf
-            for segment in written:  # here, while the workers carry on
-                self.held.ledger.settle(shelf.path_of(segment.file.name), segment.digest)
-        self.held.ledger.add(self.sources.learn(outcome.hashes))
+            directory = self.shard_indexes[name].directory
+            for shard in written:  # here, while the workers carry on
+                self.writer.hash_cache.settle(directory.path_of(shard.file.name), shard.digest)
+        self.writer.hash_cache.add(self.sources.learn(outcome.hashes))
         if outcome.crashes:
             self._crashes.append(outcome)
         else:
@@ -302,8 +311,8 @@ class Run:
     def _reject_lost_letters(self) -> None:
         """Reject the rows whose texts lose a letter or a digit. Punctuation may go."""
         rows, lost = self.good_rows(), dict[int, dict[str, None]]()
-        for name, catalogue in self.catalogues.items():
-            for at, (kind, item) in catalogue.notices(catalogue.find(self.keys(name, rows))):
+        for name, shard_index in self.shard_indexes.items():
+            for at, (kind, item) in shard_index.notices(shard_index.find(self.keys(name, rows))):
                 is_word = any(unicodedata.category(c) in _LETTERS_AND_DIGITS for c in item)
                 if is_word and kind in ("dropped", "unknown", "unsure"):
                     lost.setdefault(int(rows[at]), {})[item] = None

@@ -11,25 +11,25 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError, plural
+from voxmill._base.hashing import digest, digest_file, fingerprint
+from voxmill._base.progress import Progress, show_progress
+from voxmill._base.threads import run_in_order
 from voxmill._corpus.names import split_of
 from voxmill._corpus.rows import UNNAMED_SPEAKER
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError, plural
-from voxmill._io.files import sync
-from voxmill._io.hashing import digest, digest_file, fingerprint
-from voxmill._io.paths import as_path
-from voxmill._io.progress import Progress, show_progress
-from voxmill._io.threads import run_in_order
 from voxmill._preparation.commit import commit_tables, small_tables
 from voxmill._preparation.report import Report
 from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of
+from voxmill._storage.files import sync
+from voxmill._storage.paths import as_path
 from voxmill._store.arrow_files import is_intact, write_table
-from voxmill._store.claim import Claim
 from voxmill._store.manifest import FEATURES, TABLES, DamagedError, FeatureEntry, Manifest
 from voxmill._store.sentences import LEXICON, SPLITS, WORDS, snapshot_of, to_arrow
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.store import Store, open_store, view_of
 from voxmill._store.view import View
+from voxmill._store.writer import StoreWriter
 from voxmill.dsp._ragged import Ragged
 
 _SHELF = fingerprint(WORDS)
@@ -64,8 +64,8 @@ def tokens_name(recipe: Recipe) -> str:
             "of a SentencePiece model. Use the recipe lm."
         )
     ((name, feature),), settings = features.items(), settings_of(recipe)
-    idle = [f"corpus.{key}" for key in settings.corpus.departures(ignoring=["statistics"])]
-    idle += [f"audio.{key}" for key in settings.audio.departures()]
+    idle = [f"corpus.{key}" for key in settings.corpus.non_defaults(ignoring=["statistics"])]
+    idle += [f"audio.{key}" for key in settings.audio.non_defaults()]
     idle += [f"features.{name}.from_column"] * bool(feature.from_column)
     if idle:
         hint = " To hold sentences out, use store.split(valid=...)." * (
@@ -81,7 +81,7 @@ def tokens_name(recipe: Recipe) -> str:
 def update_sentences(
     blocks: Iterable[Block],
     paths: list[Path],
-    held: Claim,
+    writer: StoreWriter,
     recipe: Recipe,
     layout: str,
     progress: bool,
@@ -93,38 +93,38 @@ def update_sentences(
     source = fingerprint([evaluator_of(recipe).fingerprint(name), *files])
     manifest, computed = None, 0
     with suppress(DataError):
-        snapshot = view_of(open_store(held.folder)).snapshot
+        snapshot = view_of(open_store(writer.folder)).snapshot
         current = snapshot.manifest.source == source and name in snapshot.manifest.features
-        if current and not held.ledger.doubted:
-            manifest = _with_recipe(held, snapshot, recipe)
+        if current and not writer.hash_cache.doubted:
+            manifest = _with_recipe(writer, snapshot, recipe)
     if manifest is None:
         with show_progress("Preparing", None, enabled=progress) as counter:
             facts = {"source": source, "layout": layout, "corpus_root": paths[0]}
-            manifest = _write(blocks, held, recipe, counter, **facts)
+            manifest = _write(blocks, writer, recipe, counter, **facts)
         computed = manifest.utterances
-    held.ledger.fold([])
+    writer.hash_cache.fold([])
     report = Report(manifest.utterances, [], 0, {name: computed})
-    return Store(View(snapshot_of(held.folder, manifest))), report
+    return Store(View(snapshot_of(writer.folder, manifest))), report
 
 
-def _with_recipe(held: Claim, snapshot: Snapshot, recipe: Recipe) -> Manifest:
+def _with_recipe(writer: StoreWriter, snapshot: Snapshot, recipe: Recipe) -> Manifest:
     """Commit the same rows again, since settings for batches may have changed."""
     facts = msgspec.structs.asdict(snapshot.manifest)
     for key in ("written_by", "recipe", "files", "tables"):
         del facts[key]
     facts["corpus_root"] = as_path(facts["corpus_root"])
-    for path in (held.folder / TABLES / file.name for file in snapshot.manifest.tables.values()):
+    for path in (writer.folder / TABLES / file.name for file in snapshot.manifest.tables.values()):
         if not is_intact(path):  # or it would be written again, under a sound checksum
             raise DamagedError(path, "it does not match its checksum")
     tables = {name: snapshot.table(name) for name in snapshot.manifest.tables}
-    return commit_tables(held, settings_of(recipe), tables, [], **facts)
+    return commit_tables(writer, settings_of(recipe), tables, [], **facts)
 
 
 def _write(
-    blocks: Iterable[Block], held: Claim, recipe: Recipe, progress: Progress, **facts: Any
+    blocks: Iterable[Block], writer: StoreWriter, recipe: Recipe, progress: Progress, **facts: Any
 ) -> Manifest:
     """Write a segment for each block while the next is read, and commit them all."""
-    name, shelf = tokens_name(recipe), held.folder / FEATURES / _SHELF
+    name, directory = tokens_name(recipe), writer.folder / FEATURES / _SHELF
     lexicon: list[tuple[Ragged, pa.Array]] = []
     lengths: list[Array] = []
     splits: list[str | None] = []
@@ -139,17 +139,17 @@ def _write(
         splits.append(block.split)
         for running, array in zip(hashes, (sentences.lengths, sentences.values), strict=True):
             running.update(array.data)
-        file = write_table(shelf, pa.table({WORDS: to_arrow(sentences)}))
+        file = write_table(directory, pa.table({WORDS: to_arrow(sentences)}))
         progress.advance(count=sentences.rows)
         return {"fingerprint": _SHELF, "name": file.name, "size": file.size}
 
-    def synced(segment: dict[str, Any]) -> dict[str, Any]:
-        sync(shelf / segment["name"])
-        return segment
+    def synced(shard: dict[str, Any]) -> dict[str, Any]:
+        sync(directory / shard["name"])
+        return shard
 
     written = run_in_order(write, (b for b in blocks if b.sentences.rows), threads=1, ahead=2)
     with closing(written):
-        segments = list(run_in_order(synced, written, threads=1, ahead=16))
+        shards = list(run_in_order(synced, written, threads=1, ahead=16))
     if not any(each.any() for each in lengths):
         raise DataError(
             f"{facts['corpus_root']} has no words that give tokens. Is it the right file?"
@@ -165,7 +165,7 @@ def _write(
             f"store.filter(min_{name}_length=1)."
         )
     spellings = pa.concat_arrays([each for _, each in lexicon])
-    tables = small_tables(segments, {UNNAMED_SPEAKER: 0}, [], []) | {
+    tables = small_tables(shards, {UNNAMED_SPEAKER: 0}, [], []) | {
         "index": pa.table({f"{name}_length": index}),
         LEXICON: pa.table({"word": spellings, "tokens": to_arrow(tokens)}),
     }
@@ -176,4 +176,4 @@ def _write(
     contents = [*(running.hexdigest() for running in hashes), *map(digest, tokens)]
     facts |= {"identity": fingerprint([entry.fingerprint, contents]), "features": {name: entry}}
     facts |= {"utterances": len(index), "samples": 0, "named_speakers": False}
-    return commit_tables(held, settings_of(recipe), tables, [shelf], **facts)
+    return commit_tables(writer, settings_of(recipe), tables, [directory], **facts)

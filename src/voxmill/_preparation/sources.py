@@ -12,15 +12,15 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from voxmill._corpus.clips import CLIP_COLUMNS, Clip, ClipReader, clips_of
+from voxmill._audio.clips import CLIP_COLUMNS, Clip, ClipReader, clips_of
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError
+from voxmill._base.hashing import hash64
 from voxmill._corpus.rows import Corpus, names_files
 from voxmill._features.base import AUDIO
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError
-from voxmill._io.hashing import hash64
-from voxmill._io.named_files import look_up, missing
-from voxmill._io.paths import is_url, joined
-from voxmill._store.ledger import Ledger
+from voxmill._storage.named_files import look_up, missing
+from voxmill._storage.paths import is_url, joined
+from voxmill._store.hash_cache import HashCache
 
 UNKNOWN = 0  # the hash of a file that has yet to be read
 _WHOLE, _BYTES_A_SECOND = Clip()[1:], 32_000
@@ -31,8 +31,8 @@ _SETTLED_NANOSECONDS = 2 * 10**9
 class Sources:
     """For each column that features use, the hash of each row's text or file."""
 
-    def __init__(self, corpus: Corpus, ledger: Ledger) -> None:
-        self._corpus, self._ledger = corpus, ledger
+    def __init__(self, corpus: Corpus, hash_cache: HashCache) -> None:
+        self._corpus, self._hash_cache = corpus, hash_cache
         self.hashes: dict[str, Array] = {}
         self.sizes = np.zeros(len(corpus.table), np.int64)  # the bytes in each row's files
         # Hashes of each file's path, size and times; 0 if they are not to be trusted.
@@ -58,7 +58,7 @@ class Sources:
                     self.sizes[row] += size
                 except DataError as error:
                     problems[row] = str(error)
-            self._stamps[column], self.hashes[column] = found, self._ledger.hashes(found)
+            self._stamps[column], self.hashes[column] = found, self._hash_cache.hashes(found)
 
     def keys(self, columns: Iterable[str], rows: Array) -> Array:
         """Return these rows' keys, for a feature made from these columns."""

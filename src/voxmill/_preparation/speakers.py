@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from voxmill._base.arrays import Array
 from voxmill._corpus.rows import UNNAMED_SPEAKER
-from voxmill._io.arrays import Array
 
 OWN_SPEAKERS = "own_speakers"  # the table as it was, while a recipe gives its speakers other ids
 _SCHEMA = pa.schema(

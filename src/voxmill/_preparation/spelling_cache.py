@@ -6,11 +6,11 @@ from pathlib import Path
 
 import msgspec
 
+from voxmill._base.hashing import digest, fingerprint, hash64
 from voxmill._features.text_settings import TextSettings
 from voxmill._features.wording import Spelled, rule_versions
-from voxmill._io.files import write_atomically
-from voxmill._io.hashing import digest, fingerprint, hash64
-from voxmill._io.named_files import File
+from voxmill._storage.files import write_atomically
+from voxmill._storage.named_files import File
 
 _NAME = "spellings.cache"
 _SEAL = 32  # bytes at its start: a checksum of the rules and of the rest
@@ -20,7 +20,7 @@ class SpellingCache:
     """One that is damaged, or is for other rules, counts as empty. `used` is this run's part."""
 
     def __init__(self, store: Path, text: TextSettings) -> None:
-        settings = text.departures(ignoring=["alignments"])
+        settings = text.non_defaults(ignoring=["alignments"])
         self._path = store / _NAME
         self._rules = fingerprint([settings, rule_versions(text)]).encode()
         self._saved: Spelled = {}

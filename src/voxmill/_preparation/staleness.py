@@ -8,13 +8,13 @@ from itertools import count, islice
 
 import numpy as np
 
-from voxmill._features.calling import Caller
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError
 from voxmill._features.encodings import rounded
 from voxmill._features.inputs import Inputs
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError
+from voxmill._features.user.calling import Caller
 from voxmill._preparation.faults import is_transient
-from voxmill._store.catalogue import Catalogue
+from voxmill._store.shards import ShardIndex
 
 _SPREAD, _DRAWN = 4, 4  # rows from the shortest to the longest, and others at random
 _ROUNDING, _HALF_ROUNDING = 5e-4, 2e-3  # relative differences that devices and float16 make
@@ -25,7 +25,7 @@ _ENOUGH_ROWS = 3
 
 
 def rows_to_check(
-    catalogue: Catalogue, entries: Array, letters: Array, vouched: Container[str], seed: int
+    shard_index: ShardIndex, entries: Array, letters: Array, vouched: Container[str], seed: int
 ) -> Array:
     """Choose among rows, given their entries and the lengths of their texts.
 
@@ -34,11 +34,11 @@ def rows_to_check(
     stored = np.flatnonzero(entries >= 0)
     if len(stored) <= _SPREAD + _DRAWN:
         return stored
-    by_length = stored[np.lexsort((letters[stored], catalogue.samples[entries[stored]]))]
+    by_length = stored[np.lexsort((letters[stored], shard_index.samples[entries[stored]]))]
     spread = by_length[np.linspace(0, len(stored) - 1, _SPREAD).astype(int)]
     drawn = np.random.default_rng(seed).choice(stored, _DRAWN, replace=False)
-    numbers, firsts = np.unique(catalogue.segment_numbers[entries[stored]], return_index=True)
-    unvouched = [catalogue.segments[number].file.name not in vouched for number in numbers]
+    numbers, firsts = np.unique(shard_index.shard_numbers[entries[stored]], return_index=True)
+    unvouched = [shard_index.shards[number].file.name not in vouched for number in numbers]
     return np.unique(np.concatenate([spread, drawn, stored[firsts[unvouched]]]))
 
 

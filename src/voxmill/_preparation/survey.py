@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from voxmill._corpus.clips import CLIP_COLUMNS, ClipReader, clips_of
+from voxmill._audio.clips import CLIP_COLUMNS, ClipReader, clips_of
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError
+from voxmill._base.progress import show_progress
+from voxmill._base.threads import run_in_order, thread_count
 from voxmill._corpus.rows import COLUMNS, Corpus
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError
-from voxmill._io.progress import show_progress
-from voxmill._io.threads import run_in_order, thread_count
 from voxmill._preparation.units import cut_into_units
 
 

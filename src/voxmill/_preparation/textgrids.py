@@ -9,13 +9,13 @@ from pathlib import Path, PurePosixPath
 
 import pyarrow as pa
 
+from voxmill._base.errors import DataError, UsageError
 from voxmill._corpus.folders import composed
 from voxmill._corpus.rows import Corpus
 from voxmill._features.text_settings import TEXTGRID_COLUMN, TextSettings
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.files import walk_files
-from voxmill._io.named_files import read_named
-from voxmill._text.textgrid import read_tier
+from voxmill._formats.textgrid import read_tier
+from voxmill._storage.files import walk_files
+from voxmill._storage.named_files import read_named
 
 _ENDING = ".TextGrid"
 

@@ -12,25 +12,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from voxmill._corpus.clips import ClipReader, reading_order
+from voxmill._audio.clips import ClipReader, reading_order
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, ExcludedError
+from voxmill._base.progress import Progress
 from voxmill._corpus.rows import names_files
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
-from voxmill._features.calling import Caller
 from voxmill._features.evaluator import Evaluator, Utterance
-from voxmill._features.functions import Function, remember
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, ExcludedError
-from voxmill._io.files import sync
-from voxmill._io.named_files import read_named
-from voxmill._io.paths import RemotePath, is_url
-from voxmill._io.progress import Progress
+from voxmill._features.user.calling import Caller
+from voxmill._features.user.functions import Function, remember
 from voxmill._preparation.faults import is_transient
 from voxmill._preparation.sources import UNKNOWN, audio_hash, source_hash
 from voxmill._preparation.staleness import is_stale
 from voxmill._recipes.schema import Settings
-from voxmill._store.catalogue import Catalogue
+from voxmill._storage.files import sync
+from voxmill._storage.named_files import read_named
+from voxmill._storage.paths import RemotePath, is_url
 from voxmill._store.manifest import DamagedError
-from voxmill._store.segments import Segment, SegmentWriter
+from voxmill._store.shards import Shard, ShardIndex, ShardWriter
 
 _UNIT_BYTES = 4 * 2**20, 256 * 2**20
 _LEAST_ROW_BYTES = 2**16  # bounds the rows of a unit, however small their files are
@@ -70,7 +69,7 @@ class Outcome:
     excluded: set[int] = field(default_factory=set)  # those of the problems that are no fault
     faults: dict[int, str] = field(default_factory=dict)  # each lasting one's feature, or AUDIO
     crashes: dict[int, float] = field(default_factory=dict)  # with the seconds to remember each
-    segments: dict[str, list[Segment]] = field(default_factory=dict)
+    shards: dict[str, list[Shard]] = field(default_factory=dict)
     computed: dict[str, list[int]] = field(default_factory=dict)  # each feature's rows
     seconds: float = 0.0  # of audio
     stale: set[str] = field(default_factory=set)  # of the features that were to be checked
@@ -87,7 +86,7 @@ class Job:
     root: Path
     settings: Settings
     has_audio: bool
-    catalogues: dict[str, Catalogue]
+    shard_indexes: dict[str, ShardIndex]
     functions: dict[str, tuple[str, Function]]  # users' own with their hashes, by feature
     to_check: tuple[str, ...] = ()
 
@@ -102,13 +101,17 @@ class Worker:
     """Computes whatever the catalogues lack."""
 
     def __init__(self, job: Job, evaluator: Evaluator | None = None) -> None:
-        self._root, self._catalogues, self._limits = job.root, job.catalogues, job.settings.corpus
+        self._root, self._shard_indexes, self._limits = (
+            job.root,
+            job.shard_indexes,
+            job.settings.corpus,
+        )
         self._evaluator = evaluator or Evaluator(job.settings, has_audio=job.has_audio)
-        self._sources = {name: self._evaluator.sources(name) for name in job.catalogues}
+        self._sources = {name: self._evaluator.sources(name) for name in job.shard_indexes}
         self._to_check = job.to_check
         for name, (code, function) in job.functions.items():
             remember(code, function)
-            if name in job.catalogues and job.catalogues[name].segments:
+            if name in job.shard_indexes and job.shard_indexes[name].shards:
                 self._caller(name).has_worked()
         self.stop = threading.Event()
 
@@ -122,18 +125,18 @@ class Worker:
 
     def run_apart(self, rows: list[Row]) -> Outcome:
         """Work through a unit in another process, whose machine may be another too."""
-        for place in (self._root, *(each.shelf.store for each in self._catalogues.values())):
+        for place in (self._root, *(each.directory.store for each in self._shard_indexes.values())):
             if isinstance(place, RemotePath):
                 place.service.has_answered = True  # if only to the process that sent the unit
         outcome = self.run(rows, Progress("", None))
-        for name, segments in outcome.segments.items():
-            for segment in segments:
-                sync(self._catalogues[name].shelf.folder / segment.file.name)
+        for name, shards in outcome.shards.items():
+            for shard in shards:
+                sync(self._shard_indexes[name].directory.folder / shard.file.name)
         return outcome
 
     def _run(self, rows: list[Row], progress: Progress, reader: ClipReader) -> Outcome:
-        outcome = Outcome(computed={name: [] for name in self._catalogues})
-        writers = {name: SegmentWriter(each.shelf) for name, each in self._catalogues.items()}
+        outcome = Outcome(computed={name: [] for name in self._shard_indexes})
+        writers = {name: ShardWriter(each.directory) for name, each in self._shard_indexes.items()}
         size = self._evaluator.batch_size
         for first in range(0, len(rows), size):
             if self.stop.is_set():
@@ -147,14 +150,14 @@ class Worker:
                             self._decode(each.utterance)
                     begun.append(each)
                 outcome.hashes[row.number] = row.hashes
-            for name in self._catalogues if size > 1 else ():
+            for name in self._shard_indexes if size > 1 else ():
                 lacking = [each.utterance for each in begun if name in each.missing]
                 self._evaluator.compute_together(name, lacking)
             for each in begun:
                 with _noting(each.row, outcome):
                     self._finish(each, writers, outcome)
             progress.advance(outcome.seconds - before, count=len(block))
-        outcome.segments = {name: writer.finish() for name, writer in writers.items()}
+        outcome.shards = {name: writer.finish() for name, writer in writers.items()}
         return outcome
 
     def _check(self, rows: list[Row], progress: Progress, reader: ClipReader) -> Outcome:
@@ -166,7 +169,7 @@ class Worker:
                 if any(AUDIO in self._sources[name] for name in names):
                     _ = utterance.samples
                 for name in names:
-                    values = self._catalogues[name].read(self._find(row, name))
+                    values = self._shard_indexes[name].read(self._find(row, name))
                     stored[name].append((utterance, values))
         for name, pairs in stored.items():
             try:
@@ -205,7 +208,7 @@ class Worker:
             row.hashes |= {column: source_hash(column, file.data) for column, file in files.items()}
             if AUDIO in columns:
                 row.hashes[AUDIO] = audio_hash(reader, row.cells[AUDIO])
-        entries = {name: self._find(row, name) for name in self._catalogues}
+        entries = {name: self._find(row, name) for name in self._shard_indexes}
         missing = [name for name, entry in entries.items() if entry < 0]
         if self._to_check:
             missing = [name for name in self._to_check if name not in missing]
@@ -220,7 +223,7 @@ class Worker:
             for other in self._evaluator.features[name].needs():
                 if entries.get(other, -1) >= 0:  # one that is made on the fly has none
                     with suppress(DamagedError):  # then it is computed too, but not written
-                        utterance.values[other] = self._catalogues[other].read(entries[other])
+                        utterance.values[other] = self._shard_indexes[other].read(entries[other])
         return _Begun(row, utterance, missing)
 
     def _decode(self, utterance: Utterance) -> None:
@@ -228,7 +231,7 @@ class Worker:
         if reason := self._limits.excludes(seconds):
             raise ExcludedError(reason)
 
-    def _finish(self, begun: _Begun, writers: dict[str, SegmentWriter], outcome: Outcome) -> None:
+    def _finish(self, begun: _Begun, writers: dict[str, ShardWriter], outcome: Outcome) -> None:
         """Compute all of a row's missing features, and only then write any."""
         (row, utterance, missing), samples = begun, 0
         for name in missing:
@@ -246,7 +249,7 @@ class Worker:
         return reduce(operator.xor, (row.hashes[column] for column in self._sources[name]))
 
     def _find(self, row: Row, name: str) -> int:
-        return self._catalogues[name].find_one(self._key(row, name))
+        return self._shard_indexes[name].find_one(self._key(row, name))
 
 
 @contextmanager

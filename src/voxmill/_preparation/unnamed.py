@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from voxmill._base.arrays import Array
 from voxmill._corpus.homes import Home, has_gone, unveiled, veiled
 from voxmill._corpus.rows import UNNAMED_SPEAKER, with_column
 from voxmill._features.base import FrameFeature
-from voxmill._io.arrays import Array
 from voxmill._preparation.cautions import PITCH, is_far
-from voxmill._preparation.earlier import Earlier
+from voxmill._preparation.previous import PreviousVersion
 from voxmill._preparation.run import Run
 from voxmill._recipes.schema import Settings, parse
 
@@ -22,7 +22,7 @@ _Folders = list[tuple[str, str]]  # unnamed speakers, and their corpora's folder
 
 
 def name_unnamed(
-    run: Run, table: pa.Table, settings: Settings, earlier: Earlier
+    run: Run, table: pa.Table, settings: Settings, earlier: PreviousVersion
 ) -> tuple[pa.Table, Settings]:
     """Return the run's good rows with these names, and the settings with whose they are."""
     corpus, rows = run.corpus, run.good_rows()
@@ -75,7 +75,7 @@ def name_unnamed(
     return table, _with_folders(settings, folders) if corpus.has_audio else settings
 
 
-def with_heir(table: pa.Table, earlier: Earlier) -> dict[str, int]:
+def with_heir(table: pa.Table, earlier: PreviousVersion) -> dict[str, int]:
     """Return the earlier speakers. The unnamed one takes any name that the corpus gives them."""
     speakers = dict(earlier.speakers)
     if UNNAMED_SPEAKER not in speakers or table["unnamed_speaker"].null_count < len(table):
@@ -98,7 +98,7 @@ def _in_recipe(settings: Settings) -> _Folders:
     return [(UNNAMED_SPEAKER, "")] * (UNNAMED_SPEAKER in chain(settings.speakers, *scaled))
 
 
-def _last_names(table: pa.Table, numbers: Array, earlier: Earlier) -> list[tuple[int, str]]:
+def _last_names(table: pa.Table, numbers: Array, earlier: PreviousVersion) -> list[tuple[int, str]]:
     """Pair the rows' numbers with the unnamed speakers that they had, the commonest first."""
     if earlier.snapshot is None or "locations" not in earlier.snapshot.manifest.tables:
         return []
@@ -120,10 +120,10 @@ def _may_be_one(home: Home, folder: str) -> bool:
 
 def _sounds_unlike(run: Run, rows: Array, name: str, settings: Settings) -> bool:
     """Say whether these rows' pitch rules out the speaker whose figures the recipe has."""
-    for key, catalogue in run.catalogues.items():
+    for key, shard_index in run.shard_indexes.items():
         feature = settings.features[key]
         if isinstance(feature, PITCH) and (scaling := feature.speaker_scalings().get(name)):
-            found = catalogue.moments(catalogue.find(run.keys(key, rows))).statistics((), 0)
+            found = shard_index.moments(shard_index.find(run.keys(key, rows))).statistics((), 0)
             if is_far(found.mean, scaling, len(rows), least=1):
                 return True
     return False

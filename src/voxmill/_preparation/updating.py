@@ -10,32 +10,32 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 import pyarrow as pa
 
-from voxmill._corpus.clips import reading_order
+from voxmill._audio.clips import reading_order
 from voxmill._corpus.rows import Corpus
 from voxmill._features.base import TEXT
-from voxmill._io.id_lists import read_ids
-from voxmill._io.paths import as_path
+from voxmill._formats.id_lists import read_ids
 from voxmill._preparation.cautions import cautions
 from voxmill._preparation.changes import count_removed, reasons
 from voxmill._preparation.commit import commit
 from voxmill._preparation.ctc import ctc_misfits
-from voxmill._preparation.earlier import Earlier, last_version
 from voxmill._preparation.ids import new_clips, recall_ids
 from voxmill._preparation.learning import Transcripts
 from voxmill._preparation.options import Options
 from voxmill._preparation.pairing import pair_up
+from voxmill._preparation.previous import PreviousVersion, last_version
 from voxmill._preparation.report import Report, describe_rejected, judge
 from voxmill._preparation.run import Run
 from voxmill._preparation.splits import record_draw
 from voxmill._preparation.vocabulary import fit_vocabulary
 from voxmill._recipes.recipe import Recipe, settings_of
-from voxmill._store.claim import Claim, claim
+from voxmill._storage.paths import as_path
+from voxmill._store.hash_cache import doubt
 from voxmill._store.known_clips import ids_meant
-from voxmill._store.ledger import doubt
 from voxmill._store.manifest import DamagedError, is_store
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.store import Store
 from voxmill._store.view import View
+from voxmill._store.writer import StoreWriter, claim
 
 _log = logging.getLogger("voxmill")
 
@@ -45,10 +45,10 @@ def update_store(
 ) -> tuple[Store, Report]:
     """Scan, compute, fit and commit. The keywords are those of `Options`."""
     options = Options(**given)
-    with _claimed(corpus, folder, recipe, options) as (held, earlier, work), ExitStack() as stack:
+    with _claimed(corpus, folder, recipe, options) as (writer, earlier, work), ExitStack() as stack:
         corpus, recipe, limits = work.corpus, work.recipe, settings_of(work.recipe).corpus
-        run = Run(corpus, held, work.options, stack, needs_text=work.needs_text)
-        run.in_use = earlier.segments
+        run = Run(corpus, writer, work.options, stack, needs_text=work.needs_text)
+        run.in_use = earlier.shards
 
         def usable_texts() -> Iterator[str]:
             """Compute what needs no text first, so that no vocabulary learns from a bad clip."""
@@ -67,11 +67,11 @@ def update_store(
                 run, settings_of(recipe), work.clips, rejected=report.rejected, earlier=earlier
             )
         except DamagedError as error:
-            doubt(folder, [error.path.relative_to(held.folder).as_posix()])
+            doubt(folder, [error.path.relative_to(writer.folder).as_posix()])
             raise
         snapshot = Snapshot(folder, manifest)
         with suppress(OSError):  # the version stands, and the next commit will tidy up
-            held.ledger.fold(run.sources.pairs())
+            writer.hash_cache.fold(run.sources.pairs())
     if report.rejected:
         _log.warning(describe_rejected(report.rejected, len(corpus.table)))
     for caution in cautions(snapshot):
@@ -92,7 +92,7 @@ class _Work(NamedTuple):
 @contextmanager
 def _claimed(
     corpus: Corpus, folder: Path, recipe: Recipe, options: Options
-) -> Iterator[tuple[Claim, Earlier, _Work]]:
+) -> Iterator[tuple[StoreWriter, PreviousVersion, _Work]]:
     """Take the store, and settle the work by its last version."""
     listed = read_ids(options.exclude)
 
@@ -105,12 +105,12 @@ def _claimed(
 
     # For a new store this comes first, so that a mistake leaves no folder behind.
     work = None if is_store(folder) else settle(corpus, new_clips(corpus))
-    with claim(folder, corpus.folders(), shared=bool(options.part)) as held:
+    with claim(folder, corpus.folders(), shared=bool(options.part)) as writer:
         earlier = last_version(folder)
         if earlier.manifest and earlier.clips is not None:
             root = as_path(earlier.manifest.corpus_root)
-            work = settle(*recall_ids(corpus, earlier.clips, root, held.ledger))
-        yield held, earlier, work or settle(corpus, new_clips(corpus))
+            work = settle(*recall_ids(corpus, earlier.clips, root, writer.hash_cache))
+        yield writer, earlier, work or settle(corpus, new_clips(corpus))
 
 
 class _UnfittedError(Exception):
@@ -123,9 +123,9 @@ def compute_part(corpus: Corpus, folder: Path, recipe: Recipe, options: Options)
     def refuse() -> NoReturn:
         raise _UnfittedError
 
-    with _claimed(corpus, folder, recipe, options) as (held, _, work), ExitStack() as stack:
+    with _claimed(corpus, folder, recipe, options) as (writer, _, work), ExitStack() as stack:
         own, recipe = _part_of(work.corpus, *options.part or (1, 1)), work.recipe
-        run = Run(own, held, work.options, stack, needs_text=work.needs_text)
+        run = Run(own, writer, work.options, stack, needs_text=work.needs_text)
         run.has_audio = corpus.has_audio  # fingerprints and keys are those of the whole
         try:
             recipe, without = fit_vocabulary(recipe, refuse, folder), None

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import hash64
 from voxmill._features.base import AUDIO
 from voxmill._features.evaluator import Evaluator
-from voxmill._io.arrays import Array
-from voxmill._io.hashing import hash64
 from voxmill._preparation.sources import UNKNOWN, Sources, cells_of
 from voxmill._preparation.units import Job, Outcome
-from voxmill._store.ledger import Ledger, Verdict
+from voxmill._store.hash_cache import HashCache, Verdict
 from voxmill._version import __version__
 
 
@@ -29,17 +29,22 @@ class Verdicts:
     """
 
     def __init__(
-        self, table: pa.Table, sources: Sources, ledger: Ledger, job: Job, evaluator: Evaluator
+        self,
+        table: pa.Table,
+        sources: Sources,
+        hash_cache: HashCache,
+        job: Job,
+        evaluator: Evaluator,
     ) -> None:
-        self._table, self._sources, self._ledger = table, sources, ledger
-        self._catalogues, self._evaluator = job.catalogues, evaluator
+        self._table, self._sources, self._hash_cache = table, sources, hash_cache
+        self._shard_indexes, self._evaluator = job.shard_indexes, evaluator
         self._limits = job.settings.corpus.min_seconds, job.settings.corpus.max_seconds
 
     def judged(self, rows: Array) -> Array:
         """Return those of these rows that have a verdict, which may not hold."""
-        if not self._ledger.verdicts:
+        if not self._hash_cache.verdicts:
             return rows[:0]
-        ids = pa.array(self._ledger.verdicts.keys(), pa.large_string())
+        ids = pa.array(self._hash_cache.verdicts.keys(), pa.large_string())
         has_one: Array = pc.is_in(self._table["id"], ids).to_numpy()
         return rows[np.flatnonzero(has_one[rows])]
 
@@ -47,7 +52,7 @@ class Verdicts:
         """Return the verdicts that hold."""
         found, now = {}, time.time()
         for row, name, marks in self._marks(self.judged(rows)):
-            for verdict in self._ledger.verdicts[name]:
+            for verdict in self._hash_cache.verdicts[name]:
                 if now < verdict.expires and set(verdict.marks) <= set(marks.values()):
                     found[row] = verdict
         return found
@@ -59,7 +64,7 @@ class Verdicts:
             feature, expires = outcome.faults.get(row), outcome.crashes.get(row, math.inf)
             if own := tuple(mark for key, mark in marks.items() if feature in (key, None)):
                 reason, excluded = outcome.problems[row], row in outcome.excluded
-                self._ledger.record(
+                self._hash_cache.record(
                     name, Verdict(own, feature, reason, excluded, time.time() + expires)
                 )
 
@@ -77,10 +82,10 @@ class Verdicts:
                 marks[at][name] = hash64(repr((hashes[at].tolist(), cells[at])), seed)
 
         decoded = np.zeros(len(rows), bool)
-        for name, catalogue in self._catalogues.items():
+        for name, shard_index in self._shard_indexes.items():
             columns = sorted(self._evaluator.sources(name))
-            lacking = catalogue.find(self._sources.keys(columns, rows)) < 0
-            add(name, catalogue.shelf.fingerprint, columns, lacking)
+            lacking = shard_index.find(self._sources.keys(columns, rows)) < 0
+            add(name, shard_index.directory.fingerprint, columns, lacking)
             decoded |= lacking & (AUDIO in columns)
         if decoded.any():
             add(AUDIO, self._evaluator.context.audio.description(), [AUDIO], decoded)

@@ -8,20 +8,20 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from voxmill._base.errors import DataError, UsageError
+from voxmill._base.hashing import digest
 from voxmill._features.front_ends import build_front_end, symbols_of
 from voxmill._features.shifted import ShiftedFeature
 from voxmill._features.text_settings import TextSettings
 from voxmill._features.tokens import TokensFeature, model_files, tokens_of
 from voxmill._features.wording import rewriter
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.files import write_atomically
-from voxmill._io.hashing import digest
-from voxmill._io.hub import model_file
 from voxmill._preparation.aligned import tokens_from_textgrids
 from voxmill._preparation.learning import Transcripts, fit_language, learn_symbols
 from voxmill._preparation.precedents import Precedent, fullest, precedents_in
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
-from voxmill._store.arrow_files import on_this_machine, sound_copy
+from voxmill._storage.files import write_atomically
+from voxmill._storage.hub import model_file
+from voxmill._store.arrow_files import intact_copy, on_this_machine
 from voxmill._store.manifest import FILES, StoredFile
 from voxmill._text.labels import LabelFrontEnd, read_label_map, with_pairs
 from voxmill._text.pieces import PieceFrontEnd, train_model
@@ -66,7 +66,7 @@ def _bi_graphemes(store: Path, before: list[Precedent]) -> Iterator[tuple[str, .
     for text, file in (each for each in before if each.text.symbols == "bi_graphemes"):
         if file is None:
             yield symbols_of(text)
-        elif label_map := sound_copy(store / FILES, file):
+        elif label_map := intact_copy(store / FILES, file):
             yield read_label_map(str(label_map))
         else:
             raise DataError(
@@ -113,7 +113,7 @@ def _own_model(text: TextSettings, texts: _Texts, store: Path, before: list[Prec
     """Return the model that the store has for these settings, or else train one."""
     same, lost = attrgetter("front_end", "vocabulary_size", "lower_case", "spells_out"), None
     for file in (each.file for each in before if each.file and same(each.text) == same(text)):
-        if (kept := sound_copy(store / FILES, file)) is None:
+        if (kept := intact_copy(store / FILES, file)) is None:
             lost = file
             break
         if _is_as_trained(kept, text.vocabulary_size):

@@ -5,14 +5,14 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
+from voxmill._base.errors import SettingError
+from voxmill._base.settings import Fraction, Step, Table
 from voxmill._features.alignments import AlignerFeature
 from voxmill._features.audio import AudioFeature, waveform_of
 from voxmill._features.base import AUDIO, Context, Feature, FrameFeature, StoredFeature
 from voxmill._features.energy import EnergyFeature
-from voxmill._features.python import PythonFeature
-from voxmill._features.settings import Fraction, Step, Table
 from voxmill._features.spectrogram import SpectrogramFeature
-from voxmill._io.errors import SettingError
+from voxmill._features.user.feature import PythonFeature
 
 _Factor = Annotated[float, Meta(ge=0.25, le=4)]
 _Decibels = Annotated[float, Meta(ge=-100, le=100)]

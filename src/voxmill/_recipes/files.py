@@ -10,17 +10,17 @@ from typing import Any
 
 import msgspec
 
+from voxmill._base.errors import UsageError, suggest
 from voxmill._features import KINDS
 from voxmill._features.text_settings import TextSettings, carries_over
-from voxmill._io.errors import UsageError, suggest
-from voxmill._io.hub import PIECE_FILES, TOKENISER_FILES, is_hub_name, model_file
-from voxmill._io.paths import PathLike, as_path, is_url
-from voxmill._io.text import read_start, read_text
 from voxmill._recipes.augment import AugmentSettings
 from voxmill._recipes.keys import flatten
 from voxmill._recipes.saved import PACKED, STATISTICS, unpack_files
 from voxmill._recipes.schema import Tree
 from voxmill._recipes.values import means_none
+from voxmill._storage.hub import PIECE_FILES, TOKENISER_FILES, is_hub_name, model_file
+from voxmill._storage.paths import PathLike, as_path, is_url
+from voxmill._storage.text_files import read_start, read_text
 from voxmill._text.symbols import SYMBOL_SETS
 
 _BUILTIN = Path(__file__).parent / "builtin"

@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from voxmill._base.errors import UsageError, suggest
+from voxmill._base.settings import Table
 from voxmill._features import KINDS
 from voxmill._features.base import Feature
-from voxmill._features.settings import Table
-from voxmill._io.errors import UsageError, suggest
 
 _FEATURE_NAME = re.compile(r"[a-z][a-z0-9_]*")
 # The other keys of rows and batches.

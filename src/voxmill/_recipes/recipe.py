@@ -12,21 +12,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from voxmill._audio.decoding import checked_mono
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, NotFoundError, UsageError, suggest
 from voxmill._features.evaluator import Evaluator, Utterance
 from voxmill._features.front_ends import build_front_end
-from voxmill._features.functions import Function, bind, load
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.tokens import tokens_of
+from voxmill._features.user.functions import Function, bind, load
 from voxmill._features.wording import wording_notices
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, NotFoundError, UsageError, suggest
-from voxmill._io.outputs import Output
-from voxmill._io.paths import PathLike
-from voxmill._recipes.clips import fixed_extents
+from voxmill._recipes.constraints import fixed_extents
 from voxmill._recipes.files import override, read_recipe, to_toml
 from voxmill._recipes.keys import flatten, nearest_key
 from voxmill._recipes.saved import STATISTICS, Statistics, pack, unpack_statistics
 from voxmill._recipes.schema import Settings, Tree, parse
+from voxmill._storage.outputs import Output
+from voxmill._storage.paths import PathLike
 from voxmill._text.front_end import FrontEnd
 from voxmill._text.notices import Notice
 
@@ -52,8 +52,8 @@ class Recipe:
     @property
     def fields(self) -> tuple[str, ...]:
         """The names of the features that a batch has."""
-        features, unasked = self._settings.features, self._settings.unasked
-        return tuple(n for n, each in features.items() if each.in_batches and n not in unasked)
+        features, hidden = self._settings.features, self._settings.hidden
+        return tuple(n for n, each in features.items() if each.in_batches and n not in hidden)
 
     @property
     def symbols(self) -> tuple[str, ...]:

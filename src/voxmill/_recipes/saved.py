@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from voxmill._base.errors import DataError, UsageError
+from voxmill._base.hashing import digest
 from voxmill._features.tokens import model_files
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.hashing import digest
-from voxmill._io.hub import read_file_or_model
-from voxmill._io.local_copies import local_copy
 from voxmill._recipes.schema import Settings, Tree
+from voxmill._storage.hub import read_file_or_model
+from voxmill._storage.local_copies import local_copy
 
 PACKED, STATISTICS = "packed", "statistics"
 _LARGEST = 2**30  # bytes, unpacked

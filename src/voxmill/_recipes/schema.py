@@ -9,15 +9,20 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from voxmill._base.errors import SettingError, UsageError
+from voxmill._base.settings import AudioSettings, Fraction, NotNegative, Step, Table
 from voxmill._features.base import Context, Feature, StoredFeature
 from voxmill._features.evaluator import KIND_NAMES
-from voxmill._features.settings import AudioSettings, Fraction, NotNegative, Step, Table
 from voxmill._features.text_settings import TextSettings
-from voxmill._io.errors import SettingError, UsageError
 from voxmill._recipes.augment import AugmentSettings
-from voxmill._recipes.clips import check_crop, longest_clip, shortest_clip
+from voxmill._recipes.constraints import (
+    check_crop,
+    check_needs,
+    hidden_audio,
+    longest_clip,
+    shortest_clip,
+)
 from voxmill._recipes.keys import kind_of, refuse_unknown_keys
-from voxmill._recipes.on_the_fly import check_needs, unasked_audio
 from voxmill._recipes.values import convert, read_table
 
 Tree = dict[str, Any]
@@ -87,7 +92,7 @@ class Settings(Context):
     speakers: Mapping[str, int]
     written: Mapping[str, Feature]
     tables: Mapping[str, Table]
-    unasked: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return parse, (self.tree(),)
@@ -156,12 +161,12 @@ def parse(tree: Tree) -> Settings:
 def _fit_for_batches(settings: Settings) -> Settings:
     """Check what happens at batch time, and add what that needs of a store."""
     check_needs(settings)
-    if unasked := unasked_audio(settings):
+    if hidden := hidden_audio(settings):
         settings = replace(
             settings,
-            features=MappingProxyType({**settings.features, **unasked}),
-            known=MappingProxyType({**settings.known, **unasked}),
-            unasked=tuple(unasked),
+            features=MappingProxyType({**settings.features, **hidden}),
+            known=MappingProxyType({**settings.known, **hidden}),
+            hidden=tuple(hidden),
         )
     with _within("augment"):
         settings.augment.check(settings, settings.features)

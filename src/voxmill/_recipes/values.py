@@ -13,8 +13,8 @@ import msgspec
 import numpy as np
 from msgspec import inspect
 
-from voxmill._features.settings import Table
-from voxmill._io.errors import UsageError
+from voxmill._base.errors import UsageError
+from voxmill._base.settings import Table
 
 _Table = TypeVar("_Table", bound=Table)
 

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError
-from voxmill._io.files import temporary_path, write_atomically
-from voxmill._io.hashing import digest, digest_file
-from voxmill._io.local_copies import local_copy
-from voxmill._io.paths import RemotePath
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError
+from voxmill._base.hashing import digest, digest_file
+from voxmill._storage.files import temporary_path, write_atomically
+from voxmill._storage.local_copies import local_copy
+from voxmill._storage.paths import RemotePath
 from voxmill._store.manifest import DamagedError, StoredFile
 
 SUFFIX = ".arrow"
@@ -122,7 +122,7 @@ def on_this_machine(folder: Path, file: StoredFile) -> Path:
     raise DamagedError(path, "it is missing, or does not match its checksum")
 
 
-def sound_copy(folder: Path, file: StoredFile) -> Path | None:
+def intact_copy(folder: Path, file: StoredFile) -> Path | None:
     """Return a store's file on this machine, unless it is missing or damaged."""
     with suppress(DataError):
         if is_intact(path := on_this_machine(folder, file)):

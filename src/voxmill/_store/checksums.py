@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from voxmill._io.files import in_parallel
-from voxmill._io.paths import as_path
+from voxmill._storage.files import in_parallel
+from voxmill._storage.paths import as_path
 from voxmill._store.manifest import DamagedError
-from voxmill._store.segments import describe
+from voxmill._store.shards import describe
 
 
 class Checksums:
@@ -24,21 +24,19 @@ class Checksums:
         self._paths, self._sizes = paths, sizes
         self._known: dict[int, tuple[memoryview, memoryview]] = {}
 
-    def check(self, segments: Sequence[int], offsets: Sequence[int], rows: Iterable[Any]) -> None:
+    def check(self, shards: Sequence[int], offsets: Sequence[int], rows: Iterable[Any]) -> None:
         """Raise DamagedError unless these are the bytes that were written at these places."""
         known = self._known
-        if new := [segment for segment in set(segments) if segment not in known]:
+        if new := [shard for shard in set(shards) if shard not in known]:
             found = in_parallel(self._read, new, as_path(self._paths[0]))
             known.update(zip(new, found, strict=True))
-        for segment, offset, data in zip(segments, offsets, rows, strict=True):
-            starts, checksums = known[segment]
+        for shard, offset, data in zip(shards, offsets, rows, strict=True):
+            starts, checksums = known[shard]
             row = bisect_right(starts, offset) - 1  # the last, since empty rows start there too
             if len(data) and (row < 0 or xxh3_64_intdigest(data) != checksums[row]):
-                raise DamagedError(
-                    as_path(self._paths[segment]), "a row does not match its checksum"
-                )
+                raise DamagedError(as_path(self._paths[shard]), "a row does not match its checksum")
 
     def _read(self, number: int) -> tuple[memoryview, memoryview]:
         """Return a segment's starts and checksums, as views that Python indexes quickly."""
-        segment = describe(as_path(self._paths[number]), self._sizes[number])
-        return segment.bounds[:-1].astype(np.int64).data, segment.checksums.astype(np.uint64).data
+        shard = describe(as_path(self._paths[number]), self._sizes[number])
+        return shard.bounds[:-1].astype(np.int64).data, shard.checksums.astype(np.uint64).data

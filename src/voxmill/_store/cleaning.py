@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 
-from voxmill._io.buckets import Facts
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.files import in_parallel, list_files, list_names
-from voxmill._io.paths import PathLike, as_path
+from voxmill._base.errors import DataError, UsageError
+from voxmill._storage.files import in_parallel, list_files, list_names
+from voxmill._storage.object_store import Facts
+from voxmill._storage.paths import PathLike, as_path
 from voxmill._store.arrow_files import is_intact
-from voxmill._store.claim import Claim, claim
 from voxmill._store.compaction import compact
 from voxmill._store.fitted import files_of, fitted_in, passed_on
 from voxmill._store.manifest import (
@@ -30,6 +29,7 @@ from voxmill._store.manifest import (
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.stand_ins import refuse
 from voxmill._store.versions import can_pin, list_versions, remove_unless_pinned
+from voxmill._store.writer import StoreWriter, claim
 
 _DAY = 24 * 3600
 _UNSEEN_DAYS = 7  # for which files are kept that a reader or writer may need, who cannot be seen
@@ -61,71 +61,73 @@ def clean(store: PathLike, *, keep_days: float | None = None) -> Cleaning:
         raise UsageError(f"keep_days is {keep_days!r}, but must be a number, 0 or more.")
     folder = as_path(store)
     read_manifest(folder)  # so that a wrong path does not become a store
-    with claim(folder, role="cleaning") as held:
+    with claim(folder, role="cleaning") as writer:
         if unknown := unknown_keys(folder):  # which may name files
             refuse(f"clean {folder}", f"the key {unknown[0]} in its manifest")
-        if held.others:  # which may be about to commit any file that is there
+        if writer.others:  # which may be about to commit any file that is there
             _log.warning(
-                f"Nothing is removed, since another process is at work ({held.others[0]}). Clean "
+                f"Nothing is removed, since another process is at work ({writer.others[0]}). Clean "
                 "the store when it has finished."
             )
-            return Cleaning(0, 0, *_sweep(held, read_manifest(folder), math.inf, math.inf))
-        seen = held.sees_all and can_pin(folder)
+            return Cleaning(0, 0, *_sweep(writer, read_manifest(folder), math.inf, math.inf))
+        seen = writer.sees_all and can_pin(folder)
         days = (
             (0 if seen else _UNSEEN_DAYS, _UNSEEN_DAYS) if keep_days is None else (keep_days,) * 2
         )
-        snapshot, before = _sound(held, read_manifest(folder)), dict(_own_files(folder))
-        snapshot = _with_fitted(held, snapshot)
-        manifest, kept = snapshot.manifest, _sweep(held, snapshot.manifest, *days)  # to make room
+        snapshot, before = _sound(writer, read_manifest(folder)), dict(_own_files(folder))
+        snapshot = _with_fitted(writer, snapshot)
+        manifest, kept = snapshot.manifest, _sweep(writer, snapshot.manifest, *days)  # to make room
         try:
-            compacted = compact(held, snapshot)
+            compacted = compact(writer, snapshot)
         except OSError as error:
             compacted = manifest
             _log.warning(f"Rows that are gone still take space: {error.strerror or error}.")
         del snapshot  # and its pin
         if compacted != manifest:
-            kept = _sweep(held, compacted, *days)
+            kept = _sweep(writer, compacted, *days)
         after = dict(_own_files(folder))
         gone = before.keys() - after.keys()
         with suppress(OSError):
-            held.ledger.forget(gone)
+            writer.hash_cache.forget(gone)
     freed = sum(each.size for each in before.values()) - sum(each.size for each in after.values())
     return Cleaning(freed, len(gone), *kept)
 
 
-def _with_fitted(held: Claim, snapshot: Snapshot) -> Snapshot:
+def _with_fitted(writer: StoreWriter, snapshot: Snapshot) -> Snapshot:
     """Commit the version again, if there are fitted values that only earlier ones have."""
     manifest = snapshot.manifest
-    if manifest.fitted is None and fitted_in(held.folder) != passed_on((), manifest):
-        return Snapshot(held.folder, held.commit(manifest))
+    if manifest.fitted is None and fitted_in(writer.folder) != passed_on((), manifest):
+        return Snapshot(writer.folder, writer.commit(manifest))
     return snapshot
 
 
 def _sweep(
-    held: Claim, current: Manifest, version_days: float, work_days: float
+    writer: StoreWriter, current: Manifest, version_days: float, work_days: float
 ) -> tuple[int, int]:
     """Remove what is not needed. Count the other versions kept, and the unfinished bytes."""
-    folder, known = held.folder, set[str]()
+    folder, known = writer.folder, set[str]()
     wanted = _files_of(folder, current) | files_of(current.fitted or ())
     kept = _remove_versions(folder, current, version_days, wanted, known)
     present = dict(_own_files(folder))
     uncommitted = present.keys() - wanted - known
     unfinished = {path for path in uncommitted if _is_within(present[path].modified, work_days)}
-    held.hold.confirm()
+    writer.hold.confirm()
     gone = sorted(present.keys() - wanted - unfinished)
     list(in_parallel(lambda path: (folder / path).unlink(missing_ok=True), gone, folder))
-    for shelf in list_names(folder / FEATURES) if held.sees_all else []:
+    for directory in list_names(folder / FEATURES) if writer.sees_all else []:
         with suppress(OSError):  # unless it is empty
-            (folder / FEATURES / shelf).rmdir()
+            (folder / FEATURES / directory).rmdir()
     return kept, sum(present[path].size for path in unfinished)
 
 
-def _sound(held: Claim, manifest: Manifest) -> Snapshot:
+def _sound(writer: StoreWriter, manifest: Manifest) -> Snapshot:
     """Refuse a damaged store, which may need the other files to be mended."""
-    snapshot = Snapshot(held.folder, manifest)
-    for path in (*snapshot.small_files(), *held.ledger.doubted):
-        if not is_intact(held.folder / path):
-            raise DamagedError(held.folder / path, "it is missing, or does not match its checksum")
+    snapshot = Snapshot(writer.folder, manifest)
+    for path in (*snapshot.small_files(), *writer.hash_cache.doubted):
+        if not is_intact(writer.folder / path):
+            raise DamagedError(
+                writer.folder / path, "it is missing, or does not match its checksum"
+            )
     snapshot.check_files()
     return snapshot
 
@@ -160,7 +162,7 @@ def _files_of(folder: Path, manifest: Manifest) -> set[str]:
 
 
 def _own_files(folder: Path) -> Iterator[tuple[str, Facts]]:
-    shelves = (f"{FEATURES}/{name}" for name in list_names(folder / FEATURES))
-    for inner in (TABLES, FILES, *shelves):
+    directories = (f"{FEATURES}/{name}" for name in list_names(folder / FEATURES))
+    for inner in (TABLES, FILES, *directories):
         listed = ((f"{inner}/{name}", facts) for name, facts in list_files(folder / inner).items())
         yield from ((path, facts) for path, facts in listed if OWN_PATH.fullmatch(path))

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from voxmill._io.errors import DataError
+from voxmill._base.errors import DataError
 from voxmill._store.manifest import FILES, OWN_PATH, Fitted, Manifest, read_manifest
 from voxmill._store.versions import list_versions
 

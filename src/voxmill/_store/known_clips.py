@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._io.clip_paths import clip_paths, real_root, whole_path
-from voxmill._io.errors import UsageError
-from voxmill._io.paths import as_path
+from voxmill._base.errors import UsageError
+from voxmill._storage.clip_paths import clip_paths, real_root, whole_path
+from voxmill._storage.paths import as_path
 from voxmill._store.snapshot import Snapshot
 
 CLIPS = "clips"
@@ -29,14 +29,14 @@ def clips_in_index(snapshot: Snapshot) -> pa.Table:
     index, rejected = snapshot.table("index"), snapshot.table("rejected").to_pylist()
     names = pc.replace_substring_regex(index["id"], ".*/", "")
     paths = clip_paths(index, names) if "audio_file" in index.column_names else None
-    held = {"id": index["id"], "name": index["id"], "path": paths or [None] * len(index)}
+    writer = {"id": index["id"], "name": index["id"], "path": paths or [None] * len(index)}
     if paths is not None:
         is_part = pc.equal(names, pc.replace_substring_regex(paths, ".*/", ""))
         is_file = pc.equal(paths, index["audio_file"])
         stems = pc.replace_substring_regex(names, r"\.[^.]*$", "")
         own = pc.if_else(pc.and_not(is_part, is_file), names, index["id"])
         is_path = pc.and_(pc.equal(index["id"], paths), pc.equal(own, index["id"]))
-        held["name"] = pc.coalesce(pc.if_else(is_path, stems, own), index["id"])
+        writer["name"] = pc.coalesce(pc.if_else(is_path, stems, own), index["id"])
     in_folder = snapshot.manifest.layout in ("folder", "pairs")  # whose reasons start with paths
     others = [
         {"id": each["id"], "name": each["id"]}
@@ -44,7 +44,7 @@ def clips_in_index(snapshot: Snapshot) -> pa.Table:
         for each in rejected
     ]
     schema = pa.schema(list(SCHEMA)[:3])
-    return pa.concat_tables([pa.table(held, schema), pa.Table.from_pylist(others, schema)])
+    return pa.concat_tables([pa.table(writer, schema), pa.Table.from_pylist(others, schema)])
 
 
 def ids_in_store(listed: list[str], snapshot: Snapshot) -> list[str]:

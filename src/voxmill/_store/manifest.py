@@ -8,9 +8,9 @@ from typing import Any, get_args
 
 import msgspec
 
+from voxmill._base.errors import DataError, UsageError
+from voxmill._base.hashing import digest
 from voxmill._features.encodings import Encoding
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.hashing import digest
 from voxmill._store.statistics import Moments
 
 FORMAT = 1

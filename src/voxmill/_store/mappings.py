@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from voxmill._io.arrays import Array, Spans, span_of
+from voxmill._base.arrays import Array, Spans, span_of
 from voxmill._store.arrow_files import map_file
 
 _MOST_MAPPED = 16384  # Linux allows a process 65,530 mappings in all
@@ -17,29 +17,25 @@ class Mappings:
         self._paths = paths
         self._current = self._empty()
 
-    def file(self, segment: int) -> Array:
+    def file(self, shard: int) -> Array:
         """Return a segment's bytes."""
         files = self._current[0]
-        return (
-            files[segment] if segment in files else self._holding(np.array([segment]))[0][segment]
-        )
+        return files[shard] if shard in files else self._holding(np.array([shard]))[0][shard]
 
-    def spans(self, segments: Array, offsets: Array) -> Spans:
+    def spans(self, shards: Array, offsets: Array) -> Spans:
         """Return spans that start at these offsets, and run to their files' ends."""
-        files, addresses, sizes = self._holding(segments)
-        return Spans(
-            addresses[segments] + offsets, (sizes[segments] - offsets) * (offsets >= 0), files
-        )
+        files, addresses, sizes = self._holding(shards)
+        return Spans(addresses[shards] + offsets, (sizes[shards] - offsets) * (offsets >= 0), files)
 
-    def _holding(self, segments: Array) -> tuple[dict[int, Array], Array, Array]:
+    def _holding(self, shards: Array) -> tuple[dict[int, Array], Array, Array]:
         files, addresses, sizes = self._current
-        if not addresses[segments].all():
+        if not addresses[shards].all():
             if len(files) >= _MOST_MAPPED:
                 files, addresses, sizes = self._current = self._empty()
-            for segment in set(segments[addresses[segments] == 0].tolist()):
-                mapped = np.frombuffer(map_file(Path(self._paths[segment])), np.uint8)
-                span = span_of(files.setdefault(segment, mapped))
-                sizes[segment], addresses[segment] = span.size, span.address  # the address last
+            for shard in set(shards[addresses[shards] == 0].tolist()):
+                mapped = np.frombuffer(map_file(Path(self._paths[shard])), np.uint8)
+                span = span_of(files.setdefault(shard, mapped))
+                sizes[shard], addresses[shard] = span.size, span.address  # the address last
         return files, addresses, sizes
 
     def _empty(self) -> tuple[dict[int, Array], Array, Array]:

@@ -15,10 +15,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-from voxmill._io.errors import StorageError
-from voxmill._io.files import list_files
-from voxmill._io.hashing import fingerprint
-from voxmill._io.paths import RemotePath
+from voxmill._base.errors import StorageError
+from voxmill._base.hashing import fingerprint
+from voxmill._storage.files import list_files
+from voxmill._storage.paths import RemotePath
 from voxmill._store.manifest import RUNNING
 
 Role = Literal["writing", "cleaning"]

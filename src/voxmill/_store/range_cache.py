@@ -11,8 +11,8 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from voxmill._io.arrays import Bytes
-from voxmill._io.hashing import digest
+from voxmill._base.arrays import Bytes
+from voxmill._base.hashing import digest
 
 _SET_UP = """
 PRAGMA synchronous = OFF;

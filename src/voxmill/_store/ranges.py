@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._io.arrays import Array
-from voxmill._io.buckets import Facts
-from voxmill._io.files import list_files
-from voxmill._io.paths import RemotePath, as_path
+from voxmill._base.arrays import Array
+from voxmill._storage.files import list_files
+from voxmill._storage.object_store import Facts
+from voxmill._storage.paths import RemotePath, as_path
 from voxmill._store.checksums import Checksums
 from voxmill._store.manifest import DamagedError
 from voxmill._store.range_cache import RangeCache
@@ -24,9 +24,9 @@ class Ranges:
         if cache:
             cache.put({})  # which trims it, if its limit has been lowered
 
-    def read(self, segments: Array, offsets: Array, sizes: Array) -> list[Array]:
+    def read(self, shards: Array, offsets: Array, sizes: Array) -> list[Array]:
         """Return each row's bytes, which are checked at each fetch, before they are kept."""
-        wanted = list(zip(segments.tolist(), offsets.tolist(), sizes.tolist(), strict=True))
+        wanted = list(zip(shards.tolist(), offsets.tolist(), sizes.tolist(), strict=True))
         names = {row: f"{self._tag(row[0])} {row[1]}" if self._cache else "" for row in wanted}
         self._store.service.has_answered = True  # if only to the process that opened the store
         cached = self._cache.get(list(names.values())) if self._cache else {}
@@ -39,9 +39,9 @@ class Ranges:
         found |= fetched
         return [np.frombuffer(found[row], np.uint8) for row in wanted]
 
-    def _tag(self, segment: int) -> str:
+    def _tag(self, shard: int) -> str:
         """Name a segment as it is now. One that is mended keeps its name, but not its tag."""
-        folder, _, name = self._paths[segment].rpartition("/")
+        folder, _, name = self._paths[shard].rpartition("/")
         if folder not in self._listings:
             self._listings[folder] = list_files(as_path(folder))
         facts = self._listings[folder].get(name)
@@ -50,21 +50,21 @@ class Ranges:
     def _fetch(self, rows: list[tuple[int, int, int]]) -> dict[tuple[int, int, int], Any]:
         requests: list[list[int]] = []  # each a segment, a start and an end
         numbers = []
-        for segment, offset, size in rows:
+        for shard, offset, size in rows:
             last = requests[-1] if requests else [-1, 0, 0]
-            if (last[0], last[2]) == (segment, offset) and offset - last[1] < _LONGEST_REQUEST:
+            if (last[0], last[2]) == (shard, offset) and offset - last[1] < _LONGEST_REQUEST:
                 last[2] += size
             else:
-                requests.append([segment, offset, offset + size])
+                requests.append([shard, offset, offset + size])
             numbers.append(len(requests) - 1)
         keys = [(self._paths[n].partition("://")[2], start, end) for n, start, end in requests]
         try:
             answers = self._store.service.read_ranges(keys)
         except FileNotFoundError as error:
             raise DamagedError(as_path(error.filename), "it is missing") from None
-        for (segment, start, end), answer in zip(requests, answers, strict=True):
+        for (shard, start, end), answer in zip(requests, answers, strict=True):
             if len(answer) != end - start:
-                raise DamagedError(as_path(self._paths[segment]), "it is cut short")
+                raise DamagedError(as_path(self._paths[shard]), "it is cut short")
         return {
             row: memoryview(answers[at])[row[1] - requests[at][1] :][: row[2]]
             for row, at in zip(rows, numbers, strict=True)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from voxmill._base.errors import NotFoundError, OutOfRangeError, UsageError, suggest
 from voxmill._features.base import DerivedFeature, StoredFeature
 from voxmill._features.evaluator import Utterance
-from voxmill._io.errors import NotFoundError, OutOfRangeError, UsageError, suggest
 from voxmill._recipes.recipe import evaluator_of, settings_of
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.stand_ins import Refused

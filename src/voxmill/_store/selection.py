@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._io.arrays import Array
-from voxmill._io.errors import UsageError, plural, suggest
-from voxmill._io.hashing import hash64, random_bits
-from voxmill._io.split_names import in_drawing_order, purposes_of, splits_to_divide
+from voxmill._base.arrays import Array
+from voxmill._base.errors import UsageError, plural, suggest
+from voxmill._base.hashing import hash64, random_bits
+from voxmill._base.split_names import in_drawing_order, purposes_of, splits_to_divide
 from voxmill._store.view import View
 
 _log = logging.getLogger("voxmill")

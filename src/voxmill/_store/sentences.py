@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from voxmill._io.arrays import Array, Spans
-from voxmill._io.errors import DataError
-from voxmill._io.paths import is_url
+from voxmill._base.arrays import Array, Spans
+from voxmill._base.errors import DataError
+from voxmill._storage.paths import is_url
 from voxmill._store.arrow_files import check, map_file, on_this_machine, read_table
 from voxmill._store.manifest import FEATURES, DamagedError, Manifest, StoredFile, read_manifest
 from voxmill._store.snapshot import Snapshot
@@ -143,8 +143,8 @@ class Sentences(Snapshot):
     @cached_property
     def _blocks(self) -> _Blocks:
         paths = [
-            on_this_machine(self.folder / FEATURES / shelf, StoredFile(name, size))
-            for shelf, name, size in self.segments()
+            on_this_machine(self.folder / FEATURES / directory, StoredFile(name, size))
+            for directory, name, size in self.shards()
         ]
         return _Blocks(paths, self.manifest.utterances)
 

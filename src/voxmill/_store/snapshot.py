@@ -12,14 +12,14 @@ from weakref import WeakSet
 import numpy as np
 import pyarrow as pa
 
+from voxmill._base.arrays import Array, Spans, spans_of
+from voxmill._base.hashing import hash64
 from voxmill._features.base import FrameFeature
-from voxmill._io.arrays import Array, Spans, spans_of
-from voxmill._io.files import sizes_of
-from voxmill._io.hashing import hash64
-from voxmill._io.local_copies import cache_folder
-from voxmill._io.paths import RemotePath
 from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._recipes.saved import Statistics
+from voxmill._storage.files import sizes_of
+from voxmill._storage.local_copies import cache_folder
+from voxmill._storage.paths import RemotePath
 from voxmill._store.arrow_files import checked_file, checked_table, numbers
 from voxmill._store.checksums import Checksums
 from voxmill._store.manifest import (
@@ -33,7 +33,7 @@ from voxmill._store.manifest import (
     set_file,
 )
 from voxmill._store.mappings import Mappings
-from voxmill._store.shelf import Shelf
+from voxmill._store.shards import FeatureDirectory
 from voxmill._store.stand_ins import refuse
 from voxmill._store.stored_recipe import stored_recipe, unknown_in
 from voxmill._store.versions import pin
@@ -54,8 +54,10 @@ class Snapshot:
     def __init__(self, folder: Path, manifest: Manifest, cache_bytes: int = 0) -> None:
         self.folder, self.manifest, self._cache_bytes = folder.absolute(), manifest, cache_bytes
         self.pin = pin(self.folder, manifest)
-        self.shelves = {
-            name: Shelf(self.folder, entry.fingerprint, entry.dtype, entry.shape, entry.encoding)
+        self.directories = {
+            name: FeatureDirectory(
+                self.folder, entry.fingerprint, entry.dtype, entry.shape, entry.encoding
+            )
             for name, entry in manifest.features.items()
         }
         self._tables: dict[str, pa.Table] = {}
@@ -72,7 +74,7 @@ class Snapshot:
         return self._own({f"{kind}/{f.name}": f.size for kind, of in kinds for f in of.values()})
 
     def segment_files(self) -> dict[str, int]:
-        return {f"{FEATURES}/{shelf}/{name}": size for shelf, name, size in self.segments()}
+        return {f"{FEATURES}/{directory}/{name}": size for directory, name, size in self.shards()}
 
     def check_files(self) -> None:
         """See that every file is there, at its full size."""
@@ -107,7 +109,7 @@ class Snapshot:
             self._columns[table, column] = numbers(self.table(table)[column])
         return self._columns[table, column]
 
-    def segments(self) -> Iterator[tuple[str, str, int]]:
+    def shards(self) -> Iterator[tuple[str, str, int]]:
         """Yield each segment's fingerprint, name and size."""
         columns = (self.table("segments")[c].to_pylist() for c in ("fingerprint", "name", "size"))
         for fingerprint, name, size in zip(*columns, strict=True):
@@ -118,33 +120,33 @@ class Snapshot:
         """Return the segment of each row's values, and their offset and size in bytes."""
         if not (entry := self.manifest.features[name]).is_readable:
             refuse(f"read {name}", f"{name} as {entry.stored_as!r}")
-        segments, offsets = (self.numbers(f"{name}_{c}", "locations") for c in _PLACE)
-        if self.shelves[name].encoding == "flac":
-            return segments[rows], offsets[rows], self.numbers(f"{name}_bytes", "locations")[rows]
+        shards, offsets = (self.numbers(f"{name}_{c}", "locations") for c in _PLACE)
+        if self.directories[name].encoding == "flac":
+            return shards[rows], offsets[rows], self.numbers(f"{name}_bytes", "locations")[rows]
         lengths = self.numbers(f"{name}_length")[rows]
-        return segments[rows], offsets[rows], lengths * self.shelves[name].step_bytes
+        return shards[rows], offsets[rows], lengths * self.directories[name].step_bytes
 
     def spans(self, name: str, rows: Array) -> Spans:
         """Say where in memory a feature's values start, for some rows."""
-        if self._ranges or self.shelves[name].encoding != "plain":
+        if self._ranges or self.directories[name].encoding != "plain":
             return spans_of(self.read_many(name, rows))
         self._check(name, rows)
-        segments, offsets = (self.numbers(f"{name}_{c}", "locations")[rows] for c in _PLACE)
-        return self._mappings.spans(segments, offsets)
+        shards, offsets = (self.numbers(f"{name}_{c}", "locations")[rows] for c in _PLACE)
+        return self._mappings.spans(shards, offsets)
 
     def read(self, name: str, row: int) -> Array:
         return self.read_many(name, np.array([row]))[0]
 
     def read_many(self, name: str, rows: Array) -> list[Array]:
         """Return a feature's values, read-only. Plain ones on a disk stay in the mapped file."""
-        segments, offsets, sizes = self.places(name, rows)
+        shards, offsets, sizes = self.places(name, rows)
         if self._ranges:
-            sources, offsets = self._ranges.read(segments, offsets, sizes), offsets * 0
+            sources, offsets = self._ranges.read(shards, offsets, sizes), offsets * 0
         else:
             self._check(name, rows)
-            sources = [self._mappings.file(segment) for segment in segments.tolist()]
+            sources = [self._mappings.file(shard) for shard in shards.tolist()]
         lengths = self.numbers(f"{name}_length")[rows].tolist()
-        decode = self.shelves[name].decode
+        decode = self.directories[name].decode
         return list(map(decode, sources, offsets.tolist(), lengths, sizes.tolist()))
 
     def _check(self, name: str, rows: Array) -> None:
@@ -153,10 +155,10 @@ class Snapshot:
         if checked[rows].all():
             return
         new = rows[~checked[rows]]
-        segments, offsets, sizes = (each.tolist() for each in self.places(name, new))
-        files = map(self._mappings.file, segments)
+        shards, offsets, sizes = (each.tolist() for each in self.places(name, new))
+        files = map(self._mappings.file, shards)
         data = (file[at : at + size] for file, at, size in zip(files, offsets, sizes, strict=True))
-        self._checksums.check(segments, offsets, data)
+        self._checksums.check(shards, offsets, data)
         checked[new] = True
 
     def id_hashes(self, rows: Array | None) -> Array:
@@ -253,7 +255,9 @@ class Snapshot:
 
     @cached_property
     def _segment_paths(self) -> list[str]:
-        return [f"{self.folder}/{FEATURES}/{shelf}/{name}" for shelf, name, _ in self.segments()]
+        return [
+            f"{self.folder}/{FEATURES}/{directory}/{name}" for directory, name, _ in self.shards()
+        ]
 
     @cached_property
     def _ranges(self) -> "Ranges | None":

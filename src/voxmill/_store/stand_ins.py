@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn
 
+from voxmill._base.errors import UsageError
 from voxmill._features.base import Context, DerivedFeature, FrameFeature
-from voxmill._io.errors import UsageError
 
 
 def refuse(task: str, cause: str, advice: str = "") -> NoReturn:

@@ -11,13 +11,13 @@ from typing import Any, overload
 import numpy as np
 import pyarrow as pa
 
-from voxmill._io.arrays import Array
-from voxmill._io.errors import NotFoundError, UsageError, plural
-from voxmill._io.id_lists import read_ids
-from voxmill._io.paths import PathLike, as_path
-from voxmill._io.progress import format_duration
+from voxmill._base.arrays import Array
+from voxmill._base.errors import NotFoundError, UsageError, plural
+from voxmill._base.progress import format_duration
+from voxmill._formats.id_lists import read_ids
 from voxmill._recipes.recipe import Recipe
 from voxmill._recipes.saved import Statistics
+from voxmill._storage.paths import PathLike, as_path
 from voxmill._store.row import Ids, Row, position_in
 from voxmill._store.sentences import current_snapshot
 from voxmill._store.view import View

@@ -12,6 +12,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import SettingError, UsageError, VoxmillError
+from voxmill._base.settings import Table
 from voxmill._features import KINDS
 from voxmill._features.base import (
     AUDIO,
@@ -23,12 +26,9 @@ from voxmill._features.base import (
 )
 from voxmill._features.evaluator import Evaluator
 from voxmill._features.inputs import Inputs
-from voxmill._features.settings import Table
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.tokens import TokensFeature, tokens_of
-from voxmill._io.arrays import Array
-from voxmill._io.errors import SettingError, UsageError, VoxmillError
-from voxmill._recipes.on_the_fly import unasked_audio
+from voxmill._recipes.constraints import hidden_audio
 from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._recipes.saved import Statistics
 from voxmill._recipes.schema import Settings, Tree, parse
@@ -160,17 +160,17 @@ def _understand(tree: Tree, entries: _Entries) -> _PartlyKnown:
             known[name] = _checked(settings, name, check=turn > 0)
             features |= {name: known[name]} if name in features else {}
 
-    unasked = [name for name in entries if name not in features]
-    for name in unasked:
-        audio = None if name in known else unasked_audio(settings).get(name)
+    hidden = [name for name in entries if name not in features]
+    for name in hidden:
+        audio = None if name in known else hidden_audio(settings).get(name)
         feature = known.get(name) or audio or _stand_in(settings, name, f"the feature {name}")
         features[name] = known[name] = feature
     for name in sorted(features, key=lambda name: isinstance(features[name], DerivedFeature)):
         if cause := _unfit_for_batches(settings, name):
             features[name] = Refused(name=name, cause=cause, in_rows=_fits_rows(settings, name))
             if name not in entries and not isinstance(written.get(name), StoredFeature):
-                unasked.append(name)  # or it would keep the default batches from what is stored
-    return replace(settings, unasked=tuple(dict.fromkeys(unasked)))
+                hidden.append(name)  # or it would keep the default batches from what is stored
+    return replace(settings, hidden=tuple(dict.fromkeys(hidden)))
 
 
 def _checked(settings: _PartlyKnown, name: str, *, check: bool) -> Feature:

@@ -9,17 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, StorageError
-from voxmill._io.files import sizes_of
-from voxmill._io.paths import PathLike, as_path
-from voxmill._io.progress import show_progress
-from voxmill._io.threads import run_in_order, thread_count
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, StorageError
+from voxmill._base.progress import show_progress
+from voxmill._base.threads import run_in_order, thread_count
+from voxmill._storage.files import sizes_of
+from voxmill._storage.paths import PathLike, as_path
 from voxmill._store.arrow_files import is_intact, map_file
-from voxmill._store.ledger import doubt
+from voxmill._store.hash_cache import doubt
 from voxmill._store.manifest import MANIFEST, TABLES, DamagedError
-from voxmill._store.segments import describe
 from voxmill._store.sentences import Sentences, current_snapshot
+from voxmill._store.shards import describe
 from voxmill._store.snapshot import Snapshot, check_again, wrong_size
 
 
@@ -61,8 +61,8 @@ def verify(store: PathLike, *, progress: bool = True) -> Verification:
     if "segments" in lost:
         logging.getLogger("voxmill").warning("The list of segments is lost, so none was checked.")
     else:
-        files |= (segments := snapshot.segment_files())
-        problems = _check(folder, segments, progress=progress)
+        files |= (shards := snapshot.segment_files())
+        problems = _check(folder, shards, progress=progress)
         damaged += _name_utterances(snapshot, problems, lost.isdisjoint(("index", "locations")))
     if damaged:
         check_again(folder)
@@ -104,13 +104,13 @@ def _name_utterances(
         numbers = snapshot.numbers(f"{feature}_segment", "locations")
         return (order := np.argsort(numbers, kind="stable")), numbers[order].astype(np.int64)
 
-    for number, (shelf, name, size) in enumerate(snapshot.segments() if problems else ()):
-        if (path := f"features/{shelf}/{name}") not in problems:
+    for number, (directory, name, size) in enumerate(snapshot.shards() if problems else ()):
+        if (path := f"features/{directory}/{name}") not in problems:
             continue
         if isinstance(snapshot, Sentences) or not has_index:
             yield Damage(path, problems[path], None, [])
             continue
-        for feature in snapshot.shelves:  # two may have one fingerprint
+        for feature in snapshot.directories:  # two may have one fingerprint
             order, numbers = by_segment(feature)
             rows = order[slice(*numbers.searchsorted([number, number + 1]))]
             if len(rows) and not snapshot.manifest.features[feature].is_readable:
@@ -126,8 +126,8 @@ def _name_utterances(
 def _sound_spans(path: Path, size: int) -> set[tuple[int, int]]:
     """Return where a damaged segment's rows lie that still match their own checksums."""
     try:
-        segment = describe(path, size, mapped := map_file(path))
+        shard = describe(path, size, mapped := map_file(path))
     except (DataError, OSError):
         return set()
-    spans = zip(segment.bounds[:-1].tolist(), segment.bounds[1:].tolist(), strict=True)
-    return {span for row, span in enumerate(spans) if segment.is_sound(mapped, row)}
+    spans = zip(shard.bounds[:-1].tolist(), shard.bounds[1:].tolist(), strict=True)
+    return {span for row, span in enumerate(spans) if shard.is_sound(mapped, row)}

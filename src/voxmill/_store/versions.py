@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from voxmill._io.errors import DataError
-from voxmill._io.files import list_files, write_atomically
-from voxmill._io.locks import try_lock
-from voxmill._io.paths import RemotePath
+from voxmill._base.errors import DataError
+from voxmill._storage.files import list_files, write_atomically
+from voxmill._storage.locks import try_lock
+from voxmill._storage.paths import RemotePath
 from voxmill._store.manifest import VERSIONS, Manifest, decode_manifest
 
 _MOST_PINS = 200  # each takes a descriptor, of which macOS allows a process 256
@@ -64,8 +64,8 @@ def pin(folder: Path, manifest: Manifest) -> Pin | None:
     with suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY)
         new, status = Pin(descriptor), os.fstat(descriptor)
-        if held := _pins.get(key := (status.st_dev, status.st_ino)):
-            return held
+        if writer := _pins.get(key := (status.st_dev, status.st_ino)):
+            return writer
         if len(_pins) < _MOST_PINS and try_lock(descriptor, shared=True) and path.exists():
             return _pins.setdefault(key, new)
     return None

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from voxmill._io.arrays import Array
-from voxmill._io.hashing import digest, fingerprint
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import digest, fingerprint
 from voxmill._store.snapshot import Snapshot
 
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from voxmill._io.errors import DataError
-from voxmill._io.paths import PathLike
-from voxmill._io.text import each_line, read_lines
+from voxmill._base.errors import DataError
+from voxmill._storage.paths import PathLike
+from voxmill._storage.text_files import each_line, read_lines
 from voxmill._text.symbols import PHONES
 
 # "WORD(1)  W ER1 D". Later releases have small letters, one space, and comments after "#".

@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from itertools import takewhile
 from typing import Any
 
-from voxmill._io.errors import UsageError, suggest
+from voxmill._base.errors import UsageError, suggest
 from voxmill._text import ipa
 
 LIBRARY_VARIABLE = "VOXMILL_ESPEAK_LIBRARY"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from voxmill._io.errors import DataError
+from voxmill._base.errors import DataError
 from voxmill._text.braces import GroupsOr, split_at_phones
 from voxmill._text.cleaners import CLEANERS, CleanerName, collapse
 from voxmill._text.dictionary import Dictionary

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from voxmill._io.errors import UsageError
+from voxmill._base.errors import UsageError
 from voxmill._text.notices import Notice
 
 

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.paths import PathLike
-from voxmill._io.text import read_text
+from voxmill._base.errors import DataError, UsageError
+from voxmill._storage.paths import PathLike
+from voxmill._storage.text_files import read_text
 from voxmill._text.front_end import FrontEnd
 from voxmill._text.notices import Notice
 from voxmill._text.symbols import BLANK

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-from voxmill._io.extras import require
+from voxmill._base.extras import require
 from voxmill._text.fastpitch import FastPitchFrontEnd
 from voxmill._text.notices import Notice
 from voxmill._text.symbols import CHINESE_PUNCTUATION, MANDARIN_MARK, PINYIN_FINALS

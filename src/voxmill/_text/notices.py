@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from voxmill._io.errors import plural, printable
+from voxmill._base.errors import plural, printable
 
 _LISTED = 30
 _SENTENCES = {

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.extras import require
-from voxmill._io.hub import PIECE_FILES, read_file_or_model
+from voxmill._base.errors import DataError, UsageError
+from voxmill._base.extras import require
+from voxmill._storage.hub import PIECE_FILES, read_file_or_model
 from voxmill._text.front_end import FrontEnd
 from voxmill._text.notices import Notice
 

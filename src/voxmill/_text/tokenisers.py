@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any
 
-from voxmill._io.errors import DataError, UsageError, suggest
-from voxmill._io.extras import require
-from voxmill._io.hub import TOKENISER_FILES, read_file_or_model
-from voxmill._io.text import decode_text
+from voxmill._base.errors import DataError, UsageError, suggest
+from voxmill._base.extras import require
+from voxmill._storage.hub import TOKENISER_FILES, read_file_or_model
+from voxmill._storage.text_files import decode_text
 from voxmill._text.front_end import FrontEnd
 from voxmill._text.language import UNDETERMINED
 from voxmill._text.learnt import tidy

@@ -10,9 +10,9 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Literal
 
-from voxmill._io.errors import DataError
-from voxmill._io.paths import PathLike
-from voxmill._io.text import read_text
+from voxmill._base.errors import DataError
+from voxmill._storage.paths import PathLike
+from voxmill._storage.text_files import read_text
 from voxmill._text.notices import Notice
 
 _ALPHABETS = {

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 
 # The cubic spline through a unit impulse is (3√3 - 4)|x|³ - (3√3 - 3)x² + 1 for |x| ≤ 1, and
 # smaller beyond. It is at least one half within this distance.

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from voxmill._io.arrays import Array
-from voxmill._io.hashing import random_bits
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import random_bits
 from voxmill.dsp._spectrogram import frame_norms
 
 _SILENT = 1e-20  # a norm that nothing is scaled up from

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, plural
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, plural
 
 
 @dataclass(frozen=True)

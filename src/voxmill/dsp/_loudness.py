@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 from voxmill.dsp._spectrogram import as_signal
 
 _OFFSET = -0.691  # so that a tone of 997 Hz reads as its power
@@ -59,16 +59,16 @@ def _gated(powers: Array) -> float:
 
 def k_weighting(rate: int) -> Array:
     """Return b0, b1, b2, a1, a2 of the shelf and of the high-pass filter."""
-    shelf = [1.0, 0.0, 0.0, 0.0, 0.0]
+    directory = [1.0, 0.0, 0.0, 0.0, 0.0]
     if rate > 2 * _SHELF_HERTZ:
         k, a0, poles = _poles(_SHELF_HERTZ, _SHELF_Q, rate)
         high = 10 ** (_SHELF_DB / 20)
         band = high**0.4996667741545416 * k / _SHELF_Q
         zeros = (high + band + k * k, 2 * (k * k - high), high - band + k * k)
-        shelf = [*(b / a0 for b in zeros), *poles]
+        directory = [*(b / a0 for b in zeros), *poles]
     _, a0, poles = _poles(_HIGH_PASS_HERTZ, _HIGH_PASS_Q, rate)
     gain = _poles(_HIGH_PASS_HERTZ, _HIGH_PASS_Q, 48000)[1] / a0  # the pass band's, at any rate
-    return np.array([shelf, [gain, -2 * gain, gain, *poles]])
+    return np.array([directory, [gain, -2 * gain, gain, *poles]])
 
 
 def _poles(hertz: float, q: float, rate: int) -> tuple[float, float, tuple[float, float]]:

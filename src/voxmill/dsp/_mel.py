@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 
 MelScale = Literal["slaney", "htk", "kaldi"]
 

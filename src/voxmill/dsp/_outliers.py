@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 
 OutlierRule = Literal["keep", "clip", "to_largest"]
 

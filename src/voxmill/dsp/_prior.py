@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from voxmill._io.arrays import Array, Span, span_of
+from voxmill._base.arrays import Array, Span, span_of
 
 _LARGEST_CACHED = 2**19  # cells: half a minute of speech
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from voxmill._io.arrays import Array
-from voxmill._io.errors import UsageError
+from voxmill._base.arrays import Array
+from voxmill._base.errors import UsageError
 from voxmill.dsp._framing import Framing
 from voxmill.dsp._pyin_model import Model, PyinSettings, Variant, build_model
 from voxmill.dsp._spectrogram import as_signal

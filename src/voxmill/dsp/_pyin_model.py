@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from voxmill._io.arrays import Array
-from voxmill._io.errors import SettingError
+from voxmill._base.arrays import Array
+from voxmill._base.errors import SettingError
 from voxmill.dsp._beta import beta_distribution
 
 Variant = Literal["0.9", "0.11"]

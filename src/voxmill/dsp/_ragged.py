@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxmill._io.arrays import Array, Spans, span_of
-from voxmill._io.errors import DataError
+from voxmill._base.arrays import Array, Spans, span_of
+from voxmill._base.errors import DataError
 
 
 class Ragged(NamedTuple):

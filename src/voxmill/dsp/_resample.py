@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError
 
 MOST_SAMPLES = 2**28  # of one utterance: over four hours at 16 kHz, and a gigabyte in memory
 # A long result must come from a rate in proportion, as from 8 to 96 kHz.

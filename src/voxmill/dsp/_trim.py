@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 from voxmill.dsp._framing import Framing
 
 _LEAST_POWER = 1e-10

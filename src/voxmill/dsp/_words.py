@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 from voxmill.dsp._ragged import Ragged
 
 _SLACK = 32  # bytes that kernels may read past a text's end

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._io.arrays import Array
-from voxmill._io.extras import missing_extra
+from voxmill._base.arrays import Array
+from voxmill._base.extras import missing_extra
 
 _IMPORTING = threading.Lock()
 

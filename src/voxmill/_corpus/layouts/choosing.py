@@ -3,8 +3,8 @@
 import logging
 from pathlib import Path
 
-from voxmill._io.errors import UsageError
-from voxmill._io.split_names import split_named
+from voxmill._base.errors import UsageError
+from voxmill._base.split_names import split_named
 
 _WHOLE = ("manifest", "metadata")
 

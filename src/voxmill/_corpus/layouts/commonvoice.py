@@ -3,13 +3,13 @@
 import logging
 from pathlib import Path
 
+from voxmill._base.errors import UsageError
 from voxmill._corpus.delimited import split_fields
 from voxmill._corpus.finder import Search
 from voxmill._corpus.layouts.lists import to_records
 from voxmill._corpus.records import interpret, locate
 from voxmill._corpus.rows import Part, collect
-from voxmill._io.errors import UsageError
-from voxmill._io.text import read_start, split_lines
+from voxmill._storage.text_files import read_start, split_lines
 
 _APPROVED = ("train", "dev", "test", "validated")
 _SPLITS = (*_APPROVED, "other", "invalidated")

@@ -4,13 +4,13 @@ import re
 from pathlib import Path
 from typing import Any
 
+from voxmill._base.errors import DataError
 from voxmill._corpus.commands import audio_columns, mixes_channels
 from voxmill._corpus.finder import Search
 from voxmill._corpus.names import KALDI_CHANNEL, split_of
 from voxmill._corpus.records import check_span, locate, seconds_of
 from voxmill._corpus.rows import OWN_NAMES, Part, columns_of
-from voxmill._io.errors import DataError
-from voxmill._io.text import each_line
+from voxmill._storage.text_files import each_line
 
 _IN_ARCHIVE = re.compile(r"(.+\.ark):([0-9]{1,18})")
 _OWN = {"text": "text", "utt2spk": "speaker", "utt2split": "split"}

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from voxmill._base.errors import DataError
 from voxmill._corpus.commands import audio_columns
 from voxmill._corpus.finder import Search
 from voxmill._corpus.json_files import first_keys, read_objects
 from voxmill._corpus.layouts.manifests import json_files
 from voxmill._corpus.records import check_span, locate
 from voxmill._corpus.rows import OWN_NAMES, Part, columns_of
-from voxmill._io.errors import DataError
-from voxmill._io.links import obstacle
+from voxmill._storage.links import obstacle
 
 Object = dict[str, Any]
 

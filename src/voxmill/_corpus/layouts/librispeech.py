@@ -5,13 +5,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from voxmill._base.errors import DataError
 from voxmill._corpus.finder import Search
 from voxmill._corpus.folders import split_audio_name
 from voxmill._corpus.layouts.pairs import read_transcript
 from voxmill._corpus.records import locate
 from voxmill._corpus.rows import Part, columns_of
-from voxmill._io.errors import DataError
-from voxmill._io.text import read_lines
+from voxmill._storage.text_files import read_lines
 
 _LIBRITTS = re.compile(r"([0-9]+_){3}[0-9]+\.normalized\.txt")
 _PART = re.compile(r"(train|dev|test)[-_].*")

@@ -4,6 +4,7 @@ import logging
 import re
 from pathlib import Path
 
+from voxmill._base.errors import DataError, plural
 from voxmill._corpus.delimited import Fields, split_fields, usual
 from voxmill._corpus.finder import Search, choose_way, unlisted_folder
 from voxmill._corpus.folders import loosely, split_audio_name
@@ -12,8 +13,7 @@ from voxmill._corpus.layouts.choosing import choose_lists
 from voxmill._corpus.names import role_of
 from voxmill._corpus.records import WHOLE, Records, check_filled, interpret, locate
 from voxmill._corpus.rows import Part
-from voxmill._io.errors import DataError, plural
-from voxmill._io.text import read_start, split_lines
+from voxmill._storage.text_files import read_start, split_lines
 
 _LIST = re.compile(
     r"(?!readme|licen[cs]e|changelog).*\.(csv|tsv|psv|txt|list|lst|cleaned)(\.gz)?", re.I

@@ -4,13 +4,13 @@ import re
 from pathlib import Path
 from typing import Any
 
+from voxmill._base.errors import DataError, UsageError
+from voxmill._base.split_names import split_named
 from voxmill._corpus.finder import Search
 from voxmill._corpus.folders import composed, loosely, split_audio_name, stem_of
 from voxmill._corpus.names import split_of
 from voxmill._corpus.rows import Part, columns_of, to_table
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.split_names import split_named
-from voxmill._io.text import read_lines
+from voxmill._storage.text_files import read_lines
 
 _NO_SPEAKER = re.compile(r"wavs?|audios?|clips|recordings|data|flac|mp3", re.IGNORECASE)
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import pyarrow as pa
 
+from voxmill._base.errors import DataError
 from voxmill._corpus.finder import Search
 from voxmill._corpus.names import role_of, split_of
 from voxmill._corpus.records import Records, interpret, locate
 from voxmill._corpus.rows import Part, to_table
-from voxmill._io.errors import DataError
-from voxmill._io.files import sizes_of
-from voxmill._io.paths import is_url
-from voxmill._io.text import FEW_LINES
+from voxmill._storage.files import sizes_of
+from voxmill._storage.paths import is_url
+from voxmill._storage.text_files import FEW_LINES
 
 
 def find(folder: Path, search: Search) -> list[Path]:

@@ -7,7 +7,7 @@ from voxmill._corpus.finder import Search
 from voxmill._corpus.folders import split_audio_name
 from voxmill._corpus.layouts.pairs import read_transcript
 from voxmill._corpus.rows import Part, columns_of, to_table
-from voxmill._io.text import read_lines
+from voxmill._storage.text_files import read_lines
 
 
 def find(folder: Path, search: Search) -> list[Path]:

@@ -6,14 +6,14 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from voxmill._corpus.clips import open_archive
+from voxmill._audio.clips import open_archive
+from voxmill._base.errors import DataError
 from voxmill._corpus.finder import Search
 from voxmill._corpus.folders import composed, split_audio_name
 from voxmill._corpus.names import split_of
 from voxmill._corpus.records import interpret, records_of
 from voxmill._corpus.rows import Part, to_table
-from voxmill._io.errors import DataError
-from voxmill._io.text import LONGEST_LINE, decode_text
+from voxmill._storage.text_files import LONGEST_LINE, decode_text
 
 _FAULT = "\0"  # a key that no sidecar has
 _TEXTS = ("txt", "text", "lab", "transcript", "wrd")

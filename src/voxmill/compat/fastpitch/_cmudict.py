@@ -8,8 +8,8 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from voxmill._io.errors import UsageError
-from voxmill._io.paths import PathLike
+from voxmill._base.errors import UsageError
+from voxmill._storage.paths import PathLike
 from voxmill._text.dictionary import Dictionary, read_heteronyms
 
 

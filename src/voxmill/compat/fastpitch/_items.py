@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError
+from voxmill._base.hashing import digest
 from voxmill._features.base import AUDIO, DerivedFeature, FrameFeature
 from voxmill._features.evaluator import Utterance
 from voxmill._features.front_ends import build_front_end
 from voxmill._features.supplied import read_frames
 from voxmill._features.tokens import tokenise
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.files import write_atomically
-from voxmill._io.hashing import digest
-from voxmill._io.named_files import read_named
-from voxmill._io.paths import PathLike
-from voxmill._io.tensor_writing import tensor_bytes
+from voxmill._formats.torch_files import tensor_bytes
 from voxmill._loading.padding import pad, pad_matrices, pad_time_last
 from voxmill._recipes.recipe import evaluator_of, recipe, settings_of
+from voxmill._storage.files import write_atomically
+from voxmill._storage.named_files import read_named
+from voxmill._storage.paths import PathLike
 from voxmill.compat.fastpitch._cmudict import loaded_dictionary
 from voxmill.compat.fastpitch._lists import MEL, PITCH, read_entries
 from voxmill.dsp._pyin_model import Variant

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, plural
 from voxmill._corpus.delimited import split_fields, usual
 from voxmill._corpus.layouts.lists import audio_of_mel
 from voxmill._features.base import AUDIO
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, plural
-from voxmill._io.named_files import look_up
-from voxmill._io.paths import PathLike
-from voxmill._io.text import split_lines
+from voxmill._storage.named_files import look_up
+from voxmill._storage.paths import PathLike
+from voxmill._storage.text_files import split_lines
 from voxmill._text.notices import Notice, describe_notices
 
 MEL, PITCH = "mel_file", "pitch_file"

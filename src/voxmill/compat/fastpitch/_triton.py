@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from voxmill._io.arrays import Array
-from voxmill._io.errors import UsageError
-from voxmill._io.paths import PathLike
-from voxmill._io.threads import run_in_order, thread_count
+from voxmill._base.arrays import Array
+from voxmill._base.errors import UsageError
+from voxmill._base.threads import run_in_order, thread_count
+from voxmill._storage.paths import PathLike
 from voxmill.compat.fastpitch._cmudict import cmudict
 from voxmill.compat.fastpitch._items import Items, collate
 from voxmill.dsp._pyin_model import Variant

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError
 from voxmill._exchange.icefall import Archive, read_archive
-from voxmill._features.batch_time import Padded
+from voxmill._features.batching import Padded
 from voxmill._features.shifted import ShiftedFeature
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.paths import PathLike, as_path
 from voxmill._loading.padding import pad_spans
 from voxmill._loading.sizing import icefall_batch_size
+from voxmill._storage.paths import PathLike, as_path
 from voxmill._store.manifest import is_store
 from voxmill._store.row import position_in
 from voxmill._store.sentences import Sentences

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError
+from voxmill._base.extras import require
 from voxmill._exchange.icefall import integers, read_archive
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.extras import require
-from voxmill._io.paths import PathLike
+from voxmill._storage.paths import PathLike
 from voxmill._store.row import position_in
 from voxmill.dsp._ragged import Ragged
 

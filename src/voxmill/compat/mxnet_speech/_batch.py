@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from voxmill._io.errors import UsageError, suggest
+from voxmill._base.errors import UsageError, suggest
 
 Shapes = list[tuple[str, tuple[int, ...]]]
 

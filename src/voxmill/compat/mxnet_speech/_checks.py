@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from voxmill._io.errors import DataError, plural, printable
+from voxmill._base.errors import DataError, plural, printable
 from voxmill.compat.mxnet_speech._generator import DataGenerator, Utterance
 from voxmill.compat.mxnet_speech._labels import labels_of
 from voxmill.dsp._ctc import describe_misfit

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError, plural, printable, suggest
+from voxmill._base.threads import run_in_order, thread_count
 from voxmill._corpus.json_files import read_objects
 from voxmill._corpus.records import seconds_of
 from voxmill._exchange.deepspeech import text_bytes
-from voxmill._features.batch_time import Scaling
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError, plural, printable, suggest
-from voxmill._io.outputs import Output
-from voxmill._io.paths import PathLike
-from voxmill._io.threads import run_in_order, thread_count
+from voxmill._features.batching import Scaling
 from voxmill._loading.padding import pad
+from voxmill._storage.outputs import Output
+from voxmill._storage.paths import PathLike
 from voxmill._text.labels import cut_into_pairs
 from voxmill.compat.mxnet_speech._labels import labels_of
 from voxmill.compat.mxnet_speech._spectrograms import Spectrograms, is_saved_array

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from voxmill._io.errors import DataError, UsageError, plural
-from voxmill._io.extras import require
+from voxmill._base.errors import DataError, UsageError, plural
+from voxmill._base.extras import require
 from voxmill.compat.mxnet_speech._batch import Shapes, SimpleBatch
 from voxmill.compat.mxnet_speech._checks import check_partition
 from voxmill.compat.mxnet_speech._generator import DataGenerator, Utterance, utterances_of

@@ -10,10 +10,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from voxmill._base.errors import DataError
 from voxmill._exchange.deepspeech import LABEL_MAPS
-from voxmill._io.errors import DataError
-from voxmill._io.outputs import Output
-from voxmill._io.paths import PathLike
+from voxmill._storage.outputs import Output
+from voxmill._storage.paths import PathLike
 from voxmill._text.labels import (
     LabelFrontEnd,
     UnknownLabelError,

@@ -10,15 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from voxmill._audio.decoding import decode
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError
 from voxmill._exchange.deepspeech import text_bytes
 from voxmill._features.base import AUDIO
 from voxmill._features.spectrogram import SpectrogramFeature
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.files import write_atomically
-from voxmill._io.named_files import look_up, read_named
-from voxmill._io.text import read_text
 from voxmill._recipes.recipe import recipe, settings_of
+from voxmill._storage.files import write_atomically
+from voxmill._storage.named_files import look_up, read_named
+from voxmill._storage.text_files import read_text
 from voxmill.dsp._framing import Framing
 from voxmill.dsp._spectrogram import Spectrogram
 

@@ -1,4 +1,4 @@
-from voxmill._io.command import as_process
+from voxmill._base.process import as_process
 from voxmill.compat.nemo._script import run
 
 if __name__ == "__main__":

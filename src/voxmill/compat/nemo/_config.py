@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from voxmill._io.errors import UsageError, suggest
-from voxmill._io.extras import require
-from voxmill._io.paths import PathLike
-from voxmill._io.text import read_text
+from voxmill._base.errors import UsageError, suggest
+from voxmill._base.extras import require
 from voxmill._recipes.keys import flatten
+from voxmill._storage.paths import PathLike
+from voxmill._storage.text_files import read_text
 from voxmill.compat.nemo._options import KNOWN, names_path, warn_unused
 from voxmill.compat.nemo._text import keys_of
 

@@ -10,18 +10,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError
+from voxmill._base.extras import MissingExtraError, require
+from voxmill._base.hashing import hash64
 from voxmill._features.base import DerivedFeature
-from voxmill._features.batch_time import Lots, Scaling
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.extras import MissingExtraError, require
-from voxmill._io.hashing import hash64
-from voxmill._io.paths import PathLike
-from voxmill._io.tensors import read_saved
-from voxmill._io.text import read_bytes, read_text
+from voxmill._features.batching import RowRandom, Scaling
+from voxmill._formats.torch_files import read_saved
 from voxmill._loading.padding import pad, pad_matrices, pad_time_last
 from voxmill._loading.readings import Readings
 from voxmill._recipes.recipe import recipe, settings_of
+from voxmill._storage.paths import PathLike
+from voxmill._storage.text_files import read_bytes, read_text
 from voxmill.compat.nemo._config import DEFAULT, load_config
 from voxmill.compat.nemo._entries import Entry, filter_files, naming, read_entries
 from voxmill.compat.nemo._folder import Folder
@@ -168,11 +168,11 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
         # Workers start each epoch with copies of one generator, so they would repeat its draws.
         in_worker = torch.utils.data.get_worker_info() is not None
         is_fixed = self._is_seeded or self._readings.is_set
-        lots = self._lots(index)
-        item["text"] = self._tokens.ids(index, lots, reseed=in_worker or is_fixed)
+        row_random = self._row_random(index)
+        item["text"] = self._tokens.ids(index, row_random, reseed=in_worker or is_fixed)
         if self._references:
             # NeMo draws from Python's global generator, which PyTorch seeds anew in each worker.
-            draws = random.Random(lots.uniform("reference", 1).item()) if is_fixed else random
+            draws = random.Random(row_random.uniform("reference", 1).item()) if is_fixed else random
             reference = self._entries[draws.choice(self._references[index])]
             with naming(reference.place):
                 item["reference_audio"] = self._folder.samples(reference)
@@ -190,9 +190,11 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
             )
         return {kind: torch.tensor(values) for kind, values in item.items()}
 
-    def _lots(self, index: int) -> Lots:
+    def _row_random(self, index: int) -> RowRandom:
         epoch = self._readings.epoch_of(index)
-        return Lots(np.array([hash64(self._entries[index].name)], np.uint64), self._seed, epoch)
+        return RowRandom(
+            np.array([hash64(self._entries[index].name)], np.uint64), self._seed, epoch
+        )
 
     def general_collate_fn(self, batch: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         """Return a batch by type, with lengths under `<type>_lens`. An unwanted type is None."""

@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from voxmill._audio.decoding import decode
+from voxmill._base.errors import DataError, plural, printable
 from voxmill._corpus.finder import find_root
 from voxmill._corpus.layouts.manifests import read_rows
 from voxmill._corpus.records import seconds_of
 from voxmill._exchange.nemo import file_names
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
-from voxmill._io.errors import DataError, plural, printable
-from voxmill._io.inert_pickle import read_pickle
-from voxmill._io.named_files import File, look_up, read_named
-from voxmill._io.paths import PathLike
-from voxmill._io.text import read_bytes, read_lines, read_text
+from voxmill._formats.inert_pickle import read_pickle
+from voxmill._storage.named_files import File, look_up, read_named
+from voxmill._storage.paths import PathLike
+from voxmill._storage.text_files import read_bytes, read_lines, read_text
 from voxmill.compat.nemo._options import Options, in_nemos_words
 
 _ROUNDING = 0.01  # seconds, of a manifest's durations

@@ -13,18 +13,17 @@ from typing import Literal
 import msgspec
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError
+from voxmill._base.hashing import digest
 from voxmill._exchange.nemo import SAVED_TYPES, Stamp, as_saved
 from voxmill._features.base import AUDIO
 from voxmill._features.evaluator import Utterance
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.supplied import read_frames
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.files import write_atomically
-from voxmill._io.hashing import digest
-from voxmill._io.tensor_writing import tensor_bytes
-from voxmill._io.tensors import read_note
+from voxmill._formats.torch_files import read_note, tensor_bytes
 from voxmill._recipes.recipe import evaluator_of, settings_of
+from voxmill._storage.files import write_atomically
 from voxmill.compat.nemo._entries import Entry
 from voxmill.compat.nemo._options import Options, audio_recipe
 

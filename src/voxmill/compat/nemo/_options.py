@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
+from voxmill._base.errors import UsageError, suggest
 from voxmill._exchange.nemo import ARGUMENTS, SAVED_TYPES, WINDOWS
-from voxmill._io.errors import UsageError, suggest
 from voxmill._recipes.recipe import Recipe, recipe
 
 TYPES = (*SAVED_TYPES, "align_prior_matrix", "speaker_id", "lm_tokens", "durations")

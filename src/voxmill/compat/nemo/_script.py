@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from voxmill._io.command import run_command
-from voxmill._io.errors import DataError, UsageError, plural
-from voxmill._io.outputs import Output
-from voxmill._io.progress import Progress, show_progress
-from voxmill._io.threads import run_in_order, thread_count
+from voxmill._base.errors import DataError, UsageError, plural
+from voxmill._base.process import run_command
+from voxmill._base.progress import Progress, show_progress
+from voxmill._base.threads import run_in_order, thread_count
 from voxmill._recipes.recipe import settings_of
+from voxmill._storage.outputs import Output
 from voxmill._store.statistics import Moments, measure, merge
 from voxmill.compat.nemo._config import DEFAULT, load_config
 from voxmill.compat.nemo._entries import Entry, naming, read_entries

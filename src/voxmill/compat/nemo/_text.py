@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._features.batch_time import Lots
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError
+from voxmill._base.hashing import random_bits
+from voxmill._features.batching import RowRandom
 from voxmill._features.front_ends import build_front_end
 from voxmill._features.spellings import draw_spellings, to_slots
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError
-from voxmill._io.hashing import random_bits
 from voxmill._recipes.recipe import settings_of
 from voxmill._text.nemo import NemoFrontEnd
 from voxmill._text.normaliser import normalise
@@ -123,15 +123,21 @@ class Tokens:
         for sentence in describe_notices(dropped):
             logging.getLogger("voxmill").warning(sentence)
 
-    def ids(self, index: int, lots: Lots, *, reseed: bool) -> Array:
+    def ids(self, index: int, row_random: RowRandom, *, reseed: bool) -> Array:
         """NeMo's own tokeniser has its own generator, which follows the lots only if `reseed`."""
         if self._own is not None:
             generator = getattr(getattr(self._own, "g2p", None), "_rng", None)
             if reseed and generator is not None:
-                generator.seed(int(random_bits(lots.rows, "phonemes", lots.seed, lots.epoch)[0]))
+                generator.seed(
+                    int(
+                        random_bits(row_random.rows, "phonemes", row_random.seed, row_random.epoch)[
+                            0
+                        ]
+                    )
+                )
             return np.array(self._own(self._texts[index]), np.int64)
         stored = self._stored[index]
         if stored.ndim == 2:
             chance = 1 if self.probability is None else self.probability
-            (stored,) = draw_spellings([stored], chance, None if chance == 1 else lots)
+            (stored,) = draw_spellings([stored], chance, None if chance == 1 else row_random)
         return stored.astype(np.int64)

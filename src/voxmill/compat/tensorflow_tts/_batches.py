@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from voxmill._features.batch_time import Scaling
-from voxmill._io.arrays import Array
-from voxmill._io.extras import require
+from voxmill._base.arrays import Array
+from voxmill._base.extras import require
+from voxmill._features.batching import Scaling
 from voxmill._loading.padding import Recycler, pad, pad_matrices
 from voxmill.dsp._attention import guided_attention
 

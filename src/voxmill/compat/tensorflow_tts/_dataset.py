@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError, plural
+from voxmill._base.extras import require
 from voxmill._features.supplied import as_counts
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError, plural
-from voxmill._io.extras import require
-from voxmill._io.paths import PathLike
+from voxmill._storage.paths import PathLike
 from voxmill._store.store import Store
 from voxmill.compat.tensorflow_tts._batches import Batcher, Item, MapFunction, Pipeline
 from voxmill.compat.tensorflow_tts._sources import LoadFunction, open_source

@@ -9,14 +9,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError, plural, suggest
 from voxmill._exchange.dump import KINDS, NORMALISED, Dump, Kind, require_pairs
 from voxmill._exchange.dump_export import mel_scaling
-from voxmill._features.batch_time import Scaling
-from voxmill._io.arrays import Array
-from voxmill._io.errors import DataError, UsageError, plural, suggest
-from voxmill._io.paths import PathLike, as_path
-from voxmill._io.tensor_writing import npy_bytes
+from voxmill._features.batching import Scaling
+from voxmill._formats.torch_files import npy_bytes
 from voxmill._recipes.recipe import settings_of
+from voxmill._storage.paths import PathLike, as_path
 from voxmill._store.manifest import is_store
 from voxmill._store.store import Store, open_store, view_of
 

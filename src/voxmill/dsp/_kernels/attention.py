@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 from voxmill.dsp._kernels.jit import kernel
 from voxmill.dsp._kernels.memory import finish_streaming, stream
 from voxmill.dsp._kernels.simd import MOST_LANES, exp2, lanes, load, splat, store

@@ -5,7 +5,7 @@ decimation in frequency, in place, so its output is in digit-reversed order; sin
 vector, reading it back through a table of positions costs nothing.
 """
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 from voxmill.dsp._kernels.jit import helper
 from voxmill.dsp._kernels.simd import Vector, fma, load, splat, store
 

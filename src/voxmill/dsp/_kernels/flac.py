@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 from voxmill.dsp._kernels.jit import helper, kernel, primitive
 from voxmill.dsp._kernels.prediction import MOST_ORDER, STRIDE, predict
 from voxmill.dsp._kernels.simd import gather, lanes, new_strip, store

@@ -5,7 +5,7 @@ Musser, "Introspective sorting and selection algorithms", 1997. An entry's key i
 
 import numpy as np
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 from voxmill.dsp._kernels.jit import helper, kernel
 
 _SHORT = 16  # entries in a range that is left to the final insertion sort

@@ -3,7 +3,7 @@
 Float64 is exact here, in any order: 32 products of 25 and 15 bits have a sum of 45.
 """
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 from voxmill.dsp._kernels.jit import helper
 from voxmill.dsp._kernels.simd import floor, fma, gather, load, scatter, store
 

@@ -7,7 +7,7 @@ rest is 0.
 import numba
 import numpy as np
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 from voxmill.dsp._kernels.jit import helper, kernel
 from voxmill.dsp._kernels.memory import pointer
 from voxmill.dsp._kernels.simd import MOST_LANES, fma, lanes, load, store

@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 from voxmill.dsp._kernels.jit import kernel
 from voxmill.dsp._kernels.memory import copy_then_clear, pointer, prefetch
 

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 from voxmill.dsp._kernels.jit import helper, kernel
 from voxmill.dsp._kernels.simd import lanes, largest, load, maximum, splat, store
 from voxmill.dsp._pyin_model import FLOOR, TINY, Moves

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from voxmill._io.arrays import Array
+from voxmill._base.arrays import Array
 from voxmill.dsp._kernels.jit import helper, kernel
 from voxmill.dsp._kernels.simd import (
     flush,

@@ -1,0 +1,285 @@
+"""Where a row's audio is, and fetching it: from a file, an archive, a table or a command."""
+
+import gzip
+import os
+import subprocess
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from voxmill._audio.decoding import Recording, decode
+from voxmill._audio.streams import open_stream
+from voxmill._base.arrays import Array, Bytes
+from voxmill._base.errors import DataError
+from voxmill._base.hashing import hash64
+from voxmill._base.threads import run_in_order
+from voxmill._storage.named_files import look_up, read_or_map
+from voxmill._storage.paths import as_path, is_url, joined
+from voxmill._storage.text_files import check_unpacked
+from voxmill.dsp._resample import resample
+
+_FILE = "audio_file"
+_AHEAD = 8  # files
+_LARGEST_MEMBER = 2**31  # bytes
+
+
+class Clip(NamedTuple):
+    """Each field is a column of the corpus, with "audio_" before its name."""
+
+    file: str | None = None
+    command: str | None = None  # that writes the audio, in place of a file
+    member: str | None = None  # its name in an archive, or its column in a Parquet file
+    offset: int | None = None  # its first byte in an archive, or its row in a Parquet file
+    size: int | None = None  # in bytes, in an archive
+    start: float | None = None  # in seconds
+    end: float | None = None
+    channel: int | None = None  # from 0. Without one, they are averaged
+    rate: int | None = None  # to which it is resampled first
+
+    @property
+    def source(self) -> tuple[Any, ...]:
+        """What decides the bytes that it is decoded from."""
+        return self[:5]
+
+    @property
+    def cutting(self) -> tuple[Any, ...]:
+        """What decides the samples, given those bytes."""
+        return self[5:]
+
+    @property
+    def name(self) -> str:
+        if self.command:
+            return f"the output of {self.command!r}"
+        if self.member is None:
+            return str(self.file) + ("" if self.offset is None else f":{self.offset}")
+        return f"{self.member if self.size is not None else f'row {self.offset}'} in {self.file}"
+
+
+CLIP_COLUMNS = pa.schema(
+    zip(
+        (f"audio_{field}" for field in Clip._fields),
+        [pa.large_string()] * 3 + [pa.int64()] * 2 + [pa.float64()] * 2 + [pa.int64()] * 2,
+        strict=True,
+    )
+)
+
+
+def clips_of(table: pa.Table) -> Iterator[Clip]:
+    """Yield each row's clip. A table leaves out the columns that none of its rows uses."""
+    present = [name for name in CLIP_COLUMNS.names if name in table.column_names]
+    for batch in table.select(present).to_batches(2**14):
+        nothing, cells = [None] * len(batch), batch.to_pydict()
+        yield from map(Clip, *(cells.get(name, nothing) for name in CLIP_COLUMNS.names))
+
+
+def reading_order(table: pa.Table, rows: Array) -> tuple[Array, Array]:
+    """Order rows so that each recording is read once, from its start.
+
+    Also returns a number for each. Rows with the same one should go to the same reader.
+    """
+    if not any(name in table.column_names for name in CLIP_COLUMNS.names[1:]):
+        return rows, rows
+    numbers, keys = dict[tuple[Any, ...], int](), []
+    for clip in clips_of(table.take(rows)):
+        only_in_order = clip.member and (
+            clip.size is None or not str(clip.file).lower().endswith(".tar")
+        )
+        group = numbers.setdefault((clip.file,) if only_in_order else clip.source, len(numbers))
+        keys.append((clip.start or 0, clip.offset or 0, group))
+    columns = np.array(keys, np.float64).reshape(-1, 3).T
+    order = np.lexsort(columns)
+    return rows[order], columns[2][order]
+
+
+class ClipReader:
+    """Reads clips on one thread. It keeps the last one's source, and its place in it.
+
+    Of the clips that are `expected`, in order, those in object storage are fetched ahead.
+    """
+
+    def __init__(self, root: Path, expected: Iterable[Clip] = ()) -> None:
+        whole = dict.fromkeys(c.file for c in expected if c.file and c.offset is c.start is None)
+        self._coming = {name for name in whole if is_url(joined(root, name))}
+        remote = [name for name in whole if name in self._coming]
+        self._arrivals = run_in_order(self._download, remote, threads=_AHEAD, ahead=_AHEAD)
+        self._root = root
+        self._source: tuple[Any, ...] = ()
+        self._data: Bytes | DataError = b""
+        self._hash: int | None = None
+        self._recording: Recording | None = None
+        self._archive: tuple[str, IO[bytes] | gzip.GzipFile] | None = None
+        self._table: _Parquet | None = None
+
+    def close(self) -> None:
+        self._arrivals.close()
+        if self._archive is not None:
+            self._archive[1].close()
+        self._archive = self._table = self._recording = None
+        self._source, self._data = (), b""
+
+    def hash(self, clip: Clip, seed: int) -> int:
+        """Return a hash of all that decides a clip's samples."""
+        data = self._fetch(clip)
+        if self._hash is None:
+            self._hash = hash64(data, seed)
+        whole = clip.cutting == (None,) * 4
+        return self._hash if whole else hash64(repr(clip.cutting), self._hash)
+
+    def decode(self, clip: Clip) -> tuple[Array, int]:
+        data = self._fetch(clip)
+        if clip.start is None:
+            samples, rate = decode(data, clip.name, clip.channel)
+        else:
+            self._recording = self._recording or Recording(data, clip.name)
+            samples, rate = self._recording.cut(clip.start, clip.end, clip.channel)
+        return (resample(samples, rate, clip.rate), clip.rate) if clip.rate else (samples, rate)
+
+    def count_channels(self, clip: Clip) -> int:
+        """Return those of a clip's source, from no more than its header where that will do."""
+        import soundfile
+
+        if clip.file and clip.offset is None:
+            path = joined(self._root, clip.file)
+            with suppress(OSError, soundfile.SoundFileError, TypeError), ExitStack() as stack:
+                remote = stack.enter_context(as_path(path).open("rb")) if is_url(path) else None
+                with soundfile.SoundFile(
+                    remote or look_up(self._root, _FILE, clip.file)[0]
+                ) as file:
+                    return int(file.channels)
+        block = next(open_stream(self._fetch(clip)).blocks, np.empty((0, 0)))
+        return 1 if block.ndim == 1 else int(block.shape[1])
+
+    @property
+    def channels(self) -> int:
+        """Those of the recording that a span was last decoded from."""
+        assert self._recording is not None
+        return self._recording.channels
+
+    def _fetch(self, clip: Clip) -> Bytes:
+        if clip.source != self._source:
+            self._source, self._hash, self._recording = clip.source, None, None
+            try:
+                self._data = self._read(clip)
+            except DataError as error:
+                self._data = error
+            except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+                self._archive = self._table = None
+                self._data = DataError(f"{clip.name} cannot be read ({error}). Fetch it again")
+        if isinstance(self._data, DataError):
+            raise DataError(str(self._data))
+        return self._data
+
+    def _read(self, clip: Clip) -> Bytes:
+        if clip.command:
+            return _run(clip.command, self._root)
+        if clip.offset is None:
+            for name, data in self._arrivals if clip.file in self._coming else ():
+                self._coming.remove(name)
+                if name == clip.file:
+                    return data or read_or_map(self._root, _FILE, name)
+            return read_or_map(self._root, _FILE, clip.file)
+        path = joined(self._root, str(clip.file))
+        if not is_url(path):
+            look_up(self._root, _FILE, clip.file)
+        if clip.member is not None and clip.size is None:
+            if self._table is None or self._table.place != (path, clip.member):
+                self._table = _Parquet(path, clip.member)
+            return self._table.cell(clip.offset)
+        file = self._opened(path)
+        file.seek(clip.offset)
+        size = clip.size
+        if size is None:  # a WAV file within one of Kaldi's archives
+            size = 8 + int.from_bytes(file.read(8)[4:], "little")
+            file.seek(clip.offset)
+        if size > _LARGEST_MEMBER:
+            raise DataError(f"{clip.name} is said to have {size:,} bytes, which is over the limit")
+        if len(data := file.read(size)) < size:
+            raise DataError(f"{clip.name} is cut short. Fetch the archive again")
+        return data
+
+    def _download(self, name: str) -> tuple[str, Bytes | None]:
+        with suppress(DataError):  # it is raised again when its clip is read
+            return name, read_or_map(self._root, _FILE, name)
+        return name, None
+
+    def _opened(self, path: str) -> IO[bytes] | gzip.GzipFile:
+        if self._archive is None or self._archive[0] != path:
+            if self._archive is not None:
+                self._archive[1].close()
+            self._archive = path, open_archive(as_path(path))
+        return self._archive[1]
+
+
+def open_archive(path: Path) -> IO[bytes] | gzip.GzipFile:
+    file = path.open("rb")
+    zipped = file.read(2) == b"\x1f\x8b"
+    file.seek(0)
+    return _Unpacked(file, path) if zipped else file
+
+
+class _Unpacked(gzip.GzipFile):
+    """A gzipped archive, whose headers are not trusted with time and memory."""
+
+    def __init__(self, file: Any, path: Path) -> None:
+        self._check = partial(check_unpacked, path, file.seek(0, os.SEEK_END))
+        file.seek(0)
+        super().__init__(fileobj=file)
+        self.myfileobj = file  # so that closing one closes both
+
+    def read(self, size: int | None = -1) -> bytes:
+        self._check(self.tell() + (size or 0))
+        return super().read(size)
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._check(offset)
+        return super().seek(offset, whence)
+
+
+class _Parquet:
+    """The bytes in a column, fetched a few rows at a time."""
+
+    def __init__(self, path: str, column: str) -> None:
+        import pyarrow.parquet as pq
+
+        self.place = path, column
+        source = as_path(path).open("rb") if is_url(path) else path
+        self._file = pq.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
+        groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
+        self._ends = np.cumsum([group.num_rows for group in groups])
+        self._batches: Iterator[pa.RecordBatch] = iter(())
+        self._batch, self._first, self._group = pa.array([]), 0, -1
+
+    def cell(self, row: int) -> bytes:
+        group = int(self._ends.searchsorted(row, "right"))
+        if group != self._group or row < self._first:
+            self._batches = self._file.iter_batches(16, [group], [self.place[1]], use_threads=False)
+            self._batch, self._first = pa.array([]), int(self._ends[group - 1]) if group else 0
+            self._group = group
+        while row >= self._first + len(self._batch):
+            self._first += len(self._batch)
+            self._batch = next(self._batches).column(0)
+        value = self._batch[row - self._first].as_py()
+        return (value["bytes"] if isinstance(value, dict) else value) or b""
+
+
+def _run(command: str, folder: Path) -> bytes:
+    """Run what the user has allowed, as Kaldi would: in a shell, for its standard output."""
+    options = ["bash", "-o", "pipefail"] if os.name == "posix" else ["bash"]
+    done = subprocess.run(
+        [*options, "-c", command],
+        cwd=None if is_url(folder) else folder,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+    )
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:200]
+        raise DataError(
+            f"the command {command!r} ended with status {done.returncode} ({said}). Mend it"
+        )
+    return done.stdout

@@ -1,0 +1,1 @@
+"""What every other layer needs: errors, hashes, settings, threads and progress."""

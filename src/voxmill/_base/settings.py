@@ -1,0 +1,50 @@
+"""The settings that features share."""
+
+from collections.abc import Collection
+from typing import Annotated, Any, ClassVar, Literal
+
+import msgspec
+from msgspec import Meta
+
+from voxmill._audio.streams import RATES
+
+Positive = Annotated[float, Meta(gt=0)]
+NotNegative = Annotated[float, Meta(ge=0)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+SampleCount = Annotated[int, Meta(ge=2, le=2**16)]
+Step = Annotated[int, Meta(ge=1, le=2**16)]
+Rate = Annotated[int, Meta(ge=RATES[0], le=RATES[-1])]
+Milliseconds = Annotated[str, Meta(pattern=r"^[0-9]{1,6}(\.[0-9]+)? ?ms$")]
+
+
+class Table(msgspec.Struct, frozen=True, kw_only=True):
+    """One table of a recipe. A default is never changed, since fingerprints leave defaults out."""
+
+    files: ClassVar[tuple[str, ...]] = ()  # the settings that name a file, which a store copies
+    folders: ClassVar[tuple[str, ...]] = ()  # and those that name a folder, which it does not
+
+    def non_defaults(self, *, ignoring: Collection[str] = ()) -> dict[str, Any]:
+        """Return the settings that are not at their defaults."""
+        return {
+            field.name: getattr(self, field.name)
+            for field in msgspec.structs.fields(self)
+            if field.name not in ignoring and getattr(self, field.name) != field.default
+        }
+
+
+class AudioSettings(Table, frozen=True, kw_only=True):
+    rate: Rate = 22050
+    gain: Positive = 1.0
+    trim: bool = False
+    trim_db: Positive = 60.0
+    trim_reference: Positive | None = None
+    trim_frame: SampleCount = 2048
+    trim_hop: Step = 512
+    trim_pad_mode: Literal["reflect", "zeros"] = "zeros"
+    loudness: Annotated[float, Meta(ge=-60, le=0)] | None = None
+    pad_to_multiple: Step = 1
+
+    def description(self) -> dict[str, Any]:
+        """Return the settings that decide the samples."""
+        unused = [] if self.trim else [key for key in self.non_defaults() if key.startswith("trim")]
+        return {"rate": self.rate} | self.non_defaults(ignoring=unused)

@@ -1,0 +1,193 @@
+"""Users' functions: declaring one, naming its code by a hash, and finding it again.
+
+A recipe holds only a function's name and hash. Code is imported only when a caller's own setting
+asks for that, and never for a store or a file.
+"""
+
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+from voxmill._base.errors import UsageError
+from voxmill._base.hashing import fingerprint
+from voxmill._features.user.code_hash import code_hash, contents_hashes, others_used, text_of
+from voxmill._features.user.neighbours import beside, claim_neighbours
+
+GIVEN = ("samples", "rate", "text")  # the parameters that name no feature
+
+_declared: dict[str, "Function"] = {}  # the latest of each name
+_in_recipes: dict[str, "Function"] = {}  # by their hashes
+
+
+@dataclass
+class Function:
+    """A function with what `feature` was told about it. It can be called as before."""
+
+    call: Callable[..., Any]
+    shape: tuple[int | str | None, ...]
+    dtype: str
+    rate: int | None
+    batch_size: int | None
+    version: str
+    address: str | None = None  # by which another process can load it
+
+    def __post_init__(self) -> None:
+        self.__wrapped__ = self.call
+        self._text, self._contents = text_of(self.call), contents_hashes(self.call)
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        with beside(self.address):
+            return self.call(*arguments, **named)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        own = self.call, self.shape, self.dtype, self.rate, self.batch_size, self.version
+        return (
+            (_load_same, (self.address, self._text, self.code()))
+            if self.address
+            else (Function, own)
+        )
+
+    @property
+    def name(self) -> str:
+        return str(self.call.__name__)
+
+    def code(self) -> str:
+        return code_hash(self.call, self._text, self.version, *self._contents)
+
+    def is_mistaken_for(self, other: "Function") -> bool:
+        """Say whether the two have one hash, though they were made around different objects."""
+        own, others = (list(map(id, others_used(each.call))) for each in (self, other))
+        return own != others and self.code() == other.code()
+
+    def table(self) -> dict[str, Any]:
+        """Return its settings in a recipe."""
+        inputs = [
+            name
+            for name, each in inspect.signature(self.call).parameters.items()
+            if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+            and (each.default is each.empty or name in GIVEN)
+        ]
+        first, *step = self.shape
+        own: dict[str, Any] = {
+            "function": self.name,
+            "code": remember(self.code(), self),
+            "inputs": inputs,
+        }
+        own |= {"step": step, "rate": self.rate, "batch_size": self.batch_size}
+        if isinstance(first, str):
+            return {"kind": "python_frames", "spectrogram": first, **own}
+        return {"kind": "python", "length": first, "integers": self.dtype == "int32", **own}
+
+
+def feature(
+    *,
+    shape: Sequence[int | str | None],
+    dtype: str = "float32",
+    rate: int | None = None,
+    batch_size: int | None = None,
+    version: int | str = 1,
+) -> Callable[[Callable[..., Any]], Function]:
+    """Declare a function as a feature, for `voxmill.recipe(..., {"features.NAME": function})`.
+
+    Its parameters say what it is given: `samples`, `rate`, `text`, or another feature by name.
+
+    Args:
+        shape: That of one utterance's result. The first axis may be None, for any length, or the
+            name of a spectrogram, for one step to each of its frames.
+        dtype: "float32" or "int32".
+        rate: Resample `samples` to this first.
+        batch_size: Give it lists of up to so many utterances, one call at a time, and take a list
+            of results. Without this, several threads call it at once.
+        version: Change this to have every row computed again, as after an edit that few rows show.
+    """
+    axes = tuple(shape) if isinstance(shape, tuple | list) else ()
+    sizes = axes[1:] if axes and isinstance(axes[0], str | None) else axes
+    if not axes or not all(isinstance(size, int) and size > 0 for size in sizes):
+        raise UsageError(
+            f'shape is {shape!r}, but must be like (192,), (None, 8) or ("mel",). For one number '
+            "it is (1,)."
+        )
+    if dtype not in ("float32", "int32") or (dtype == "int32" and isinstance(axes[0], str)):
+        raise UsageError(f'dtype is {dtype!r}, but must be "float32", or without frames "int32".')
+
+    def declare(call: Callable[..., Any]) -> Function:
+        if not isinstance(inspect.unwrap(call), FunctionType):
+            raise UsageError(f"{call!r} is not a function. Write one that calls it.")
+        function = Function(call, axes, dtype, rate, batch_size, str(version))
+        _declared[function.name] = function
+        return function
+
+    return declare
+
+
+def load(address: str) -> Function:
+    """Import "file.py:name" or "package.module:name"."""
+    place, _, name = address.rpartition(":")
+    try:
+        is_file = place.endswith(".py")
+        place = str(Path(place).expanduser().absolute()) if is_file else place
+        found = getattr(_run_file(place) if is_file else importlib.import_module(place), name)
+    except UsageError as error:
+        raise UsageError(f"Cannot load the function {address!r}: {error}") from error
+    except Exception as error:  # whatever the user's module raises
+        raise UsageError(
+            f"Cannot load the function {address!r} ({type(error).__name__}: {error}). Write it as "
+            "file.py:name or package.module:name."
+        ) from error
+    if not isinstance(found, Function):
+        raise UsageError(f"{address} is not declared as a feature. Put @voxmill.feature over it.")
+    found.address = f"{place}:{name}"
+    return found
+
+
+def _load_same(address: str, text: str, code: str) -> Function:
+    """Load a function in a worker, whose file may not be what the caller ran."""
+    found = load(address)
+    if found._text != text and found.code() != code:
+        raise UsageError(
+            f"A worker has another {address} than the one that the recipe was made with. If it "
+            "has been edited, start the program again; on Ray, give every node the same file."
+        )
+    return found
+
+
+def remember(code: str, function: Function) -> str:
+    _in_recipes[code] = function
+    return code
+
+
+def bind(own: Mapping[str, Function]) -> None:
+    """Of functions with one hash, use a recipe's `own`, or else the latest that was declared."""
+    for code, known in list(_in_recipes.items()):
+        latest = _declared.get(known.name, known)
+        if code not in own and latest is not known and latest.code() == code:
+            remember(code, latest)
+    _in_recipes.update(own)
+
+
+def find(name: str, code: str) -> Function | None:
+    """Return the function that a recipe names, if this program has defined it."""
+    if code not in _in_recipes and name in _declared and _declared[name].code() == code:
+        remember(code, _declared[name])
+    return _in_recipes.get(code)
+
+
+def _run_file(path: str) -> Any:
+    return _module_of(path, Path(path).read_bytes())
+
+
+@functools.cache
+def _module_of(path: str, source: bytes) -> Any:
+    claim_neighbours(Path(path))
+    name = f"voxmill_features_{fingerprint(path)}"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = path
+    with beside(f"{path}:"):
+        exec(compile(source, path, "exec"), vars(module))
+    return module

@@ -1,0 +1,1 @@
+"""Other programs' file formats, read and written without those programs."""

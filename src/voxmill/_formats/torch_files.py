@@ -1,0 +1,215 @@
+"""PyTorch's `.pt` files, read without PyTorch.
+
+Since PyTorch 1.6 such a file is a ZIP archive: `<name>/data.pkl` describes the tensor and
+`<name>/data/<key>` holds its storage. Before that it was five pickles (a magic number, a version,
+facts about the machine, the description, the storages' keys) and then each storage behind its
+length as a 64-bit integer.
+"""
+
+import io
+import math
+import pickle
+import struct
+import zipfile
+import zlib
+from collections.abc import Callable
+from typing import IO, Any
+
+import numpy as np
+
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError
+from voxmill._formats.inert_pickle import Call, Global, Instance, Reference, read_pickle
+
+STORAGES = {
+    "torch.FloatStorage": "f4",
+    "torch.DoubleStorage": "f8",
+    "torch.HalfStorage": "f2",
+    "torch.BFloat16Storage": "u2",  # the upper half of a float32
+    "torch.LongStorage": "i8",
+    "torch.IntStorage": "i4",
+    "torch.ShortStorage": "i2",
+    "torch.CharStorage": "i1",
+    "torch.ByteStorage": "u1",
+    "torch.BoolStorage": "b1",
+}
+TENSORS = ("torch._utils._rebuild_tensor_v2", "torch._utils._rebuild_tensor")
+_PARAMETER = "torch._utils._rebuild_parameter"
+_GLOBALS = frozenset([*STORAGES, *TENSORS, _PARAMETER, "collections.OrderedDict"])
+_OLD_MAGIC = 0x1950A86A20F9469CFC6C
+_LARGEST_EXPANSION = 2**20  # elements that a tensor may have beyond what its storage holds
+_ADVICE = "Write it again with torch.save(tensor, ...)"
+_WORTH_SHARING = 2**24  # bytes; a larger tensor is not copied, and so is read-only
+_MALFORMED = (LookupError, TypeError, OverflowError, EOFError, struct.error, zlib.error)
+
+
+def read_tensor(data: bytes, name: str) -> Array:
+    """Return the tensor that `torch.save` wrote as `data`. Errors call the file `name`."""
+    saved = read_saved(data, name)
+    if not isinstance(saved, np.ndarray):
+        held = type(saved).__name__.lower()
+        raise DataError(
+            f"{name} cannot be read as a tensor: it holds a {held}, not one tensor. {_ADVICE}"
+        )
+    return saved
+
+
+def read_saved(
+    source: bytes | IO[bytes],
+    name: str,
+    *,
+    instances: tuple[str, ...] = (),
+    what: str = "a tensor",
+    advice: str = _ADVICE,
+) -> Any:
+    """Return a saved tensor, or a dictionary with tensors among its values, as arrays.
+
+    Objects of the classes that `instances` names come as `Instance`s. Any other class is refused.
+    """
+    file = io.BytesIO(source) if isinstance(source, bytes) else source
+    zipped, allowed = file.read(2) == b"PK", _GLOBALS.union(instances)
+    file.seek(0)
+    try:
+        return _read_archive(file, allowed) if zipped else _read_old_format(file, allowed)
+    except (ValueError, NotImplementedError, RuntimeError) as error:
+        problem = str(error)
+    except (zipfile.BadZipFile, OSError, *_MALFORMED):
+        problem = "it is cut short or damaged"
+    raise DataError(f"{name} cannot be read as {what}: {problem}. {advice}")
+
+
+def _read_archive(file: IO[bytes], allowed: frozenset[str]) -> Any:
+    with zipfile.ZipFile(file) as archive:
+        names = archive.namelist()
+        folder = next((n.removesuffix("data.pkl") for n in names if n.endswith("/data.pkl")), None)
+        if folder is None:
+            raise ValueError("it is a ZIP archive of something else")
+        big = f"{folder}byteorder" in names and archive.read(f"{folder}byteorder") == b"big"
+        description = read_pickle(io.BytesIO(archive.read(f"{folder}data.pkl")), allowed)
+
+        def build(value: Any) -> Any:
+            if isinstance(value, Instance) and isinstance(value.state, tuple):
+                return Instance(value.name, tuple(map(build, value.state)))
+            return _build(value, lambda key: archive.read(f"{folder}data/{key}"), big=big)
+
+        if isinstance(description, dict):
+            return {key: build(value) for key, value in description.items()}
+        return build(description)
+
+
+def _read_old_format(file: IO[bytes], allowed: frozenset[str]) -> Any:
+    pickled = file.read(1) == pickle.PROTO
+    file.seek(0)
+    if not pickled or read_pickle(file, allowed) != _OLD_MAGIC:
+        raise ValueError("torch.save did not write it")
+    _, _, description, _ = (read_pickle(file, allowed) for _ in range(4))
+    if isinstance(description, dict):
+        raise ValueError("it holds a dict, in the format of PyTorch before 1.6")
+    return _build(description, lambda key: file.read()[8:], big=False)
+
+
+def _build(description: Any, read_storage: Callable[[str], bytes], *, big: bool) -> Any:
+    """Return the array that a pickle describes, or else the description as it is."""
+    if isinstance(description, Call) and description.name == _PARAMETER:
+        description = description.arguments[0]
+    if not isinstance(description, Call) or description.name not in TENSORS:
+        return description
+    match description.arguments:
+        case (
+            Reference(("storage", Global(kind), str(key), _, int(size), *view)),
+            int(offset),
+            tuple(shape),
+            tuple(strides),
+            *_,
+        ) if not any(view) and all(type(n) is int and n >= 0 for n in (*shape, *strides)):
+            pass
+        case _:
+            raise ValueError("it describes its tensor in an unknown way")
+    dtype = np.dtype((">" if big else "<") + STORAGES[kind])
+    raw = read_storage(key)
+    if not 0 <= size * dtype.itemsize <= len(raw):
+        raise ValueError("it is cut short")
+    elements = math.prod(shape)
+    last = offset + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
+    if elements and (offset < 0 or last >= size or elements > size + _LARGEST_EXPANSION):
+        raise ValueError(f"its shape {shape} does not fit its {size} stored values")
+    storage = np.frombuffer(raw, dtype, size)[offset:]
+    tensor = np.lib.stride_tricks.as_strided(storage, shape, [s * dtype.itemsize for s in strides])
+    if kind == "torch.BFloat16Storage":
+        return np.array(tensor.astype(np.uint32) << 16, np.uint32, order="C").view(np.float32)
+    convert = np.asarray if tensor.nbytes > _WORTH_SHARING else np.array
+    return convert(tensor, dtype.newbyteorder("="), order="C")
+
+
+def read_note(data: bytes) -> bytes:
+    """Return the note that `tensor_bytes` was given, if it wrote this file."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            return archive.comment
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        return b""
+
+
+_STORAGE_OF = {code: name for name, code in STORAGES.items() if code != "u2"}
+
+
+def npy_bytes(array: Array) -> bytes:
+    """Return a file that `numpy.load` reads as this array."""
+    file = io.BytesIO()
+    np.save(file, np.ascontiguousarray(array))
+    return file.getvalue()
+
+
+def tensor_bytes(array: Array, note: bytes = b"") -> bytes:
+    """Return a file that `torch.load` reads as this array, also with `weights_only=True`.
+
+    The note becomes the ZIP archive's comment, which PyTorch ignores.
+    """
+    file = io.BytesIO()
+    write_saved(file, array, note)
+    return file.getvalue()
+
+
+def write_saved(file: IO[bytes], value: Any, note: bytes = b"") -> None:
+    """Write as `torch.save` would an array, or dictionaries, tuples and instances of them."""
+    storages: list[Array] = []
+    description = pickle.PROTO + b"\x02" + _pickled(value, storages) + pickle.STOP
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.comment = note
+        members = {"data.pkl": description, "byteorder": b"little"}
+        for key, array in enumerate(storages):
+            flat = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1)
+            members[f"data/{key}"] = flat.view(np.uint8).data  # type: ignore[assignment]
+        for member, content in (members | {"version": b"3\n"}).items():
+            archive.writestr(zipfile.ZipInfo(f"archive/{member}"), content)
+
+
+def _pickled(value: Any, storages: list[Array]) -> bytes:
+    def group(*items: Any) -> bytes:
+        parts = (item if isinstance(item, bytes) else _pickled(item, storages) for item in items)
+        return pickle.MARK + b"".join(parts)
+
+    if isinstance(value, dict):
+        return (
+            pickle.EMPTY_DICT
+            + group(*(x for item in value.items() for x in item))
+            + pickle.SETITEMS
+        )
+    if isinstance(value, tuple):
+        return group(*value) + pickle.TUPLE
+    if isinstance(value, Instance):
+        made = _named(value.name) + pickle.EMPTY_TUPLE + pickle.NEWOBJ
+        return made + _pickled(value.state, storages) + pickle.BUILD
+    if not isinstance(value, np.ndarray):
+        return pickle.dumps(value, 2)[2:-1]  # without the protocol and the stop
+    kind, key = _named(_STORAGE_OF[value.dtype.str[1:]]), str(len(storages))
+    storages.append(value)
+    storage = group("storage", kind, key, "cpu", value.size) + pickle.TUPLE + pickle.BINPERSID
+    strides = tuple(math.prod(value.shape[axis + 1 :]) for axis in range(value.ndim))
+    no_hooks = _named("collections.OrderedDict") + pickle.EMPTY_TUPLE + pickle.REDUCE
+    arguments = group(storage, 0, value.shape, strides, False, no_hooks) + pickle.TUPLE
+    return _named(TENSORS[0]) + arguments + pickle.REDUCE
+
+
+def _named(name: str) -> bytes:
+    return pickle.GLOBAL + "{}\n{}\n".format(*name.rsplit(".", 1)).encode()

@@ -1,0 +1,212 @@
+"""Locks between processes: the system's on a disk, and a lease in object storage."""
+
+import os
+import re
+import secrets
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+from voxmill._base.errors import StorageError
+from voxmill._storage.paths import RemotePath
+
+_LEASE_SECONDS = 30.0  # a lease that is not renewed for so long is anyone's
+_MOUNTS = Path("/proc/self/mounts")
+# The file systems that Linux keeps on a machine's own disks or in its memory.
+_LOCAL = (
+    "bcachefs btrfs ecryptfs exfat ext2 ext3 ext4 f2fs fuseblk jfs ntfs3 overlay ramfs tmpfs vfat "
+    "xfs zfs"
+).split()
+
+
+class Hold:
+    """A lock that was asked for. Some file systems have none, and then it is not `real`."""
+
+    def __init__(self, real: bool, file: os.stat_result | None = None) -> None:
+        self.real, self.file = real, file
+
+    def confirm(self) -> None:
+        """Raise StorageError if another process has taken the lock over."""
+
+
+@contextmanager
+def locked(
+    path: Path, *, shared: bool = False, on_wait: Callable[[], None] = lambda: None
+) -> Iterator[Hold]:
+    """Hold the lock on a file, making the file if need be. A process that dies gives it up."""
+    if isinstance(path, RemotePath):
+        with _leased(path, shared, on_wait) as hold:
+            yield hold
+        return
+    with path.open("a+b") as file:
+        if (taken := try_lock(file.fileno(), shared=shared)) is False:
+            on_wait()
+            while (taken := try_lock(file.fileno(), shared=shared)) is False:
+                time.sleep(0.1)
+        try:
+            yield Hold(bool(taken), os.fstat(file.fileno()))
+        finally:
+            if taken and sys.platform != "win32":
+                import fcntl
+
+                fcntl.flock(file, fcntl.LOCK_UN)  # a process forked meanwhile has the file too
+
+
+@contextmanager
+def locked_without_trace(path: Path, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Hold the lock on a local file, and remove the file afterwards.
+
+    Only the holder removes it. Whoever was waiting then has a file that locks nothing, and so
+    starts again.
+    """
+    say_once = cache(on_wait)
+    try:
+        while True:
+            with locked(path, on_wait=say_once) as hold:
+                if not _still_named(hold, path):
+                    continue
+                try:
+                    yield
+                    return
+                finally:
+                    with suppress(OSError):
+                        path.unlink()
+    finally:
+        if sys.platform == "win32":  # which removes a file only when nobody has it open
+            with suppress(OSError):
+                path.unlink()
+
+
+def _still_named(hold: Hold, path: Path) -> bool:
+    try:
+        return not (hold.real and hold.file) or os.path.samestat(hold.file, path.stat())
+    except FileNotFoundError:
+        return False
+
+
+def try_lock(descriptor: int, *, shared: bool) -> bool | None:
+    """Say whether the lock was taken, or return None if there is no such lock here."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            if shared:
+                return None
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError:
+        # As on some clusters. Writers then repeat each other's work, which is safe, since files
+        # are named by their contents and appear in one step.
+        return None
+    return True
+
+
+def locks_reach_everyone(held: Path) -> bool:
+    """Say whether a file that this process has locked shows every other process's locks too.
+
+    A network file system may grant locks that only this machine sees. That depends on how the other
+    machines mounted it, which cannot be told from here, so only a local one is believed.
+    """
+    if isinstance(held, RemotePath):
+        return False
+    if sys.platform == "win32":  # whose file servers keep the locks themselves
+        return True
+    with suppress(OSError):
+        if _is_local(held.resolve()):
+            with held.open("a+b") as again:
+                return try_lock(again.fileno(), shared=False) is False
+    return False
+
+
+def _is_local(path: Path) -> bool:
+    if not _MOUNTS.exists():  # as on macOS. A heading comes first, and -l leaves the network out
+        return subprocess.run(["df", "-l", path], capture_output=True).stdout.count(b"\n") > 1
+    kinds = {}  # a later mount hides an earlier one
+    for _, place, kind, *_ in map(bytes.split, _MOUNTS.read_bytes().splitlines()):
+        plain = re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), place)
+        kinds[os.fsdecode(plain)] = kind.decode()
+    return next((kinds[p] for p in map(str, path.parents) if p in kinds), None) in _LOCAL
+
+
+@contextmanager
+def _leased(path: RemotePath, shared: bool, on_wait: Callable[[], None]) -> Iterator[Hold]:
+    if shared or not path.service.has_conditions:
+        if not path.is_file():
+            path.service.write_if(path.key, b"", None)
+        yield Hold(real=False)
+        return
+    lease, finished = _Lease(path), threading.Event()
+    lease.take(on_wait)
+
+    def keep() -> None:
+        with suppress(StorageError):
+            while not finished.wait(_LEASE_SECONDS / 6):
+                lease.confirm()
+
+    thread = threading.Thread(target=keep, name="voxmill-lease", daemon=True)
+    thread.start()
+    reachable = True
+    try:
+        yield lease
+    except StorageError:
+        reachable = False  # the lease will run out
+        raise
+    finally:
+        finished.set()
+        if reachable:
+            thread.join()
+            with suppress(StorageError):
+                lease.rewrite(b"")
+
+
+class _Lease(Hold):
+    """An object that is empty when free. Every write is on condition that it is as last seen.
+
+    Its holder keeps changing it. Others time that by their own clocks, so no clocks need agree.
+    """
+
+    def __init__(self, path: RemotePath) -> None:
+        super().__init__(real=True)
+        self._path, self._name = path, secrets.token_hex(8).encode()
+        self._one_at_a_time = threading.Lock()
+
+    def take(self, on_wait: Callable[[], None]) -> None:
+        path, seen, since = self._path, "", time.monotonic()
+        while True:
+            facts = path.facts()
+            if facts and facts.size and facts.tag != seen:
+                if not seen:
+                    on_wait()
+                seen, since = facts.tag, time.monotonic()
+            free = not facts or not facts.size or time.monotonic() - since > _LEASE_SECONDS
+            if free and path.service.write_if(path.key, self._sign(), facts and facts.tag):
+                return
+            time.sleep(min(1, _LEASE_SECONDS / 10))
+
+    def confirm(self) -> None:
+        if not self.rewrite(self._sign()):
+            raise StorageError(
+                f"Another process took {self._path.parent} over, since this one had stalled. "
+                "Run again; the work that is done is kept."
+            )
+
+    def rewrite(self, data: bytes) -> bool:
+        """Change the object, if it is still ours."""
+        path = self._path
+        with self._one_at_a_time:
+            facts = path.facts()  # before the contents, which may then be newer but not older
+            ours = facts is not None and path.read_bytes().startswith(self._name)
+            return ours and path.service.write_if(path.key, data, facts and facts.tag)
+
+    def _sign(self) -> bytes:
+        return self._name + b" " + secrets.token_hex(8).encode()

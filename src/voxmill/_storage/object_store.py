@@ -1,0 +1,225 @@
+"""Object storage, through fsspec: each request, with patience for a server that is away."""
+
+import logging
+import math
+import os
+import random
+import re
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, TypeVar
+
+from voxmill._base.errors import DeniedError, StorageError, UsageError
+from voxmill._base.extras import require
+from voxmill._base.process import interrupted
+
+AT_ONCE = 64  # requests
+_PATIENCE = 300.0  # seconds, for a server that has answered before
+_LONGEST_PAUSE = 5.0
+_IDENTITY = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_ACCESS_KEY_ID")
+# HTTP statuses that S3 asks clients to try again: 409 is a clash between conditional writes.
+_PASSING = {408, 409, 429, 500, 502, 503, 504}
+_PASSING_CODES = {"RequestTimeout", "IncompleteBody", "BadDigest"}  # which come with 400
+_UNMET = 412
+# When an object was written, in the words of s3fs, adlfs, gcsfs (both) and fsspec's own memory.
+_TIMES = ("LastModified", "last_modified", "mtime", "updated", "created")
+_LEAST_BOTOCORE = (1, 35, 69)  # the first that knows If-Match. s3fs drops what it does not know
+
+_Result = TypeVar("_Result")
+_services: dict[tuple[Any, ...], "Service"] = {}
+
+
+class Facts(NamedTuple):
+    size: int
+    modified: float  # in seconds since 1970. If it is unknown it is infinite, and so never old
+    tag: str = ""  # changes whenever the contents do
+
+
+class _UnmetError(Exception):
+    """The condition of a write did not hold."""
+
+
+def service(protocol: str) -> "Service":
+    """Return this process's connection, which its environment configures."""
+    key = (protocol, os.getpid(), *map(os.environ.get, _IDENTITY))
+    return _services.get(key) or _services.setdefault(key, Service(protocol))
+
+
+class Service:
+    """Keys start with their bucket. A missing one raises FileNotFoundError, unless said."""
+
+    def __init__(self, protocol: str) -> None:
+        import fsspec
+
+        self._protocol, self.has_answered = protocol, False
+        self.has_conditions = protocol == "s3"
+        options: dict[str, Any] = {"skip_instance_cache": True, "use_listings_cache": False}
+        if protocol == "s3":
+            require("s3fs", "s3")
+            own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+            retries = {"total_max_attempts": 2, "mode": "standard"}  # the rest are made here
+            options["config_kwargs"] = {"max_pool_connections": AT_ONCE, "retries": retries} | own
+            options["max_concurrency"] = 1  # or each read first asks for the size
+        _recover_from_fork()
+        try:
+            self._system = fsspec.filesystem(protocol, **options)
+        except ImportError as error:
+            raise UsageError(f"{protocol}:// needs another package. {error}.") from None
+
+    def facts(self, key: str) -> Facts | None:
+        """Describe an object, or return None for a folder."""
+        return _facts(self._ask(key, lambda: self._system.info(key)))
+
+    def list(self, key: str, *, deep: bool = False) -> dict[str, Facts | None]:
+        """Return a folder's entries, from all pages; if `deep`, every object below it instead."""
+
+        def entries() -> Any:
+            system = self._system
+            return system.find(key, detail=True).values() if deep else system.ls(key, detail=True)
+
+        try:
+            found = {each["name"].lstrip("/"): each for each in self._ask(key, entries)}
+        except FileNotFoundError:
+            return {}
+        return {
+            name[len(key) + 1 :]: _facts(entry)
+            for name, entry in found.items()
+            if name.startswith(f"{key}/") and not name.endswith("/")  # a console's folder marker
+        }
+
+    def read(self, key: str) -> bytes:
+        return bytes(self._ask(key, lambda: self._system.cat_file(key)))
+
+    def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> Sequence[bytes]:
+        """Fetch each (key, start, end), many at once. One past its object's end is cut short."""
+        found: list[Any] = [None if end > start else b"" for _, start, end in ranges]
+
+        def fetch_the_rest() -> None:
+            wanted = [at for at, data in enumerate(found) if not isinstance(data, bytes)]
+            columns = map(list, zip(*(ranges[at] for at in wanted), strict=True))
+            results = self._system.cat_ranges(*columns, on_error="return")
+            for at, result in zip(wanted, results, strict=True):
+                found[at] = result
+            for at, result in zip(wanted, results, strict=True):
+                if isinstance(result, FileNotFoundError):
+                    raise self._missing(ranges[at][0])
+                if isinstance(result, BaseException):
+                    raise result
+
+        if None in found:
+            self._ask(ranges[0][0], fetch_the_rest)
+        return found
+
+    def write(self, key: str, data: bytes) -> None:
+        """Write an object, which appears whole or not at all."""
+        self._ask(key, lambda: self._system.pipe_file(key, data))
+
+    def write_if(self, key: str, data: bytes, tag: str | None) -> bool:
+        """Write an object if it still has this tag, or with None if there is none."""
+        if not self.has_conditions:
+            self.write(key, data)
+            return True
+        _require_conditions()
+        condition = {"IfNoneMatch": "*"} if tag is None else {"IfMatch": tag}
+        try:
+            self._ask(key, lambda: self._system.pipe_file(key, data, **condition))
+        except _UnmetError:
+            return self.read(key) == data  # so it was ours, sent twice after a lost answer
+        except FileNotFoundError:
+            if tag is None:
+                raise
+            return False
+        return True
+
+    def remove(self, key: str) -> None:
+        self._ask(key, lambda: self._system.rm_file(key))
+
+    def _ask(self, key: str, request: Callable[[], _Result]) -> _Result:
+        started, pause = time.monotonic(), 0.1
+        while True:
+            try:
+                result = request()
+            except FileNotFoundError as error:
+                self.has_answered = True
+                raise error if error.filename else self._missing(key) from None
+            except Exception as error:  # each back end and HTTP library has its own types
+                self.has_answered |= _answer(error)[0] is not None
+                patient = time.monotonic() - started < (_PATIENCE if self.has_answered else 0)
+                if not (patient and _may_pass(error)) or interrupted.is_set():
+                    raise self._explained(key, error) from error
+                if pause == 0.1:
+                    logging.getLogger("voxmill").info(f"Trying again: {error}")
+                interrupted.wait(random.SystemRandom().uniform(pause / 2, pause))
+                pause = min(2 * pause, _LONGEST_PAUSE)
+            else:
+                self.has_answered = True
+                return result
+
+    def _missing(self, key: str) -> FileNotFoundError:
+        return FileNotFoundError(2, "No such object or bucket", f"{self._protocol}://{key}")
+
+    def _explained(self, key: str, error: Exception) -> Exception:
+        if _answer(error)[0] == _UNMET:
+            return _UnmetError()
+        url, said = f"{self._protocol}://{key}", str(error).rstrip(".") or type(error).__name__
+        if isinstance(error, PermissionError) or "Credential" in type(error).__name__:
+            return DeniedError(
+                f"Access to {url} is refused ({said}). Check the keys, such as AWS_ACCESS_KEY_ID "
+                "or AWS_PROFILE, and what they allow."
+            )
+        return StorageError(
+            f"Cannot reach {url} ({said}). Check the network and the endpoint, such as "
+            "AWS_ENDPOINT_URL, and try again."
+        )
+
+
+def _facts(entry: dict[str, Any]) -> Facts | None:
+    if entry["type"] == "directory":
+        return None
+    when = next(filter(None, map(entry.get, _TIMES)), None)
+    return Facts(entry["size"], _seconds(when), entry.get("ETag") or entry.get("etag") or str(when))
+
+
+def _seconds(when: Any) -> float:
+    with suppress(TypeError, ValueError):
+        when = datetime.fromisoformat(when) if isinstance(when, str) else when
+        if isinstance(when, datetime):
+            return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+        return float(when)
+    return math.inf
+
+
+def _require_conditions() -> None:
+    version = require("botocore", "s3").__version__
+    if tuple(map(int, re.findall("[0-9]+", version))) < _LEAST_BOTOCORE:
+        raise UsageError(
+            f"botocore {version} cannot make the conditional writes that keep a store's writers "
+            "apart. To write to S3, run: pip install 'aiobotocore>=2.16'"
+        )
+
+
+def _recover_from_fork() -> None:
+    """Before 2025.3.1, fsspec in a forked process waits for ever on its parent's thread."""
+    from fsspec import asyn
+
+    if (thread := asyn.iothread[0]) and not thread.is_alive():
+        asyn.reset_lock()
+
+
+def _answer(error: BaseException) -> tuple[int | None, str | None]:
+    """Return the HTTP status and S3's code, if the server answered."""
+    response = getattr(error.__cause__, "response", None) or getattr(error, "response", None)
+    if not isinstance(response, dict):
+        return None, None
+    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    return status, response.get("Error", {}).get("Code")
+
+
+def _may_pass(error: Exception) -> bool:
+    status, code = _answer(error)
+    if status is not None:
+        return status in _PASSING or code in _PASSING_CODES
+    kinds = " ".join(kind.__name__ for kind in type(error.__cause__ or error).__mro__)
+    return any(word in kinds for word in ("Connect", "Timeout", "HTTPClient", "Payload", "Read"))
