@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 import voxmill
 from support import DEMO, contents, read_audio, shared, voice
-from voxmill._text.learnt import RESERVED, extended, tidy
+from voxmill._base.normal_forms import tidy
+from voxmill._text.learnt import RESERVED, extended
 
 TEXTS = [
     "Ná m'ani nnye basabasayɛ ho. Ɛnyɛ ɔ̃.",

@@ -3,8 +3,8 @@
 import pytest
 
 import voxmill
+from voxmill._base.normal_forms import tidy
 from voxmill._text.english import spell_out, unread
-from voxmill._text.learnt import tidy
 from voxmill._text.nemo import strip_accents
 
 LONG = 300_000

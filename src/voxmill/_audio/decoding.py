@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from voxmill._audio.channels import Mixer
-from voxmill._audio.streams import MOST_CHANNELS, RATES, Stream, open_stream
+from voxmill._audio.streams import MOST_CHANNELS, Stream, open_stream
 from voxmill._base.arrays import Array, Bytes
 from voxmill._base.errors import DataError, UsageError
+from voxmill._base.settings import RATES
 from voxmill.dsp._resample import MOST_SAMPLES
 
 # A few kilobytes can hold days of silence. So an utterance that is longer than any file may give

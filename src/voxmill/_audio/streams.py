@@ -15,8 +15,8 @@ from voxmill._audio.mp3 import survey_mp3
 from voxmill._base.arrays import Array, Bytes
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.extras import require
+from voxmill._base.settings import RATES
 
-RATES = range(1000, 768_001)
 MOST_CHANNELS = 64
 _BLOCK = 2**20  # values read at once, since a header's length is not to be trusted with memory
 _LONGEST_GAP = 0.5  # seconds. In silence, a call's Opus may send a packet only every 0.4

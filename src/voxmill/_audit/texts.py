@@ -101,7 +101,7 @@ def lost_characters(source: Source, rows: Array) -> Iterator[tuple[int, list[str
         except DataError as error:
             yield row, error
         else:
-            if items := [item for kind, item in utterance.noticed[found[0]] if kind != "unread"]:
+            if items := [item for kind, item in utterance.notices[found[0]] if kind != "unread"]:
                 yield row, items
 
 

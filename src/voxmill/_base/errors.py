@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from contextlib import suppress
 
 
 class VoxmillError(Exception):
@@ -65,3 +66,11 @@ def plural(count: int, noun: str) -> str:
 def printable(text: str) -> str:
     """Escape control characters, so that a corpus cannot steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def describe_error(error: BaseException) -> str:
+    """Give any error's type, and the first line of its message if it has one."""
+    said = ""
+    with suppress(Exception):
+        said = str(error).strip().partition("\n")[0][:200]
+    return type(error).__name__ + (f" ({printable(said)})" if said else "")

@@ -1,12 +1,12 @@
-"""The settings that features share."""
+"""A table of settings, and the types of their values."""
 
 from collections.abc import Collection
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 from msgspec import Meta
 
-from voxmill._audio.streams import RATES
+RATES = range(1000, 768_001)  # the sample rates that voxmill takes, in Hz
 
 Positive = Annotated[float, Meta(gt=0)]
 NotNegative = Annotated[float, Meta(ge=0)]
@@ -30,21 +30,3 @@ class Table(msgspec.Struct, frozen=True, kw_only=True):
             for field in msgspec.structs.fields(self)
             if field.name not in ignoring and getattr(self, field.name) != field.default
         }
-
-
-class AudioSettings(Table, frozen=True, kw_only=True):
-    rate: Rate = 22050
-    gain: Positive = 1.0
-    trim: bool = False
-    trim_db: Positive = 60.0
-    trim_reference: Positive | None = None
-    trim_frame: SampleCount = 2048
-    trim_hop: Step = 512
-    trim_pad_mode: Literal["reflect", "zeros"] = "zeros"
-    loudness: Annotated[float, Meta(ge=-60, le=0)] | None = None
-    pad_to_multiple: Step = 1
-
-    def description(self) -> dict[str, Any]:
-        """Return the settings that decide the samples."""
-        unused = [] if self.trim else [key for key in self.non_defaults() if key.startswith("trim")]
-        return {"rate": self.rate} | self.non_defaults(ignoring=unused)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Any
 
-from voxmill._audio.streams import RATES
+from voxmill._base.settings import RATES
 
 Step = dict[str, Any]  # some of audio_file, audio_channel and audio_rate, and whether it mixes
 

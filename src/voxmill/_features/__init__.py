@@ -38,3 +38,7 @@ KINDS: dict[str, type[Feature]] = {
     "python": PythonFeature,
     "python_frames": PythonFramesFeature,
 }
+
+
+def kind_name(feature: Feature) -> str:
+    return next(name for name, kind in KINDS.items() if kind is type(feature))

@@ -1,14 +1,21 @@
 """What an aligner found: each token's duration, or a mask over frames and tokens."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, SettingError
-from voxmill._features.base import TEXT, Context, FrameFeature, StoredFeature
-from voxmill._features.inputs import Inputs
+from voxmill._features.base import (
+    TEXT,
+    Axis,
+    Compute,
+    Context,
+    FrameFeature,
+    Inputs,
+    StoredFeature,
+    row_by_row,
+)
 from voxmill._features.supplied import read_array, read_counts
 from voxmill._features.text_settings import TEXTGRID_COLUMN
 from voxmill._features.tokens import TokensFeature, tier_of
@@ -43,11 +50,11 @@ class AlignerFeature(StoredFeature, frozen=True, kw_only=True):
     def needs(self) -> tuple[str, ...]:
         return self.frames, self.tokens
 
-    def build(self, context: Context) -> Callable[[Inputs], Array]:
+    def build(self, context: Context) -> Compute:
         def refuse(inputs: Inputs) -> Array:
             raise DataError("there is no aligner's file for it. Align it, or remove the line")
 
-        return refuse
+        return row_by_row(refuse)
 
 
 class DurationsFeature(AlignerFeature, frozen=True, kw_only=True):
@@ -59,6 +66,9 @@ class DurationsFeature(AlignerFeature, frozen=True, kw_only=True):
     ending: ClassVar[str] = "-durations"
 
     pad_value: int = 0
+
+    def axis(self, context: Context) -> Axis:
+        return Axis("tokens", self.tokens)
 
     def needs(self) -> tuple[str, ...]:
         # A TextGrid's durations fit its tokens whatever their ids, so they outlast a vocabulary.
@@ -81,17 +91,27 @@ class DurationsFeature(AlignerFeature, frozen=True, kw_only=True):
     def _from_intervals(self, context: Context, file: File, inputs: Inputs) -> Array:
         """Give each frame to the interval that holds its centre."""
         ends, frames = np.array(tier_of(context, file, inputs).ends), len(inputs[self.frames])
-        leader: FrameFeature = context.named("frames", self.frames, FrameFeature, "spectrogram")
-        framing, offset = leader.frames(context), inputs.offset if inputs.has_audio else 0
+        leader = context.named("frames", self.frames, FrameFeature, "spectrogram")
+        framing, offset = leader.frames(context), 0
         if inputs.has_audio:
+            offset = inputs.waveform.trimmed_start
             _require_same_length(context, file, inputs, ends[-1])
         centres = offset + framing.centre + framing.hop * np.arange(frames)
         bounds = centres.searchsorted(np.rint(ends[:-1] * context.audio.rate))
         return np.asarray(np.diff(bounds, prepend=0, append=frames), self.dtype)
 
 
+def aligner_features_of(context: Context) -> dict[str, AlignerFeature]:
+    """Return the features that are enabled and come from an aligner."""
+    return {n: each for n, each in context.stored.items() if isinstance(each, AlignerFeature)}
+
+
+def durations_of(context: Context) -> dict[str, DurationsFeature]:
+    return {n: each for n, each in context.stored.items() if isinstance(each, DurationsFeature)}
+
+
 def _require_same_length(context: Context, file: File, inputs: Inputs, seconds: float) -> None:
-    whole = inputs.whole / context.audio.rate
+    whole = inputs.waveform.untrimmed_length / context.audio.rate
     if abs(seconds - whole) > _TOLERANCE:
         raise DataError(
             f"{file.name} lasts {seconds:.3f} s, but the audio {whole:.3f} s. Align this recording "
@@ -107,6 +127,9 @@ class MasksFeature(AlignerFeature, frozen=True, kw_only=True):
     batch_dtype: ClassVar[str] = "float32"
     in_batches: ClassVar[bool] = False
     ending: ClassVar[str] = "-alignment"
+
+    def axis(self, context: Context) -> Axis:
+        return Axis("free", context.name_of(self))
 
     def read(self, context: Context, file: File, inputs: Inputs) -> Array:
         mask, wanted = read_array(*file), (len(inputs[self.tokens]), len(inputs[self.frames]))

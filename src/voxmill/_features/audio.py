@@ -1,17 +1,23 @@
 """The samples themselves."""
 
 import math
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.settings import Positive
-from voxmill._features.base import AUDIO, Context, StoredFeature
+from voxmill._features.base import (
+    AUDIO,
+    Axis,
+    Compute,
+    Context,
+    Inputs,
+    StoredFeature,
+    row_by_row,
+)
 from voxmill._features.batching import Finisher
 from voxmill._features.encodings import Encoding
-from voxmill._features.inputs import Inputs
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.supplied import read_frames
 from voxmill._storage.named_files import File
@@ -27,6 +33,7 @@ class AudioFeature(StoredFeature, frozen=True, kw_only=True):
     source: ClassVar[str] = AUDIO
     dtype: ClassVar[str] = "float32"
     batch_dtype: ClassVar[str] = "float32"
+    measures_level: ClassVar[bool] = True
     batch_settings: ClassVar[tuple[str, ...]] = ("standardise", "pad_value", "enabled")
 
     whole_frames_of: str | None = None
@@ -39,6 +46,9 @@ class AudioFeature(StoredFeature, frozen=True, kw_only=True):
         """Whether it holds the very samples that other features are made from."""
         return (self.whole_frames_of, self.gain, self.from_column) == (None, 1, None)
 
+    def axis(self, context: Context) -> Axis:
+        return Axis("samples")
+
     def check(self, context: Context) -> None:
         self._leader(context)
 
@@ -46,7 +56,7 @@ class AudioFeature(StoredFeature, frozen=True, kw_only=True):
         leader = self._leader(context)
         return context.audio.description() | {"frames": leader and leader.frames(context)}
 
-    def build(self, context: Context) -> Callable[[Inputs], Array]:
+    def build(self, context: Context) -> Compute:
         leader = self._leader(context)
 
         def compute(inputs: Inputs) -> Array:
@@ -55,7 +65,7 @@ class AudioFeature(StoredFeature, frozen=True, kw_only=True):
                 samples = leader.frames(context).fill_frames(samples)
             return samples if self.gain == 1 else samples * np.float32(self.gain)
 
-        return compute
+        return row_by_row(compute)
 
     def read(self, context: Context, file: File, inputs: Inputs) -> Array:
         return read_frames(*file, (), None)

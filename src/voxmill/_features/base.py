@@ -1,52 +1,154 @@
-"""What every kind of feature provides."""
+"""What every kind of feature declares, and what it is given."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
+from voxmill._audio.conditioning import AudioSettings, Waveform
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, SettingError
-from voxmill._base.settings import AudioSettings, Positive, Table
+from voxmill._base.settings import Positive, Table
 from voxmill._features.batching import Finisher, Padded, RowRandom, Scaling
 from voxmill._features.encodings import Encoding
-from voxmill._features.inputs import Inputs
 from voxmill._features.supplied import read_frames
 from voxmill._features.text_settings import TextSettings
 from voxmill._storage.named_files import File
+from voxmill._text.notices import Notice
 from voxmill.dsp._framing import Framing
 
 # The corpus columns that features are made from. A row has raw text if its text is normalised.
 AUDIO, TEXT, RAW_TEXT = "audio_file", "text", "raw_text"
 
+Unit = Literal["samples", "frames", "tokens", "fixed", "free"]
+
 _Kind = TypeVar("_Kind")
+_Shared = TypeVar("_Shared")
+
+
+class Axis(NamedTuple):
+    """What a stored feature's first axis counts. Padding, budgets, crops and augmentation go by it.
+
+    Features with equal axes are as long as each other, in a row and in a batch.
+
+    - "samples": those of the clip, at the recipe's rate.
+    - "frames": those of the spectrogram `of`, which `framing` places.
+    - "tokens": those of the field `of`.
+    - "fixed": `length` steps in every utterance, as in a speaker's embedding.
+    - "free": any number, which is that of the field `of`, as with a codec's tokens.
+    """
+
+    counts: Unit
+    of: str | None = None
+    framing: Framing | None = None
+    length: int | None = None
+
+
+class Inputs(Protocol):
+    """One utterance, as a feature sees it."""
+
+    notices: dict[str, list[Notice]]  # what each feature has lost of the text, by its name
+    spelled: str | None  # the text as its front end spells it, if fitting has worked that out
+
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def has_audio(self) -> bool: ...
+
+    @property
+    def waveform(self) -> Waveform: ...
+
+    @property
+    def samples(self) -> Array:
+        """Those of `waveform`."""
+
+    def __getitem__(self, name: str) -> Array:
+        """Return another feature, as it is stored."""
+
+    def once(self, key: Hashable, compute: Callable[[], _Shared]) -> _Shared:
+        """Return work that several features share."""
+
+
+# Gives each row of a block its values, or the reason to reject it. Threads call it at once.
+Compute = Callable[[Sequence[Inputs]], Sequence[Array | DataError]]
+
+
+def row_by_row(compute_row: Callable[[Inputs], Array]) -> Compute:
+    """Return the `Compute` of a feature that gains nothing by seeing several rows together."""
+
+    def compute(block: Sequence[Inputs]) -> list[Array | DataError]:
+        results: list[Array | DataError] = []
+        for inputs in block:
+            try:
+                results.append(compute_row(inputs))
+            except DataError as error:
+                results.append(error)
+        return results
+
+    return compute
 
 
 @dataclass(frozen=True)
 class Context:
-    """The rest of the recipe. `features` are those of `known` that are enabled."""
+    """The recipe around a feature. `features` are those of `known` that are enabled."""
 
     audio: AudioSettings
     text: TextSettings
     features: Mapping[str, "Feature"]
     known: Mapping[str, "Feature"]
 
+    @cached_property
+    def stored(self) -> dict[str, "StoredFeature"]:
+        """The features that are computed for each utterance, if only on the fly."""
+        return {n: each for n, each in self.features.items() if isinstance(each, StoredFeature)}
+
+    @cached_property
+    def scalable(self) -> dict[str, "ScalableFeature"]:
+        """Those of `stored` that have statistics, and that a batch may normalise."""
+        return {n: each for n, each in self.stored.items() if isinstance(each, ScalableFeature)}
+
+    @cached_property
+    def derived(self) -> dict[str, "DerivedFeature"]:
+        """The features that are made for each batch."""
+        return {n: each for n, each in self.features.items() if isinstance(each, DerivedFeature)}
+
+    @cached_property
+    def axes(self) -> dict[str, Axis]:
+        """The first axis of each of `stored`."""
+        return {name: feature.axis(self) for name, feature in self.stored.items()}
+
+    @cached_property
+    def framings(self) -> dict[str, Framing]:
+        """The frames of each feature that has a step for every one."""
+        return {name: axis.framing for name, axis in self.axes.items() if axis.framing}
+
+    def counting(self, unit: Unit) -> list[str]:
+        """Name the features whose first axis counts this, in the recipe's order."""
+        return [name for name, axis in self.axes.items() if axis.counts == unit]
+
+    def name_of(self, feature: "Feature") -> str:
+        return next(name for name, each in self.known.items() if each is feature)
+
     def named(
-        self, key: str, name: str, kind: type[_Kind] | Any, called: str, *, enabled: bool = True
+        self, key: str, name: str, kind: type[_Kind], called: str, *, enabled: bool = True
     ) -> _Kind:
-        """Return the feature that the setting `key` names."""
-        feature: Any = self.known.get(name)
+        """Return the feature that the setting `key` names, which must be of a `kind`."""
+        feature = self.known.get(name)
         if not isinstance(feature, kind):
             fitting = [repr(n) for n, other in self.known.items() if isinstance(other, kind)]
             advice = f"Use {' or '.join(fitting)}." if fitting else "The recipe has none: add one."
             raise SettingError(key, f"is {name!r}, but must name a {called} feature. {advice}")
         if enabled and name not in self.features:
             raise SettingError(key, f"is {name!r}, which is off. Set features.{name}.enabled=true.")
-        return self.known[name]  # type: ignore[return-value]
+        return feature
 
 
 class Feature(Table, frozen=True, kw_only=True):
+    """One table under a recipe's `features`. Its fields are its settings."""
+
     # The settings that change nothing stored, and so are in no fingerprint.
     batch_settings: ClassVar[tuple[str, ...]] = ("enabled",)
     in_batches: ClassVar[bool] = True
@@ -66,18 +168,29 @@ class Feature(Table, frozen=True, kw_only=True):
 
 
 class StoredFeature(Feature, frozen=True, kw_only=True):
-    """A feature that is computed once: an array of shape (length, *shape) for each utterance."""
+    """A feature that is computed once: an array of shape (length, *shape) for each utterance.
+
+    A new kind gives the first four class variables, `axis` and `build`.
+    """
 
     version: ClassVar[int]  # raised whenever the same settings come to give other numbers
-    source: ClassVar[str]
+    source: ClassVar[str]  # the column that it is made from: AUDIO or TEXT
     dtype: ClassVar[str]
     batch_dtype: ClassVar[str]
+    measures_level: ClassVar[bool] = False  # so gain, noise and reverberation would change it
+    is_pitch: ClassVar[bool] = False  # in Hz, and 0 where unvoiced
+    needs_fit: ClassVar[bool] = False  # it uses what is learnt from the corpus, as tokens do
     batch_settings: ClassVar[tuple[str, ...]] = ("pad_value", "enabled")
 
     from_column: str | None = None
     pad_value: float = 0.0
 
+    def axis(self, context: Context) -> Axis:
+        """Say what its length counts."""
+        raise NotImplementedError
+
     def shape(self, context: Context) -> tuple[int, ...]:
+        """Return the shape of one step along `axis`."""
         return ()
 
     def columns(self) -> set[str]:
@@ -92,13 +205,23 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
         """Return whatever else decides the values, beyond this table and `needs`."""
         return {}
 
-    def build(self, context: Context) -> Callable[[Inputs], Array]:
-        """Return the function that computes it, which several threads will call at once."""
+    def build(self, context: Context) -> Compute:
+        """Return the function that computes it for a block of rows."""
         raise NotImplementedError
 
     def read(self, context: Context, file: File, inputs: Inputs) -> Array:
         """Return the values in a file that `from_column` names."""
         raise DataError(f"{file.name} cannot supply this feature. Unset its from_column")
+
+    @property
+    def block_rows(self) -> int:
+        """How many rows it should be given at once. One keeps a clip in the processor's cache."""
+        return 1
+
+    @property
+    def calls_function(self) -> bool:
+        """Whether a user's code computes it, of which no fingerprint sees all."""
+        return False
 
     @property
     def encoding(self) -> Encoding:
@@ -108,7 +231,7 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
     @property
     def on_the_fly(self) -> bool:
         """Whether it is not stored after all, but computed from stored audio when it is read."""
-        return not getattr(self, "stored", True)
+        return False
 
     def screen(self, name: str, values: Array) -> None:
         """Raise DataError if an utterance with these values is to be rejected."""
@@ -132,14 +255,17 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
     def draw(
         self, context: Context, stored: Sequence[Array], row_random: RowRandom | None
     ) -> list[Array]:
-        """Return each row's values, none longer than it is stored. No lots give the usual ones."""
+        """Return each row's values, none longer than it is stored. None gives the usual ones."""
         raise NotImplementedError
 
+    def row_values(self, context: Context, stored: Array) -> Array:
+        """Return what a user sees of one row: what is stored, or the usual draw from that."""
+        return self.draw(context, [stored], None)[0] if self.varies(context) else stored
 
-class FrameFeature(StoredFeature, frozen=True, kw_only=True):
-    """Real numbers for each frame of audio. They are stored raw, and normalised in a batch."""
 
-    source: ClassVar[str] = AUDIO
+class ScalableFeature(StoredFeature, frozen=True, kw_only=True):
+    """A feature of real numbers, with statistics. It is stored raw, and normalised in a batch."""
+
     dtype: ClassVar[str] = "float32"
     batch_dtype: ClassVar[str] = "float32"
     batch_settings: ClassVar[tuple[str, ...]] = (
@@ -168,8 +294,9 @@ class FrameFeature(StoredFeature, frozen=True, kw_only=True):
         """Whether 0 stays 0, and statistics leave it out."""
         return False
 
-    def frames(self, context: Context) -> Framing:
-        raise NotImplementedError
+    @property
+    def on_the_fly(self) -> bool:
+        return not self.stored
 
     def check(self, context: Context) -> None:
         width = int(np.prod(self.shape(context)))
@@ -192,10 +319,6 @@ class FrameFeature(StoredFeature, frozen=True, kw_only=True):
             if getattr(self, key):
                 raise SettingError(key, "is for a stored feature. Unset it, or set stored=true.")
 
-    def read(self, context: Context, file: File, inputs: Inputs) -> Array:
-        frames = self.frames(context).count(len(inputs.samples)) if inputs.has_audio else None
-        return read_frames(*file, self.shape(context), frames)
-
     def screen(self, name: str, values: Array) -> None:
         if self.reject_flat and values.min() == values.max():
             raise DataError(
@@ -209,6 +332,21 @@ class FrameFeature(StoredFeature, frozen=True, kw_only=True):
     def speaker_scalings(self) -> dict[str, Scaling]:
         scales = self.speaker_scales if self.normalise and self.by_speaker else None
         return {name: Scaling(mean, std, self.zero_is_missing) for name, mean, std in scales or ()}
+
+
+class FrameFeature(ScalableFeature, frozen=True, kw_only=True):
+    """A feature with real numbers for each frame of audio."""
+
+    source: ClassVar[str] = AUDIO
+
+    def frames(self, context: Context) -> Framing:
+        framing = self.axis(context).framing
+        assert framing is not None
+        return framing
+
+    def read(self, context: Context, file: File, inputs: Inputs) -> Array:
+        frames = self.frames(context).count(len(inputs.samples)) if inputs.has_audio else None
+        return read_frames(*file, self.shape(context), frames)
 
 
 class DerivedFeature(Feature, frozen=True, kw_only=True):

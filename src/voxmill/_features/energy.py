@@ -6,8 +6,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill._features.base import Context
-from voxmill._features.inputs import Inputs
+from voxmill._features.base import Compute, Context, Inputs, row_by_row
 from voxmill._features.spectrogram import FrameAlignedFeature, SpectrogramFeature
 from voxmill.dsp._outliers import OutlierRule, replace_outliers
 from voxmill.dsp._spectrogram import frame_norms
@@ -20,6 +19,7 @@ class EnergyFeature(FrameAlignedFeature, frozen=True, kw_only=True):
     """
 
     version: ClassVar[int] = 1
+    measures_level: ClassVar[bool] = True
 
     of: Literal["spectrum", "values"] = "spectrum"
     outliers: OutlierRule = "keep"
@@ -54,9 +54,9 @@ class EnergyFeature(FrameAlignedFeature, frozen=True, kw_only=True):
         spectrum = leader.non_defaults(ignoring=unused)
         return context.audio.description() | {"spectrum": spectrum}
 
-    def build(self, context: Context) -> Callable[[Inputs], Array]:
+    def build(self, context: Context) -> Compute:
         norms = self._norms(context)
-        return lambda inputs: replace_outliers(norms(inputs), self.outliers)
+        return row_by_row(lambda inputs: replace_outliers(norms(inputs), self.outliers))
 
     def _norms(self, context: Context) -> Callable[[Inputs], Array]:
         if self.of == "values":

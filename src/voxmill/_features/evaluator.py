@@ -1,35 +1,27 @@
 """Computing a recipe's stored features, and naming what they depend on."""
 
 import threading
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
+from voxmill._audio.conditioning import Waveform, condition
 from voxmill._audio.decoding import decode
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._base.hashing import fingerprint
-from voxmill._base.settings import AudioSettings
-from voxmill._features import KINDS
+from voxmill._features import kind_name
 from voxmill._features.audio import waveform_of
-from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Context, StoredFeature
+from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Compute, Context
 from voxmill._features.batching import Finisher
 from voxmill._features.encodings import rounded
-from voxmill._features.inputs import Inputs
-from voxmill._features.user.calling import Caller
-from voxmill._features.user.feature import calls_function
 from voxmill._storage.named_files import File
 from voxmill._text.normaliser import normalise
 from voxmill._text.notices import Notice
-from voxmill.dsp._loudness import set_loudness
-from voxmill.dsp._resample import resample
-from voxmill.dsp._trim import loud_span
 
 _Shared = TypeVar("_Shared")
 
-KIND_NAMES = {kind: name for name, kind in KINDS.items()}
-_EDITIONS = 2**20  # of one function's results
+_EDITIONS = 2**20  # the most that one function's results can have
 
 
 class Evaluator:
@@ -39,25 +31,21 @@ class Evaluator:
     Without `has_audio`, files that supply features are not checked against any.
 
     A user's function whose results change under one hash starts a new *edition*, whose fingerprint
-    is one more than the last. The fingerprints in `shelves` tell which is the latest.
+    is one more than the last. A store's `fingerprints` tell which is the latest.
     """
 
     def __init__(
-        self, context: Context, *, has_audio: bool = True, directories: Collection[str] = ()
+        self, context: Context, *, has_audio: bool = True, fingerprints: Collection[str] = ()
     ) -> None:
-        self.context, self._has_audio, self.directories = context, has_audio, directories
-        self.computable = {
-            name: feature
-            for name, feature in context.features.items()
-            if isinstance(feature, StoredFeature)
-        }
+        self.context, self._has_audio, self.fingerprints = context, has_audio, fingerprints
+        self.computable = context.stored
         self.features = {n: each for n, each in self.computable.items() if not each.on_the_fly}
         self.waveform = waveform_of(context)
-        self._functions: dict[str, Callable[[Inputs], Array]] = {}
+        self._functions: dict[str, Compute] = {}
         self._finishers: dict[str, Finisher | None] = {}
         self._lock = threading.Lock()
 
-    def function(self, name: str) -> Callable[[Inputs], Array]:
+    def function(self, name: str) -> Compute:
         """Return what computes a feature. Its tables and files are read the first time."""
         if name not in self._functions:
             with self._lock:
@@ -90,23 +78,46 @@ class Evaluator:
         feature = self.computable[name]
         return feature.columns() <= {AUDIO} and all(map(self.needs_only_audio, feature.needs()))
 
-    @property
-    def batch_size(self) -> int:
-        """The most utterances that any feature is computed for at once."""
-        return max(getattr(each, "batch_size", None) or 1 for each in self.computable.values())
+    def needs_fit(self, name: str) -> bool:
+        """Say whether a feature, or one that it is made from, uses what a corpus teaches."""
+        feature = self.computable[name]
+        return feature.needs_fit or any(map(self.needs_fit, feature.needs()))
 
-    def compute_together(self, name: str, utterances: Sequence["Utterance"]) -> None:
-        """Start on a feature for several utterances, if it is one that takes them in batches."""
-        if size := getattr(self.computable[name], "batch_size", None):
-            for first in range(0, len(utterances), size):
-                if isinstance(caller := self.function(name), Caller):
-                    caller.call_ahead(utterances[first : first + size])
+    def block_rows(self, names: Iterable[str]) -> int:
+        """Count the rows that these features should be computed for at once."""
+        return max((self.computable[name].block_rows for name in names), default=1)
+
+    def compute(self, name: str, block: Sequence["Utterance"]) -> None:
+        """Compute a feature for the utterances that lack it. Asking one for it raises its fault."""
+        feature, lacking = self.computable[name], []
+        for utterance in block:
+            if name in utterance.values or name in utterance.faults:
+                continue
+            if file := utterance.files.get(feature.from_column or ""):
+                try:
+                    self._keep(name, utterance, feature.read(self.context, file, utterance))
+                except DataError as error:
+                    utterance.faults[name] = error
+            else:
+                lacking.append(utterance)
+        if lacking:
+            for utterance, result in zip(lacking, self.function(name)(lacking), strict=True):
+                self._keep(name, utterance, result)
+
+    def _keep(self, name: str, utterance: "Utterance", result: Array | DataError) -> None:
+        if isinstance(result, DataError):
+            utterance.faults[name] = result
+            return
+        try:
+            utterance.values[name] = rounded(result, self.computable[name].encoding, name)
+        except DataError as error:
+            utterance.faults[name] = error
 
     def description(self, name: str) -> dict[str, Any]:
         """Return everything, apart from an utterance's sources, that decides a feature's values."""
         feature = self.computable[name]
         return {
-            "kind": KIND_NAMES[type(feature)],
+            "kind": kind_name(feature),
             "version": feature.version,
             "settings": feature.non_defaults(ignoring=feature.batch_settings + feature.files),
             "context": feature.depends_on(self.context),
@@ -115,21 +126,22 @@ class Evaluator:
 
     def fingerprint(self, name: str) -> str:
         first = fingerprint(self.description(name))
-        if not calls_function(self.computable[name]):
+        if not self.computable[name].calls_function:
             return first
-        steps = ((int(directory, 16) - int(first, 16)) % 2**64 for directory in self.directories)
+        steps = ((int(each, 16) - int(first, 16)) % 2**64 for each in self.fingerprints)
         return later_edition(first, max((step for step in steps if step < _EDITIONS), default=0))
 
 
-def later_edition(directory: str, steps: int = 1) -> str:
-    return f"{(int(directory, 16) + steps) % 2**64:016x}"
+def later_edition(earlier: str, steps: int = 1) -> str:
+    """Return the fingerprint of an edition of a function's results, from an earlier one's."""
+    return f"{(int(earlier, 16) + steps) % 2**64:016x}"
 
 
 class Utterance:
-    """One utterance's features, each computed when it is first asked for.
+    """One utterance's features. One that no block has computed is computed when it is asked for.
 
     `files` holds any supplied features and the audio, by column, unless `audio` gives that.
-    `values` has the features that are known, and `noticed` what each lost. A text that is
+    `values` has the features that are known, and `faults` those that failed. A text that is
     `normalised` is taken as it is.
     """
 
@@ -139,13 +151,15 @@ class Utterance:
         *,
         text: str = "",
         normalised: bool = False,
+        spelled: str | None = None,
         files: Mapping[str, File] | None = None,
         audio: tuple[Array, float] | Callable[[], tuple[Array, float]] | None = None,
     ) -> None:
         self.values: dict[str, Array] = {}
-        self.noticed: dict[str, list[Notice]] = {}
-        self.notices: list[Notice] = []
-        self._evaluator, self._files, self._audio = evaluator, files or {}, audio
+        self.faults: dict[str, DataError] = {}
+        self.notices: dict[str, list[Notice]] = defaultdict(list)
+        self.spelled, self.files = spelled, files or {}
+        self._evaluator, self._audio = evaluator, audio
         self._text, self._normalised = text, normalised
         self._shared: dict[Hashable, Any] = {}
 
@@ -153,7 +167,7 @@ class Utterance:
     def of_waveform(cls, evaluator: Evaluator, samples: Array) -> "Utterance":
         """Start from samples that the recipe's `audio` table has already been applied to."""
         utterance = cls(evaluator, audio=(samples, evaluator.context.audio.rate))
-        utterance._shared[AUDIO] = samples, 0, len(samples)
+        utterance._shared[AUDIO] = Waveform(samples, 0, len(samples))
         return utterance
 
     @property
@@ -164,27 +178,20 @@ class Utterance:
 
     @property
     def has_audio(self) -> bool:
-        return self._audio is not None or AUDIO in self._files
+        return self._audio is not None or AUDIO in self.files
+
+    @property
+    def waveform(self) -> Waveform:
+        def read() -> Waveform:
+            given = self._audio or decode(*self.files[AUDIO])
+            samples, rate = given() if callable(given) else given
+            return condition(samples, rate, self._evaluator.context.audio)
+
+        return self.once(AUDIO, read)
 
     @property
     def samples(self) -> Array:
-        return self._conditioned()[0]
-
-    @property
-    def offset(self) -> int:
-        return self._conditioned()[1] if self._evaluator.context.audio.trim else 0
-
-    @property
-    def whole(self) -> int:
-        return self._conditioned()[2]
-
-    def _conditioned(self) -> tuple[Array, int, int]:
-        def read() -> tuple[Array, int, int]:
-            given = self._audio or decode(*self._files[AUDIO])
-            samples, rate = given() if callable(given) else given
-            return _condition(samples, rate, self._evaluator.context.audio)
-
-        return self.once(AUDIO, read)
+        return self.waveform.samples
 
     def once(self, key: Hashable, compute: Callable[[], _Shared]) -> _Shared:
         if key not in self._shared:
@@ -194,36 +201,7 @@ class Utterance:
 
     def __getitem__(self, name: str) -> Array:
         if name not in self.values:
-            feature = self._evaluator.computable[name]
-            outer, self.notices = self.notices, self.noticed.setdefault(name, [])
-            if file := self._files.get(feature.from_column or ""):
-                values = feature.read(self._evaluator.context, file, self)
-            else:
-                values = self._evaluator.function(name)(self)
-            self.values[name] = rounded(values, feature.encoding, name)
-            self.notices = outer
+            self._evaluator.compute(name, [self])
+            if name in self.faults:
+                raise self.faults[name]
         return self.values[name]
-
-
-def _condition(samples: Array, rate: float, audio: AudioSettings) -> tuple[Array, int, int]:
-    """Resample, amplify, trim, level and pad. Also return `offset` and `whole`."""
-    samples, start = resample(samples, rate, audio.rate), 0
-    whole = len(samples)
-    if audio.gain != 1:
-        samples = samples * np.float32(audio.gain)
-    if audio.trim:
-        start, end = loud_span(
-            samples,
-            db=audio.trim_db,
-            frame=audio.trim_frame,
-            hop=audio.trim_hop,
-            reflect=audio.trim_pad_mode == "reflect",
-            reference=audio.trim_reference,
-        )
-        if start == end:
-            raise DataError("all of the audio is trimmed as silence. Lower audio.trim_reference")
-        samples = samples[start:end]
-    if audio.loudness is not None:
-        samples = set_loudness(samples, audio.rate, audio.loudness)
-    missing = -len(samples) % audio.pad_to_multiple
-    return np.pad(samples, (0, missing)) if missing else samples, start, whole

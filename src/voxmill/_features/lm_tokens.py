@@ -1,14 +1,11 @@
 """A language model's ids for the text, beside the synthesiser's own."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
-from voxmill._base.arrays import Array
 from voxmill._base.hashing import digest
-from voxmill._features.base import TEXT, Context, StoredFeature
-from voxmill._features.inputs import Inputs
+from voxmill._features.base import TEXT, Axis, Compute, Context, StoredFeature, row_by_row
 from voxmill._features.text_settings import TextSettings
 from voxmill._storage.hub import PIECE_FILES, read_file_or_model
 from voxmill._text.albert import AlbertTokeniser
@@ -26,14 +23,19 @@ class LmTokensFeature(StoredFeature, frozen=True, kw_only=True):
     model: str = "albert/albert-base-v2"
     pad_value: int = 0
 
+    def axis(self, context: Context) -> Axis:
+        return Axis("free", context.name_of(self))
+
     def depends_on(self, context: Context) -> dict[str, Any]:
         model = digest(read_file_or_model(self.model, PIECE_FILES))
         unspaced = {key: False for key, spaced in _spaces(context.text).items() if not spaced}
         return {"model": model, **context.text.normalisation(), **unspaced}
 
-    def build(self, context: Context) -> Callable[[Inputs], Array]:
+    def build(self, context: Context) -> Compute:
         tokeniser, spaces = AlbertTokeniser(self.model), _spaces(context.text)
-        return lambda inputs: np.array(tokeniser.encode(inputs.text, **spaces), self.dtype)
+        return row_by_row(
+            lambda inputs: np.array(tokeniser.encode(inputs.text, **spaces), self.dtype)
+        )
 
 
 def _spaces(text: TextSettings) -> dict[str, bool]:

@@ -1,6 +1,5 @@
 """Pitch or energy, averaged over each token."""
 
-from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -8,12 +7,21 @@ import numpy as np
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, SettingError
 from voxmill._features.alignments import DurationsFeature
-from voxmill._features.base import TEXT, Context, FrameFeature
-from voxmill._features.inputs import Inputs
-from voxmill.dsp._framing import Framing
+from voxmill._features.base import (
+    TEXT,
+    Axis,
+    Compute,
+    Context,
+    FrameFeature,
+    Inputs,
+    ScalableFeature,
+    row_by_row,
+)
+from voxmill._features.supplied import read_frames
+from voxmill._storage.named_files import File
 
 
-class PerTokenFeature(FrameFeature, frozen=True, kw_only=True):
+class PerTokenFeature(ScalableFeature, frozen=True, kw_only=True):
     """The mean of each token's frames, or of its voiced ones for pitch. With none it is 0.
 
     It has statistics and is normalised as a feature of frames is, but is as long as the tokens.
@@ -32,7 +40,7 @@ class PerTokenFeature(FrameFeature, frozen=True, kw_only=True):
 
     def check(self, context: Context) -> None:
         averaged = self.averaged(context)
-        if isinstance(averaged, PerTokenFeature) or averaged.shape(context):
+        if averaged.shape(context):
             raise SettingError("of", "must name a feature with one value for each frame.")
         if not isinstance(context.features.get(self.durations), DurationsFeature):
             raise SettingError(
@@ -40,21 +48,21 @@ class PerTokenFeature(FrameFeature, frozen=True, kw_only=True):
                 f"is {self.durations!r}, but the recipe has no such durations. Set "
                 "text.alignments to a folder of TextGrids.",
             )
-        framed = (each for each in context.features.values() if isinstance(each, FrameFeature))
-        if next(framed) is self:  # the first one sizes batches
-            raise SettingError("of", "must come before this feature. Move its table up.")
         super().check(context)
 
     def averaged(self, context: Context) -> FrameFeature:
         return context.named("of", self.of, FrameFeature, "pitch or energy")
 
-    def frames(self, context: Context) -> Framing:
-        return self.averaged(context).frames(context)
+    def axis(self, context: Context) -> Axis:
+        return context.stored[self.durations].axis(context)
+
+    def read(self, context: Context, file: File, inputs: Inputs) -> Array:
+        return read_frames(*file, (), len(inputs[self.durations]))
 
     def needs(self) -> tuple[str, ...]:
         return self.of, self.durations
 
-    def build(self, context: Context) -> Callable[[Inputs], Array]:
+    def build(self, context: Context) -> Compute:
         skip_zeros = self.averaged(context).zero_is_missing
 
         def average(inputs: Inputs) -> Array:
@@ -69,4 +77,9 @@ class PerTokenFeature(FrameFeature, frozen=True, kw_only=True):
             sums = np.bincount(tokens, values, len(durations))
             return np.asarray(sums / np.maximum(counts, 1), np.float32)
 
-        return average
+        return row_by_row(average)
+
+
+def averages_of(context: Context) -> dict[str, PerTokenFeature]:
+    """Return the features that are enabled and average another over each token."""
+    return {n: each for n, each in context.stored.items() if isinstance(each, PerTokenFeature)}

@@ -7,8 +7,7 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.settings import Positive, SampleCount
-from voxmill._features.base import Context
-from voxmill._features.inputs import Inputs
+from voxmill._features.base import Compute, Context, Inputs, row_by_row
 from voxmill._features.spectrogram import FrameAlignedFeature
 from voxmill.dsp._pyin import track_pitch
 from voxmill.dsp._pyin_model import PyinSettings, Variant
@@ -18,6 +17,7 @@ class PitchFeature(FrameAlignedFeature, frozen=True, kw_only=True):
     """Pitch in Hz, and 0 where unvoiced, centred on the spectrogram's frames."""
 
     version: ClassVar[int] = 1
+    is_pitch: ClassVar[bool] = True
     ddof: ClassVar[int] = 1  # as in FastPitch's and NeMo's figures
 
     variant: Variant = "0.11"
@@ -37,9 +37,9 @@ class PitchFeature(FrameAlignedFeature, frozen=True, kw_only=True):
         caution = self._settings(context).caution()
         return [f"For pitch, {caution}"] if caution and not self.from_column else []
 
-    def build(self, context: Context) -> Callable[[Inputs], Array]:
+    def build(self, context: Context) -> Compute:
         track = self.tracker(context)
-        return lambda inputs: np.multiply(*track(inputs)[:2], dtype=np.float32)
+        return row_by_row(lambda inputs: np.multiply(*track(inputs)[:2], dtype=np.float32))
 
     def tracker(self, context: Context) -> Callable[[Inputs], tuple[Array, Array, Array]]:
         """Return what gives an utterance's pitch, voicing and its probability, and does so once."""

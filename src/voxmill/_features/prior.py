@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from msgspec import Meta, structs
 
+from voxmill._audio.conditioning import AudioSettings
 from voxmill._base.arrays import Array
-from voxmill._base.settings import AudioSettings
 from voxmill._features.base import Context, DerivedFeature, FrameFeature
 from voxmill._features.batching import Padded
 from voxmill._features.text_settings import TextSettings

@@ -1,26 +1,17 @@
 """Spectrograms, on a mel or a linear scale."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from msgspec import Meta, structs
 
+from voxmill._audio.conditioning import AudioSettings
 from voxmill._base.arrays import Array
 from voxmill._base.errors import SettingError
-from voxmill._base.settings import (
-    AudioSettings,
-    Fraction,
-    Milliseconds,
-    NotNegative,
-    Positive,
-    SampleCount,
-    Step,
-)
-from voxmill._features.base import Context, FrameFeature
+from voxmill._base.settings import Fraction, Milliseconds, NotNegative, Positive, SampleCount, Step
+from voxmill._features.base import Axis, Compute, Context, FrameFeature, Inputs, row_by_row
 from voxmill._features.batching import Finisher
-from voxmill._features.inputs import Inputs
 from voxmill._features.supplied import read_frames
 from voxmill._features.text_settings import TextSettings
 from voxmill._storage.named_files import File
@@ -30,7 +21,10 @@ from voxmill.dsp._spectrogram import Logarithm, Precision, Spectrogram, WindowSh
 
 
 class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
+    """A spectrogram of shape (frames, bins). Its frames are those of pitch and energy too."""
+
     version: ClassVar[int] = 1
+    measures_level: ClassVar[bool] = True
     batch_settings: ClassVar[tuple[str, ...]] = (
         "allow_empty_filters",
         *FrameFeature.batch_settings,
@@ -80,6 +74,9 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
                     raise SettingError(key, f"is {samples[key]} samples, but must be 2 to 65,536.")
         return structs.replace(self, **samples)
 
+    def axis(self, context: Context) -> Axis:
+        return Axis("frames", context.name_of(self), self.frames(context))
+
     def frames(self, context: Context) -> Framing:
         span = self.window_length or self.fft if self.framing == "snipped" else self.fft
         pad = {"centred": span // 2, "same": max(0, (span - self.hop) // 2)}.get(self.framing, 0)
@@ -126,9 +123,9 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
     def depends_on(self, context: Context) -> dict[str, Any]:
         return context.audio.description()
 
-    def build(self, context: Context) -> Callable[[Inputs], Array]:
+    def build(self, context: Context) -> Compute:
         spectrogram = self.spectrogram(context)
-        return lambda inputs: self._rescale(spectrogram(inputs.samples))
+        return row_by_row(lambda inputs: self._rescale(spectrogram(inputs.samples)))
 
     def finisher(self, context: Context) -> Finisher | None:
         if self.pad_to_seconds is None:
@@ -200,6 +197,17 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
         )
 
 
+def spectrograms_of(context: Context) -> dict[str, SpectrogramFeature]:
+    """Return the spectrograms that are enabled."""
+    return {n: each for n, each in context.stored.items() if isinstance(each, SpectrogramFeature)}
+
+
+def spectrogram_under(context: Context, name: str) -> SpectrogramFeature:
+    """Return the spectrogram whose frames a feature has, which may be itself, or be turned off."""
+    key = "spectrogram"
+    return context.named(key, str(context.axes[name].of), SpectrogramFeature, key, enabled=False)
+
+
 class FrameAlignedFeature(FrameFeature, frozen=True, kw_only=True):
     """A feature with one value for each frame of a spectrogram, at any rate and hop."""
 
@@ -209,8 +217,8 @@ class FrameAlignedFeature(FrameFeature, frozen=True, kw_only=True):
         key = "spectrogram"
         return context.named(key, self.spectrogram, SpectrogramFeature, key, enabled=False)
 
-    def frames(self, context: Context) -> Framing:
-        return self.leader(context).frames(context)
+    def axis(self, context: Context) -> Axis:
+        return self.leader(context).axis(context)
 
     def check(self, context: Context) -> None:
         self.leader(context)

@@ -1,20 +1,19 @@
 """Token ids."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, ClassVar, Literal, Self
 
 import msgspec
 import numpy as np
 
+from voxmill._audio.conditioning import AudioSettings
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, SettingError
 from voxmill._base.hashing import digest
-from voxmill._base.settings import AudioSettings
-from voxmill._features.base import TEXT, Context, StoredFeature
+from voxmill._features.base import TEXT, Axis, Compute, Context, Inputs, StoredFeature, row_by_row
 from voxmill._features.batching import RowRandom
 from voxmill._features.front_ends import build_front_end, symbols_of
-from voxmill._features.inputs import Inputs
 from voxmill._features.spellings import SLOT, draw_spellings, to_slots
 from voxmill._features.supplied import read_counts
 from voxmill._features.text_settings import TEXTGRID_COLUMN, TextSettings
@@ -35,6 +34,7 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
     source: ClassVar[str] = TEXT
     dtype: ClassVar[str] = "int32"
     batch_dtype: ClassVar[str] = "int64"
+    needs_fit: ClassVar[bool] = True
 
     pad_value: int | Literal["<pad>"] = 0  # type: ignore[assignment]  # a number once resolved
 
@@ -63,6 +63,9 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
         chance = f", with probability {text.phoneme_probability:g}" if text.draws_words else ""
         return [f"Text is spelled with phones wherever the dictionary has them{chance}.{hint}"]
 
+    def axis(self, context: Context) -> Axis:
+        return Axis("tokens", context.name_of(self))
+
     def shape(self, context: Context) -> tuple[int, ...]:
         return SLOT if self.varies(context) else ()
 
@@ -78,25 +81,26 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
         }
         return settings | text.normalisation() | ({"slots": True} if self.varies(context) else {})
 
-    def build(self, context: Context) -> Callable[[Inputs], Array]:
-        front_end = build_front_end(context.text)
+    def build(self, context: Context) -> Compute:
+        front_end, name = build_front_end(context.text), context.name_of(self)
 
         def one_spelling(inputs: Inputs) -> Array:
-            inputs.notices.extend(wording_notices(context.text, inputs.text))
-            return tokenise(front_end, inputs.text, inputs.notices)
+            inputs.notices[name].extend(wording_notices(context.text, inputs.text))
+            return tokenise(front_end, inputs.text, inputs.notices[name])
 
         def both_spellings(inputs: Inputs) -> Array:
             assert isinstance(front_end, NemoFrontEnd)
-            slots = to_slots(front_end.spellings(inputs.text, inputs.notices))
+            slots = to_slots(front_end.spellings(inputs.text, inputs.notices[name]))
             _require_speech(front_end, inputs.text, (slots[:, 1] - 1).tolist())
             return slots
 
-        return both_spellings if self.varies(context) else one_spelling
+        return row_by_row(both_spellings if self.varies(context) else one_spelling)
 
     def read(self, context: Context, file: File, inputs: Inputs) -> Array:
         if self.from_column == TEXTGRID_COLUMN:
             labels = tier_of(context, file, inputs).labels
-            return np.array(_intervals(context.text).ids_of(labels, inputs.notices), self.dtype)
+            notices = inputs.notices[context.name_of(self)]
+            return np.array(_intervals(context.text).ids_of(labels, notices), self.dtype)
         ids, count = read_counts(*file), len(symbols_of(context.text))
         if count and ids.max() >= count:
             raise DataError(

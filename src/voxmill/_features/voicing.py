@@ -1,15 +1,11 @@
 """Whether each frame is voiced, by pYIN."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
-from voxmill._base.arrays import Array
-from voxmill._features.base import Context, FrameFeature
-from voxmill._features.inputs import Inputs
+from voxmill._features.base import Axis, Compute, Context, FrameFeature, row_by_row
 from voxmill._features.pitch import PitchFeature
-from voxmill.dsp._framing import Framing
 
 
 class VoicingFeature(FrameFeature, frozen=True, kw_only=True):
@@ -24,20 +20,17 @@ class VoicingFeature(FrameFeature, frozen=True, kw_only=True):
         self._pitch(context)
         super().check(context)
 
-    def frames(self, context: Context) -> Framing:
-        return self._pitch(context).frames(context)
+    def axis(self, context: Context) -> Axis:
+        return self._pitch(context).axis(context)
 
     def needs(self) -> tuple[str, ...]:
         return (self.pitch,)
 
-    def depends_on(self, context: Context) -> dict[str, Any]:
-        return {}
-
-    def build(self, context: Context) -> Callable[[Inputs], Array]:
+    def build(self, context: Context) -> Compute:
         if self.of == "mask":
-            return lambda inputs: (inputs[self.pitch] > 0).astype(np.float32)
+            return row_by_row(lambda inputs: (inputs[self.pitch] > 0).astype(np.float32))
         track = self._pitch(context).tracker(context)
-        return lambda inputs: track(inputs)[2].astype(np.float32)
+        return row_by_row(lambda inputs: track(inputs)[2].astype(np.float32))
 
     def _pitch(self, context: Context) -> PitchFeature:
         return context.named("pitch", self.pitch, PitchFeature, "pyin")

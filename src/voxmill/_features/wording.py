@@ -7,10 +7,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from voxmill._base.hashing import hash64
+from voxmill._base.normal_forms import tidy
 from voxmill._features.text_settings import TextSettings
 from voxmill._text import espeak
 from voxmill._text.language import is_english
-from voxmill._text.learnt import tidy
 from voxmill._text.mandarin import pinyin_version
 from voxmill._text.notices import Notice
 

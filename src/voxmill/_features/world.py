@@ -1,6 +1,5 @@
 """Pitch by the WORLD vocoder."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,8 +7,7 @@ import numpy as np
 from voxmill._base.arrays import Array
 from voxmill._base.errors import SettingError
 from voxmill._base.settings import Positive
-from voxmill._features.base import Context
-from voxmill._features.inputs import Inputs
+from voxmill._features.base import Compute, Context, Inputs, row_by_row
 from voxmill._features.spectrogram import FrameAlignedFeature
 from voxmill.dsp._outliers import OutlierRule, replace_outliers
 from voxmill.dsp._world import load_world, world_pitch
@@ -19,6 +17,7 @@ class WorldFeature(FrameAlignedFeature, frozen=True, kw_only=True):
     """Pitch in Hz, and 0 where unvoiced. Without `fmax` it may reach the spectrogram's limit."""
 
     version: ClassVar[int] = 1
+    is_pitch: ClassVar[bool] = True
 
     fmin: Positive = 71.0
     fmax: Positive | None = None
@@ -38,7 +37,7 @@ class WorldFeature(FrameAlignedFeature, frozen=True, kw_only=True):
     def depends_on(self, context: Context) -> dict[str, Any]:
         return super().depends_on(context) | {"fmax": self._highest(context)}
 
-    def build(self, context: Context) -> Callable[[Inputs], Array]:
+    def build(self, context: Context) -> Compute:
         framing, rate, fmax = self.frames(context), context.audio.rate, self._highest(context)
         load_world()
 
@@ -49,7 +48,7 @@ class WorldFeature(FrameAlignedFeature, frozen=True, kw_only=True):
             hertz[: len(found)] = found[: len(hertz)]
             return replace_outliers(hertz, self.outliers).astype(np.float32)
 
-        return compute
+        return row_by_row(compute)
 
     def _highest(self, context: Context) -> float:
         return self.fmax or self.leader(context).fmax or context.audio.rate // 2

@@ -8,9 +8,9 @@ import re
 from typing import NamedTuple
 
 from voxmill._base.errors import DataError, printable
+from voxmill._base.normal_forms import tidy
 from voxmill._storage.named_files import File
 from voxmill._storage.text_files import decode_text
-from voxmill._text.learnt import tidy
 
 SILENCE = "sil"  # the label of an empty interval, and of a gap
 

@@ -12,8 +12,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from voxmill._audio.conditioning import AudioSettings
 from voxmill._base.arrays import Array
-from voxmill._base.settings import AudioSettings
 from voxmill._features.base import Context
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.text_settings import TextSettings

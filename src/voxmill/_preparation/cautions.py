@@ -6,7 +6,7 @@ import numpy as np
 
 from voxmill._base.errors import plural, printable
 from voxmill._features.alignments import DurationsFeature
-from voxmill._features.base import FrameFeature
+from voxmill._features.base import ScalableFeature
 from voxmill._features.batching import Scaling
 from voxmill._features.per_token import PerTokenFeature
 from voxmill._features.pitch import PitchFeature
@@ -53,7 +53,7 @@ def is_far(mean: float, scaling: Scaling, clips: int, least: float = 0.5) -> boo
     return bool(deviations > max(least, 2 / math.sqrt(clips)))
 
 
-def _off_centre(snapshot: Snapshot, name: str, feature: FrameFeature) -> str | None:
+def _off_centre(snapshot: Snapshot, name: str, feature: ScalableFeature) -> str | None:
     """Say whose pitch is far from the figure by which batches are in fact normalised, if any is."""
     if not (scaling := feature.scaling()):
         return None

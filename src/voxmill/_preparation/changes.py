@@ -103,8 +103,8 @@ def _changed_settings(run: Run, name: str, now: Recipe, before: Recipe | None) -
     fingerprint, changed, unsure = run.shard_indexes[name].directory.fingerprint, [], []
     for key, (old, _) in differences(before, now).items() if before else ():
         try:
-            reverted, directories = settings_of(recipe(now, {key: old})), run.evaluator.directories
-            other = Evaluator(reverted, has_audio=run.has_audio, directories=directories)
+            reverted, directories = settings_of(recipe(now, {key: old})), run.evaluator.fingerprints
+            other = Evaluator(reverted, has_audio=run.has_audio, fingerprints=directories)
             if other.fingerprint(name) != fingerprint:
                 changed.append(key)
         except (VoxmillError, KeyError):  # its old value does not go with the other new ones

@@ -5,8 +5,7 @@ import re
 import subprocess
 from contextlib import suppress
 
-from voxmill._base.errors import StorageError, VoxmillError
-from voxmill._features.user.calling import describe_error
+from voxmill._base.errors import StorageError, VoxmillError, describe_error
 
 _TRANSIENT = (OSError, EOFError, ImportError, MemoryError, StorageError, subprocess.SubprocessError)
 # PyTorch, JAX and libsndfile have no types of their own for these.

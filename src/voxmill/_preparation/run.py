@@ -20,7 +20,7 @@ from voxmill._base.threads import thread_count
 from voxmill._corpus.rows import Corpus
 from voxmill._features.base import AUDIO, FrameFeature
 from voxmill._features.evaluator import Evaluator, later_edition
-from voxmill._features.user.feature import calls_function, defined_functions
+from voxmill._features.user.feature import defined_functions
 from voxmill._formats.id_lists import read_ids
 from voxmill._preparation.engines import Engine, Threads, run_units
 from voxmill._preparation.options import Options
@@ -101,7 +101,7 @@ class Run:
         """
         directories = self._directories(settings)
         evaluator = self.evaluator = Evaluator(
-            settings, has_audio=self.has_audio, directories=directories
+            settings, has_audio=self.has_audio, fingerprints=directories
         )
         names = [name for name in evaluator.features if without not in evaluator.sources(name)]
         self._columns = sorted(frozenset().union(*map(evaluator.sources, names)))
@@ -125,7 +125,7 @@ class Run:
 
     def _directories(self, settings: Settings) -> set[str]:
         """Return the fingerprints in the store, if the editions of users' functions need them."""
-        if not any(map(calls_function, settings.features.values())):
+        if not any(feature.calls_function for feature in settings.stored.values()):
             return set()
         names = list_names(self.writer.folder / FEATURES)
         return {name for name in names if re.fullmatch("[0-9a-f]{16}", name)}
@@ -251,7 +251,7 @@ class Run:
             units = iter(np.array_split(rows, -(-len(rows) // _CHECKED_TOGETHER)))
         else:
             table, sizes = self.corpus.table, self.sources.sizes
-            units = cut_into_units(table, rows, sizes, self.evaluator.batch_size)
+            units = cut_into_units(table, rows, sizes, self.evaluator.block_rows(job.shard_indexes))
         suspects = {*self.problems, *self._verdicts().judged(rows).tolist()}
         with show_progress(label, len(rows), enabled=self._options.progress) as progress:
             engine = self._engine(job, progress)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from voxmill._base.arrays import Array
 from voxmill._base.hashing import digest, fingerprint
-from voxmill._features.base import FrameFeature
+from voxmill._features.base import ScalableFeature
 from voxmill._preparation.previous import PreviousVersion
 from voxmill._recipes.schema import Settings
 from voxmill._store.shards import ShardIndex
@@ -32,7 +32,7 @@ def speaker_statistics(
     features = {
         name: feature
         for name in shard_indexes
-        if isinstance(feature := settings.features[name], FrameFeature) and feature.by_speaker
+        if isinstance(feature := settings.features[name], ScalableFeature) and feature.by_speaker
     }
     if not features:
         return {}

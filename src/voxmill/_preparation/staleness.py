@@ -10,8 +10,8 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
+from voxmill._features.base import Inputs
 from voxmill._features.encodings import rounded
-from voxmill._features.inputs import Inputs
 from voxmill._features.user.calling import Caller
 from voxmill._preparation.faults import is_transient
 from voxmill._store.shards import ShardIndex
@@ -61,7 +61,7 @@ def is_stale(caller: Caller, rows: Sequence[tuple[Inputs, Array]]) -> bool:
 
     fresh = [afresh(inputs) for inputs, _ in rows]
     sound = [inputs for (inputs, _), values in zip(rows, fresh, strict=True) if values is not None]
-    company = (feature.batch_size or 1) - 1 if sound else 0
+    company = (caller.signature.batch_size or 1) - 1 if sound else 0
     tolerances = _tolerances([stored for _, stored in rows], relative)
 
     def results(row: int) -> Iterator[Array | None]:

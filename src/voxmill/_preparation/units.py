@@ -137,7 +137,7 @@ class Worker:
     def _run(self, rows: list[Row], progress: Progress, reader: ClipReader) -> Outcome:
         outcome = Outcome(computed={name: [] for name in self._shard_indexes})
         writers = {name: ShardWriter(each.directory) for name, each in self._shard_indexes.items()}
-        size = self._evaluator.batch_size
+        size = self._evaluator.block_rows(self._shard_indexes)
         for first in range(0, len(rows), size):
             if self.stop.is_set():
                 break
@@ -152,7 +152,7 @@ class Worker:
                 outcome.hashes[row.number] = row.hashes
             for name in self._shard_indexes if size > 1 else ():
                 lacking = [each.utterance for each in begun if name in each.missing]
-                self._evaluator.compute_together(name, lacking)
+                self._evaluator.compute(name, lacking)
             for each in begun:
                 with _noting(each.row, outcome):
                     self._finish(each, writers, outcome)
@@ -240,7 +240,7 @@ class Worker:
         for name in missing:
             from_audio = AUDIO in self._sources[name]
             samples = len(utterance.samples) if from_audio else samples
-            notices = utterance.noticed[name]
+            notices = utterance.notices[name]
             writers[name].add(self._key(row, name), utterance[name], samples * from_audio, notices)
             outcome.computed[name].append(row.number)
         outcome.seconds += samples / self._evaluator.context.audio.rate

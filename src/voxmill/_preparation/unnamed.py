@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from voxmill._base.arrays import Array
 from voxmill._corpus.homes import Home, has_gone, unveiled, veiled
 from voxmill._corpus.rows import UNNAMED_SPEAKER, with_column
-from voxmill._features.base import FrameFeature
+from voxmill._features.base import ScalableFeature
 from voxmill._preparation.cautions import PITCH, is_far
 from voxmill._preparation.previous import PreviousVersion
 from voxmill._preparation.run import Run
@@ -93,7 +93,7 @@ def _in_recipe(settings: Settings) -> _Folders:
     if settings.corpus.unnamed_speakers:
         return list(settings.corpus.unnamed_speakers)
     scaled = (
-        f.speaker_scalings() for f in settings.features.values() if isinstance(f, FrameFeature)
+        f.speaker_scalings() for f in settings.features.values() if isinstance(f, ScalableFeature)
     )
     return [(UNNAMED_SPEAKER, "")] * (UNNAMED_SPEAKER in chain(settings.speakers, *scaled))
 

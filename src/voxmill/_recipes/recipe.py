@@ -231,7 +231,7 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
     saved = unpack_statistics(tree.pop(STATISTICS, {}))
     statistics = source.stats if isinstance(source, Recipe) else saved
     held = source._functions if isinstance(source, Recipe) else {}
-    changes, functions = _with_functions(overrides or {}, held)
+    changes, functions = _with_functions(overrides or {}, held, tree)
     override(tree, changes, Path())
     try:
         result = Recipe(tree, None if overrides else statistics)
@@ -249,11 +249,19 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
     return result
 
 
-def _with_functions(overrides: Mapping[str, Any], held: _Functions) -> tuple[Tree, _Functions]:
+def _with_functions(
+    overrides: Mapping[str, Any], held: _Functions, tree: Tree
+) -> tuple[Tree, _Functions]:
     """Put each function's settings in its place. Only a caller's own words import anything."""
     flat: Tree = {}
     given = flatten(overrides)
     functions = {key: each for key, each in held.items() if key not in given}
+    kinds = (flatten(tree) | given).items()
+    spectrograms = {
+        key.split(".")[1]
+        for key, kind in kinds
+        if key.startswith("features.") and key.endswith(".kind") and kind == "spectrogram"
+    }
     for key, value in given.items():
         is_feature = key.startswith("features.") and key.count(".") == 1
         if is_feature and isinstance(value, str) and ":" in value:
@@ -268,7 +276,11 @@ def _with_functions(overrides: Mapping[str, Any], held: _Functions) -> tuple[Tre
                     "be hashed, such as models. Give each a version of its own."
                 )
             functions[key] = value.code(), value
-        flat |= flatten(value.table(), f"{key}.") if isinstance(value, Function) else {key: value}
+        flat |= (
+            flatten(value.table(spectrograms), f"{key}.")
+            if isinstance(value, Function)
+            else {key: value}
+        )
     return flat, functions
 
 

@@ -9,10 +9,11 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from voxmill._audio.conditioning import AudioSettings
 from voxmill._base.errors import SettingError, UsageError
-from voxmill._base.settings import AudioSettings, Fraction, NotNegative, Step, Table
+from voxmill._base.settings import Fraction, NotNegative, Step, Table
+from voxmill._features import kind_name
 from voxmill._features.base import Context, Feature, StoredFeature
-from voxmill._features.evaluator import KIND_NAMES
 from voxmill._features.text_settings import TextSettings
 from voxmill._recipes.augment import AugmentSettings
 from voxmill._recipes.constraints import (
@@ -100,7 +101,7 @@ class Settings(Context):
     def tree(self) -> Tree:
         """Return every setting, as new nested dictionaries. One that is not set is None."""
         features = {
-            name: {"kind": KIND_NAMES[type(feature)], **_in_reading_order(feature)}
+            name: {"kind": kind_name(feature), **_in_reading_order(feature)}
             for name, feature in self.written.items()
         }
         tables = {name: msgspec.structs.asdict(table) for name, table in self.tables.items()}

@@ -17,7 +17,7 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, VoxmillError
 from voxmill._base.hashing import digest, fingerprint, hash64
 from voxmill._base.threads import thread_count
-from voxmill._features.base import Context, FrameFeature, StoredFeature
+from voxmill._features.base import Context, ScalableFeature, StoredFeature
 from voxmill._features.encodings import FULL_SCALE
 from voxmill._storage.files import in_parallel, list_files
 from voxmill._storage.paths import is_url
@@ -51,8 +51,8 @@ class FeatureDirectory:
     def of(
         cls, store: Path, fingerprint: str, feature: StoredFeature, context: Context
     ) -> "FeatureDirectory":
-        framed = isinstance(feature, FrameFeature)
-        skip_zeros = isinstance(feature, FrameFeature) and feature.zero_is_missing
+        framed = isinstance(feature, ScalableFeature)
+        skip_zeros = isinstance(feature, ScalableFeature) and feature.zero_is_missing
         kind = feature.dtype, feature.shape(context), feature.encoding
         return cls(store, fingerprint, *kind, framed, skip_zeros, context.audio.rate)
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from voxmill._base.arrays import Array, Spans, spans_of
 from voxmill._base.hashing import hash64
-from voxmill._features.base import FrameFeature
+from voxmill._features.base import ScalableFeature
 from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._recipes.saved import Statistics
 from voxmill._storage.files import sizes_of
@@ -190,7 +190,7 @@ class Snapshot:
         return {
             name: entry.moments.statistics(entry.shape, feature.ddof)
             for name, entry in self.manifest.features.items()
-            if entry.moments is not None and isinstance(feature := features[name], FrameFeature)
+            if entry.moments is not None and isinstance(feature := features[name], ScalableFeature)
         }
 
     @cached_property
@@ -210,7 +210,7 @@ class Snapshot:
         tree = settings.tree()
         for name, found in self.statistics.items():
             feature = settings.features[name]
-            if not (isinstance(feature, FrameFeature) and feature.normalise):
+            if not (isinstance(feature, ScalableFeature) and feature.normalise):
                 continue
             table = tree["features"][name]
             # A mean that was given with no scales holds for every speaker.

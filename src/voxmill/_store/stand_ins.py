@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn
 
 from voxmill._base.errors import UsageError
-from voxmill._features.base import Context, DerivedFeature, FrameFeature
+from voxmill._features.base import Axis, Context, DerivedFeature, ScalableFeature
 
 
 def refuse(task: str, cause: str, advice: str = "") -> NoReturn:
@@ -14,7 +14,7 @@ def refuse(task: str, cause: str, advice: str = "") -> NoReturn:
     )
 
 
-class AsStored(FrameFeature, frozen=True, kw_only=True):
+class AsStored(ScalableFeature, frozen=True, kw_only=True):
     """A stored feature of an unknown kind. It is padded and normalised, but has no frames."""
 
     source: ClassVar[str] = ""
@@ -44,8 +44,8 @@ class AsStored(FrameFeature, frozen=True, kw_only=True):
     def shape(self, context: Context) -> tuple[int, ...]:
         return self.step
 
-    def frames(self, context: Context) -> NoReturn:
-        refuse("tell a feature's frames", self.cause)
+    def axis(self, context: Context) -> Axis:
+        return Axis("free", context.name_of(self))
 
     def build(self, context: Context) -> Callable[..., Any]:
         refuse("compute a feature", self.cause)

@@ -5,7 +5,7 @@ aside, and whatever would need one of them is refused by its name.
 """
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -19,13 +19,13 @@ from voxmill._features import KINDS
 from voxmill._features.base import (
     AUDIO,
     TEXT,
+    Compute,
     DerivedFeature,
     Feature,
     FrameFeature,
     StoredFeature,
 )
 from voxmill._features.evaluator import Evaluator
-from voxmill._features.inputs import Inputs
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.tokens import TokensFeature, tokens_of
 from voxmill._recipes.constraints import hidden_audio
@@ -252,7 +252,7 @@ class _GuardedEvaluator(Evaluator):
     def sources(self, name: str) -> frozenset[str]:
         return super().sources(name) if name in self.computable else frozenset()
 
-    def function(self, name: str) -> Callable[[Inputs], Array]:
+    def function(self, name: str) -> Compute:
         assert isinstance(self.context, _PartlyKnown)
         require_known(self.context, self.context.parts_of(name), f"compute {name}")
         return super().function(name)

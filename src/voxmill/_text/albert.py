@@ -3,8 +3,8 @@
 import re
 import unicodedata
 
+from voxmill._base.normal_forms import normal_form
 from voxmill._text.nemo import strip_accents
-from voxmill._text.normal_forms import normal_form
 from voxmill._text.pieces import WORD_START, load_model
 
 _MARKS = re.compile("(<pad>|<unk>)")

@@ -3,17 +3,12 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
+from voxmill._base.normal_forms import tidy
 from voxmill._text.front_end import FrontEnd
-from voxmill._text.normal_forms import normal_form
 from voxmill._text.notices import Notice
 
 PAD, UNKNOWN = RESERVED = "<pad>", "<unk>"
 _UNKNOWN_ID = RESERVED.index(UNKNOWN)
-
-
-def tidy(text: str) -> str:
-    """Compose characters, and make each run of white space one space, with none at the ends."""
-    return " ".join(normal_form("NFC", text).split())
 
 
 def extended(vocabulary: Sequence[str], symbols: Iterable[str]) -> tuple[str, ...]:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from voxmill._base.normal_forms import normal_form
 from voxmill._text.dictionary import Dictionary
 from voxmill._text.front_end import FrontEnd
-from voxmill._text.normal_forms import normal_form
 from voxmill._text.notices import Notice
 
 _QUOTES = str.maketrans("’“”", '\'""')

@@ -8,11 +8,11 @@ from typing import Any
 
 from voxmill._base.errors import DataError, UsageError, suggest
 from voxmill._base.extras import require
+from voxmill._base.normal_forms import tidy
 from voxmill._storage.hub import TOKENISER_FILES, read_file_or_model
 from voxmill._storage.text_files import decode_text
 from voxmill._text.front_end import FrontEnd
 from voxmill._text.language import UNDETERMINED
-from voxmill._text.learnt import tidy
 from voxmill._text.notices import Notice
 
 _IGNORED = -100  # the padding of labels in Transformers

@@ -1,105 +1,160 @@
-"""Calling a user's function, and checking what it returns."""
+"""Calling a user's function, alone or in batches, and checking what it returns."""
 
 import inspect
 import logging
 import threading
 import traceback
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError, UsageError, printable
-from voxmill._features.base import Context
-from voxmill._features.inputs import Inputs
+from voxmill._base.errors import DataError, UsageError, describe_error
+from voxmill._features.base import Context, Inputs
+from voxmill._features.user.functions import Function
 from voxmill.dsp._resample import resample
-
-if TYPE_CHECKING:
-    from voxmill._features.user.feature import PythonFeature, PythonFramesFeature
 
 _HOPELESS = 20  # failures before any success
 
 
+@dataclass(frozen=True)
+class Signature:
+    """What a user's function is given, and what it must return."""
+
+    inputs: tuple[str, ...]
+    rate: int  # of `samples`
+    follows: str | None  # a feature that the result must be as long as
+    step: tuple[int, ...]
+    dtype: str
+    batch_size: int | None  # None if it takes one utterance, and no lists
+    max_seconds: float  # in a batch, each clip counting as long as the longest
+
+
 class Caller:
-    """Calls a user's feature function. If it raises, that utterance is rejected."""
+    """The `Compute` of a user's function. If that raises, the utterance is rejected."""
 
     def __init__(
-        self,
-        feature: "PythonFeature | PythonFramesFeature",
-        context: Context,
-        length: Callable[[Inputs], int | None],
+        self, function: Function, signature: Signature, name: str, context: Context
     ) -> None:
-        name = next(name for name, each in context.features.items() if each is feature)
-        self.feature, self._function, self._length = feature, feature.found(name), length
-        self._rate = context.audio.rate
+        self.signature, self._function, self._context = signature, function, context
+        self.feature, self._axis = context.stored[name], context.axes[name]
         self._called = f"the function of features.{name}"
         self._one_at_a_time = threading.Lock()
         self._failures: int | None = 0  # None once it has worked
         self._has_warned = False
 
-    def __call__(self, inputs: Inputs) -> Array:
-        arguments, length = self._arguments(inputs), self._length(inputs)
-        try:
-            values = self._checked(inputs.once(self, lambda: self._call([arguments])[0]), length)
-        except DataError as error:
-            if self._failures is not None:
-                self._failures += 1
-                if self._failures >= _HOPELESS:
-                    raise UsageError(
-                        f"For each of the first {_HOPELESS} clips, {error}."
-                    ) from error
-            raise
-        self._failures = None
-        return values
+    def __call__(self, block: Sequence[Inputs]) -> list[Array | DataError]:
+        results: dict[int, Array | DataError] = {}
+        usable = []
+        for at, inputs in enumerate(block):
+            try:  # a fault in what it is to be given is not the function's
+                self._length(inputs)
+                usable.append((self._size(inputs), at))
+            except DataError as error:
+                results[at] = error
+        for batch in self._batches(usable):
+            results |= zip(batch, self._attempt([block[at] for at in batch]), strict=True)
+        return [results[at] for at in range(len(block))]
 
     def has_worked(self) -> None:
-        """Take it that the function is sound, however many clips it rejects."""
+        """Trust the function, however many clips it rejects."""
         self._failures = None
 
     def afresh(self, batch: Sequence[Inputs]) -> Array:
-        """Return the first utterance's values from a new call, of which nothing is kept."""
-        results = self._call([self._arguments(inputs) for inputs in batch])
-        return self._checked(results[0], self._length(batch[0]))
+        """Return the first utterance's values from a new call, with the others if they fit."""
+        seconds = max(self._size(inputs)[0] for inputs in batch)
+        fitting = batch[: self._capacity(seconds)]
+        return self._checked(self._call(fitting)[0], batch[0])
 
-    def call_ahead(self, batch: Sequence[Inputs]) -> None:
-        """Make one call for several utterances. If it fails, each will have a call of its own."""
-        ready = []
-        for inputs in batch:
-            with suppress(DataError):
-                ready.append((inputs, self._arguments(inputs)))
+    def _size(self, inputs: Inputs) -> tuple[float, int]:
+        """Return how long its arguments are: the seconds of audio in any, and the steps in all."""
+        context, samples, steps = self._context, 0, 0
+        for name in self.signature.inputs:
+            if name == "samples":
+                samples = max(samples, len(inputs.samples))
+            elif name == "text":
+                steps += len(inputs.text)
+            elif name != "rate":
+                axis, length = context.axes[name], len(inputs[name])
+                steps += length
+                if axis.framing or axis.counts == "samples":
+                    samples = max(samples, length * (axis.framing.hop if axis.framing else 1))
+        return samples / context.audio.rate, steps
+
+    def _capacity(self, longest_seconds: float) -> int:
+        """Count the clips that a batch may have. One that is over the budget goes alone."""
+        most = self.signature.batch_size or 1
+        if longest_seconds:
+            most = int(min(most, self.signature.max_seconds / longest_seconds))
+        return max(most, 1)
+
+    def _batches(self, sized: list[tuple[tuple[float, int], int]]) -> Iterator[list[int]]:
+        """Group rows of like length. The longest go first, so that too little memory shows soon."""
+        if self.signature.batch_size:
+            sized = sorted(sized, key=lambda each: each[0], reverse=True)
+        first = 0
+        while first < len(sized):
+            (seconds, _), _ = sized[first]
+            batch = sized[first : first + self._capacity(seconds)]
+            yield [at for _, at in batch]
+            first += len(batch)
+
+    def _attempt(self, batch: list[Inputs]) -> list[Array | DataError]:
+        """Make one call for a batch. If that fails, each utterance has a call of its own."""
         try:
-            results = self._call([arguments for _, arguments in ready]) if ready else []
-        except MemoryError:
-            return
-        except DataError as error:
-            if not self._has_warned and self._failures is None:
+            returned = self._call(batch)
+        except (DataError, MemoryError) as error:
+            if len(batch) == 1:
+                if isinstance(error, MemoryError):
+                    raise
+                return [self._counted(error)]
+            if isinstance(error, DataError) and self._failures is None and not self._has_warned:
                 self._has_warned = True
                 logging.getLogger("voxmill").warning(f"Trying a batch clip by clip: {error}.")
-            return
-        for (inputs, _), result in zip(ready, results, strict=True):
-            inputs.once(self, partial(_same, result))
+        else:
+            return list(map(self._accepted, returned, batch))
+        # Out here the error is gone, and with it any memory that it held on a GPU.
+        return [result for inputs in batch for result in self._attempt([inputs])]
 
-    def _arguments(self, inputs: Inputs) -> dict[str, Any]:
-        """Arrays are copies, which the function may change."""
-        rate = self.feature.rate or self._rate
-        given: dict[str, Callable[[], Any]] = {
-            "samples": lambda: resample(inputs.samples, self._rate, rate).copy(),
-            "rate": lambda: rate,
-            "text": lambda: inputs.text,
-        }
-        return {n: given[n]() if n in given else inputs[n].copy() for n in self.feature.inputs}
-
-    def _call(self, batch: list[dict[str, Any]]) -> list[Any]:
+    def _accepted(self, returned: Any, inputs: Inputs) -> Array | DataError:
         try:
-            if not self.feature.batch_size:
-                return [self._function(**batch[0])]
-            lists = {name: [each[name] for each in batch] for name in batch[0] if name != "rate"}
+            values = self._checked(returned, inputs)
+        except DataError as error:
+            return self._counted(error)
+        self.has_worked()
+        return values
+
+    def _counted(self, error: DataError) -> DataError:
+        """Count a failure, and stop the run if the function does nothing else."""
+        if error.__cause__:  # a block keeps its faults, which must not keep the call's tensors
+            traceback.clear_frames(error.__cause__.__traceback__)
+        if self._failures is not None:
+            self._failures += 1
+            if self._failures >= _HOPELESS:
+                raise UsageError(f"For each of the first {_HOPELESS} clips, {error}.") from error
+        return error
+
+    def _argument(self, name: str, inputs: Inputs) -> Any:
+        """Return a parameter's value. An array is a copy, which the function may change."""
+        context = self._context
+        if name == "samples":
+            return resample(inputs.samples, context.audio.rate, self.signature.rate).copy()
+        if name == "text":
+            return inputs.text
+        return context.stored[name].row_values(context, inputs[name]).copy()
+
+    def _call(self, batch: Sequence[Inputs]) -> list[Any]:
+        names = self.signature.inputs
+        lists = {n: [self._argument(n, each) for each in batch] for n in names if n != "rate"}
+        rate = {"rate": self.signature.rate} if "rate" in names else {}
+        try:
+            if not self.signature.batch_size:
+                return [self._function(**{name: own[0] for name, own in lists.items()}, **rate)]
             with self._one_at_a_time:
-                results = list(self._function(**batch[0] | lists))
+                results = list(self._function(**lists, **rate))
         except MemoryError:  # which is no fault of the clip's
             raise
         except (Exception, SystemExit) as error:  # whatever the user's code raises
@@ -107,7 +162,7 @@ class Caller:
             frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
             place = f", at line {frames[-1].lineno} of {Path(file).name}" if frames else ""
             said = describe_error(error)
-            raise DataError(f"{self._called} raised {said}{place}. Mend it") from error
+            raise DataError(f"{self._called} raised {said}{place}. Fix it") from error
         if len(results) != len(batch):
             raise DataError(
                 f"{self._called} returned {len(results)} results for a batch of {len(batch)}. "
@@ -115,39 +170,38 @@ class Caller:
             )
         return results
 
-    def _checked(self, result: Any, length: int | None) -> Array:
-        feature = self.feature
+    def _length(self, inputs: Inputs) -> int | None:
+        """Return the length that a result must have, unless any will do."""
+        if self.signature.follows:
+            return len(inputs[self.signature.follows])
+        if self._axis.framing:
+            return self._axis.framing.require(len(inputs.samples))
+        return self._axis.length
+
+    def _checked(self, returned: Any, inputs: Inputs) -> Array:
+        step, dtype, length = self.signature.step, self.signature.dtype, self._length(inputs)
         try:
-            values = np.atleast_1d(np.asarray(_off_device(result)))
+            values = np.atleast_1d(np.asarray(_off_device(returned)))
         except (ValueError, TypeError, RuntimeError):
             values = np.array([None])
         if values.dtype.kind not in "biuf":
-            raise DataError(f"{self._called} returned {result!r:.60}. Return an array of numbers")
+            raise DataError(f"{self._called} returned {returned!r:.60}. Return an array of numbers")
         if not len(values):
             raise DataError(
-                f"{self._called} returned the shape {values.shape}, which is empty. Mend it"
+                f"{self._called} returned the shape {values.shape}, which is empty. Fix it"
             )
-        if values.shape[1:] != feature.step or len(values) != (length or len(values)):
+        if values.shape[1:] != step or len(values) != (length or len(values)):
             raise DataError(
                 f"{self._called} returned the shape {values.shape}, but its own `shape` makes that "
-                f"{(length, *feature.step)}. Change one of them"
+                f"{(length, *step)}. Change one of them"
             )
         with np.errstate(all="ignore"):
-            cast = values.astype(feature.dtype)
+            cast = values.astype(dtype)
         if not (np.isfinite(cast) if cast.dtype.kind == "f" else cast == values).all():
             raise DataError(
-                f"{self._called} returned values that are not finite, or not {feature.dtype}. "
-                "Mend it"
+                f"{self._called} returned values that are not finite, or not {dtype}. Fix it"
             )
         return cast
-
-
-def describe_error(error: BaseException) -> str:
-    """Give any error's type, and the first line of its message if it has one."""
-    said = ""
-    with suppress(Exception):
-        said = str(error).strip().partition("\n")[0][:200]
-    return type(error).__name__ + (f" ({printable(said)})" if said else "")
 
 
 def _off_device(result: Any) -> Any:
@@ -158,7 +212,3 @@ def _off_device(result: Any) -> Any:
         return result
     tensor = result.detach().cpu()
     return (tensor.float() if tensor.is_floating_point() else tensor).numpy()
-
-
-def _same(value: Any) -> Any:
-    return value

@@ -8,8 +8,8 @@ import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -34,6 +34,7 @@ class Function:
     dtype: str
     rate: int | None
     batch_size: int | None
+    max_seconds: float | None
     version: str
     address: str | None = None  # by which another process can load it
 
@@ -46,12 +47,9 @@ class Function:
             return self.call(*arguments, **named)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        own = self.call, self.shape, self.dtype, self.rate, self.batch_size, self.version
-        return (
-            (_load_same, (self.address, self._text, self.code()))
-            if self.address
-            else (Function, own)
-        )
+        if self.address:
+            return _load_same, (self.address, self._text, self.code())
+        return Function, tuple(getattr(self, field.name) for field in fields(self))
 
     @property
     def name(self) -> str:
@@ -65,8 +63,8 @@ class Function:
         own, others = (list(map(id, others_used(each.call))) for each in (self, other))
         return own != others and self.code() == other.code()
 
-    def table(self) -> dict[str, Any]:
-        """Return its settings in a recipe."""
+    def table(self, spectrograms: Container[str]) -> dict[str, Any]:
+        """Return its settings in a recipe that has these spectrograms."""
         inputs = [
             name
             for name, each in inspect.signature(self.call).parameters.items()
@@ -80,9 +78,12 @@ class Function:
             "inputs": inputs,
         }
         own |= {"step": step, "rate": self.rate, "batch_size": self.batch_size}
-        if isinstance(first, str):
+        own |= {"max_seconds": self.max_seconds}
+        if first in spectrograms and self.dtype == "float32":
             return {"kind": "python_frames", "spectrogram": first, **own}
-        return {"kind": "python", "length": first, "integers": self.dtype == "int32", **own}
+        length, follows = (None, first) if isinstance(first, str) else (first, None)
+        own |= {"length": length, "follows": follows, "integers": self.dtype == "int32"}
+        return {"kind": "python", **own}
 
 
 def feature(
@@ -91,6 +92,7 @@ def feature(
     dtype: str = "float32",
     rate: int | None = None,
     batch_size: int | None = None,
+    max_seconds: float | None = None,
     version: int | str = 1,
 ) -> Callable[[Callable[..., Any]], Function]:
     """Declare a function as a feature, for `voxmill.recipe(..., {"features.NAME": function})`.
@@ -99,11 +101,14 @@ def feature(
 
     Args:
         shape: That of one utterance's result. The first axis may be None, for any length, or the
-            name of a spectrogram, for one step to each of its frames.
+            name of an earlier feature, for one step to each of its frames, tokens or samples.
         dtype: "float32" or "int32".
         rate: Resample `samples` to this first.
         batch_size: Give it lists of up to so many utterances, one call at a time, and take a list
-            of results. Without this, several threads call it at once.
+            of results. A list's clips are of like length. Without this, several threads call it
+            at once.
+        max_seconds: The most audio in such a list, once padded to its longest clip. By default it
+            is 20 s for each of `batch_size`.
         version: Change this to have every row computed again, as after an edit that few rows show.
     """
     axes = tuple(shape) if isinstance(shape, tuple | list) else ()
@@ -113,13 +118,15 @@ def feature(
             f'shape is {shape!r}, but must be like (192,), (None, 8) or ("mel",). For one number '
             "it is (1,)."
         )
-    if dtype not in ("float32", "int32") or (dtype == "int32" and isinstance(axes[0], str)):
-        raise UsageError(f'dtype is {dtype!r}, but must be "float32", or without frames "int32".')
+    if dtype not in ("float32", "int32"):
+        raise UsageError(f'dtype is {dtype!r}, but must be "float32" or "int32".')
+    if max_seconds is not None and batch_size is None:
+        raise UsageError("max_seconds limits a batch of clips. Give batch_size too.")
 
     def declare(call: Callable[..., Any]) -> Function:
         if not isinstance(inspect.unwrap(call), FunctionType):
             raise UsageError(f"{call!r} is not a function. Write one that calls it.")
-        function = Function(call, axes, dtype, rate, batch_size, str(version))
+        function = Function(call, axes, dtype, rate, batch_size, max_seconds, str(version))
         _declared[function.name] = function
         return function
 

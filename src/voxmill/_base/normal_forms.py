@@ -12,3 +12,8 @@ def normal_form(form: Literal["NFC", "NFD", "NFKD"], text: str) -> str:
     if text.isascii():
         return text
     return "".join(unicodedata.normalize(form, part) for part in _MANY_MARKS.split(text))
+
+
+def tidy(text: str) -> str:
+    """Compose characters, and make each run of white space one space, with none at the ends."""
+    return " ".join(normal_form("NFC", text).split())
