@@ -7,9 +7,10 @@ SPEECH ?= src/voxmill/_cli/demo_corpus
 NEWER_PYTHON ?= python3.12
 BENCHMARKS ?= limits features prepare filter_banks start_up loader scale updating audit \
 	pipelines drop_ins recognition front_ends lists
-LOWEST_TESTS := tests/upstreams/test_mxnet.py tests/store tests/text tests/loading/test_plan.py \
-	tests/test_cli.py tests/corpus/test_lists.py tests/corpus/test_layouts.py \
-	tests/io/test_audio.py tests/test_recipes.py tests/recipes/test_deepspeech.py \
+LOWEST_TESTS := tests/compat/upstreams/test_mxnet.py tests/store tests/preparation tests/text \
+	tests/features/test_alignments.py tests/loading/test_plan.py tests/cli tests/corpus/test_lists.py \
+	tests/corpus/test_layouts.py tests/audio/test_audio.py tests/storage/test_hub.py \
+	tests/recipes/test_recipes.py tests/recipes/test_own_recipes.py tests/recipes/test_deepspeech.py \
 	tests/recipes/test_lm.py tests/dsp/test_kernel_cache.py
 
 .PHONY: demo test test-heavy test-lowest test-upstreams lint bench
@@ -25,14 +26,14 @@ test-heavy: .venv/heavy .venv/seaweedfs .venv/newest
 
 # MXNet's tests, and those of the rest that need no peer library, with the oldest dependencies.
 test-lowest: .venv-lowest/lowest
-	NUMBA_CACHE_DIR=.venv-lowest/kernels .venv-lowest/bin/pytest $(LOWEST_TESTS)
+	NUMBA_CACHE_DIR=.venv-lowest/kernels .venv-lowest/bin/pytest -m "not heavy" $(LOWEST_TESTS)
 
 # The drop-ins under their upstreams' own packages. MXNet and TensorFlow 2.15 need Python 3.11.
 test-upstreams: .venv-mxnet/ready .venv-tensorflow-tts/ready .venv-nemo/ready
-	.venv-mxnet/bin/pytest tests/upstreams/test_mxnet.py
-	.venv-tensorflow-tts/bin/pytest tests/upstreams/test_tensorflow_tts.py \
-		tests/heavy/test_tensorflow_tts.py
-	.venv-nemo/bin/pytest tests/upstreams/test_nemo.py
+	.venv-mxnet/bin/pytest tests/compat/upstreams/test_mxnet.py
+	.venv-tensorflow-tts/bin/pytest tests/compat/upstreams/test_tensorflow_tts.py \
+		tests/compat/test_tensorflow_tts.py
+	.venv-nemo/bin/pytest tests/compat/upstreams/test_nemo.py
 
 lint: .venv/test
 	$(BIN)/ruff check .

@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ from voxmill._base.errors import DataError
 from voxmill._base.hashing import hash64
 from voxmill._base.threads import run_in_order
 from voxmill._storage.named_files import look_up, read_or_map
-from voxmill._storage.paths import as_path, is_url, joined
+from voxmill._storage.paths import AnyPath, as_path, is_url, joined
 from voxmill._storage.text_files import check_unpacked
 from voxmill.dsp._resample import resample
 
@@ -103,7 +102,7 @@ class ClipReader:
     Of the clips that are `expected`, in order, those in object storage are fetched ahead.
     """
 
-    def __init__(self, root: Path, expected: Iterable[Clip] = ()) -> None:
+    def __init__(self, root: AnyPath, expected: Iterable[Clip] = ()) -> None:
         whole = dict.fromkeys(c.file for c in expected if c.file and c.offset is c.start is None)
         self._coming = {name for name in whole if is_url(joined(root, name))}
         remote = [name for name in whole if name in self._coming]
@@ -216,7 +215,7 @@ class ClipReader:
         return self._archive[1]
 
 
-def open_archive(path: Path) -> IO[bytes] | gzip.GzipFile:
+def open_archive(path: AnyPath) -> IO[bytes] | gzip.GzipFile:
     file = path.open("rb")
     zipped = file.read(2) == b"\x1f\x8b"
     file.seek(0)
@@ -226,7 +225,7 @@ def open_archive(path: Path) -> IO[bytes] | gzip.GzipFile:
 class _Unpacked(gzip.GzipFile):
     """A gzipped archive, whose headers are not trusted with time and memory."""
 
-    def __init__(self, file: Any, path: Path) -> None:
+    def __init__(self, file: Any, path: AnyPath) -> None:
         self._check = partial(check_unpacked, path, file.seek(0, os.SEEK_END))
         file.seek(0)
         super().__init__(fileobj=file)
@@ -268,7 +267,7 @@ class _Parquet:
         return (value["bytes"] if isinstance(value, dict) else value) or b""
 
 
-def _run(command: str, folder: Path) -> bytes:
+def _run(command: str, folder: AnyPath) -> bytes:
     """Run what the user has allowed, as Kaldi would: in a shell, for its standard output."""
     options = ["bash", "-o", "pipefail"] if os.name == "posix" else ["bash"]
     done = subprocess.run(

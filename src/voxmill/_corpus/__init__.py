@@ -20,7 +20,7 @@ from voxmill._corpus.iterable import read_iterable
 from voxmill._corpus.layouts import ALIASES, LAYOUTS
 from voxmill._corpus.rows import Corpus, Part, collect
 from voxmill._storage.links import obstacle
-from voxmill._storage.paths import PathLike, as_path
+from voxmill._storage.paths import AnyPath, PathLike, as_path
 
 CorpusSource = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]]
 
@@ -87,7 +87,9 @@ def read_corpus(
     return without_repeats(found) if len(parts) > 1 else found
 
 
-def _find(path: Path, layout: str | None, search: Search) -> tuple[str, list[Path], list[Path]]:
+def _find(
+    path: AnyPath, layout: str | None, search: Search
+) -> tuple[str, list[AnyPath], list[AnyPath]]:
     """Return a layout's name, what it can read, and what is lost."""
     try:
         name, places = detect(path, layout, search)
@@ -100,7 +102,7 @@ def _find(path: Path, layout: str | None, search: Search) -> tuple[str, list[Pat
     return name, [place for place in places if place not in gone], lost
 
 
-def _read(layout: str, place: Path, search: Search) -> Part:
+def _read(layout: str, place: AnyPath, search: Search) -> Part:
     with suppress(MemoryError), _without_collection():
         return with_whole_origins(LAYOUTS[layout].read(place, search), place, search.top)
     raise DataError(
@@ -108,7 +110,7 @@ def _read(layout: str, place: Path, search: Search) -> Part:
     )
 
 
-def paths_or_rows(corpus: CorpusSource) -> tuple[list[Path], Iterable[Any]]:
+def paths_or_rows(corpus: CorpusSource) -> tuple[list[AnyPath], Iterable[Any]]:
     """Return paths that exist, or else none and the rows. Only the result may be iterated again."""
     given: Any = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
     if hasattr(given, "to_pylist") or hasattr(given, "iterrows"):  # PyArrow's table, or pandas's

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -16,7 +15,7 @@ from voxmill._base.errors import DataError
 from voxmill._corpus.names import KALDI_CHANNEL, role_of
 from voxmill._corpus.rows import Corpus, with_column
 from voxmill._storage.files import in_parallel
-from voxmill._storage.paths import is_url
+from voxmill._storage.paths import AnyPath, is_url
 
 _LETTERS = "abcdefgh"
 _NAMED = {"left": 0, "l": 0, "right": 1, "r": 1} | {each: n for n, each in enumerate(_LETTERS)}
@@ -200,7 +199,7 @@ def _refuse_names(corpus: Corpus, column: str, asked: dict[int, tuple[str, Clip]
             )
 
 
-def _count_channels(root: Path, sources: list[Clip]) -> dict[Clip, int]:
+def _count_channels(root: AnyPath, sources: list[Clip]) -> dict[Clip, int]:
     """A source that cannot be read has 0. Its rows are rejected when they are decoded."""
 
     def count(clips: list[Clip]) -> dict[Clip, int]:

@@ -3,7 +3,6 @@
 import logging
 import os
 from dataclasses import replace
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,11 +11,12 @@ from voxmill._base.errors import plural
 from voxmill._base.split_names import purposes_of
 from voxmill._corpus.folders import AUDIO_ENDINGS, Folders, split_audio_name
 from voxmill._corpus.rows import Corpus, Part, encodable, with_column
+from voxmill._storage.paths import AnyPath
 
 _log = logging.getLogger("voxmill")
 
 
-def with_whole_origins(part: Part, listed_in: Path, top: Path) -> Part:
+def with_whole_origins(part: Part, listed_in: AnyPath, top: AnyPath) -> Part:
     """Name a list by its path in the corpus, since others there may have its name."""
     if listed_in.is_dir() or top not in listed_in.parent.parents:
         return part
@@ -56,7 +56,7 @@ def without_repeats(corpus: Corpus) -> Corpus:
     return replace(corpus, table=table.filter(pc.invert(repeated)))
 
 
-def warn_of_unlisted(corpus: Corpus, top: Path, folders: Folders) -> None:
+def warn_of_unlisted(corpus: Corpus, top: AnyPath, folders: Folders) -> None:
     clips = {
         folder: [name for name in listing.files if name.lower().endswith(AUDIO_ENDINGS)]
         for folder, listing in folders.walk(top)

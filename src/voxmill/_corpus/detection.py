@@ -12,13 +12,14 @@ from voxmill._corpus.layouts import LAYOUTS
 from voxmill._corpus.layouts.choosing import is_whole
 from voxmill._corpus.losses import is_text, unopened
 from voxmill._storage.links import obstacle
+from voxmill._storage.paths import AnyPath
 
 _LAST_RESORT = "folder"
 # A layout of its own has files that would pass for lists too.
 _GENERAL = {"list": {"kaldi", "librispeech", "commonvoice", "vctk"}}
 
 
-def detect(path: Path, given: str | None, search: Search) -> tuple[str, list[Path]]:
+def detect(path: AnyPath, given: str | None, search: Search) -> tuple[str, list[AnyPath]]:
     """Return a layout's name, and what it is to read: in the folder, or else in those below it.
 
     What might have been read, if it could be opened, is added to `search.lost`.
@@ -49,14 +50,14 @@ def detect(path: Path, given: str | None, search: Search) -> tuple[str, list[Pat
     return _LAST_RESORT, [path]
 
 
-def _look_below(top: Path, names: Iterable[str], search: Search) -> dict[str, list[Path]]:
+def _look_below(top: AnyPath, names: Iterable[str], search: Search) -> dict[str, list[AnyPath]]:
     found, seen, waiting = dict[str, list[Path]](), set[str](), [(top, 0, list(names))]
     while waiting:
         folder, depth, names = waiting.pop()
         if (real := os.path.realpath(folder)) in seen:
             continue
         seen.add(real)
-        own: dict[str, list[Path]] = {}
+        own: dict[str, list[AnyPath]] = {}
         for name in names:
             if not _GENERAL.get(name, set()) & own.keys() and (
                 places := LAYOUTS[name].find(folder, search)
@@ -73,7 +74,7 @@ def _look_below(top: Path, names: Iterable[str], search: Search) -> dict[str, li
     return found
 
 
-def _lost_in(folder: Path, own: dict[str, list[Path]], search: Search) -> list[Path]:
+def _lost_in(folder: AnyPath, own: dict[str, list[AnyPath]], search: Search) -> list[AnyPath]:
     """Beside a corpus's lists, only another list or a folder that it goes on in can be missed."""
     if own.keys() & {"vctk", _LAST_RESORT}:  # these have no lists
         below = search.folders.walk(folder)
@@ -89,7 +90,7 @@ def _lost_in(folder: Path, own: dict[str, list[Path]], search: Search) -> list[P
     ]
 
 
-def _goes_on(layout: str, places: list[Path], subfolder: str) -> bool:
+def _goes_on(layout: str, places: list[AnyPath], subfolder: str) -> bool:
     """Say whether a corpus may have more in a subfolder: more shards, or a split that it lacks."""
     if layout in ("parquet", "webdataset"):
         return True

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from voxmill._corpus.folders import AUDIO_ENDINGS, Folders, Listing, loosely, split_audio_name
-from voxmill._storage.paths import is_url, joined
+from voxmill._storage.paths import AnyPath, is_url, joined
 
 _USUAL_FOLDERS = ("wavs/", "", "wav/", "audio/", "clips/")
 _LEVELS_UP, _LEVELS_DOWN = 4, 4
@@ -22,24 +22,24 @@ _SAMPLE = 200
 class Search:
     """What a reader is given beside its path."""
 
-    top: Path  # what the user named
-    root: Path | None = None  # where relative paths start, if the user said
+    top: AnyPath  # what the user named
+    root: AnyPath | None = None  # where relative paths start, if the user said
     run_commands: bool = False
     needs_audio: bool = True
     folders: Folders = field(default_factory=Folders)
-    lists: set[Path] = field(default_factory=set)  # all that were found there
-    lost: list[Path] = field(default_factory=list)  # what could not be opened on the way
+    lists: set[AnyPath] = field(default_factory=set)  # all that were found there
+    lost: list[AnyPath] = field(default_factory=list)  # what could not be opened on the way
 
 
 class Way(NamedTuple):
     """`find` takes a name to the files that it could be, as paths from `root`."""
 
-    root: Path
+    root: AnyPath
     find: Callable[[str], list[str]]
     by_name: bool = False
 
 
-def choose_way(names: Sequence[str | None], listed_in: Path, search: Search) -> Way | None:
+def choose_way(names: Sequence[str | None], listed_in: AnyPath, search: Search) -> Way | None:
     """Return the first way that finds any of the names, if one does."""
     named = [name for name in names if name]
     sample = named[:: len(named) // _SAMPLE + 1]
@@ -58,8 +58,8 @@ def choose_way(names: Sequence[str | None], listed_in: Path, search: Search) -> 
 
 
 def find_audio(
-    names: Sequence[str | None], listed_in: Path, search: Search
-) -> tuple[Path, list[str | None], dict[int, str]]:
+    names: Sequence[str | None], listed_in: AnyPath, search: Search
+) -> tuple[AnyPath, list[str | None], dict[int, str]]:
     """Return the root, each name's file, and a problem for each name that could be several.
 
     A file that is not found keeps the name where it was hoped for.
@@ -96,7 +96,7 @@ def find_audio(
     return way.root, files, problems
 
 
-def unlisted_folder(names: Sequence[str | None], root: Path, folders: Folders) -> str | None:
+def unlisted_folder(names: Sequence[str | None], root: AnyPath, folders: Folders) -> str | None:
     """Return the usual folder in which names meet a broken link, or one that cannot be listed.
 
     Their clips are there, whatever others have their names elsewhere.
@@ -135,7 +135,7 @@ def _hoped(name: str, folder: str) -> str:
     return f"{'' if '/' in name else folder}{name}.wav"
 
 
-def _roots(listed_in: Path, search: Search, bare: bool) -> Iterator[Path]:
+def _roots(listed_in: AnyPath, search: Search, bare: bool) -> Iterator[AnyPath]:
     if search.root is not None:
         yield search.root
         return
@@ -146,7 +146,7 @@ def _roots(listed_in: Path, search: Search, bare: bool) -> Iterator[Path]:
     yield from (*above[:1], Path.cwd(), *(() if bare else above[1:_LEVELS_UP]))
 
 
-def _from_folder(root: Path, prefix: str, folders: Folders) -> Callable[[str], list[str]]:
+def _from_folder(root: AnyPath, prefix: str, folders: Folders) -> Callable[[str], list[str]]:
     known: dict[str, tuple[str, Listing]] = {}
 
     def find(name: str) -> list[str]:
@@ -168,7 +168,7 @@ def _from_folder(root: Path, prefix: str, folders: Folders) -> Callable[[str], l
     return find
 
 
-def _real_folder(root: Path, folder: str, folders: Folders) -> str:
+def _real_folder(root: AnyPath, folder: str, folders: Folders) -> str:
     """Spell a folder's path, which ends in a slash, as the disk does."""
     listing = folders[joined(root, folder)]
     above, slash, name = folder[:-1].rpartition("/")
@@ -184,7 +184,9 @@ def _real_folder(root: Path, folder: str, folders: Folders) -> str:
     return f"{above}{alike}/"
 
 
-def _anywhere_below(root: Path, folders: Folders, others: set[Path]) -> Callable[[str], list[str]]:
+def _anywhere_below(
+    root: AnyPath, folders: Folders, others: set[AnyPath]
+) -> Callable[[str], list[str]]:
     """`others` are the folders of other lists, whose clips are theirs."""
     index: dict[str, list[str]] = {}
     for folder, listing in folders.walk(root, _LEVELS_DOWN):
@@ -223,7 +225,7 @@ def _best(leaf: str, audio: dict[str, list[str]]) -> list[str]:
     return [path for path in found if unlikeness(path) == least]
 
 
-def find_root(path: Path, files: list[str], *, first: Path) -> Path:
+def find_root(path: AnyPath, files: list[str], *, first: AnyPath) -> AnyPath:
     """Return where a list's paths start, as written: in `first`, or else where any does."""
     sample = files[:: len(files) // _SAMPLE + 1]
     for folder in (first, *_roots(path, Search(path), bare=True)):

@@ -6,13 +6,12 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from voxmill._base.errors import DeniedError
 from voxmill._storage.links import obstacle
 from voxmill._storage.object_store import Facts
-from voxmill._storage.paths import RemotePath, as_path, is_url
+from voxmill._storage.paths import AnyPath, RemotePath, as_path, is_url
 
 # In the order of preference. These only say which files to try: contents decide the format.
 AUDIO_ENDINGS = tuple(
@@ -119,7 +118,7 @@ class Folders:
         self._listings: dict[str, Listing] = {}
         self._entries: dict[RemotePath, dict[str, Facts | None]] = {}
 
-    def __getitem__(self, folder: Path | str) -> Listing:
+    def __getitem__(self, folder: AnyPath | str) -> Listing:
         path = os.fspath(folder)
         path = path[:-1] if path.endswith("/") and path[-2:-1] not in "/:" else path
         if path not in self._listings:
@@ -131,7 +130,7 @@ class Folders:
                 self._listings[path] = _list_disk(path)
         return self._listings[path]
 
-    def expect(self, top: Path) -> None:
+    def expect(self, top: AnyPath) -> None:
         """List all below a bucket's folder now: one request gives a thousand names."""
         if not isinstance(top, RemotePath) or top.is_file():
             return
@@ -163,7 +162,7 @@ class Folders:
                 self._entries[folder] = folder.service.list(folder.key) if folder.key else {}
         return self._entries[folder]
 
-    def walk(self, top: Path, depth: int = MOST_DEPTH) -> Iterator[tuple[Path, Listing]]:
+    def walk(self, top: AnyPath, depth: int = MOST_DEPTH) -> Iterator[tuple[AnyPath, Listing]]:
         """Yield a folder and those below it, each once, however many links lead there."""
         seen, waiting = set(), [(top, 0)]
         while waiting:

@@ -3,11 +3,11 @@
 import logging
 import re
 from collections.abc import Callable
-from pathlib import Path
 
 from voxmill._base.errors import DataError
 from voxmill._corpus.folders import split_audio_name
 from voxmill._corpus.names import role_of
+from voxmill._storage.paths import AnyPath
 
 _WORD = re.compile(r"[^\W\d]+")
 _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
@@ -17,7 +17,7 @@ _SPEECH = re.compile(r"[\s\u2e80-\U0003ffff]|[.!?]$")  # spaces, a script withou
 
 
 def name_columns(
-    path: Path, header: list[str] | None, sample: list[list[str]]
+    path: AnyPath, header: list[str] | None, sample: list[list[str]]
 ) -> tuple[list[str], list[str]]:
     """Return the columns' names, and those of them that must hold a number in every row."""
     width = len(header or (sample[0] if sample else "x"))
@@ -85,7 +85,7 @@ def name_columns(
     return names, ["speaker"] * (speaker in whole)
 
 
-def _follows(path: Path, sample: list[list[str]], text: int, varied: int, spoken: bool) -> bool:
+def _follows(path: AnyPath, sample: list[list[str]], text: int, varied: int, spoken: bool) -> bool:
     """Say whether the column after the text is that text normalised, as in LJ Speech."""
     pairs = [(row[text], row[text + 1]) for row in sample if row[text + 1].strip()]
     words = [[set(_WORD.findall(field.lower())) for field in pair] for pair in pairs]

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from voxmill._base.hashing import hash64
 from voxmill._base.split_names import SPLITS, split_named
 from voxmill._storage.clip_paths import real_root, whole_path
-from voxmill._storage.paths import as_path, is_url
+from voxmill._storage.paths import AnyPath, as_path, is_url
 
 # Folders within a corpus, and the words that make "lj_train" and "lj_val" parts of "lj".
 _INNER = re.compile(r"(?i)wavs?|audios?|clips|recordings|data|flac|mp3|[\W_]*")
@@ -36,7 +36,7 @@ class Home(NamedTuple):
         return self.held_out and _holds(self.root, folder)
 
 
-def home_of(table: pa.Table, root: Path, *, is_listed: bool) -> Home:
+def home_of(table: pa.Table, root: AnyPath, *, is_listed: bool) -> Home:
     """Return the home of one list's rows, or if they are not listed, of one folder's."""
     start, ends = real_root(root), pc.min_max(table["audio_file"]).as_py().values()
     folders = [posixpath.dirname(whole_path(start, end)) for end in ends if end and is_listed]

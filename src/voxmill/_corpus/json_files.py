@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from voxmill._base.errors import DataError
+from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import Repeats, each_line, read_start, read_text
 
 Entry = tuple[int, dict[str, Any] | str]  # a line's number, and its object or why it has none
@@ -22,13 +22,13 @@ _WHOLE = re.compile(
 )
 
 
-def first_keys(path: Path) -> set[str]:
+def first_keys(path: AnyPath) -> set[str]:
     """Return the keys near a file's start, if it is JSON, without reading all of it."""
     start = read_start(path).lstrip()
     return set(_KEY.findall(start)) if start.startswith(("{", "[")) else set()
 
 
-def read_objects(path: Path) -> Iterator[Entry]:
+def read_objects(path: AnyPath) -> Iterator[Entry]:
     if _WHOLE.match(start := read_start(path)) and not re.search(r"\}[ \t]*\n\s*\{\"", start):
         yield from _from_whole(path, read_text(path))
         return
@@ -60,7 +60,7 @@ def _checked(entry: Any) -> dict[str, Any] | str:
     return entry if isinstance(entry, dict) else f"it is not a JSON object. {_EXAMPLE}"
 
 
-def _from_whole(path: Path, text: str) -> Iterator[Entry]:
+def _from_whole(path: AnyPath, text: str) -> Iterator[Entry]:
     text, decode = text.rstrip(), json.JSONDecoder().raw_decode
     at = len(text) - len(text.lstrip())
     is_array, line, counted = text[at] == "[", 1, 0

@@ -3,13 +3,12 @@
 import os
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
 from voxmill._base.errors import DataError, printable
 from voxmill._corpus.folders import MOST_DEPTH, Folders, loosely, split_audio_name
 from voxmill._corpus.rows import Part, columns_of, to_table
 from voxmill._storage.links import may_hold_data, obstacle
-from voxmill._storage.paths import is_url
+from voxmill._storage.paths import AnyPath, is_url
 
 _TEXT = re.compile(r".*\.(csv|tsv|psv|txt|lab|list|lst|cleaned|jsonl?)(\.gz)?", re.IGNORECASE)
 _LISTED = 20
@@ -20,7 +19,7 @@ def is_text(name: str) -> bool:
     return bool(_TEXT.fullmatch(name))
 
 
-def unopened(folder: Path, folders: Folders) -> list[Path]:
+def unopened(folder: AnyPath, folders: Folders) -> list[AnyPath]:
     """Return a folder that cannot be listed, or else what in it may be a lost folder or list."""
     listing = folders[folder]
     if listing.fault:
@@ -32,7 +31,7 @@ def unopened(folder: Path, folders: Folders) -> list[Path]:
     return [folder / name for name in sorted(names) if may_hold_data(name)]
 
 
-def without_transcripts(paths: Iterable[Path], top: Path, folders: Folders) -> list[Path]:
+def without_transcripts(paths: Iterable[AnyPath], top: AnyPath, folders: Folders) -> list[AnyPath]:
     """Leave out what belongs to one clip, since that clip's row has the problem."""
     if not (found := list(dict.fromkeys(paths))):
         return []
@@ -46,7 +45,7 @@ def without_transcripts(paths: Iterable[Path], top: Path, folders: Folders) -> l
     return [path for path in found if not is_transcript(path.name)]
 
 
-def refusal(lost: list[Path], top: Path, folders: Folders, *, hopeless: bool) -> DataError:
+def refusal(lost: list[AnyPath], top: AnyPath, folders: Folders, *, hopeless: bool) -> DataError:
     lines = [f"  {printable(_reason(path, folders))}" for path in lost[:_LISTED]]
     more = [f"  and {len(lost) - _LISTED:,} more"] * (len(lost) > _LISTED)
     otherwise = "" if hopeless else ", or go on without them by --set corpus.max_rejected=1"
@@ -58,7 +57,7 @@ def refusal(lost: list[Path], top: Path, folders: Folders, *, hopeless: bool) ->
     )
 
 
-def as_rows(lost: list[Path], top: Path, folders: Folders) -> Part:
+def as_rows(lost: list[AnyPath], top: AnyPath, folders: Folders) -> Part:
     """Make a row with a problem for each, so that it is listed among the rejected."""
     names = (
         path.relative_to(top).as_posix() if top in path.parents else str(path) for path in lost
@@ -70,5 +69,5 @@ def as_rows(lost: list[Path], top: Path, folders: Folders) -> Part:
     return Part(top, to_table(columns_of(rows)))
 
 
-def _reason(path: Path, folders: Folders) -> str:
+def _reason(path: AnyPath, folders: Folders) -> str:
     return obstacle(path) or folders[path].fault or f"{path} is over {MOST_DEPTH} folders deep"

@@ -2,9 +2,9 @@
 
 import re
 from functools import lru_cache
-from pathlib import Path
 
 from voxmill._base.split_names import SPLITS, split_named
+from voxmill._storage.paths import AnyPath
 
 # For each role, in the order that they are preferred.
 ROLES = {
@@ -49,7 +49,7 @@ def role_of(name: str) -> str | None:
     return _ROLE_OF.get(plain_name(name)) if len(name) < 40 else None
 
 
-def split_of(path: Path, top: Path) -> str | None:
+def split_of(path: AnyPath, top: AnyPath) -> str | None:
     """Read a split from a file's name, or else from a folder between it and `top`, as in "dev/"."""
     names = path.relative_to(top).parts[:-1] if path.is_relative_to(top) else ()
     folders = (name for name in reversed(names) if re.split("[^a-z]", name.lower())[0] in SPLITS)

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
+from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import find_fault, read_blocks, read_start
 
 NAME = "text"
 _JSON = re.compile(r'\s*(\[?\s*\{\s*"|"\w+":|[][{},]+$)')
 
 
-def is_plain_text(path: Path) -> bool:
+def is_plain_text(path: AnyPath) -> bool:
     """Say whether a file is no manifest, table or archive, nor a list with '|' in its lines."""
     if not path.is_file() or path.suffix.lower() in (".csv", ".tsv", ".parquet", ".tar", ".scp"):
         return False
@@ -22,7 +22,7 @@ def is_plain_text(path: Path) -> bool:
 
 @dataclass(frozen=True)
 class PlainText:
-    paths: list[Path]
+    paths: list[AnyPath]
 
     def lines(self) -> Iterator[str]:
         for block in (block for path in self.paths for block in read_blocks(path)):

@@ -5,7 +5,6 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from voxmill._base.errors import DataError
@@ -14,6 +13,7 @@ from voxmill._corpus.finder import Search, find_audio
 from voxmill._corpus.folders import composed, stem_of
 from voxmill._corpus.names import ROLES, plain_name, plain_split, split_of, units_in_a_second
 from voxmill._corpus.rows import OWN_NAMES, Columns, Part, names_files, to_table
+from voxmill._storage.paths import AnyPath
 
 WHOLE = re.compile(r"([0-9]{1,9})(?:[.,]0+)?")  # pandas writes 7.0, in a column with gaps
 _FEW_CELLS = 2**24
@@ -134,7 +134,7 @@ def interpret(
     return columns | {"problem": [*map(problems.get, range(count))]}
 
 
-def locate(columns: Columns, listed_in: Path, search: Search, layout: str | None = None) -> Part:
+def locate(columns: Columns, listed_in: AnyPath, search: Search, layout: str | None = None) -> Part:
     """Find the audio of a list's rows, and give them the list's split if they have none."""
     root, columns["audio_file"], unclear = find_audio(columns["audio_file"], listed_in, search)
     problems = columns.setdefault("problem", [None] * len(columns["id"]))

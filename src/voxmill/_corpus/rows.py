@@ -19,7 +19,7 @@ from voxmill._base.errors import DataError
 from voxmill._corpus.folders import Folders
 from voxmill._corpus.homes import Home, home_of, join_homes
 from voxmill._storage.clip_paths import clip_paths, real_root
-from voxmill._storage.paths import as_path, is_url, joined
+from voxmill._storage.paths import AnyPath, as_path, is_url, joined
 
 UNNAMED_SPEAKER = "default"
 
@@ -52,7 +52,7 @@ Columns = dict[str, list[Any]]
 class Part(NamedTuple):
     """The rows of one folder or list, and the folder where their relative paths start."""
 
-    root: Path
+    root: AnyPath
     table: pa.Table
     layout: str | None = None  # a closer name than its reader's
 
@@ -60,8 +60,8 @@ class Part(NamedTuple):
 @dataclass(frozen=True)
 class Corpus:
     layout: str
-    paths: list[Path]  # as the user gave them
-    root: Path
+    paths: list[AnyPath]  # as the user gave them
+    root: AnyPath
     table: pa.Table
     spool: Any = None  # a temporary file, with the audio that was given in memory
     listings: Folders = field(default_factory=Folders)  # of object storage
@@ -105,7 +105,7 @@ class Corpus:
     def rows_without(self, problems: dict[int, str]) -> Array:
         return np.delete(np.arange(len(self.table)), list(problems))
 
-    def folders(self) -> set[Path]:
+    def folders(self) -> set[AnyPath]:
         """Return the folders that are the corpus's own: those named, and those of its clips."""
         files = self.table["audio_file"].take(
             np.arange(0, len(self.table), len(self.table) // 200 + 1)
@@ -154,7 +154,7 @@ class Corpus:
         ]
 
 
-def _holder(path: str) -> Path:
+def _holder(path: str) -> AnyPath:
     return as_path(path).parent if is_url(path) else Path(os.path.realpath(Path(path).parent))
 
 
@@ -215,7 +215,7 @@ def encodable(text: str) -> str:
 
 
 def collect(
-    parts: list[Part], *, layout: str, paths: list[Path], root: Path | None = None
+    parts: list[Part], *, layout: str, paths: list[AnyPath], root: AnyPath | None = None
 ) -> Corpus:
     """Join parts into one corpus, whose paths all start at `root` or the first part's."""
     parts = [part for part in parts if len(part.table)]
@@ -230,14 +230,14 @@ def collect(
     return _tell_namesakes_apart(Corpus(layout, paths, root, table, homes=homes, prefix=prefix))
 
 
-def _way_to_first(roots: list[Path]) -> str:
+def _way_to_first(roots: list[AnyPath]) -> str:
     """Return the first folder's path from the one that holds them all."""
     ways = [real_root(root).split("/") for root in dict.fromkeys(roots) if not is_url(root)]
     return "" if is_url(roots[0]) else "/".join(ways[0][len(posixpath.commonprefix(ways)) :])
 
 
 def _with_unnamed_speakers(
-    table: pa.Table, parts: list[Part], paths: list[Path]
+    table: pa.Table, parts: list[Part], paths: list[AnyPath]
 ) -> tuple[pa.Table, list[Home]]:
     """Say which corpus each row with no speaker is from."""
     speakers = pc.fill_null(table["speaker"], UNNAMED_SPEAKER)
@@ -288,7 +288,7 @@ def _tell_namesakes_apart(corpus: Corpus) -> Corpus:
     return replace(corpus, table=with_column(table, "id", pc.if_else(shared, paths, names)))
 
 
-def _rebase(table: pa.Table, own: Path, root: Path) -> pa.Table:
+def _rebase(table: pa.Table, own: AnyPath, root: AnyPath) -> pa.Table:
     if own == root:
         return table
     prefix = own

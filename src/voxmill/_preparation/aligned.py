@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 import pyarrow as pa
 
@@ -16,6 +16,7 @@ from voxmill._preparation.textgrids import is_textgrid, nearest, with_textgrids
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
 from voxmill._recipes.schema import Settings
 from voxmill._storage.files import walk_files
+from voxmill._storage.paths import AnyPath
 
 _ARRAYS = (".npy", ".pt")
 
@@ -87,7 +88,7 @@ def _following_textgrids(corpus: Corpus, given: Recipe) -> Recipe:
     return recipe(given, changes) if changes else given
 
 
-def _has_only_textgrids(folder: Path) -> bool:
+def _has_only_textgrids(folder: AnyPath) -> bool:
     paths = list(walk_files(folder))
     return any(map(is_textgrid, paths)) and not any(path.suffix in _ARRAYS for path in paths)
 
@@ -104,9 +105,9 @@ def _normalised_as_sources(given: Recipe) -> Recipe:
     return recipe(given, changes) if changes else given
 
 
-def _files_by_id(corpus: Corpus, folder: Path, ending: str) -> pa.Array:
+def _files_by_id(corpus: Corpus, folder: AnyPath, ending: str) -> pa.Array:
     """Return each row's file, or for a row with none the path where it was hoped for."""
-    found: dict[str, list[Path]] = {}
+    found: dict[str, list[AnyPath]] = {}
     for path in walk_files(folder):
         if path.suffix in _ARRAYS:
             found.setdefault(path.stem, []).append(path)

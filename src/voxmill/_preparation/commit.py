@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from operator import or_
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -25,6 +24,7 @@ from voxmill._preparation.unnamed import name_unnamed, with_heir
 from voxmill._recipes.saved import read_files
 from voxmill._recipes.schema import Settings
 from voxmill._storage.files import sync, write_atomically
+from voxmill._storage.paths import AnyPath
 from voxmill._store.arrow_files import write_table
 from voxmill._store.known_clips import CLIPS
 from voxmill._store.manifest import (
@@ -127,9 +127,9 @@ def commit_tables(
     writer: StoreWriter,
     settings: Settings,
     tables: Mapping[str, pa.Table],
-    directories: list[Path],
+    directories: list[AnyPath],
     *,
-    corpus_root: Path,
+    corpus_root: AnyPath,
     **facts: Any,
 ) -> Manifest:
     """Write the tables and the recipe's files, and once they are on the disk, the manifest."""
@@ -228,7 +228,7 @@ def _same_as(
     return entry.same_as or entry.fingerprint
 
 
-def _copy_file(folder: Path, data: bytes) -> StoredFile:
+def _copy_file(folder: AnyPath, data: bytes) -> StoredFile:
     copy = folder / digest(data)
     if not copy.is_file() or copy.read_bytes() != data:
         write_atomically(copy, data, durable=True)

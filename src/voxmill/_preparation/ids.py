@@ -10,7 +10,6 @@ from collections.abc import Callable, Hashable, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from voxmill._corpus.rows import Corpus, with_column
 from voxmill._features.base import AUDIO
 from voxmill._preparation.sources import UNKNOWN, Sources, audio_hash, hashes_of
 from voxmill._storage.clip_paths import clip_paths, real_root, whole_path
+from voxmill._storage.paths import AnyPath
 from voxmill._store.hash_cache import HashCache
 from voxmill._store.known_clips import SCHEMA, clips_in_index
 from voxmill._store.snapshot import Snapshot
@@ -49,7 +49,7 @@ def clips_of_index(snapshot: Snapshot) -> pa.Table:
 
 
 def recall_ids(
-    corpus: Corpus, known: pa.Table, known_root: Path, hash_cache: HashCache
+    corpus: Corpus, known: pa.Table, known_root: AnyPath, hash_cache: HashCache
 ) -> tuple[Corpus, pa.Table]:
     """Return the corpus with its lasting ids, and the known clips: its rows, then those gone."""
     own, roots = new_clips(corpus), (real_root(known_root), real_root(corpus.root))

@@ -19,6 +19,7 @@ from voxmill._preparation.precedents import Precedent, fullest
 from voxmill._preparation.spelling_cache import SpellingCache
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
 from voxmill._storage.named_files import read_named
+from voxmill._storage.paths import AnyPath
 from voxmill._text import espeak
 from voxmill._text.language import UNDETERMINED, looks_english
 from voxmill._text.learnt import RESERVED, extended
@@ -91,7 +92,7 @@ def _sample(texts: Iterator[str]) -> list[str]:
 
 
 def learn_symbols(
-    given: Recipe, texts: Iterator[str], store: Path, before: list[Precedent]
+    given: Recipe, texts: Iterator[str], store: AnyPath, before: list[Precedent]
 ) -> Recipe:
     """Return the recipe with the store's vocabulary, followed by whatever is new in the corpus."""
     if not isinstance(texts, Transcripts):

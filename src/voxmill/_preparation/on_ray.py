@@ -14,7 +14,6 @@ from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -25,6 +24,7 @@ from voxmill._preparation.faults import portable
 from voxmill._preparation.units import Job, Outcome, Row, Worker
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
 from voxmill._recipes.saved import as_local_file, read_files
+from voxmill._storage.paths import AnyPath
 from voxmill._version import __version__
 
 _RECOUNT = 5.0  # seconds between looks at the cluster's size
@@ -77,7 +77,7 @@ def _start(ray: Any, address: str) -> ExitStack:
 class Tasks:
     """`needed` are the paths that every node must have."""
 
-    def __init__(self, job: Job, needed: list[Path]) -> None:
+    def __init__(self, job: Job, needed: list[AnyPath]) -> None:
         self._ray = ray = require("ray", "ray")
         files = read_files(job.settings)
         try:  # as bytes, so that an error in loading a function is not wrapped in one of Ray's
@@ -140,7 +140,7 @@ def run_unit(parcel: list[Any], unit: list[Row]) -> Outcome:
         raise portable(error) from None
 
 
-def _unpack(job: Job, files: dict[str, bytes], needed: list[Path]) -> Worker:
+def _unpack(job: Job, files: dict[str, bytes], needed: list[AnyPath]) -> Worker:
     for path in needed:
         if not path.exists():
             raise UsageError(

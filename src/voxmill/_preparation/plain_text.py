@@ -3,7 +3,6 @@
 import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +17,7 @@ from voxmill._preparation.report import Report
 from voxmill._preparation.sentences import Block, split_of_file, tokens_name, update_sentences
 from voxmill._preparation.vocabulary import fit_vocabulary
 from voxmill._recipes.recipe import Recipe, settings_of
+from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import read_blocks
 from voxmill._store.sentences import Sentences
 from voxmill._store.store import Store, view_of
@@ -32,7 +32,7 @@ _log = logging.getLogger("voxmill")
 
 
 def update_from_text(
-    paths: list[Path], folder: Path, recipe: Recipe, options: Options
+    paths: list[AnyPath], folder: AnyPath, recipe: Recipe, options: Options
 ) -> tuple[Store, Report]:
     text, strict, progress = PlainText(paths), options.strict, options.progress
     if idle := [name for name in ("part", "ray", "exclude") if getattr(options, name)]:
@@ -57,7 +57,7 @@ def update_from_text(
     return store, report
 
 
-def _training_text(paths: list[Path]) -> PlainText:
+def _training_text(paths: list[AnyPath]) -> PlainText:
     """Leave out the files that are named as held out, unless all are."""
     return PlainText([path for path in paths if split_of_file(path) in (None, "train")] or paths)
 

@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 from voxmill._features.text_settings import TextSettings
 from voxmill._recipes.values import read_table
+from voxmill._storage.paths import AnyPath
 from voxmill._store.fitted import fitted_in
 from voxmill._store.manifest import MANIFEST, StoredFile, is_store
 
@@ -18,7 +18,7 @@ class Precedent(NamedTuple):
     file: StoredFile | None
 
 
-def precedents_in(store: Path) -> list[Precedent]:
+def precedents_in(store: AnyPath) -> list[Precedent]:
     """Return them in order: of several that suit a recipe, the first holds."""
     fitted = fitted_in(store) if is_store(store) else None
     if fitted is None and (store / MANIFEST).exists():

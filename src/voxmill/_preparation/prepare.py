@@ -1,7 +1,6 @@
 """`prepare`, from start to finish."""
 
 import logging
-from pathlib import Path
 from typing import Any
 
 from voxmill._base.errors import UsageError
@@ -15,7 +14,7 @@ from voxmill._preparation.report import Report
 from voxmill._preparation.updating import compute_part, update_store
 from voxmill._recipes.recipe import Recipe, bind_functions, evaluator_of, settings_of
 from voxmill._recipes.recipe import recipe as load_recipe
-from voxmill._storage.paths import PathLike, as_path
+from voxmill._storage.paths import AnyPath, PathLike, as_path
 from voxmill._store.store import Store
 
 _log = logging.getLogger("voxmill")
@@ -69,7 +68,7 @@ def prepare(
 
 
 def prepare_with_report(
-    corpus: CorpusSource, folder: Path, recipe: Recipe, reading: dict[str, Any], options: Options
+    corpus: CorpusSource, folder: AnyPath, recipe: Recipe, reading: dict[str, Any], options: Options
 ) -> tuple[Store | None, Report]:
     """Do the work of `prepare`, and say what was done. `reading` is for `read_corpus`."""
     bind_functions(recipe)

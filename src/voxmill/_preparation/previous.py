@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -12,6 +11,7 @@ from voxmill._preparation.ids import clips_of_index
 from voxmill._preparation.speakers import OWN_SPEAKERS
 from voxmill._preparation.splits import with_draw_of_index
 from voxmill._recipes.recipe import Recipe
+from voxmill._storage.paths import AnyPath
 from voxmill._store.arrow_files import intact_copy
 from voxmill._store.known_clips import CLIPS
 from voxmill._store.manifest import FILES, TABLES, Manifest, read_manifest
@@ -40,7 +40,7 @@ class PreviousVersion:
         return {name for _, name, _ in self.snapshot.shards()} if self.snapshot else set()
 
 
-def last_version(folder: Path) -> PreviousVersion:
+def last_version(folder: AnyPath) -> PreviousVersion:
     manifest = _last_manifest(folder)
     if manifest is None:
         return PreviousVersion()
@@ -67,7 +67,7 @@ def last_version(folder: Path) -> PreviousVersion:
     return earlier
 
 
-def _last_manifest(folder: Path) -> Manifest | None:
+def _last_manifest(folder: AnyPath) -> Manifest | None:
     """Return the manifest, or if that is lost its latest copy."""
     with suppress(DataError):
         return read_manifest(folder)

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -22,7 +21,7 @@ from voxmill._preparation.commit import commit_tables, small_tables
 from voxmill._preparation.report import Report
 from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of
 from voxmill._storage.files import sync
-from voxmill._storage.paths import as_path
+from voxmill._storage.paths import AnyPath, as_path
 from voxmill._store.arrow_files import is_intact, write_table
 from voxmill._store.manifest import FEATURES, TABLES, DamagedError, FeatureEntry, Manifest
 from voxmill._store.sentences import LEXICON, SPLITS, WORDS, snapshot_of, to_arrow
@@ -46,7 +45,7 @@ class Block(NamedTuple):
     split: str | None = None
 
 
-def split_of_file(path: Path) -> str | None:
+def split_of_file(path: AnyPath) -> str | None:
     """Read a split from a name such as "wiki.test.raw" or "dev/text"."""
     return split_of(path, path.parent)
 
@@ -80,7 +79,7 @@ def tokens_name(recipe: Recipe) -> str:
 
 def update_sentences(
     blocks: Iterable[Block],
-    paths: list[Path],
+    paths: list[AnyPath],
     writer: StoreWriter,
     recipe: Recipe,
     layout: str,

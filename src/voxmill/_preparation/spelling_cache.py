@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 
@@ -11,6 +10,7 @@ from voxmill._features.text_settings import TextSettings
 from voxmill._features.wording import Spelled, rule_versions
 from voxmill._storage.files import write_atomically
 from voxmill._storage.named_files import File
+from voxmill._storage.paths import AnyPath
 
 _NAME = "spellings.cache"
 _SEAL = 32  # bytes at its start: a checksum of the rules and of the rest
@@ -19,7 +19,7 @@ _SEAL = 32  # bytes at its start: a checksum of the rules and of the rest
 class SpellingCache:
     """One that is damaged, or is for other rules, counts as empty. `used` is this run's part."""
 
-    def __init__(self, store: Path, text: TextSettings) -> None:
+    def __init__(self, store: AnyPath, text: TextSettings) -> None:
         settings = text.non_defaults(ignoring=["alignments"])
         self._path = store / _NAME
         self._rules = fingerprint([settings, rule_versions(text)]).encode()

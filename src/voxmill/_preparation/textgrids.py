@@ -16,11 +16,12 @@ from voxmill._features.text_settings import TEXTGRID_COLUMN, TextSettings
 from voxmill._formats.textgrid import read_tier
 from voxmill._storage.files import walk_files
 from voxmill._storage.named_files import read_named
+from voxmill._storage.paths import AnyPath
 
 _ENDING = ".TextGrid"
 
 
-def is_textgrid(path: Path) -> bool:
+def is_textgrid(path: AnyPath) -> bool:
     return path.suffix.lower() == _ENDING.lower()
 
 
@@ -29,7 +30,7 @@ def with_textgrids(corpus: Corpus, text: TextSettings) -> Corpus:
     folder = Path(text.alignments) if text.alignments else corpus.root.absolute()
     if not folder.is_dir():
         raise UsageError(f"text.alignments is {folder}, but there is no such folder.")
-    found: dict[str, list[Path]] = {}
+    found: dict[str, list[AnyPath]] = {}
     for path in filter(is_textgrid, walk_files(folder)):
         found.setdefault(composed(path.stem), []).append(path)
     if not found:
@@ -60,10 +61,10 @@ def with_textgrids(corpus: Corpus, text: TextSettings) -> Corpus:
     return corpus
 
 
-def nearest(paths: Sequence[Path], folders: Sequence[str], speaker: str) -> list[Path]:
+def nearest(paths: Sequence[AnyPath], folders: Sequence[str], speaker: str) -> list[AnyPath]:
     """Of namesakes, return those whose folders are most like the clip's, or are its speaker's."""
 
-    def likeness(path: Path) -> tuple[int, bool]:
+    def likeness(path: AnyPath) -> tuple[int, bool]:
         alike = map(operator.eq, path.parts[-2::-1], reversed(folders))
         return sum(takewhile(bool, alike)), path.parent.name == speaker
 

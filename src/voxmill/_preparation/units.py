@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial, reduce
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +26,7 @@ from voxmill._preparation.staleness import is_stale
 from voxmill._recipes.schema import Settings
 from voxmill._storage.files import sync
 from voxmill._storage.named_files import read_named
-from voxmill._storage.paths import RemotePath, is_url
+from voxmill._storage.paths import AnyPath, RemotePath, is_url
 from voxmill._store.manifest import DamagedError
 from voxmill._store.shards import Shard, ShardIndex, ShardWriter
 
@@ -83,7 +82,7 @@ class Job:
     With none, it only hashes files. With some `to_check`, it only compares their stored rows.
     """
 
-    root: Path
+    root: AnyPath
     settings: Settings
     has_audio: bool
     shard_indexes: dict[str, ShardIndex]

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -28,7 +27,7 @@ from voxmill._preparation.run import Run
 from voxmill._preparation.splits import record_draw
 from voxmill._preparation.vocabulary import fit_vocabulary
 from voxmill._recipes.recipe import Recipe, settings_of
-from voxmill._storage.paths import as_path
+from voxmill._storage.paths import AnyPath, as_path
 from voxmill._store.hash_cache import doubt
 from voxmill._store.known_clips import ids_meant
 from voxmill._store.manifest import DamagedError, is_store
@@ -41,7 +40,7 @@ _log = logging.getLogger("voxmill")
 
 
 def update_store(
-    corpus: Corpus, folder: Path, recipe: Recipe, **given: Any
+    corpus: Corpus, folder: AnyPath, recipe: Recipe, **given: Any
 ) -> tuple[Store, Report]:
     """Scan, compute, fit and commit. The keywords are those of `Options`."""
     options = Options(**given)
@@ -91,7 +90,7 @@ class _Work(NamedTuple):
 
 @contextmanager
 def _claimed(
-    corpus: Corpus, folder: Path, recipe: Recipe, options: Options
+    corpus: Corpus, folder: AnyPath, recipe: Recipe, options: Options
 ) -> Iterator[tuple[StoreWriter, PreviousVersion, _Work]]:
     """Take the store, and settle the work by its last version."""
     listed = read_ids(options.exclude)
@@ -117,7 +116,7 @@ class _UnfittedError(Exception):
     """The text front end is to be learnt from the whole corpus."""
 
 
-def compute_part(corpus: Corpus, folder: Path, recipe: Recipe, options: Options) -> Report:
+def compute_part(corpus: Corpus, folder: AnyPath, recipe: Recipe, options: Options) -> Report:
     """Write the segments of one part's rows, for the features that need no fitting."""
 
     def refuse() -> NoReturn:

@@ -4,7 +4,6 @@ import logging
 import re
 from collections.abc import Callable, Iterator
 from operator import attrgetter
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -21,6 +20,7 @@ from voxmill._preparation.precedents import Precedent, fullest, precedents_in
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
 from voxmill._storage.files import write_atomically
 from voxmill._storage.hub import model_file
+from voxmill._storage.paths import AnyPath
 from voxmill._store.arrow_files import intact_copy, on_this_machine
 from voxmill._store.manifest import FILES, StoredFile
 from voxmill._text.labels import LabelFrontEnd, read_label_map, with_pairs
@@ -40,7 +40,7 @@ _PADDING = (*_NAMES["pad_value"], "[PAD]", "<|pad|>", "<|endoftext|>", "<|end_of
 _log = logging.getLogger("voxmill")
 
 
-def fit_vocabulary(given: Recipe, texts: _Texts, store: Path) -> Recipe:
+def fit_vocabulary(given: Recipe, texts: _Texts, store: AnyPath) -> Recipe:
     """Return the recipe with the language, symbols or model that it leaves to the corpus."""
     if not tokens_of(settings_of(given)) and not settings_of(given).text.model:
         return given
@@ -62,7 +62,7 @@ def fit_vocabulary(given: Recipe, texts: _Texts, store: Path) -> Recipe:
     return given
 
 
-def _bi_graphemes(store: Path, before: list[Precedent]) -> Iterator[tuple[str, ...]]:
+def _bi_graphemes(store: AnyPath, before: list[Precedent]) -> Iterator[tuple[str, ...]]:
     for text, file in (each for each in before if each.text.symbols == "bi_graphemes"):
         if file is None:
             yield symbols_of(text)
@@ -88,12 +88,12 @@ def _once(texts: _Texts) -> _Texts:
     return again
 
 
-def _with_model(given: Recipe, texts: _Texts, store: Path, before: list[Precedent]) -> Recipe:
+def _with_model(given: Recipe, texts: _Texts, store: AnyPath, before: list[Precedent]) -> Recipe:
     """Return the recipe with the very file that the store is to copy."""
     text = settings_of(given).text
     same_kind = {"text.front_end": text.front_end, "text.symbols": "pieces"}
 
-    def with_file(path: Path | str) -> Recipe:
+    def with_file(path: AnyPath | str) -> Recipe:
         return recipe(given, same_kind | {"text.model": str(path)})
 
     if text.model:
@@ -109,7 +109,9 @@ def _with_model(given: Recipe, texts: _Texts, store: Path, before: list[Preceden
     return with_file(_own_model(text, texts, store, before))
 
 
-def _own_model(text: TextSettings, texts: _Texts, store: Path, before: list[Precedent]) -> Path:
+def _own_model(
+    text: TextSettings, texts: _Texts, store: AnyPath, before: list[Precedent]
+) -> AnyPath:
     """Return the model that the store has for these settings, or else train one."""
     same, lost = attrgetter("front_end", "vocabulary_size", "lower_case", "spells_out"), None
     for file in (each.file for each in before if each.file and same(each.text) == same(text)):
@@ -136,7 +138,7 @@ def _own_model(text: TextSettings, texts: _Texts, store: Path, before: list[Prec
     return on_this_machine(store / FILES, file)
 
 
-def _is_as_trained(model: Path, size: int) -> bool:
+def _is_as_trained(model: AnyPath, size: int) -> bool:
     """Say whether a model might have been trained here. Another was only ever named."""
     pieces = PieceFrontEnd(str(model.absolute())).symbols
     return len(pieces) <= size and pieces[:3] == ("<blk>", "<sos/eos>", "<unk>")

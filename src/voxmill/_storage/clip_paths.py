@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._storage.paths import is_url, joined
+from voxmill._storage.paths import AnyPath, is_url, joined
 
 
 def clip_paths(table: pa.Table, names: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -35,7 +35,7 @@ def clip_paths(table: pa.Table, names: pa.ChunkedArray) -> pa.ChunkedArray:
     return extended(paths, is_part, "/", names)
 
 
-def real_root(root: Path) -> str:
+def real_root(root: AnyPath) -> str:
     """Return a folder's one true spelling, or its URL."""
     return str(root) if is_url(root) else Path(os.path.realpath(root)).as_posix()
 

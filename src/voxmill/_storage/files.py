@@ -17,7 +17,7 @@ from voxmill._base.errors import DataError
 from voxmill._base.threads import run_in_order
 from voxmill._storage.links import may_hold_data, obstacle
 from voxmill._storage.object_store import AT_ONCE, Facts
-from voxmill._storage.paths import RemotePath
+from voxmill._storage.paths import AnyPath, RemotePath
 
 TEMPORARY_NAMES = ".*.voxmill-partial"
 FILLING_LOCK = ".voxmill-lock"  # in a vacant folder, while some process fills it
@@ -27,7 +27,7 @@ _Result = TypeVar("_Result")
 
 
 @contextmanager
-def temporary_path(folder: Path) -> Iterator[Path]:
+def temporary_path(folder: AnyPath) -> Iterator[AnyPath]:
     """Yield an unused path in `folder`. Whatever is still there afterwards is removed."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / TEMPORARY_NAMES.replace("*", secrets.token_hex(8))
@@ -37,7 +37,7 @@ def temporary_path(folder: Path) -> Iterator[Path]:
         _remove(path)
 
 
-def remove_leftovers(folder: Path, *, older_than: float = 0) -> None:
+def remove_leftovers(folder: AnyPath, *, older_than: float = 0) -> None:
     """Remove the temporary files of runs that were killed, if they are so many seconds old."""
     for path in [] if isinstance(folder, RemotePath) else list(folder.rglob(TEMPORARY_NAMES)):
         with suppress(FileNotFoundError):
@@ -45,7 +45,7 @@ def remove_leftovers(folder: Path, *, older_than: float = 0) -> None:
                 _remove(path)
 
 
-def _remove(path: Path) -> None:
+def _remove(path: AnyPath) -> None:
     if path.is_dir():
         shutil.rmtree(path)
     else:
@@ -53,7 +53,7 @@ def _remove(path: Path) -> None:
 
 
 def write_atomically(
-    path: Path, data: bytes, *, durable: bool = False, mode: int | None = None
+    path: AnyPath, data: bytes, *, durable: bool = False, mode: int | None = None
 ) -> None:
     """Replace a file in one step. If `durable`, the new one has reached the disk on return."""
     if isinstance(path, RemotePath):
@@ -70,7 +70,7 @@ def write_atomically(
         sync(path.parent)
 
 
-def sync(path: Path) -> None:
+def sync(path: AnyPath) -> None:
     """Wait until a file's contents, or a folder's names, are on the disk."""
     windows = sys.platform == "win32"
     if isinstance(path, RemotePath) or (windows and path.is_dir()):
@@ -100,14 +100,14 @@ def _flush(descriptor: int) -> None:
 
 
 def in_parallel(
-    work: Callable[[_Task], _Result], tasks: Iterable[_Task], place: Path
+    work: Callable[[_Task], _Result], tasks: Iterable[_Task], place: AnyPath
 ) -> Iterator[_Result]:
     """Yield the results of small tasks on files, many at once if each is a request."""
     ahead = AT_ONCE // 2 if isinstance(place, RemotePath) else 0
     return run_in_order(work, tasks, threads=ahead, ahead=ahead)
 
 
-def list_files(folder: Path) -> dict[str, Facts]:
+def list_files(folder: AnyPath) -> dict[str, Facts]:
     """Describe the files in a folder, which need not exist."""
     if isinstance(folder, RemotePath):
         return {name: facts for name, facts in folder.service.list(folder.key).items() if facts}
@@ -121,7 +121,7 @@ def list_files(folder: Path) -> dict[str, Facts]:
     return found
 
 
-def sizes_of(folder: Path, relative: Iterable[str]) -> Iterator[int | None]:
+def sizes_of(folder: AnyPath, relative: Iterable[str]) -> Iterator[int | None]:
     """Yield the size of each file below a folder, or None. A bucket is asked by the thousand."""
     listing = cache(lambda inner: list_files(folder / inner))
     for path in relative:
@@ -135,14 +135,14 @@ def sizes_of(folder: Path, relative: Iterable[str]) -> Iterator[int | None]:
             yield None
 
 
-def list_names(folder: Path) -> list[str]:
+def list_names(folder: AnyPath) -> list[str]:
     """Name the files and folders in a folder, which need not exist."""
     if isinstance(folder, RemotePath):
         return sorted(folder.service.list(folder.key))
     return sorted(each.name for each in folder.iterdir()) if folder.is_dir() else []
 
 
-def is_vacant(path: Path) -> bool:
+def is_vacant(path: AnyPath) -> bool:
     """Say whether a path is free, or a folder with only a system's litter or a killed run's."""
     litter = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
     if not path.exists():  # asked first, since another process may make the folder at any moment
@@ -151,7 +151,7 @@ def is_vacant(path: Path) -> bool:
     return path.is_dir() and all(fnmatch(name, TEMPORARY_NAMES) for name in names)
 
 
-def walk_files(folder: Path) -> Iterator[Path]:
+def walk_files(folder: AnyPath) -> Iterator[AnyPath]:
     """Yield the files below a folder, following links to each folder once, without hidden ones.
 
     Raises DataError at a folder that cannot be listed, or a broken link that may be to one.
@@ -161,7 +161,7 @@ def walk_files(folder: Path) -> Iterator[Path]:
         yield from (folder / name for name in below if "/." not in f"/{name}")
         return
 
-    def check(path: Path, error: OSError | None = None) -> None:
+    def check(path: AnyPath, error: OSError | None = None) -> None:
         if may_hold_data(path.name) and (reason := obstacle(path) or (path != folder and error)):
             raise DataError(f"{reason}. Restore it, or remove it.")
 

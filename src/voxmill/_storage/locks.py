@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 
 from voxmill._base.errors import StorageError
-from voxmill._storage.paths import RemotePath
+from voxmill._storage.paths import AnyPath, RemotePath
 
 _LEASE_SECONDS = 30.0  # a lease that is not renewed for so long is anyone's
 _MOUNTS = Path("/proc/self/mounts")
@@ -36,7 +36,7 @@ class Hold:
 
 @contextmanager
 def locked(
-    path: Path, *, shared: bool = False, on_wait: Callable[[], None] = lambda: None
+    path: AnyPath, *, shared: bool = False, on_wait: Callable[[], None] = lambda: None
 ) -> Iterator[Hold]:
     """Hold the lock on a file, making the file if need be. A process that dies gives it up."""
     if isinstance(path, RemotePath):
@@ -58,7 +58,7 @@ def locked(
 
 
 @contextmanager
-def locked_without_trace(path: Path, on_wait: Callable[[], None]) -> Iterator[None]:
+def locked_without_trace(path: AnyPath, on_wait: Callable[[], None]) -> Iterator[None]:
     """Hold the lock on a local file, and remove the file afterwards.
 
     Only the holder removes it. Whoever was waiting then has a file that locks nothing, and so
@@ -82,7 +82,7 @@ def locked_without_trace(path: Path, on_wait: Callable[[], None]) -> Iterator[No
                 path.unlink()
 
 
-def _still_named(hold: Hold, path: Path) -> bool:
+def _still_named(hold: Hold, path: AnyPath) -> bool:
     try:
         return not (hold.real and hold.file) or os.path.samestat(hold.file, path.stat())
     except FileNotFoundError:
@@ -111,7 +111,7 @@ def try_lock(descriptor: int, *, shared: bool) -> bool | None:
     return True
 
 
-def locks_reach_everyone(held: Path) -> bool:
+def locks_reach_everyone(held: AnyPath) -> bool:
     """Say whether a file that this process has locked shows every other process's locks too.
 
     A network file system may grant locks that only this machine sees. That depends on how the other
@@ -128,7 +128,7 @@ def locks_reach_everyone(held: Path) -> bool:
     return False
 
 
-def _is_local(path: Path) -> bool:
+def _is_local(path: AnyPath) -> bool:
     if not _MOUNTS.exists():  # as on macOS. A heading comes first, and -l leaves the network out
         return subprocess.run(["df", "-l", path], capture_output=True).stdout.count(b"\n") > 1
     kinds = {}  # a later mount hides an earlier one

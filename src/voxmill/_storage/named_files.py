@@ -3,13 +3,12 @@
 import mmap
 import os
 import stat
-from pathlib import Path
 from typing import NamedTuple
 
 from voxmill._base.arrays import Bytes
 from voxmill._base.errors import DataError
 from voxmill._storage.links import obstacle
-from voxmill._storage.paths import as_path, is_url, joined
+from voxmill._storage.paths import AnyPath, as_path, is_url, joined
 
 _WORTH_MAPPING = 2**24  # bytes
 
@@ -21,12 +20,12 @@ class File(NamedTuple):
     name: str
 
 
-def read_named(root: Path, column: str, name: str | None) -> File:
+def read_named(root: AnyPath, column: str, name: str | None) -> File:
     """Read the file that a row names."""
     return File(bytes(read_or_map(root, column, name)), str(name))
 
 
-def read_or_map(root: Path, column: str, name: str | None) -> Bytes:
+def read_or_map(root: AnyPath, column: str, name: str | None) -> Bytes:
     """Return the contents of the file that a row names. A large one is mapped."""
     if name and is_url(url := joined(root, name)):
         try:
@@ -43,7 +42,7 @@ def read_or_map(root: Path, column: str, name: str | None) -> Bytes:
         raise DataError(f"{name} cannot be read ({error.strerror}). Check the file") from None
 
 
-def look_up(root: Path | str, column: str, name: str | None) -> tuple[str, os.stat_result]:
+def look_up(root: AnyPath | str, column: str, name: str | None) -> tuple[str, os.stat_result]:
     """Return the full path and the status of a file on a disk that a row names."""
     what = _called(column)
     if not name:

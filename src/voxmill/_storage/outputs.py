@@ -14,7 +14,7 @@ from pathlib import Path
 from voxmill._base.errors import UsageError
 from voxmill._base.hashing import digest
 from voxmill._storage.files import write_atomically
-from voxmill._storage.paths import PathLike, as_path, is_url
+from voxmill._storage.paths import AnyPath, PathLike, as_path, is_url
 
 _LARGEST = 2**31  # bytes; a larger file is not read to see whose it is
 
@@ -54,7 +54,7 @@ class Output:
             if not self.comment:
                 write_atomically(_beside(file), mark, durable=True)
 
-    def _objection(self, file: Path, old: bytes | None, unmarked: Unmarked | None) -> str | None:
+    def _objection(self, file: AnyPath, old: bytes | None, unmarked: Unmarked | None) -> str | None:
         if old is None:
             return None
         body, mark = self._split(file, old)
@@ -64,7 +64,7 @@ class Output:
             return None
         return f"has no mark to show that it is voxmill's own {self.name}"
 
-    def _split(self, file: Path, old: bytes) -> tuple[bytes, bytes | None]:
+    def _split(self, file: AnyPath, old: bytes) -> tuple[bytes, bytes | None]:
         """Return a file's contents without its mark, and the mark."""
         start = self._mark(b"").partition(b":")[0]
         if not self.comment:
@@ -78,11 +78,11 @@ class Output:
         return f"{(self.comment or '{}').format(line)}\n".encode()
 
 
-def _beside(file: Path) -> Path:
+def _beside(file: AnyPath) -> AnyPath:
     return file.with_name(f".{file.name}.voxmill")
 
 
-def _read(file: Path) -> bytes | None:
+def _read(file: AnyPath) -> bytes | None:
     if not file.exists():
         return None
     if not is_url(file) and file.stat().st_size > _LARGEST:
@@ -97,7 +97,7 @@ def _refusal(path: PathLike, why: str) -> UsageError:
 
 
 @contextmanager
-def _destination(path: PathLike) -> Iterator[Path]:
+def _destination(path: PathLike) -> Iterator[AnyPath]:
     """Yield the file that a path leads to. A link is followed, so that it stays a link."""
     try:
         file = as_path(path)
@@ -110,7 +110,7 @@ def _destination(path: PathLike) -> Iterator[Path]:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Check the path.") from None
 
 
-def _on_a_disk(path: Path) -> Path:
+def _on_a_disk(path: AnyPath) -> AnyPath:
     file = Path(os.path.realpath(path))
     nearest = next(each for each in file.parents if each.exists())
     if path.exists() and not path.is_file():

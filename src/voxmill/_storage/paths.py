@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 from urllib.parse import unquote
 
 from voxmill._base.errors import UsageError
@@ -27,11 +27,11 @@ def is_url(path: PathLike) -> bool:
     return isinstance(path, RemotePath) or bool(_URL.match(os.fspath(path)))
 
 
-def as_path(path: PathLike) -> Path:
-    """Return a `Path`, or for a URL a `RemotePath`, which stands in for one."""
+def as_path(path: PathLike) -> "AnyPath":
+    """Return a `Path`, or for a URL a `RemotePath`."""
     text = os.fspath(path)
     if url := _URL.match(text):
-        return cast(Path, RemotePath(_SYNONYMS.get(url[1], url[1]), _tidy(url[2])))
+        return RemotePath(_SYNONYMS.get(url[1], url[1]), _tidy(url[2]))
     if other := _OTHER_URL.match(text):
         if other[1] == "file":
             return Path(unquote(text[other.end() :]))
@@ -63,7 +63,7 @@ class RemotePath:
     def __repr__(self) -> str:
         return repr(str(self))
 
-    def __truediv__(self, other: PathLike) -> Path:
+    def __truediv__(self, other: PathLike) -> "AnyPath":
         name = other.as_posix() if isinstance(other, Path) else os.fspath(other)
         return as_path(name if name.startswith("/") or is_url(name) else f"{self}/{name}")
 
@@ -95,7 +95,7 @@ class RemotePath:
     def parents(self) -> tuple["RemotePath", ...]:
         return (self.parent, *self.parent.parents) if "/" in self.key else ()
 
-    def with_name(self, name: str) -> Path:
+    def with_name(self, name: str) -> "AnyPath":
         return self.parent / name
 
     def absolute(self) -> "RemotePath":
@@ -141,6 +141,9 @@ class RemotePath:
     def unlink(self, missing_ok: bool = True) -> None:
         with suppress(FileNotFoundError):
             self.service.remove(self.key)
+
+
+AnyPath = Path | RemotePath  # on a disk, or in object storage
 
 
 class _Reader(io.RawIOBase):

@@ -3,7 +3,6 @@
 import mmap
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,7 +14,7 @@ from voxmill._base.errors import DataError
 from voxmill._base.hashing import digest, digest_file
 from voxmill._storage.files import temporary_path, write_atomically
 from voxmill._storage.local_copies import local_copy
-from voxmill._storage.paths import RemotePath
+from voxmill._storage.paths import AnyPath, RemotePath
 from voxmill._store.manifest import DamagedError, StoredFile
 
 SUFFIX = ".arrow"
@@ -37,12 +36,12 @@ class _HashingFile:
         self._file.write(data)
 
 
-def write_table(folder: Path, table: pa.Table) -> StoredFile:
+def write_table(folder: AnyPath, table: pa.Table) -> StoredFile:
     """Write a table, which appears in one step. It has not yet been forced to the disk."""
     return write_and_map(folder, table)[0]
 
 
-def write_and_map(folder: Path, table: pa.Table) -> tuple[StoredFile, pa.Buffer]:
+def write_and_map(folder: AnyPath, table: pa.Table) -> tuple[StoredFile, pa.Buffer]:
     """Write a table, and return the file's bytes too."""
     if isinstance(folder, RemotePath):
         _serialise(table, memory := pa.BufferOutputStream())
@@ -64,7 +63,7 @@ def _serialise(table: pa.Table, sink: Any) -> None:
         writer.write_table(table.combine_chunks())
 
 
-def map_file(path: Path) -> pa.Buffer:
+def map_file(path: AnyPath) -> pa.Buffer:
     """Map a whole file, or fetch it. The mapping holds no descriptor, and ends with its use."""
     try:
         if isinstance(path, RemotePath):
@@ -75,7 +74,7 @@ def map_file(path: Path) -> pa.Buffer:
         raise DamagedError(path, "it is missing") from None
 
 
-def map_head(path: Path, size: int, wanted: Callable[[pa.Buffer], int]) -> pa.Buffer:
+def map_head(path: AnyPath, size: int, wanted: Callable[[pa.Buffer], int]) -> pa.Buffer:
     """Map a file, of which only the bytes up to `wanted(mapping)` need be real.
 
     `wanted` may look at the batch's structure, but not at its cells. On a disk too this reads far
@@ -99,12 +98,12 @@ def read_batch(mapped: pa.Buffer) -> pa.RecordBatch:
     return pa.ipc.open_stream(mapped.slice(min(_STREAM, mapped.size))).read_next_batch()
 
 
-def is_whole(path: Path, size: int) -> bool:
+def is_whole(path: AnyPath, size: int) -> bool:
     """Say whether a file ends as it should, and so has not been cut off."""
     return _read_range(path, max(0, size - len(_MARK)), size) == _MARK
 
 
-def _read_range(path: Path, start: int, end: int) -> bytes:
+def _read_range(path: AnyPath, start: int, end: int) -> bytes:
     if isinstance(path, RemotePath):
         return path.service.read_ranges([(path.key, start, end)])[0]
     with path.open("rb") as file:
@@ -112,7 +111,7 @@ def _read_range(path: Path, start: int, end: int) -> bytes:
         return file.read(end - start)
 
 
-def on_this_machine(folder: Path, file: StoredFile) -> Path:
+def on_this_machine(folder: AnyPath, file: StoredFile) -> AnyPath:
     """Return a store's file, or if it is remote a checked copy."""
     path = folder / file.name
     if not isinstance(path, RemotePath):
@@ -122,7 +121,7 @@ def on_this_machine(folder: Path, file: StoredFile) -> Path:
     raise DamagedError(path, "it is missing, or does not match its checksum")
 
 
-def intact_copy(folder: Path, file: StoredFile) -> Path | None:
+def intact_copy(folder: AnyPath, file: StoredFile) -> AnyPath | None:
     """Return a store's file on this machine, unless it is missing or damaged."""
     with suppress(DataError):
         if is_intact(path := on_this_machine(folder, file)):
@@ -130,26 +129,26 @@ def intact_copy(folder: Path, file: StoredFile) -> Path | None:
     return None
 
 
-def checked_file(folder: Path, file: StoredFile) -> Path:
+def checked_file(folder: AnyPath, file: StoredFile) -> AnyPath:
     """Return a store's file on this machine, once it has been seen to match its checksum."""
     path = on_this_machine(folder, file)
     check(path, map_file(path))
     return path
 
 
-def checked_table(folder: Path, file: StoredFile) -> pa.Table:
+def checked_table(folder: AnyPath, file: StoredFile) -> pa.Table:
     """Return the table in a store's file, once that has been seen to match its checksum."""
     mapped = map_file(path := on_this_machine(folder, file))
     check(path, mapped)
     return read_table(path, mapped)
 
 
-def check(path: Path, mapped: pa.Buffer) -> None:
+def check(path: AnyPath, mapped: pa.Buffer) -> None:
     if digest(mapped) != path.stem:
         raise DamagedError(path, "it does not match its checksum")
 
 
-def read_table(path: Path, mapped: pa.Buffer | None = None) -> pa.Table:
+def read_table(path: AnyPath, mapped: pa.Buffer | None = None) -> pa.Table:
     """Return a file's table, without copying it."""
     try:
         reader = pa.ipc.open_file(map_file(path) if mapped is None else mapped)
@@ -159,7 +158,7 @@ def read_table(path: Path, mapped: pa.Buffer | None = None) -> pa.Table:
         raise DamagedError(path, str(error)) from None
 
 
-def is_intact(path: Path) -> bool:
+def is_intact(path: AnyPath) -> bool:
     """Say whether a file is there, can be read, and has the checksum that its name gives."""
     try:
         return digest_file(path) == path.stem

@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
-from pathlib import Path
 
 from voxmill._base.errors import DataError, UsageError
 from voxmill._storage.files import in_parallel, list_files, list_names
 from voxmill._storage.object_store import Facts
-from voxmill._storage.paths import PathLike, as_path
+from voxmill._storage.paths import AnyPath, PathLike, as_path
 from voxmill._store.arrow_files import is_intact
 from voxmill._store.compaction import compact
 from voxmill._store.fitted import files_of, fitted_in, passed_on
@@ -133,7 +132,7 @@ def _sound(writer: StoreWriter, manifest: Manifest) -> Snapshot:
 
 
 def _remove_versions(
-    folder: Path, current: Manifest, keep_days: float, wanted: set[str], known: set[str]
+    folder: AnyPath, current: Manifest, keep_days: float, wanted: set[str], known: set[str]
 ) -> int:
     """Count the earlier versions that stay. Their files join `wanted`, and the others' `known`."""
     versions, kept, now = list_versions(folder), 0, time.time()
@@ -156,12 +155,12 @@ def _is_within(when: float, days: float) -> bool:
     return bool(days) and (when <= 0 or time.time() - when < days * _DAY)
 
 
-def _files_of(folder: Path, manifest: Manifest) -> set[str]:
+def _files_of(folder: AnyPath, manifest: Manifest) -> set[str]:
     snapshot = Snapshot(folder, manifest)
     return {*snapshot.small_files(), *snapshot.segment_files()}
 
 
-def _own_files(folder: Path) -> Iterator[tuple[str, Facts]]:
+def _own_files(folder: AnyPath) -> Iterator[tuple[str, Facts]]:
     directories = (f"{FEATURES}/{name}" for name in list_names(folder / FEATURES))
     for inner in (TABLES, FILES, *directories):
         listed = ((f"{inner}/{name}", facts) for name, facts in list_files(folder / inner).items())

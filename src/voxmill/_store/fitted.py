@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from voxmill._base.errors import DataError
+from voxmill._storage.paths import AnyPath
 from voxmill._store.manifest import FILES, OWN_PATH, Fitted, Manifest, read_manifest
 from voxmill._store.versions import list_versions
 
 
-def fitted_in(folder: Path) -> list[Fitted] | None:
+def fitted_in(folder: AnyPath) -> list[Fitted] | None:
     """Return what a store has had, in order of precedence, or None if no manifest is sound."""
     manifests = []
     with suppress(DataError):

@@ -7,7 +7,6 @@ changed, and a commit folds them into one.
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -16,7 +15,7 @@ from voxmill._base.arrays import Array
 from voxmill._base.hashing import digest
 from voxmill._storage.files import in_parallel, list_files, sync, write_atomically
 from voxmill._storage.object_store import Facts
-from voxmill._storage.paths import is_url
+from voxmill._storage.paths import AnyPath, is_url
 from voxmill._store.arrow_files import is_intact
 from voxmill._store.manifest import OWN_PATH, RECEIPTS
 
@@ -43,7 +42,7 @@ class _Receipt(msgspec.Struct):
 
 
 class HashCache:
-    def __init__(self, store: Path) -> None:
+    def __init__(self, store: AnyPath) -> None:
         self._store, self._folder = store, store / RECEIPTS
         self._names = [name for name in list_files(self._folder) if not name.startswith(".")]
         receipts = list(in_parallel(self._read, self._names, self._folder))
@@ -141,13 +140,13 @@ class HashCache:
         return _Receipt()
 
 
-def doubt(store: Path, paths: Iterable[str]) -> None:
+def doubt(store: AnyPath, paths: Iterable[str]) -> None:
     """Tell the next `prepare` which of a store's files to check."""
     _write(store / RECEIPTS, _Receipt(doubted=sorted(paths)), durable=True)
 
 
 def _write(
-    folder: Path, receipt: _Receipt, present: Iterable[str] = (), *, durable: bool = False
+    folder: AnyPath, receipt: _Receipt, present: Iterable[str] = (), *, durable: bool = False
 ) -> str:
     data = msgspec.msgpack.encode(receipt, order="sorted")
     name = digest(data)

@@ -1,7 +1,6 @@
 """Every clip that a store has given an id, whether it holds the clip or not."""
 
 import posixpath
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +8,7 @@ import pyarrow.compute as pc
 
 from voxmill._base.errors import UsageError
 from voxmill._storage.clip_paths import clip_paths, real_root, whole_path
-from voxmill._storage.paths import as_path
+from voxmill._storage.paths import AnyPath, as_path
 from voxmill._store.snapshot import Snapshot
 
 CLIPS = "clips"
@@ -58,7 +57,7 @@ def ids_in_store(listed: list[str], snapshot: Snapshot) -> list[str]:
     return ids_meant(listed, clips, as_path(snapshot.manifest.corpus_root))
 
 
-def ids_meant(listed: list[str], clips: pa.Table, root: Path) -> list[str]:
+def ids_meant(listed: list[str], clips: pa.Table, root: AnyPath) -> list[str]:
     """Return the ids that a list means, which may name a clip by its path, or by the end of it.
 
     A name that is no clip's id, and could mean several, is refused.

@@ -3,7 +3,6 @@
 import codecs
 import json
 import re
-from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
@@ -11,6 +10,7 @@ import msgspec
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import digest
 from voxmill._features.encodings import Encoding
+from voxmill._storage.paths import AnyPath
 from voxmill._store.statistics import Moments
 
 FORMAT = 1
@@ -91,7 +91,7 @@ def set_file(recipe: dict[str, Any], key: str, path: str | None) -> None:
     recipe[last] = path
 
 
-def is_store(folder: Path) -> bool:
+def is_store(folder: AnyPath) -> bool:
     """Say whether a folder is a store, finished or not."""
     if (folder / LOCK).is_file():
         return True
@@ -99,7 +99,7 @@ def is_store(folder: Path) -> bool:
     return manifest.is_file() and (folder / TABLES).is_dir() and (folder / FEATURES).is_dir()
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: AnyPath) -> Manifest:
     """Read the last committed version's manifest."""
     if not is_store(folder):
         what = "is not a voxmill store" if folder.exists() else "does not exist"
@@ -111,7 +111,7 @@ def read_manifest(folder: Path) -> Manifest:
     return decode_manifest((folder / MANIFEST).read_bytes(), folder / MANIFEST)
 
 
-def decode_manifest(data: bytes, path: Path) -> Manifest:
+def decode_manifest(data: bytes, path: AnyPath) -> Manifest:
     try:
         tree = msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=dict)
         version = msgspec.convert(tree, _Format).format
@@ -128,7 +128,7 @@ def decode_manifest(data: bytes, path: Path) -> Manifest:
     return manifest
 
 
-def unknown_keys(folder: Path) -> list[str]:
+def unknown_keys(folder: AnyPath) -> list[str]:
     """Name the keys of a store's sound manifest that this release ignores, outside its recipe."""
     tree = msgspec.json.decode((folder / MANIFEST).read_bytes().removeprefix(codecs.BOM_UTF8))
     return sorted(tree.keys() - Manifest.__struct_fields__) + [
@@ -161,7 +161,7 @@ def _checksum(tree: dict[str, Any]) -> str:
 class DamagedError(DataError):
     """One of a store's files is not as it was written."""
 
-    def __init__(self, path: Path, how: str) -> None:
+    def __init__(self, path: AnyPath, how: str) -> None:
         super().__init__(path, how)
         self.path, self.how = path, how
 

@@ -18,7 +18,7 @@ from typing import Literal
 from voxmill._base.errors import StorageError
 from voxmill._base.hashing import fingerprint
 from voxmill._storage.files import list_files
-from voxmill._storage.paths import RemotePath
+from voxmill._storage.paths import AnyPath, RemotePath
 from voxmill._store.manifest import RUNNING
 
 Role = Literal["writing", "cleaning"]
@@ -32,7 +32,7 @@ _own: set[str] = set()  # the names of this process's marks
 class _Presence:
     """A *mark* is an empty file, named after its role, machine and process."""
 
-    def __init__(self, store: Path, role: Role) -> None:
+    def __init__(self, store: AnyPath, role: Role) -> None:
         self.mark = store / RUNNING / f"{role}-{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
 
     def renew(self) -> None:
@@ -41,7 +41,7 @@ class _Presence:
         else:
             self.mark.touch()
 
-    def others(self, role: Role | None = None) -> list[Path]:
+    def others(self, role: Role | None = None) -> list[AnyPath]:
         """Return the marks of live processes, by the server's own clock, and remove the rest."""
         marks, live = list_files(self.mark.parent), []
         own = marks.pop(self.mark.name, None)
@@ -56,7 +56,7 @@ class _Presence:
 
 
 @contextmanager
-def present(store: Path, role: Role) -> Iterator[list[Path]]:
+def present(store: AnyPath, role: Role) -> Iterator[list[AnyPath]]:
     """Keep a fresh mark in a store, and yield the others' marks. A writer waits for `clean`."""
     if isinstance(store, RemotePath) and store.service.has_conditions:
         yield []  # its lease reaches everyone

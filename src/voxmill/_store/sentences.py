@@ -7,7 +7,6 @@ its row's number, any splits are runs of rows, and the rest of the index is the 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ import pyarrow as pa
 
 from voxmill._base.arrays import Array, Spans
 from voxmill._base.errors import DataError
-from voxmill._storage.paths import is_url
+from voxmill._storage.paths import AnyPath, is_url
 from voxmill._store.arrow_files import check, map_file, on_this_machine, read_table
 from voxmill._store.manifest import FEATURES, DamagedError, Manifest, StoredFile, read_manifest
 from voxmill._store.snapshot import Snapshot
@@ -25,11 +24,11 @@ LEXICON, SPLITS, WORDS = "lexicon", "splits", "words"
 _CONSTANTS = {"speaker_id": np.int64(0), "samples": np.int64(0), "seconds": np.float64(0)}
 
 
-def snapshot_of(folder: Path, manifest: Manifest, cache_bytes: int = 0) -> Snapshot:
+def snapshot_of(folder: AnyPath, manifest: Manifest, cache_bytes: int = 0) -> Snapshot:
     return (Sentences if LEXICON in manifest.tables else Snapshot)(folder, manifest, cache_bytes)
 
 
-def current_snapshot(folder: Path, cache_bytes: int = 0) -> Snapshot:
+def current_snapshot(folder: AnyPath, cache_bytes: int = 0) -> Snapshot:
     """Return the last committed version, pinned where the file system allows."""
     while True:
         snapshot = snapshot_of(folder, read_manifest(folder), cache_bytes)
@@ -53,7 +52,7 @@ def _from_arrow(column: pa.ChunkedArray) -> Ragged:
 class _Blocks:
     """The segments of words. Their rows have no checksums, so each is checked whole when needed."""
 
-    def __init__(self, paths: list[Path], sentences: int) -> None:
+    def __init__(self, paths: list[AnyPath], sentences: int) -> None:
         self._files = [(path, map_file(path)) for path in paths]
         self._checked = np.zeros(len(paths), bool)
         try:
@@ -78,7 +77,7 @@ class _Blocks:
 
 
 @contextmanager
-def _as_damage(folder: Path) -> Iterator[None]:
+def _as_damage(folder: AnyPath) -> Iterator[None]:
     try:
         yield
     except DamagedError:

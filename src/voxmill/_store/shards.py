@@ -5,7 +5,6 @@ import math
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,7 +19,7 @@ from voxmill._base.threads import thread_count
 from voxmill._features.base import Context, ScalableFeature, StoredFeature
 from voxmill._features.encodings import FULL_SCALE
 from voxmill._storage.files import in_parallel, list_files
-from voxmill._storage.paths import is_url
+from voxmill._storage.paths import AnyPath, is_url
 from voxmill._store.arrow_files import (
     is_intact,
     is_whole,
@@ -38,7 +37,7 @@ from voxmill._text.notices import Notice
 
 @dataclass(frozen=True)
 class FeatureDirectory:
-    store: Path
+    store: AnyPath
     fingerprint: str
     dtype: str
     shape: tuple[int, ...]
@@ -49,7 +48,7 @@ class FeatureDirectory:
 
     @classmethod
     def of(
-        cls, store: Path, fingerprint: str, feature: StoredFeature, context: Context
+        cls, store: AnyPath, fingerprint: str, feature: StoredFeature, context: Context
     ) -> "FeatureDirectory":
         framed = isinstance(feature, ScalableFeature)
         skip_zeros = isinstance(feature, ScalableFeature) and feature.zero_is_missing
@@ -57,7 +56,7 @@ class FeatureDirectory:
         return cls(store, fingerprint, *kind, framed, skip_zeros, context.audio.rate)
 
     @property
-    def folder(self) -> Path:
+    def folder(self) -> AnyPath:
         return self.store / FEATURES / self.fingerprint
 
     def path_of(self, name: str) -> str:
@@ -129,7 +128,7 @@ class Shard:
         return hash64(memoryview(mapped)[start:end]) == int(self.checksums[row])
 
 
-def describe(path: Path, size: int, mapped: pa.Buffer | None = None) -> Shard:
+def describe(path: AnyPath, size: int, mapped: pa.Buffer | None = None) -> Shard:
     """Read a segment's description, touching none of its values."""
 
     def start_of_values(mapped: pa.Buffer) -> int:

@@ -5,7 +5,6 @@ import logging
 import mmap
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -19,7 +18,7 @@ from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._recipes.saved import Statistics
 from voxmill._storage.files import sizes_of
 from voxmill._storage.local_copies import cache_folder
-from voxmill._storage.paths import RemotePath
+from voxmill._storage.paths import AnyPath, RemotePath
 from voxmill._store.arrow_files import checked_file, checked_table, numbers
 from voxmill._store.checksums import Checksums
 from voxmill._store.manifest import (
@@ -51,7 +50,7 @@ _OPEN: "WeakSet[Snapshot]" = WeakSet()
 class Snapshot:
     """`cache_bytes` is how much of a remote store's values may be kept on this machine."""
 
-    def __init__(self, folder: Path, manifest: Manifest, cache_bytes: int = 0) -> None:
+    def __init__(self, folder: AnyPath, manifest: Manifest, cache_bytes: int = 0) -> None:
         self.folder, self.manifest, self._cache_bytes = folder.absolute(), manifest, cache_bytes
         self.pin = pin(self.folder, manifest)
         self.directories = {
@@ -288,7 +287,7 @@ def _shared_flags(count: int) -> Array:
     return np.frombuffer(mmap.mmap(-1, max(1, count)), bool, count)
 
 
-def check_again(folder: Path) -> None:
+def check_again(folder: AnyPath) -> None:
     """Make this process check a store's rows anew, since some have been found damaged."""
     for snapshot in list(_OPEN):
         for checked in snapshot._checked.values() if snapshot.folder == folder.absolute() else ():

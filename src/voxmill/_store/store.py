@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from numbers import Real
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any, overload
 
@@ -17,7 +16,7 @@ from voxmill._base.progress import format_duration
 from voxmill._formats.id_lists import read_ids
 from voxmill._recipes.recipe import Recipe
 from voxmill._recipes.saved import Statistics
-from voxmill._storage.paths import PathLike, as_path
+from voxmill._storage.paths import AnyPath, PathLike, as_path
 from voxmill._store.row import Ids, Row, position_in
 from voxmill._store.sentences import current_snapshot
 from voxmill._store.view import View
@@ -61,7 +60,7 @@ class Store:
         return str(import_module("voxmill._audit.notebook").store_html(self))
 
     @property
-    def path(self) -> Path:
+    def path(self) -> AnyPath:
         return self._view.snapshot.folder
 
     @property

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from voxmill._base.errors import DataError, StorageError
 from voxmill._base.progress import show_progress
 from voxmill._base.threads import run_in_order, thread_count
 from voxmill._storage.files import sizes_of
-from voxmill._storage.paths import PathLike, as_path
+from voxmill._storage.paths import AnyPath, PathLike, as_path
 from voxmill._store.arrow_files import is_intact, map_file
 from voxmill._store.hash_cache import doubt
 from voxmill._store.manifest import MANIFEST, TABLES, DamagedError
@@ -76,7 +75,7 @@ def verify(store: PathLike, *, progress: bool = True) -> Verification:
     return Verification(len(files) + 1, sum(files.values()), damaged)
 
 
-def _check(folder: Path, files: dict[str, int], *, progress: bool) -> dict[str, str]:
+def _check(folder: AnyPath, files: dict[str, int], *, progress: bool) -> dict[str, str]:
     def problem(file: tuple[str, int | None]) -> str | None:
         path, found = file
         if found != files[path]:
@@ -123,7 +122,7 @@ def _name_utterances(
                 yield Damage(path, problems[path], feature, snapshot.ids(lost))
 
 
-def _sound_spans(path: Path, size: int) -> set[tuple[int, int]]:
+def _sound_spans(path: AnyPath, size: int) -> set[tuple[int, int]]:
     """Return where a damaged segment's rows lie that still match their own checksums."""
     try:
         shard = describe(path, size, mapped := map_file(path))

@@ -3,25 +3,24 @@
 import os
 import weakref
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from voxmill._base.errors import DataError
 from voxmill._storage.files import list_files, write_atomically
 from voxmill._storage.locks import try_lock
-from voxmill._storage.paths import RemotePath
+from voxmill._storage.paths import AnyPath, RemotePath
 from voxmill._store.manifest import VERSIONS, Manifest, decode_manifest
 
 _MOST_PINS = 200  # each takes a descriptor, of which macOS allows a process 256
 
 
 class Version(NamedTuple):
-    path: Path
+    path: AnyPath
     committed: float  # in seconds since 1970
     manifest: Manifest | None  # none if it is damaged
 
 
-def record_version(folder: Path, manifest: Manifest, data: bytes, *, renew: bool) -> None:
+def record_version(folder: AnyPath, manifest: Manifest, data: bytes, *, renew: bool) -> None:
     """Keep a copy of a manifest. With `renew`, one that is there becomes the latest."""
     path = _path(folder, manifest)
     if not path.is_file() or path.read_bytes() != data or (renew and isinstance(path, RemotePath)):
@@ -30,7 +29,7 @@ def record_version(folder: Path, manifest: Manifest, data: bytes, *, renew: bool
         os.utime(path)  # a new file would not have the old one's pins
 
 
-def list_versions(folder: Path) -> list[Version]:
+def list_versions(folder: AnyPath) -> list[Version]:
     """Return the versions that have not been cleaned away, oldest first."""
     versions = []
     for name, facts in list_files(folder / VERSIONS).items():
@@ -52,11 +51,11 @@ class Pin:
 _pins = weakref.WeakValueDictionary[tuple[int, int], Pin]()
 
 
-def can_pin(folder: Path) -> bool:
+def can_pin(folder: AnyPath) -> bool:
     return not isinstance(folder, RemotePath) and os.name == "posix"
 
 
-def pin(folder: Path, manifest: Manifest) -> Pin | None:
+def pin(folder: AnyPath, manifest: Manifest) -> Pin | None:
     """Return a pin, unless the version has gone or the store's file system allows none."""
     path = _path(folder, manifest)
     if not can_pin(folder):
@@ -83,5 +82,5 @@ def remove_unless_pinned(version: Version) -> bool:
     return True
 
 
-def _path(folder: Path, manifest: Manifest) -> Path:
+def _path(folder: AnyPath, manifest: Manifest) -> AnyPath:
     return folder / VERSIONS / f"{manifest.checksum}.json"

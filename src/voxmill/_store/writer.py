@@ -4,14 +4,13 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from errno import EACCES, EROFS
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from voxmill._base.errors import DataError, StorageError, UsageError
 from voxmill._storage.files import is_vacant, remove_leftovers, sync, write_atomically
 from voxmill._storage.locks import Hold, locked, locks_reach_everyone
-from voxmill._storage.paths import RemotePath
+from voxmill._storage.paths import AnyPath, RemotePath
 from voxmill._store.fitted import fitted_in, passed_on
 from voxmill._store.hash_cache import HashCache
 from voxmill._store.manifest import LOCK, MANIFEST, Manifest, encode_manifest, is_store, sealed
@@ -29,7 +28,7 @@ class StoreWriter:
     It `sees_all` if no process anywhere can hold a lock in the store without its knowing.
     """
 
-    def __init__(self, folder: Path, hold: Hold, others: list[Path]) -> None:
+    def __init__(self, folder: AnyPath, hold: Hold, others: list[AnyPath]) -> None:
         self.folder, self.hold, self.others, self.hash_cache = (
             folder,
             hold,
@@ -60,8 +59,8 @@ class StoreWriter:
 
 @contextmanager
 def claim(
-    folder: Path,
-    corpus_folders: Iterable[Path] = (),
+    folder: AnyPath,
+    corpus_folders: Iterable[AnyPath] = (),
     *,
     shared: bool = False,
     role: Role = "writing",
@@ -98,7 +97,7 @@ def claim(
         ) from error
 
 
-def _make(folder: Path) -> None:
+def _make(folder: AnyPath) -> None:
     if not is_vacant(folder) and not is_store(folder):  # another process may have just made it
         what = "is not empty and is not a voxmill store" if folder.is_dir() else "is a file"
         raise UsageError(f"{folder} {what}. Choose a new or empty folder for the store.")

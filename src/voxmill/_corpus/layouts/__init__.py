@@ -1,6 +1,5 @@
 """One small reader for each layout. None decodes audio or writes into a corpus."""
 
-from pathlib import Path
 from typing import Protocol
 
 from voxmill._corpus.finder import Search
@@ -17,18 +16,19 @@ from voxmill._corpus.layouts import (
     webdataset,
 )
 from voxmill._corpus.rows import Part
+from voxmill._storage.paths import AnyPath
 
 
 class Layout(Protocol):
     """A reader: a module with these three functions."""
 
-    def find(self, folder: Path, search: Search) -> list[Path]:
+    def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
         """Return what there is to read in this one folder: some of its files, or itself."""
 
-    def fits(self, file: Path) -> bool:
+    def fits(self, file: AnyPath) -> bool:
         """Say whether a file that the user named is in this layout."""
 
-    def read(self, path: Path, search: Search) -> Part:
+    def read(self, path: AnyPath, search: Search) -> Part:
         """Read a path that `find` returned, or a file."""
 
 

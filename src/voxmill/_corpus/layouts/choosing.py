@@ -1,20 +1,20 @@
 """Choosing among several lists in one folder."""
 
 import logging
-from pathlib import Path
 
 from voxmill._base.errors import UsageError
 from voxmill._base.split_names import split_named
+from voxmill._storage.paths import AnyPath
 
 _WHOLE = ("manifest", "metadata")
 
 
-def is_whole(path: Path) -> bool:
+def is_whole(path: AnyPath) -> bool:
     """Say whether a list is named as one of everything is."""
     return path.name.lower().partition(".")[0] in _WHOLE
 
 
-def choose_lists(paths: list[Path]) -> list[Path]:
+def choose_lists(paths: list[AnyPath]) -> list[AnyPath]:
     """Return the one that lists everything, or else one for each split."""
     whole = [path for path in paths if is_whole(path)][:1]
     parts = [path for path in paths if split_named(path.name)]

@@ -1,7 +1,6 @@
 """Common Voice: `clips/`, and tables that overlap. Each clip takes the first that has it."""
 
 import logging
-from pathlib import Path
 
 from voxmill._base.errors import UsageError
 from voxmill._corpus.delimited import split_fields
@@ -9,21 +8,22 @@ from voxmill._corpus.finder import Search
 from voxmill._corpus.layouts.lists import to_records
 from voxmill._corpus.records import interpret, locate
 from voxmill._corpus.rows import Part, collect
+from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import read_start, split_lines
 
 _APPROVED = ("train", "dev", "test", "validated")
 _SPLITS = (*_APPROVED, "other", "invalidated")
 
 
-def find(folder: Path, search: Search) -> list[Path]:
+def find(folder: AnyPath, search: Search) -> list[AnyPath]:
     return [folder] if any(map(fits, _tables(folder, search).values())) else []
 
 
-def fits(file: Path) -> bool:
+def fits(file: AnyPath) -> bool:
     return file.stem.lower() in _SPLITS and "client_id" in read_start(file)[:500].lower()
 
 
-def read(path: Path, search: Search) -> Part:
+def read(path: AnyPath, search: Search) -> Part:
     tables = _approved(path, search) if path.is_dir() else {path.stem: path}
     parts, seen = [], set[str]()
     for split, file in tables.items():
@@ -36,7 +36,7 @@ def read(path: Path, search: Search) -> Part:
     return Part(joined.root, joined.table)
 
 
-def _approved(folder: Path, search: Search) -> dict[str, Path]:
+def _approved(folder: AnyPath, search: Search) -> dict[str, AnyPath]:
     """Return the tables of the clips that listeners have approved. Others are read only by name."""
     tables = {s: file for s, file in _tables(folder, search).items() if file not in search.lost}
     approved = {split: file for split, file in tables.items() if split in _APPROVED}
@@ -51,6 +51,6 @@ def _approved(folder: Path, search: Search) -> dict[str, Path]:
     return approved
 
 
-def _tables(folder: Path, search: Search) -> dict[str, Path]:
+def _tables(folder: AnyPath, search: Search) -> dict[str, AnyPath]:
     names = {split: search.folders[folder].named(f"{split}.tsv") for split in _SPLITS}
     return {split: folder / name for split, name in names.items() if name}

@@ -1,7 +1,6 @@
 """Kaldi's data folders: `wav.scp`, with any of `segments`, `text`, `utt2*` and `spk2*`."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 from voxmill._base.errors import DataError
@@ -10,6 +9,7 @@ from voxmill._corpus.finder import Search
 from voxmill._corpus.names import KALDI_CHANNEL, split_of
 from voxmill._corpus.records import check_span, locate, seconds_of
 from voxmill._corpus.rows import OWN_NAMES, Part, columns_of
+from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import each_line
 
 _IN_ARCHIVE = re.compile(r"(.+\.ark):([0-9]{1,18})")
@@ -19,15 +19,15 @@ _DERIVED = ("utt2spk", "utt2dur", "utt2num_frames", "utt2num_samples", "spk2utt"
 Table = dict[str, tuple[int, str | None]]  # each key's line, and its value unless lines disagree
 
 
-def find(folder: Path, search: Search) -> list[Path]:
+def find(folder: AnyPath, search: Search) -> list[AnyPath]:
     return [folder / "wav.scp"] if "wav.scp" in search.folders[folder].names else []
 
 
-def fits(file: Path) -> bool:
+def fits(file: AnyPath) -> bool:
     return file.suffix == ".scp" and not file.name.startswith("feats")
 
 
-def read(path: Path, search: Search) -> Part:
+def read(path: AnyPath, search: Search) -> Part:
     folder, names = path.parent, search.folders[path.parent].files
     if fault := search.folders[folder].fault:
         raise DataError(f"{fault}, so the files beside {path.name} are unknown. Restore it.")
@@ -58,7 +58,7 @@ def read(path: Path, search: Search) -> Part:
     return locate(columns, path, search)
 
 
-def _table(path: Path) -> Table:
+def _table(path: AnyPath) -> Table:
     table: Table = {}
     for number, line in enumerate(each_line(path), 1):
         if fields := line.split(None, 1):

@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from voxmill._base.errors import DataError
@@ -14,11 +13,12 @@ from voxmill._corpus.layouts.manifests import json_files
 from voxmill._corpus.records import check_span, locate
 from voxmill._corpus.rows import OWN_NAMES, Part, columns_of
 from voxmill._storage.links import obstacle
+from voxmill._storage.paths import AnyPath
 
 Object = dict[str, Any]
 
 
-def find(folder: Path, search: Search) -> list[Path]:
+def find(folder: AnyPath, search: Search) -> list[AnyPath]:
     kinds = {path: _kind(path) for path in json_files(folder, search)}
     found = (
         [path for path in kinds if kinds[path] == kind]
@@ -27,11 +27,11 @@ def find(folder: Path, search: Search) -> list[Path]:
     return next(filter(None, found), [])
 
 
-def fits(file: Path) -> bool:
+def fits(file: AnyPath) -> bool:
     return _kind(file) is not None
 
 
-def read(path: Path, search: Search) -> Part:
+def read(path: AnyPath, search: Search) -> Part:
     kind, recordings = _kind(path), dict[str, Object]()
     twin = path.with_name(path.name.replace("recordings", "supervisions"))
     if kind == "recordings" and twin != path and _is_there(twin):
@@ -62,12 +62,12 @@ def read(path: Path, search: Search) -> Part:
     return locate(columns, path, search)
 
 
-def _is_there(path: Path) -> bool:
+def _is_there(path: AnyPath) -> bool:
     """A broken link is, so that reading it says what is wrong."""
     return os.path.lexists(path) or path.is_file()
 
 
-def _kind(path: Path) -> str | None:
+def _kind(path: AnyPath) -> str | None:
     keys = first_keys(path)
     if keys & {"supervisions", "tracks"} or {"sources", "recording"} <= keys:
         return "cuts"

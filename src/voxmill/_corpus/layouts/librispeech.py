@@ -2,7 +2,6 @@
 
 import re
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from voxmill._base.errors import DataError
@@ -11,6 +10,7 @@ from voxmill._corpus.folders import split_audio_name
 from voxmill._corpus.layouts.pairs import read_transcript
 from voxmill._corpus.records import locate
 from voxmill._corpus.rows import Part, columns_of
+from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import read_lines
 
 _LIBRITTS = re.compile(r"([0-9]+_){3}[0-9]+\.normalized\.txt")
@@ -18,18 +18,18 @@ _PART = re.compile(r"(train|dev|test)[-_].*")
 _ENDINGS = (".trans.txt", ".trans.tsv")
 
 
-def find(folder: Path, search: Search) -> list[Path]:
+def find(folder: AnyPath, search: Search) -> list[AnyPath]:
     names = search.folders[folder].files
     if any(map(_LIBRITTS.fullmatch, names)):
         return [folder]
     return [folder / name for name in names if name.lower().endswith(_ENDINGS)][:1]
 
 
-def fits(file: Path) -> bool:
+def fits(file: AnyPath) -> bool:
     return file.name.lower().endswith(_ENDINGS)
 
 
-def read(path: Path, search: Search) -> Part:
+def read(path: AnyPath, search: Search) -> Part:
     folder = path if path.is_dir() else path.parent
     rows = _from_clips(folder, search) if path.is_dir() else _from_transcripts(path)
     _, speaker, part, *above = *folder.absolute().parts[::-1], "", ""
@@ -43,7 +43,7 @@ def read(path: Path, search: Search) -> Part:
     return locate(columns_of(rows), folder / path.name, own, label)
 
 
-def _from_transcripts(path: Path) -> list[dict[str, Any]]:
+def _from_transcripts(path: AnyPath) -> list[dict[str, Any]]:
     rows = []
     for number, line in read_lines(path):
         name, text = (*line.split(None, 1), None)[:2]
@@ -54,7 +54,7 @@ def _from_transcripts(path: Path) -> list[dict[str, Any]]:
     return rows
 
 
-def _from_clips(folder: Path, search: Search) -> list[dict[str, Any]]:
+def _from_clips(folder: AnyPath, search: Search) -> list[dict[str, Any]]:
     """LibriTTS's tables list clips that it left out, so its own files are gone by."""
     rows, listing = [], search.folders[folder]
     for name in (name for name in listing.files if name.endswith(".normalized.txt")):
@@ -68,7 +68,7 @@ def _from_clips(folder: Path, search: Search) -> list[dict[str, Any]]:
 
 
 @lru_cache(8)
-def _genders(top: Path) -> dict[str, str]:
+def _genders(top: AnyPath) -> dict[str, str]:
     for path in (path for path in (top / "SPEAKERS.TXT", top / "SPEAKERS.txt") if path.is_file()):
         try:
             rows = [line.split("|") for _, line in read_lines(path) if not line.startswith(";")]

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from pathlib import Path
 
 from voxmill._base.errors import DataError, plural
 from voxmill._corpus.delimited import Fields, split_fields, usual
@@ -13,6 +12,7 @@ from voxmill._corpus.layouts.choosing import choose_lists
 from voxmill._corpus.names import role_of
 from voxmill._corpus.records import WHOLE, Records, check_filled, interpret, locate
 from voxmill._corpus.rows import Part
+from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import read_start, split_lines
 
 _LIST = re.compile(
@@ -22,7 +22,7 @@ _METADATA = re.compile(r"metadata\.(csv|tsv|txt)(\.gz)?", re.IGNORECASE)
 _MOST_LISTS = 50  # in a folder; more are transcripts
 
 
-def find(folder: Path, search: Search) -> list[Path]:
+def find(folder: AnyPath, search: Search) -> list[AnyPath]:
     listing = search.folders[folder]
     names = [name for name in listing.files if _LIST.fullmatch(name)]
     if usual_names := [name for name in names if _METADATA.fullmatch(name)]:
@@ -33,11 +33,11 @@ def find(folder: Path, search: Search) -> list[Path]:
     return choose_lists([folder / name for name in names if _names_audio(folder / name, search)])
 
 
-def fits(file: Path) -> bool:
+def fits(file: AnyPath) -> bool:
     return True
 
 
-def read(path: Path, search: Search) -> Part:
+def read(path: AnyPath, search: Search) -> Part:
     if split_audio_name(path.name)[1]:
         raise DataError(f"{path} is one clip, not a corpus. Name a folder, or a list of clips.")
     fields = split_fields(split_lines(path))
@@ -66,7 +66,7 @@ def audio_of_mel(mel: str) -> str:
     return f"/{mel}".replace("/mels/", "/wavs/")[1:].removesuffix(".pt") + ".wav"
 
 
-def to_records(path: Path, fields: Fields) -> Records:
+def to_records(path: AnyPath, fields: Fields) -> Records:
     """Name the columns, and see that each row has them."""
     separator, header, numbers, rows = fields
     while header and not header[-1]:
@@ -134,7 +134,7 @@ def _misfit(count: int, names: list[str], separator: str) -> str:
     )
 
 
-def _names_audio(path: Path, search: Search) -> bool:
+def _names_audio(path: AnyPath, search: Search) -> bool:
     """Say whether a file's first lines name any audio that is there, or behind a broken link."""
     start = read_start(path)
     lines = start.split("\n")

@@ -10,20 +10,21 @@ from voxmill._corpus.finder import Search
 from voxmill._corpus.folders import composed, loosely, split_audio_name, stem_of
 from voxmill._corpus.names import split_of
 from voxmill._corpus.rows import Part, columns_of, to_table
+from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import read_lines
 
 _NO_SPEAKER = re.compile(r"wavs?|audios?|clips|recordings|data|flac|mp3", re.IGNORECASE)
 
 
-def find(folder: Path, search: Search) -> list[Path]:
+def find(folder: AnyPath, search: Search) -> list[AnyPath]:
     return [folder] if any(listing.audio for _, listing in search.folders.walk(folder)) else []
 
 
-def fits(file: Path) -> bool:
+def fits(file: AnyPath) -> bool:
     return False
 
 
-def read(path: Path, search: Search) -> Part:
+def read(path: AnyPath, search: Search) -> Part:
     """A transcript is beside its clip, or else the only one of its name in a folder with no audio.
 
     As for the Montreal Forced Aligner, a transcribed clip's folder names its speaker.
@@ -57,7 +58,7 @@ def read(path: Path, search: Search) -> Part:
     return Part(path, to_table(columns), "pairs" if "text" in columns else "folder")
 
 
-def read_transcript(path: Path) -> dict[str, Any]:
+def read_transcript(path: AnyPath) -> dict[str, Any]:
     """Return a row's text, with its lines joined, or its problem."""
     try:
         return {"text": " ".join(line for _, line in read_lines(path))}

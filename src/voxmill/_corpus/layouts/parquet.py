@@ -1,6 +1,5 @@
 """Parquet files, as Hugging Face datasets are published: audio as bytes, or as paths."""
 
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -11,20 +10,20 @@ from voxmill._corpus.names import role_of, split_of
 from voxmill._corpus.records import Records, interpret, locate
 from voxmill._corpus.rows import Part, to_table
 from voxmill._storage.files import sizes_of
-from voxmill._storage.paths import is_url
+from voxmill._storage.paths import AnyPath, is_url
 from voxmill._storage.text_files import FEW_LINES
 
 
-def find(folder: Path, search: Search) -> list[Path]:
+def find(folder: AnyPath, search: Search) -> list[AnyPath]:
     names = search.folders[folder].files
     return [folder / name for name in names if name.lower().endswith(".parquet")]
 
 
-def fits(file: Path) -> bool:
+def fits(file: AnyPath) -> bool:
     return file.suffix.lower() == ".parquet"
 
 
-def read(path: Path, search: Search) -> Part:
+def read(path: AnyPath, search: Search) -> Part:
     import pyarrow.parquet as pq
 
     try:

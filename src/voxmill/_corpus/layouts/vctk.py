@@ -1,25 +1,25 @@
 """VCTK: `txt/<speaker>/` beside `wav48/<speaker>/`, or `wav48_silence_trimmed/` since 0.92."""
 
-from pathlib import Path
 from typing import Any
 
 from voxmill._corpus.finder import Search
 from voxmill._corpus.folders import split_audio_name
 from voxmill._corpus.layouts.pairs import read_transcript
 from voxmill._corpus.rows import Part, columns_of, to_table
+from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import read_lines
 
 
-def find(folder: Path, search: Search) -> list[Path]:
+def find(folder: AnyPath, search: Search) -> list[AnyPath]:
     has_texts = "txt" in search.folders[folder].folders
     return [folder] if has_texts and _audio_folder(folder, search) else []
 
 
-def fits(file: Path) -> bool:
+def fits(file: AnyPath) -> bool:
     return False
 
 
-def read(path: Path, search: Search) -> Part:
+def read(path: AnyPath, search: Search) -> Part:
     """Of a clip's two microphones, the first is taken."""
     audio, speakers = _audio_folder(path, search), _speakers(path)
     rows: dict[str, dict[str, Any]] = {}
@@ -37,12 +37,12 @@ def read(path: Path, search: Search) -> Part:
     return Part(path, to_table(columns_of(rows.values())))
 
 
-def _audio_folder(folder: Path, search: Search) -> str:
+def _audio_folder(folder: AnyPath, search: Search) -> str:
     names = (name for name in search.folders[folder].folders if name.startswith("wav"))
     return next((name for name in names if search.folders[folder / name].folders), "")
 
 
-def _speakers(folder: Path) -> dict[str, dict[str, str]]:
+def _speakers(folder: AnyPath) -> dict[str, dict[str, str]]:
     path = folder / "speaker-info.txt"
     rows = [line.split() for _, line in read_lines(path)] if path.is_file() else []
     keys = ("age", "gender", "accent")

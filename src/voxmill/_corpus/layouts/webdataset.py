@@ -3,7 +3,6 @@
 import json
 import tarfile
 import zlib
-from pathlib import Path
 from typing import Any
 
 from voxmill._audio.clips import open_archive
@@ -13,6 +12,7 @@ from voxmill._corpus.folders import composed, split_audio_name
 from voxmill._corpus.names import split_of
 from voxmill._corpus.records import interpret, records_of
 from voxmill._corpus.rows import Part, to_table
+from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import LONGEST_LINE, decode_text
 
 _FAULT = "\0"  # a key that no sidecar has
@@ -20,7 +20,7 @@ _TEXTS = ("txt", "text", "lab", "transcript", "wrd")
 _ENDINGS = (".tar", ".tar.gz", ".tgz")
 
 
-def find(folder: Path, search: Search) -> list[Path]:
+def find(folder: AnyPath, search: Search) -> list[AnyPath]:
     """A gzipped archive beside other things is a download that has been unpacked."""
     listing = search.folders[folder]
     names = [name for name in listing.files if name.lower().endswith(_ENDINGS)]
@@ -28,11 +28,11 @@ def find(folder: Path, search: Search) -> list[Path]:
     return [] if unpacked and not names[0].lower().endswith(".tar") else [folder / n for n in names]
 
 
-def fits(file: Path) -> bool:
+def fits(file: AnyPath) -> bool:
     return file.name.lower().endswith(_ENDINGS)
 
 
-def read(path: Path, search: Search) -> Part:
+def read(path: AnyPath, search: Search) -> Part:
     clips, sidecars, fault = _members(path)
     entries: list[tuple[int, dict[str, Any] | str]] = []
     for member in clips:
@@ -60,7 +60,7 @@ def read(path: Path, search: Search) -> Part:
     return Part(path.parent, to_table(columns))
 
 
-def _members(path: Path) -> tuple[list[tarfile.TarInfo], dict[str, dict[str, Any]], str | None]:
+def _members(path: AnyPath) -> tuple[list[tarfile.TarInfo], dict[str, dict[str, Any]], str | None]:
     """Return the audio, what is said of each name, and any fault of the archive."""
     clips, sidecars, last = [], dict[str, dict[str, Any]](), "its start"
     try:
