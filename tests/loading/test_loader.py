@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 import voxmill
 from support import python
 from voxmill import Loader
-from voxmill._loading import padding
 from voxmill._store.snapshot import Snapshot
+from voxmill.dsp import _padding as padding
 
 FIELDS = ("tokens", "mel", "pitch", "energy", "prior")
 

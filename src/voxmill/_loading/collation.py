@@ -14,11 +14,11 @@ from voxmill._features.batching import Padded, RowRandom
 from voxmill._features.evaluator import Utterance
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._loading.mix import Dataset
-from voxmill._loading.padding import Recycler, pad_spans, spans_of_frames
 from voxmill._loading.sizing import Sizing
 from voxmill._loading.spec_augment import spec_augment
 from voxmill._loading.variation import Variation
 from voxmill._recipes.recipe import evaluator_of, settings_of
+from voxmill.dsp._padding import Recycler, pad_spans, spans_of_rows
 
 Batch = dict[str, Any]
 _ALWAYS = ("id", "index", "repeated", "speaker_id", "crop_start")
@@ -211,7 +211,7 @@ class Collator:
         if given is None:
             spans, width = self.dataset.spans(name, rows), self._widths[name]
         else:
-            spans, width = spans_of_frames(given, feature.dtype)
+            spans, width = spans_of_rows(given, feature.dtype)
         values = self._memory.empty((len(rows), extent, *width), feature.dtype)
         if crop and name in crop.steps:
             spans = crop.spans(name, spans, starts, values.itemsize * math.prod(width))
