@@ -86,7 +86,7 @@ def test_a_lost_folder_list_or_shard_is_refused_by_name(tmp_path, layout, name, 
     with pytest.raises(voxmill.DataError, match=f"{name} is a link to"):
         prepare(corpus)
     assert not (tmp_path / "store").exists()
-    found = read_corpus(corpus, allow_losses=True)
+    found = read_corpus(corpus, allow_unreadable=True)
     assert [each["id"] for each in found.rejections(found.problems(needs_text=False))] == [name]
 
 

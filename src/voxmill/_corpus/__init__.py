@@ -12,13 +12,13 @@ from typing import Any
 from voxmill._base.errors import DataError, UsageError, suggest
 from voxmill._corpus import losses, plain_text
 from voxmill._corpus.channels import with_channels
+from voxmill._corpus.corpus import Corpus, Part, join_parts
 from voxmill._corpus.coverage import warn_of_unlisted, with_whole_origins, without_repeats
-from voxmill._corpus.detection import detect
-from voxmill._corpus.finder import Search
+from voxmill._corpus.detect import detect
 from voxmill._corpus.folders import Folders
 from voxmill._corpus.iterable import read_iterable
 from voxmill._corpus.layouts import ALIASES, LAYOUTS
-from voxmill._corpus.rows import Corpus, Part, collect
+from voxmill._corpus.locate import Search
 from voxmill._storage.links import obstacle
 from voxmill._storage.paths import AnyPath, PathLike, as_path
 
@@ -44,13 +44,15 @@ def read_corpus(
     root: PathLike | None = None,
     run_commands: bool = False,
     needs_audio: bool = True,
-    allow_losses: bool = False,
+    allow_unreadable: bool = False,
+    allow_losses: bool = False,  # MOVED
 ) -> Corpus:
     """Read a folder or a list, several in the order given, or rows.
 
     `layout` is found by looking unless given, and so is `root`, where relative paths start.
     A folder, list or shard that cannot be opened is an error, or with `allow_losses` a bad row.
     """
+    allow_unreadable |= allow_losses  # MOVED
     if layout == plain_text.NAME:
         raise UsageError("Plain text has no audio. Prepare it with the recipe lm.")
     if layout is not None and layout not in LAYOUTS | ALIASES:
@@ -68,7 +70,7 @@ def read_corpus(
         folders.expect(path)
         search = Search(path, start, run_commands, needs_audio, folders)
         name, places, lost = _find(path, ALIASES.get(layout or "", layout), search)
-        if lost and not (allow_losses and places):
+        if lost and not (allow_unreadable and places):
             raise losses.refusal(lost, path, folders, hopeless=not places)
         search.lists.update(places)
         own = [_read(name, place, search) for place in places]
@@ -77,7 +79,7 @@ def read_corpus(
         parts += own
         sizes.append(sum(len(part.table) for part in own))
     whole = paths[0] if paths[0].is_dir() and len({part.root for part in parts}) > 1 else None
-    found = collect(parts, layout=", ".join(labels), paths=paths, root=whole)
+    found = join_parts(parts, layout=", ".join(labels), paths=paths, root=whole)
     found = replace(found, listings=folders.remote_only())
     found = with_channels(found, sizes) if needs_audio else found
     if len(paths) > 1 or not paths[0].is_dir():

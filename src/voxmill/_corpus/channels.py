@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from voxmill._audio.clips import Clip, ClipReader, clips_of
 from voxmill._audio.streams import MOST_CHANNELS
 from voxmill._base.errors import DataError
-from voxmill._corpus.names import KALDI_CHANNEL, role_of
-from voxmill._corpus.rows import Corpus, with_column
+from voxmill._corpus.columns import KALDI_CHANNEL, role_of
+from voxmill._corpus.corpus import Corpus, with_column
 from voxmill._storage.files import in_parallel
 from voxmill._storage.paths import AnyPath, is_url
 

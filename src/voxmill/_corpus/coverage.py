@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from voxmill._base.errors import plural
 from voxmill._base.split_names import purposes_of
+from voxmill._corpus.corpus import Corpus, Part, encodable, with_column
 from voxmill._corpus.folders import AUDIO_ENDINGS, Folders, split_audio_name
-from voxmill._corpus.rows import Corpus, Part, encodable, with_column
 from voxmill._storage.paths import AnyPath
 
 _log = logging.getLogger("voxmill")

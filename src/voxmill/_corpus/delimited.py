@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple, TypeVar
 
+from voxmill._corpus.columns import MOST_COLUMNS, role_of
 from voxmill._corpus.folders import AUDIO_ENDINGS
-from voxmill._corpus.names import role_of
 
 _Form = TypeVar("_Form", bound=Hashable)
 
@@ -18,7 +18,6 @@ _AFTER_FILE = re.compile(
 )
 _FIRST_BREAK = re.compile(r'(?:"[^"]*"|[^;,\s"]*) *([;,])|\S+( )')
 _DOUBLED = r'[^"]*+(?:""[^"]*+)*+'  # what is between a field's quotes
-MOST_COLUMNS = 1000
 _SAMPLE = 200  # lines
 _MOST_TITLES = 20  # lines above a header
 _MOST_IN_FIELD = 50  # lines
@@ -31,7 +30,7 @@ class Fields(NamedTuple):
     rows: list[list[str]]  # not yet stripped, or of one width
 
 
-def usual(forms: Iterable[_Form]) -> _Form | None:
+def most_common(forms: Iterable[_Form]) -> _Form | None:
     """Return the form that most lines have; of equals, the one that comes first."""
     return next((form for form, _ in Counter(forms).most_common(1)), None)
 
@@ -85,14 +84,16 @@ def _is_a_row(lines: Sequence[str], at: int, names: list[str], separator: str) -
 
 def _separator_of(lines: list[str]) -> str:
     sample = lines[:: len(lines) // _SAMPLE + 1]
-    after_file = usual(match and match[1] for match in map(_AFTER_FILE.search, sample))
+    after_file = most_common(match and match[1] for match in map(_AFTER_FILE.search, sample))
     if after_file is not None and (after_file or not any("|" in line for line in sample)):
-        earliest = after_file or usual(map(_earliest, sample))  # the file may be the last field
+        earliest = after_file or most_common(
+            map(_earliest, sample)
+        )  # the file may be the last field
         return earliest if earliest and earliest in _SEPARATORS else "|"
     for separator in "|\t":
         if 2 * sum(separator in line.strip() for line in sample) >= max(1, len(sample)):
             return separator
-    return usual(map(_earliest, sample)) or "|"
+    return most_common(map(_earliest, sample)) or "|"
 
 
 def _earliest(line: str) -> str | None:
@@ -183,3 +184,6 @@ def _parse(text: str, separator: str) -> list[tuple[str, bool]] | None:
 def _goes_on(text: str, lines: Sequence[str], last: int, separator: str) -> bool:
     _, _, unclosed, row = _patterns(separator)
     return last + 1 < len(lines) and bool(unclosed.match(text)) and not row.match(lines[last + 1])
+
+
+usual = most_common  # MOVED

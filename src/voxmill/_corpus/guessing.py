@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 
 from voxmill._base.errors import DataError
+from voxmill._corpus.columns import role_of
 from voxmill._corpus.folders import split_audio_name
-from voxmill._corpus.names import role_of
 from voxmill._storage.paths import AnyPath
 
 _WORD = re.compile(r"[^\W\d]+")

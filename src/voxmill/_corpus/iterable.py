@@ -15,10 +15,9 @@ from voxmill._audio.decoding import checked_mono
 from voxmill._audio.streams import wav_bytes
 from voxmill._base.errors import UsageError, VoxmillError
 from voxmill._corpus.channels import with_channels
-from voxmill._corpus.finder import Search
-from voxmill._corpus.names import role_of
-from voxmill._corpus.records import interpret, records_of
-from voxmill._corpus.rows import Corpus, Part, collect, to_table
+from voxmill._corpus.columns import interpret, records_of, role_of
+from voxmill._corpus.corpus import Corpus, Part, join_parts, to_table
+from voxmill._corpus.locate import Search
 
 _RATES = ("sampling_rate", "sample_rate", "rate")
 
@@ -90,7 +89,7 @@ def read_iterable(rows: Iterable[Any], search: Search) -> Corpus:
         columns["audio_member"][at], columns["audio_file"][at] = f"row {at + 1}", spool.name
         columns["audio_offset"][at], columns["audio_size"][at] = offset, size
         columns["id_is_file_name"][at] &= columns["id"][at] == str(at)  # if it is only a number
-    corpus = collect([Part(search.root or Path(), to_table(columns))], layout="rows", paths=[])
+    corpus = join_parts([Part(search.root or Path(), to_table(columns))], layout="rows", paths=[])
     corpus = replace(corpus, spool=spool)
     return with_channels(corpus, [len(corpus.table)]) if search.needs_audio else corpus
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 
 from voxmill._base.errors import DataError, printable
+from voxmill._corpus.corpus import Part, columns_of, to_table
 from voxmill._corpus.folders import MOST_DEPTH, Folders, loosely, split_audio_name
-from voxmill._corpus.rows import Part, columns_of, to_table
 from voxmill._storage.links import may_hold_data, obstacle
 from voxmill._storage.paths import AnyPath, is_url
 

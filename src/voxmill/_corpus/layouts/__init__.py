@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from voxmill._corpus.finder import Search
+from voxmill._corpus.corpus import Part
 from voxmill._corpus.layouts import (
     commonvoice,
     kaldi,
@@ -15,7 +15,7 @@ from voxmill._corpus.layouts import (
     vctk,
     webdataset,
 )
-from voxmill._corpus.rows import Part
+from voxmill._corpus.locate import Search
 from voxmill._storage.paths import AnyPath
 
 

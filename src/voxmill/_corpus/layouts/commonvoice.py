@@ -3,11 +3,11 @@
 import logging
 
 from voxmill._base.errors import UsageError
+from voxmill._corpus.columns import interpret, locate
+from voxmill._corpus.corpus import Part, join_parts
 from voxmill._corpus.delimited import split_fields
-from voxmill._corpus.finder import Search
 from voxmill._corpus.layouts.lists import to_records
-from voxmill._corpus.records import interpret, locate
-from voxmill._corpus.rows import Part, collect
+from voxmill._corpus.locate import Search
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import read_start, split_lines
 
@@ -32,7 +32,7 @@ def read(path: AnyPath, search: Search) -> Part:
         seen.update(columns["id"])
         columns = {name: [values[at] for at in new] for name, values in columns.items()}
         parts.append(locate(columns | {"split": [split] * len(new)}, file, search))
-    joined = collect(parts, layout="", paths=[path])
+    joined = join_parts(parts, layout="", paths=[path])
     return Part(joined.root, joined.table)
 
 

@@ -4,11 +4,10 @@ import re
 from typing import Any
 
 from voxmill._base.errors import DataError
+from voxmill._corpus.columns import KALDI_CHANNEL, check_span, locate, seconds_of, split_of
 from voxmill._corpus.commands import audio_columns, mixes_channels
-from voxmill._corpus.finder import Search
-from voxmill._corpus.names import KALDI_CHANNEL, split_of
-from voxmill._corpus.records import check_span, locate, seconds_of
-from voxmill._corpus.rows import OWN_NAMES, Part, columns_of
+from voxmill._corpus.corpus import RESERVED_COLUMNS, Part, columns_of
+from voxmill._corpus.locate import Search
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import each_line
 
@@ -106,7 +105,7 @@ def _segment(value: str | None, audio: dict[str, dict[str, Any]]) -> dict[str, A
 
 
 def _add_column(rows: dict[str, dict[str, Any]], name: str, table: Table, origin: str) -> None:
-    column = _OWN.get(name) or (f"corpus_{name[4:]}" if name[4:] in OWN_NAMES else name[4:])
+    column = _OWN.get(name) or (f"corpus_{name[4:]}" if name[4:] in RESERVED_COLUMNS else name[4:])
     for key, row in rows.items():
         _, value = table.get(row.get("speaker") or "" if name.startswith("spk") else key, (0, ""))
         row[column] = value or None

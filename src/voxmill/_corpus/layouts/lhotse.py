@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from voxmill._base.errors import DataError
+from voxmill._corpus.columns import check_span, locate
 from voxmill._corpus.commands import audio_columns
-from voxmill._corpus.finder import Search
+from voxmill._corpus.corpus import RESERVED_COLUMNS, Part, columns_of
 from voxmill._corpus.json_files import first_keys, read_objects
 from voxmill._corpus.layouts.manifests import json_files
-from voxmill._corpus.records import check_span, locate
-from voxmill._corpus.rows import OWN_NAMES, Part, columns_of
+from voxmill._corpus.locate import Search
 from voxmill._storage.links import obstacle
 from voxmill._storage.paths import AnyPath
 
@@ -106,7 +106,9 @@ def _rows(
 def _supervised(entry: Object, recording: Object, offset: float, search: Search) -> Object:
     row = {key: _text(entry.get(key)) for key in ("id", "text", "speaker", "language", "gender")}
     custom = entry.get("custom") or {}
-    row |= {f"corpus_{key}" if key in OWN_NAMES else key: value for key, value in custom.items()}
+    row |= {
+        f"corpus_{key}" if key in RESERVED_COLUMNS else key: value for key, value in custom.items()
+    }
     row["split"] = _text(row.pop("corpus_split", None))
     start, channel = offset + entry["start"], entry.get("channel")
     return row | _audio(recording, channel, start, entry["duration"], search)

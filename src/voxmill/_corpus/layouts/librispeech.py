@@ -5,11 +5,11 @@ from functools import lru_cache
 from typing import Any
 
 from voxmill._base.errors import DataError
-from voxmill._corpus.finder import Search
+from voxmill._corpus.columns import locate
+from voxmill._corpus.corpus import Part, columns_of
 from voxmill._corpus.folders import split_audio_name
 from voxmill._corpus.layouts.pairs import read_transcript
-from voxmill._corpus.records import locate
-from voxmill._corpus.rows import Part, columns_of
+from voxmill._corpus.locate import Search
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import read_lines
 

@@ -4,14 +4,13 @@ import logging
 import re
 
 from voxmill._base.errors import DataError, plural
-from voxmill._corpus.delimited import Fields, split_fields, usual
-from voxmill._corpus.finder import Search, choose_way, unlisted_folder
+from voxmill._corpus.columns import WHOLE, Records, check_filled, interpret, locate, role_of
+from voxmill._corpus.corpus import Part
+from voxmill._corpus.delimited import Fields, most_common, split_fields
 from voxmill._corpus.folders import loosely, split_audio_name
 from voxmill._corpus.guessing import name_columns
 from voxmill._corpus.layouts.choosing import choose_lists
-from voxmill._corpus.names import role_of
-from voxmill._corpus.records import WHOLE, Records, check_filled, interpret, locate
-from voxmill._corpus.rows import Part
+from voxmill._corpus.locate import Search, choose_way, unlisted_folder
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import read_start, split_lines
 
@@ -44,18 +43,20 @@ def read(path: AnyPath, search: Search) -> Part:
     records = to_records(path, fields)
     columns = interpret(records)
     files = columns["audio_file"]
-    if not fields.header and usual(str(text).isdigit() for text in columns["text"][:200]):
+    if not fields.header and most_common(str(text).isdigit() for text in columns["text"][:200]):
         logging.getLogger("voxmill").warning(
             f"{path}: numbers such as {columns['text'][0]} are taken as the text. If they are "
             "speakers, or anything else, add a header."
         )
-    if usual(str(file).endswith(".pt") for file in files[:200]):  # FastPitch's saved mels
+    if most_common(str(file).endswith(".pt") for file in files[:200]):  # FastPitch's saved mels
         columns["mel_file"], columns["audio_file"] = (
             files,
             [file and audio_of_mel(file) for file in files],
         )
         columns["id"] = [name.removesuffix(".pt") for name in columns["id"]]
-    named = usual(bool(split_audio_name(file or "")[1]) for file in columns["audio_file"][:200])
+    named = most_common(
+        bool(split_audio_name(file or "")[1]) for file in columns["audio_file"][:200]
+    )
     label = "fastpitch" if named else "ljspeech"
     return locate(
         columns, path, search, label if fields.separator == "|" and not fields.header else None
@@ -107,7 +108,7 @@ def _width(sample: list[list[str]], separator: str) -> int:
         return spaced[0] if spaced and separator in ",;" and not row[1].startswith(" ") else filled
 
     counts = [count(row) for row in sample]
-    width = usual(count for count in counts if count > 1) or 1
+    width = most_common(count for count in counts if count > 1) or 1
     # A column that is empty in most rows is still one, if all of them have it.
     return (
         max(counts)

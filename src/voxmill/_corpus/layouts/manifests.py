@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from voxmill._corpus.finder import Search
+from voxmill._corpus.columns import Records, interpret, locate, records_of, role_of
+from voxmill._corpus.corpus import Part, to_table
 from voxmill._corpus.folders import loosely
 from voxmill._corpus.json_files import first_keys, read_objects
 from voxmill._corpus.layouts.choosing import choose_lists
-from voxmill._corpus.names import role_of
-from voxmill._corpus.records import Records, interpret, locate, records_of
-from voxmill._corpus.rows import Part, to_table
+from voxmill._corpus.locate import Search
 from voxmill._storage.paths import AnyPath
 
 _MOST_MANIFESTS = 50  # in a folder; more are about one clip each

@@ -6,10 +6,10 @@ from typing import Any
 
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.split_names import split_named
-from voxmill._corpus.finder import Search
+from voxmill._corpus.columns import split_of
+from voxmill._corpus.corpus import Part, columns_of, to_table
 from voxmill._corpus.folders import composed, loosely, split_audio_name, stem_of
-from voxmill._corpus.names import split_of
-from voxmill._corpus.rows import Part, columns_of, to_table
+from voxmill._corpus.locate import Search
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import read_lines
 

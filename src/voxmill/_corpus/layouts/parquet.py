@@ -5,10 +5,9 @@ from typing import Any
 import pyarrow as pa
 
 from voxmill._base.errors import DataError
-from voxmill._corpus.finder import Search
-from voxmill._corpus.names import role_of, split_of
-from voxmill._corpus.records import Records, interpret, locate
-from voxmill._corpus.rows import Part, to_table
+from voxmill._corpus.columns import Records, interpret, locate, role_of, split_of
+from voxmill._corpus.corpus import Part, to_table
+from voxmill._corpus.locate import Search
 from voxmill._storage.files import sizes_of
 from voxmill._storage.paths import AnyPath, is_url
 from voxmill._storage.text_files import FEW_LINES

@@ -7,11 +7,10 @@ from typing import Any
 
 from voxmill._audio.clips import open_archive
 from voxmill._base.errors import DataError
-from voxmill._corpus.finder import Search
+from voxmill._corpus.columns import interpret, records_of, split_of
+from voxmill._corpus.corpus import Part, to_table
 from voxmill._corpus.folders import composed, split_audio_name
-from voxmill._corpus.names import split_of
-from voxmill._corpus.records import interpret, records_of
-from voxmill._corpus.rows import Part, to_table
+from voxmill._corpus.locate import Search
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import LONGEST_LINE, decode_text
 

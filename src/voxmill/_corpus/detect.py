@@ -6,10 +6,10 @@ from pathlib import Path
 
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.split_names import split_named
-from voxmill._corpus.finder import Search
 from voxmill._corpus.folders import MOST_DEPTH
 from voxmill._corpus.layouts import LAYOUTS
 from voxmill._corpus.layouts.choosing import is_whole
+from voxmill._corpus.locate import Search
 from voxmill._corpus.losses import is_text, unopened
 from voxmill._storage.links import obstacle
 from voxmill._storage.paths import AnyPath
