@@ -87,6 +87,7 @@ def test_batches_are_full_and_a_bad_clip_spoils_only_itself(tmp_path):
         return torch.tensor([[len(clip)] for clip in samples], dtype=torch.float64)
 
     lines = make_corpus(tmp_path / "c", 40)
+    add_clip(tmp_path / "c", "clip039", 39, samples=1900)  # the shortest, so in the last batch
     write_list(tmp_path / "c", [*lines[:-1], "clip039|bad"])
     store = voxmill.prepare(tmp_path / "c", tmp_path / "s", with_features("asr", size=length))
     assert sizes == [16, 16, 8, *[1] * 8]
@@ -273,3 +274,72 @@ def test_kaldi_gets_matrices_of_integers_and_further_axes(corpus, tmp_path):
     row = store[3]
     for name, expected in (("codes", row["codes"]), ("cube", row["mel"][:, :6])):
         assert np.array_equal(kaldiio.load_scp(f"{tmp_path}/k/{name}.scp")[row["id"]], expected)
+
+
+def clips_of_lengths(folder, seconds):
+    lines = [f"c{n}|{add_clip(folder, f'c{n}', n, int(22050 * s))}" for n, s in enumerate(seconds)]
+    return write_list(folder, lines)
+
+
+def test_a_batch_keeps_to_its_budget_in_seconds(tmp_path):
+    batches = []
+
+    @voxmill.feature(shape=(1,), rate=8000, batch_size=8, max_seconds=1.5)
+    def length(samples):
+        batches.append([len(clip) / 8000 for clip in samples])
+        return [len(clip) for clip in samples]
+
+    seconds = [*np.random.default_rng(0).uniform(0.1, 0.6, 30), 2]
+    listed = clips_of_lengths(tmp_path, seconds)
+    store = voxmill.prepare(listed, tmp_path / "s", with_features("audio", size=length))
+    assert_close([row["size"][0] / 8000.0 for row in store], np.float32(seconds), 1e-3)
+    assert batches[0] == [2]  # which is over the budget by itself
+    assert all(len(each) <= 8 and len(each) * max(each) <= 1.5 for each in batches[1:])
+    assert all(len(each) >= min(8, 1.5 // max(each)) for each in batches[:-1])
+    given = [clip for each in batches for clip in each]
+    assert given == sorted(given, reverse=True)
+    assert len(given) == len(seconds)
+
+
+def test_a_function_that_fails_for_all_the_longest_clips_keeps_the_rest(tmp_path):
+    @voxmill.feature(shape=(1,), batch_size=4)
+    def short_only(samples):
+        assert max(map(len, samples)) < 3000
+        return [1] * len(samples)
+
+    listed = clips_of_lengths(tmp_path, [0.1, 0.3] * 22)
+    chosen = voxmill.recipe(with_features("audio", own=short_only), {"corpus.max_rejected": 1})
+    store = voxmill.prepare(listed, tmp_path / "s", chosen)
+    assert (len(store), len(store.rejected)) == (22, 22)
+
+
+@pytest.fixture
+def spelled_at_random(tmp_path):
+    (tmp_path / "words").write_text("MILL  M IH1 L\nTHE  DH AH0\nFLOUR  F L AW1 ER0\n")
+    settings = {"text.dictionary": tmp_path / "words", "text.phoneme_probability": 0.5}
+    return voxmill.recipe("nemo-fastpitch", settings)
+
+
+def test_a_function_is_given_the_tokens_that_a_row_has(corpus, tmp_path, spelled_at_random):
+    copy = voxmill.feature(shape=(None,), dtype="int32")(lambda tokens: tokens)
+    store = voxmill.prepare(corpus, tmp_path / "s", with_features(spelled_at_random, copy=copy))
+    assert len(store) == 12
+    for row in store:
+        assert row["copy"].tolist() == row["tokens"].tolist()
+
+
+def test_a_step_for_each_token_needs_one_spelling(spelled_at_random):
+    each = voxmill.feature(shape=("tokens",))(lambda tokens: tokens)
+    with pytest.raises(voxmill.UsageError, match=r"own\.follows.*phoneme_probability to 0 or 1"):
+        with_features(spelled_at_random, own=each)
+    assert with_features(voxmill.recipe(spelled_at_random, {"text.phoneme_probability": 1}), a=each)
+
+
+def test_a_result_must_be_as_long_as_what_it_follows(corpus, tmp_path):
+    one_short = voxmill.feature(shape=("tokens", 2))(lambda text: np.ones((len(text) - 1, 2)))
+    with pytest.raises(voxmill.DataError, match=r"features.own returned the shape .* makes that"):
+        voxmill.prepare(corpus, tmp_path / "s", with_features("asr", own=one_short))
+    with pytest.raises(voxmill.UsageError, match=r"'token', the first axis .*: mel, tokens"):
+        with_features("asr", own=voxmill.feature(shape=("token",))(lambda text: 0))
+    with pytest.raises(voxmill.UsageError, match="Give batch_size too"):
+        voxmill.feature(shape=(1,), max_seconds=100)

@@ -43,7 +43,8 @@ class Caller:
         self.feature, self._axis = context.stored[name], context.axes[name]
         self._called = f"the function of features.{name}"
         self._one_at_a_time = threading.Lock()
-        self._failures: int | None = 0  # None once it has worked
+        self._has_worked = False
+        self._early_failures: list[DataError] = []  # those before it had worked
         self._has_warned = False
 
     def __call__(self, block: Sequence[Inputs]) -> list[Array | DataError]:
@@ -57,11 +58,12 @@ class Caller:
                 results[at] = error
         for batch in self._batches(usable):
             results |= zip(batch, self._attempt([block[at] for at in batch]), strict=True)
+        self._stop_if_hopeless()
         return [results[at] for at in range(len(block))]
 
     def has_worked(self) -> None:
         """Trust the function, however many clips it rejects."""
-        self._failures = None
+        self._has_worked = True
 
     def afresh(self, batch: Sequence[Inputs]) -> Array:
         """Return the first utterance's values from a new call, with the others if they fit."""
@@ -110,8 +112,8 @@ class Caller:
             if len(batch) == 1:
                 if isinstance(error, MemoryError):
                     raise
-                return [self._counted(error)]
-            if isinstance(error, DataError) and self._failures is None and not self._has_warned:
+                return [self._noted(error)]
+            if isinstance(error, DataError) and self._has_worked and not self._has_warned:
                 self._has_warned = True
                 logging.getLogger("voxmill").warning(f"Trying a batch clip by clip: {error}.")
         else:
@@ -123,19 +125,22 @@ class Caller:
         try:
             values = self._checked(returned, inputs)
         except DataError as error:
-            return self._counted(error)
+            return self._noted(error)
         self.has_worked()
         return values
 
-    def _counted(self, error: DataError) -> DataError:
-        """Count a failure, and stop the run if the function does nothing else."""
+    def _noted(self, error: DataError) -> DataError:
         if error.__cause__:  # a block keeps its faults, which must not keep the call's tensors
             traceback.clear_frames(error.__cause__.__traceback__)
-        if self._failures is not None:
-            self._failures += 1
-            if self._failures >= _HOPELESS:
-                raise UsageError(f"For each of the first {_HOPELESS} clips, {error}.") from error
+        if not self._has_worked:
+            self._early_failures.append(error)
         return error
+
+    def _stop_if_hopeless(self) -> None:
+        """Judge only whole blocks, since a function may fail for just the longest clips."""
+        if not self._has_worked and len(self._early_failures) >= _HOPELESS:
+            error = self._early_failures[-1]
+            raise UsageError(f"For each of the first {_HOPELESS} clips, {error}.") from error
 
     def _argument(self, name: str, inputs: Inputs) -> Any:
         """Return a parameter's value. An array is a copy, which the function may change."""
