@@ -10,7 +10,7 @@ import pytest
 
 from support import voice
 from voxmill._corpus import read_corpus
-from voxmill._storage import files
+from voxmill._storage import writing
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="looks in /proc")
@@ -42,7 +42,7 @@ def test_macos_empties_the_drives_cache_where_it_can(tmp_path, monkeypatch, answ
         patch.setattr(fcntl, "fcntl", control)
         patch.setattr(os, "fsync", lambda _: calls.append("fsync"))
         try:
-            files.sync(tmp_path)
+            writing.sync(tmp_path)
         except OSError as error:
             calls.append(error.errno)
     assert calls == expected

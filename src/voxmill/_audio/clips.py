@@ -11,6 +11,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from voxmill._audio.decoding import Recording, decode
 from voxmill._audio.streams import open_stream
@@ -18,8 +19,8 @@ from voxmill._base.arrays import Array, Bytes
 from voxmill._base.errors import DataError
 from voxmill._base.hashing import hash64
 from voxmill._base.threads import run_in_order
-from voxmill._storage.named_files import look_up, read_or_map
 from voxmill._storage.paths import AnyPath, as_path, is_url, joined
+from voxmill._storage.reading import look_up, read_or_map
 from voxmill._storage.text_files import check_unpacked
 from voxmill.dsp._resample import resample
 
@@ -75,6 +76,30 @@ def clips_of(table: pa.Table) -> Iterator[Clip]:
     for batch in table.select(present).to_batches(2**14):
         nothing, cells = [None] * len(batch), batch.to_pydict()
         yield from map(Clip, *(cells.get(name, nothing) for name in CLIP_COLUMNS.names))
+
+
+def clip_paths(table: pa.Table, names: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return each row's file, and after it its member, channel, or segment's or row's name.
+
+    `table` has a corpus's or an index's `audio_` columns. The paths start at the corpus's root.
+    """
+
+    def has(name: str) -> Any:
+        return pc.is_valid(table[name]) if name in table.column_names else pa.scalar(False)
+
+    def extended(paths: Any, where: Any, mark: str, more: Any) -> Any:
+        longer = pc.binary_join_element_wise(paths, more, pa.scalar(mark, pa.large_string()))
+        return pc.if_else(where, longer, paths)
+
+    paths = table["audio_file"]
+    is_part = pc.or_(has("audio_start"), pc.and_not(has("audio_offset"), has("audio_size")))
+    if "audio_member" in table.column_names:
+        paths = extended(paths, has("audio_size"), "/", table["audio_member"])
+    if "audio_channel" in table.column_names:
+        channels = pc.fill_null(table["audio_channel"], 0)
+        is_later = pc.and_not(pc.greater(channels, 0), is_part)
+        paths = extended(paths, is_later, "#", channels.cast(pa.large_string()))
+    return extended(paths, is_part, "/", names)
 
 
 def reading_order(table: pa.Table, rows: Array) -> tuple[Array, Array]:

@@ -13,8 +13,7 @@ from voxmill._audio import flac, ogg
 from voxmill._audio.headers import after_id3, is_shortened, read_plain_wav, require_whole
 from voxmill._audio.mp3 import survey_mp3
 from voxmill._base.arrays import Array, Bytes
-from voxmill._base.errors import DataError, UsageError
-from voxmill._base.extras import require
+from voxmill._base.errors import DataError, UsageError, require
 from voxmill._base.settings import RATES
 
 MOST_CHANNELS = 64

@@ -1,8 +1,10 @@
 """The errors that voxmill raises on purpose, and help with wording them."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 
 class VoxmillError(Exception):
@@ -18,15 +20,15 @@ class DataError(VoxmillError):
 
 
 class StorageError(VoxmillError):
-    """Object storage that does not answer. It is never taken for a fault of one utterance."""
+    """A request to object storage that failed. It stops a run, and rejects no utterance."""
 
 
 class DeniedError(StorageError):
-    """Object storage that refuses."""
+    """A request that object storage refused, for lack of credentials or permission."""
 
 
 class ExcludedError(DataError):
-    """A sound utterance that a recipe's limits leave out."""
+    """A valid utterance that a recipe's limits leave out."""
 
 
 class SettingError(UsageError):
@@ -50,6 +52,27 @@ class OutOfRangeError(UsageError, IndexError):
     """A row number that a sequence does not hold."""
 
 
+class MissingExtraError(UsageError, ImportError):
+    """An optional package that is needed and is not installed."""
+
+
+def require(module: str, extra: str) -> Any:
+    """Import an optional module, or say which of voxmill's extras brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise missing_extra(error.name, extra) from None
+
+
+def missing_extra(package: str, extra: str) -> MissingExtraError:
+    return MissingExtraError(
+        f"This needs {package}, which is not installed. Install it, or voxmill with its "
+        f"'{extra}' extra: voxmill[{extra}]."
+    )
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return a sentence that offers the choice nearest to `word`, or else lists them all."""
     known = list(choices)
@@ -70,7 +93,7 @@ def printable(text: str) -> str:
 
 def describe_error(error: BaseException) -> str:
     """Give any error's type, and the first line of its message if it has one."""
-    said = ""
-    with suppress(Exception):
-        said = str(error).strip().partition("\n")[0][:200]
-    return type(error).__name__ + (f" ({printable(said)})" if said else "")
+    with suppress(Exception):  # a user's error may fail to print itself
+        if message := str(error).strip().partition("\n")[0][:200]:
+            return f"{type(error).__name__} ({printable(message)})"
+    return type(error).__name__

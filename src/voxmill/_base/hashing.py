@@ -1,8 +1,8 @@
 """Hashes. They end up in stores and saved states, so none of them may ever change."""
 
 import hashlib
-from pathlib import Path
-from typing import Any
+from io import BufferedReader
+from typing import Any, Literal, Protocol
 
 import msgspec
 import numpy as np
@@ -11,12 +11,18 @@ import xxhash
 from voxmill._base.arrays import Array
 
 
+class _Readable(Protocol):
+    """A path, on a disk or in object storage."""
+
+    def open(self, mode: Literal["rb"]) -> BufferedReader: ...
+
+
 def digest(data: Any) -> str:
     """Return the 128-bit XXH3 of bytes or a contiguous array, in hexadecimal."""
     return xxhash.xxh3_128_hexdigest(data)
 
 
-def digest_file(path: Path) -> str:
+def digest_file(path: _Readable) -> str:
     """Return the `digest` of a file of any size."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()

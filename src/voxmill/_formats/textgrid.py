@@ -8,8 +8,8 @@ import re
 from typing import NamedTuple
 
 from voxmill._base.errors import DataError, printable
-from voxmill._base.normal_forms import tidy
-from voxmill._storage.named_files import File
+from voxmill._base.strings import tidy_text
+from voxmill._storage.reading import File
 from voxmill._storage.text_files import decode_text
 
 SILENCE = "sil"  # the label of an empty interval, and of a gap
@@ -59,7 +59,7 @@ def read_tier(file: File, name: str, *, silence: str = SILENCE) -> Tier:
             labels.append(silence)
             ends.append(each.start - start)
         reached = max(reached, each.end)
-        labels.append(tidy(each.label) or silence)
+        labels.append(tidy_text(each.label) or silence)
         ends.append(reached - start)
     if end > reached + _SLACK:
         labels.append(silence)

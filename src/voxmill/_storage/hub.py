@@ -1,81 +1,8 @@
-"""Files that a recipe names: by an absolute path, or as a model on the Hugging Face hub."""
-
-import re
-from functools import cache
-from pathlib import Path
-from typing import Any
-
-from voxmill._base.errors import UsageError
-from voxmill._base.extras import require
-from voxmill._storage.text_files import read_bytes
-
-# What a model's folder calls its tokeniser, the best first.
-PIECE_FILES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
-TOKENISER_FILES = ("tokenizer.json", "vocab.json")
-_ANY_FILES = (PIECE_FILES[0], *TOKENISER_FILES, *PIECE_FILES[1:])
-
-_HUB_NAME = re.compile(
-    r"(?:\w[\w.-]*/)?\w[\w.-]*(?<!\.model)(?<!\.gz)(?<!\.spm)(?<!\.json)", re.ASCII
-)
-
-
-def is_hub_name(value: str, folder: Path) -> bool:
-    """Say whether a value reads as "owner/model", and is not a path that exists in `folder`."""
-    return bool(_HUB_NAME.fullmatch(value)) and not (folder / value).exists()
-
-
-def read_file_or_model(source: str, names: tuple[str, ...] = _ANY_FILES) -> bytes:
-    """Read a file, or the tokeniser of a model that is in a folder or on the hub."""
-    return read_bytes(model_file(source, names))
-
-
-def model_file(source: str, names: tuple[str, ...]) -> Path:
-    """Return the file that `source` is, or the first of `names` that its model has."""
-    path = Path(source)
-    if not path.is_absolute():
-        return _download(source, names)
-    if not path.is_dir():
-        return path
-    return next((path / name for name in names if (path / name).is_file()), path / names[0])
-
-
-@cache
-def _download(model: str, names: tuple[str, ...]) -> Path:
-    extra = "tokenizers" if names == TOKENISER_FILES else "sentencepiece"
-    hub, failures = require("huggingface_hub", extra), []
-    errors = require("huggingface_hub.utils", extra)
-    for name in names:
-        try:
-            return Path(hub.hf_hub_download(model, name))
-        except Exception as error:  # each HTTP library that it has used raises its own types
-            failures.append(error)
-            if not isinstance(error, errors.EntryNotFoundError):  # the next is no substitute
-                break
-    reason = _reason(failures[-1], errors, hub.constants.HF_HUB_OFFLINE, names)
-    raise UsageError(f"{model!r} is no file, and {reason}, or give the path of its tokeniser.")
-
-
-def _reason(error: Exception, errors: Any, offline: bool, names: tuple[str, ...]) -> str:
-    """Say why the hub gave no file, and what to do."""
-    uncached = "that model is not in the Hugging Face cache"
-    if isinstance(error, errors.LocalEntryNotFoundError):
-        if offline:
-            return (
-                f"{uncached}, and the hub is switched off. Run once without HF_HUB_OFFLINE and "
-                "TRANSFORMERS_OFFLINE"
-            )
-        cause = _first_line(error.__cause__ or error)
-        return f"{uncached}, and the hub cannot be reached ({cause}). Run once while it can"
-    if isinstance(error, errors.GatedRepoError):
-        return "that model is gated. Accept its terms on the Hugging Face hub and set HF_TOKEN"
-    if isinstance(error, errors.RepositoryNotFoundError):
-        return (
-            "the Hugging Face hub has no such model. Check the name, set HF_TOKEN if it is private"
-        )
-    if isinstance(error, errors.EntryNotFoundError):
-        return f"that model has no {' or '.join(names)}. Check text.front_end"
-    return f"it cannot be fetched from the Hugging Face hub ({_first_line(error)}). Try again"
-
-
-def _first_line(error: BaseException) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0]
+# mypy: implicit-reexport=True
+# ruff: noqa: I001, E501, RUF100
+# fmt: off
+from voxmill._storage.downloads import PIECE_FILES  # noqa: F401  # MOVED
+from voxmill._storage.downloads import TOKENISER_FILES  # noqa: F401  # MOVED
+from voxmill._storage.downloads import is_hub_name  # noqa: F401  # MOVED
+from voxmill._storage.downloads import model_file  # noqa: F401  # MOVED
+from voxmill._storage.downloads import read_file_or_model  # noqa: F401  # MOVED

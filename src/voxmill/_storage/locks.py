@@ -58,7 +58,7 @@ def locked(
 
 
 @contextmanager
-def locked_without_trace(path: AnyPath, on_wait: Callable[[], None]) -> Iterator[None]:
+def locked_without_trace(path: Path, on_wait: Callable[[], None]) -> Iterator[None]:
     """Hold the lock on a local file, and remove the file afterwards.
 
     Only the holder removes it. Whoever was waiting then has a file that locks nothing, and so
@@ -82,7 +82,7 @@ def locked_without_trace(path: AnyPath, on_wait: Callable[[], None]) -> Iterator
                 path.unlink()
 
 
-def _still_named(hold: Hold, path: AnyPath) -> bool:
+def _still_named(hold: Hold, path: Path) -> bool:
     try:
         return not (hold.real and hold.file) or os.path.samestat(hold.file, path.stat())
     except FileNotFoundError:
@@ -128,7 +128,7 @@ def locks_reach_everyone(held: AnyPath) -> bool:
     return False
 
 
-def _is_local(path: AnyPath) -> bool:
+def _is_local(path: Path) -> bool:
     if not _MOUNTS.exists():  # as on macOS. A heading comes first, and -l leaves the network out
         return subprocess.run(["df", "-l", path], capture_output=True).stdout.count(b"\n") > 1
     kinds = {}  # a later mount hides an earlier one
@@ -142,7 +142,7 @@ def _is_local(path: AnyPath) -> bool:
 def _leased(path: RemotePath, shared: bool, on_wait: Callable[[], None]) -> Iterator[Hold]:
     if shared or not path.service.has_conditions:
         if not path.is_file():
-            path.service.write_if(path.key, b"", None)
+            path.write_if(b"", None)
         yield Hold(real=False)
         return
     lease, finished = _Lease(path), threading.Event()
@@ -183,13 +183,13 @@ class _Lease(Hold):
     def take(self, on_wait: Callable[[], None]) -> None:
         path, seen, since = self._path, "", time.monotonic()
         while True:
-            facts = path.facts()
-            if facts and facts.size and facts.tag != seen:
+            info = path.info()
+            if info and info.size and info.tag != seen:
                 if not seen:
                     on_wait()
-                seen, since = facts.tag, time.monotonic()
-            free = not facts or not facts.size or time.monotonic() - since > _LEASE_SECONDS
-            if free and path.service.write_if(path.key, self._sign(), facts and facts.tag):
+                seen, since = info.tag, time.monotonic()
+            free = not info or not info.size or time.monotonic() - since > _LEASE_SECONDS
+            if free and path.write_if(self._sign(), info):
                 return
             time.sleep(min(1, _LEASE_SECONDS / 10))
 
@@ -204,9 +204,9 @@ class _Lease(Hold):
         """Change the object, if it is still ours."""
         path = self._path
         with self._one_at_a_time:
-            facts = path.facts()  # before the contents, which may then be newer but not older
-            ours = facts is not None and path.read_bytes().startswith(self._name)
-            return ours and path.service.write_if(path.key, data, facts and facts.tag)
+            info = path.info()  # before the contents, which may then be newer but not older
+            ours = info is not None and path.read_bytes().startswith(self._name)
+            return ours and path.write_if(data, info)
 
     def _sign(self) -> bytes:
         return self._name + b" " + secrets.token_hex(8).encode()

@@ -11,8 +11,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 
-from voxmill._base.errors import DeniedError, StorageError, UsageError
-from voxmill._base.extras import require
+from voxmill._base.errors import DeniedError, StorageError, UsageError, require
 from voxmill._base.process import interrupted
 
 AT_ONCE = 64  # requests
@@ -31,10 +30,15 @@ _Result = TypeVar("_Result")
 _services: dict[tuple[Any, ...], "Service"] = {}
 
 
-class Facts(NamedTuple):
+class FileInfo(NamedTuple):
+    """The size, age and version of a file or an object."""
+
     size: int
     modified: float  # in seconds since 1970. If it is unknown it is infinite, and so never old
     tag: str = ""  # changes whenever the contents do
+
+
+Facts = FileInfo  # MOVED
 
 
 class _UnmetError(Exception):
@@ -68,11 +72,11 @@ class Service:
         except ImportError as error:
             raise UsageError(f"{protocol}:// needs another package. {error}.") from None
 
-    def facts(self, key: str) -> Facts | None:
+    def info(self, key: str) -> FileInfo | None:
         """Describe an object, or return None for a folder."""
-        return _facts(self._ask(key, lambda: self._system.info(key)))
+        return _file_info(self._ask(key, lambda: self._system.info(key)))
 
-    def list(self, key: str, *, deep: bool = False) -> dict[str, Facts | None]:
+    def list(self, key: str, *, deep: bool = False) -> dict[str, FileInfo | None]:
         """Return a folder's entries, from all pages; if `deep`, every object below it instead."""
 
         def entries() -> Any:
@@ -84,7 +88,7 @@ class Service:
         except FileNotFoundError:
             return {}
         return {
-            name[len(key) + 1 :]: _facts(entry)
+            name[len(key) + 1 :]: _file_info(entry)
             for name, entry in found.items()
             if name.startswith(f"{key}/") and not name.endswith("/")  # a console's folder marker
         }
@@ -175,11 +179,13 @@ class Service:
         )
 
 
-def _facts(entry: dict[str, Any]) -> Facts | None:
+def _file_info(entry: dict[str, Any]) -> FileInfo | None:
     if entry["type"] == "directory":
         return None
     when = next(filter(None, map(entry.get, _TIMES)), None)
-    return Facts(entry["size"], _seconds(when), entry.get("ETag") or entry.get("etag") or str(when))
+    return FileInfo(
+        entry["size"], _seconds(when), entry.get("ETag") or entry.get("etag") or str(when)
+    )
 
 
 def _seconds(when: Any) -> float:

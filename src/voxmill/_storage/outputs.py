@@ -13,8 +13,8 @@ from pathlib import Path
 
 from voxmill._base.errors import UsageError
 from voxmill._base.hashing import digest
-from voxmill._storage.files import write_atomically
-from voxmill._storage.paths import AnyPath, PathLike, as_path, is_url
+from voxmill._storage.paths import AnyPath, PathLike, as_path
+from voxmill._storage.writing import write_atomically
 
 _LARGEST = 2**31  # bytes; a larger file is not read to see whose it is
 
@@ -49,7 +49,7 @@ class Output:
             if old != data and (why := self._objection(file, old, unmarked)):
                 raise _refusal(path, why)
             marked = data + mark if self.comment_last else mark + data
-            mode = None if old is None or is_url(file) else file.stat().st_mode
+            mode = file.stat().st_mode if old is not None and isinstance(file, Path) else None
             write_atomically(file, marked if self.comment else data, durable=True, mode=mode)
             if not self.comment:
                 write_atomically(_beside(file), mark, durable=True)
@@ -85,7 +85,7 @@ def _beside(file: AnyPath) -> AnyPath:
 def _read(file: AnyPath) -> bytes | None:
     if not file.exists():
         return None
-    if not is_url(file) and file.stat().st_size > _LARGEST:
+    if isinstance(file, Path) and file.stat().st_size > _LARGEST:
         raise _refusal(file, "is too large to be voxmill's own")
     return file.read_bytes()
 
@@ -103,14 +103,14 @@ def _destination(path: PathLike) -> Iterator[AnyPath]:
         file = as_path(path)
         if os.fspath(path).endswith(("/", os.sep)) or file.is_dir():
             raise UsageError(f"Cannot write {path}, which is a folder. Name a file in it.")
-        if not is_url(file):
+        if isinstance(file, Path):
             file = _on_a_disk(file)
         yield file
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Check the path.") from None
 
 
-def _on_a_disk(path: AnyPath) -> AnyPath:
+def _on_a_disk(path: Path) -> Path:
     file = Path(os.path.realpath(path))
     nearest = next(each for each in file.parents if each.exists())
     if path.exists() and not path.is_file():

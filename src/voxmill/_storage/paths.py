@@ -1,5 +1,6 @@
-"""Paths that may be in object storage."""
+"""Paths on a disk (`Path`) and in object storage (`RemotePath`). `as_path` makes either."""
 
+import errno
 import io
 import os
 import posixpath
@@ -7,50 +8,25 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any, BinaryIO
+from typing import Any, Literal
 from urllib.parse import unquote
 
 from voxmill._base.errors import UsageError
-from voxmill._storage.object_store import Facts, Service, service
+from voxmill._storage.object_store import FileInfo, Service, service
 
 PathLike = str | os.PathLike[str]
 
 _PROTOCOLS = ("s3", "gs", "az", "memory")
 _SYNONYMS = {"s3a": "s3", "gcs": "gs", "abfs": "az"}
-# pathlib leaves one slash of the two.
+# One slash is enough, since pathlib turns s3://bucket into s3:/bucket.
 _URL = re.compile(rf"({'|'.join([*_PROTOCOLS, *_SYNONYMS])}):[/\\]+(.*)", re.DOTALL)
 _OTHER_URL = re.compile(r"([a-z][a-z0-9+]+)://")
 _BLOCK = 2**22  # bytes that an open file fetches at once
 
 
-def is_url(path: PathLike) -> bool:
-    return isinstance(path, RemotePath) or bool(_URL.match(os.fspath(path)))
-
-
-def as_path(path: PathLike) -> "AnyPath":
-    """Return a `Path`, or for a URL a `RemotePath`."""
-    text = os.fspath(path)
-    if url := _URL.match(text):
-        return RemotePath(_SYNONYMS.get(url[1], url[1]), _tidy(url[2]))
-    if other := _OTHER_URL.match(text):
-        if other[1] == "file":
-            return Path(unquote(text[other.end() :]))
-        raise UsageError(f"voxmill cannot use {text}. Give a path, or a URL such as s3://bucket/x.")
-    return Path(text)
-
-
-def joined(root: PathLike, name: str) -> str:
-    """Return a name's whole path. This is for millions, for which pathlib is slow."""
-    return name if ":" in name and is_url(name) else os.path.join(root, name)  # noqa: PTH118
-
-
-def _tidy(key: str) -> str:
-    return posixpath.normpath(f"/{key}").lstrip("/")
-
-
 @dataclass(frozen=True, order=True)
 class RemotePath:
-    """An object or a folder of them, with the methods of `Path` that corpora and stores use."""
+    """An object or a folder of them, with the methods of `Path` that make sense for both."""
 
     protocol: str
     key: str  # which starts with the bucket
@@ -106,49 +82,70 @@ class RemotePath:
     def is_relative_to(self, other: object) -> bool:
         return other == self or other in self.parents
 
-    def relative_to(self, other: "RemotePath") -> PurePosixPath:
+    def relative_to(self, other: "AnyPath") -> PurePosixPath:
+        if not isinstance(other, RemotePath) or other.protocol != self.protocol:
+            raise ValueError(f"{self} is not below {other}")
         return PurePosixPath(self.key).relative_to(other.key)
 
-    def facts(self) -> Facts | None:
-        """Describe it, if it is an object."""
+    def info(self) -> FileInfo | None:
+        """Describe the object, or return None if this is a folder or nothing."""
         with suppress(FileNotFoundError):
-            return self.service.facts(self.key)
+            return self.service.info(self.key)
         return None
+
+    facts = info  # MOVED
 
     def exists(self) -> bool:
         with suppress(FileNotFoundError):
-            self.service.facts(self.key)
+            self.service.info(self.key)
             return True
         return False
 
     def is_file(self) -> bool:
-        return self.facts() is not None
+        return self.info() is not None
 
     def is_dir(self) -> bool:
         with suppress(FileNotFoundError):
-            return self.service.facts(self.key) is None
+            return self.service.info(self.key) is None
         return False
 
     def read_bytes(self) -> bytes:
         return self.service.read(self.key)
 
-    def open(self, mode: str = "rb") -> BinaryIO:
-        facts = self.service.facts(self.key)
-        if facts is None:
-            raise IsADirectoryError(21, "Is a folder", str(self))
-        return io.BufferedReader(_Reader(self, facts.size), _BLOCK)
+    def open(self, mode: Literal["rb"]) -> io.BufferedReader:
+        info = self.service.info(self.key)
+        if info is None:
+            raise IsADirectoryError(errno.EISDIR, "Is a folder", str(self))
+        return io.BufferedReader(_ObjectReader(self, info.size), _BLOCK)
+
+    def write_bytes(self, data: bytes) -> None:
+        """Write the object, which appears whole or not at all."""
+        self.service.write(self.key, data)
+
+    def write_if(self, data: bytes, seen: FileInfo | None) -> bool:
+        """Write the object if it is still as `info` described it, and say whether it was."""
+        return self.service.write_if(self.key, data, None if seen is None else seen.tag)
 
     def unlink(self, missing_ok: bool = True) -> None:
         with suppress(FileNotFoundError):
             self.service.remove(self.key)
 
+    def mkdir(self, *, parents: bool = False, exist_ok: bool = False) -> None:
+        """Do nothing: a folder exists just as long as there are objects in it."""
 
-AnyPath = Path | RemotePath  # on a disk, or in object storage
+    rmdir = mkdir
 
 
-class _Reader(io.RawIOBase):
+AnyPath = Path | RemotePath
+
+
+class _ObjectReader(io.RawIOBase):
+    """An object as a seekable file. Each read is one request for a range."""
+
     def __init__(self, path: RemotePath, size: int) -> None:
-        self._path, self._size, self._at = path, size, 0
+        self._path = path
+        self._size = size
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -156,15 +153,59 @@ class _Reader(io.RawIOBase):
     seekable = readable
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
 
     def readinto(self, buffer: Any) -> int:
-        end = min(self._size, self._at + len(buffer))
-        (data,) = self._path.service.read_ranges([(self._path.key, self._at, end)])
+        end = min(self._size, self._position + len(buffer))
+        (data,) = self._path.service.read_ranges([(self._path.key, self._position, end)])
         buffer[: len(data)] = data
-        self._at += len(data)
+        self._position += len(data)
         return len(data)
 
     def readall(self) -> bytes:
-        return self.read(max(0, self._size - self._at)) or b""
+        return self.read(max(0, self._size - self._position)) or b""
+
+
+def is_url(path: PathLike) -> bool:
+    return isinstance(path, RemotePath) or bool(_URL.match(os.fspath(path)))
+
+
+def as_path(path: PathLike) -> AnyPath:
+    """Return a `Path`, or for a URL a `RemotePath`."""
+    text = os.fspath(path)
+    if url := _URL.match(text):
+        key = posixpath.normpath(f"/{url[2]}").lstrip("/")
+        return RemotePath(_SYNONYMS.get(url[1], url[1]), key)
+    if other := _OTHER_URL.match(text):
+        if other[1] == "file":
+            return Path(unquote(text[other.end() :]))
+        raise UsageError(f"voxmill cannot use {text}. Give a path, or a URL such as s3://bucket/x.")
+    return Path(text)
+
+
+def local_path(path: PathLike, what: str) -> Path:
+    """Return a path on a disk, and refuse a URL. `what` starts the refusal, as in "An export"."""
+    found = as_path(path)
+    if isinstance(found, RemotePath):
+        raise UsageError(
+            f"{what} must be on a disk, but {found} is in object storage. Name a local path, "
+            "and copy the files."
+        )
+    return found
+
+
+def joined(root: PathLike, name: str) -> str:
+    """Return `root / name` as a string. pathlib is too slow for millions of names."""
+    return name if ":" in name and is_url(name) else os.path.join(root, name)  # noqa: PTH118
+
+
+def real_root(root: AnyPath) -> str:
+    """Return a folder's absolute path with links resolved, or its URL."""
+    return str(root) if is_url(root) else Path(os.path.realpath(root)).as_posix()
+
+
+def whole_path(root: str, path: str) -> str:
+    """Return where a path leads from a `real_root`."""
+    whole = joined(root, path)
+    return whole if is_url(whole) else posixpath.normpath(whole.replace(os.sep, "/"))

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
 from voxmill._base.errors import DataError, UsageError
-from voxmill._storage.links import obstacle
 from voxmill._storage.paths import PathLike, as_path
+from voxmill._storage.reading import why_unreadable
 
 _GZIP = b"\x1f\x8b"
 LONGEST_LINE = 2**26  # bytes
@@ -166,7 +166,7 @@ def _unpacked_chunks(path: PathLike) -> Iterator[bytes]:
     try:
         raw = as_path(path).open("rb")
     except OSError as error:
-        reason = obstacle(path) or f"Cannot read {path}: {error.strerror}"
+        reason = why_unreadable(path) or f"Cannot read {path}: {error.strerror}"
         raise UsageError(f"{reason}. Check the path.") from None
     with raw:
         if not raw.peek(2).startswith(_GZIP):
