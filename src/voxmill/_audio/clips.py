@@ -149,14 +149,14 @@ class ClipReader:
 
     def hash(self, clip: Clip, seed: int) -> int:
         """Return a hash of all that decides a clip's samples."""
-        data = self._fetch(clip)
+        data = self.fetch(clip)
         if self._hash is None:
             self._hash = hash64(data, seed)
         whole = clip.cutting == (None,) * 4
         return self._hash if whole else hash64(repr(clip.cutting), self._hash)
 
     def decode(self, clip: Clip) -> tuple[Array, int]:
-        data = self._fetch(clip)
+        data = self.fetch(clip)
         if clip.start is None:
             samples, rate = decode(data, clip.name, clip.channel)
         else:
@@ -176,7 +176,7 @@ class ClipReader:
                     remote or look_up(self._root, _FILE, clip.file)[0]
                 ) as file:
                     return int(file.channels)
-        block = next(open_stream(self._fetch(clip)).blocks, np.empty((0, 0)))
+        block = next(open_stream(self.fetch(clip)).blocks, np.empty((0, 0)))
         return 1 if block.ndim == 1 else int(block.shape[1])
 
     @property
@@ -185,7 +185,8 @@ class ClipReader:
         assert self._recording is not None
         return self._recording.channels
 
-    def _fetch(self, clip: Clip) -> Bytes:
+    def fetch(self, clip: Clip) -> Bytes:
+        """Return the bytes that a clip is decoded from, which are kept until the next source."""
         if clip.source != self._source:
             self._source, self._hash, self._recording = clip.source, None, None
             try:

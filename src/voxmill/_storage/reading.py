@@ -31,6 +31,11 @@ class File(NamedTuple):
     name: str
 
 
+def is_file_column(column: str) -> bool:
+    """Say whether a column of a corpus holds the paths of files."""
+    return column.endswith("_file")
+
+
 def read_named(root: AnyPath, column: str, name: str | None) -> File:
     """Read the file that a row names."""
     return File(bytes(read_or_map(root, column, name)), str(name))
