@@ -17,7 +17,7 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._base.progress import show_progress
 from voxmill._base.threads import run_in_order
-from voxmill._corpus.rows import UNNAMED_SPEAKER
+from voxmill._corpus.corpus import UNNAMED_SPEAKER
 from voxmill._preparation.units import cut_into_units
 from voxmill._store.manifest import DamagedError
 

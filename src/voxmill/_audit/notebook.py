@@ -51,3 +51,8 @@ def _framed(found: Measurements, data: dict[str, Any]) -> str:
     rows = range(min(len(found.ids), _DETAILED))
     options: dict[str, Any] = {"budget": page.NOTEBOOK_BYTES, "threads": 1, "as_stored": True}
     return page.framed(page.render(found, data, rows, **options))
+
+
+def html_of(item: Store | Row) -> str:
+    """Return what a notebook shows for a store or for one of its rows."""
+    return row_html(item) if isinstance(item, Row) else store_html(item)

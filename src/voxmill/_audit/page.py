@@ -24,7 +24,7 @@ from voxmill._audit.text_checks import pace
 from voxmill._base.arrays import Array
 from voxmill._base.progress import format_duration
 from voxmill._base.threads import run_in_order
-from voxmill._corpus.rows import UNNAMED_SPEAKER, encodable
+from voxmill._corpus.corpus import UNNAMED_SPEAKER, encodable
 from voxmill._storage.outputs import Output
 from voxmill._storage.paths import PathLike
 

@@ -12,8 +12,7 @@ import numpy as np
 from voxmill._audit.comparison import compare
 from voxmill._audit.measuring import Measurements
 from voxmill._base.arrays import Array
-from voxmill._base.errors import UsageError
-from voxmill._base.extras import require
+from voxmill._base.errors import UsageError, require
 from voxmill._base.progress import show_progress
 from voxmill.dsp._resample import resample
 

@@ -7,7 +7,7 @@ from voxmill._audit.findings import Flag, Verdicts, worst_first
 from voxmill._audit.measuring import Measurements
 from voxmill._audit.norms import groups, norm_of, speakers_centres, unswayed_centre
 from voxmill._base.errors import plural
-from voxmill._corpus.rows import UNNAMED_SPEAKER, encodable
+from voxmill._corpus.corpus import UNNAMED_SPEAKER, encodable
 from voxmill._recipes.recipe import settings_of
 
 CLIPS_OF_A_VOICE = 4  # at least, to tell its usual pitch

@@ -16,7 +16,7 @@ from voxmill._audio.clips import Clip, ClipReader, clips_of, reading_order
 from voxmill._audit.numbers import evenly
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
-from voxmill._corpus.rows import Corpus
+from voxmill._corpus.corpus import Corpus
 from voxmill._exchange.changed_audio import AudioKeys, corpus_root
 from voxmill._features.audio import AudioFeature
 from voxmill._preparation.learning import Transcripts

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill._base.extras import missing_extra
+from voxmill._base.errors import missing_extra
 
 _IMPORTING = threading.Lock()
 
