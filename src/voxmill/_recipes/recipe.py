@@ -21,14 +21,15 @@ from voxmill._features.tokens import tokens_of
 from voxmill._features.user.functions import Function, bind, load
 from voxmill._features.wording import wording_notices
 from voxmill._recipes.constraints import fixed_extents
-from voxmill._recipes.files import override, read_recipe, to_toml
-from voxmill._recipes.keys import flatten, nearest_key
 from voxmill._recipes.saved import STATISTICS, Statistics, pack, unpack_statistics
-from voxmill._recipes.schema import Settings, Tree, parse
+from voxmill._recipes.schema import Settings, parse, prefixed_errors
+from voxmill._recipes.toml import override, read_recipe, to_toml
+from voxmill._recipes.tree import Tree, flatten, nearest_key
 from voxmill._storage.outputs import Output
 from voxmill._storage.paths import PathLike
 from voxmill._text.front_end import FrontEnd
 from voxmill._text.notices import Notice
+from voxmill.dsp._padding import pad
 
 _Functions = Mapping[str, tuple[str, Function]]  # with their hashes, by their features' keys
 
@@ -161,19 +162,17 @@ class Recipe:
         return {n: self._finished(n, found[n], speaker) for n in found if n in self.fields}
 
     def _finished(self, name: str, values: Array, speaker: str | None) -> Array:
-        feature, length = self._evaluator.computable[name], len(values)
-        if scaling := feature.speaker_scalings().get(str(speaker)) or feature.scaling():
-            if scaling.mean is None or scaling.std is None:
-                raise UsageError(
-                    f"features.{name} is normalised by a store's statistics, which this recipe "
-                    "lacks. Use store.recipe."
-                )
-            values = scaling.apply(values)
-        extent = fixed_extents(self._settings).get(name, length)
-        batch = np.empty((1, extent, *values.shape[1:]), values.dtype)
-        batch[0, :length], batch[0, length:] = values, feature.pad_value
+        feature = self._evaluator.computable[name]
+        scaling = feature.speaker_scalings().get(str(speaker)) or feature.scaling()
+        if scaling and (scaling.mean is None or scaling.std is None):
+            raise UsageError(
+                f"features.{name} is normalised by a store's statistics, which this recipe "
+                "lacks. Use store.recipe."
+            )
+        extent = fixed_extents(self._settings).get(name)
+        batch = pad([values], values.dtype, extent, feature.pad_value, scaling)
         if finish := self._evaluator.finisher(name):
-            finish(batch, np.array([length]))
+            finish(batch, np.array([len(values)]))
         return batch.reshape(batch.shape[1:])
 
     @cached_property
@@ -226,26 +225,21 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
     `overrides` maps dotted keys to values, as in `{"features.mel.hop": 200}`. None unsets one.
     `"features.NAME"` may be a function under `@voxmill.feature`, or "file.py:name" to import one.
     """
-    is_recipe = isinstance(source, Recipe)
-    tree = source._settings.tree() if isinstance(source, Recipe) else read_recipe(source)
-    saved = unpack_statistics(tree.pop(STATISTICS, {}))
-    statistics = source.stats if isinstance(source, Recipe) else saved
-    held = source._functions if isinstance(source, Recipe) else {}
+    if isinstance(source, Recipe):
+        tree, statistics, held = source._settings.tree(), source.stats, source._functions
+    else:
+        tree, held = read_recipe(source), {}
+        statistics = unpack_statistics(tree.pop(STATISTICS, {}))
     changes, functions = _with_functions(overrides or {}, held, tree)
     override(tree, changes, Path())
-    try:
+    name = tree["name"] if isinstance(source, Recipe) else source
+    with prefixed_errors(f"In the recipe {name}, ", UsageError):
         result = Recipe(tree, None if overrides else statistics)
         result._functions = functions
         _refuse_unseen_twins(result._settings, functions)
-        for key, file in result._settings.files().items():
-            if Path(file).is_absolute() and not Path(file).exists():
-                raise UsageError(f"{key} is {file}, but there is no such file.")
-        if overrides or not is_recipe:  # a store that has empty filters must still open
+        result._settings.check_files()
+        if overrides or not isinstance(source, Recipe):  # a store with empty filters must open
             _refuse_empty_filters(result._settings)
-    except UsageError as error:
-        raise UsageError(
-            f"In the recipe {tree['name'] if is_recipe else source}, {error}"
-        ) from None
     return result
 
 
@@ -310,6 +304,16 @@ def _refuse_empty_filters(settings: Settings) -> None:
 def settings_of(recipe: Recipe) -> Settings:
     """Open a recipe up, for the rest of the package."""
     return recipe._settings
+
+
+def with_settings(recipe: Recipe, settings: Settings) -> Recipe:
+    """Return a recipe that has other settings, and the same functions."""
+    if settings is recipe._settings:
+        return recipe
+    changed = Recipe.__new__(Recipe)
+    changed._settings, changed._statistics = settings, {}
+    changed._functions = recipe._functions
+    return changed
 
 
 def bind_functions(recipe: Recipe) -> None:

@@ -15,7 +15,8 @@ import numpy as np
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import digest
 from voxmill._features.tokens import model_files
-from voxmill._recipes.schema import Settings, Tree
+from voxmill._recipes.schema import Settings
+from voxmill._recipes.tree import Tree, table_holding
 from voxmill._storage.hub import read_file_or_model
 from voxmill._storage.local_copies import local_copy
 
@@ -53,19 +54,18 @@ def as_local_file(data: bytes) -> Path:
     except DataError:  # as in a container whose home is read-only
         copy = None
     if copy is None:
-        (copy := Path(tempfile.mkdtemp(prefix="voxmill-"), digest(data))).write_bytes(data)
+        copy = Path(tempfile.mkdtemp(prefix="voxmill-"), digest(data))
+        copy.write_bytes(data)
     return copy
 
 
 def pack(settings: Settings, statistics: Mapping[str, Statistics]) -> Tree:
     """Return a tree that needs nothing outside it."""
-    tree, packed = settings.tree(), {}
+    tree = settings.tree()
+    packed = {}
     for key, data in read_files(settings).items():
-        *tables, last = key.split(".")
-        table = tree
-        for name in tables:
-            table = table[name]
-        del table[last]
+        table, setting = table_holding(tree, key)
+        del table[setting]
         packed[key] = base64.b64encode(zlib.compress(data, 9)).decode()
     figures = {
         name: {key: np.asarray(value).tolist() for key, value in vars(found).items()}
@@ -91,6 +91,8 @@ def unpack_files(packed: Any, path: Path) -> dict[str, str]:
 
 
 def unpack_statistics(tables: Any) -> dict[str, Statistics]:
+    """Read a saved recipe's statistics, by their features' names."""
+
     def figure(value: Any) -> Any:
         return np.array(value, np.float64) if isinstance(value, list) else value + 0
 

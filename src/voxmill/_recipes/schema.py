@@ -1,18 +1,21 @@
-"""From nested dictionaries to checked settings, and back."""
+"""A recipe's checked settings, and the way to them from a tree of dictionaries and back."""
 
+import difflib
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from types import MappingProxyType
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from voxmill._audio.conditioning import AudioSettings
-from voxmill._base.errors import SettingError, UsageError
+from voxmill._base.errors import SettingError, UsageError, suggest
 from voxmill._base.settings import Fraction, NotNegative, Step, Table
-from voxmill._features import kind_name
+from voxmill._features import KINDS, kind_name
 from voxmill._features.base import Context, Feature, StoredFeature
 from voxmill._features.text_settings import TextSettings
 from voxmill._recipes.augment import AugmentSettings
@@ -23,15 +26,26 @@ from voxmill._recipes.constraints import (
     longest_clip,
     shortest_clip,
 )
-from voxmill._recipes.keys import kind_of, refuse_unknown_keys
-from voxmill._recipes.values import convert, read_table
+from voxmill._recipes.tree import (
+    Tree,  # MOVED
+    change_table,
+    convert,
+    flatten,
+    nearest_key,
+    read_table,
+)
 
-Tree = dict[str, Any]
+_SpeakerIds = dict[str, Annotated[int, msgspec.Meta(ge=0, lt=2**31)]]
 
-SpeakerId = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+_FEATURE_NAME = re.compile(r"[a-z][a-z0-9_]*")
+# The other keys of rows and batches, which cannot name a feature.
+_RESERVED = {"id", "index", "repeated", "source", "text", "speaker", "speaker_id", "split"}
+_RESERVED |= {"samples", "seconds", "audio_file", "raw_text", "split_position", "crop_start"}
 
 
 class CorpusSettings(Table, frozen=True, kw_only=True):
+    """A recipe's `corpus` table: which utterances a store takes, and how it splits them."""
+
     max_rejected: Fraction = 0.05
     text_column: str | None = None
     min_seconds: NotNegative = 0.0
@@ -65,6 +79,8 @@ class _NarrowedCorpus(CorpusSettings, frozen=True, kw_only=True):
 
 
 class BatchSettings(Table, frozen=True, kw_only=True):
+    """A recipe's `batch` table: the defaults that it gives a Loader."""
+
     shortest_first: Annotated[int, msgspec.Meta(ge=0)] = 0
     crop_frames: Annotated[int, msgspec.Meta(ge=1, le=2**31)] | None = None
 
@@ -80,9 +96,12 @@ _TABLES: dict[str, type[Table]] = {
 
 @dataclass(frozen=True)
 class Settings(Context):
-    """All of a recipe. `written` and `tables` have its features and the rest as they were given.
+    """All of a recipe's settings, resolved against each other and checked.
 
-    `unasked` names those of `features` that are stored only for others to be made from.
+    `written` has the features as they were given, and `tables` the other tables. `hidden` names
+    those of `features` that are stored only for others to be made from.
+
+    Each `with_` method returns a changed copy, which is resolved and checked afresh.
     """
 
     name: str
@@ -114,6 +133,34 @@ class Settings(Context):
         named = {f"{k}.{key}": getattr(t, key) for k, t in tables.items() for key in t.files}
         return {key: file for key, file in named.items() if file is not None}
 
+    def check_files(self) -> None:
+        """Raise UsageError if a file that is named is not there."""
+        for key, file in self.files().items():
+            if Path(file).is_absolute() and not Path(file).exists():
+                raise UsageError(f"{key} is {file}, but there is no such file.")
+
+    def with_text(self, text: TextSettings) -> "Settings":
+        return self._with({"text": text}, {})
+
+    def with_corpus(self, **changes: Any) -> "Settings":
+        return self._with({"corpus": change_table("corpus", self.tables["corpus"], changes)}, {})
+
+    def with_feature(self, name: str, /, **changes: Any) -> "Settings":
+        return self.with_features({name: changes})
+
+    def with_features(self, changes: Mapping[str, Mapping[str, Any]]) -> "Settings":
+        """Change several features at once. `changes` has each one's new values, by its name."""
+        changed = {n: change_table(f"features.{n}", self.written[n], changes[n]) for n in changes}
+        return self._with({}, changed) if changed else self
+
+    def with_speakers(self, speakers: Mapping[str, int]) -> "Settings":
+        return replace(self, speakers=_read_speakers(speakers))
+
+    def _with(self, tables: Mapping[str, Table], features: Mapping[str, Feature]) -> "Settings":
+        tables, features = {**self.tables, **tables}, {**self.written, **features}
+        with prefixed_errors(f"In the recipe {self.name}, ", UsageError):
+            return _assemble(self.name, self.description, tables, features, self.speakers)
+
 
 def _in_reading_order(feature: Feature) -> Tree:
     """Put what a feature is before where it comes from and how it is batched."""
@@ -123,43 +170,110 @@ def _in_reading_order(feature: Feature) -> Tree:
 
 
 def parse(tree: Tree) -> Settings:
-    """Check a recipe. Values may be strings, as they come from a command line."""
-    kinds = {name: kind_of(name, table) for name, table in _subtree(tree, "features").items()}
-    refuse_unknown_keys(tree, _TABLES, kinds)
-    tables: Tree = {
-        key: read_table(key, _subtree(tree, key), kind) for key, kind in _TABLES.items()
-    }
-    written = {
-        n: read_table(f"features.{n}", tree["features"][n], kind) for n, kind in kinds.items()
-    }
+    """Read and check a recipe. Values may be strings, as they come from a command line."""
+    kinds = _feature_kinds(_subtree(tree, "features"))
+    _refuse_unknown_keys(tree, kinds)
+    tables = {key: read_table(key, _subtree(tree, key), kind) for key, kind in _TABLES.items()}
+    return _assemble(
+        convert("name", tree.get("name", "custom"), str),
+        convert("description", tree.get("description", ""), str),
+        tables,
+        {n: read_table(f"features.{n}", tree["features"][n], kind) for n, kind in kinds.items()},
+        _read_speakers(_subtree(tree, "speakers")),
+    )
+
+
+def _subtree(tree: Tree, key: str) -> Tree:
+    table = tree.get(key, {})
+    if not isinstance(table, dict):
+        raise UsageError(f"{key} is a table of settings, and cannot be set to {table!r}.")
+    return table
+
+
+def _read_speakers(speakers: Mapping[str, Any]) -> Mapping[str, int]:
+    return MappingProxyType(convert("speakers", dict(speakers), _SpeakerIds))
+
+
+def _feature_kinds(features: Tree) -> dict[str, type[Feature]]:
+    """Return each feature's class. One with no kind is likely a misspelling of another's name."""
+    for name, table in features.items():
+        if not isinstance(table, dict):
+            message = f"features.{name} is a table of settings, and cannot be {table!r}."
+            if isinstance(table, str) and ":" in table:
+                message += " A file never imports code: give this with --set, or in Python."
+            raise UsageError(message)
+        if not _FEATURE_NAME.fullmatch(name) or name in _RESERVED or "_length" in name:
+            raise UsageError(
+                f"{name!r} cannot name a feature. Use small letters, digits and underscores, "
+                f"without '_length', and none of: {', '.join(sorted(_RESERVED))}."
+            )
+        if "kind" in table and (kind := str(table["kind"])) not in KINDS:
+            raise UsageError(f"features.{name}.kind cannot be {kind!r}. {suggest(kind, KINDS)}")
+    kinds = {name: KINDS[table["kind"]] for name, table in features.items() if "kind" in table}
+    for name, table in features.items():
+        if name not in kinds:
+            close = difflib.get_close_matches(name, kinds, n=1)
+            setting = next(iter(table), "kind")
+            guess = f" Did you mean 'features.{close[0]}.{setting}'?" if close else ""
+            raise UsageError(
+                f"there is no feature {name!r}.{guess} A new one needs features.{name}.kind, "
+                f"which is one of: {', '.join(KINDS)}."
+            )
+    return kinds
+
+
+def _refuse_unknown_keys(tree: Tree, kinds: Mapping[str, type[Feature]]) -> None:
+    """Raise UsageError for a key that neither a table nor one of these features has."""
+    keys = {table: kind.__struct_fields__ for table, kind in _TABLES.items()}
+    keys |= {f"features.{name}": ("kind", *kind.__struct_fields__) for name, kind in kinds.items()}
+    known = ["name", "description", "speakers"]
+    known += [f"{table}.{key}" for table in keys for key in keys[table]]
+    for key in flatten(tree):
+        if key not in known and key not in _TABLES:
+            raise UsageError(f"there is no setting {key!r}. {nearest_key(key, known)}")
+
+
+def split_text_table(values: Mapping[str, Any]) -> tuple[type[TextSettings], Tree, Tree]:
+    """Return a text table's class, the values to read it from, and those that do not suit it."""
+    return TextSettings, dict(values), {}
+
+
+def _assemble(
+    name: str,
+    description: str,
+    tables: Tree,
+    written: Mapping[str, Feature],
+    speakers: Mapping[str, int],
+) -> Settings:
+    """Resolve the features against the other tables, and check that all go together."""
     known = {}
-    for name, feature in written.items():
-        with _within(f"features.{name}"):
-            known[name] = feature.resolved(tables["audio"], tables["text"])
+    for key, feature in written.items():
+        with prefixed_errors(f"features.{key}."):
+            known[key] = feature.resolved(tables["audio"], tables["text"])
     settings = Settings(
-        name=convert("name", tree.get("name", "custom"), str),
-        description=convert("description", tree.get("description", ""), str),
+        name=name,
+        description=description,
         **tables,
         tables=MappingProxyType(tables),
         features=MappingProxyType({n: feature for n, feature in known.items() if feature.enabled}),
         known=MappingProxyType(known),
         written=MappingProxyType(written),
-        speakers=MappingProxyType(
-            convert("speakers", _subtree(tree, "speakers"), dict[str, SpeakerId])
-        ),
+        speakers=speakers,
     )
     if not any(isinstance(feature, StoredFeature) for feature in settings.features.values()):
         raise UsageError('there are no features. Add some, or start with: extends = "fastpitch"')
-    with _within("text"):
+    with prefixed_errors("text."):
         settings.text.check()
-    followed = {getattr(feature, "spectrogram", None) for feature in settings.features.values()}
-    for name in (name for name, feature in known.items() if feature.enabled or name in followed):
-        with _within(f"features.{name}"):
-            known[name].check(settings)
-    return _fit_for_batches(settings)
+    # A spectrogram that is off still places the frames of the features that name it.
+    followed = {msgspec.structs.asdict(f).get("spectrogram") for f in settings.features.values()}
+    for key, feature in known.items():
+        if feature.enabled or key in followed:
+            with prefixed_errors(f"features.{key}."):
+                feature.check(settings)
+    return _ready_for_batches(settings)
 
 
-def _fit_for_batches(settings: Settings) -> Settings:
+def _ready_for_batches(settings: Settings) -> Settings:
     """Check what happens at batch time, and add what that needs of a store."""
     check_needs(settings)
     if hidden := hidden_audio(settings):
@@ -169,47 +283,45 @@ def _fit_for_batches(settings: Settings) -> Settings:
             known=MappingProxyType({**settings.known, **hidden}),
             hidden=tuple(hidden),
         )
-    with _within("augment"):
+    with prefixed_errors("augment."):
         settings.augment.check(settings, settings.features)
     if settings.batch.crop_frames:
-        with _within("batch"):
+        with prefixed_errors("batch."):
             check_crop(settings, settings.features, "crop_frames")
     return replace(settings, corpus=_narrowed(settings))
 
 
 def _narrowed(settings: Settings) -> CorpusSettings:
     """Return limits that also leave out the clips which no batch could hold."""
-    own, rate, reasons = settings.corpus, settings.audio.rate, {}
-    limits = msgspec.structs.asdict(own)
+    own, rate = settings.corpus, settings.audio.rate
     least = shortest_clip(settings, settings.batch.crop_frames, "batch.crop_frames")
+    most = longest_clip(settings)
+    bounds = {}
     if least and least.samples / rate > own.min_seconds:
-        limits["min_seconds"], reasons["min_seconds"] = least.samples / rate, least.reason
-    if (most := longest_clip(settings)) and most.samples / rate < (own.max_seconds or math.inf):
-        limits["max_seconds"], reasons["max_seconds"] = most.samples / rate, most.reason
-    return _NarrowedCorpus(**limits, reasons=reasons) if reasons else own
+        bounds["min_seconds"] = least
+    if most and most.samples / rate < (own.max_seconds or math.inf):
+        bounds["max_seconds"] = most
+    if not bounds:
+        return own
+    limits = msgspec.structs.asdict(own)
+    limits |= {key: bound.samples / rate for key, bound in bounds.items()}
+    return _NarrowedCorpus(**limits, reasons={key: bound.reason for key, bound in bounds.items()})
 
 
 def changed_augment(settings: Settings, changes: Tree, used: Collection[str]) -> AugmentSettings:
     """Return the augment table with changes, checked against the features that are `used`."""
-    refuse_unknown_keys({"augment": changes}, _TABLES, {})
-    augment = read_table(
-        "augment", msgspec.structs.asdict(settings.augment) | changes, AugmentSettings
-    )
-    with _within("augment"):
+    _refuse_unknown_keys({"augment": changes}, {})
+    values = msgspec.structs.asdict(settings.augment) | changes
+    augment = read_table("augment", values, AugmentSettings)
+    with prefixed_errors("augment."):
         augment.check(settings, used)
     return augment
 
 
 @contextmanager
-def _within(table: str) -> Iterator[None]:
+def prefixed_errors(prefix: str, kind: type[UsageError] = SettingError) -> Iterator[None]:
+    """Say where an error arose, by putting its table or recipe in front of its message."""
     try:
         yield
-    except SettingError as error:
-        raise UsageError(f"{table}.{error}") from None
-
-
-def _subtree(tree: Tree, key: str) -> Tree:
-    table = tree.get(key, {})
-    if not isinstance(table, dict):
-        raise UsageError(f"{key} is a table of settings, and cannot be set to {table!r}.")
-    return table
+    except kind as error:
+        raise UsageError(f"{prefix}{error}") from None

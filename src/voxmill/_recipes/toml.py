@@ -1,0 +1,176 @@
+"""Recipes as TOML: finding, reading, overriding and writing them."""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from voxmill._base.errors import UsageError, suggest
+from voxmill._features import KINDS
+from voxmill._features.text_settings import TextSettings, carries_over
+from voxmill._recipes.augment import AugmentSettings
+from voxmill._recipes.saved import PACKED, STATISTICS, unpack_files
+from voxmill._recipes.tree import Tree, fields_of, flatten, means_none, table_holding
+from voxmill._storage.hub import PIECE_FILES, TOKENISER_FILES, is_hub_name, model_file
+from voxmill._storage.paths import PathLike, as_path, is_url
+from voxmill._storage.text_files import read_start, read_text
+from voxmill._text.symbols import SYMBOL_SETS
+
+_BUILTIN = Path(__file__).parent / "builtin"
+_BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
+_MODEL_FILES = (*TOKENISER_FILES, *PIECE_FILES)
+_PATHS = {
+    *TextSettings.files,
+    *TextSettings.folders,
+    *AugmentSettings.folders,
+    *(key for kind in KINDS.values() for key in kind.files + kind.folders),
+}
+
+
+def builtin_names() -> list[str]:
+    """Name the recipes that come with voxmill."""
+    return sorted(path.stem for path in _BUILTIN.glob("*.toml"))
+
+
+def extends_another(name: str) -> bool:
+    """Say whether a built-in recipe starts from another."""
+    return "extends" in tomllib.loads(read_text(_BUILTIN / f"{name}.toml"))
+
+
+def read_recipe(source: PathLike, folder: Path = Path(), _chain: tuple[Path, ...] = ()) -> Tree:
+    """Read a built-in recipe, or a file with whatever it `extends`."""
+    if isinstance(source, str) and source in builtin_names():
+        path = _BUILTIN / f"{source}.toml"
+    else:
+        path = as_path(source) if is_url(source) else folder / Path(source).expanduser()
+    if not path.is_file():
+        if path.suffix or len(Path(source).parts) > 1:
+            raise UsageError(f"There is no recipe file {path}. Check the path.")
+        raise UsageError(
+            f"There is no recipe {str(source)!r}. {suggest(str(source), builtin_names())}"
+        )
+    if path.resolve() in _chain:
+        raise UsageError(f"{path} extends itself. Start from a built-in recipe.")
+    try:
+        own = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    base, statistics = own.pop("extends", None), own.pop(STATISTICS, None)
+    files = unpack_files(own.pop(PACKED, {}), path)
+    tree = {} if base is None else read_recipe(str(base), path.parent, (*_chain, path.resolve()))
+    override(tree, {"name": path.stem, "description": "", **own}, path.parent)
+    for key, file in files.items():
+        _apply(tree, key, file, path.parent)
+    tree.pop(STATISTICS, None)  # those of a recipe that this one changes
+    return tree | ({STATISTICS: statistics} if statistics else {})
+
+
+def override(tree: Tree, changes: Mapping[str, Any], folder: Path) -> None:
+    """Apply settings, under dotted keys or nested. Relative paths start at `folder`.
+
+    Setting `features.<name>` to none removes the feature, and changing its kind clears it. Changing
+    the front end clears the settings that were for the old one.
+    """
+    flat = flatten(changes)
+    _choose_front_end(tree, flat, folder)
+    for key, value in flat.items():
+        _apply(tree, key, value, folder)
+
+
+def _apply(tree: Tree, key: str, value: Any, folder: Path) -> None:
+    table, name = table_holding(tree, key)
+    if not key.startswith("speakers.") and _is_path(name, value, folder):
+        value = str((folder / Path(value).expanduser()).absolute())
+    if name == "kind" and table.get(name, value) != value:
+        table.clear()
+    if key == f"features.{name}" and means_none(value):
+        if table.pop(name, None) is None:
+            raise UsageError(f"There is no feature {name!r} to remove. {suggest(name, table)}")
+    else:
+        table[name] = value
+
+
+def _choose_front_end(tree: Tree, changes: Tree, folder: Path) -> None:
+    """Change to the front end that is asked for, or that a model or TextGrids call for."""
+    text = tree.get("text", {})
+    if not isinstance(text, dict):
+        return
+    old, model = text.get("front_end", "fastpitch"), changes.get("text.model")
+    if "text.front_end" in changes:
+        new = str(changes["text.front_end"])
+    elif not means_none(changes.get("text.alignments")):
+        new = "textgrid"
+    elif not means_none(model) and old != "sentencepiece":
+        new = "tokenizer" if _is_tokeniser(str(model), folder) else "sentencepiece"
+    else:
+        return
+    if new == old or new not in SYMBOL_SETS:
+        return
+    kept = {key: value for key, value in text.items() if carries_over(key, new)}
+    tree["text"] = kept | {"front_end": new, "symbols": next(iter(SYMBOL_SETS[new]))}
+    if isinstance(features := tree.get("features"), dict):
+        if tree["text"]["symbols"] in ("learnt", "pieces"):
+            _turn_on(features, changes, {"kind": "tokens", "pad_value": "<pad>"})
+        if new == "textgrid":
+            _turn_on(features, changes, {"kind": "durations"})
+
+
+def _turn_on(features: Tree, changes: Tree, default: Tree) -> None:
+    """See that there is a feature of this kind, unless the changes bring their own."""
+    kind = default["kind"]
+    if kind not in (value for key, value in changes.items() if key.endswith(".kind")):
+        tables = (table for table in features.values() if isinstance(table, dict))
+        table = next((table for table in tables if table.get("kind") == kind), None)
+        (table or features.setdefault(kind, default))["enabled"] = True
+
+
+def _is_tokeniser(model: str, folder: Path) -> bool:
+    if is_hub_name(model, folder):
+        return True
+    file = model_file(str((folder / Path(model).expanduser()).absolute()), _MODEL_FILES)
+    return read_start(file).lstrip().startswith("{")
+
+
+def _is_path(setting: str, value: Any, folder: Path) -> bool:
+    if setting not in _PATHS or means_none(value) or not isinstance(value, str | os.PathLike):
+        return False
+    if setting in AugmentSettings.folders:
+        return not is_url(value)
+    return not (setting == "model" and isinstance(value, str) and is_hub_name(value, folder))
+
+
+def to_toml(tree: Tree) -> str:
+    """Write a tree as TOML. Settings that are not set appear as comments."""
+    return "\n".join(_lines(tree, ())).strip() + "\n"
+
+
+def _lines(table: Tree, path: tuple[str, ...]) -> list[str]:
+    own = [
+        _unset(key, table) if value is None else f"{_key(key)} = {toml_value(value)}"
+        for key, value in table.items()
+        if not isinstance(value, dict)
+    ]
+    lines = ["", f"[{'.'.join(path)}]", *own] if own and path else own
+    for key, value in table.items():
+        if isinstance(value, dict):
+            lines += _lines(value, (*path, key))
+    return lines
+
+
+def _unset(key: str, table: Tree) -> str:
+    """Write a setting that is None. Leaving it out gives its default, which may be another."""
+    fields = fields_of(KINDS[table["kind"]]) if table.get("kind") in KINDS else {}
+    has_default = key in fields and fields[key].default is not None
+    return f'{key} = "none"' if has_default else f"# {key} is not set"
+
+
+def _key(key: str) -> str:
+    return key if _BARE_KEY.fullmatch(key) else toml_value(key)
+
+
+def toml_value(value: Any) -> str:
+    """Write a value as JSON, which is TOML too but for the character DEL."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
