@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import voxmill
 from support import shared, voice, write_list
 from voxmill._formats.textgrid import read_tier
-from voxmill._storage.named_files import File
+from voxmill._storage.reading import File
 
 INTERVALS = [(0, 0.3, ""), (0.3, 0.5, "AA1"), (0.5, 0.501, "t"), (0.501, 0.8, "ɔ"), (0.8, 1, "sp")]
 AVERAGES = {"features.token_pitch.enabled": True, "features.token_energy.enabled": True}

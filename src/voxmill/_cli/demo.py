@@ -15,8 +15,8 @@ from voxmill._corpus import read_corpus
 from voxmill._loading.loader import Loader
 from voxmill._preparation.updating import update_store
 from voxmill._recipes.recipe import recipe
-from voxmill._storage.files import is_vacant
 from voxmill._storage.paths import is_url
+from voxmill._storage.writing import is_vacant
 from voxmill._store.store import Store
 
 _CORPUS = Path(__file__).parent / "demo_corpus"

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 
 from voxmill._base.errors import DataError, UsageError
-from voxmill._corpus.rows import Corpus
+from voxmill._corpus.corpus import Corpus
 from voxmill._features.alignments import AlignerFeature, DurationsFeature
 from voxmill._features.per_token import PerTokenFeature
 from voxmill._features.text_settings import TEXTGRID_COLUMN
@@ -15,7 +15,7 @@ from voxmill._features.tokens import TokensFeature, tokens_of
 from voxmill._preparation.textgrids import is_textgrid, nearest, with_textgrids
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
 from voxmill._recipes.schema import Settings
-from voxmill._storage.files import walk_files
+from voxmill._storage.folders import walk_files
 from voxmill._storage.paths import AnyPath
 
 _ARRAYS = (".npy", ".pt")

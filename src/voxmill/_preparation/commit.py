@@ -12,7 +12,7 @@ from voxmill._audio.clips import CLIP_COLUMNS
 from voxmill._base.arrays import Array
 from voxmill._base.hashing import digest, fingerprint, hash64
 from voxmill._base.split_names import is_training
-from voxmill._corpus.rows import COLUMNS, UNNAMED_SPEAKER, Corpus, encodable
+from voxmill._corpus.corpus import COLUMNS, UNNAMED_SPEAKER, Corpus, encodable
 from voxmill._features.base import AUDIO
 from voxmill._preparation.ids import with_audio_hashes
 from voxmill._preparation.previous import PreviousVersion
@@ -23,8 +23,8 @@ from voxmill._preparation.speakers import speaker_tables
 from voxmill._preparation.unnamed import name_unnamed, with_heir
 from voxmill._recipes.saved import read_files
 from voxmill._recipes.schema import Settings
-from voxmill._storage.files import sync, write_atomically
 from voxmill._storage.paths import AnyPath
+from voxmill._storage.writing import sync, write_atomically
 from voxmill._store.arrow_files import write_table
 from voxmill._store.known_clips import CLIPS
 from voxmill._store.manifest import (

@@ -16,14 +16,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._audio.clips import ClipReader, clips_of, reading_order
+from voxmill._audio.clips import ClipReader, clip_paths, clips_of, reading_order
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, plural
-from voxmill._corpus.rows import Corpus, with_column
+from voxmill._corpus.corpus import Corpus, with_column
 from voxmill._features.base import AUDIO
 from voxmill._preparation.sources import UNKNOWN, Sources, audio_hash, hashes_of
-from voxmill._storage.clip_paths import clip_paths, real_root, whole_path
-from voxmill._storage.paths import AnyPath
+from voxmill._storage.paths import AnyPath, real_root, whole_path
 from voxmill._store.hash_cache import HashCache
 from voxmill._store.known_clips import SCHEMA, clips_in_index
 from voxmill._store.snapshot import Snapshot

@@ -17,8 +17,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from voxmill._base.errors import UsageError, VoxmillError, describe_error
-from voxmill._base.extras import require
+from voxmill._base.errors import UsageError, VoxmillError, describe_error, require
 from voxmill._preparation.engines import CrashError
 from voxmill._preparation.faults import portable
 from voxmill._preparation.units import Job, Outcome, Row, Worker

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from voxmill._base.errors import DataError, UsageError, suggest
-from voxmill._corpus.rows import OWN_NAMES, Corpus, names_files
+from voxmill._corpus.corpus import RESERVED_COLUMNS, Corpus, is_file_column
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._features.evaluator import Evaluator
 from voxmill._preparation.aligned import attach_alignments
@@ -42,7 +42,7 @@ def with_text_from(corpus: Corpus, column: str | None) -> Corpus:
     if column is None:
         return corpus
     if column not in corpus.table.column_names:
-        own = [n for n in corpus.table.column_names if n not in OWN_NAMES or n == RAW_TEXT]
+        own = [n for n in corpus.table.column_names if n not in RESERVED_COLUMNS or n == RAW_TEXT]
         advice = suggest(column, own) if own else "It has no others."
         raise UsageError(f"corpus.text_column is {column!r}, which the corpus lacks. {advice}")
     table = corpus.with_column("text", corpus.table[column].cast(pa.large_string()))
@@ -51,7 +51,7 @@ def with_text_from(corpus: Corpus, column: str | None) -> Corpus:
 
 def _with_columns(corpus: Corpus, evaluator: Evaluator) -> Corpus:
     """Return the corpus with every column that the features read."""
-    files = [name for name in corpus.table.column_names if names_files(name)]
+    files = [name for name in corpus.table.column_names if is_file_column(name)]
     for name, feature in evaluator.features.items():
         if (column := feature.from_column) and column not in files:
             others = [each for each in files if each != AUDIO]

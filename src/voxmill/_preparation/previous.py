@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from voxmill._base.errors import DataError
-from voxmill._corpus.rows import UNNAMED_SPEAKER
+from voxmill._corpus.corpus import UNNAMED_SPEAKER
 from voxmill._preparation.ids import clips_of_index
 from voxmill._preparation.speakers import OWN_SPEAKERS
 from voxmill._preparation.splits import with_draw_of_index

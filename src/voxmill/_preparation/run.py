@@ -17,7 +17,7 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import plural
 from voxmill._base.progress import Progress, show_progress
 from voxmill._base.threads import thread_count
-from voxmill._corpus.rows import Corpus
+from voxmill._corpus.corpus import Corpus
 from voxmill._features.base import AUDIO, FrameFeature
 from voxmill._features.evaluator import Evaluator, later_edition
 from voxmill._features.user.feature import defined_functions
@@ -29,7 +29,7 @@ from voxmill._preparation.staleness import rows_to_check
 from voxmill._preparation.units import Job, Outcome, Row, Worker, cut_into_units
 from voxmill._preparation.verdicts import Verdicts
 from voxmill._recipes.schema import Settings
-from voxmill._storage.files import list_names
+from voxmill._storage.folders import list_names
 from voxmill._store.manifest import FEATURES, LOCK
 from voxmill._store.shards import FeatureDirectory, Shard, ShardIndex, adopt
 from voxmill._store.writer import StoreWriter

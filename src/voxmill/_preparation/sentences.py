@@ -15,13 +15,13 @@ from voxmill._base.errors import DataError, UsageError, plural
 from voxmill._base.hashing import digest, digest_file, fingerprint
 from voxmill._base.progress import Progress, show_progress
 from voxmill._base.threads import run_in_order
-from voxmill._corpus.names import split_of
-from voxmill._corpus.rows import UNNAMED_SPEAKER
+from voxmill._corpus.columns import split_of
+from voxmill._corpus.corpus import UNNAMED_SPEAKER
 from voxmill._preparation.commit import commit_tables, small_tables
 from voxmill._preparation.report import Report
 from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of
-from voxmill._storage.files import sync
 from voxmill._storage.paths import AnyPath, as_path
+from voxmill._storage.writing import sync
 from voxmill._store.arrow_files import is_intact, write_table
 from voxmill._store.manifest import FEATURES, TABLES, DamagedError, FeatureEntry, Manifest
 from voxmill._store.sentences import LEXICON, SPLITS, WORDS, snapshot_of, to_arrow

@@ -16,10 +16,10 @@ from voxmill._audio.clips import CLIP_COLUMNS, Clip, ClipReader, clips_of
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._base.hashing import hash64
-from voxmill._corpus.rows import Corpus, names_files
+from voxmill._corpus.corpus import Corpus, is_file_column
 from voxmill._features.base import AUDIO
-from voxmill._storage.named_files import look_up, missing
 from voxmill._storage.paths import is_url, joined
+from voxmill._storage.reading import look_up, missing_file
 from voxmill._store.hash_cache import HashCache
 
 UNKNOWN = 0  # the hash of a file that has yet to be read
@@ -42,7 +42,7 @@ class Sources:
         """Hash texts, and look files up by their stamps. Missing files join `problems`."""
         table = self._corpus.table
         for column in [column for column in columns if column not in self.hashes]:
-            if not names_files(column):
+            if not is_file_column(column):
                 self.hashes[column] = np.maximum(
                     hashes_of(table[column], hash64(column)), np.uint64(1)
                 )
@@ -147,7 +147,7 @@ class _Stamper:
         """Return what changes with a file's contents, or "" if that is too soon to say."""
         if name and (self._is_remote or ":" in name) and is_url(url := joined(self._root, name)):
             if (facts := self._corpus.listings.facts(url)) is None:
-                raise missing(self._column, name)
+                raise missing_file(self._column, name)
             return f"{url}|{tuple(facts)}", facts.size
         path, status = look_up(self._root, self._column, name)
         return self._state(path, status), status.st_size

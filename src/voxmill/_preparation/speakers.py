@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from voxmill._base.arrays import Array
-from voxmill._corpus.rows import UNNAMED_SPEAKER
+from voxmill._corpus.corpus import UNNAMED_SPEAKER
 
 OWN_SPEAKERS = "own_speakers"  # the table as it was, while a recipe gives its speakers other ids
 _SCHEMA = pa.schema(

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._corpus.rows import Corpus, with_column
+from voxmill._corpus.corpus import Corpus, with_column
 from voxmill._recipes.schema import CorpusSettings
 from voxmill._store.snapshot import Snapshot
 

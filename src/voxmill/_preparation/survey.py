@@ -12,7 +12,7 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._base.progress import show_progress
 from voxmill._base.threads import run_in_order, thread_count
-from voxmill._corpus.rows import COLUMNS, Corpus
+from voxmill._corpus.corpus import COLUMNS, Corpus
 from voxmill._preparation.units import cut_into_units
 
 

@@ -10,13 +10,13 @@ from pathlib import Path, PurePosixPath
 import pyarrow as pa
 
 from voxmill._base.errors import DataError, UsageError
+from voxmill._corpus.corpus import Corpus
 from voxmill._corpus.folders import composed
-from voxmill._corpus.rows import Corpus
 from voxmill._features.text_settings import TEXTGRID_COLUMN, TextSettings
 from voxmill._formats.textgrid import read_tier
-from voxmill._storage.files import walk_files
-from voxmill._storage.named_files import read_named
+from voxmill._storage.folders import walk_files
 from voxmill._storage.paths import AnyPath
+from voxmill._storage.reading import read_named
 
 _ENDING = ".TextGrid"
 

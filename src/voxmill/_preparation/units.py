@@ -15,7 +15,7 @@ from voxmill._audio.clips import ClipReader, reading_order
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, ExcludedError
 from voxmill._base.progress import Progress
-from voxmill._corpus.rows import names_files
+from voxmill._corpus.corpus import is_file_column
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._features.evaluator import Evaluator, Utterance
 from voxmill._features.user.calling import Caller
@@ -24,9 +24,9 @@ from voxmill._preparation.faults import is_transient
 from voxmill._preparation.sources import UNKNOWN, audio_hash, source_hash
 from voxmill._preparation.staleness import is_stale
 from voxmill._recipes.schema import Settings
-from voxmill._storage.files import sync
-from voxmill._storage.named_files import read_named
 from voxmill._storage.paths import AnyPath, RemotePath, is_url
+from voxmill._storage.reading import read_named
+from voxmill._storage.writing import sync
 from voxmill._store.manifest import DamagedError
 from voxmill._store.shards import Shard, ShardIndex, ShardWriter
 
@@ -194,13 +194,13 @@ class Worker:
             or any(
                 self._find(row, name) < 0
                 for name, used in self._sources.items()
-                if any(map(names_files, used))
+                if any(map(is_file_column, used))
             )
         )
 
     def _begin(self, row: Row, reader: ClipReader) -> _Begun:
         """Read what a row's missing features are made from, or those that are to be checked."""
-        columns = [column for column in row.cells if names_files(column)]
+        columns = [column for column in row.cells if is_file_column(column)]
         files = {}
         if self._must_read(row):
             files = {c: read_named(self._root, c, row.cells[c]) for c in columns if c != AUDIO}

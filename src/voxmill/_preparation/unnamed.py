@@ -10,8 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from voxmill._base.arrays import Array
-from voxmill._corpus.homes import Home, has_gone, unveiled, veiled
-from voxmill._corpus.rows import UNNAMED_SPEAKER, with_column
+from voxmill._corpus.corpus import UNNAMED_SPEAKER, with_column
+from voxmill._corpus.unnamed_speakers import (
+    CorpusLocation,
+    anonymise_folder,
+    folder_is_gone,
+    restore_folder,
+)
 from voxmill._features.base import ScalableFeature
 from voxmill._preparation.cautions import PITCH, is_far
 from voxmill._preparation.previous import PreviousVersion
@@ -28,7 +33,7 @@ def name_unnamed(
     corpus, rows = run.corpus, run.good_rows()
     numbers = np.array(pc.fill_null(table["unnamed_speaker"], -1))
     given, before = (
-        [(name, unveiled(folder, corpus.homes)) for name, folder in recorded]
+        [(name, restore_folder(folder, corpus.homes)) for name, folder in recorded]
         for recorded in (_in_recipe(settings), earlier.unnamed_speakers)
     )
     homes = {n: corpus.homes[n] for n in np.unique(numbers[numbers >= 0]).tolist()}
@@ -111,11 +116,11 @@ def _last_names(table: pa.Table, numbers: Array, earlier: PreviousVersion) -> li
     return [(number, name) for _, number, name in sorted(found)]
 
 
-def _may_be_one(home: Home, folder: str) -> bool:
+def _may_be_one(home: CorpusLocation, folder: str) -> bool:
     """Say whether a corpus could be the one that was in a folder: a part of it, moved or copied."""
     if not home.folder or not folder or _label(folder) == _label(home.folder):
         return True
-    return home.nests_with(folder) or home.may_be_split_of(folder) or has_gone(folder)
+    return home.nests_with(folder) or home.may_be_split_of(folder) or folder_is_gone(folder)
 
 
 def _sounds_unlike(run: Run, rows: Array, name: str, settings: Settings) -> bool:
@@ -133,7 +138,7 @@ def _label(folder: str) -> str:
     return posixpath.basename(folder)
 
 
-def _tell(name: str, home: Home) -> None:
+def _tell(name: str, home: CorpusLocation) -> None:
     if name != UNNAMED_SPEAKER:
         logging.getLogger("voxmill").info(
             f"The unnamed speaker of {home.folder or 'these rows'} is not that of another corpus, "
@@ -142,7 +147,7 @@ def _tell(name: str, home: Home) -> None:
 
 
 def _with_folders(settings: Settings, folders: _Folders) -> Settings:
-    pairs = tuple(dict.fromkeys((name, veiled(folder)) for name, folder in folders))
+    pairs = tuple(dict.fromkeys((name, anonymise_folder(folder)) for name, folder in folders))
     tree = settings.tree()
     tree["corpus"]["unnamed_speakers"] = pairs or None
     return parse(tree)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from voxmill._audio.clips import reading_order
-from voxmill._corpus.rows import Corpus
+from voxmill._corpus.corpus import Corpus
 from voxmill._features.base import TEXT
 from voxmill._formats.id_lists import read_ids
 from voxmill._preparation.cautions import cautions
