@@ -117,7 +117,7 @@ def info(
         facts = output.describe_store(open_store(path))
     else:
         from voxmill._corpus import read_corpus
-        from voxmill._preparation.survey import survey
+        from voxmill._corpus.survey import survey
 
         corpus = read_corpus(
             path, layout=layout, root=root, run_commands=run_commands, allow_losses=True

@@ -1,31 +1,30 @@
-"""Measuring a corpus without preparing it."""
+"""Describing a corpus without preparing it, for `voxmill info`."""
 
 from collections import Counter
 from contextlib import closing
 from typing import Any
 
-import numpy as np
 import pyarrow.compute as pc
 
-from voxmill._audio.clips import CLIP_COLUMNS, ClipReader, clips_of
+from voxmill._audio.clips import CLIP_COLUMNS, ClipReader, clips_of, reading_order
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._base.progress import show_progress
 from voxmill._base.threads import run_in_order, thread_count
 from voxmill._corpus.corpus import COLUMNS, Corpus
-from voxmill._preparation.units import cut_into_units
+from voxmill._tasks.runner import cut_into_tasks
 
 
 def survey(corpus: Corpus) -> dict[str, Any]:
     """Count and time the usable utterances. Each is decoded, since headers can be wrong."""
     problems = corpus.problems(needs_text=False)
-    rows, samples_at, threads = corpus.rows_without(problems), Counter[int](), thread_count(None)
+    rows = corpus.rows_without(problems)
 
-    def measure(unit: Array) -> tuple[Counter[int], dict[int, str]]:
+    def measure(task: Array) -> tuple[Counter[int], dict[int, str]]:
         counts, faults = Counter[int](), {}
-        clips = list(clips_of(corpus.table.take(unit)))
+        clips = list(clips_of(corpus.table.take(task)))
         with closing(ClipReader(corpus.root, clips)) as reader:
-            for row, clip in zip(unit.tolist(), clips, strict=True):
+            for row, clip in zip(task.tolist(), clips, strict=True):
                 try:
                     samples, rate = reader.decode(clip)
                     counts[rate] += len(samples)
@@ -34,8 +33,10 @@ def survey(corpus: Corpus) -> dict[str, Any]:
                 progress.advance()
         return counts, faults
 
-    units = cut_into_units(corpus.table, rows, np.zeros(len(corpus.table), np.int64))
-    results = run_in_order(measure, units, threads=threads, ahead=threads)
+    samples_at: Counter[int] = Counter()  # by rate
+    threads = thread_count(None)
+    tasks = cut_into_tasks(*reading_order(corpus.table, rows))
+    results = run_in_order(measure, tasks, threads=threads, ahead=threads)
     with show_progress("Reading", len(rows)) as progress, closing(results):
         for counts, faults in results:
             samples_at.update(counts)

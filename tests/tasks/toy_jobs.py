@@ -1,0 +1,56 @@
+"""Jobs for the tests of tasks, in a module that child processes can import."""
+
+import os
+import signal
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import voxmill
+from voxmill._tasks.executors import Job
+
+
+@dataclass
+class Squares(Job):
+    """An item that is a word says what goes wrong."""
+
+    most: int | None = None
+
+    def start(self):
+        return lambda task, tick, stop: [self.square(item) for item in task]
+
+    def most_at_once(self):
+        return self.most
+
+    def square(self, item):
+        if item == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        elif item == "exit":
+            os._exit(3)
+        elif item == "memory":
+            raise MemoryError
+        elif item == "error":
+            raise voxmill.UsageError("As asked.")
+        elif item == "thread":
+            time.sleep(0.01)
+            return threading.get_ident()
+        return item**2
+
+
+@dataclass
+class Waits(Job):
+    """The task ["wait"] runs until it is stopped, and then saves its work."""
+
+    folder: Path
+
+    def start(self):
+        return self.work
+
+    def work(self, task, tick, stop):
+        if task == ["wait"]:
+            (self.folder / "began").touch()
+            if stop.wait(60):
+                (self.folder / "saved").touch()
+        while not (self.folder / "began").exists():
+            time.sleep(0.01)
