@@ -12,7 +12,7 @@ from harness import arguments, cpu_seconds, report
 from voxmill._formats.textgrid import read_tier
 from voxmill._preparation.learning import Transcripts
 from voxmill._preparation.vocabulary import fit_vocabulary
-from voxmill._storage.named_files import File
+from voxmill._storage.reading import File
 from voxmill._text import espeak
 
 

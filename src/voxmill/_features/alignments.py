@@ -19,7 +19,7 @@ from voxmill._features.base import (
 from voxmill._features.supplied import read_array, read_counts
 from voxmill._features.text_settings import TEXTGRID_COLUMN
 from voxmill._features.tokens import TokensFeature, tier_of
-from voxmill._storage.named_files import File
+from voxmill._storage.reading import File
 
 _TOLERANCE = 0.05  # seconds by which a TextGrid may differ in length from its audio
 

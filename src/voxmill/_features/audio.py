@@ -20,7 +20,7 @@ from voxmill._features.batching import Finisher
 from voxmill._features.encodings import Encoding
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.supplied import read_frames
-from voxmill._storage.named_files import File
+from voxmill._storage.reading import File
 from voxmill.dsp._effects import norm
 
 _ADDED_VARIANCE = 1e-7  # as in wav2vec 2.0

@@ -11,13 +11,14 @@ from voxmill._audio.conditioning import AudioSettings, Waveform
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, SettingError
 from voxmill._base.settings import Positive, Table
-from voxmill._features.batching import Finisher, Padded, RowRandom, Scaling
+from voxmill._features.batching import Finisher, Padded, RowRandom
 from voxmill._features.encodings import Encoding
 from voxmill._features.supplied import read_frames
 from voxmill._features.text_settings import TextSettings
-from voxmill._storage.named_files import File
+from voxmill._storage.reading import File
 from voxmill._text.notices import Notice
 from voxmill.dsp._framing import Framing
+from voxmill.dsp._padding import Scaling
 
 # The corpus columns that features are made from. A row has raw text if its text is normalised.
 AUDIO, TEXT, RAW_TEXT = "audio_file", "text", "raw_text"

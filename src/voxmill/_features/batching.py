@@ -13,9 +13,9 @@ Finisher = Callable[[Array, Array], None]
 
 
 class RowRandom(NamedTuple):
-    """All that decides random choices at batch time: a hash of each row's id, and the occasion."""
+    """A batch's source of random numbers. Only a row's id, the seed and the epoch decide them."""
 
-    rows: Array
+    rows: Array  # a hash of each row's id
     seed: int
     epoch: Any  # a number, or an array with one for each row
 
@@ -40,14 +40,4 @@ class Padded(NamedTuple):
     pad_value: float = 0
 
 
-class Scaling(NamedTuple):
-    """A value x becomes (x - mean) / std, in float32, unless it is 0 and zeros are kept."""
-
-    mean: Any
-    std: Any
-    keep_zeros: bool
-
-    def apply(self, values: Array) -> Array:
-        mean, std = np.float32(self.mean), np.float32(self.std)
-        scaled: Array = (values - (mean * (values != 0) if self.keep_zeros else mean)) / std
-        return scaled
+from voxmill.dsp._padding import Scaling as Scaling  # noqa: E402  # MOVED

@@ -15,7 +15,8 @@ from voxmill._features.audio import waveform_of
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Compute, Context
 from voxmill._features.batching import Finisher
 from voxmill._features.encodings import rounded
-from voxmill._storage.named_files import File
+from voxmill._features.user.calling import Caller
+from voxmill._storage.reading import File
 from voxmill._text.normaliser import normalise
 from voxmill._text.notices import Notice
 
@@ -86,6 +87,18 @@ class Evaluator:
     def block_rows(self, names: Iterable[str]) -> int:
         """Count the rows that these features should be computed for at once."""
         return max((self.computable[name].block_rows for name in names), default=1)
+
+    def batches(self, name: str, block: Sequence["Utterance"]) -> list[list["Utterance"]]:
+        """Divide a block as the feature would, for a caller that reports progress between calls."""
+        if not self.computable[name].calls_function:
+            return [[utterance] for utterance in block]
+        return [[block[at] for at in batch] for batch in self.caller(name).batches(block)]
+
+    def caller(self, name: str) -> Caller:
+        """Return the `function` of a feature that `calls_function`."""
+        caller = self.function(name)
+        assert isinstance(caller, Caller)
+        return caller
 
     def compute(self, name: str, block: Sequence["Utterance"]) -> None:
         """Compute a feature for the utterances that lack it. Asking one for it raises its fault."""

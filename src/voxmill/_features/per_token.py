@@ -18,7 +18,7 @@ from voxmill._features.base import (
     row_by_row,
 )
 from voxmill._features.supplied import read_frames
-from voxmill._storage.named_files import File
+from voxmill._storage.reading import File
 
 
 class PerTokenFeature(ScalableFeature, frozen=True, kw_only=True):

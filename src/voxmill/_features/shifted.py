@@ -44,3 +44,8 @@ class ShiftedFeature(DerivedFeature, frozen=True, kw_only=True):
             out[np.arange(len(out)), source.lengths] = self.mark
         if self.pad_value != source.pad_value:
             out[np.arange(out.shape[1]) > source.lengths[:, None]] = self.pad_value
+
+
+def shifted_of(context: Context) -> dict[str, ShiftedFeature]:
+    """Return the features that are enabled and add a mark to some tokens."""
+    return {n: each for n, each in context.derived.items() if isinstance(each, ShiftedFeature)}

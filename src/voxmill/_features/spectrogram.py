@@ -14,7 +14,7 @@ from voxmill._features.base import Axis, Compute, Context, FrameFeature, Inputs,
 from voxmill._features.batching import Finisher
 from voxmill._features.supplied import read_frames
 from voxmill._features.text_settings import TextSettings
-from voxmill._storage.named_files import File
+from voxmill._storage.reading import File
 from voxmill.dsp._framing import FixedFraming, Framing
 from voxmill.dsp._mel import mel_filters
 from voxmill.dsp._spectrogram import Logarithm, Precision, Spectrogram, WindowShape, window_weights

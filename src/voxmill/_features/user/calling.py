@@ -4,10 +4,10 @@ import inspect
 import logging
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,13 @@ class Signature:
     max_seconds: float  # in a batch, each clip counting as long as the longest
 
 
+class _Size(NamedTuple):
+    """How long one utterance's arguments are."""
+
+    seconds: float  # of audio, in whichever has samples or frames
+    steps: int  # characters, tokens and so on, in all of them
+
+
 class Caller:
     """The `Compute` of a user's function. If that raises, the utterance is rejected."""
 
@@ -49,17 +56,30 @@ class Caller:
 
     def __call__(self, block: Sequence[Inputs]) -> list[Array | DataError]:
         results: dict[int, Array | DataError] = {}
-        usable = []
-        for at, inputs in enumerate(block):
-            try:  # a fault in what it is to be given is not the function's
-                self._length(inputs)
-                usable.append((self._size(inputs), at))
-            except DataError as error:
-                results[at] = error
-        for batch in self._batches(usable):
+        for batch in self.batches(block):
             results |= zip(batch, self._attempt([block[at] for at in batch]), strict=True)
-        self._stop_if_hopeless()
+            self._stop_if_hopeless()
         return [results[at] for at in range(len(block))]
+
+    def batches(self, block: Sequence[Inputs]) -> list[list[int]]:
+        """Divide a block's positions into batches of like length, each within the budget."""
+        if not self.signature.batch_size:
+            return [[at] for at in range(len(block))]
+        batches: list[list[int]] = []
+        sizes = {}
+        for at, inputs in enumerate(block):
+            try:
+                sizes[at] = self._size(inputs)
+            except DataError:  # which it will raise again, alone
+                batches.append([at])
+        waiting = sorted(sizes, key=sizes.__getitem__, reverse=True)
+        while waiting:
+            count = self._capacity(sizes[waiting[0]].seconds)
+            batches.append(waiting[:count])
+            del waiting[:count]
+        # Usual lengths go first, so that a function is not judged by the longest clips alone.
+        middle = len(batches) // 2
+        return batches[middle:] + batches[:middle]
 
     def has_worked(self) -> None:
         """Trust the function, however many clips it rejects."""
@@ -67,12 +87,13 @@ class Caller:
 
     def afresh(self, batch: Sequence[Inputs]) -> Array:
         """Return the first utterance's values from a new call, with the others if they fit."""
-        seconds = max(self._size(inputs)[0] for inputs in batch)
+        seconds = max(self._size(inputs).seconds for inputs in batch)
         fitting = batch[: self._capacity(seconds)]
         return self._checked(self._call(fitting)[0], batch[0])
 
-    def _size(self, inputs: Inputs) -> tuple[float, int]:
-        """Return how long its arguments are: the seconds of audio in any, and the steps in all."""
+    def _size(self, inputs: Inputs) -> _Size:
+        """Measure an utterance's arguments. Raises DataError if it cannot give them."""
+        self._length(inputs)
         context, samples, steps = self._context, 0, 0
         for name in self.signature.inputs:
             if name == "samples":
@@ -84,7 +105,7 @@ class Caller:
                 steps += length
                 if axis.framing or axis.counts == "samples":
                     samples = max(samples, length * (axis.framing.hop if axis.framing else 1))
-        return samples / context.audio.rate, steps
+        return _Size(samples / context.audio.rate, steps)
 
     def _capacity(self, longest_seconds: float) -> int:
         """Count the clips that a batch may have. One that is over the budget goes alone."""
@@ -93,19 +114,13 @@ class Caller:
             most = int(min(most, self.signature.max_seconds / longest_seconds))
         return max(most, 1)
 
-    def _batches(self, sized: list[tuple[tuple[float, int], int]]) -> Iterator[list[int]]:
-        """Group rows of like length. The longest go first, so that too little memory shows soon."""
-        if self.signature.batch_size:
-            sized = sorted(sized, key=lambda each: each[0], reverse=True)
-        first = 0
-        while first < len(sized):
-            (seconds, _), _ = sized[first]
-            batch = sized[first : first + self._capacity(seconds)]
-            yield [at for _, at in batch]
-            first += len(batch)
-
     def _attempt(self, batch: list[Inputs]) -> list[Array | DataError]:
         """Make one call for a batch. If that fails, each utterance has a call of its own."""
+        if len(batch) == 1:
+            try:
+                self._size(batch[0])
+            except DataError as error:  # which is no fault of the function's
+                return [error]
         try:
             returned = self._call(batch)
         except (DataError, MemoryError) as error:
@@ -137,7 +152,6 @@ class Caller:
         return error
 
     def _stop_if_hopeless(self) -> None:
-        """Judge only whole blocks, since a function may fail for just the longest clips."""
         if not self._has_worked and len(self._early_failures) >= _HOPELESS:
             error = self._early_failures[-1]
             raise UsageError(f"For each of the first {_HOPELESS} clips, {error}.") from error
