@@ -1,7 +1,7 @@
 """The kinds of feature, and the one evaluator that `prepare`, `extract` and `compat` share.
 
-Each kind is a module with one class: its settings, its version, what it needs and how it is
-computed. A new kind is added to `KINDS`.
+Each kind is a module with one class: its settings, its version, what its first axis counts, what
+it needs and how it is computed. A new kind is added to `KINDS`.
 """
 
 from voxmill._features.alignments import DurationsFeature, MasksFeature

@@ -23,7 +23,7 @@ def rounded(values: Array, encoding: Encoding, name: str) -> Array:
         return values
     if encoding == "flac":
         steps: Array = np.clip(np.rint(values * FULL_SCALE), -FULL_SCALE, FULL_SCALE - 1)
-        return steps / np.float32(FULL_SCALE) + np.float32(0)  # which leaves no -0
+        return steps / np.float32(FULL_SCALE) + np.float32(0)  # adding 0 turns -0 into 0
     if (peak := np.abs(values).max(initial=0)) > _LARGEST_HALF:
         raise DataError(
             f"its {name} reaches {peak:g}, and float16 ends at {_LARGEST_HALF:g}. "

@@ -11,6 +11,12 @@ from voxmill._features.spectrogram import FrameAlignedFeature, SpectrogramFeatur
 from voxmill.dsp._outliers import OutlierRule, replace_outliers
 from voxmill.dsp._spectrogram import frame_norms
 
+# A spectrogram's settings that leave its linear spectrum, and so the energy, as it is.
+_AFTER_THE_SPECTRUM = (
+    "power density scale bins fmin fmax equal_area offset floor log dynamic_range shift factor "
+    "reject_flat stored_as"
+).split()
+
 
 class EnergyFeature(FrameAlignedFeature, frozen=True, kw_only=True):
     """The norm of the linear spectrum, or with `of = "values"` of the spectrogram as stored.
@@ -39,18 +45,7 @@ class EnergyFeature(FrameAlignedFeature, frozen=True, kw_only=True):
 
     def depends_on(self, context: Context) -> dict[str, Any]:
         leader = self.leader(context)
-        later_steps = ("power", "scale", "bins", "fmin", "fmax", "equal_area", "floor", "log")
-        unused = (
-            *later_steps,
-            "density",
-            "offset",
-            "dynamic_range",
-            "shift",
-            "factor",
-            "reject_flat",
-            "stored_as",
-            *leader.batch_settings,
-        )
+        unused = (*_AFTER_THE_SPECTRUM, *leader.batch_settings)
         spectrum = leader.non_defaults(ignoring=unused)
         return context.audio.description() | {"spectrum": spectrum}
 

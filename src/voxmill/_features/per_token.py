@@ -24,7 +24,7 @@ from voxmill._storage.reading import File
 class PerTokenFeature(ScalableFeature, frozen=True, kw_only=True):
     """The mean of each token's frames, or of its voiced ones for pitch. With none it is 0.
 
-    It has statistics and is normalised as a feature of frames is, but is as long as the tokens.
+    It is as long as the tokens, and has statistics of its own by which it may be normalised.
     """
 
     version: ClassVar[int] = 1

@@ -78,7 +78,9 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
         return Axis("frames", context.name_of(self), self.frames(context))
 
     def frames(self, context: Context) -> Framing:
-        span = self.window_length or self.fft if self.framing == "snipped" else self.fft
+        span = self.fft
+        if self.framing == "snipped" and self.window_length:
+            span = self.window_length
         pad = {"centred": span // 2, "same": max(0, (span - self.hop) // 2)}.get(self.framing, 0)
         if self.pad_to_seconds is None:
             return Framing(span, self.hop, pad)
@@ -136,9 +138,8 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
     def _pad_with_silence(self, silent: Array, batch: Array, lengths: Array) -> None:
         for padded, length in zip(batch, lengths.tolist(), strict=True):
             frame = np.maximum(silent, self._lowest(padded[:length]))
-            padded[length:] = (
-                frame[0] if (frame == frame[0]).all() else frame
-            )  # the first is faster
+            is_flat = (frame == frame[0]).all()  # and filling with one number is faster
+            padded[length:] = frame[0] if is_flat else frame
 
     def _rescale(self, values: Array) -> Array:
         if (self.shift, self.factor) != (0, 1):
@@ -157,9 +158,8 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
         if self.density:  # power for each Hz, with the negative frequencies folded in
             window = window_weights(self.window, self.window_length or self.fft)
             sides = np.pad(np.full(self.fft // 2 - 1, 2), 1, constant_values=1)
-            filters = filters * (sides / (context.audio.rate * np.sum(window**2))) ** (
-                self.power / 2
-            )
+            for_each_hertz = sides / (context.audio.rate * np.sum(window**2))
+            filters = filters * for_each_hertz ** (self.power / 2)
         scaling = {"power": self.power, "offset": self.offset, "floor": self.floor, "log": self.log}
         return self.transform(context, filters, **scaling)
 

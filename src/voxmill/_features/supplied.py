@@ -32,6 +32,7 @@ def read_counts(data: bytes, name: str) -> Array:
 
 
 def as_counts(values: Array, name: str) -> Array:
+    """Return the values of the file `name` as int32, if they are a vector of whole numbers."""
     if values.ndim != 1:
         raise DataError(
             f"{name} has the shape {values.shape}, but should be a vector. Write it again"

@@ -27,7 +27,7 @@ _in_recipes: dict[str, "Function"] = {}  # by their hashes
 
 @dataclass
 class Function:
-    """A function with what `feature` was told about it. It can be called as before."""
+    """A user's function, with the arguments that `feature` was given. Calling this calls it."""
 
     call: Callable[..., Any]
     shape: tuple[int | str | None, ...]
@@ -60,7 +60,8 @@ class Function:
 
     def is_mistaken_for(self, other: "Function") -> bool:
         """Say whether the two have one hash, though they were made around different objects."""
-        own, others = (list(map(id, others_used(each.call))) for each in (self, other))
+        own = [id(each) for each in others_used(self.call)]
+        others = [id(each) for each in others_used(other.call)]
         return own != others and self.code() == other.code()
 
     def table(self, spectrograms: Container[str]) -> dict[str, Any]:
@@ -76,9 +77,11 @@ class Function:
             "function": self.name,
             "code": remember(self.code(), self),
             "inputs": inputs,
+            "step": step,
+            "rate": self.rate,
+            "batch_size": self.batch_size,
+            "max_seconds": self.max_seconds,
         }
-        own |= {"step": step, "rate": self.rate, "batch_size": self.batch_size}
-        own |= {"max_seconds": self.max_seconds}
         if first in spectrograms and self.dtype == "float32":
             return {"kind": "python_frames", "spectrogram": first, **own}
         length, follows = (None, first) if isinstance(first, str) else (first, None)
@@ -165,6 +168,7 @@ def _load_same(address: str, text: str, code: str) -> Function:
 
 
 def remember(code: str, function: Function) -> str:
+    """Let `find` give this function for its hash, and return the hash."""
     _in_recipes[code] = function
     return code
 

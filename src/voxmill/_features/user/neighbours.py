@@ -1,4 +1,4 @@
-"""Letting a file of functions import the modules beside it, and no namesakes in their place."""
+"""Letting a user's file import the modules beside it, and not other modules of the same names."""
 
 import ast
 import importlib.util
