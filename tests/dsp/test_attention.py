@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import assert_close, reference, voice
-from voxmill.dsp._attention import forced_mask, guided_attention
-from voxmill.dsp._outliers import replace_outliers
-from voxmill.dsp._trim import loud_span
+from voxmill.dsp._alignment import forced_mask, guided_attention
+from voxmill.dsp._effects import loud_span
+from voxmill.dsp._prosody import replace_outliers
 
 
 @given(st.lists(st.tuples(st.integers(1, 70), st.integers(1, 40)), min_size=1), st.floats(0.005, 3))

@@ -3,7 +3,7 @@ import pytest
 
 import voxmill
 from support import read_audio, shared, voice
-from voxmill.dsp._loudness import k_weighting, loudness
+from voxmill.dsp._effects import k_weighting, loudness
 
 pyloudnorm = pytest.importorskip("pyloudnorm")
 

@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import voxmill
-from voxmill.dsp._ragged import Ragged, Stack, icefall_order, spell_out
-from voxmill.dsp._words import WordNumberer
+from voxmill.dsp._ragged import Ragged, RaggedChain, WordNumberer, icefall_order, words_to_tokens
 
 SPACES = [chr(code) for code in range(0x3100) if chr(code).isspace()]
 LETTERS = "ab\x01\x1b!é\u00a1\u200b\u2030\u3001東😀"
@@ -48,12 +47,12 @@ def test_the_table_of_words_grows():
 
 @given(ROWS, ROWS, st.lists(st.integers(0, 6)))
 def test_taking_and_spelling_out_rows(sentences, words, chosen):
-    taken = Stack(
+    taken = RaggedChain(
         [Ragged.of(sentences[:2]), Ragged.of(sentences[2:5]), Ragged.of(sentences[5:])]
     ).take(np.array(chosen))
     assert as_lists(taken) == [sentences[row] for row in chosen]
     expected = [[token for word in sentences[row] for token in words[word]] for row in chosen]
-    assert as_lists(spell_out(taken, Ragged.of(words))) == expected
+    assert as_lists(words_to_tokens(taken, Ragged.of(words))) == expected
     assert taken.sums(Ragged.of(words).lengths).tolist() == [len(row) for row in expected]
 
 
@@ -61,9 +60,9 @@ def test_taking_and_spelling_out_rows(sentences, words, chosen):
 def test_an_index_out_of_range_is_an_error_and_never_a_read(word):
     table = Ragged.of([[1], [2]])
     for work in (
-        lambda r: spell_out(r, table),
+        lambda r: words_to_tokens(r, table),
         lambda r: r.sums(table.lengths),
-        lambda r: Stack([table]).take(r.values),
+        lambda r: RaggedChain([table]).take(r.values),
     ):
         with pytest.raises(voxmill.DataError):
             work(Ragged.of([[0, word]]))

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 import voxmill
 from support import DEMO, python, read_audio, reference, voice
 from voxmill.dsp._framing import Framing
-from voxmill.dsp._mel import mel_filters
 from voxmill.dsp._resample import resample
-from voxmill.dsp._spectrogram import Spectrogram, window_weights
+from voxmill.dsp._spectrogram import Spectrogram, mel_filters, window_weights
 
 
 def extract(samples, rate=22050, **changes):

@@ -19,9 +19,8 @@ from voxmill._base.errors import DataError
 from voxmill._features.evaluator import Utterance
 from voxmill._recipes.recipe import evaluator_of, settings_of
 from voxmill.dsp._framing import Framing
-from voxmill.dsp._mel import bin_centres, mel_filters
 from voxmill.dsp._resample import resample
-from voxmill.dsp._spectrogram import Spectrogram, window_weights
+from voxmill.dsp._spectrogram import Spectrogram, bin_centres, mel_filters, window_weights
 
 _LONGEST = 30  # seconds that are shown
 _COLUMNS, _BINS = 600, 96  # of a picture, at most

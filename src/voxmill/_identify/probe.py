@@ -19,8 +19,7 @@ from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.text_settings import TextSettings
 from voxmill._identify.descent import descend, misfit, variances
 from voxmill._identify.evidence import Clip, Target, spread
-from voxmill.dsp._mel import bin_centres, mel_filters
-from voxmill.dsp._spectrogram import WindowShape
+from voxmill.dsp._spectrogram import WindowShape, bin_centres, mel_filters
 
 Scale = Literal["slaney", "htk", "kaldi", "linear"]
 

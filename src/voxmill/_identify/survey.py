@@ -8,7 +8,7 @@ import numpy as np
 from voxmill._base.arrays import Array
 from voxmill._identify.evidence import Clip, Target, spread
 from voxmill._identify.probe import Guess, Scale, analyser, standardised
-from voxmill.dsp._mel import bin_centres, mel_filters
+from voxmill.dsp._spectrogram import bin_centres, mel_filters
 
 RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
 MOST_MEL_BINS = 512

@@ -11,7 +11,7 @@ from voxmill._features.evaluator import Utterance
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._identify.evidence import Clip, Target
 from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of
-from voxmill.dsp._mel import bin_centres
+from voxmill.dsp._spectrogram import bin_centres
 
 Normalisation = Literal["none", "overall", "each bin"]
 

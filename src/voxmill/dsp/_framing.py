@@ -28,7 +28,7 @@ class Framing:
         return np.asarray(np.maximum(0, 1 + (samples + 2 * self.pad - self.span) // self.hop))
 
     def require(self, samples: int, *, reflect: bool = False) -> int:
-        """Count the frames of a signal that must have one, and be long enough to mirror."""
+        """Count a signal's frames. Raise DataError if it has none, or is too short to reflect."""
         if samples < (least := self.least_samples(reflect=reflect)):
             raise DataError(
                 f"the audio has {plural(samples, 'sample')}, and a frame needs {least:,}. "
@@ -61,16 +61,16 @@ class Framing:
 
 @dataclass(frozen=True)
 class FixedFraming(Framing):
-    """The frames of a signal that zeros bring up to `total` samples, as Whisper takes them.
+    """The frames of a signal that is padded with zeros to `total` samples, as Whisper's is.
 
-    Only those that touch the signal count. The rest, up to `extent`, are all alike.
+    Only frames that touch the signal are counted. The rest, up to `extent`, hold only zeros.
     """
 
     total: int
 
     @property
     def extent(self) -> int:
-        """The frames of the whole: at most one for each hop."""
+        """The number of frames in all `total` samples: at most one for each hop."""
         return min(self.total // self.hop, 1 + (self.total + 2 * self.pad - self.span) // self.hop)
 
     def counts(self, samples: Array) -> Array:

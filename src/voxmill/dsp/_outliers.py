@@ -1,27 +1,4 @@
-"""Replacing the values of a track that lie beyond Tukey's fences."""
+"""Moved."""
 
-from typing import Literal
-
-import numpy as np
-
-from voxmill._base.arrays import Array
-
-OutlierRule = Literal["keep", "clip", "to_largest"]
-
-
-def replace_outliers(values: Array, rule: OutlierRule) -> Array:
-    """Return the values, with those 1.5 interquartile ranges beyond a quartile replaced.
-
-    "clip" moves each to the nearer fence, and leaves zeros out of it. "to_largest" is
-    TensorFlowTTS's rule: zeros count, and every outlier becomes the largest value that is not one.
-    """
-    counted = values[values != 0] if rule == "clip" else values
-    if rule == "keep" or not len(counted):
-        return values
-    first, third = np.percentile(counted.astype(np.float64), [25, 75])
-    low, high = first - 1.5 * (third - first), third + 1.5 * (third - first)
-    if rule == "clip":
-        return np.where(values != 0, np.clip(values, low, high), 0).astype(values.dtype)
-    exact = values.astype(np.float64)
-    inside = (exact > low) & (exact < high)
-    return np.where(inside, values, values[inside].max(initial=0))
+from voxmill.dsp._prosody import OutlierRule as OutlierRule  # noqa: F401  # MOVED
+from voxmill.dsp._prosody import replace_outliers as replace_outliers  # noqa: F401  # MOVED

@@ -122,11 +122,13 @@ def _checked_audio(y: ArrayLike) -> Array:
             "Divide 16-bit samples by 32768."
         )
     if not np.isfinite(audio).all():
-        raise UsageError("y holds NaN or infinity. Mend or replace those samples.")
+        raise UsageError("y holds NaN or infinity. Fix or replace those samples.")
     return audio
 
 
 class _Candidates(NamedTuple):
+    """The possible pitches of a chunk's frames. A frame's span indexes `bins` and `scores`."""
+
     voiced_probability: Array
     spans: Array
     bins: Array

@@ -8,8 +8,9 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 
 MOST_SAMPLES = 2**28  # of one utterance: over four hours at 16 kHz, and a gigabyte in memory
-# A long result must come from a rate in proportion, as from 8 to 96 kHz.
-_ANY_RATES_SAMPLES, _MOST_GROWTH = 600 * 48_000, 12
+# A result of over _LONG_RESULT samples may raise the rate only so many times, as from 8 to 96 kHz.
+_LONG_RESULT = 600 * 48_000
+_MOST_GROWTH = 12
 
 
 def resample(samples: Array, source: float, target: float) -> Array:
@@ -25,10 +26,10 @@ def resample(samples: Array, source: float, target: float) -> Array:
             f"resampled from {source:,g} to {target:,g} Hz it would have over {MOST_SAMPLES:,} "
             "samples, the limit of one utterance. Cut it into segments"
         )
-    if length > _ANY_RATES_SAMPLES and target > _MOST_GROWTH * source:
+    if length > _LONG_RESULT and target > _MOST_GROWTH * source:
         raise DataError(
             f"resampled from {source:,g} to {target:,g} Hz it would last over "
-            f"{_ANY_RATES_SAMPLES / target:,.0f} s, the limit of one utterance whose rate is "
+            f"{_LONG_RESULT / target:,.0f} s, the limit of one utterance whose rate is "
             f"raised over {_MOST_GROWTH} times. Check its rate, or cut it into segments"
         )
     import soxr
@@ -38,5 +39,5 @@ def resample(samples: Array, source: float, target: float) -> Array:
 
 
 def resampled_length(samples: Any, source: Any, target: float) -> Any:
-    """Count what `resample` makes of so many samples. The first two may be arrays."""
+    """Return the length of `resample`'s result. `samples` and `source` may be arrays."""
     return -(-samples * target // source)

@@ -1,11 +1,17 @@
-"""The one spectrogram. Every pipeline's version of it is a choice of these arguments."""
+"""The one spectrogram, with its windows and mel filters. Each pipeline only chooses arguments."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from voxmill._base.arrays import Array
 from voxmill.dsp._framing import Framing
+
+MelScale = Literal["slaney", "htk", "kaldi"]
+
+# Slaney's scale is linear up to 1000 Hz, which is 15 mel, and logarithmic above.
+_SLANEY_STEP = np.log(6.4) / 27
 
 WindowShape = Literal[
     "hann",
@@ -24,6 +30,48 @@ _LOG_SCALES = {"ln": 1.0, "log10": 0.4342944819032518, "none": 0.0}
 _SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 
 
+def to_mel(hertz: Any, scale: MelScale) -> Any:
+    if scale != "slaney":
+        return 2595 * np.log10(1 + hertz / 700)
+    return hertz * 3 / 200 if hertz < 1000 else float(15 + np.log(hertz / 1000) / _SLANEY_STEP)
+
+
+def to_hertz(mel: Array, scale: MelScale) -> Array:
+    if scale != "slaney":
+        return np.asarray(700 * (10 ** (mel / 2595) - 1))
+    return np.asarray(np.where(mel < 15, mel * 200 / 3, 1000 * np.exp(_SLANEY_STEP * (mel - 15))))
+
+
+def bin_centres(
+    scale: MelScale | Literal["linear"], fmin: ArrayLike, fmax: ArrayLike, bins: int
+) -> Array:
+    """Return the frequency of each bin, or a column of them for each pair of limits."""
+    if scale == "linear":
+        return np.linspace(np.asarray(fmin), np.asarray(fmax), bins)
+    low, high = np.vectorize(lambda hertz: float(to_mel(hertz, scale)))([fmin, fmax])
+    return to_hertz(np.linspace(low, high, bins + 2), scale)[1:-1]
+
+
+def mel_filters(
+    *, rate: int, fft: int, bins: int, fmin: float, fmax: float, scale: MelScale, equal_area: bool
+) -> Array:
+    """Return the weights, float64 of shape (bins, fft // 2 + 1).
+
+    The triangles peak at 1, or with `equal_area` each has an area of 1 over frequency in Hz. Their
+    sides are straight in Hz, but for Kaldi's, which are straight on HTK's scale.
+    """
+    mels = np.linspace(to_mel(fmin, scale), to_mel(fmax, scale), bins + 2)
+    edges = to_hertz(mels, scale)[:, None]
+    low, peak, high = edges[:-2], edges[1:-1], edges[2:]
+    hertz = np.arange(fft // 2 + 1) * (rate / fft)
+    at, left, top, right = (
+        to_mel(x, scale) if scale == "kaldi" else x for x in (hertz, low, peak, high)
+    )
+    rising, falling = (at - left) / (top - left), (right - at) / (right - top)
+    weights: Array = np.maximum(0, np.minimum(rising, falling))
+    return weights * (2 / (high - low)) if equal_area else weights
+
+
 def window_weights(shape: WindowShape, length: int) -> Array:
     """Return a window in float64. It is periodic unless its name says symmetric."""
     family, _, symmetric = shape.partition("_")
@@ -37,7 +85,9 @@ def window_weights(shape: WindowShape, length: int) -> Array:
 
 
 class Spectrogram:
-    """`log(max(filters @ (|FFT(window * frame)|² + epsilon) ** (power / 2) + offset, floor))`.
+    """A planned transform from samples to frames. Each frame becomes
+
+        log(max(filters @ (|FFT(window * frame)|² + epsilon) ** (power / 2) + offset, floor))
 
     The FFT has any length, by default `framing.span`, and is not scaled. A shorter window is
     centred in the frame. `filters` is (outputs, fft // 2 + 1), and is fastest when each row is 0
@@ -62,7 +112,9 @@ class Spectrogram:
         log: Logarithm = "none",
         precision: Precision = "float32",
     ) -> None:
-        self._framing, self._reflect, self._precision = framing, reflect, precision
+        self._framing = framing
+        self._reflect = reflect
+        self._precision = precision
         self._width = len(filters)
         # An even length is transformed as half as many complex numbers.
         fft = fft or framing.span
@@ -128,7 +180,8 @@ def frame_norms(frames: Array) -> Array:
 
 def _banded(filters: Array) -> tuple[Array, Array]:
     """Return where each row's weights start and end, and those weights one row after another."""
-    used, bins = filters != 0, np.arange(filters.shape[1])
+    used = filters != 0
+    bins = np.arange(filters.shape[1])
     ends = np.stack([used.argmax(axis=1), len(bins) - used[:, ::-1].argmax(axis=1)], axis=1)
     bands = (ends * used.any(axis=1, keepdims=True)).astype(np.int64)
     return bands, filters[(bands[:, :1] <= bins) & (bins < bands[:, 1:])]
