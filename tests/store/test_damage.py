@@ -15,7 +15,7 @@ import pytest
 import voxmill
 from support import batches_of, contents, flip, make_corpus, write_list
 from voxmill._storage import text_files
-from voxmill._store import checksums
+from voxmill._store import readers
 from voxmill._store.manifest import DamagedError
 from voxmill._store.store import view_of
 
@@ -66,8 +66,8 @@ def read_all(folder, **options):
 def place_of(store, name, row):
     """Return a row's segment, and a bit in the middle of its values."""
     snapshot = view_of(store).snapshot
-    shard, offset, size = snapshot.places(name, row)
-    return store.path / list(snapshot.segment_files())[shard], 8 * int(offset + size // 2)
+    shard, offset, size = snapshot.tables.places(name, row)
+    return store.path / list(snapshot.shard_files())[shard], 8 * int(offset + size // 2)
 
 
 @pytest.mark.parametrize("kind", ["speech", "text"])
@@ -141,8 +141,8 @@ def test_an_export_holds_nothing_damaged(speech, tmp_path):
 @pytest.mark.skipif(os.name != "posix", reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_row_is_hashed_once_even_if_a_forked_worker_read_it(speech, monkeypatch):
-    store, hashed, real = voxmill.open(speech().path), [], checksums.xxh3_64_intdigest
-    monkeypatch.setattr(checksums, "xxh3_64_intdigest", lambda x: hashed.append(1) or real(x))
+    store, hashed, real = voxmill.open(speech().path), [], readers.xxh3_64_intdigest
+    monkeypatch.setattr(readers, "xxh3_64_intdigest", lambda x: hashed.append(1) or real(x))
     worker = multiprocessing.get_context("fork").Process(target=lambda: store[0]["mel"])
     worker.start()
     worker.join()

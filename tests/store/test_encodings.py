@@ -21,7 +21,7 @@ def prepare(corpus, store, changes=None):
 
 
 def bytes_of(store, name):
-    return view_of(store).snapshot.places(name, slice(None))[2].sum()
+    return view_of(store).snapshot.tables.places(name, slice(None))[2].sum()
 
 
 def test_float16_is_the_nearest_half_everywhere(corpus, tmp_path):
@@ -71,6 +71,6 @@ def test_flac_rounds_to_16_bits_and_clips_at_full_scale(tmp_path, rate):
     )
     assert_close(store[0]["audio"][:-2], samples[:-2], 2**-16)
     assert store[0]["audio"][-2:].tolist() == [1 - 2**-15, -1]
-    _, offset, size = view_of(store).snapshot.places("audio", 0)
+    _, offset, size = view_of(store).snapshot.tables.places("audio", 0)
     data = next(store.path.glob("features/*/*")).read_bytes()[offset : offset + size]
     assert_close(soundfile.read(io.BytesIO(data), dtype="float32")[0], store[0]["audio"])

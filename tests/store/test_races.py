@@ -16,7 +16,7 @@ from voxmill._corpus import read_corpus
 from voxmill._exchange.exporting import FORMATS
 from voxmill._preparation.options import Options
 from voxmill._preparation.updating import compute_part, update_store
-from voxmill._store.writer import claim
+from voxmill._store.writer import open_writer
 
 pytestmark = needs_fork
 RUNS = int(os.environ.get("RACE_RUNS", "12"))
@@ -53,7 +53,7 @@ def each_run(folder, callers, start=None, chosen=()):
 
 def test_a_rival_may_make_the_folder_between_any_two_looks_at_it(tmp_path):
     def begin(folder):
-        with claim(folder):
+        with open_writer(folder):
             return "claimed"
 
     for first, second in product(range(1, 9), range(4, 12)):

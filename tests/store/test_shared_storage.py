@@ -18,8 +18,7 @@ import voxmill
 from support import contents, files_of, python
 from voxmill._storage import locks
 from voxmill._storage import object_store as buckets
-from voxmill._store import presence
-from voxmill._store.writer import claim
+from voxmill._store.writer import open_writer
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="stands in for Linux's list of mounts")
 DAY = 24 * 3600
@@ -95,11 +94,11 @@ def test_nothing_is_removed_while_another_machine_writes(corpus, replaced, caplo
 
 
 def test_a_writer_waits_for_another_machines_cleaning_and_stays_visible(replaced, monkeypatch):
-    monkeypatch.setattr(presence, "_RENEWAL", 0.05)
+    monkeypatch.setattr("voxmill._store.writer._RENEWAL", 0.05)
     theirs, entered = mark(replaced, "cleaning"), threading.Event()
 
     def write():
-        with claim(replaced):
+        with open_writer(replaced):
             entered.set()
 
     (writer := threading.Thread(target=write, daemon=True)).start()
@@ -118,7 +117,7 @@ def test_a_writer_waits_for_another_machines_cleaning_and_stays_visible(replaced
 def test_a_process_that_died_on_this_machine_holds_nobody_up(replaced):
     with subprocess.Popen(["true"]) as gone:
         pass
-    (replaced / f"running/writing-{presence._machine()}-{gone.pid}-0").touch()
+    (replaced / f"running/writing-{voxmill._store.writer._machine()}-{gone.pid}-0").touch()
     assert voxmill.clean(replaced).files > 0
 
 

@@ -35,8 +35,8 @@ def again(cli, corpus, own):
 
 def place_of(store, name, utterance):
     snapshot = view_of(voxmill.open(store)).snapshot
-    shard, offset, _ = snapshot.places(name, voxmill.open(store).ids.index(utterance))
-    return store / list(snapshot.segment_files())[shard], int(offset)
+    shard, offset, _ = snapshot.tables.places(name, voxmill.open(store).ids.index(utterance))
+    return store / list(snapshot.shard_files())[shard], int(offset)
 
 
 def size_of(store):

@@ -12,9 +12,9 @@ import xxhash
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._base.hashing import digest, digest_file
-from voxmill._storage.files import temporary_path, write_atomically
-from voxmill._storage.local_copies import local_copy
+from voxmill._storage.downloads import local_copy
 from voxmill._storage.paths import AnyPath, RemotePath
+from voxmill._storage.writing import temporary_path, write_atomically
 from voxmill._store.manifest import DamagedError, StoredFile
 
 SUFFIX = ".arrow"
@@ -116,7 +116,7 @@ def on_this_machine(folder: AnyPath, file: StoredFile) -> AnyPath:
     path = folder / file.name
     if not isinstance(path, RemotePath):
         return path
-    if copy := local_copy(path.stem, path.open):
+    if copy := local_copy(path.stem, lambda: path.open("rb")):
         return copy
     raise DamagedError(path, "it is missing, or does not match its checksum")
 

@@ -1,4 +1,4 @@
-"""Getting back the space that a store's earlier versions take."""
+"""Getting back the space that a store's previous versions, and rows it no longer has, take."""
 
 import logging
 import math
@@ -8,44 +8,59 @@ from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
-from voxmill._storage.files import in_parallel, list_files, list_names
-from voxmill._storage.object_store import Facts
+from voxmill._recipes.recipe import settings_of
+from voxmill._storage.folders import list_files, list_names
+from voxmill._storage.object_store import FileInfo
 from voxmill._storage.paths import AnyPath, PathLike, as_path
-from voxmill._store.arrow_files import is_intact
-from voxmill._store.compaction import compact
+from voxmill._storage.reading import in_parallel
+from voxmill._storage.writing import sync
+from voxmill._store.arrow_files import is_intact, write_table
 from voxmill._store.fitted import files_of, fitted_in, passed_on
 from voxmill._store.manifest import (
     FEATURES,
     FILES,
+    LOCATIONS,
     OWN_PATH,
+    SHARDS,
     TABLES,
     DamagedError,
     Manifest,
     read_manifest,
+    refuse,
     unknown_keys,
 )
+from voxmill._store.shard_index import SHARDS_SCHEMA, ShardIndex, locate
+from voxmill._store.shards import FeatureDirectory, Shard, ShardWriter, read_header
 from voxmill._store.snapshot import Snapshot
-from voxmill._store.stand_ins import refuse
+from voxmill._store.stored_recipe import unknown_in
 from voxmill._store.versions import can_pin, list_versions, remove_unless_pinned
-from voxmill._store.writer import StoreWriter, claim
+from voxmill._store.writer import StoreWriter, open_writer
 
 _DAY = 24 * 3600
-_UNSEEN_DAYS = 7  # for which files are kept that a reader or writer may need, who cannot be seen
+_UNSEEN_DAYS = 7  # for which files are kept, in case a process that cannot be seen needs them
+_MOST_UNUSED = 0.1  # the share of a shard's values, beyond which it is rewritten
 
 _log = logging.getLogger("voxmill")
 
 
 @dataclass(frozen=True)
 class Cleaning:
-    freed: int  # bytes, less those of the segments that were rewritten
+    """What `clean` did."""
+
+    freed: int  # bytes, less those of the shards that were rewritten
     files: int  # that were removed
-    versions_kept: int  # earlier ones, which are open or were lately replaced
+    versions_kept: int  # previous ones, which are open or were lately replaced
     unfinished_kept: int  # bytes of work that is still to be committed
 
 
 def clean(store: PathLike, *, keep_days: float | None = None) -> Cleaning:
-    """Remove the files of a store's earlier versions, and the rows that it no longer has.
+    """Remove the files of a store's previous versions, and the rows that it no longer has.
 
     A version that some process has open is kept, and so is recent work that is not yet committed.
     The result has `freed` (bytes), `files`, `versions_kept` and `unfinished_kept` (bytes).
@@ -60,7 +75,7 @@ def clean(store: PathLike, *, keep_days: float | None = None) -> Cleaning:
         raise UsageError(f"keep_days is {keep_days!r}, but must be a number, 0 or more.")
     folder = as_path(store)
     read_manifest(folder)  # so that a wrong path does not become a store
-    with claim(folder, role="cleaning") as writer:
+    with open_writer(folder, role="cleaning") as writer:
         if unknown := unknown_keys(folder):  # which may name files
             refuse(f"clean {folder}", f"the key {unknown[0]} in its manifest")
         if writer.others:  # which may be about to commit any file that is there
@@ -69,15 +84,18 @@ def clean(store: PathLike, *, keep_days: float | None = None) -> Cleaning:
                 "the store when it has finished."
             )
             return Cleaning(0, 0, *_sweep(writer, read_manifest(folder), math.inf, math.inf))
-        seen = writer.sees_all and can_pin(folder)
-        days = (
-            (0 if seen else _UNSEEN_DAYS, _UNSEEN_DAYS) if keep_days is None else (keep_days,) * 2
-        )
-        snapshot, before = _sound(writer, read_manifest(folder)), dict(_own_files(folder))
+        if keep_days is None:
+            sees_readers = writer.sees_all and can_pin(folder)
+            days: tuple[float, float] = 0 if sees_readers else _UNSEEN_DAYS, _UNSEEN_DAYS
+        else:
+            days = keep_days, keep_days
+        snapshot = _intact_snapshot(writer)
+        before = dict(_own_files(folder))
         snapshot = _with_fitted(writer, snapshot)
-        manifest, kept = snapshot.manifest, _sweep(writer, snapshot.manifest, *days)  # to make room
+        manifest = snapshot.manifest
+        kept = _sweep(writer, manifest, *days)  # first, to make room
         try:
-            compacted = compact(writer, snapshot)
+            compacted = _compact(writer, snapshot)
         except OSError as error:
             compacted = manifest
             _log.warning(f"Rows that are gone still take space: {error.strerror or error}.")
@@ -93,7 +111,7 @@ def clean(store: PathLike, *, keep_days: float | None = None) -> Cleaning:
 
 
 def _with_fitted(writer: StoreWriter, snapshot: Snapshot) -> Snapshot:
-    """Commit the version again, if there are fitted values that only earlier ones have."""
+    """Commit the version again, if there are fitted values that only previous ones have."""
     manifest = snapshot.manifest
     if manifest.fitted is None and fitted_in(writer.folder) != passed_on((), manifest):
         return Snapshot(writer.folder, writer.commit(manifest))
@@ -104,7 +122,8 @@ def _sweep(
     writer: StoreWriter, current: Manifest, version_days: float, work_days: float
 ) -> tuple[int, int]:
     """Remove what is not needed. Count the other versions kept, and the unfinished bytes."""
-    folder, known = writer.folder, set[str]()
+    folder = writer.folder
+    known: set[str] = set()
     wanted = _files_of(folder, current) | files_of(current.fitted or ())
     kept = _remove_versions(folder, current, version_days, wanted, known)
     present = dict(_own_files(folder))
@@ -113,16 +132,17 @@ def _sweep(
     writer.hold.confirm()
     gone = sorted(present.keys() - wanted - unfinished)
     list(in_parallel(lambda path: (folder / path).unlink(missing_ok=True), gone, folder))
-    for directory in list_names(folder / FEATURES) if writer.sees_all else []:
-        with suppress(OSError):  # unless it is empty
-            (folder / FEATURES / directory).rmdir()
+    if writer.sees_all:
+        for directory in list_names(folder / FEATURES):
+            with suppress(OSError):  # unless it is empty
+                (folder / FEATURES / directory).rmdir()
     return kept, sum(present[path].size for path in unfinished)
 
 
-def _sound(writer: StoreWriter, manifest: Manifest) -> Snapshot:
-    """Refuse a damaged store, which may need the other files to be mended."""
-    snapshot = Snapshot(writer.folder, manifest)
-    for path in (*snapshot.small_files(), *writer.hash_cache.doubted):
+def _intact_snapshot(writer: StoreWriter) -> Snapshot:
+    """Return the current version. Refuse a damaged one, whose repair may need the other files."""
+    snapshot = Snapshot(writer.folder, read_manifest(writer.folder))
+    for path in (*snapshot.small_files(), *writer.hash_cache.damaged):
         if not is_intact(writer.folder / path):
             raise DamagedError(
                 writer.folder / path, "it is missing, or does not match its checksum"
@@ -134,9 +154,10 @@ def _sound(writer: StoreWriter, manifest: Manifest) -> Snapshot:
 def _remove_versions(
     folder: AnyPath, current: Manifest, keep_days: float, wanted: set[str], known: set[str]
 ) -> int:
-    """Count the earlier versions that stay. Their files join `wanted`, and the others' `known`."""
-    versions, kept, now = list_versions(folder), 0, time.time()
-    replaced = [*(later.committed for later in versions[1:]), now]
+    """Count the previous versions that stay. Their files join `wanted`, and the others' `known`."""
+    versions = list_versions(folder)
+    replaced = [*(later.committed for later in versions[1:]), time.time()]
+    kept = 0
     for version, until in zip(versions, replaced, strict=False):
         if version.path.stem == current.checksum:
             continue
@@ -157,11 +178,85 @@ def _is_within(when: float, days: float) -> bool:
 
 def _files_of(folder: AnyPath, manifest: Manifest) -> set[str]:
     snapshot = Snapshot(folder, manifest)
-    return {*snapshot.small_files(), *snapshot.segment_files()}
+    return {*snapshot.small_files(), *snapshot.shard_files()}
 
 
-def _own_files(folder: AnyPath) -> Iterator[tuple[str, Facts]]:
+def _own_files(folder: AnyPath) -> Iterator[tuple[str, FileInfo]]:
     directories = (f"{FEATURES}/{name}" for name in list_names(folder / FEATURES))
     for inner in (TABLES, FILES, *directories):
-        listed = ((f"{inner}/{name}", facts) for name, facts in list_files(folder / inner).items())
-        yield from ((path, facts) for path, facts in listed if OWN_PATH.fullmatch(path))
+        listed = ((f"{inner}/{name}", info) for name, info in list_files(folder / inner).items())
+        yield from ((path, info) for path, info in listed if OWN_PATH.fullmatch(path))
+
+
+def _compact(writer: StoreWriter, snapshot: Snapshot) -> Manifest:
+    """Commit a version with the same contents and identity, if any shard is worth rewriting."""
+    manifest = snapshot.manifest
+    # Plain text is always written whole, and a later release's shards may hold more than is known.
+    if manifest.is_plain_text or unknown_in(snapshot.recipe):
+        return manifest
+    indexes, entries = {}, {}
+    changed = False
+    for name in manifest.features:
+        old, used = _index_in_use(snapshot, name)
+        kept, written = _rewrite(old, np.unique(used))
+        indexes[name] = ShardIndex(old.directory, kept + written)
+        entries[name] = indexes[name].find(old.keys()[used])
+        changed |= bool(written)
+    if not changed:
+        return manifest
+    locations, shards = locate(indexes, entries)
+    tables = {
+        LOCATIONS: pa.table({"id_hash": snapshot.id_hashes(None), **locations}),
+        SHARDS: pa.Table.from_pylist(shards, SHARDS_SCHEMA),
+    }
+    folder = writer.folder / TABLES
+    files = {name: write_table(folder, table) for name, table in tables.items()}
+    for path in (*(folder / file.name for file in files.values()), folder):
+        sync(path)
+    return writer.commit(msgspec.structs.replace(manifest, tables=manifest.tables | files))
+
+
+def _index_in_use(snapshot: Snapshot, name: str) -> tuple[ShardIndex, Array]:
+    """Return an index of the shards that a feature uses, and each row's entry in it."""
+    settings = settings_of(snapshot.recipe)
+    fingerprint = snapshot.manifest.features[name].fingerprint
+    directory = FeatureDirectory.of(snapshot.folder, fingerprint, settings.stored[name], settings)
+    numbers, offsets, _ = snapshot.tables.places(name, slice(None))
+    files = [snapshot.shards()[number] for number in np.unique(numbers).tolist()]
+    headers = in_parallel(
+        lambda f: read_header(directory.folder / f.name, f.size), files, directory.folder
+    )
+    index = ShardIndex(directory, list(headers))
+    # A row is matched to its entry by one number: its shard in the index, and then its offset.
+    in_index = {shard.file.name: at for at, shard in enumerate(index.shards)}
+    renumbered = np.array([in_index.get(file.name, 0) for file in snapshot.shards()], np.int64)
+    places = renumbered[numbers] << 40 | offsets
+    known = index.shard_numbers << 40 | index.spans(np.arange(len(index.lengths)))[0]
+    entries = np.minimum(np.searchsorted(known, places), len(known) - 1)
+    if (known[entries] != places).any():
+        raise DamagedError(directory.folder, "its rows are not where the index says")
+    return index, entries
+
+
+def _rewrite(old: ShardIndex, used: Array) -> tuple[list[Shard], list[Shard]]:
+    """Return the shards that stay, and new ones with the `used` entries of the rest."""
+    folder, keys = old.directory.folder, old.keys()
+    _, sizes = old.spans(used)
+    ends = np.searchsorted(old.shard_numbers[used], np.arange(len(old.shards) + 1))
+    writer = ShardWriter(old.directory)
+    kept = []
+    first = 0  # the shard's first entry
+    for shard, start, end in zip(old.shards, ends, ends[1:], strict=False):
+        if sizes[start:end].sum() >= (1 - _MOST_UNUSED) * (shard.bounds[-1] - shard.bounds[0]):
+            kept.append(shard)
+        elif not is_intact(folder / shard.file.name):
+            raise DamagedError(folder / shard.file.name, "it does not match its checksum")
+        else:
+            for entry in used[start:end].tolist():
+                notices = shard.notices.get(entry - first, [])
+                writer.add(int(keys[entry]), old.read(entry), int(old.samples[entry]), notices)
+        first += len(shard.keys)
+    written = writer.finish()
+    for path in (*(folder / shard.file.name for shard in written), folder):
+        sync(path)
+    return kept, written

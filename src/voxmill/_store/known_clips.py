@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from voxmill._audio.clips import clip_paths
 from voxmill._base.errors import UsageError
-from voxmill._storage.clip_paths import clip_paths, real_root, whole_path
-from voxmill._storage.paths import AnyPath, as_path
+from voxmill._storage.paths import AnyPath, as_path, real_root, whole_path
 from voxmill._store.snapshot import Snapshot
 
 CLIPS = "clips"
@@ -50,7 +50,7 @@ def ids_in_store(listed: list[str], snapshot: Snapshot) -> list[str]:
     """Return the ids that a list means in a store. See `ids_meant`."""
     if CLIPS in snapshot.manifest.tables:
         clips = snapshot.table(CLIPS)
-    elif "locations" in snapshot.manifest.tables:
+    elif not snapshot.manifest.is_plain_text:
         clips = clips_in_index(snapshot)
     else:  # plain text
         return listed

@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from typing import Any, get_args
+from typing import Any, NoReturn, get_args
 
 import msgspec
 
@@ -15,14 +15,22 @@ from voxmill._store.statistics import Moments
 
 FORMAT = 1
 
+# What a store's folder holds.
 MANIFEST = "manifest.json"
 LOCK = "voxmill.lock"  # made first, so it also marks an unfinished store
 TABLES = "tables"
 FEATURES = "features"
 FILES = "files"
 VERSIONS = "versions"
-RECEIPTS = "receipts"
+HASH_CACHE = "receipts"
 RUNNING = "running"
+
+# The tables. On disk a shard is called a segment: here, and in the columns `<feature>_segment`.
+INDEX = "index"
+LOCATIONS = "locations"
+SHARDS = "segments"
+LEXICON = "lexicon"  # only plain text has one, and it has no locations
+
 # The paths of the files that are named by their checksums. None can lead out of the folder.
 OWN_PATH = re.compile(rf"({TABLES}|{FILES}|{FEATURES}/[0-9a-f]+)/[0-9a-f]+(\.arrow)?")
 _DTYPE = re.compile("u?int(8|16|32|64)|float(16|32|64)")
@@ -36,13 +44,15 @@ class StoredFile(msgspec.Struct, frozen=True):
 
 
 class FeatureEntry(msgspec.Struct, frozen=True):
+    """What a manifest says of one stored feature."""
+
     fingerprint: str
     dtype: str
     shape: tuple[int, ...]
     moments: Moments | None
     encoding: str = "plain"
     measured: str = ""  # a hash of the keys of the rows that the moments cover
-    same_as: str = ""  # an earlier fingerprint that gave the same values, for the store's identity
+    same_as: str = ""  # a previous fingerprint that gave the same values, for the store's identity
 
     @property
     def is_readable(self) -> bool:
@@ -62,6 +72,8 @@ class Fitted(msgspec.Struct, frozen=True):
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """One version of a store: its recipe, and the files that hold its rows."""
+
     format: int = FORMAT
     checksum: str = ""  # of the rest, however it is spaced
     written_by: str
@@ -76,10 +88,16 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     features: dict[str, FeatureEntry]
     tables: dict[str, StoredFile]
     files: dict[str, StoredFile]  # by their keys in the recipe, without "text."
-    fitted: list[Fitted] | None = None  # of this version and the earlier ones; set on committing
+    fitted: list[Fitted] | None = None  # of this version and previous ones; set on committing
+
+    @property
+    def is_plain_text(self) -> bool:
+        return LEXICON in self.tables
 
 
 class _Format(msgspec.Struct):
+    """The one key that every release's manifest has."""
+
     format: int
 
 
@@ -89,6 +107,13 @@ def set_file(recipe: dict[str, Any], key: str, path: str | None) -> None:
     for name in tables or ["text"]:
         recipe = recipe.setdefault(name, {})
     recipe[last] = path
+
+
+def own_path(folder: AnyPath, path: str) -> str:
+    """Return a path that a store's own files give, unless it could lead out of the folder."""
+    if not OWN_PATH.fullmatch(path):
+        raise DamagedError(folder / MANIFEST, f"it names the file {path!r}")
+    return path
 
 
 def is_store(folder: AnyPath) -> bool:
@@ -129,7 +154,7 @@ def decode_manifest(data: bytes, path: AnyPath) -> Manifest:
 
 
 def unknown_keys(folder: AnyPath) -> list[str]:
-    """Name the keys of a store's sound manifest that this release ignores, outside its recipe."""
+    """Name the keys of a store's intact manifest that this release ignores, outside its recipe."""
     tree = msgspec.json.decode((folder / MANIFEST).read_bytes().removeprefix(codecs.BOM_UTF8))
     return sorted(tree.keys() - Manifest.__struct_fields__) + [
         f"features.{name}.{key}"
@@ -167,6 +192,14 @@ class DamagedError(DataError):
 
     def __str__(self) -> str:
         return (
-            f"{self.path} is damaged ({self.how}). To mend the store, run `voxmill verify` and "
+            f"{self.path} is damaged ({self.how}). To repair the store, run `voxmill verify` and "
             "then `voxmill prepare` again."
         )
+
+
+def refuse(task: str, cause: str, advice: str = "") -> NoReturn:
+    """Refuse a task that needs something which a later release wrote."""
+    raise UsageError(
+        f"Cannot {task}: the store has {cause}, which this voxmill does not understand. Upgrade "
+        f"voxmill{advice}."
+    )

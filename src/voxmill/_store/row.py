@@ -26,7 +26,7 @@ class Row(Mapping[str, Any]):
     def __getitem__(self, key: str) -> Any:
         snapshot = self._snapshot
         if key in snapshot.column_names:
-            return snapshot.cell(key, self._row)
+            return snapshot.index.cell(key, self._row)
         settings = settings_of(snapshot.recipe)
         feature = settings.features.get(key)
         if isinstance(feature, StoredFeature) and feature.on_the_fly:
@@ -67,6 +67,11 @@ class Row(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return f"<Row {self['id']!r}, {self['seconds']:.2f} s: {self['text']!r}>"
+
+
+def view_of_row(row: Row) -> View:
+    """Return a view of just this row, for the rest of the package."""
+    return View(row._snapshot, np.array([row._row]))
 
 
 class Ids(Sequence[str]):

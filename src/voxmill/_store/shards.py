@@ -1,9 +1,7 @@
-"""A shelf: the segments of one fingerprint, and how their values are written as bytes."""
+"""Shards: the files that hold a feature's values, with a header that describes their rows."""
 
 import io
 import math
-from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,33 +13,28 @@ from voxmill._audio.decoding import decode
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, VoxmillError
 from voxmill._base.hashing import digest, fingerprint, hash64
-from voxmill._base.threads import thread_count
-from voxmill._features.base import Context, ScalableFeature, StoredFeature
+from voxmill._features.base import Context, StoredFeature
 from voxmill._features.encodings import FULL_SCALE
-from voxmill._storage.files import in_parallel, list_files
-from voxmill._storage.paths import AnyPath, is_url
-from voxmill._store.arrow_files import (
-    is_intact,
-    is_whole,
-    map_file,
-    map_head,
-    numbers,
-    read_batch,
-    write_and_map,
-)
-from voxmill._store.hash_cache import HashCache
-from voxmill._store.manifest import FEATURES, OWN_PATH, DamagedError, StoredFile
-from voxmill._store.statistics import Moments, measure, merge
+from voxmill._storage.paths import AnyPath
+from voxmill._store.arrow_files import map_head, numbers, read_batch, write_and_map
+from voxmill._store.manifest import FEATURES, DamagedError, StoredFile
+from voxmill._store.statistics import Moments, measure
 from voxmill._text.notices import Notice
+
+_FULL = 16 * 2**20  # the most bytes of values in a shard, unless it has only one row
+_NOTICES = pa.list_(pa.struct({"kind": pa.string(), "item": pa.string()}))
 
 
 @dataclass(frozen=True)
 class FeatureDirectory:
+    """The folder of the shards with one fingerprint, and how their values are written as bytes."""
+
     store: AnyPath
     fingerprint: str
     dtype: str
     shape: tuple[int, ...]
     encoding: str = "plain"
+    # Only writing needs the rest.
     has_statistics: bool = False
     skip_zeros: bool = False  # whether statistics leave zeros out
     rate: int = 0  # for the headers of FLAC
@@ -50,17 +43,17 @@ class FeatureDirectory:
     def of(
         cls, store: AnyPath, fingerprint: str, feature: StoredFeature, context: Context
     ) -> "FeatureDirectory":
-        framed = isinstance(feature, ScalableFeature)
-        skip_zeros = isinstance(feature, ScalableFeature) and feature.zero_is_missing
         kind = feature.dtype, feature.shape(context), feature.encoding
-        return cls(store, fingerprint, *kind, framed, skip_zeros, context.audio.rate)
+        scalable = context.scalable.get(context.name_of(feature))
+        skip_zeros = scalable is not None and scalable.zero_is_missing
+        return cls(store, fingerprint, *kind, scalable is not None, skip_zeros, context.audio.rate)
 
     @property
     def folder(self) -> AnyPath:
         return self.store / FEATURES / self.fingerprint
 
     def path_of(self, name: str) -> str:
-        """Return a segment's path within the store."""
+        """Return a shard's path within the store."""
         return f"{FEATURES}/{self.fingerprint}/{name}"
 
     @property
@@ -73,25 +66,24 @@ class FeatureDirectory:
         return np.dtype(self.stored_dtype).itemsize * math.prod(self.shape)
 
     def encode(self, values: Array) -> Array:
-        """Return one utterance's values, which are rounded already, as they are stored."""
+        """Return the bytes of one row's values, which are rounded already."""
         if self.encoding != "flac":
-            return np.ascontiguousarray(values, self.stored_dtype)
+            return np.ascontiguousarray(values, self.stored_dtype).reshape(-1).view(np.uint8)
         import soundfile
 
         fits = self.rate < 2**16 or (self.rate % 10 == 0 and self.rate < 655_350)  # FLAC's header
-        whole, file = (values * FULL_SCALE).astype(np.int16), io.BytesIO()
-        soundfile.write(file, whole, self.rate if fits else 48_000, "PCM_16", format="FLAC")
+        samples = (values * FULL_SCALE).astype(np.int16)
+        file = io.BytesIO()
+        soundfile.write(file, samples, self.rate if fits else 48_000, "PCM_16", format="FLAC")
         return np.frombuffer(file.getvalue(), np.uint8)
 
-    def decode(self, data: Any, offset: int, length: int, size: int) -> Array:
-        """Return the values in `size` bytes, read-only. Plain ones are not copied."""
+    def decode(self, data: Any, length: int) -> Array:
+        """Return the values in one row's bytes, read-only. Plain ones are not copied."""
         try:
             if self.encoding == "flac":
-                values = decode(
-                    bytes(memoryview(data)[offset : offset + size]), "its FLAC", trusted=True
-                )[0]
+                values, _ = decode(bytes(data), "its FLAC", trusted=True)
             else:
-                values = np.ndarray((length, *self.shape), self.stored_dtype, data, offset)
+                values = np.ndarray((length, *self.shape), self.stored_dtype, data)
         except (DataError, TypeError, ValueError) as error:
             raise DamagedError(self.folder, str(error)) from None
         values = values.astype(self.dtype, copy=False)
@@ -99,13 +91,9 @@ class FeatureDirectory:
         return values
 
 
-_FULL = 16 * 2**20  # the most bytes of values in a segment, unless it has only one row
-_NOTICES = pa.list_(pa.struct({"kind": pa.string(), "item": pa.string()}))
-
-
 @dataclass(frozen=True)
 class Shard:
-    """All that a segment says of its rows, apart from their values."""
+    """A shard's header: all that it says of its rows, apart from their values."""
 
     file: StoredFile
     keys: Array  # the hash of each row's sources
@@ -122,37 +110,31 @@ class Shard:
         arrays = (self.keys, self.checksums, self.bounds, self.lengths, self.samples)
         return fingerprint([*map(digest, arrays), list(self.notices.items()), self.moments])
 
-    def is_sound(self, mapped: pa.Buffer, row: int) -> bool:
-        """Say whether a row's bytes match its checksum."""
-        start, end = self.bounds[row : row + 2].tolist()
-        return hash64(memoryview(mapped)[start:end]) == int(self.checksums[row])
+    def intact_row(self, mapped: pa.Buffer, row: int) -> memoryview | None:
+        """Return a row's bytes, if they match its checksum."""
+        data = memoryview(mapped)[slice(*self.bounds[row : row + 2].tolist())]
+        return data if hash64(data) == int(self.checksums[row]) else None
 
 
-def describe(path: AnyPath, size: int, mapped: pa.Buffer | None = None) -> Shard:
-    """Read a segment's description, touching none of its values."""
-
-    def start_of_values(mapped: pa.Buffer) -> int:
-        return int(read_batch(mapped)["values"].buffers()[-1].address - mapped.address)
-
+def read_header(path: AnyPath, size: int, mapped: pa.Buffer | None = None) -> Shard:
+    """Describe a shard, touching none of its values."""
     try:
-        mapped = map_head(path, size, start_of_values) if mapped is None else mapped
+        if mapped is None:
+            mapped = map_head(path, size, _start_of_values)
         table = pa.Table.from_batches([read_batch(mapped)])
         table.validate(full=True)
-        values = table["values"].chunk(0)
-        bounds = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1)
-        noticed = table["notices"].chunk(0)
-        notices = enumerate(noticed.to_pylist() if len(noticed.values) else ())
+        values, notices = table["values"].chunk(0), table["notices"].chunk(0)
+        steps = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1)
+        noticed = enumerate(notices.to_pylist() if len(notices.values) else [])
         has_lengths = "length" in table.column_names
         return Shard(
             file=StoredFile(path.name, size),
             keys=numbers(table["key"]).copy(),
             checksums=numbers(table["checksum"]).copy(),
-            bounds=values.buffers()[-1].address
-            - mapped.address
-            + bounds * _item_bytes(values.type.value_type),
-            lengths=numbers(table["length"]).copy() if has_lengths else np.diff(bounds),
+            bounds=_start_of_values(mapped) + steps * _item_bytes(values.type.value_type),
+            lengths=numbers(table["length"]).copy() if has_lengths else np.diff(steps),
             samples=numbers(table["samples"]).copy(),
-            notices={row: [Notice(**each) for each in found] for row, found in notices if found},
+            notices={row: [Notice(**each) for each in found] for row, found in noticed if found},
             moments=table.schema.metadata[b"moments"],
         )
     except FileNotFoundError:
@@ -160,7 +142,11 @@ def describe(path: AnyPath, size: int, mapped: pa.Buffer | None = None) -> Shard
     except Exception as error:  # PyArrow answers damage with errors of every kind
         if isinstance(error, VoxmillError) or getattr(error, "errno", None):
             raise  # it could not be read at all
-        raise DamagedError(path, f"it is not a segment: {error}") from None
+        raise DamagedError(path, f"it is not a shard: {error}") from None
+
+
+def _start_of_values(mapped: pa.Buffer) -> int:
+    return int(read_batch(mapped)["values"].buffers()[-1].address - mapped.address)
 
 
 def _item_bytes(item: pa.DataType) -> int:
@@ -179,7 +165,7 @@ class _Row(NamedTuple):
 
 
 class ShardWriter:
-    """Collects rows in one buffer, and writes a segment whenever that is full. It takes no lock."""
+    """A buffer of rows, which is written as a shard whenever it is full. It takes no lock."""
 
     def __init__(self, directory: FeatureDirectory) -> None:
         self._directory = directory
@@ -188,7 +174,7 @@ class ShardWriter:
         self._buffer = np.empty(0, np.uint8)
 
     def add(self, key: int, values: Array, samples: int, notices: list[Notice]) -> None:
-        data = self._directory.encode(values).reshape(-1).view(np.uint8)
+        data = self._directory.encode(values)
         if self._rows and self._rows[-1].end + len(data) > _FULL:
             self._flush()
         start = self._rows[-1].end if self._rows else 0
@@ -198,7 +184,7 @@ class ShardWriter:
         self._rows.append(_Row(key, hash64(data), samples, len(values), notices, start + len(data)))
 
     def finish(self) -> list[Shard]:
-        """Write what is left, and return every segment that was written."""
+        """Write what is left, and return every shard that was written."""
         if self._rows:
             self._flush()
         return self._written
@@ -206,30 +192,27 @@ class ShardWriter:
     def _flush(self) -> None:
         directory = self._directory
         keys, checksums, samples, lengths, notices, ends = zip(*self._rows, strict=True)
-        joined, counts = (
-            self._buffer[: ends[-1]].view(directory.stored_dtype),
-            np.array(lengths, "i8"),
-        )
-        items = _wrap(joined)
+        values = self._buffer[: ends[-1]].view(directory.stored_dtype)
+        items = _wrap(values)
         if directory.shape:
             items = pa.FixedSizeListArray.from_arrays(items, math.prod(directory.shape))
         bounds = _wrap(np.array([0, *ends], np.int64) // directory.step_bytes)
         moments = Moments()
         if directory.has_statistics:
-            moments = measure(
-                joined.reshape(-1, *directory.shape), counts, skip_zeros=directory.skip_zeros
-            )
+            steps = values.reshape(-1, *directory.shape)
+            moments = measure(steps, np.array(lengths), skip_zeros=directory.skip_zeros)
         columns = {
             "key": _wrap(np.array(keys, np.uint64)),
             "checksum": _wrap(np.array(checksums, np.uint64)),
             "samples": _wrap(np.array(samples, np.int64)),
-            **({"length": _wrap(counts)} if directory.encoding == "flac" else {}),
-            "notices": pa.array(notices, _NOTICES),
-            "values": pa.LargeListArray.from_arrays(bounds, items),  # last, for `map_head`
         }
+        if directory.encoding == "flac":
+            columns["length"] = _wrap(np.array(lengths, np.int64))
+        columns["notices"] = pa.array(notices, _NOTICES)
+        columns["values"] = pa.LargeListArray.from_arrays(bounds, items)  # last, for `map_head`
         table = pa.table(columns, metadata={"moments": msgspec.json.encode(moments)})
         file, mapped = write_and_map(directory.folder, table)
-        self._written.append(describe(directory.folder / file.name, file.size, mapped))
+        self._written.append(read_header(directory.folder / file.name, file.size, mapped))
         self._rows = []
 
 
@@ -238,135 +221,7 @@ def _wrap(values: Array) -> pa.Array:
     return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
 
 
-SEGMENTS = pa.schema({"fingerprint": pa.string(), "name": pa.string(), "size": pa.int64()})
-
-
-def adopt(directory: FeatureDirectory, hash_cache: HashCache) -> list[Shard]:
-    """Describe the sound segments on a shelf. One that is not trusted must match its checksum."""
-
-    def adopted(name: str) -> Shard | None:
-        file, path, facts = directory.folder / name, directory.path_of(name), listed[name]
-        with suppress(DataError, FileNotFoundError):  # then its rows are computed again
-            shard = describe(file, facts.size)
-            if hash_cache.trusts(path, facts, shard.digest):
-                return shard if is_whole(file, facts.size) else None
-            if is_intact(file):
-                hash_cache.settle(path, shard.digest)
-                return shard
-        return None
-
-    listed = list_files(directory.folder)
-    names = [name for name in listed if OWN_PATH.fullmatch(directory.path_of(name))]
-    return [each for each in in_parallel(adopted, names, directory.folder) if each]
-
-
-class ShardIndex:
-    """Every row of some segments. An *entry* is a row's number in this catalogue.
-
-    Of rows with one key, it finds one in a segment whose name is `preferred`.
-    """
-
-    def __init__(
-        self, directory: FeatureDirectory, shards: Sequence[Shard], preferred: Container[str] = ()
-    ) -> None:
-        self.directory = directory
-        by_name = {shard.file.name: shard for shard in shards}
-        self.shards = [by_name[name] for name in sorted(by_name)]
-
-        def joined(field: str, dtype: str) -> Array:
-            return np.concatenate([np.empty(0, dtype), *(getattr(s, field) for s in self.shards)])
-
-        sizes = [len(shard.keys) for shard in self.shards]
-        self._starts = np.cumsum([0, *sizes])
-        self.shard_numbers = np.repeat(np.arange(len(sizes)), sizes)
-        self.lengths, self.samples = joined("lengths", "i8"), joined("samples", "i8")
-        keys = self.keys()
-        self._order = np.lexsort(
-            (np.repeat([n not in preferred for n in sorted(by_name)], sizes), keys)
-        )
-        self._sorted_keys = keys[self._order]
-        self._latest: dict[int, pa.Buffer] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_latest": {}}
-
-    def keys(self) -> Array:
-        """Return each entry's key."""
-        return np.concatenate([np.empty(0, "u8"), *(each.keys for each in self.shards)])
-
-    def find(self, keys: Array) -> Array:
-        """Return each key's entry, or -1."""
-        if not len(self._order):
-            return np.full(len(keys), -1)
-        at = np.minimum(np.searchsorted(self._sorted_keys, keys), len(self._order) - 1)
-        return np.where(self._sorted_keys[at] == keys, self._order[at], -1)
-
-    def find_one(self, key: int) -> int:
-        return int(self.find(np.array([key], np.uint64))[0]) if self.shards else -1
-
-    def spans(self, entries: Array) -> tuple[Array, Array]:
-        """Return where these entries start in their segments, and their sizes, in bytes."""
-        bounds = np.concatenate([np.empty(0, np.int64), *(s.bounds for s in self.shards)])
-        firsts = entries + self.shard_numbers[entries]  # each segment has one bound over
-        return bounds[firsts], bounds[firsts + 1] - bounds[firsts]
-
-    def read(self, entry: int) -> Array:
-        """Return an entry's values, which are checked, since more will be made from them."""
-        number = int(self.shard_numbers[entry])
-        shard, row = self.shards[number], entry - int(self._starts[number])
-        path = self.directory.folder / shard.file.name
-        if (mapped := self._latest.get(number)) is None:
-            mapped = map_file(path)
-            kept = thread_count(None) if is_url(path) else 1  # each thread is at its own
-            self._latest = dict([*list(self._latest.items())[-kept:], (number, mapped)])
-        if not shard.is_sound(mapped, row):
-            raise DamagedError(path, "a row does not match its checksum")
-        start, end = shard.bounds[row : row + 2].tolist()
-        return self.directory.decode(mapped, start, shard.lengths[row], end - start)
-
-    def moments(self, entries: Array) -> Moments:
-        """Summarise these entries. Only segments that are used in part are read."""
-        uses = np.bincount(entries, minlength=len(self.lengths))
-        parts = []
-        for shard, start in zip(self.shards, self._starts, strict=False):
-            counts = uses[start : start + len(shard.keys)]
-            if not counts.any():
-                continue
-            if (counts == 1).all():
-                parts.append(msgspec.json.decode(shard.moments, type=Moments))
-                continue
-            used = np.repeat(np.arange(len(counts)), counts)
-            for first in range(0, len(used), len(counts)):  # no more at once than it holds
-                rows = used[first : first + len(counts)]
-                arrays = [self.read(start + row) for row in rows.tolist()]
-                skip = self.directory.skip_zeros
-                parts.append(measure(np.concatenate(arrays), shard.lengths[rows], skip_zeros=skip))
-        return merge(parts)
-
-    def notices(self, entries: Array) -> Iterator[tuple[int, Notice]]:
-        """Yield the notices of these entries, each with its position among them."""
-        noticed = {
-            int(start) + row: found
-            for shard, start in zip(self.shards, self._starts, strict=False)
-            for row, found in shard.notices.items()
-        }
-        for position in np.flatnonzero(np.isin(entries, list(noticed))).tolist():
-            yield from ((position, notice) for notice in noticed[entries[position]])
-
-
-def locate(
-    shard_indexes: Mapping[str, ShardIndex], entries: Mapping[str, Array]
-) -> tuple[dict[str, Array], list[dict[str, Any]]]:
-    """Return the columns that say where each row's values lie, and the segments in use."""
-    locations: dict[str, Array] = {}
-    shards: list[dict[str, Any]] = []
-    for name, shard_index in shard_indexes.items():
-        used, numbers = np.unique(shard_index.shard_numbers[entries[name]], return_inverse=True)
-        locations[f"{name}_segment"] = (numbers + len(shards)).astype(np.uint32)
-        locations[f"{name}_offset"], sizes = shard_index.spans(entries[name])
-        if shard_index.directory.encoding == "flac":
-            locations[f"{name}_bytes"] = sizes
-        files = (shard_index.shards[number].file for number in used)
-        directory = shard_index.directory.fingerprint
-        shards += [{"fingerprint": directory, "name": f.name, "size": f.size} for f in files]
-    return locations, shards
+describe = read_header  # MOVED
+from voxmill._store.shard_index import SHARDS_SCHEMA as SEGMENTS  # noqa: E402, F401  # MOVED
+from voxmill._store.shard_index import ShardIndex, locate  # noqa: E402, F401  # MOVED
+from voxmill._store.shard_index import intact_shards as adopt  # noqa: E402, F401  # MOVED

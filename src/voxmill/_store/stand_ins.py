@@ -3,15 +3,8 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn
 
-from voxmill._base.errors import UsageError
 from voxmill._features.base import Axis, Context, DerivedFeature, ScalableFeature
-
-
-def refuse(task: str, cause: str, advice: str = "") -> NoReturn:
-    raise UsageError(
-        f"Cannot {task}: the store has {cause}, which this voxmill does not understand. Upgrade "
-        f"voxmill{advice}."
-    )
+from voxmill._store.manifest import refuse
 
 
 class AsStored(ScalableFeature, frozen=True, kw_only=True):

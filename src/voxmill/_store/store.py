@@ -18,7 +18,7 @@ from voxmill._recipes.recipe import Recipe
 from voxmill._recipes.saved import Statistics
 from voxmill._storage.paths import AnyPath, PathLike, as_path
 from voxmill._store.row import Ids, Row, position_in
-from voxmill._store.sentences import current_snapshot
+from voxmill._store.snapshot import current_snapshot
 from voxmill._store.view import View
 
 

@@ -33,8 +33,8 @@ from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._recipes.saved import Statistics
 from voxmill._recipes.schema import Settings, Tree, parse
 from voxmill._recipes.values import convert
-from voxmill._store.manifest import FeatureEntry
-from voxmill._store.stand_ins import AsStored, Refused, refuse
+from voxmill._store.manifest import FeatureEntry, refuse
+from voxmill._store.stand_ins import AsStored, Refused
 from voxmill._text.front_end import FrontEnd
 
 _Table = TypeVar("_Table", bound=Table)

@@ -6,15 +6,18 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from voxmill._base.errors import DataError
-from voxmill._storage.files import list_files, write_atomically
+from voxmill._storage.folders import list_files
 from voxmill._storage.locks import try_lock
 from voxmill._storage.paths import AnyPath, RemotePath
+from voxmill._storage.writing import write_atomically
 from voxmill._store.manifest import VERSIONS, Manifest, decode_manifest
 
 _MOST_PINS = 200  # each takes a descriptor, of which macOS allows a process 256
 
 
 class Version(NamedTuple):
+    """The copy of a committed manifest."""
+
     path: AnyPath
     committed: float  # in seconds since 1970
     manifest: Manifest | None  # none if it is damaged
@@ -32,12 +35,13 @@ def record_version(folder: AnyPath, manifest: Manifest, data: bytes, *, renew: b
 def list_versions(folder: AnyPath) -> list[Version]:
     """Return the versions that have not been cleaned away, oldest first."""
     versions = []
-    for name, facts in list_files(folder / VERSIONS).items():
+    for name, info in list_files(folder / VERSIONS).items():
         if name.endswith(".json"):
-            path, manifest = folder / VERSIONS / name, None
+            path = folder / VERSIONS / name
+            manifest = None
             with suppress(DataError):
                 manifest = decode_manifest(path.read_bytes(), path)
-            versions.append(Version(path, facts.modified, manifest))
+            versions.append(Version(path, info.modified, manifest))
     return sorted(versions, key=lambda version: version.committed)
 
 
@@ -62,9 +66,11 @@ def pin(folder: AnyPath, manifest: Manifest) -> Pin | None:
         return None
     with suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY)
-        new, status = Pin(descriptor), os.fstat(descriptor)
-        if writer := _pins.get(key := (status.st_dev, status.st_ino)):
-            return writer
+        new = Pin(descriptor)
+        status = os.fstat(descriptor)
+        key = status.st_dev, status.st_ino
+        if held := _pins.get(key):
+            return held
         if len(_pins) < _MOST_PINS and try_lock(descriptor, shared=True) and path.exists():
             return _pins.setdefault(key, new)
     return None
@@ -72,7 +78,7 @@ def pin(folder: AnyPath, manifest: Manifest) -> Pin | None:
 
 def remove_unless_pinned(version: Version) -> bool:
     """Say whether a version was removed."""
-    if not can_pin(version.path):
+    if isinstance(version.path, RemotePath) or not can_pin(version.path):
         version.path.unlink(missing_ok=True)
         return True
     with version.path.open("r+b") as file:

@@ -47,7 +47,7 @@ class View:
     def find(self, utterance: str) -> int | None:
         """Return the position of an id."""
         order, hashes = self._by_hash
-        wanted = np.uint64(self.snapshot.hash_id(utterance))
+        wanted = np.uint64(self.snapshot.index.hash_id(utterance))
         alike = order[hashes.searchsorted(wanted) : hashes.searchsorted(wanted, "right")]
         found = zip(alike.tolist(), self.ids(alike), strict=True)
         return next((position for position, name in found if name == utterance), None)

@@ -1,46 +1,66 @@
 """Taking a store's folder for writing, and committing a version to it."""
 
 import logging
+import os
+import secrets
+import socket
+import sys
+import threading
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from errno import EACCES, EROFS
+from pathlib import Path
+from typing import Literal
 
 from msgspec.structs import replace
 
 from voxmill._base.errors import DataError, StorageError, UsageError
-from voxmill._storage.files import is_vacant, remove_leftovers, sync, write_atomically
+from voxmill._base.hashing import fingerprint
+from voxmill._storage.folders import list_files
 from voxmill._storage.locks import Hold, locked, locks_reach_everyone
 from voxmill._storage.paths import AnyPath, RemotePath
+from voxmill._storage.writing import is_vacant, remove_leftovers, sync, write_atomically
 from voxmill._store.fitted import fitted_in, passed_on
 from voxmill._store.hash_cache import HashCache
-from voxmill._store.manifest import LOCK, MANIFEST, Manifest, encode_manifest, is_store, sealed
-from voxmill._store.presence import Role, present
+from voxmill._store.manifest import (
+    LOCK,
+    MANIFEST,
+    RUNNING,
+    Manifest,
+    encode_manifest,
+    is_store,
+    sealed,
+)
 from voxmill._store.versions import record_version
 
+Role = Literal["writing", "cleaning"]
+
 _ABANDONED = 24 * 3600  # seconds after which a temporary file is surely no live writer's
+_RENEWAL = 20.0  # seconds between heartbeats
+_SILENCE = 300.0  # seconds without one, after which a process is taken for dead
 
 _log = logging.getLogger("voxmill")
+_own_heartbeats: set[str] = set()  # their names
 
 
 class StoreWriter:
-    """`others` are the marks of the processes that write to the store in spite of the lock.
+    """The right to write to a store, which `open_writer` gives.
 
-    It `sees_all` if no process anywhere can hold a lock in the store without its knowing.
+    `others` are the heartbeat files of the processes that write to it in spite of the lock. It
+    `sees_all` if no process anywhere can hold a lock in the store without its knowing.
     """
 
     def __init__(self, folder: AnyPath, hold: Hold, others: list[AnyPath]) -> None:
-        self.folder, self.hold, self.others, self.hash_cache = (
-            folder,
-            hold,
-            others,
-            HashCache(folder),
-        )
+        self.folder, self.hold, self.others = folder, hold, others
+        self.hash_cache = HashCache(folder)
         self.sees_all = hold.real and not others and locks_reach_everyone(folder / LOCK)
 
     def commit(self, manifest: Manifest) -> Manifest:
         """Make this the store's version. Every file that it names must be on the disk already."""
         fitted = passed_on(fitted_in(self.folder) or (), manifest)
-        manifest, path = sealed(replace(manifest, fitted=fitted)), self.folder / MANIFEST
+        manifest = sealed(replace(manifest, fitted=fitted))
+        path = self.folder / MANIFEST
         data = encode_manifest(manifest)
         is_current = path.is_file() and path.read_bytes() == data
         record_version(self.folder, manifest, data, renew=not is_current)
@@ -50,15 +70,15 @@ class StoreWriter:
             write_atomically(path, data, durable=True)
             return manifest
         # Whoever takes the lease over does so before they commit, so one of these two will fail.
-        facts = path.facts()
+        info = path.info()
         self.hold.confirm()
-        if not path.service.write_if(path.key, data, facts and facts.tag):
+        if not path.write_if(data, info):
             raise StorageError(f"Another process has just changed {self.folder}. Run again.")
         return manifest
 
 
 @contextmanager
-def claim(
+def open_writer(
     folder: AnyPath,
     corpus_folders: Iterable[AnyPath] = (),
     *,
@@ -67,11 +87,10 @@ def claim(
 ) -> Iterator[StoreWriter]:
     """Make or find the store's folder, and be the only one who writes to it.
 
-    A claim that is `shared` with others of its kind is for writing segments, not for committing.
+    Writers that are `shared` work side by side. They write shards, and do not commit.
     """
     for path in sorted(corpus_folders, key=str):
-        alike = type(path) is type(folder)
-        if alike and folder.resolve().is_relative_to(path.resolve()) and path.is_dir():
+        if path.resolve() in (folder.resolve(), *folder.resolve().parents) and path.is_dir():
             raise UsageError(
                 f"The store {folder} would be inside the corpus {path}, and voxmill never writes "
                 "into a corpus. Choose a folder outside it."
@@ -82,17 +101,15 @@ def claim(
         waiting = f"Another process is preparing {folder}. Waiting for it."
         with (
             locked(folder / LOCK, shared=shared, on_wait=lambda: _log.warning(waiting)) as hold,
-            present(folder.absolute(), role) as others,
+            _announced(folder.absolute(), role) as others,
         ):
-            writer = StoreWriter(
-                folder.absolute(), hold, others
-            )  # for workers that start elsewhere
+            writer = StoreWriter(folder.absolute(), hold, others)  # workers may start elsewhere
             remove_leftovers(folder, older_than=0 if writer.sees_all and not shared else _ABANDONED)
             yield writer
     except OSError as error:
-        hint = " To read it as it is, use voxmill.open." * (error.errno in (EROFS, EACCES))
+        hint = " To read it as it is, use voxmill.open." if error.errno in (EROFS, EACCES) else ""
         raise DataError(
-            f"Cannot write the store {folder}: {error.strerror or error}. Mend that and run again; "
+            f"Cannot write the store {folder}: {error.strerror or error}. Fix that and run again; "
             f"the work that is done is kept.{hint}"
         ) from error
 
@@ -105,3 +122,94 @@ def _make(folder: AnyPath) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / LOCK).touch()
         sync(folder)  # or after a power cut, its files might not be known for a store's
+
+
+class _Heartbeat:
+    """An empty file, named after a role, machine and process, which is renewed while that runs.
+
+    Locks may not reach from machine to machine, but files do. Each process writes its own before
+    it looks for others', so of any two at least one sees the other.
+    """
+
+    def __init__(self, store: AnyPath, role: Role) -> None:
+        self.path = store / RUNNING / f"{role}-{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
+
+    def renew(self) -> None:
+        if isinstance(self.path, RemotePath):
+            self.path.write_bytes(b"")
+        else:
+            self.path.touch()
+
+    def others(self, role: Role | None = None) -> list[AnyPath]:
+        """Return the files of live processes, by the server's own clock, and remove the rest."""
+        live = []
+        files = list_files(self.path.parent)
+        own = files.pop(self.path.name, None)
+        for name, info in files.items():
+            if name.startswith(role or ("writing-", "cleaning-")):
+                if (own and own.modified - info.modified > _SILENCE) or _has_ended(name):
+                    with suppress(OSError):
+                        (self.path.parent / name).unlink()
+                else:
+                    live.append(self.path.parent / name)
+        return live
+
+
+@contextmanager
+def _announced(store: AnyPath, role: Role) -> Iterator[list[AnyPath]]:
+    """Keep a heartbeat in a store, and yield the others' files. A writer waits for `clean`."""
+    if isinstance(store, RemotePath) and store.service.has_conditions:
+        yield []  # its lease reaches everyone
+        return
+    heartbeat = _Heartbeat(store, role)
+    finished = threading.Event()
+
+    def keep() -> None:
+        while not finished.wait(_RENEWAL):
+            with suppress(OSError, StorageError):
+                heartbeat.renew()
+
+    thread = threading.Thread(target=keep, name="voxmill-presence", daemon=True)
+    _own_heartbeats.add(heartbeat.path.name)
+    thread.start()
+    try:
+        with suppress(OSError):  # a full disk must still be cleaned
+            heartbeat.path.parent.mkdir(exist_ok=True)
+            heartbeat.renew()
+        if role == "writing" and (cleaning := heartbeat.others("cleaning")):
+            _log.warning(f"Waiting for `voxmill clean` ({cleaning[0]}).")
+            while heartbeat.others("cleaning"):
+                time.sleep(_RENEWAL / 20)
+        yield heartbeat.others()
+    finally:
+        finished.set()
+        thread.join()
+        _own_heartbeats.discard(heartbeat.path.name)
+        with suppress(OSError, StorageError):
+            heartbeat.path.unlink()
+
+
+def _machine() -> str:
+    """Name the processes whose numbers mean the same as ours. A container has its own."""
+    parts = [socket.gethostname()]
+    with suppress(OSError):
+        parts.append(Path("/proc/sys/kernel/random/boot_id").read_text())
+        parts.append(str(Path("/proc/self/ns/pid").readlink()))
+    return fingerprint(parts)
+
+
+def _has_ended(name: str) -> bool:
+    """Say whether a heartbeat is of a process on this machine that is known to be gone."""
+    match name.split("-"):
+        case [_, machine, number, _] if machine == _machine() and number.isdecimal():
+            if int(number) == os.getpid():
+                return name not in _own_heartbeats
+            try:
+                if sys.platform != "win32":  # where any signal ends the process
+                    os.kill(int(number), 0)
+            except OSError as error:
+                return isinstance(error, ProcessLookupError)
+    return False
+
+
+claim = open_writer  # MOVED

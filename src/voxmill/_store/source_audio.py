@@ -1,0 +1,92 @@
+"""The audio that a store was made from: where it is, and whether it has changed since."""
+
+from collections.abc import Generator
+from contextlib import closing
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from voxmill._audio.clips import Clip, ClipReader, clips_of, reading_order
+from voxmill._base.arrays import Array
+from voxmill._features.base import AUDIO
+from voxmill._recipes.recipe import evaluator_of
+from voxmill._storage.paths import AnyPath, as_path
+from voxmill._storage.reading import is_file_column, read_named
+from voxmill._store.row_keys import audio_hash, row_key, source_hash
+from voxmill._store.view import View
+
+OpenClips = Generator[tuple[int, Clip, ClipReader], None, None]
+
+
+def open_clips(root: AnyPath, table: pa.Table, rows: Array) -> OpenClips:
+    """Yield each row, its clip and a reader, in an order that reads each recording once."""
+    rows, _ = reading_order(table, rows)
+    clips = list(clips_of(table.take(rows)))
+    with closing(ClipReader(root, clips)) as reader:
+        for row, clip in zip(rows.tolist(), clips, strict=True):
+            yield row, clip, reader
+
+
+class SourceAudio:
+    """The clips behind a view's positions, in the folder where its corpus last was."""
+
+    def __init__(self, view: View) -> None:
+        self._view, self._snapshot = view, view.snapshot
+        self.root = as_path(view.snapshot.manifest.corpus_root)
+
+    def clips(self) -> list[Clip]:
+        return list(clips_of(self._table))
+
+    def why_missing(self) -> str | None:
+        """Say why the clips cannot all be read again, if so. A store's commands are never run."""
+        clips = self.clips()
+        if any(clip.command for clip in clips):
+            return "some of the audio came from commands, which an export does not run"
+        if not clips or any(clip.file is None for clip in clips):
+            return f"some rows of {self._snapshot.folder} came from no audio file"
+        for file in dict.fromkeys(str(clip.file) for clip in clips):
+            if not (self.root / file).is_file():
+                return f"the audio is no longer at {self.root / file}"
+        return None
+
+    def open(self, positions: Array | None = None) -> OpenClips:
+        """Yield positions, by default all, as `open_clips` yields rows."""
+        chosen = np.arange(len(self._view)) if positions is None else positions
+        return open_clips(self.root, self._table, chosen)
+
+    def has_changed(self, position: int, clip: Clip, reader: ClipReader) -> bool:
+        """Say whether a row's sources give another key than its shard has.
+
+        Raises DataError if one of them cannot be read.
+        """
+        if self._compared is None:
+            return False
+        feature, other_columns = self._compared
+        index, row = self._snapshot.index, self._view.rows(position)
+        hashes = [audio_hash(reader, clip)]
+        for column in other_columns:
+            cell = index.cell(column, row) if column in index.column_names else None
+            if is_file_column(column):
+                cell = read_named(self.root, column, cell).data
+            hashes.append(source_hash(column, b"\0" if cell is None else cell))
+        shard, offset, _ = map(int, self._snapshot.tables.places(feature, row))
+        return row_key(hashes) not in self._snapshot.headers.keys_at(shard, offset)
+
+    @cached_property
+    def _table(self) -> pa.Table:
+        return self._view.columns()
+
+    @cached_property
+    def _compared(self) -> tuple[str, list[str]] | None:
+        """The feature whose keys are compared, and its sources besides the audio.
+
+        A key joins the hashes of all of a feature's sources, so it is one with few other files.
+        """
+        evaluator = evaluator_of(self._snapshot.recipe)
+        sources = {name: evaluator.sources(name) for name in evaluator.features}
+        of_audio = [name for name in sources if AUDIO in sources[name]]
+        if not of_audio:
+            return None
+        feature = min(of_audio, key=lambda name: sum(map(is_file_column, sources[name])))
+        return feature, sorted(sources[feature] - {AUDIO})
