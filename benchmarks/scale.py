@@ -21,7 +21,7 @@ from harness import arguments, corpus, private_bytes, report
 from voxmill._store.arrow_files import write_table
 from voxmill._store.manifest import TABLES
 from voxmill._store.store import view_of
-from voxmill._store.writer import claim
+from voxmill._store.writer import open_writer
 
 SECONDS = 200  # in a batch
 SHARES = (0.01, 0.9)
@@ -36,7 +36,7 @@ def build_store(args, path):
     index = index.set_column(0, "id", pc.cast(pa.array(np.arange(args.rows)), pa.large_string()))
     tables = {"index": index, "locations": snapshot.table("locations").take(picks)}
     files = snapshot.manifest.tables | {n: write_table(path / TABLES, t) for n, t in tables.items()}
-    with claim(path) as held:
+    with open_writer(path) as held:
         held.commit(msgspec.structs.replace(snapshot.manifest, tables=files, utterances=args.rows))
     return index["seconds"][: args.lhotse_rows].to_pylist()
 

@@ -9,7 +9,7 @@ import voxmill
 from support import DEMO, ROOT
 from voxmill._corpus.layouts import LAYOUTS
 from voxmill._features import KINDS
-from voxmill._recipes.files import builtin_names
+from voxmill._recipes.toml import builtin_names
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 

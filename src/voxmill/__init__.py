@@ -8,9 +8,10 @@ The names here, `voxmill.dsp` and `voxmill.compat` are public. Everything else i
 """
 
 from importlib import import_module as _import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from voxmill._base.errors import DataError, UsageError, VoxmillError
+from voxmill._store.display import Displayable as _Displayable
 from voxmill._version import __version__
 
 if TYPE_CHECKING:
@@ -70,6 +71,16 @@ _HOMES = {
     "recipe": "_recipes.recipe:recipe",
     "verify": "_store.verification:verify",
 }
+
+
+def _html_of(item: Any) -> str:
+    """Draw a store or a row in a notebook, as the audit's page does."""
+    from voxmill._audit.notebook import html_of
+
+    return html_of(item)
+
+
+_Displayable.render = _html_of
 
 if not TYPE_CHECKING:
 

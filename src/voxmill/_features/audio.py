@@ -21,7 +21,7 @@ from voxmill._features.encodings import Encoding
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.supplied import read_frames
 from voxmill._storage.reading import File
-from voxmill.dsp._effects import norm
+from voxmill.dsp._effects import l2_norm
 
 _ADDED_VARIANCE = 1e-7  # as in wav2vec 2.0
 
@@ -90,4 +90,4 @@ def _standardise(batch: Array, lengths: Array) -> None:
     for padded, length in zip(batch, lengths.tolist(), strict=True):
         samples = padded[:length]
         samples -= np.float32(samples.mean(dtype=np.float64))
-        samples /= np.float32(math.sqrt(norm(samples) ** 2 / length + _ADDED_VARIANCE))
+        samples /= np.float32(math.sqrt(l2_norm(samples) ** 2 / length + _ADDED_VARIANCE))

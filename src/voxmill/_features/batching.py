@@ -33,7 +33,7 @@ class RowRandom(NamedTuple):
 
 
 class Padded(NamedTuple):
-    """A stored feature's values in a batch, of shape (rows, longest, ...), with each row's length."""
+    """A stored feature's batch, of shape (rows, longest, ...), with each row's length."""
 
     values: Array
     lengths: Array

@@ -8,7 +8,7 @@ import numpy as np
 from voxmill._base.arrays import Array
 from voxmill._features.base import Compute, Context, Inputs, row_by_row
 from voxmill._features.spectrogram import FrameAlignedFeature, SpectrogramFeature
-from voxmill.dsp._outliers import OutlierRule, replace_outliers
+from voxmill.dsp._prosody import OutlierRule, replace_outliers
 from voxmill.dsp._spectrogram import frame_norms
 
 # A spectrogram's settings that leave its linear spectrum, and so the energy, as it is.

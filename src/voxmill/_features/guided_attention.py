@@ -11,7 +11,7 @@ from voxmill._features.alignments import AlignerFeature
 from voxmill._features.base import Context, DerivedFeature, FrameFeature
 from voxmill._features.batching import Padded
 from voxmill._features.tokens import TokensFeature
-from voxmill.dsp._attention import forced_mask, guided_attention, per_step
+from voxmill.dsp._alignment import forced_mask, guided_attention, per_decoder_step
 
 
 class GuidedAttentionFeature(DerivedFeature, frozen=True, kw_only=True):
@@ -52,5 +52,5 @@ class GuidedAttentionFeature(DerivedFeature, frozen=True, kw_only=True):
                 mask = aligned.reshape(-1, count)
             else:
                 mask = forced_mask(aligned, count, looseness=self.looseness)
-            mask = per_step(mask, self.reduction_factor)
+            mask = per_decoder_step(mask, self.reduction_factor)
             padded[: len(mask), :count] = mask

@@ -11,7 +11,7 @@ from voxmill._features.base import Context, DerivedFeature, FrameFeature
 from voxmill._features.batching import Padded
 from voxmill._features.text_settings import TextSettings
 from voxmill._features.tokens import TokensFeature
-from voxmill.dsp._prior import exact_prior, interpolated_prior
+from voxmill.dsp._alignment import exact_prior, interpolated_prior
 
 _Step = Annotated[int, Meta(ge=2, le=1000)]
 

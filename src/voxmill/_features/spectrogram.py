@@ -16,8 +16,14 @@ from voxmill._features.supplied import read_frames
 from voxmill._features.text_settings import TextSettings
 from voxmill._storage.reading import File
 from voxmill.dsp._framing import FixedFraming, Framing
-from voxmill.dsp._mel import mel_filters
-from voxmill.dsp._spectrogram import Logarithm, Precision, Spectrogram, WindowShape, window_weights
+from voxmill.dsp._spectrogram import (
+    Logarithm,
+    Precision,
+    Spectrogram,
+    WindowShape,
+    mel_filters,
+    window_weights,
+)
 
 
 class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):

@@ -9,8 +9,7 @@ from voxmill._base.errors import SettingError
 from voxmill._base.settings import Positive
 from voxmill._features.base import Compute, Context, Inputs, row_by_row
 from voxmill._features.spectrogram import FrameAlignedFeature
-from voxmill.dsp._outliers import OutlierRule, replace_outliers
-from voxmill.dsp._world import load_world, world_pitch
+from voxmill.dsp._prosody import OutlierRule, load_world, replace_outliers, world_pitch
 
 
 class WorldFeature(FrameAlignedFeature, frozen=True, kw_only=True):
