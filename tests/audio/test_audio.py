@@ -34,7 +34,7 @@ def encoded(samples=SAMPLES, subtype="PCM_16", kind="WAV"):
     ],
 )
 def test_every_format_is_scaled_by_its_own_range(subtype, kind, error):
-    """FastPitch's defect 8."""
+    """FastPitch divides every format by 32768."""
     samples, rate = decode(encoded(SAMPLES, subtype, kind), "x")
     assert (rate, samples.dtype) == (22050, np.float32)
     np.testing.assert_allclose(samples, SAMPLES, rtol=0, atol=error)

@@ -17,7 +17,7 @@ from voxmill._audio.streams import open_stream
 
 def by_kernel(data):
     """Decode with no falling back on libsndfile."""
-    return np.concatenate(list(flac.flac_blocks(data, flac.survey_flac(data))))
+    return np.concatenate(list(flac.flac_blocks(data, flac.read_header(data))))
 
 
 def by_libsndfile(data):
@@ -92,12 +92,12 @@ def test_a_long_file_comes_in_blocks(monkeypatch):
 
 def test_damage_is_refused_or_harmless():
     data, random = written(signal(3, 20_000, 2)), np.random.default_rng(0)
-    sound, start, refused = by_libsndfile(data), flac.survey_flac(data).start, 0
+    intact, start, refused = by_libsndfile(data), flac.read_header(data).start, 0
     for _ in range(300):
         changed, at = bytearray(data), int(random.integers(start, len(data)))
         changed[at : at + int(random.choice([1, 40, 10**6]))] = random.bytes(random.choice([1, 40]))
         try:
-            assert_close(np.concatenate(list(open_stream(bytes(changed)).blocks)), sound)
+            assert_close(np.concatenate(list(open_stream(bytes(changed)).blocks)), intact)
         except DataError:
             refused += 1
     assert refused > 290

@@ -21,11 +21,10 @@ from support import (
     write_manifest,
 )
 from voxmill._corpus import read_corpus
-from voxmill._storage import locks
-from voxmill._storage import object_store as buckets
+from voxmill._storage import locks, object_store
 from voxmill._storage.paths import as_path
 from voxmill._store.manifest import read_manifest
-from voxmill._store.writer import claim
+from voxmill._store.writer import open_writer
 
 pytestmark = pytest.mark.heavy
 
@@ -158,7 +157,7 @@ def test_passing_faults_and_lost_answers_are_borne(corpus, tmp_path, upload, rel
 
 
 def test_an_outage_or_a_refusal_rejects_no_clip(cli, corpus, upload, relay, bucket, monkeypatch):
-    monkeypatch.setattr(buckets, "_PATIENCE", 0.2)
+    monkeypatch.setattr(object_store, "_RETRY_SECONDS", 0.2)
     call = ["prepare", upload(corpus, "corpus"), f"{bucket}/s", "--recipe", "fastpitch"]
     monkeypatch.setattr(locks, "_LEASE_SECONDS", 1.0)
     for status, code, advice in [(500, "InternalError", "network"), (403, "AccessDenied", "keys")]:
@@ -188,7 +187,7 @@ def test_a_restart_of_the_server_is_waited_out(s3_server, tmp_path, bucket, uplo
     batches = iter(voxmill.Loader(voxmill.open(upload(local.path, "old")), 4, prefetch=0))
     with ThreadPoolExecutor() as pool:
         run = pool.submit(voxmill.prepare, remote, f"{bucket}/s", "fastpitch", jobs=1)
-        wait_for(lambda: client.exists(f"{bucket}/s/features"), "the first segment")
+        wait_for(lambda: client.exists(f"{bucket}/s/features"), "the first shard")
         s3_server.stop()
         batch = pool.submit(next, batches)
         time.sleep(1)
@@ -219,7 +218,7 @@ def test_a_lease_holds_while_renewed_and_a_stalled_holder_cannot_commit(
         read_manifest(folder),
         threading.Thread(target=voxmill.prepare, args=(corpus, folder, "kaldi-fbank")),
     )
-    with claim(folder) as held:
+    with open_writer(folder) as held:
         other.start()
         other.join(3)
         assert (other.is_alive(), read_manifest(folder)) == (True, old)
@@ -303,7 +302,7 @@ def test_drop_in_classes_and_saved_recipes_take_urls(cli, corpus, tmp_path, buck
     store.recipe.save(f"{bucket}/voice.toml")
     assert voxmill.recipe(f"{bucket}/voice.toml") == store.recipe
     said = cli("export", store.path, f"{bucket}/out", "--to=parquet", status=2)
-    assert "to a disk" in said.err
+    assert "a disk" in said.err
 
 
 def test_a_botocore_that_drops_conditions_reads_but_does_not_write(corpus, bucket, monkeypatch):

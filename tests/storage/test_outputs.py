@@ -58,7 +58,7 @@ def test_an_unchanged_file_is_replaced_and_a_changed_one_is_not(savers, tmp_path
     assert contents[0] == contents[2] != contents[1]
     first, *rest = contents[0].splitlines(keepends=True)
     for edited in (contents[0] + b"\n# mine\n", first + b"".join(rest[1:])):
-        file.service.write(file.key, edited) if place else file.write_bytes(edited)
+        file.write_bytes(edited)
         for save in savers:
             with pytest.raises(voxmill.UsageError, match="out was changed after voxmill wrote"):
                 save(file)

@@ -11,7 +11,8 @@ import voxmill
 from support import write_list, write_manifest
 from voxmill._corpus import read_corpus
 from voxmill._formats.id_lists import read_ids
-from voxmill._storage.text_files import read_blocks, read_bytes, read_lines, read_text
+from voxmill._storage.reading import read_bytes
+from voxmill._storage.text_files import numbered_lines, read_blocks, read_text
 
 
 def packed(path, start, unit, megabytes):
@@ -50,7 +51,7 @@ def test_a_full_sheet_of_empty_rows_and_a_long_double_spaced_list_are_read(tmp_p
     path = write_list(tmp_path, ["a.wav,Hi there.", *[","] * (2**20 - 1)], "sheet.csv")
     assert read_corpus(path).table["id"].to_pylist() == ["a"]
     path.write_bytes(gzip.compress(b"".join(b"%d\r\r\n" % n for n in range(1_100_000)), 1))
-    assert read_lines(path)[-1] == (2_199_999, "1099999")
+    assert numbered_lines(path)[-1] == (2_199_999, "1099999")
 
 
 @pytest.mark.parametrize("line", ["a.wav|" + "b|" * 10**6, 'a.wav,x"y,' + " " * 10**6 + 'z"'])

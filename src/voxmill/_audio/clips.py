@@ -1,13 +1,12 @@
 """Where a row's audio is, and fetching it: from a file, an archive, a table or a command."""
 
-import gzip
+import io
 import os
 import subprocess
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
-from functools import partial
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +19,7 @@ from voxmill._base.errors import DataError
 from voxmill._base.hashing import hash64
 from voxmill._base.threads import run_in_order
 from voxmill._storage.paths import AnyPath, as_path, is_url, joined
-from voxmill._storage.reading import look_up, read_or_map
-from voxmill._storage.text_files import check_unpacked
+from voxmill._storage.reading import look_up, open_unpacked, read_or_map
 from voxmill.dsp._resample import resample
 
 _FILE = "audio_file"
@@ -30,7 +28,7 @@ _LARGEST_MEMBER = 2**31  # bytes
 
 
 class Clip(NamedTuple):
-    """Each field is a column of the corpus, with "audio_" before its name."""
+    """Where an utterance's audio is. Each field is a corpus column, after the prefix "audio_"."""
 
     file: str | None = None
     command: str | None = None  # that writes the audio, in place of a file
@@ -44,21 +42,24 @@ class Clip(NamedTuple):
 
     @property
     def source(self) -> tuple[Any, ...]:
-        """What decides the bytes that it is decoded from."""
+        """The fields that decide which bytes it is decoded from."""
         return self[:5]
 
     @property
     def cutting(self) -> tuple[Any, ...]:
-        """What decides the samples, given those bytes."""
+        """The fields that decide the samples, given those bytes."""
         return self[5:]
 
     @property
     def name(self) -> str:
+        """What errors call it."""
         if self.command:
             return f"the output of {self.command!r}"
         if self.member is None:
-            return str(self.file) + ("" if self.offset is None else f":{self.offset}")
-        return f"{self.member if self.size is not None else f'row {self.offset}'} in {self.file}"
+            return str(self.file) if self.offset is None else f"{self.file}:{self.offset}"
+        if self.size is None:
+            return f"row {self.offset} in {self.file}"
+        return f"{self.member} in {self.file}"
 
 
 CLIP_COLUMNS = pa.schema(
@@ -74,14 +75,16 @@ def clips_of(table: pa.Table) -> Iterator[Clip]:
     """Yield each row's clip. A table leaves out the columns that none of its rows uses."""
     present = [name for name in CLIP_COLUMNS.names if name in table.column_names]
     for batch in table.select(present).to_batches(2**14):
-        nothing, cells = [None] * len(batch), batch.to_pydict()
+        cells = batch.to_pydict()
+        nothing = [None] * len(batch)
         yield from map(Clip, *(cells.get(name, nothing) for name in CLIP_COLUMNS.names))
 
 
 def clip_paths(table: pa.Table, names: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Return each row's file, and after it its member, channel, or segment's or row's name.
+    """Return a path for each clip, from the corpus's root, that tells it from others of its name.
 
-    `table` has a corpus's or an index's `audio_` columns. The paths start at the corpus's root.
+    It is the file, and then any member, channel, or name of a segment or a Parquet row. `table`
+    has a corpus's or an index's `audio_` columns.
     """
 
     def has(name: str) -> Any:
@@ -105,16 +108,18 @@ def clip_paths(table: pa.Table, names: pa.ChunkedArray) -> pa.ChunkedArray:
 def reading_order(table: pa.Table, rows: Array) -> tuple[Array, Array]:
     """Order rows so that each recording is read once, from its start.
 
-    Also returns a number for each. Rows with the same one should go to the same reader.
+    Also returns each one's group. The rows of a group should go to the same reader.
     """
     if not any(name in table.column_names for name in CLIP_COLUMNS.names[1:]):
         return rows, rows
-    numbers, keys = dict[tuple[Any, ...], int](), []
+    groups: dict[tuple[Any, ...], int] = {}
+    keys = []
     for clip in clips_of(table.take(rows)):
-        only_in_order = clip.member and (
+        # Only a plain tar file is as quick to read in any order.
+        is_sequential = clip.member and (
             clip.size is None or not str(clip.file).lower().endswith(".tar")
         )
-        group = numbers.setdefault((clip.file,) if only_in_order else clip.source, len(numbers))
+        group = groups.setdefault((clip.file,) if is_sequential else clip.source, len(groups))
         keys.append((clip.start or 0, clip.offset or 0, group))
     columns = np.array(keys, np.float64).reshape(-1, 3).T
     order = np.lexsort(columns)
@@ -122,30 +127,31 @@ def reading_order(table: pa.Table, rows: Array) -> tuple[Array, Array]:
 
 
 class ClipReader:
-    """Reads clips on one thread. It keeps the last one's source, and its place in it.
+    """A reader of clips for one thread, which keeps the last one's source and its place in it.
 
     Of the clips that are `expected`, in order, those in object storage are fetched ahead.
     """
 
     def __init__(self, root: AnyPath, expected: Iterable[Clip] = ()) -> None:
-        whole = dict.fromkeys(c.file for c in expected if c.file and c.offset is c.start is None)
-        self._coming = {name for name in whole if is_url(joined(root, name))}
-        remote = [name for name in whole if name in self._coming]
-        self._arrivals = run_in_order(self._download, remote, threads=_AHEAD, ahead=_AHEAD)
+        whole = (c.file for c in expected if c.file and c.offset is None and c.start is None)
+        remote = [name for name in dict.fromkeys(whole) if is_url(joined(root, name))]
+        self._awaited = set(remote)
+        self._downloads = run_in_order(self._download, remote, threads=_AHEAD, ahead=_AHEAD)
         self._root = root
         self._source: tuple[Any, ...] = ()
         self._data: Bytes | DataError = b""
         self._hash: int | None = None
         self._recording: Recording | None = None
-        self._archive: tuple[str, IO[bytes] | gzip.GzipFile] | None = None
-        self._table: _Parquet | None = None
+        self._archive: tuple[str, io.BufferedIOBase] | None = None
+        self._table: _ParquetColumn | None = None
 
     def close(self) -> None:
-        self._arrivals.close()
+        self._downloads.close()
         if self._archive is not None:
             self._archive[1].close()
         self._archive = self._table = self._recording = None
-        self._source, self._data = (), b""
+        self._source = ()
+        self._data = b""
 
     def hash(self, clip: Clip, seed: int) -> int:
         """Return a hash of all that decides a clip's samples."""
@@ -156,39 +162,42 @@ class ClipReader:
         return self._hash if whole else hash64(repr(clip.cutting), self._hash)
 
     def decode(self, clip: Clip) -> tuple[Array, int]:
+        """Return a clip's samples, as one channel of floats, and their rate."""
         data = self.fetch(clip)
         if clip.start is None:
             samples, rate = decode(data, clip.name, clip.channel)
         else:
-            self._recording = self._recording or Recording(data, clip.name)
+            if self._recording is None:
+                self._recording = Recording(data, clip.name)
             samples, rate = self._recording.cut(clip.start, clip.end, clip.channel)
         return (resample(samples, rate, clip.rate), clip.rate) if clip.rate else (samples, rate)
 
     def count_channels(self, clip: Clip) -> int:
-        """Return those of a clip's source, from no more than its header where that will do."""
+        """Count the channels of a clip's source, reading only its header where that will do."""
         import soundfile
 
         if clip.file and clip.offset is None:
             path = joined(self._root, clip.file)
             with suppress(OSError, soundfile.SoundFileError, TypeError), ExitStack() as stack:
-                remote = stack.enter_context(as_path(path).open("rb")) if is_url(path) else None
-                with soundfile.SoundFile(
-                    remote or look_up(self._root, _FILE, clip.file)[0]
-                ) as file:
+                if is_url(path):
+                    file = soundfile.SoundFile(stack.enter_context(as_path(path).open("rb")))
+                else:
+                    file = soundfile.SoundFile(look_up(self._root, _FILE, clip.file)[0])
+                with file:
                     return int(file.channels)
-        block = next(open_stream(self.fetch(clip)).blocks, np.empty((0, 0)))
-        return 1 if block.ndim == 1 else int(block.shape[1])
+        return open_stream(self.fetch(clip)).channels
 
     @property
     def channels(self) -> int:
-        """Those of the recording that a span was last decoded from."""
+        """The number of channels in the recording that a segment was last decoded from."""
         assert self._recording is not None
         return self._recording.channels
 
     def fetch(self, clip: Clip) -> Bytes:
         """Return the bytes that a clip is decoded from, which are kept until the next source."""
         if clip.source != self._source:
-            self._source, self._hash, self._recording = clip.source, None, None
+            self._source = clip.source
+            self._hash = self._recording = None
             try:
                 self._data = self._read(clip)
             except DataError as error:
@@ -202,21 +211,22 @@ class ClipReader:
 
     def _read(self, clip: Clip) -> Bytes:
         if clip.command:
-            return _run(clip.command, self._root)
+            return _run_command(clip.command, self._root)
         if clip.offset is None:
-            for name, data in self._arrivals if clip.file in self._coming else ():
-                self._coming.remove(name)
-                if name == clip.file:
-                    return data or read_or_map(self._root, _FILE, name)
+            if clip.file in self._awaited:
+                for name, data in self._downloads:
+                    self._awaited.remove(name)
+                    if name == clip.file:
+                        return data or read_or_map(self._root, _FILE, name)
             return read_or_map(self._root, _FILE, clip.file)
         path = joined(self._root, str(clip.file))
         if not is_url(path):
             look_up(self._root, _FILE, clip.file)
         if clip.member is not None and clip.size is None:
             if self._table is None or self._table.place != (path, clip.member):
-                self._table = _Parquet(path, clip.member)
+                self._table = _ParquetColumn(path, clip.member)
             return self._table.cell(clip.offset)
-        file = self._opened(path)
+        file = self._open_archive(path)
         file.seek(clip.offset)
         size = clip.size
         if size is None:  # a WAV file within one of Kaldi's archives
@@ -233,41 +243,19 @@ class ClipReader:
             return name, read_or_map(self._root, _FILE, name)
         return name, None
 
-    def _opened(self, path: str) -> IO[bytes] | gzip.GzipFile:
+    def _open_archive(self, path: str) -> io.BufferedIOBase:
         if self._archive is None or self._archive[0] != path:
             if self._archive is not None:
                 self._archive[1].close()
-            self._archive = path, open_archive(as_path(path))
+            self._archive = path, open_unpacked(as_path(path))
         return self._archive[1]
 
 
-def open_archive(path: AnyPath) -> IO[bytes] | gzip.GzipFile:
-    file = path.open("rb")
-    zipped = file.read(2) == b"\x1f\x8b"
-    file.seek(0)
-    return _Unpacked(file, path) if zipped else file
+open_archive = open_unpacked  # MOVED
 
 
-class _Unpacked(gzip.GzipFile):
-    """A gzipped archive, whose headers are not trusted with time and memory."""
-
-    def __init__(self, file: Any, path: AnyPath) -> None:
-        self._check = partial(check_unpacked, path, file.seek(0, os.SEEK_END))
-        file.seek(0)
-        super().__init__(fileobj=file)
-        self.myfileobj = file  # so that closing one closes both
-
-    def read(self, size: int | None = -1) -> bytes:
-        self._check(self.tell() + (size or 0))
-        return super().read(size)
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._check(offset)
-        return super().seek(offset, whence)
-
-
-class _Parquet:
-    """The bytes in a column, fetched a few rows at a time."""
+class _ParquetColumn:
+    """A Parquet file's column of audio files, fetched a few rows at a time."""
 
     def __init__(self, path: str, column: str) -> None:
         import pyarrow.parquet as pq
@@ -278,13 +266,16 @@ class _Parquet:
         groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
         self._ends = np.cumsum([group.num_rows for group in groups])
         self._batches: Iterator[pa.RecordBatch] = iter(())
-        self._batch, self._first, self._group = pa.array([]), 0, -1
+        self._batch = pa.array([])
+        self._first = 0  # the batch's first row
+        self._group = -1  # the row group that `_batches` reads
 
     def cell(self, row: int) -> bytes:
         group = int(self._ends.searchsorted(row, "right"))
         if group != self._group or row < self._first:
             self._batches = self._file.iter_batches(16, [group], [self.place[1]], use_threads=False)
-            self._batch, self._first = pa.array([]), int(self._ends[group - 1]) if group else 0
+            self._batch = pa.array([])
+            self._first = int(self._ends[group - 1]) if group else 0
             self._group = group
         while row >= self._first + len(self._batch):
             self._first += len(self._batch)
@@ -293,8 +284,8 @@ class _Parquet:
         return (value["bytes"] if isinstance(value, dict) else value) or b""
 
 
-def _run(command: str, folder: AnyPath) -> bytes:
-    """Run what the user has allowed, as Kaldi would: in a shell, for its standard output."""
+def _run_command(command: str, folder: AnyPath) -> bytes:
+    """Run a command that the user has allowed in a shell, as Kaldi would, and return its output."""
     options = ["bash", "-o", "pipefail"] if os.name == "posix" else ["bash"]
     done = subprocess.run(
         [*options, "-c", command],
@@ -305,6 +296,6 @@ def _run(command: str, folder: AnyPath) -> bytes:
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:200]
         raise DataError(
-            f"the command {command!r} ended with status {done.returncode} ({said}). Mend it"
+            f"the command {command!r} ended with status {done.returncode} ({said}). Fix it"
         )
     return done.stdout

@@ -8,9 +8,8 @@ from msgspec import Meta
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._base.settings import Positive, Rate, SampleCount, Step, Table
-from voxmill.dsp._loudness import set_loudness
+from voxmill.dsp._effects import loud_span, set_loudness
 from voxmill.dsp._resample import resample
-from voxmill.dsp._trim import loud_span
 
 
 class Waveform(NamedTuple):

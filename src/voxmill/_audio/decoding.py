@@ -1,4 +1,4 @@
-"""From a file, or a stretch of one, to one channel of samples."""
+"""Decoding a file, or a segment of one, to one channel of float samples."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,20 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._audio.channels import Mixer
 from voxmill._audio.streams import MOST_CHANNELS, Stream, open_stream
 from voxmill._base.arrays import Array, Bytes
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.settings import RATES
 from voxmill.dsp._resample import MOST_SAMPLES
 
-# A few kilobytes can hold days of silence. So an utterance that is longer than any file may give
-# needs bytes in proportion. Values are the samples of all channels.
-_ANY_FILES_SECONDS, _ANY_FILES_VALUES = 600, 600 * 48_000
-_BYTES_A_SECOND, _VALUES_A_BYTE = 500, 48
+# A few kilobytes can hold days of silence. So any file may give ten minutes, and a longer utterance
+# needs a file in proportion. Values are the samples of all channels.
+_ANY_FILES_SECONDS = 600
+_ANY_FILES_VALUES = 600 * 48_000
+_BYTES_A_SECOND = 500
+_VALUES_A_BYTE = 48
 _LOUDEST = 100  # float files may pass full scale, but not by 40 dB
 _OVERSHOOT = 0.5  # seconds by which a segment may pass its recording's end, as in Kaldi
-_SAME = 0.011  # seconds by which lengths differ, if times are rounded to hundredths
+_ROUNDING = 0.011  # seconds by which lengths differ, if times are rounded to hundredths
+# Unrelated channels have a sum that is louder than any of them. One with under this share of the
+# loudest's power comes of opposite phase: for two of one level, a correlation below -0.875.
+_CANCELLED = 0.25
 
 
 def decode(
@@ -33,62 +37,32 @@ def decode(
     with _naming(name):
         stream = open_stream(data)
     most = MOST_SAMPLES if trusted else _most_samples(stream, data)
-    if (stream.stated or 0) > most:
-        reason = _too_long(stream.stated or 0, stream, data)
+    if stream.stated_length and stream.stated_length > most:
+        reason = _too_long(stream.stated_length, stream, data)
         raise DataError(f"{name} cannot be used: by its header, {reason}")
-    mixer, samples, count = Mixer(), _Growing(), 0
+    downmix = _Downmix()
+    samples = _GrowingArray()
+    count = 0
     with _naming(name):
         for block in stream.blocks:
-            if (count := count + len(block)) > most:
+            count += len(block)
+            if count > most:
                 raise DataError(_too_long(count, stream, data))
             own = _channel_of(block, channel)
-            own = own if stream.in_range else _as_floats(own)
-            samples.append(own if own.ndim == 1 else mixer.mean(own))
+            own = own if stream.is_scaled else _as_floats(own)
+            samples.append(own if own.ndim == 1 else downmix.mean(own))
         if not count:
             raise DataError("there are no samples")
-    if (survivor := mixer.survivor()) is not None:
+    if (loudest := downmix.loudest_if_cancelled()) is not None:
         del samples
-        return decode(data, name, survivor, trusted=trusted)
+        return decode(data, name, loudest, trusted=trusted)
     return samples.whole(), stream.rate
 
 
-class _Growing:
-    """Blocks of float32 made one array, without holding them all twice. One block is not copied."""
-
-    def __init__(self) -> None:
-        self._earlier, self._latest = bytearray(), np.empty(0, np.float32)
-
-    def append(self, block: Array) -> None:
-        self._earlier += self._latest.data
-        self._latest = np.ascontiguousarray(block)
-
-    def whole(self) -> Array:
-        if not self._earlier:
-            return self._latest
-        self.append(self._latest[:0])
-        return np.frombuffer(self._earlier, np.float32)
-
-
-def _most_samples(stream: Stream, data: Bytes) -> int:
-    """Return the length of the longest utterance that this file may give."""
-    seconds = max(_ANY_FILES_SECONDS, len(data) // _BYTES_A_SECOND)
-    values = max(_ANY_FILES_VALUES, len(data) * _VALUES_A_BYTE)
-    return min(MOST_SAMPLES, seconds * stream.rate, values // stream.channels)
-
-
-def _too_long(samples: int, stream: Stream, data: Bytes) -> str:
-    limit = f"it has over {MOST_SAMPLES:,} samples, the limit of one utterance"
-    if samples <= MOST_SAMPLES:
-        limit = (
-            f"it lasts over {_most_samples(stream, data) / stream.rate:,.0f} s, the limit of one "
-            f"utterance from a file of only {len(data):,} bytes"
-        )
-    return f"{limit}. Cut it into segments"
-
-
 class Recording:
-    """Cuts segments out of a long file. If they come in order of their starts it is decoded once,
-    and only what is from the latest start on is kept.
+    """A long file from which segments are cut.
+
+    If they come in order of their starts it is decoded once, keeping nothing before the latest.
     """
 
     def __init__(self, data: Bytes, name: str) -> None:
@@ -96,15 +70,17 @@ class Recording:
         self._stream: Stream | None = None
         self._fault: DataError | None = None
         self._kept: list[Array] = []
-        self._first = self._last = 0  # the samples that are kept
+        self._first = self._last = 0  # the range of samples in `_kept`
 
     def cut(self, start: float, end: float | None, channel: int | None) -> tuple[Array, int]:
         """Return the samples between two times, or from one to the end, and their rate."""
         with _naming(self._name):
             if self._stream is None or round(start * self._stream.rate) < self._first:
                 self._stream = self._guarded(open_stream, self._data)
-                self._kept, self._first, self._last = [], 0, 0
-        rate, most = self._stream.rate, _most_samples(self._stream, self._data)
+                self._kept = []
+                self._first = self._last = 0
+        rate = self._stream.rate
+        most = _most_samples(self._stream, self._data)
         first = round(start * rate)
         last = first + most + 1 if end is None else round(end * rate)
         length = last - first
@@ -115,8 +91,9 @@ class Recording:
         if length > most:
             reason = _too_long(length, self._stream, self._data)
             raise DataError(f"{self._name} cannot be used from {start:g} s: {reason}")
-        is_all = end is not None and abs(last - first - self._last) < _SAME * rate
-        if is_all and last > self._last + _SAME * rate:  # the times are those in its source
+        # A file that is already the segment may still be listed with the times in its source.
+        is_whole = end is not None and abs(last - first - self._last) < _ROUNDING * rate
+        if is_whole and last > self._last + _ROUNDING * rate:
             return self.cut(0, None, channel)
         if first >= self._last or (end is not None and last > self._last + _OVERSHOOT * rate):
             until = "" if end is None else f" to {end:g} s"
@@ -124,19 +101,21 @@ class Recording:
                 f"its segment from {start:g} s{until} is past "
                 f"the end of {self._name}, which lasts {self._last / rate:g} s. Check the times"
             )
-        parts, at = [], self._first
+        parts = []
+        at = self._first
         for block in self._kept:
             parts.append(block[max(0, first - at) : max(0, last - at)])
             at += len(block)
         with _naming(self._name):
-            return to_mono_float(_channel_of(np.concatenate(parts), channel)), rate
+            return _to_mono(_channel_of(np.concatenate(parts), channel)), rate
 
     @property
     def channels(self) -> int:
-        """These are known once a segment has been cut."""
+        """The number of channels, or 0 until a segment has been cut."""
         return self._stream.channels if self._stream else 0
 
     def _advance(self, stream: Stream, first: int, last: int) -> None:
+        """Decode as far as sample `last`, and drop the blocks before `first`."""
         while True:
             while self._kept and self._first + len(self._kept[0]) <= first:
                 self._first += len(self._kept.pop(0))
@@ -146,7 +125,7 @@ class Recording:
             self._last += len(block)
 
     def _guarded(self, work: Any, *arguments: Any) -> Any:
-        """A fault in the file is that of every segment that needs more of it."""
+        """Call the decoder. Once it has failed, every later call fails in the same way."""
         if self._fault is None:
             try:
                 return work(*arguments)
@@ -166,20 +145,88 @@ def checked_mono(samples: Any, rate: Any) -> Array:
         raise UsageError(f"samples has the shape {audio.shape}. Transpose it to (n, channels).")
     if not isinstance(rate, Real) or not RATES[0] <= float(rate) <= RATES[-1]:
         raise UsageError(f"rate is {rate!r}, but must be from {RATES[0]} to {RATES[-1]} Hz.")
-    return to_mono_float(audio)
+    return _to_mono(audio)
 
 
-def to_mono_float(samples: Any) -> Array:
+class _GrowingArray:
+    """An array of float32 built from blocks, never held twice. A single block is not copied."""
+
+    def __init__(self) -> None:
+        self._previous = bytearray()
+        self._latest = np.empty(0, np.float32)
+
+    def append(self, block: Array) -> None:
+        self._previous += self._latest.data
+        self._latest = np.ascontiguousarray(block)
+
+    def whole(self) -> Array:
+        if not self._previous:
+            return self._latest
+        self.append(self._latest[:0])
+        return np.frombuffer(self._previous, np.float32)
+
+
+def _most_samples(stream: Stream, data: Bytes) -> int:
+    """Return the length of the longest utterance that this file may give."""
+    seconds = max(_ANY_FILES_SECONDS, len(data) // _BYTES_A_SECOND)
+    values = max(_ANY_FILES_VALUES, len(data) * _VALUES_A_BYTE)
+    return min(MOST_SAMPLES, seconds * stream.rate, values // stream.channels)
+
+
+def _too_long(samples: int, stream: Stream, data: Bytes) -> str:
+    limit = f"it has over {MOST_SAMPLES:,} samples, the limit of one utterance"
+    if samples <= MOST_SAMPLES:
+        limit = (
+            f"it lasts over {_most_samples(stream, data) / stream.rate:,.0f} s, the limit of one "
+            f"utterance from a file of only {len(data):,} bytes"
+        )
+    return f"{limit}. Cut it into segments"
+
+
+def _to_mono(samples: Array) -> Array:
     """Return the mean of the channels of shape (n, channels), or the loudest if they cancel."""
-    audio, mixer = _as_floats(np.asarray(samples)), Mixer()
+    audio = _as_floats(samples)
     if audio.ndim == 1:
         return audio
-    mean = mixer.mean(audio)
-    return mean if (survivor := mixer.survivor()) is None else _channel_of(audio, survivor)
+    downmix = _Downmix()
+    mean = downmix.mean(audio)
+    loudest = downmix.loudest_if_cancelled()
+    return mean if loudest is None else _channel_of(audio, loudest)
+
+
+class _Downmix:
+    """The mean of an utterance's channels, made a block at a time, which notices if they cancel."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._moments: Array = np.zeros(1)  # (sum, sum of squares) of each channel and the mean
+
+    def mean(self, block: Array) -> Array:
+        """Average the next block, of shape (n, channels)."""
+        if block.shape[1] == 1:
+            return block[:, 0]
+        # For stereo this is `block.mean(axis=1)` to the bit, and far faster.
+        mean: Array = (0 + block[:, 0] + block[:, 1]) / 2 if block.shape[1] == 2 else block.mean(1)
+        self._count += len(block)
+        self._moments = self._moments + np.array([_moments(each) for each in (*block.T, mean)])
+        return mean
+
+    def loudest_if_cancelled(self) -> int | None:
+        """Return the loudest channel, if the mean so far is much quieter than it."""
+        if not self._count:
+            return None
+        sums, squares = self._moments.T
+        *powers, mixed = np.maximum(squares - sums**2 / self._count, 0)  # without any DC offset
+        cancels = mixed * len(powers) ** 2 < _CANCELLED * max(powers)
+        return int(np.argmax(powers)) if cancels else None
+
+
+def _moments(samples: Array) -> tuple[float, float]:
+    return samples.sum(dtype=np.float64), np.einsum("i,i", samples, samples, dtype=np.float64)
 
 
 def _as_floats(audio: Array) -> Array:
-    """Scale integers by their type's range."""
+    """Return float32 samples. Floats are checked, and integers scaled by their type's range."""
     if audio.size == 0:
         raise DataError("there are no samples")
     if audio.dtype.kind == "f":
@@ -188,14 +235,10 @@ def _as_floats(audio: Array) -> Array:
             raise DataError("some samples are NaN or infinite")
         if peak > _LOUDEST:
             raise DataError(f"samples reach {peak:g}, where full scale is 1")
-        audio = audio.astype(np.float32, copy=False)
-    else:
-        full_scale = 2.0 ** (8 * audio.itemsize - 1)
-        unsigned = audio.dtype.kind == "u"
-        audio = np.multiply(audio, np.float32(1 / full_scale), dtype=np.float32)
-        if unsigned:
-            audio -= 1
-    return audio
+        return audio.astype(np.float32, copy=False)
+    full_scale = 2.0 ** (8 * audio.itemsize - 1)
+    scaled: Array = np.multiply(audio, np.float32(1 / full_scale), dtype=np.float32)
+    return scaled - 1 if audio.dtype.kind == "u" else scaled
 
 
 def _channel_of(block: Array, channel: int | None) -> Array:
@@ -207,6 +250,7 @@ def _channel_of(block: Array, channel: int | None) -> Array:
 
 @contextmanager
 def _naming(name: str) -> Iterator[None]:
+    """Put the file's name before a decoder's reason, and advice after it if it has none."""
     try:
         yield
     except DataError as error:

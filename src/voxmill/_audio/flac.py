@@ -1,5 +1,6 @@
-"""FLAC, through a kernel that is several times as fast as libsndfile, and checks what that skips:
-that each frame follows the last, and has the stream's rate, channels and depth.
+"""Decoding FLAC with a kernel that is several times as fast as libsndfile, and stricter.
+
+Each frame must follow the last, and have the stream's rate, channels and depth.
 """
 
 import re
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxmill._audio.headers import JOINED, is_only_tags
+from voxmill._audio.containers import JOINED, is_only_tags
 from voxmill._base.arrays import Array, Bytes
 from voxmill._base.errors import DataError
 
@@ -22,16 +23,18 @@ _MOST_METADATA = 10_000  # blocks
 _ANOTHER = re.compile(MARK + rb"[\x00\x80]\x00\x00\x22")
 
 
-class Flac(NamedTuple):
+class FlacHeader(NamedTuple):
+    """What a FLAC file says of its stream."""
+
     rate: int
     channels: int
     bits: int
-    sizes_vary: bool  # those of its frames
+    sizes_vary: bool  # whether its frames differ in length
     samples: int  # 0 if it does not say
-    start: int  # of the first frame
+    start: int = 0  # the first frame's byte
 
 
-def survey_flac(data: Bytes) -> Flac:
+def read_header(data: Bytes) -> FlacHeader:
     """Read the header of a file that starts with `MARK`."""
     start = len(MARK)
     if len(data) < start + 4 + _INFO or data[start] & 127:
@@ -51,19 +54,24 @@ def survey_flac(data: Bytes) -> Flac:
     raise DataError("its FLAC header is damaged")
 
 
-def stream_info(block: Bytes) -> Flac:
+survey_flac = read_header  # MOVED
+
+
+def stream_info(block: Bytes) -> FlacHeader:
     """Read a STREAMINFO block."""
-    info, vary = int.from_bytes(block[10:18], "big"), block[:2] != block[2:4]
-    return Flac(info >> 44, (info >> 41 & 7) + 1, (info >> 36 & 31) + 1, vary, info % 2**36, 0)
+    info = int.from_bytes(block[10:18], "big")  # 20 bits of rate, 3 of channels, 5 of depth
+    vary = block[:2] != block[2:4]
+    return FlacHeader(info >> 44, (info >> 41 & 7) + 1, (info >> 36 & 31) + 1, vary, info % 2**36)
 
 
-class Frames:
-    """Follows a stream's frames. The first may have any number, as in a piece of a longer one."""
+class FrameReader:
+    """A reader of frames in order. The first may have any number, as in a piece of a stream."""
 
-    def __init__(self, flac: Flac) -> None:
+    def __init__(self, flac: FlacHeader) -> None:
         from voxmill.dsp._kernels import flac as kernels
 
-        self._kernels, self._rate = kernels, flac.rate
+        self._kernels = kernels
+        self._rate = flac.rate
         self._stream = np.array([flac.rate, flac.channels, flac.bits, flac.sizes_vary, -1, 1])
         self.samples = 0
 
@@ -86,12 +94,12 @@ class Frames:
         return number, size
 
     def decode(self, data: Bytes, out: Array) -> tuple[int, int]:
-        """Decode the frames that are sound and fit. Return their bytes and samples."""
+        """Decode the frames that are intact and fit. Return their bytes and samples."""
         used, count = self._kernels.decode_frames(self._padded(data), self._stream, out)
         self.samples += count
         return used, count
 
-    def pass_over(self, frame: Bytes) -> None:
+    def check(self, frame: Bytes) -> None:
         """Check a frame that another decoder is given."""
         if header := self.header(frame):
             self._stream[self._kernels.LAST_NUMBER :] = header
@@ -104,17 +112,18 @@ class Frames:
         return np.frombuffer(b"".join([data, bytes(self._kernels.SLACK)]), np.uint8)
 
 
-def flac_blocks(data: Bytes, flac: Flac) -> Iterator[Array]:
+def flac_blocks(data: Bytes, flac: FlacHeader) -> Iterator[Array]:
     """Yield (n,) or (n, channels) floats: those of every frame, even past the stated length."""
     frames = memoryview(data)[flac.start :]
-    if flac.samples and (first := Frames(flac).header(frames)) and first[0]:
+    if flac.samples and (first := FrameReader(flac).header(frames)) and first[0]:
         for _ in _blocks(frames, flac):  # only the count shows whether its first frames were lost
             pass
     yield from _blocks(frames, flac)
 
 
-def _blocks(rest: memoryview, flac: Flac) -> Iterator[Array]:
-    frames, most = Frames(flac), _BLOCK // flac.channels
+def _blocks(rest: memoryview, flac: FlacHeader) -> Iterator[Array]:
+    frames = FrameReader(flac)
+    most = _BLOCK // flac.channels
     while len(rest) and (header := frames.header(rest)):
         left = flac.samples - frames.samples
         size = max(header[1], left if 0 < left < most else most)

@@ -1,7 +1,7 @@
-"""Opening audio by its contents, as a stream of blocks."""
+"""Choosing a decoder by a file's contents, and reading it as a stream of blocks."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
@@ -9,12 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._audio import flac, ogg
-from voxmill._audio.headers import after_id3, is_shortened, read_plain_wav, require_whole
-from voxmill._audio.mp3 import survey_mp3
+from voxmill._audio import flac
+from voxmill._audio.containers import (
+    OGG_MARK,
+    after_id3,
+    flac_within,
+    is_shortened,
+    ogg_links,
+    read_plain_wav,
+    require_whole,
+    scan_mp3,
+)
 from voxmill._base.arrays import Array, Bytes
 from voxmill._base.errors import DataError, UsageError, require
 from voxmill._base.settings import RATES
+from voxmill._storage.paths import RangeFile
 
 MOST_CHANNELS = 64
 _BLOCK = 2**20  # values read at once, since a header's length is not to be trusted with memory
@@ -38,18 +47,20 @@ _CONTAINERS = (
 
 @dataclass
 class Stream:
+    """An open audio file, which is decoded as its blocks are asked for."""
+
     rate: int
     channels: int
     blocks: Iterator[Array]  # each (n,) or (n, channels), of integers or floats
-    stated: int | None = None  # the length that its header gives
-    in_range: bool = False  # whether its blocks are float32 that came from integers
+    stated_length: int | None = None  # in samples, if its header gives one
+    is_scaled: bool = False  # whether its blocks are float32 that came from integers
 
 
 def open_stream(data: Bytes) -> Stream:
-    """Raises DataError, now or from the blocks, with a reason that does not name the file."""
+    """Open a file. Raises DataError, now or from the blocks, with a reason but no file name."""
     if not len(data):
         raise DataError("the file is empty")
-    if (tags := after_id3(data)) and data[tags : tags + 4] in (flac.MARK, ogg.MARK, b"RIFF"):
+    if (tags := after_id3(data)) and data[tags : tags + 4] in (flac.MARK, OGG_MARK, b"RIFF"):
         data = memoryview(data)[tags:]
     require_whole(data)
     container = next(
@@ -61,30 +72,30 @@ def open_stream(data: Bytes) -> Stream:
         stream = Stream(rate, 1, blocks, len(samples))
     elif data[:4] == flac.MARK:
         stream = _from_flac(data)
-    elif data[:4] == ogg.MARK:
-        stream = _from_ogg(ogg.ogg_links(data))
+    elif data[:4] == OGG_MARK:
+        stream = _from_ogg(ogg_links(data))
     elif container or is_shortened(data):
         stream = _with_ffmpeg(data, container or "nistsphere")
-    elif mp3 := survey_mp3(data):
-        pieces: list[Bytes] = [mp3.header, memoryview(data)[mp3.start : mp3.end]]
-        stream = _with_libsndfile(pieces, mp3.least_samples, mp3.skip)
+    elif mp3 := scan_mp3(data):
+        file = _as_file(memoryview(data)[mp3.start : mp3.end], mp3.header)
+        stream = _with_libsndfile(file, mp3.least_samples, mp3.skip)
     else:
-        stream = _with_libsndfile([data], None)
+        stream = _with_libsndfile(_as_file(data))
     if stream.rate not in RATES:
         raise DataError(f"its header gives a rate of {stream.rate:,} Hz")
     return stream
 
 
 def _from_flac(data: Bytes) -> Stream:
-    info = flac.survey_flac(data)
+    info = flac.read_header(data)
     blocks = flac.flac_blocks(data, info)
-    return Stream(info.rate, info.channels, blocks, info.samples or None, in_range=True)
+    return Stream(info.rate, info.channels, blocks, info.samples or None, is_scaled=True)
 
 
 def _from_ogg(links: list[Bytes]) -> Stream:
     def open_link(link: Bytes) -> Stream:
-        inner = ogg.flac_within(link)
-        return _with_libsndfile([link], None) if inner is None else _from_flac(inner)
+        inner = flac_within(link)
+        return _with_libsndfile(_as_file(link)) if inner is None else _from_flac(inner)
 
     def blocks() -> Iterator[Array]:
         for stream in chain([first], map(open_link, links[1:])):
@@ -93,7 +104,7 @@ def _from_ogg(links: list[Bytes]) -> Stream:
             yield from stream.blocks
 
     first = open_link(links[0])
-    return Stream(first.rate, first.channels, blocks()) if links[1:] else first
+    return Stream(first.rate, first.channels, blocks()) if len(links) > 1 else first
 
 
 def _require_same(what: str, first: int, later: int) -> None:
@@ -101,34 +112,15 @@ def _require_same(what: str, first: int, later: int) -> None:
         raise DataError(f"its {what} changes midway, from {first} to {later}")
 
 
-class _Joined(io.RawIOBase):
-    """Pieces of memory as one file, without a copy."""
+def _as_file(data: Bytes, header: bytes = b"") -> RangeFile:
+    """Return `header` and then `data` as one file, without copying `data`."""
+    body = memoryview(data)
 
-    def __init__(self, pieces: Sequence[Bytes]) -> None:
-        self._pieces, self._at = [memoryview(piece) for piece in pieces], 0
-        self._size = sum(map(len, pieces))
+    def read_range(start: int, end: int) -> Bytes:
+        own = body[max(0, start - len(header)) : max(0, end - len(header))]
+        return header[start:end] + own if start < len(header) else own
 
-    def readinto(self, buffer: Any) -> int:
-        target, skip, done = memoryview(buffer), self._at, 0
-        for piece in self._pieces:
-            part = piece[skip : skip + len(target) - done]
-            target[done : done + len(part)] = part
-            skip, done = max(0, skip - len(piece)), done + len(part)
-        self._at += done
-        return done
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = max(0, offset + (0, self._at, self._size)[whence])
-        return self._at
-
-    def tell(self) -> int:
-        return self._at
-
-    def seekable(self) -> bool:
-        return True
-
-    def readable(self) -> bool:
-        return True
+    return RangeFile(read_range, len(header) + len(data))
 
 
 @cache
@@ -136,29 +128,33 @@ def _sequential_file() -> Any:
     import soundfile
 
     class Sequential(soundfile.SoundFile):  # type: ignore[misc]
-        def seekable(self) -> bool:  # or it seeks after each read, and an MP3 loses its place
+        """A file that is not sought after each read, which would lose an MP3's place."""
+
+        def seekable(self) -> bool:
             return False
 
     return Sequential
 
 
-def _with_libsndfile(pieces: list[Bytes], least: int | None, skip: int = 0) -> Stream:
+def _with_libsndfile(source: RangeFile, least: int | None = None, skip: int = 0) -> Stream:
+    """Open a file that must give `least` samples, or all that it states, after the first `skip`."""
     import soundfile
 
     def reason(error: Any) -> DataError:
         return DataError(error.error_string.removeprefix("Error : ").rstrip("."))
 
     try:
-        file = _sequential_file()(_Joined(pieces))
+        file = _sequential_file()(source)
     except soundfile.LibsndfileError as error:
         raise reason(error) from None
     _check_channels(file.channels)
     stated = file.frames if file.frames < _NO_LENGTH else None
-    # Of MPEG audio that was not counted here, libsndfile's length is only a guess.
-    least = (stated or 0) * (file.format != "MP3") if least is None else least
+    if least is None:  # for MPEG audio that was not counted here, libsndfile only guesses
+        least = 0 if stated is None or file.format == "MP3" else stated
 
     def blocks() -> Iterator[Array]:
-        size, count = min(_BLOCK // file.channels, (stated or _BLOCK) + 1), 0
+        size = min(_BLOCK // file.channels, (stated or _BLOCK) + 1)
+        count = 0
         with file:
             try:
                 file.read(skip, "float32")
@@ -182,7 +178,7 @@ def _with_ffmpeg(data: Bytes, container: str) -> Stream:
         kind = "SPHERE with Shorten's compression" if container == "nistsphere" else container
         raise DataError(f"it is {kind}, which needs voxmill's 'av' extra: voxmill[av]") from None
     try:
-        file = av.open(_Joined([data]), format=container)
+        file = av.open(_as_file(data), format=container)
         if not file.streams.audio:
             raise DataError("it has no sound track")
         track = file.streams.audio[0]
@@ -190,16 +186,19 @@ def _with_ffmpeg(data: Bytes, container: str) -> Stream:
         first = next(frames)
     except (av.FFmpegError, StopIteration, ValueError) as error:
         raise DataError(getattr(error, "strerror", None) or "it has no sound") from None
-    _check_channels(channels := first.layout.nb_channels)
+    channels = first.layout.nb_channels
+    _check_channels(channels)
 
     def blocks() -> Iterator[Array]:
-        count, every = 0, chain([first], frames)
+        count = 0
+        every = chain([first], frames)
         with file:
             try:
                 for frame in _without_gaps(every, file) if container == "matroska" else every:
                     _require_same("rate", first.sample_rate, frame.sample_rate)
                     _require_same("number of channels", channels, frame.layout.nb_channels)
-                    values, count = frame.to_ndarray(), count + frame.samples
+                    count += frame.samples
+                    values = frame.to_ndarray()
                     yield values.T if frame.format.is_planar else values.reshape(frame.samples, -1)
             except av.FFmpegError as error:
                 raise DataError(str(error.strerror)) from None
@@ -212,21 +211,22 @@ def _with_ffmpeg(data: Bytes, container: str) -> Stream:
 
 
 def _decoded(file: Any, track: Any) -> Iterator[Any]:
-    """Yield a track's frames. FFmpeg checks no checksum unless it is asked, and no FLAC's order."""
-    codec, order = track.codec_context, None
+    """Yield a track's frames, checking what FFmpeg would not: checksums, and FLAC's order."""
+    codec = track.codec_context
+    order = None
     if codec.name in ("flac", "wavpack"):
         codec.options = {"err_detect": "crccheck+explode"}
     if codec.name == "flac" and codec.extradata:
         info = codec.extradata
-        order = flac.Frames(flac.stream_info(info[8:] if info[:4] == flac.MARK else info))
+        order = flac.FrameReader(flac.stream_info(info[8:] if info[:4] == flac.MARK else info))
     for packet in file.demux(track):
         if order:
-            order.pass_over(memoryview(packet))
+            order.check(memoryview(packet))
         yield from packet.decode()
 
 
 def _without_gaps(frames: Iterator[Any], file: Any) -> Iterator[Any]:
-    """FFmpeg passes over what is damaged in Matroska, and only the frames' times show it."""
+    """Refuse gaps between frames' times, the only sign that FFmpeg skipped damaged Matroska."""
     end = None
     for frame in frames:
         if frame.time is not None:
@@ -251,14 +251,14 @@ def wav_bytes(samples: Array, rate: int) -> bytes:
     """Return a mono WAV file: 16-bit if that loses nothing, and otherwise of floats."""
     import soundfile
 
-    file, scaled = io.BytesIO(), samples * np.float32(32768)
+    file = io.BytesIO()
+    scaled = samples * np.float32(32768)
     whole = np.clip(scaled, -32768, 32767).astype(np.int16)
-    exact = np.array_equal(whole, scaled)
-    soundfile.write(
-        file, whole if exact else samples, rate, "PCM_16" if exact else "FLOAT", format="WAV"
-    )
+    if np.array_equal(whole, scaled):
+        soundfile.write(file, whole, rate, "PCM_16", format="WAV")
+        return file.getvalue()
+    soundfile.write(file, samples, rate, "FLOAT", format="WAV")
     data = bytearray(file.getvalue())
-    if not exact:  # libsndfile notes the time of writing, and the same samples must hash alike
-        time = data.index(b"PEAK") + 12
-        data[time : time + 4] = bytes(4)
+    time = data.index(b"PEAK") + 12  # that of writing, but the same samples must hash alike
+    data[time : time + 4] = bytes(4)
     return bytes(data)

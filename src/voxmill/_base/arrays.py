@@ -1,5 +1,6 @@
-"""Arrays in annotations, and as spans of memory. Docstrings give shapes and element types."""
+"""Arrays in annotations, as files and as spans of memory. Docstrings give shapes and dtypes."""
 
+import io
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,8 +11,15 @@ Array = NDArray[Any]
 Bytes = bytes | memoryview  # a file's contents, read or mapped
 
 
+def npy_bytes(array: Array) -> bytes:
+    """Return a file that `numpy.load` reads as this array."""
+    file = io.BytesIO()
+    np.save(file, np.ascontiguousarray(array))
+    return file.getvalue()
+
+
 class Span(NamedTuple):
-    """`size` bytes that can be read from `address`, for as long as `owner` is kept."""
+    """A stretch of memory: `size` bytes from `address`, valid for as long as `owner` is kept."""
 
     address: int
     size: int

@@ -12,11 +12,11 @@ from collections.abc import Callable
 from voxmill._base.errors import UsageError, VoxmillError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)  # Ctrl-C, and a scheduler's warning
-interrupted = threading.Event()  # once one has come, so that no thread goes on waiting
+interrupted = threading.Event()  # set by either signal, so that no thread goes on waiting
 
 
 class _Messages(logging.Handler):
-    """Prints to whatever standard error is now, which a progress bar may have wrapped."""
+    """A log handler that prints to the current standard error, which a progress bar may wrap."""
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
@@ -24,13 +24,13 @@ class _Messages(logging.Handler):
 
 
 def as_process(run: Callable[[], None]) -> None:
-    """Run a command as a process's whole work, which the garbage collector would only slow."""
+    """Run a command as the whole process: tune memory for it, and stop cleanly on a signal."""
     gc.set_threshold(200_000)  # importing Numba makes many objects and no garbage
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps thrice its use
     stopped: list[tuple[int, float]] = []
 
     def stop(number: int, frame: object) -> None:
-        """A signal may come twice, from the terminal and from a parent. Once is enough."""
+        """Interrupt the command once, though a signal may come from both terminal and parent."""
         if not stopped or time.monotonic() - stopped[-1][1] > 1:
             stopped.append((number, time.monotonic()))
             interrupted.set()
@@ -47,11 +47,11 @@ def as_process(run: Callable[[], None]) -> None:
             sys.exit(128 + stopped[0][0])
         raise
     finally:
-        gc.freeze()  # spares a search of them all at exit
+        gc.freeze()  # spares a collection at exit
 
 
 def run_command(command: Callable[[], object]) -> None:
-    """The exit status is 0, 1 for a problem with the data, or 2 for a wrong call."""
+    """Run a command and print its errors. Exit with 1 for bad data, or 2 for a wrong call."""
     log = logging.getLogger("voxmill")
     log.addHandler(_Messages())
     log.setLevel(logging.INFO)

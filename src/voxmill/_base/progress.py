@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from voxmill._base.errors import plural
@@ -12,10 +12,11 @@ _LOG_DELAYS = (2.0, 15.0)  # seconds before the first line, and between later on
 
 
 class Progress:
-    """Counts finished utterances, from any thread, of a total that may be unknown."""
+    """A count of finished utterances, which any thread may advance. The total may be unknown."""
 
     def __init__(self, label: str, total: int | None, unit: str = "utterances") -> None:
-        self.label, self.total, self.done, self._unit = label, total, 0, unit
+        self.label, self.total, self._unit = label, total, unit
+        self.done = 0
         self._audio_seconds = 0.0
         self._started = time.monotonic()
         self._lock = threading.Lock()
@@ -81,18 +82,12 @@ def _live_bar(progress: Progress) -> Iterator[None]:
 
 @contextmanager
 def _log_lines(progress: Progress) -> Iterator[None]:
-    with _repeating(lambda: print(f"{progress.label} {progress.status()}", file=sys.stderr)):
-        yield
-
-
-@contextmanager
-def _repeating(action: Callable[[], None]) -> Iterator[None]:
     finished = threading.Event()
 
     def repeat() -> None:
         delay, later = _LOG_DELAYS
         while not finished.wait(delay):
-            action()
+            print(f"{progress.label} {progress.status()}", file=sys.stderr)
             delay = later
 
     thread = threading.Thread(target=repeat, name="voxmill-progress", daemon=True)

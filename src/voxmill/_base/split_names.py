@@ -32,13 +32,15 @@ def splits_to_divide(
 ) -> list[str | None]:
     """Return those of a view's splits from which a training part may be drawn, if there are any.
 
-    They are those for training, with any of no known purpose that were `chosen` by name. Failing
+    These are the training splits, and any of no known purpose that were `chosen` by name. Failing
     those, splits of one held-out purpose may be divided, if they were chosen or are all there is.
     """
     purposes = {split: each for split, each in purposes_of(of_store).items() if split in splits}
     for split in purposes.keys() & chosen:
-        purposes[split] = purposes[split] or "train"
-    if "train" in (found := set(purposes.values())):
+        if purposes[split] is None:
+            purposes[split] = "train"
+    found = set(purposes.values())
+    if "train" in found:
         return [split for split, purpose in purposes.items() if purpose == "train"]
     is_meant = len(splits) == len(of_store) or all(split in chosen for split in splits)
     return list(purposes) if is_meant and len(found) == 1 and None not in found else []

@@ -18,11 +18,9 @@ _Result = TypeVar("_Result")
 def thread_count(jobs: int | None) -> int:
     """Return `jobs`, or else the number of cores that this process may use."""
     if jobs is None:
-        return (
-            len(os.sched_getaffinity(0))
-            if hasattr(os, "sched_getaffinity")
-            else os.cpu_count() or 1
-        )
+        if hasattr(os, "sched_getaffinity"):
+            return len(os.sched_getaffinity(0))
+        return os.cpu_count() or 1
     if not isinstance(jobs, int) or jobs < 1:
         raise UsageError(f"jobs is {jobs!r}, but must be 1 or more. Leave it out to use all cores.")
     return jobs
@@ -46,12 +44,14 @@ def run_in_order(
         yield from map(work, tasks)
         return
     pending: deque[tuple[_Task, Future[_Result]]] = deque()
-    remaining, pool, owner = iter(tasks), None, None
-    is_exiting = sys.is_finalizing  # by then this module's names may be gone, and the threads are
+    remaining = iter(tasks)
+    pool = owner = None
+    is_exiting = sys.is_finalizing  # bound now: at exit, this module's names may be gone
     try:
         while True:
             if pool is None or owner != os.getpid():  # a fork leaves the threads behind
-                pool, owner = ThreadPoolExecutor(threads, thread_name_prefix="voxmill"), os.getpid()
+                pool = ThreadPoolExecutor(threads, thread_name_prefix="voxmill")
+                owner = os.getpid()
                 pending = deque((task, pool.submit(work, task)) for task, _ in pending)
             for task in islice(remaining, ahead + 1 - len(pending)):
                 pending.append((task, pool.submit(work, task)))

@@ -36,8 +36,8 @@ def csv_bytes(rows: Iterable[Sequence[Any]]) -> bytes:
     file = io.StringIO()
     for row in rows:
         first, *rest = ("" if cell is None else str(cell) for cell in row)
-        others = ("'" * cell.startswith(_GUARDED) + cell for cell in rest)
-        csv.writer(file).writerow(["'" * _needs_guard(first) + first, *others])
+        others = (f"'{cell}" if cell.startswith(_GUARDED) else cell for cell in rest)
+        csv.writer(file).writerow([f"'{first}" if _needs_guard(first) else first, *others])
     text = file.getvalue()
     encoding = "utf-8" if text.isascii() else "utf-8-sig"  # Excel needs the mark
     return text.encode(encoding, "replace")
@@ -76,7 +76,7 @@ def _ids_in(path: PathLike) -> list[str]:
             try:
                 return _column(text, separator, names.index("id"), len(names))
             except csv.Error as error:
-                raise DataError(f"{path} is not sound CSV ({error}). Save it again.") from None
+                raise DataError(f"{path} is not valid CSV ({error}). Save it again.") from None
     return [line.strip() for line in text.split("\n") if line.strip()]
 
 

@@ -22,13 +22,15 @@ _SLACK = 1e-3  # seconds by which two boundaries may differ, and be one
 
 
 class Tier(NamedTuple):
-    """Intervals that cover a TextGrid. The last of the `ends`, in seconds, is its length."""
+    """A tier's intervals, with gaps filled. The last of the `ends`, in seconds, is its length."""
 
     labels: list[str]
     ends: list[float]
 
 
 class _Interval(NamedTuple):
+    """A labelled stretch of time, in seconds."""
+
     start: float
     end: float
     label: str
@@ -48,12 +50,13 @@ def read_tier(file: File, name: str, *, silence: str = SILENCE) -> Tier:
         raise DataError(
             f"{file.name} is not a TextGrid, or is cut short or damaged. Align it again"
         ) from None
-    labels, ends, reached = [], [], start
-    for each in _choose(tiers, name, file.name):
+    labels, ends = [], []
+    reached = start
+    for each in _choose_tier(tiers, name, file.name):
         if each.start < reached - _SLACK or not each.start <= each.end <= end + _SLACK:
             raise DataError(
                 f"in {file.name}, the interval from {each.start:g} to {each.end:g} s overlaps "
-                "another, runs backwards or lies outside the TextGrid. Mend it"
+                "another, runs backwards or lies outside the TextGrid. Fix it"
             )
         if each.start > reached + _SLACK:
             labels.append(silence)
@@ -68,6 +71,7 @@ def read_tier(file: File, name: str, *, silence: str = SILENCE) -> Tier:
 
 
 def _parse(text: str) -> tuple[float, float, list[tuple[str, list[_Interval]]]]:
+    """Return a TextGrid's start, its end and its interval tiers, each with its name."""
     values = filter(None, (match[1] for match in _VALUE.finditer(text)))
 
     def string() -> str:
@@ -83,7 +87,8 @@ def _parse(text: str) -> tuple[float, float, list[tuple[str, list[_Interval]]]]:
 
     if not string().startswith("ooTextFile") or string() != "TextGrid":
         raise ValueError
-    start, end, tiers = number(), number(), []
+    start, end = number(), number()
+    tiers = []
     for _ in range(0 if "<absent>" in text[:200] else int(number())):
         kind, name, _, _, count = string(), string(), number(), number(), int(number())
         if kind == "IntervalTier":
@@ -96,7 +101,9 @@ def _parse(text: str) -> tuple[float, float, list[tuple[str, list[_Interval]]]]:
     return start, end, tiers
 
 
-def _choose(tiers: list[tuple[str, list[_Interval]]], wanted: str, file: str) -> list[_Interval]:
+def _choose_tier(
+    tiers: list[tuple[str, list[_Interval]]], wanted: str, file: str
+) -> list[_Interval]:
     def plain(name: str) -> str:
         return name.strip().lower().removesuffix("s")
 

@@ -1,4 +1,4 @@
-"""PyTorch's `.pt` files, read without PyTorch.
+"""PyTorch's `.pt` files, read and written without PyTorch.
 
 Since PyTorch 1.6 such a file is a ZIP archive: `<name>/data.pkl` describes the tensor and
 `<name>/data/<key>` holds its storage. Before that it was five pickles (a magic number, a version,
@@ -13,15 +13,17 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Callable
+from itertools import chain
 from typing import IO, Any
 
 import numpy as np
 
-from voxmill._base.arrays import Array
+from voxmill._base.arrays import Array, Bytes
+from voxmill._base.arrays import npy_bytes as npy_bytes  # MOVED
 from voxmill._base.errors import DataError
 from voxmill._formats.inert_pickle import Call, Global, Instance, Reference, read_pickle
 
-STORAGES = {
+_STORAGES = {
     "torch.FloatStorage": "f4",
     "torch.DoubleStorage": "f8",
     "torch.HalfStorage": "f2",
@@ -33,9 +35,10 @@ STORAGES = {
     "torch.ByteStorage": "u1",
     "torch.BoolStorage": "b1",
 }
-TENSORS = ("torch._utils._rebuild_tensor_v2", "torch._utils._rebuild_tensor")
+_STORAGE_OF = {code: name for name, code in _STORAGES.items() if code != "u2"}
+_TENSORS = ("torch._utils._rebuild_tensor_v2", "torch._utils._rebuild_tensor")
 _PARAMETER = "torch._utils._rebuild_parameter"
-_GLOBALS = frozenset([*STORAGES, *TENSORS, _PARAMETER, "collections.OrderedDict"])
+_GLOBALS = frozenset([*_STORAGES, *_TENSORS, _PARAMETER, "collections.OrderedDict"])
 _OLD_MAGIC = 0x1950A86A20F9469CFC6C
 _LARGEST_EXPANSION = 2**20  # elements that a tensor may have beyond what its storage holds
 _ADVICE = "Write it again with torch.save(tensor, ...)"
@@ -67,7 +70,8 @@ def read_saved(
     Objects of the classes that `instances` names come as `Instance`s. Any other class is refused.
     """
     file = io.BytesIO(source) if isinstance(source, bytes) else source
-    zipped, allowed = file.read(2) == b"PK", _GLOBALS.union(instances)
+    allowed = _GLOBALS.union(instances)
+    zipped = file.read(2) == b"PK"
     file.seek(0)
     try:
         return _read_archive(file, allowed) if zipped else _read_old_format(file, allowed)
@@ -84,17 +88,18 @@ def _read_archive(file: IO[bytes], allowed: frozenset[str]) -> Any:
         folder = next((n.removesuffix("data.pkl") for n in names if n.endswith("/data.pkl")), None)
         if folder is None:
             raise ValueError("it is a ZIP archive of something else")
-        big = f"{folder}byteorder" in names and archive.read(f"{folder}byteorder") == b"big"
+        order = f"{folder}byteorder"
+        big_endian = order in names and archive.read(order) == b"big"
         description = read_pickle(io.BytesIO(archive.read(f"{folder}data.pkl")), allowed)
 
-        def build(value: Any) -> Any:
+        def convert(value: Any) -> Any:
             if isinstance(value, Instance) and isinstance(value.state, tuple):
-                return Instance(value.name, tuple(map(build, value.state)))
-            return _build(value, lambda key: archive.read(f"{folder}data/{key}"), big=big)
+                return Instance(value.name, tuple(map(convert, value.state)))
+            return _to_array(value, lambda key: archive.read(f"{folder}data/{key}"), big_endian)
 
         if isinstance(description, dict):
-            return {key: build(value) for key, value in description.items()}
-        return build(description)
+            return {key: convert(value) for key, value in description.items()}
+        return convert(description)
 
 
 def _read_old_format(file: IO[bytes], allowed: frozenset[str]) -> Any:
@@ -105,14 +110,14 @@ def _read_old_format(file: IO[bytes], allowed: frozenset[str]) -> Any:
     _, _, description, _ = (read_pickle(file, allowed) for _ in range(4))
     if isinstance(description, dict):
         raise ValueError("it holds a dict, in the format of PyTorch before 1.6")
-    return _build(description, lambda key: file.read()[8:], big=False)
+    return _to_array(description, lambda key: file.read()[8:], big_endian=False)
 
 
-def _build(description: Any, read_storage: Callable[[str], bytes], *, big: bool) -> Any:
+def _to_array(description: Any, read_storage: Callable[[str], bytes], big_endian: bool) -> Any:
     """Return the array that a pickle describes, or else the description as it is."""
     if isinstance(description, Call) and description.name == _PARAMETER:
         description = description.arguments[0]
-    if not isinstance(description, Call) or description.name not in TENSORS:
+    if not isinstance(description, Call) or description.name not in _TENSORS:
         return description
     match description.arguments:
         case (
@@ -125,7 +130,7 @@ def _build(description: Any, read_storage: Callable[[str], bytes], *, big: bool)
             pass
         case _:
             raise ValueError("it describes its tensor in an unknown way")
-    dtype = np.dtype((">" if big else "<") + STORAGES[kind])
+    dtype = np.dtype((">" if big_endian else "<") + _STORAGES[kind])
     raw = read_storage(key)
     if not 0 <= size * dtype.itemsize <= len(raw):
         raise ValueError("it is cut short")
@@ -150,16 +155,6 @@ def read_note(data: bytes) -> bytes:
         return b""
 
 
-_STORAGE_OF = {code: name for name, code in STORAGES.items() if code != "u2"}
-
-
-def npy_bytes(array: Array) -> bytes:
-    """Return a file that `numpy.load` reads as this array."""
-    file = io.BytesIO()
-    np.save(file, np.ascontiguousarray(array))
-    return file.getvalue()
-
-
 def tensor_bytes(array: Array, note: bytes = b"") -> bytes:
     """Return a file that `torch.load` reads as this array, also with `weights_only=True`.
 
@@ -176,40 +171,39 @@ def write_saved(file: IO[bytes], value: Any, note: bytes = b"") -> None:
     description = pickle.PROTO + b"\x02" + _pickled(value, storages) + pickle.STOP
     with zipfile.ZipFile(file, "w") as archive:
         archive.comment = note
-        members = {"data.pkl": description, "byteorder": b"little"}
+        members: dict[str, Bytes] = {"data.pkl": description, "byteorder": b"little"}
         for key, array in enumerate(storages):
             flat = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1)
-            members[f"data/{key}"] = flat.view(np.uint8).data  # type: ignore[assignment]
+            members[f"data/{key}"] = flat.view(np.uint8).data
         for member, content in (members | {"version": b"3\n"}).items():
             archive.writestr(zipfile.ZipInfo(f"archive/{member}"), content)
 
 
 def _pickled(value: Any, storages: list[Array]) -> bytes:
+    """Pickle a value as `torch.save` would, appending its arrays to `storages`."""
+
     def group(*items: Any) -> bytes:
         parts = (item if isinstance(item, bytes) else _pickled(item, storages) for item in items)
         return pickle.MARK + b"".join(parts)
 
     if isinstance(value, dict):
-        return (
-            pickle.EMPTY_DICT
-            + group(*(x for item in value.items() for x in item))
-            + pickle.SETITEMS
-        )
+        return pickle.EMPTY_DICT + group(*chain(*value.items())) + pickle.SETITEMS
     if isinstance(value, tuple):
         return group(*value) + pickle.TUPLE
     if isinstance(value, Instance):
-        made = _named(value.name) + pickle.EMPTY_TUPLE + pickle.NEWOBJ
+        made = _global(value.name) + pickle.EMPTY_TUPLE + pickle.NEWOBJ
         return made + _pickled(value.state, storages) + pickle.BUILD
     if not isinstance(value, np.ndarray):
         return pickle.dumps(value, 2)[2:-1]  # without the protocol and the stop
-    kind, key = _named(_STORAGE_OF[value.dtype.str[1:]]), str(len(storages))
+    kind = _global(_STORAGE_OF[value.dtype.str[1:]])
+    key = str(len(storages))
     storages.append(value)
     storage = group("storage", kind, key, "cpu", value.size) + pickle.TUPLE + pickle.BINPERSID
     strides = tuple(math.prod(value.shape[axis + 1 :]) for axis in range(value.ndim))
-    no_hooks = _named("collections.OrderedDict") + pickle.EMPTY_TUPLE + pickle.REDUCE
+    no_hooks = _global("collections.OrderedDict") + pickle.EMPTY_TUPLE + pickle.REDUCE
     arguments = group(storage, 0, value.shape, strides, False, no_hooks) + pickle.TUPLE
-    return _named(TENSORS[0]) + arguments + pickle.REDUCE
+    return _global(_TENSORS[0]) + arguments + pickle.REDUCE
 
 
-def _named(name: str) -> bytes:
+def _global(name: str) -> bytes:
     return pickle.GLOBAL + "{}\n{}\n".format(*name.rsplit(".", 1)).encode()

@@ -14,7 +14,7 @@ from voxmill._base.errors import DataError, UsageError, require
 from voxmill._base.hashing import digest_file
 from voxmill._storage.folders import list_files
 from voxmill._storage.locks import locked
-from voxmill._storage.text_files import read_bytes
+from voxmill._storage.reading import read_bytes
 from voxmill._storage.writing import sync, temporary_path
 
 _KEPT_SECONDS = 30 * 24 * 3600  # since a copy was last asked for
@@ -36,7 +36,7 @@ def cache_folder() -> Path:
 
 
 def local_copy(checksum: str, source: Callable[[], BinaryIO]) -> Path | None:
-    """Return a copy, which a machine's processes fetch once. None if the source is not sound."""
+    """Return a copy, which a machine's processes fetch once. None if the source is damaged."""
     folder = cache_folder() / "files"
     copy = folder / checksum
     with suppress(OSError):
@@ -84,29 +84,29 @@ def model_file(source: str, names: tuple[str, ...]) -> Path:
     """Return the file that `source` is, or the first of `names` that its model has."""
     path = Path(source)
     if not path.is_absolute():
-        return _download(source, names)
+        return _from_hub(source, names)
     if not path.is_dir():
         return path
     return next((path / name for name in names if (path / name).is_file()), path / names[0])
 
 
 @cache
-def _download(model: str, names: tuple[str, ...]) -> Path:
+def _from_hub(model: str, names: tuple[str, ...]) -> Path:
     extra = "tokenizers" if names == TOKENISER_FILES else "sentencepiece"
-    hub, failures = require("huggingface_hub", extra), []
+    hub = require("huggingface_hub", extra)
     errors = require("huggingface_hub.utils", extra)
     for name in names:
         try:
             return Path(hub.hf_hub_download(model, name))
         except Exception as error:  # each HTTP library that it has used raises its own types
-            failures.append(error)
-            if not isinstance(error, errors.EntryNotFoundError):  # the next is no substitute
+            failure = error
+            if not isinstance(error, errors.EntryNotFoundError):  # another name would fail too
                 break
-    reason = _reason(failures[-1], errors, hub.constants.HF_HUB_OFFLINE, names)
+    reason = _hub_failure(failure, errors, hub.constants.HF_HUB_OFFLINE, names)
     raise UsageError(f"{model!r} is no file, and {reason}, or give the path of its tokeniser.")
 
 
-def _reason(error: Exception, errors: Any, offline: bool, names: tuple[str, ...]) -> str:
+def _hub_failure(error: Exception, errors: Any, offline: bool, names: tuple[str, ...]) -> str:
     """Say why the hub gave no file, and what to do."""
     uncached = "that model is not in the Hugging Face cache"
     if isinstance(error, errors.LocalEntryNotFoundError):

@@ -15,7 +15,7 @@ from pathlib import Path
 from voxmill._base.errors import StorageError
 from voxmill._storage.paths import AnyPath, RemotePath
 
-_LEASE_SECONDS = 30.0  # a lease that is not renewed for so long is anyone's
+_LEASE_SECONDS = 30.0  # a lease that is not renewed for so long may be taken over
 _MOUNTS = Path("/proc/self/mounts")
 # The file systems that Linux keeps on a machine's own disks or in its memory.
 _LOCAL = (
@@ -25,10 +25,11 @@ _LOCAL = (
 
 
 class Hold:
-    """A lock that was asked for. Some file systems have none, and then it is not `real`."""
+    """A lock that this process holds. On a file system without locks, it is not `real`."""
 
     def __init__(self, real: bool, file: os.stat_result | None = None) -> None:
-        self.real, self.file = real, file
+        self.real = real
+        self.file = file
 
     def confirm(self) -> None:
         """Raise StorageError if another process has taken the lock over."""
@@ -145,15 +146,16 @@ def _leased(path: RemotePath, shared: bool, on_wait: Callable[[], None]) -> Iter
             path.write_if(b"", None)
         yield Hold(real=False)
         return
-    lease, finished = _Lease(path), threading.Event()
+    lease = _Lease(path)
+    finished = threading.Event()
     lease.take(on_wait)
 
-    def keep() -> None:
+    def renew() -> None:
         with suppress(StorageError):
             while not finished.wait(_LEASE_SECONDS / 6):
                 lease.confirm()
 
-    thread = threading.Thread(target=keep, name="voxmill-lease", daemon=True)
+    thread = threading.Thread(target=renew, name="voxmill-lease", daemon=True)
     thread.start()
     reachable = True
     try:
@@ -170,26 +172,29 @@ def _leased(path: RemotePath, shared: bool, on_wait: Callable[[], None]) -> Iter
 
 
 class _Lease(Hold):
-    """An object that is empty when free. Every write is on condition that it is as last seen.
+    """A lock in object storage: an object that is empty when free, written only conditionally.
 
     Its holder keeps changing it. Others time that by their own clocks, so no clocks need agree.
     """
 
     def __init__(self, path: RemotePath) -> None:
         super().__init__(real=True)
-        self._path, self._name = path, secrets.token_hex(8).encode()
+        self._path = path
+        self._name = secrets.token_hex(8).encode()
         self._one_at_a_time = threading.Lock()
 
     def take(self, on_wait: Callable[[], None]) -> None:
-        path, seen, since = self._path, "", time.monotonic()
+        seen = ""  # the holder's latest tag
+        since = time.monotonic()
         while True:
-            info = path.info()
+            info = self._path.info()
             if info and info.size and info.tag != seen:
                 if not seen:
                     on_wait()
-                seen, since = info.tag, time.monotonic()
+                seen = info.tag
+                since = time.monotonic()
             free = not info or not info.size or time.monotonic() - since > _LEASE_SECONDS
-            if free and path.write_if(self._sign(), info):
+            if free and self._path.write_if(self._sign(), info):
                 return
             time.sleep(min(1, _LEASE_SECONDS / 10))
 
@@ -202,11 +207,10 @@ class _Lease(Hold):
 
     def rewrite(self, data: bytes) -> bool:
         """Change the object, if it is still ours."""
-        path = self._path
         with self._one_at_a_time:
-            info = path.info()  # before the contents, which may then be newer but not older
-            ours = info is not None and path.read_bytes().startswith(self._name)
-            return ours and path.write_if(data, info)
+            info = self._path.info()  # before the contents, which may then be newer but not older
+            ours = info is not None and self._path.read_bytes().startswith(self._name)
+            return ours and self._path.write_if(data, info)
 
     def _sign(self) -> bytes:
         return self._name + b" " + secrets.token_hex(8).encode()

@@ -1,4 +1,4 @@
-"""Object storage, through fsspec: each request, with patience for a server that is away."""
+"""Requests to object storage through fsspec, retried while the server is unavailable."""
 
 import logging
 import math
@@ -14,14 +14,14 @@ from typing import Any, NamedTuple, TypeVar
 from voxmill._base.errors import DeniedError, StorageError, UsageError, require
 from voxmill._base.process import interrupted
 
-AT_ONCE = 64  # requests
-_PATIENCE = 300.0  # seconds, for a server that has answered before
+AT_ONCE = 64  # concurrent requests
+_RETRY_SECONDS = 300.0  # only for a server that has answered before
 _LONGEST_PAUSE = 5.0
 _IDENTITY = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_ACCESS_KEY_ID")
 # HTTP statuses that S3 asks clients to try again: 409 is a clash between conditional writes.
-_PASSING = {408, 409, 429, 500, 502, 503, 504}
-_PASSING_CODES = {"RequestTimeout", "IncompleteBody", "BadDigest"}  # which come with 400
-_UNMET = 412
+_TRANSIENT = {408, 409, 429, 500, 502, 503, 504}
+_TRANSIENT_CODES = {"RequestTimeout", "IncompleteBody", "BadDigest"}  # which come with 400
+_PRECONDITION_FAILED = 412
 # When an object was written, in the words of s3fs, adlfs, gcsfs (both) and fsspec's own memory.
 _TIMES = ("LastModified", "last_modified", "mtime", "updated", "created")
 _LEAST_BOTOCORE = (1, 35, 69)  # the first that knows If-Match. s3fs drops what it does not know
@@ -41,8 +41,8 @@ class FileInfo(NamedTuple):
 Facts = FileInfo  # MOVED
 
 
-class _UnmetError(Exception):
-    """The condition of a write did not hold."""
+class _PreconditionError(Exception):
+    """A conditional write whose condition did not hold."""
 
 
 def service(protocol: str) -> "Service":
@@ -52,13 +52,14 @@ def service(protocol: str) -> "Service":
 
 
 class Service:
-    """Keys start with their bucket. A missing one raises FileNotFoundError, unless said."""
+    """A connection to object storage. Keys start with their bucket."""
 
     def __init__(self, protocol: str) -> None:
         import fsspec
 
-        self._protocol, self.has_answered = protocol, False
-        self.has_conditions = protocol == "s3"
+        self._protocol = protocol
+        self.has_answered = False  # until it has, a failure is taken for a wrong address
+        self.has_conditions = protocol == "s3"  # whether `write_if` is atomic
         options: dict[str, Any] = {"skip_instance_cache": True, "use_listings_cache": False}
         if protocol == "s3":
             require("s3fs", "s3")
@@ -73,8 +74,8 @@ class Service:
             raise UsageError(f"{protocol}:// needs another package. {error}.") from None
 
     def info(self, key: str) -> FileInfo | None:
-        """Describe an object, or return None for a folder."""
-        return _file_info(self._ask(key, lambda: self._system.info(key)))
+        """Describe an object, or return None for a folder. Raises FileNotFoundError if neither."""
+        return _file_info(self._request(key, lambda: self._system.info(key)))
 
     def list(self, key: str, *, deep: bool = False) -> dict[str, FileInfo | None]:
         """Return a folder's entries, from all pages; if `deep`, every object below it instead."""
@@ -84,7 +85,7 @@ class Service:
             return system.find(key, detail=True).values() if deep else system.ls(key, detail=True)
 
         try:
-            found = {each["name"].lstrip("/"): each for each in self._ask(key, entries)}
+            found = {each["name"].lstrip("/"): each for each in self._request(key, entries)}
         except FileNotFoundError:
             return {}
         return {
@@ -94,7 +95,7 @@ class Service:
         }
 
     def read(self, key: str) -> bytes:
-        return bytes(self._ask(key, lambda: self._system.cat_file(key)))
+        return bytes(self._request(key, lambda: self._system.cat_file(key)))
 
     def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> Sequence[bytes]:
         """Fetch each (key, start, end), many at once. One past its object's end is cut short."""
@@ -113,12 +114,12 @@ class Service:
                     raise result
 
         if None in found:
-            self._ask(ranges[0][0], fetch_the_rest)
+            self._request(ranges[0][0], fetch_the_rest)
         return found
 
     def write(self, key: str, data: bytes) -> None:
         """Write an object, which appears whole or not at all."""
-        self._ask(key, lambda: self._system.pipe_file(key, data))
+        self._request(key, lambda: self._system.pipe_file(key, data))
 
     def write_if(self, key: str, data: bytes, tag: str | None) -> bool:
         """Write an object if it still has this tag, or with None if there is none."""
@@ -128,8 +129,8 @@ class Service:
         _require_conditions()
         condition = {"IfNoneMatch": "*"} if tag is None else {"IfMatch": tag}
         try:
-            self._ask(key, lambda: self._system.pipe_file(key, data, **condition))
-        except _UnmetError:
+            self._request(key, lambda: self._system.pipe_file(key, data, **condition))
+        except _PreconditionError:
             return self.read(key) == data  # so it was ours, sent twice after a lost answer
         except FileNotFoundError:
             if tag is None:
@@ -138,10 +139,12 @@ class Service:
         return True
 
     def remove(self, key: str) -> None:
-        self._ask(key, lambda: self._system.rm_file(key))
+        self._request(key, lambda: self._system.rm_file(key))
 
-    def _ask(self, key: str, request: Callable[[], _Result]) -> _Result:
-        started, pause = time.monotonic(), 0.1
+    def _request(self, key: str, request: Callable[[], _Result]) -> _Result:
+        """Make a request, and repeat it with growing pauses while it fails for a passing reason."""
+        deadline = time.monotonic() + _RETRY_SECONDS
+        pause = 0.1
         while True:
             try:
                 result = request()
@@ -149,9 +152,9 @@ class Service:
                 self.has_answered = True
                 raise error if error.filename else self._missing(key) from None
             except Exception as error:  # each back end and HTTP library has its own types
-                self.has_answered |= _answer(error)[0] is not None
-                patient = time.monotonic() - started < (_PATIENCE if self.has_answered else 0)
-                if not (patient and _may_pass(error)) or interrupted.is_set():
+                self.has_answered |= _status_of(error)[0] is not None
+                may_retry = self.has_answered and time.monotonic() < deadline
+                if not (may_retry and _is_transient(error)) or interrupted.is_set():
                     raise self._explained(key, error) from error
                 if pause == 0.1:
                     logging.getLogger("voxmill").info(f"Trying again: {error}")
@@ -165,9 +168,10 @@ class Service:
         return FileNotFoundError(2, "No such object or bucket", f"{self._protocol}://{key}")
 
     def _explained(self, key: str, error: Exception) -> Exception:
-        if _answer(error)[0] == _UNMET:
-            return _UnmetError()
-        url, said = f"{self._protocol}://{key}", str(error).rstrip(".") or type(error).__name__
+        if _status_of(error)[0] == _PRECONDITION_FAILED:
+            return _PreconditionError()
+        url = f"{self._protocol}://{key}"
+        said = str(error).rstrip(".") or type(error).__name__
         if isinstance(error, PermissionError) or "Credential" in type(error).__name__:
             return DeniedError(
                 f"Access to {url} is refused ({said}). Check the keys, such as AWS_ACCESS_KEY_ID "
@@ -214,7 +218,7 @@ def _recover_from_fork() -> None:
         asyn.reset_lock()
 
 
-def _answer(error: BaseException) -> tuple[int | None, str | None]:
+def _status_of(error: BaseException) -> tuple[int | None, str | None]:
     """Return the HTTP status and S3's code, if the server answered."""
     response = getattr(error.__cause__, "response", None) or getattr(error, "response", None)
     if not isinstance(response, dict):
@@ -223,9 +227,9 @@ def _answer(error: BaseException) -> tuple[int | None, str | None]:
     return status, response.get("Error", {}).get("Code")
 
 
-def _may_pass(error: Exception) -> bool:
-    status, code = _answer(error)
+def _is_transient(error: Exception) -> bool:
+    status, code = _status_of(error)
     if status is not None:
-        return status in _PASSING or code in _PASSING_CODES
+        return status in _TRANSIENT or code in _TRANSIENT_CODES
     kinds = " ".join(kind.__name__ for kind in type(error.__cause__ or error).__mro__)
     return any(word in kinds for word in ("Connect", "Timeout", "HTTPClient", "Payload", "Read"))

@@ -5,6 +5,7 @@ import io
 import os
 import posixpath
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -112,11 +113,14 @@ class RemotePath:
     def read_bytes(self) -> bytes:
         return self.service.read(self.key)
 
+    def read_range(self, start: int, end: int) -> bytes:
+        return self.service.read_ranges([(self.key, start, end)])[0]
+
     def open(self, mode: Literal["rb"]) -> io.BufferedReader:
         info = self.service.info(self.key)
         if info is None:
             raise IsADirectoryError(errno.EISDIR, "Is a folder", str(self))
-        return io.BufferedReader(_ObjectReader(self, info.size), _BLOCK)
+        return io.BufferedReader(RangeFile(self.read_range, info.size), _BLOCK)
 
     def write_bytes(self, data: bytes) -> None:
         """Write the object, which appears whole or not at all."""
@@ -139,11 +143,11 @@ class RemotePath:
 AnyPath = Path | RemotePath
 
 
-class _ObjectReader(io.RawIOBase):
-    """An object as a seekable file. Each read is one request for a range."""
+class RangeFile(io.RawIOBase):
+    """A seekable file of `size` bytes, which come from `read_range(start, end)`."""
 
-    def __init__(self, path: RemotePath, size: int) -> None:
-        self._path = path
+    def __init__(self, read_range: Callable[[int, int], bytes | memoryview], size: int) -> None:
+        self._read_range = read_range
         self._size = size
         self._position = 0
 
@@ -153,18 +157,17 @@ class _ObjectReader(io.RawIOBase):
     seekable = readable
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        end = min(self._size, self._position + len(buffer))
-        (data,) = self._path.service.read_ranges([(self._path.key, self._position, end)])
-        buffer[: len(data)] = data
+        data = self._read_range(self._position, min(self._size, self._position + len(buffer)))
+        memoryview(buffer)[: len(data)] = data
         self._position += len(data)
         return len(data)
 
     def readall(self) -> bytes:
-        return self.read(max(0, self._size - self._position)) or b""
+        return self.read(max(0, self._size - self._position))
 
 
 def is_url(path: PathLike) -> bool:

@@ -1,27 +1,92 @@
-"""Reading the files that a corpus's rows name, and saying why one cannot be read.
+"""Reading the files that a user gives and that a corpus's rows name, with errors that say why not.
 
-A fault in such a file is a DataError, which rejects that row and does not stop the run.
+A fault in a row's file is a DataError, which rejects that row and does not stop the run.
 """
 
 import errno
+import gzip
+import io
 import mmap
 import os
 import stat
+import sys
+import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from voxmill._base.arrays import Bytes
-from voxmill._base.errors import DataError
+from voxmill._base.errors import DataError, UsageError
 from voxmill._base.threads import run_in_order
 from voxmill._storage.object_store import AT_ONCE
 from voxmill._storage.paths import AnyPath, PathLike, RemotePath, as_path, is_url, joined
 
 _WORTH_MAPPING = 2**24  # bytes
+_ALWAYS_UNPACKED = 2**24  # bytes, however small the gzip file
+_MOST_PACKING = 100  # times the file's size, on top. Lists and speech shrink to a tenth or so
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
+
+
+def read_bytes(path: PathLike) -> bytes:
+    """Read a file that the user gave, unpacking it if it is gzipped."""
+    with open_given(path) as file:
+        return file.read()
+
+
+@contextmanager
+def open_given(path: PathLike) -> Iterator[io.BufferedIOBase]:
+    """Open a file that the user gave, as `open_unpacked` does, with errors that are for users."""
+    try:
+        file = open_unpacked(as_path(path))
+    except OSError as error:
+        reason = why_unreadable(path) or f"Cannot read {path}: {error.strerror}"
+        raise UsageError(f"{reason}. Check the path.") from None
+    with file:
+        try:
+            yield file
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise DataError(f"{path} is a damaged gzip file ({error}). Fetch it again.") from None
+
+
+def open_unpacked(path: AnyPath) -> io.BufferedIOBase:
+    """Open a file, and unpack it as it is read if it is gzipped, whatever its name."""
+    file = path.open("rb")
+    return _LimitedGzip(file, path) if file.peek(2).startswith(b"\x1f\x8b") else file
+
+
+class _LimitedGzip(gzip.GzipFile):
+    """A gzip file that is refused once it unpacks to more than real data does."""
+
+    def __init__(self, file: Any, path: AnyPath) -> None:
+        self._path = path
+        self._limit = sys.maxsize - 1  # a pipe has no size to go by
+        if file.seekable():
+            self._limit = _ALWAYS_UNPACKED + _MOST_PACKING * file.seek(0, os.SEEK_END)
+            file.seek(0)
+        super().__init__(fileobj=file)
+        self.myfileobj = file  # so that closing one closes both
+
+    def read(self, size: int | None = -1) -> bytes:
+        if size is None or size < 0:
+            return b"".join(iter(lambda: self.read(_ALWAYS_UNPACKED), b""))
+        data = super().read(min(size, self._limit + 1 - self.tell()))
+        self._check(self.tell())
+        return data
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._check(offset)
+        return super().seek(offset, whence)
+
+    def _check(self, position: int) -> None:
+        if position > self._limit:
+            raise DataError(
+                f"{self._path}: the file unpacks to over {_ALWAYS_UNPACKED // 2**20} MB and "
+                f"{_MOST_PACKING} times its size, which is the limit. If it is the right one, "
+                "unpack it first."
+            )
 
 
 class File(NamedTuple):
@@ -88,11 +153,11 @@ def _in_words(column: str) -> str:
 
 
 def why_unreadable(path: PathLike) -> str | None:
-    """Say what keeps a path from being read, unless nothing does or it is simply not there."""
+    """Name the broken link or the permission that keeps a path from being read, if any does."""
     if is_url(path):
         return None
-    chain = Path(path), *Path(path).parents
-    place = next(filter(os.path.lexists, chain), chain[-1])
+    chain = [Path(path), *Path(path).parents]
+    place = next(filter(os.path.lexists, chain), chain[-1])  # the nearest that is there
     try:
         place.stat()
         with suppress(FileNotFoundError, NotADirectoryError, ValueError):

@@ -1,0 +1,306 @@
+"""What an audio file's own structure says: whether it is whole, and where its audio lies.
+
+libsndfile says nothing of a file that was cut short, reads only the first of files that were joined
+or chained, and skips an Ogg page (RFC 3533) that is lost or damaged.
+"""
+
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from voxmill._base.arrays import Array, Bytes
+from voxmill._base.errors import DataError
+
+# A program that writes to a pipe cannot go back to fill in the size, and leaves one of these.
+_UNKNOWN_SIZE = range(0x7F000000, 0x80000001), range(0xFFFFFF00, 0x100000000)
+_BYTE_ORDERS = {b"RIFF": "<", b"RF64": "<", b"BW64": "<", b"RIFX": ">", b"FORM": ">"}
+_MOST_CHUNKS = 10_000
+_SPHERE_FIELD = re.compile(
+    rb"^(sample_count|channel_count|sample_n_bytes) -\w+ ([0-9]{1,18})", re.M
+)
+_CHUNK_NAME = re.compile(rb"[\w ]{4}")
+_TAGS = re.compile(rb"\0*+(?:TAG|ID3|APETAGEX|LYRICSBEGIN|LIST|id3 |.{0,3}\Z)", re.S)
+_WAV_START = re.compile(rb"RIFF....WAVEfmt ", re.S)
+# What is at the start of a file, and nowhere else in it.
+_FILE_STARTS = [
+    re.compile(start, re.S)
+    for start in (
+        rb"riff\x2e\x91\xcf\x11",  # Wave64
+        rb"NIST_1A\n",
+        rb"caff\0\x01\0\0desc",
+        rb"0&\xb2u\x8e\x66\xcf\x11",  # ASF
+        rb"ftyp(?<=\0\0\0.ftyp)[\w ]{4}",  # MP4
+        rb"\x1aE\xdf\xa3.{1,8}\x42\x86\x81(?!.{,4096}A_OPUS)",  # Matroska, whose Opus can be joined
+    )
+]
+JOINED = "it is several files joined end to end. Use them apart, or join them with SoX or FFmpeg"
+
+# Layer III, by whether it is MPEG-1: kilobits a second for each index.
+_MP3_BIT_RATES = {
+    True: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),
+    False: (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
+}
+_MP3_RATES = {3: (44100, 48000, 32000, 0), 2: (22050, 24000, 16000, 0), 0: (11025, 12000, 8000, 0)}
+_MP3_SYNC = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
+_DECODER_DELAY = 529  # samples, which are trimmed from any file that has the mark
+_MOST_JUNK = 2**16  # bytes before the first frame, after any tag
+
+OGG_MARK = b"OggS"
+_OGG_PAGE = re.compile(OGG_MARK + b"\0")
+_OGG_HEADER = struct.Struct("<5xB8xII4sB")  # flags, serial, number, checksum, segments
+_OGG_FIRST, _OGG_LAST = 2, 4  # flags
+_MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+_OGG_FLAC, _OGG_FLAC_PREFIX = b"\x7fFLAC", 9  # bytes before what a FLAC file starts with
+
+
+def read_plain_wav(data: Bytes) -> tuple[Array, int] | None:
+    """Return the int16 samples and rate of a mono 16-bit WAV, or None for any other file."""
+    if data[:4] != b"RIFF" or data[8:12] != b"WAVE":
+        return None
+    plain = False
+    rate = 0
+    for tag, start, size in _chunks(data):
+        if tag == b"fmt " and min(size, len(data) - start) >= 16:
+            encoding, channels, rate, _, _, bits = struct.unpack_from("<HHIIHH", data, start)
+            plain = (encoding, channels, bits) == (1, 1, 16)
+        elif tag == b"data" and plain and size:
+            return np.frombuffer(data, "<i2", min(size, len(data) - start) // 2, start), rate
+    return None
+
+
+def require_whole(data: Bytes) -> None:
+    """Raise DataError if a file ends before its header says that it does, or has more audio."""
+    magic = bytes(data[:4])
+    for pattern in _FILE_STARTS:
+        if own := pattern.match(data) or pattern.match(data, 4):
+            _require_one(pattern, data, own.end())
+    if magic in _BYTE_ORDERS:
+        long_size = None
+        for tag, start, size in _chunks(data):
+            if tag == b"ds64" and start + 16 <= len(data):
+                (long_size,) = struct.unpack_from("<q", data, start + 8)
+            elif tag in (b"data", b"SSND"):
+                unknown = any(size in sizes for sizes in _UNKNOWN_SIZE)
+                _require_bytes(len(data) - start, (long_size or 0) if unknown else size)
+                if (stated := long_size if unknown and long_size else size) > 0:
+                    _require_only_chunks(data, start + stated)
+                if unknown and not long_size:
+                    _require_one(_WAV_START, data, start)
+    elif magic == b"riff" and len(data) >= 24:  # Wave64, whose size is that of the whole file
+        (size,) = struct.unpack_from("<Q", data, 16)
+        _require_bytes(
+            len(data) + 7, size if size < 2**62 else 0
+        )  # the last padding may be left out
+    elif magic == b".snd" and len(data) >= 12:
+        start, size = struct.unpack_from(">II", data, 4)
+        if size not in _UNKNOWN_SIZE[1]:
+            _require_bytes(len(data) - start, size)
+            if not is_only_tags(memoryview(data)[start + size :]):
+                raise _understated(len(data) - start - size)
+    elif magic == b"NIST" and not is_shortened(data):
+        header = bytes(data[:1024])
+        fields = {name: int(value) for name, value in _SPHERE_FIELD.findall(header)}
+        width = fields.get(b"channel_count", 1) * fields.get(b"sample_n_bytes", 1)
+        _require_bytes(len(data) - 1024, fields.get(b"sample_count", 0) * width)
+
+
+def after_id3(data: Bytes) -> int:
+    """Return where a file's leading ID3 tags end."""
+    start = 0
+    while data[start : start + 3] == b"ID3" and start + 10 < len(data):
+        start += 10 + sum(
+            (byte & 127) << 7 * (3 - i) for i, byte in enumerate(data[start + 6 : start + 10])
+        )
+    return start
+
+
+def is_only_tags(rest: Bytes) -> bool:
+    """Say whether what follows a file's audio is nothing, padding or a tag."""
+    return bool(_TAGS.match(rest))
+
+
+def is_shortened(data: Bytes) -> bool:
+    """Say whether a file is SPHERE with Shorten's compression, which libsndfile cannot undo."""
+    return data[:4] == b"NIST" and b"embedded-shorten" in bytes(data[:1024])
+
+
+def _require_bytes(present: int, stated: int) -> None:
+    if stated > present:
+        raise DataError(
+            f"it is cut short: {max(0, present):,} of the {stated:,} bytes of sound in its header"
+        )
+
+
+def _require_one(start_of_file: re.Pattern[bytes], data: Bytes, at: int) -> None:
+    if start_of_file.search(data, at):
+        raise DataError(JOINED)
+
+
+def _require_only_chunks(data: Bytes, at: int) -> None:
+    """Refuse anything but chunks, padding and tags after the audio's chunk."""
+    size_of = struct.Struct(_BYTE_ORDERS[bytes(data[:4])] + "4xI").unpack_from
+    for _ in range(_MOST_CHUNKS):
+        if at % 2 and not _CHUNK_NAME.match(data, at):  # some writers leave the padding out
+            at += 1
+        if data[at : at + 4] in tuple(_BYTE_ORDERS):
+            raise DataError(JOINED)
+        is_named = at + 8 <= len(data) and _CHUNK_NAME.match(data, at)
+        if not is_named or (end := at + 8 + size_of(data, at)[0]) > len(data) + 1:
+            break
+        at = end
+    if not is_only_tags(memoryview(data)[at:]):
+        raise _understated(len(data) - at)
+
+
+def _understated(extra: int) -> DataError:
+    return DataError(
+        f"it has {extra:,} bytes more than its header says, which may be sound. Write it anew "
+        "with them (sox --ignore-length OLD NEW) or without (sox OLD NEW)"
+    )
+
+
+def _chunks(data: Bytes) -> Iterator[tuple[bytes, int, int]]:
+    """Yield each chunk's tag, start and stated size, up to that of the audio."""
+    header = struct.Struct(_BYTE_ORDERS[bytes(data[:4])] + "4sI")
+    position = 12
+    for _ in range(_MOST_CHUNKS):
+        if position + 8 > len(data):
+            return
+        tag, size = header.unpack_from(data, position)
+        yield tag, position + 8, size
+        if tag in (b"data", b"SSND"):
+            return
+        position += 8 + size + size % 2
+
+
+class Mp3(NamedTuple):
+    """What to give a decoder: `header`, and then the file's bytes from `start` to `end`."""
+
+    header: bytes
+    start: int
+    end: int
+    least_samples: int  # that a decoder must give, whatever it trims as padding
+    skip: int = 0  # samples at the start that come from `header`
+
+
+def scan_mp3(data: Bytes) -> Mp3 | None:
+    """Count an MP3's frames, or return None for another file. Raise DataError if it is cut short.
+
+    A decoder takes the length from a first frame marked "Xing" or "Info". With none, libsndfile
+    guesses from the first frame's bit rate, and stops there. So a file without one is given one.
+    """
+    start = after_id3(data)
+    if not start and data[0] not in (0, 0xFF):
+        return None
+    first = _next_mp3_frame(data, start, start + _MOST_JUNK)
+    if first is None:
+        return None
+    frames = 0
+    end = first
+    at: int | None = first
+    while at is not None:
+        size = _mp3_frame_size(data, at)
+        if size and at + size <= len(data):
+            frames += 1
+            end = at = at + size
+        else:
+            at = _next_mp3_frame(data, at + 1, len(data))
+    mpeg_1 = data[first + 1] & 0x18 == 0x18
+    mono = data[first + 3] >> 6 == 3
+    side = (17 if mono else 32) if mpeg_1 else (9 if mono else 17)  # bytes of side information
+    span = 1152 if mpeg_1 else 576  # samples in a frame
+    mark = bytes(data[first + 4 + side : first + 16 + side]).ljust(12, b"\0")
+    if mark[:4] in (b"Xing", b"Info"):
+        stated = struct.unpack(">I", mark[8:])[0] if mark[7] & 1 else 0
+        if stated > frames:
+            raise DataError(
+                f"it is cut short: {frames - 1:,} of the {stated:,} frames in its header"
+            )
+        if stated >= frames - 1:
+            return Mp3(b"", first, end, (frames - 6) * span)
+        first += _mp3_frame_size(data, first)  # it understates, as in files that were joined
+        frames -= 1
+    head = bytes([0xFF, data[first + 1] | 1, data[first + 2] & 0x0C | 0x90, data[first + 3]])
+    size = _mp3_frame_size(head, 0)
+    marked = (head + bytes(side) + b"Xing" + struct.pack(">II", 1, frames + 1)).ljust(size, b"\0")
+    silent = head.ljust(size, b"\0")  # to be trimmed, in place of the file's own start
+    return Mp3(marked + silent, first, end, frames * span, span - _DECODER_DELAY)
+
+
+def _mp3_frame_size(data: Bytes, at: int) -> int:
+    """Return the bytes in the frame that starts here, or 0 if none does."""
+    if at + 4 > len(data) or data[at] != 0xFF or data[at + 1] & 0xE6 != 0xE2:
+        return 0
+    version, third = data[at + 1] >> 3 & 3, data[at + 2]
+    bits = _MP3_BIT_RATES[version == 3][third >> 4]
+    rate = _MP3_RATES.get(version, (0,) * 4)[third >> 2 & 3]
+    if not bits or not rate:
+        return 0
+    return (144_000 if version == 3 else 72_000) * bits // rate + (third >> 1 & 1)
+
+
+def _next_mp3_frame(data: Bytes, start: int, stop: int) -> int | None:
+    """Find a frame that is followed by two more, which chance does not give."""
+    for match in _MP3_SYNC.finditer(data, start, stop):
+        at = match.start()
+        for _ in range(3):
+            if not (size := _mp3_frame_size(data, at)):
+                break
+            at += size
+        else:
+            return match.start()
+    return None
+
+
+def ogg_links(data: Bytes) -> list[Bytes]:
+    """Return each stream, or link, of a chained Ogg file. Raise DataError at any bad page."""
+    links: list[Bytes] = []
+    start = 0
+    due: dict[int, int] = {}  # for each stream that has not ended, its next page's number
+    for at, _, end in _ogg_pages(data):
+        flags, serial, number, checksum, _ = _OGG_HEADER.unpack_from(data, at)
+        if checksum != _ogg_checksum(data[at:end]):
+            raise DataError(f"the Ogg page at byte {at:,} is damaged")
+        if flags & _OGG_FIRST and serial not in due:
+            start = start if due else at
+        elif due.get(serial) != number:
+            raise DataError(f"at byte {at:,}, an Ogg page is missing, repeated or out of order")
+        due[serial] = number + 1
+        if flags & _OGG_LAST:
+            del due[serial]
+            if not due:
+                links.append(memoryview(data)[start:end])
+    if due or not links:
+        raise DataError("it is cut short: the Ogg stream has no last page")
+    return links
+
+
+def flac_within(link: Bytes) -> bytes | None:
+    """Return the FLAC file that a link's packets make, unless it is of another codec."""
+    _, body, _ = next(_ogg_pages(link))
+    if link[body : body + len(_OGG_FLAC)] != _OGG_FLAC:
+        return None
+    bodies = [link[body:end] for _, body, end in _ogg_pages(link)]
+    return b"".join([bodies[0][_OGG_FLAC_PREFIX:], *bodies[1:]])
+
+
+def _ogg_pages(data: Bytes) -> Iterator[tuple[int, int, int]]:
+    """Yield where each page starts, where its body does, and where it ends."""
+    end = 0
+    while found := _OGG_PAGE.search(data, end):
+        if (table := found.start() + _OGG_HEADER.size) > len(data):
+            return
+        body = table + data[table - 1]
+        if (end := body + sum(data[table:body])) > len(data):
+            return
+        yield found.start(), body, end
+
+
+def _ogg_checksum(page: Bytes) -> bytes:
+    """Ogg's CRC is zlib's with each byte's bits in the other order, and nothing inverted."""
+    blanked = b"".join([page[:22], bytes(4), page[26:]]).translate(_MIRRORED)
+    return (zlib.crc32(blanked, 0xFFFFFFFF) ^ 0xFFFFFFFF).to_bytes(4, "big").translate(_MIRRORED)
