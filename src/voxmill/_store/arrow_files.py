@@ -3,6 +3,7 @@
 import mmap
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -111,7 +112,7 @@ def _read_range(path: AnyPath, start: int, end: int) -> bytes:
         return file.read(end - start)
 
 
-def on_this_machine(folder: AnyPath, file: StoredFile) -> AnyPath:
+def on_this_machine(folder: AnyPath, file: StoredFile) -> Path:
     """Return a store's file, or if it is remote a checked copy."""
     path = folder / file.name
     if not isinstance(path, RemotePath):
@@ -121,7 +122,7 @@ def on_this_machine(folder: AnyPath, file: StoredFile) -> AnyPath:
     raise DamagedError(path, "it is missing, or does not match its checksum")
 
 
-def intact_copy(folder: AnyPath, file: StoredFile) -> AnyPath | None:
+def intact_copy(folder: AnyPath, file: StoredFile) -> Path | None:
     """Return a store's file on this machine, unless it is missing or damaged."""
     with suppress(DataError):
         if is_intact(path := on_this_machine(folder, file)):
@@ -129,7 +130,7 @@ def intact_copy(folder: AnyPath, file: StoredFile) -> AnyPath | None:
     return None
 
 
-def checked_file(folder: AnyPath, file: StoredFile) -> AnyPath:
+def checked_file(folder: AnyPath, file: StoredFile) -> Path:
     """Return a store's file on this machine, once it has been seen to match its checksum."""
     path = on_this_machine(folder, file)
     check(path, map_file(path))

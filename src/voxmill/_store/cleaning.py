@@ -22,6 +22,7 @@ from voxmill._storage.reading import in_parallel
 from voxmill._storage.writing import sync
 from voxmill._store.arrow_files import is_intact, write_table
 from voxmill._store.fitted import files_of, fitted_in, passed_on
+from voxmill._store.later_releases import unknown_in
 from voxmill._store.manifest import (
     FEATURES,
     FILES,
@@ -38,7 +39,6 @@ from voxmill._store.manifest import (
 from voxmill._store.shard_index import SHARDS_SCHEMA, ShardIndex, locate
 from voxmill._store.shards import FeatureDirectory, Shard, ShardWriter, read_header
 from voxmill._store.snapshot import Snapshot
-from voxmill._store.stored_recipe import unknown_in
 from voxmill._store.versions import can_pin, list_versions, remove_unless_pinned
 from voxmill._store.writer import StoreWriter, open_writer
 

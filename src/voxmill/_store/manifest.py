@@ -1,6 +1,5 @@
 """The manifest, and where everything else lies in a store's folder."""
 
-import codecs
 import json
 import re
 from typing import Any, NoReturn, get_args
@@ -10,6 +9,7 @@ import msgspec
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import digest
 from voxmill._features.encodings import Encoding
+from voxmill._recipes.tree import set_key
 from voxmill._storage.paths import AnyPath
 from voxmill._store.statistics import Moments
 
@@ -101,12 +101,13 @@ class _Format(msgspec.Struct):
     format: int
 
 
-def set_file(recipe: dict[str, Any], key: str, path: str | None) -> None:
-    """Set a setting of a manifest's recipe, by its key in `files`."""
-    *tables, last = key.split(".")
-    for name in tables or ["text"]:
-        recipe = recipe.setdefault(name, {})
-    recipe[last] = path
+def setting_of_file(key: str) -> str:
+    """Return the recipe's dotted key for one of a manifest's `files`."""
+    return key if "." in key else f"text.{key}"
+
+
+def set_file(recipe: dict[str, Any], key: str, path: str | None) -> None:  # MOVED
+    set_key(recipe, setting_of_file(key), path)
 
 
 def own_path(folder: AnyPath, path: str) -> str:
@@ -138,7 +139,7 @@ def read_manifest(folder: AnyPath) -> Manifest:
 
 def decode_manifest(data: bytes, path: AnyPath) -> Manifest:
     try:
-        tree = msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=dict)
+        tree = msgspec.json.decode(data.decode("utf-8-sig"), type=dict)
         version = msgspec.convert(tree, _Format).format
         if version > FORMAT and not _is_flipped(tree):
             raise UsageError(
@@ -155,7 +156,7 @@ def decode_manifest(data: bytes, path: AnyPath) -> Manifest:
 
 def unknown_keys(folder: AnyPath) -> list[str]:
     """Name the keys of a store's intact manifest that this release ignores, outside its recipe."""
-    tree = msgspec.json.decode((folder / MANIFEST).read_bytes().removeprefix(codecs.BOM_UTF8))
+    tree = msgspec.json.decode((folder / MANIFEST).read_bytes().decode("utf-8-sig"))
     return sorted(tree.keys() - Manifest.__struct_fields__) + [
         f"features.{name}.{key}"
         for name, entry in tree["features"].items()

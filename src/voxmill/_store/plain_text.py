@@ -19,7 +19,7 @@ from voxmill._store.arrow_files import check, map_file, on_this_machine, read_ta
 from voxmill._store.manifest import FEATURES, INDEX, LEXICON, DamagedError, StoredFile
 from voxmill._store.readers import FeatureReader
 from voxmill._store.tables import Index, Tables
-from voxmill.dsp._ragged import Ragged, Stack, bounds_of, spell_out
+from voxmill.dsp._ragged import Ragged, RaggedChain, bounds_of, words_to_tokens
 
 SPLITS, WORDS = "splits", "words"
 _CONSTANTS = {"speaker_id": np.int64(0), "samples": np.int64(0), "seconds": np.float64(0)}
@@ -49,7 +49,7 @@ class _WordShards:
         except Exception:  # PyArrow answers damage with errors of every kind
             self._check(range(len(paths)))  # which names the file
             raise
-        self._stack = Stack(parts)
+        self._stack = RaggedChain(parts)
         self._firsts = bounds_of(np.array([part.rows for part in parts]))
         if self._firsts[-1] != sentences:  # a wrong count would shift the later shards' rows
             self._check(range(len(paths)))
@@ -96,7 +96,7 @@ class PlainText(FeatureReader):
 
     def tokens(self, rows: Array) -> Ragged:
         with _as_damage(self.tables.folder):
-            return spell_out(self.words(rows), self.lexicon)
+            return words_to_tokens(self.words(rows), self.lexicon)
 
     @cached_property
     def lexicon(self) -> Ragged:

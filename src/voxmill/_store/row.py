@@ -3,21 +3,20 @@
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from voxmill._base.errors import NotFoundError, OutOfRangeError, UsageError, suggest
-from voxmill._features.base import DerivedFeature, StoredFeature
 from voxmill._features.evaluator import Utterance
 from voxmill._recipes.recipe import evaluator_of, settings_of
+from voxmill._store.display import Displayable
+from voxmill._store.later_releases import refused_in
 from voxmill._store.snapshot import Snapshot
-from voxmill._store.stand_ins import Refused
 from voxmill._store.view import View
 
 
-class Row(Mapping[str, Any]):
+class Row(Mapping[str, Any], Displayable):
     """An utterance's columns and raw features, read when asked for. Stored arrays are read-only."""
 
     def __init__(self, snapshot: Snapshot, row: int) -> None:
@@ -28,18 +27,17 @@ class Row(Mapping[str, Any]):
         if key in snapshot.column_names:
             return snapshot.index.cell(key, self._row)
         settings = settings_of(snapshot.recipe)
-        feature = settings.features.get(key)
-        if isinstance(feature, StoredFeature) and feature.on_the_fly:
-            return self._utterance[key]
-        if isinstance(feature, StoredFeature):
-            stored = snapshot.read(key, self._row)
-            return feature.draw(settings, [stored], None)[0] if feature.varies(settings) else stored
-        if isinstance(feature, Refused) and feature.in_rows:
+        if stored := settings.stored.get(key):
+            if stored.on_the_fly:
+                return self._utterance[key]
+            return stored.row_values(settings, snapshot.read(key, self._row))
+        if refused_in(settings).get(key):
             return snapshot.read(key, self._row)
-        if not isinstance(feature, DerivedFeature):
+        if (derived := settings.derived.get(key)) is None:
             raise NotFoundError(f"A row has no {key!r}. {suggest(str(key), self)}")
-        source, lengths = feature.reads(), [len(self[axis]) for axis in feature.axes()]
-        return feature.derive_one(lengths, feature.dtype, self[source] if source else None)
+        source = derived.reads()
+        lengths = [len(self[axis]) for axis in derived.axes()]
+        return derived.derive_one(lengths, derived.dtype, self[source] if source else None)
 
     @cached_property
     def _utterance(self) -> Utterance:
@@ -52,18 +50,14 @@ class Row(Mapping[str, Any]):
 
     def __iter__(self) -> Iterator[str]:
         yield from self._snapshot.column_names
-        for name, feature in settings_of(self._snapshot.recipe).features.items():
-            if not isinstance(feature, Refused) or feature.in_rows:
-                yield name
+        settings = settings_of(self._snapshot.recipe)
+        yield from (name for name in settings.features if refused_in(settings).get(name, True))
 
     def __contains__(self, key: object) -> bool:
         return key in list(self)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
-
-    def _repr_html_(self) -> str:
-        return str(import_module("voxmill._audit.notebook").row_html(self))
 
     def __repr__(self) -> str:
         return f"<Row {self['id']!r}, {self['seconds']:.2f} s: {self['text']!r}>"
@@ -101,7 +95,8 @@ class Ids(Sequence[str]):
         return len(self) == len(other) and all(map(operator.eq, self, other))
 
     def __repr__(self) -> str:
-        return f"[{', '.join([*map(repr, self[:5]), *['...'] * (len(self) > 5)])}]"
+        more = ", ..." if len(self) > 5 else ""
+        return f"[{', '.join(map(repr, self[:5]))}{more}]"
 
 
 def position_in(length: int, index: Any) -> int:

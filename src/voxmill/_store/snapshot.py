@@ -13,9 +13,11 @@ import pyarrow as pa
 from voxmill._base.arrays import Array, Spans
 from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._recipes.saved import Statistics
+from voxmill._recipes.tree import set_key
 from voxmill._storage.folders import sizes_of
 from voxmill._storage.paths import AnyPath, is_url
 from voxmill._store.arrow_files import checked_file
+from voxmill._store.later_releases import stored_recipe, unknown_in
 from voxmill._store.manifest import (
     FILES,
     INDEX,
@@ -24,11 +26,10 @@ from voxmill._store.manifest import (
     Manifest,
     own_path,
     read_manifest,
-    set_file,
+    setting_of_file,
 )
 from voxmill._store.plain_text import PlainText, SentenceIndex
 from voxmill._store.readers import FeatureReader, MappedReader, Mappings, ShardHeaders
-from voxmill._store.stored_recipe import stored_recipe, unknown_in
 from voxmill._store.tables import Index, ShardFile, Tables
 from voxmill._store.versions import pin
 
@@ -201,7 +202,7 @@ class Snapshot:
         """The manifest's recipe, with the paths of the store's copies of its files."""
         tree = copy.deepcopy(self.manifest.recipe)
         for key, file in self.manifest.files.items():
-            set_file(tree, key, str(checked_file(self.folder / FILES, file)))
+            set_key(tree, setting_of_file(key), str(checked_file(self.folder / FILES, file)))
         return stored_recipe(tree, self.manifest.features)
 
 

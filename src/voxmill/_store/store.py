@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from importlib import import_module
 from numbers import Real
 from types import MappingProxyType
 from typing import Any, overload
@@ -17,12 +16,13 @@ from voxmill._formats.id_lists import read_ids
 from voxmill._recipes.recipe import Recipe
 from voxmill._recipes.saved import Statistics
 from voxmill._storage.paths import AnyPath, PathLike, as_path
+from voxmill._store.display import Displayable
 from voxmill._store.row import Ids, Row, position_in
 from voxmill._store.snapshot import current_snapshot
 from voxmill._store.view import View
 
 
-class Store:
+class Store(Displayable):
     """A prepared corpus, or a view of some of it: a lazy sequence of rows, in corpus order.
 
     `store[0]` and `store["LJ001-0002"]` give a row, which maps column and feature names to values.
@@ -55,9 +55,6 @@ class Store:
 
     def __repr__(self) -> str:
         return f"<Store {self.path.name}: {describe_size(self)}, recipe {self.recipe.name}>"
-
-    def _repr_html_(self) -> str:
-        return str(import_module("voxmill._audit.notebook").store_html(self))
 
     @property
     def path(self) -> AnyPath:
