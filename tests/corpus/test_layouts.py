@@ -12,6 +12,7 @@ import soundfile
 
 import voxmill
 from support import assert_close, read_audio, shared, voice, write_list, write_manifest
+from voxmill._corpus import read_corpus
 
 # Utterances, seconds and speakers, as other programs count them.
 SAMPLES = {
@@ -217,6 +218,11 @@ def test_rows_from_python_may_hold_their_audio_in_any_usual_form(tmp_path):
         assert_close(row["mel"], store.recipe.extract(samples, 16000)["mel"])
 
 
+def test_a_row_whose_audio_has_neither_path_nor_bytes_is_one_bad_row():
+    corpus = read_corpus({"audio": {"path": path, "bytes": None}} for path in ("a.wav", None))
+    assert corpus.problems(needs_text=False) == {1: "it names no audio file. Add its name or path"}
+
+
 @pytest.mark.parametrize(
     ("command", "channels"),
     [
@@ -310,6 +316,16 @@ def test_kaldis_subsets_are_read_once(tmp_path, caplog):
     store = prepare(tmp_path / "corpus", tmp_path)
     assert (store.ids, store.rejected) == (list(CLIPS), [])
     assert "data/train_nodup/wav.scp: 2 rows of an earlier list" in caplog.text
+
+
+@pytest.mark.parametrize("rest", ["train_nodev", "train_no_dev"])
+def test_a_row_that_is_listed_for_training_and_validation_is_held_out(tmp_path, rest):
+    for name, ids in {"train": "abc", "train_dev": "b", rest: "ac"}.items():
+        (tmp_path / name).mkdir()
+        write_list(tmp_path / name, [f"{each} /audio/{each}.wav" for each in ids], "wav.scp")
+    table = read_corpus(tmp_path).table
+    splits = zip(table["id"].to_pylist(), table["split"].to_pylist(), strict=True)
+    assert sorted(splits) == [("a", "train"), ("b", "valid"), ("c", "train")]
 
 
 def test_a_clip_that_is_cut_already_is_whole_and_a_first_segment_needs_no_offset(tmp_path):

@@ -83,7 +83,7 @@ def test_all_of_lj_speechs_list_is_read():
 
 
 def test_a_line_of_another_form_is_a_problem_and_never_the_text(tmp_path):
-    """FastPitch's defect 13."""
+    """FastPitch itself takes a speaker for the text, and loses what precedes a text's '|'."""
     lines = [
         "a.wav|one|0",
         "b.wav|one|two|1",
@@ -235,6 +235,11 @@ def test_a_sentence_is_no_speaker_and_an_id_that_repeats_is_none(tmp_path):
     assert rows(write_list(tmp_path, lines), "speaker") == [("default",)] * 3
     lines = ["id,file,text,split", *(f"{n // 2},a{n}.wav,Hi there,Train" for n in range(4))]
     assert rows(write_list(tmp_path, lines), "id", "corpus_id", "split")[3] == ("a3", "1", "train")
+
+
+def test_a_key_with_no_name_is_not_a_duration(tmp_path):
+    path = write_manifest(tmp_path / "a.json", [{"": 7, "wav": "a.wav", "offset": 0.5}])
+    assert "audio_end" not in read_corpus(path).table.column_names
 
 
 def test_times_may_have_decimal_commas(tmp_path):

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import accumulate
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -12,31 +13,36 @@ import pyarrow.compute as pc
 from voxmill._audio.clips import Clip, ClipReader, clips_of
 from voxmill._audio.streams import MOST_CHANNELS
 from voxmill._base.errors import DataError
-from voxmill._corpus.columns import KALDI_CHANNEL, role_of
+from voxmill._corpus.columns import role_of
 from voxmill._corpus.corpus import Corpus, with_column
-from voxmill._storage.files import in_parallel
 from voxmill._storage.paths import AnyPath, is_url
+from voxmill._storage.reading import in_parallel
 
+KALDI_CHANNEL = "reco2file_and_channel"  # the column in which Kaldi's layout gives a call's side
 _LETTERS = "abcdefgh"
 _NAMED = {"left": 0, "l": 0, "right": 1, "r": 1} | {each: n for n, each in enumerate(_LETTERS)}
 _ONE = re.compile(r"\[?(?:(?:channel|chan|ch|side)[ _-]?)?(?:([0-9]{1,2})(?:[.,]0+)?|([a-z]+))\]?")
 _SEVERAL = re.compile(r"\[?[0-9]{1,2}(, ?[0-9]{1,2})+\]?")
-_ALL = {"", "nan", "na", "n/a", "none", "null", "-"}
-_ALL |= {"average", "all", "both", "mix", "mixed", "mono", "stereo"}
+_ALL_CHANNELS = {"", "nan", "na", "n/a", "none", "null", "-"}
+_ALL_CHANNELS |= {"average", "all", "both", "mix", "mixed", "mono", "stereo"}
 _NEMO = "channel_selector"  # from 0
 _DEFINED = (_NEMO, KALDI_CHANNEL)  # these can mean nothing else
+_ADVICE = (
+    "Write A for the first channel and B for the second, or rename the column to have them "
+    "averaged."
+)
 _AT_ONCE = 64  # sources that one thread looks at
 
 
-class _Written(NamedTuple):
-    """What a cell says. With neither field, it names no one channel."""
+class _Cell(NamedTuple):
+    """A value of a channel column, parsed. With neither field, it names no one channel."""
 
     number: int | None = None  # from 0, or from 1
     channel: int | None = None  # from 0, as a letter or a side is
 
 
 class _Case(NamedTuple):
-    """Rows that have one value, and audio with one number of channels."""
+    """A value as written, with its audio's number of channels. All rows of a case fare alike."""
 
     value: str
     channels: int
@@ -47,31 +53,33 @@ def with_channels(corpus: Corpus, sizes: list[int]) -> Corpus:
 
     `sizes` are the rows of each folder or list that was named, which may number in its own way.
     """
-    names = [name for name in corpus.table.column_names if _is_named_so(name)]
+    table = corpus.table
+    names = [name for name in table.column_names if _may_name_channels(name)]
     if not names:
         return corpus
-    table = corpus.table
     if "audio_channel" not in table.column_names:
         table = table.append_column("audio_channel", pa.nulls(len(table), pa.int64()))
-    parts, first = [], 0
-    for size in sizes:
-        part, first = replace(corpus, table=table.slice(first, size)), first + size
+    tables = []
+    for size, end in zip(sizes, accumulate(sizes), strict=True):
+        part = replace(corpus, table=table.slice(end - size, size))
         for name in names:
-            part = _choose(part, name)
-        parts.append(part.table)
-    table = pa.concat_tables(parts).combine_chunks()
-    unused = ["audio_channel"] * (table["audio_channel"].null_count == len(table))
-    return replace(
-        corpus, table=table.drop_columns(unused + [KALDI_CHANNEL] * (KALDI_CHANNEL in names))
-    )
+            part = _apply_column(part, name)
+        tables.append(part.table)
+    table = pa.concat_tables(tables).combine_chunks()
+    if table["audio_channel"].null_count == len(table):
+        table = table.drop_columns("audio_channel")
+    if KALDI_CHANNEL in names:
+        table = table.drop_columns(KALDI_CHANNEL)
+    return replace(corpus, table=table)
 
 
-def _is_named_so(column: str) -> bool:
+def _may_name_channels(column: str) -> bool:
     own = role_of(column.removeprefix("corpus_")) == "channel" and column != "audio_channel"
     return own or column == KALDI_CHANNEL
 
 
-def _choose(corpus: Corpus, column: str) -> Corpus:
+def _apply_column(corpus: Corpus, column: str) -> Corpus:
+    """Give rows the channels that one column names, if its values and the audio show it to."""
     table = corpus.table
     cells = pc.utf8_trim_whitespace(table[column].cast(pa.large_string())).fill_null("")
     is_open = pc.and_(table["audio_channel"].is_null(), table["problem"].is_null())
@@ -79,34 +87,35 @@ def _choose(corpus: Corpus, column: str) -> Corpus:
     asked = {
         row: (value, Clip(*clip.source))
         for row, (value, clip, wanted) in enumerate(rows)
-        if wanted and value.lower() not in _ALL
+        if wanted and value.lower() not in _ALL_CHANNELS
     }
     values = Counter(value for value, _ in asked.values())
-    unclear = sum(
-        n for v, n in values.items() if _parse(v) == _Written() and not _SEVERAL.fullmatch(v)
-    )
-    if 2 * unclear > len(asked) and column not in _DEFINED:
+    names = [
+        value for value in values if _parse(value) == _Cell() and not _SEVERAL.fullmatch(value)
+    ]
+    if 2 * sum(values[name] for name in names) > len(asked) and column not in _DEFINED:
         _refuse_names(corpus, column, asked)
         return corpus
     counts = _count_channels(corpus.root, list(dict.fromkeys(c for _, c in asked.values())))
-    cases = {row: _Case(value, counts[clip]) for row, (value, clip) in asked.items()}
-    if column == KALDI_CHANNEL:  # it names a call's side even if the file has only that side
-        cases = {row: case for row, case in cases.items() if case.channels > 1}
-    cases = {row: case for row, case in cases.items() if case.channels}
+    least = 2 if column == KALDI_CHANNEL else 1  # it names a side even if the file has only that
+    cases = {
+        row: _Case(v, counts[clip]) for row, (v, clip) in asked.items() if counts[clip] >= least
+    }
     tally = Counter(cases.values())
-    if not tally or (column not in _DEFINED and not _selects(tally)):
+    if not tally or (column not in _DEFINED and not _chooses_channels(tally)):
         return corpus
     first = _first_number(corpus, column, cases)
-    outcomes = {case: _outcome(column, case, first) for case in tally}
+    outcomes = {case: _channel_or_problem(column, case, first) for case in tally}
     channels, problems = table["audio_channel"].to_pylist(), table["problem"].to_pylist()
     for row, case in cases.items():
         channels[row], problems[row] = outcomes[case]
     table = with_column(table, "audio_channel", pa.array(channels, pa.int64()))
     table = with_column(table, "problem", pa.array(problems, pa.large_string()))
-    return replace(corpus, table=_with_sides_apart(table, {row: channels[row] for row in cases}))
+    table = _with_letters_in_ids(table, {row: channels[row] for row in cases})
+    return replace(corpus, table=table)
 
 
-def _with_sides_apart(table: pa.Table, channels: dict[int, int | None]) -> pa.Table:
+def _with_letters_in_ids(table: pa.Table, channels: dict[int, int | None]) -> pa.Table:
     """Where a file's name would be the id of several channels, all but the first gain a letter."""
     ids, is_file_name = table["id"].to_pylist(), table["id_is_file_name"].to_pylist()
     named = {row: n for row, n in channels.items() if n is not None and is_file_name[row]}
@@ -121,14 +130,14 @@ def _with_sides_apart(table: pa.Table, channels: dict[int, int | None]) -> pa.Ta
     return table
 
 
-def _parse(value: str) -> _Written:
+def _parse(value: str) -> _Cell:
     match = _ONE.fullmatch(value.lower())
     if match and match[1] and int(match[1]) <= MOST_CHANNELS:
-        return _Written(number=int(match[1]))
-    return _Written(channel=_NAMED.get(match[2]) if match else None)
+        return _Cell(number=int(match[1]))
+    return _Cell(channel=_NAMED.get(match[2]) if match else None)
 
 
-def _selects(tally: Counter[_Case]) -> bool:
+def _chooses_channels(tally: Counter[_Case]) -> bool:
     """Tell a choice of channel from a count, a station's number, or a note on mono files."""
     several = {case: n for case, n in tally.items() if case.channels > 1}
     is_count = all(_parse(value).number == channels for value, channels in tally)
@@ -140,36 +149,35 @@ def _selects(tally: Counter[_Case]) -> bool:
 
 
 def _first_number(corpus: Corpus, column: str, cases: dict[int, _Case]) -> int:
-    """Numbers start at 0 if a row has 0, and at 1 if one has its audio's number of channels."""
+    """Return 0 if some row has 0, and 1 if some row has its audio's number of channels."""
     if column == _NEMO:
         return 0
     examples = {case: row for row, case in reversed(cases.items()) if case.channels > 1}
-    numbers = {c: n for c in examples if (n := _parse(c.value).number) is not None}
+    numbers = {case: n for case in examples if (n := _parse(case.value).number) is not None}
     zero = next((case for case, n in numbers.items() if n == 0), None)
     last = next((case for case, n in numbers.items() if n == case.channels), None)
-    counts = all(n == case.channels for case, n in numbers.items())
+    may_be_counts = all(n == case.channels for case, n in numbers.items())
 
-    def said(case: _Case) -> str:
+    def describe(case: _Case) -> str:
         where = corpus.place(examples[case])
         return f"{where}: its {column} is {case.value}, and its audio has {case.channels} channels"
 
     if zero and last:
         raise DataError(
-            f"{said(last)}, so they are numbered from 1, but {corpus.place(examples[zero])} has 0. "
-            "Number them all alike, or write A for the first channel and B for the second."
+            f"{describe(last)}, so they are numbered from 1, but {corpus.place(examples[zero])} "
+            "has 0. Number them all alike, or write A for the first channel and B for the second."
         )
     if zero or not numbers:
         return 0
-    if (last and not counts) or column == KALDI_CHANNEL:
+    if (last and not may_be_counts) or column == KALDI_CHANNEL:
         return 1
     doubt = "is a channel or a count of them" if last else "counts from 0 or from 1"
     raise DataError(
-        f"{said(last or next(iter(numbers)))}. Nothing shows whether that {doubt}. Write A for the "
-        "first channel and B for the second, or rename the column to have them averaged."
+        f"{describe(last or next(iter(numbers)))}. Nothing shows whether that {doubt}. {_ADVICE}"
     )
 
 
-def _outcome(column: str, case: _Case, first: int) -> tuple[int | None, str | None]:
+def _channel_or_problem(column: str, case: _Case, first: int) -> tuple[int | None, str | None]:
     """Return the channel to take, if one must be taken, or else the rows' problem."""
     number, channel = _parse(case.value)
     if _SEVERAL.fullmatch(case.value):
@@ -189,18 +197,20 @@ def _outcome(column: str, case: _Case, first: int) -> tuple[int | None, str | No
 def _refuse_names(corpus: Corpus, column: str, asked: dict[int, tuple[str, Clip]]) -> None:
     """Names such as a YouTube channel's choose nothing, unless one recording has several."""
     firsts: dict[Clip, str] = {}
-    others = {c: row for row, (v, c) in asked.items() if firsts.setdefault(c, v) != v}
+    others = {}  # for each recording, a row whose name is not that of its first
+    for row, (value, clip) in asked.items():
+        if firsts.setdefault(clip, value) != value:
+            others[clip] = row
     for clip, count in _count_channels(corpus.root, list(others)).items():
         if count > 1:
             raise DataError(
                 f"{corpus.place(others[clip])}: its {column} is {asked[others[clip]][0][:40]!r}, "
-                f"and another row of {clip.name} has {firsts[clip][:40]!r}. Write A for the first "
-                "channel and B for the second, or rename the column to have them averaged."
+                f"and another row of {clip.name} has {firsts[clip][:40]!r}. {_ADVICE}"
             )
 
 
 def _count_channels(root: AnyPath, sources: list[Clip]) -> dict[Clip, int]:
-    """A source that cannot be read has 0. Its rows are rejected when they are decoded."""
+    """Count each source's channels. One that cannot be read has 0, and is rejected later."""
 
     def count(clips: list[Clip]) -> dict[Clip, int]:
         counts = dict.fromkeys(clips, 0)

@@ -14,49 +14,49 @@ _SHELL = re.compile(r"[$`;&<>()*?~{}\[\]\n]")
 _QUOTED = re.compile(r"'[^']*'|\"[^\"$`\\]*\"|\\.")
 _QUIET = re.compile(r"\s2> ?/dev/null")
 _FLAC = re.compile(r"-[cdsf]+|--(stdout|decode|silent|totally-silent|force)")
+_SOX_TYPES = ("wav", ".wav", "wavpcm", "flac", "sph", "mp3", "ogg")
+_FFMPEG_CODECS = ("pcm_s16le", "pcm_s24le", "pcm_s32le", "pcm_f32le")
 _PAN = re.compile(r"pan=(?:mono|1c)\|c0=c([0-9]{1,2})")
 
 
-def audio_columns(written: str, *, may_run: bool) -> Step:
+def audio_columns(command: str, *, may_run: bool) -> Step:
     """Return a row's columns, for a command without its last '|'."""
-    if (understood := understand(written)) is not None:
-        return understood
+    if step := _pipeline(command):
+        return {name: value for name, value in step.items() if name != "mixes"}
     if may_run:
-        return {"audio_command": written}
+        return {"audio_command": command}
     return {
-        "problem": f"its audio comes from the command {written[:200]!r}, which does more than "
+        "problem": f"its audio comes from the command {command[:200]!r}, which does more than "
         "decode it. If you trust the corpus, allow such commands with --run-commands"
     }
 
 
-def understand(command: str) -> Step | None:
-    """Return the file, channel and rate that give what a pipeline would, or None."""
-    step = _pipeline(command)
-    return step and {name: value for name, value in step.items() if name != "mixes"}
-
-
-def mixes_channels(command: str) -> bool:
+def gives_one_channel(command: str) -> bool:
     """Say whether a pipeline is known to give one channel, whatever its file has."""
     return bool((_pipeline(command) or {}).get("mixes"))
 
 
 def _pipeline(command: str) -> Step | None:
+    """Return the file, channel and rate that give what a pipeline would, if any do."""
     command = _QUIET.sub("", command)
     if _SHELL.search(_QUOTED.sub("", command)):
         return None
-    whole, mono = dict[str, Any](), False
+    whole: Step = {}
+    is_mono = False
     try:
         for program, *arguments in _stages(command):
             step = _PROGRAMS[PurePosixPath(program).name.removesuffix(".exe")](arguments)
-            piped, mixes = step["audio_file"] in ("-", "pipe:", "pipe:0"), step.pop("mixes", False)
-            twice = (mono and "audio_channel" in step) or "audio_rate" in whole.keys() & step.keys()
-            if piped != bool(whole) or twice:
+            is_piped = step["audio_file"] in ("-", "pipe:", "pipe:0")
+            picks_twice = is_mono and "audio_channel" in step
+            resamples_twice = "audio_rate" in whole and "audio_rate" in step
+            if is_piped != bool(whole) or picks_twice or resamples_twice:
                 return None
-            whole, mono = step | whole, mono or mixes or "audio_channel" in step
+            is_mono = is_mono or "mixes" in step or "audio_channel" in step
+            whole = step | whole
     except (LookupError, ValueError):
         return None
-    sound = whole.get("audio_rate", RATES[0]) in RATES and 0 <= whole.get("audio_channel", 0) < 64
-    return whole | {"mixes": mono} if sound and "://" not in whole["audio_file"] else None
+    valid = whole.get("audio_rate", RATES[0]) in RATES and 0 <= whole.get("audio_channel", 0) < 64
+    return whole | {"mixes": is_mono} if valid and "://" not in whole["audio_file"] else None
 
 
 def _stages(command: str) -> list[list[str]]:
@@ -68,6 +68,7 @@ def _stages(command: str) -> list[list[str]]:
 
 
 def _step(files: list[str], **rest: Any) -> Step:
+    """Describe one program's work. Like each parser below, raise ValueError if it is unknown."""
     (file,) = files
     if file.startswith("-") and file != "-":
         raise ValueError(file)
@@ -82,7 +83,8 @@ def _flac(arguments: list[str]) -> Step:
 
 
 def _sph2pipe(arguments: list[str]) -> Step:
-    files, step = [], dict[str, Any]()
+    files = []
+    step: Step = {}
     while arguments:
         match arguments:
             case ["-f", "wav" | "rif" | "sph", *arguments] | ["-p", *arguments]:
@@ -96,21 +98,17 @@ def _sph2pipe(arguments: list[str]) -> Step:
 
 def _sox(arguments: list[str]) -> Step:
     """Before the input, options would override its header. After the output come effects."""
-    files, step = list[str](), dict[str, Any]()
+    files: list[str] = []
+    step: Step = {}
     while arguments:
         match len(files), arguments:
             case 0 | 1, ["-D" | "-R" | "-q" | "-V0" | "-V1" | "-V2" | "--no-dither", *arguments]:
                 pass
-            case 0 | 1, [
-                "-t" | "--type",
-                "wav" | ".wav" | "wavpcm" | "flac" | "sph" | "mp3" | "ogg",
-                *arguments,
-            ]:
+            case 0 | 1, ["-t" | "--type", kind, *arguments] if kind in _SOX_TYPES:
                 pass
-            case (1, ["-b" | "--bits", "16" | "24" | "32", *arguments]) | (
-                2,
-                ["dither", *arguments],
-            ):
+            case 1, ["-b" | "--bits", "16" | "24" | "32", *arguments]:
+                pass
+            case 2, ["dither", *arguments]:
                 pass
             case 1, ["-e" | "--encoding", "signed" | "signed-integer" | "float", *arguments]:
                 pass
@@ -138,24 +136,20 @@ def _sox(arguments: list[str]) -> Step:
 
 
 def _ffmpeg(arguments: list[str]) -> Step:
-    files, step = list[str](), dict[str, Any]()
+    files: list[str] = []
+    step: Step = {}
     *arguments, output = arguments
     while arguments:
         match len(files), arguments:
             case _, ["-nostdin" | "-hide_banner" | "-nostats" | "-y" | "-vn", *arguments]:
                 pass
-            case (_, ["-v" | "-loglevel" | "-threads" | "-ab" | "-b:a", _, *arguments]) | (
-                _,
-                ["-f", "wav", *arguments],
-            ):
+            case _, ["-v" | "-loglevel" | "-threads" | "-ab" | "-b:a", _, *arguments]:
+                pass
+            case _, ["-f", "wav", *arguments]:
                 pass
             case 0, ["-i", file, *arguments]:
                 files.append(file)
-            case 1, [
-                "-acodec" | "-c:a",
-                "pcm_s16le" | "pcm_s24le" | "pcm_s32le" | "pcm_f32le",
-                *arguments,
-            ]:
+            case 1, ["-acodec" | "-c:a", codec, *arguments] if codec in _FFMPEG_CODECS:
                 pass
             case 1, ["-ar", rate, *arguments]:
                 step["audio_rate"] = _hertz(rate)

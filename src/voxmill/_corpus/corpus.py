@@ -1,10 +1,10 @@
-"""What a reader gives, and the checks that every corpus gets."""
+"""A corpus as one table with a row for each utterance, and how it is made from its parts."""
 
 import json
-import operator
 import os
 import posixpath
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,17 +13,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._audio.clips import CLIP_COLUMNS
+from voxmill._audio.clips import CLIP_COLUMNS, clip_paths
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
-from voxmill._corpus.folders import Folders
-from voxmill._corpus.unnamed_speakers import CorpusLocation, home_of, join_homes
-from voxmill._storage.clip_paths import clip_paths, real_root
-from voxmill._storage.paths import AnyPath, as_path, is_url, joined
+from voxmill._base.strings import encodable
+from voxmill._corpus.unnamed_speakers import CorpusLocation, location_of, merge_locations
+from voxmill._storage.folders import FolderCache, Listing
+from voxmill._storage.paths import AnyPath, as_path, is_url, joined, real_root
+from voxmill._storage.reading import is_file_column
 
 UNNAMED_SPEAKER = "default"
 
-# A reader may add the other CLIP_COLUMNS, and any of the corpus's own. One whose name ends in
+# A layout may add the other CLIP_COLUMNS, and any of the corpus's own. One whose name ends in
 # "_file" holds paths, and "raw_text" has the text as written, where "text" has it normalised.
 COLUMNS = pa.schema(
     {
@@ -33,40 +34,37 @@ COLUMNS = pa.schema(
         "text": pa.large_string(),
         "speaker": pa.large_string(),
         "speaker_id": pa.int64(),  # only where the corpus itself numbers its speakers
-        "unnamed_speaker": pa.int64(),  # where it names none, the number of the row's `Home`
+        "unnamed_speaker": pa.int64(),  # where it names none, an index into `Corpus.locations`
         "split": pa.large_string(),
         "audio_file": pa.large_string(),
         "origin": pa.large_string(),  # the name of the list that the row is from
         "line": pa.int64(),
-        "problem": pa.large_string(),  # why the row cannot be used, and how to mend it
+        "problem": pa.large_string(),  # why the row cannot be used, and how to fix it
     }
 )
-_TYPES = {each.name: each.type for each in (*COLUMNS, *CLIP_COLUMNS)} | {
-    "raw_text": pa.large_string()
-}
+_TYPES = {column.name: column.type for column in (*COLUMNS, *CLIP_COLUMNS)}
+_TYPES["raw_text"] = pa.large_string()
 RESERVED_COLUMNS = frozenset([*_TYPES, "samples", "seconds", "split_position"])
 
+Row = dict[str, Any]
 Columns = dict[str, list[Any]]
-
-
-class Part(NamedTuple):
-    """The rows of one folder or list, and the folder where their relative paths start."""
-
-    root: AnyPath
-    table: pa.Table
-    layout: str | None = None  # a closer name than its reader's
 
 
 @dataclass(frozen=True)
 class Corpus:
+    """The utterances of some folders or lists: where each one's audio is, and what is known of it.
+
+    Rows that cannot be used stay in the table, so that they can be reported.
+    """
+
     layout: str
     paths: list[AnyPath]  # as the user gave them
-    root: AnyPath
+    root: AnyPath  # where the table's relative paths start
     table: pa.Table
     spool: Any = None  # a temporary file, with the audio that was given in memory
-    listings: Folders = field(default_factory=Folders)  # of object storage
+    listings: FolderCache[Any] = field(default_factory=lambda: FolderCache(Listing))  # of buckets
     locations: Sequence[CorpusLocation] = ()  # one for each corpus that was joined
-    prefix: str = ""  # the way to the root from the folder that holds them all
+    prefix: str = ""  # the root's path from the folder that holds all those corpora
 
     @property
     def homes(self) -> Sequence[CorpusLocation]:  # MOVED
@@ -74,8 +72,8 @@ class Corpus:
 
     @property
     def has_audio(self) -> bool:
-        named = self.table["audio_file"].null_count < len(self.table)
-        return named or "audio_command" in self.table.column_names
+        has_files = self.table["audio_file"].null_count < len(self.table)
+        return has_files or "audio_command" in self.table.column_names
 
     @property
     def holds_audio(self) -> bool:
@@ -88,63 +86,24 @@ class Corpus:
         return any(self.table[name].null_count < len(self.table) for name in ("text", "problem"))
 
     def problems(self, *, needs_text: bool) -> dict[int, str]:
-        """Return the rows that cannot be used, by what the lists alone show."""
+        """Return the rows that cannot be used, and why, as far as the lists alone show."""
         table = self.table
-        unread = _where(pc.is_valid(table["problem"]))
-        problems = dict(
-            zip(unread.tolist(), table["problem"].take(unread).to_pylist(), strict=True)
-        )
+        unread = np.flatnonzero(table["problem"].is_valid().to_numpy())
+        problems = dict(zip(unread.tolist(), table["problem"].drop_null().to_pylist(), strict=True))
         if needs_text:
-            for row in _where(pc.equal(pc.fill_null(table["text"], ""), "")).tolist():
+            is_empty = pc.equal(pc.fill_null(table["text"], ""), "")
+            for row in np.flatnonzero(is_empty.to_numpy()).tolist():
                 problems.setdefault(row, "the text is empty. Add its transcript")
         usable = self.rows_without(problems)
         ids = table["id"].take(usable).combine_chunks()
         first_uses = usable[pc.index_in(ids, ids).to_numpy()]
         for at in np.flatnonzero(first_uses != usable):
-            problems[int(usable[at])] = (
-                f"the id is a duplicate of {self.place(int(first_uses[at]))}. Rename or remove one"
-            )
+            first = self.place(int(first_uses[at]))
+            problems[int(usable[at])] = f"the id is a duplicate of {first}. Rename or remove one"
         return problems
 
     def rows_without(self, problems: dict[int, str]) -> Array:
         return np.delete(np.arange(len(self.table)), list(problems))
-
-    def folders(self) -> set[AnyPath]:
-        """Return the folders that are the corpus's own: those named, and those of its clips."""
-        files = self.table["audio_file"].take(
-            np.arange(0, len(self.table), len(self.table) // 200 + 1)
-        )
-        own = (
-            file for file in files.to_pylist() if file and file != getattr(self.spool, "name", None)
-        )
-        paths = (joined(self.root, file) for file in own if "\0" not in file)
-        holders = {_holder(path) for path in paths}
-        holders -= {self.root.resolve(), *self.root.resolve().parents}
-        return holders | {path for path in self.paths if path.is_dir()}
-
-    def unless_spooled(self, values: pa.ChunkedArray, files: pa.ChunkedArray) -> pa.ChunkedArray:
-        """Return values, with none for the rows whose files are the spool."""
-        if self.spool is None:
-            return values
-        spooled = pc.fill_null(pc.equal(files, self.spool.name), False).to_numpy()
-        # `if_else` would leave the spool's random name in the bytes, and so in a table's checksum.
-        return values.take(pa.array(np.arange(len(values)), mask=spooled))
-
-    def id_of_path(self, path: str) -> str:
-        """Return the id of a clip whose name alone would not do."""
-        if not self.prefix or is_url(path):
-            return path
-        return posixpath.normpath(posixpath.join(self.prefix, path))
-
-    def place(self, row: int) -> str:
-        """Say where a row is written."""
-        origin, line = (self.table[column][row].as_py() for column in ("origin", "line"))
-        unit = "line" if self.paths and not str(origin).endswith(".parquet") else "row"
-        return f"{origin}, {unit} {line}" if line else str(origin)
-
-    def with_column(self, name: str, values: pa.Array) -> pa.Table:
-        """Return the table with a column added or replaced."""
-        return with_column(self.table, name, values)
 
     def rejections(self, problems: dict[int, str]) -> list[dict[str, Any]]:
         """Describe rejected rows, in corpus order."""
@@ -157,65 +116,113 @@ class Corpus:
             for row, problem in sorted(problems.items())
         ]
 
+    def place(self, row: int) -> str:
+        """Say where a row is written, as in "metadata.csv, line 3"."""
+        origin, line = (self.table[column][row].as_py() for column in ("origin", "line"))
+        unit = "line" if self.paths and not str(origin).endswith(".parquet") else "row"
+        return f"{origin}, {unit} {line}" if line else str(origin)
 
-def _holder(path: str) -> AnyPath:
-    return as_path(path).parent if is_url(path) else Path(os.path.realpath(Path(path).parent))
+    def folders(self) -> set[AnyPath]:
+        """Return the corpus's own folders: those that were named, and those of sampled clips."""
+        sample = np.arange(0, len(self.table), len(self.table) // 200 + 1)
+        files = self.table["audio_file"].take(sample)
+        found: set[AnyPath] = set()
+        for file in self.unless_spooled(files, files).to_pylist():
+            if file and "\0" not in file:
+                found.add(as_path(real_root(as_path(joined(self.root, file)).parent)))
+        found -= {self.root.resolve(), *self.root.resolve().parents}
+        return found | {path for path in self.paths if path.is_dir()}
+
+    def unless_spooled(self, values: pa.ChunkedArray, files: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Return the values, with nulls for the rows whose file is the spool."""
+        if self.spool is None:
+            return values
+        spooled = pc.fill_null(pc.equal(files, self.spool.name), False).to_numpy()
+        # `if_else` would leave the spool's random name in the bytes, and so in a table's checksum.
+        return values.take(pa.array(np.arange(len(values)), mask=spooled))
+
+    def id_of_path(self, path: str) -> str:
+        """Return the id of a clip whose file name alone is not unique."""
+        if not self.prefix or is_url(path):
+            return path
+        return posixpath.normpath(posixpath.join(self.prefix, path))
+
+    def with_column(self, name: str, values: pa.Array) -> pa.Table:
+        """Return the table with a column added or replaced."""
+        return with_column(self.table, name, values)
 
 
-def is_file_column(column: str) -> bool:
-    return column.endswith("_file")
+class Part(NamedTuple):
+    """The rows of one folder or list, which is what a layout reads."""
+
+    root: AnyPath  # where the rows' relative paths start
+    table: pa.Table
+    label: str | None = None  # a closer name than the layout's, such as "ljspeech" for "list"
+    is_listed: bool = True  # or else the rows are all the audio that was found below the root
+
+
+def unreserved(name: str) -> str:
+    """Return the name under which a corpus's own column is kept."""
+    return f"corpus_{name}" if name in RESERVED_COLUMNS else name
+
+
+def with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
+    if name not in table.column_names:
+        return table.append_column(name, values)
+    return table.set_column(table.column_names.index(name), name, values)
+
+
+def keys_of(rows: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Return every key of any row, in the order first seen."""
+    shapes = dict.fromkeys(map(tuple, rows))  # a million rows have only a few
+    return list(dict.fromkeys(key for shape in shapes for key in shape))
 
 
 def columns_of(rows: Iterable[Mapping[str, Any]]) -> Columns:
-    listed = list(rows)
-    names = dict.fromkeys(name for shape in dict.fromkeys(map(tuple, listed)) for name in shape)
-    return {name: [row.get(name) for row in listed] for name in ("id", "audio_file", *names)}
+    rows = list(rows)
+    return {name: [row.get(name) for row in rows] for name in ("id", "audio_file", *keys_of(rows))}
 
 
 def to_table(columns: Columns) -> pa.Table:
-    """Make a reader's table. A column of the corpus's own keeps its type, if it has just one."""
-    count, arrays = len(columns["id"]), dict[str, pa.Array]()
+    """Make a part's table. It has all of `COLUMNS`, and each other column that has a value."""
+    count = len(columns["id"])
     problems = columns.get("problem") or [None] * count
+    arrays = {column.name: pa.nulls(count, column.type) for column in COLUMNS}
     for name in dict.fromkeys([*COLUMNS.names, *columns]):
-        values = columns.get(name)
+        values = columns.get(name, [])
         try:
-            array = pa.nulls(count, _TYPES[name]) if values is None else _array(name, values)
+            array = _to_array(name, values)
         except UnicodeError:  # a file's name that is not UTF-8, or half a character in JSON
-            mended = [encodable(v) if isinstance(v, str) else v for v in values or ()]
-            changed = map(operator.ne, values or (), mended)
-            for at in (at for at, differs in enumerate(changed) if differs):
-                problems[at] = f"its {name} is not UTF-8, or has half a character. Write it again"
-            array = _array(name, mended)
-        if name in COLUMNS.names or array.null_count < count:
+            fixed = [encodable(value) if isinstance(value, str) else value for value in values]
+            problem = f"its {name} is not UTF-8, or has half a character. Write it again"
+            for at, value in enumerate(values):
+                if fixed[at] != value:
+                    problems[at] = problem
+            array = _to_array(name, fixed)
+        if array.null_count < len(values):
             arrays[encodable(name)] = array
-    return pa.table(arrays | {"problem": _array("problem", [p and encodable(p) for p in problems])})
+    arrays["problem"] = _to_array("problem", [each and encodable(each) for each in problems])
+    return pa.table(arrays)
 
 
-def _array(name: str, values: list[Any]) -> pa.Array:
-    if (
-        name in _TYPES
-        and values
-        and values[0] is values[-1]
-        and values.count(values[0]) == len(values)
-    ):
-        return pa.repeat(pa.scalar(values[0], _TYPES[name]), len(values))
+def _to_array(name: str, values: list[Any]) -> pa.Array:
+    """Convert a column. One of the corpus's own keeps its type, if it has just one."""
     if name in _TYPES:
+        if values and values[0] is values[-1] and values.count(values[0]) == len(values):
+            return pa.repeat(pa.scalar(values[0], _TYPES[name]), len(values))
         return pa.array(values, _TYPES[name])
     kinds = set(map(type, values)) - {type(None)}
     if kinds in ({bool}, {int}, {float}, {int, float}) and not is_file_column(name):
-        try:
+        with suppress(OverflowError, pa.ArrowInvalid):
             return pa.array(values)
-        except (OverflowError, pa.ArrowInvalid):
-            pass
     if kinds - {str}:
-        values = [
-            v if v is None or isinstance(v, str) else json.dumps(v, default=str) for v in values
-        ]
+        values = [as_text(value) for value in values]
     return pa.array(values, pa.large_string())
 
 
-def encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()
+def as_text(value: Any) -> str | None:
+    """Return a string or None as it is, and anything else as JSON."""
+    return value if value is None or isinstance(value, str) else json.dumps(value, default=str)
 
 
 def join_parts(
@@ -227,99 +234,86 @@ def join_parts(
         named = ", ".join(map(str, paths)) or "The iterable"
         raise DataError(f"{named} lists no utterances. Is it the right one?")
     root = (root or parts[0].root).absolute()
-    prefix = _way_to_first([root, *(part.root for part in parts)])
-    tables = _alike([_rebase(part.table, part.root.absolute(), root) for part in parts])
+    tables = _with_common_types([_rebased(part, root) for part in parts])
     table = pa.concat_tables(tables, promote_options="default").combine_chunks()
-    table, locations = _with_unnamed_speakers(table, parts, paths)
-    return _tell_namesakes_apart(
-        Corpus(layout, paths, root, table, locations=locations, prefix=prefix)
-    )
+    corpus = Corpus(layout, paths, root, table, prefix=_path_from_common_folder(root, parts))
+    return _with_paths_as_shared_ids(_with_unnamed_speakers(corpus, parts))
 
 
-def _way_to_first(roots: list[AnyPath]) -> str:
-    """Return the first folder's path from the one that holds them all."""
-    ways = [real_root(root).split("/") for root in dict.fromkeys(roots) if not is_url(root)]
-    return "" if is_url(roots[0]) else "/".join(ways[0][len(posixpath.commonprefix(ways)) :])
-
-
-def _with_unnamed_speakers(
-    table: pa.Table, parts: list[Part], paths: list[AnyPath]
-) -> tuple[pa.Table, list[CorpusLocation]]:
-    """Say which corpus each row with no speaker is from."""
-    speakers = pc.fill_null(table["speaker"], UNNAMED_SPEAKER)
-    unnamed = pc.equal(speakers, UNNAMED_SPEAKER)
-    table = with_column(table, "speaker", speakers)
-    if not pc.any(unnamed).as_py():
-        return table, []
-    if len(paths) == 1 and "audio_member" in table.column_names:  # shards, wherever they lie
-        own = [home_of(table, paths[0] if paths[0].is_dir() else parts[0].root, is_listed=False)]
-        own *= len(parts)
+def _rebased(part: Part, root: AnyPath) -> pa.Table:
+    """Return a part's table, with its relative paths starting at `root`."""
+    own, table = part.root.absolute(), part.table
+    if own == root:
+        return table
+    if root in own.parents and ".." not in own.parts[len(root.parts) :]:
+        prefix = own.relative_to(root).as_posix()
+    elif is_url(own) or is_url(root):
+        prefix = own.as_posix()
     else:
-        listed = (part.layout not in ("folder", "pairs") for part in parts)
-        own = [
-            home_of(p.table, p.root, is_listed=each) for p, each in zip(parts, listed, strict=True)
-        ]
-    own = join_homes(own)
-    locations = list(dict.fromkeys(own))
-    numbers = np.repeat([*map(locations.index, own)], [len(part.table) for part in parts])
-    return with_column(table, "unnamed_speaker", pc.if_else(unnamed, numbers, None)), locations
+        prefix = Path(os.path.relpath(own.resolve(), root.resolve())).as_posix()
+    for name in filter(is_file_column, table.column_names):
+        is_absolute = pc.match_substring_regex(table[name], "^(/|[A-Za-z]:/|[a-z0-9]+://)")
+        moved = prefixed(prefix, table[name])
+        table = with_column(table, name, pc.if_else(is_absolute, table[name], moved))
+    return table
 
 
-def _alike(tables: list[pa.Table]) -> list[pa.Table]:
+def prefixed(folder: str, paths: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.utf8_replace_slice(paths, 0, 0, f"{encodable(folder)}/")
+
+
+def _with_common_types(tables: list[pa.Table]) -> list[pa.Table]:
     """Give a column one type in all tables: floats if they differ in numbers, and else strings."""
     types: dict[str, set[pa.DataType]] = {}
     for column in (column for table in tables for column in table.schema):
         types.setdefault(column.name, set()).add(column.type)
-    for name, kinds in types.items():
-        common = pa.float64() if kinds == {pa.int64(), pa.float64()} else pa.large_string()
-        for at, table in enumerate(tables if len(kinds) > 1 else ()):
+    for name in [name for name in types if len(types[name]) > 1]:
+        common = pa.float64() if types[name] == {pa.int64(), pa.float64()} else pa.large_string()
+        for at, table in enumerate(tables):
             if name in table.column_names:
                 tables[at] = with_column(table, name, table[name].cast(common, safe=False))
     return tables
 
 
-def _tell_namesakes_apart(corpus: Corpus) -> Corpus:
+def _path_from_common_folder(root: AnyPath, parts: list[Part]) -> str:
+    """Return the root's path from the folder that holds it and the roots of all the parts."""
+    if is_url(root):
+        return ""
+    roots = dict.fromkeys([root, *(part.root for part in parts)])
+    names = [real_root(each).split("/") for each in roots if not is_url(each)]
+    return "/".join(names[0][len(posixpath.commonprefix(names)) :])
+
+
+def _with_unnamed_speakers(corpus: Corpus, parts: list[Part]) -> Corpus:
+    """Give each row with no speaker the default name, and the number of the corpus it is from."""
+    table = corpus.with_column("speaker", pc.fill_null(corpus.table["speaker"], UNNAMED_SPEAKER))
+    is_unnamed = pc.equal(table["speaker"], UNNAMED_SPEAKER)
+    if not pc.any(is_unnamed).as_py():
+        return replace(corpus, table=table)
+    if len(corpus.paths) == 1 and "audio_member" in table.column_names:  # shards, wherever they lie
+        folder = corpus.paths[0] if corpus.paths[0].is_dir() else parts[0].root
+        of_parts = [location_of(table, folder, is_listed=False)] * len(parts)
+    else:
+        of_parts = [location_of(part.table, part.root, is_listed=part.is_listed) for part in parts]
+    of_parts = merge_locations(of_parts)
+    locations = list(dict.fromkeys(of_parts))
+    numbers = np.repeat([*map(locations.index, of_parts)], [len(part.table) for part in parts])
+    table = with_column(table, "unnamed_speaker", pc.if_else(is_unnamed, numbers, None))
+    return replace(corpus, table=table, locations=locations)
+
+
+def _with_paths_as_shared_ids(corpus: Corpus) -> Corpus:
     """Give different files of one name their paths as ids, so that no order decides whose it is."""
     table = corpus.table
     names = pc.coalesce(table["shared_name"], table["id"])
-    firsts, paths = pc.index_in(names, names), clip_paths(table, names)
-    others = names.filter(pc.not_equal(paths, paths.take(firsts))).combine_chunks()
-    if not len(others):
+    paths = clip_paths(table, names)
+    first_paths = paths.take(pc.index_in(names, names))
+    shared = names.filter(pc.not_equal(paths, first_paths)).combine_chunks()
+    if not len(shared):
         return corpus
-    shared = pc.and_(pc.is_in(names, others), pc.and_(table["id_is_file_name"], pc.is_valid(paths)))
+    may_rename = pc.and_(table["id_is_file_name"], pc.is_valid(paths))
+    is_shared = pc.fill_null(pc.and_(pc.is_in(names, shared), may_rename), False)
     if corpus.prefix:
-        paths = _array("id", [path and corpus.id_of_path(path) for path in paths.to_pylist()])
-    shared = pc.fill_null(shared, False)
-    table = with_column(table, "shared_name", pc.if_else(shared, names, None))
-    return replace(corpus, table=with_column(table, "id", pc.if_else(shared, paths, names)))
-
-
-def _rebase(table: pa.Table, own: AnyPath, root: AnyPath) -> pa.Table:
-    if own == root:
-        return table
-    prefix = own
-    if is_url(own) == is_url(root) and own.is_relative_to(root):
-        prefix = own.relative_to(root)
-    if not is_url(own) and not is_url(root) and (prefix is own or ".." in prefix.parts):
-        prefix = Path(os.path.relpath(own.resolve(), root.resolve()))
-    for name in filter(is_file_column, table.column_names):
-        moved = pc.binary_join_element_wise(
-            _large(encodable(prefix.as_posix())), table[name], _large("/")
-        )
-        absolute = pc.match_substring_regex(table[name], "^(/|[A-Za-z]:/|[a-z0-9]+://)")
-        table = with_column(table, name, pc.if_else(absolute, table[name], moved))
-    return table
-
-
-def with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
-    if name not in table.column_names:
-        return table.append_column(name, values)
-    return table.set_column(table.column_names.index(name), name, values)
-
-
-def _large(text: str) -> pa.Scalar:
-    return pa.scalar(text, pa.large_string())
-
-
-def _where(mask: pa.ChunkedArray) -> Array:
-    return np.flatnonzero(mask.to_numpy())
+        paths = _to_array("id", [path and corpus.id_of_path(path) for path in paths.to_pylist()])
+    table = with_column(table, "shared_name", pc.if_else(is_shared, names, None))
+    return replace(corpus, table=with_column(table, "id", pc.if_else(is_shared, paths, names)))

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple, TypeVar
 
 from voxmill._corpus.columns import MOST_COLUMNS, role_of
-from voxmill._corpus.folders import AUDIO_ENDINGS
+from voxmill._corpus.locate import AUDIO_ENDINGS
 
 _Form = TypeVar("_Form", bound=Hashable)
 
@@ -17,13 +17,15 @@ _AFTER_FILE = re.compile(
     rf"\.(?:{'|'.join(e[1:] for e in AUDIO_ENDINGS)}|pt)\"? *([|\t;,]|$)", re.I
 )
 _FIRST_BREAK = re.compile(r'(?:"[^"]*"|[^;,\s"]*) *([;,])|\S+( )')
-_DOUBLED = r'[^"]*+(?:""[^"]*+)*+'  # what is between a field's quotes
+_IN_QUOTES = r'[^"]*+(?:""[^"]*+)*+'  # with any quote of its own doubled
 _SAMPLE = 200  # lines
 _MOST_TITLES = 20  # lines above a header
 _MOST_IN_FIELD = 50  # lines
 
 
 class Fields(NamedTuple):
+    """A list, cut into rows of fields."""
+
     separator: str
     header: list[str] | None
     numbers: list[int]  # of the line that each row starts on
@@ -39,12 +41,13 @@ def split_fields(lines: Sequence[str], separator: str | None = None) -> Fields:
     """Cut a file's lines into rows, leaving out empty ones."""
     start, separator, header = _find_header(lines, separator)
     separator = separator or _separator_of([line for line in lines[: 20 * _SAMPLE] if line.strip()])
-    quoted, swallowed = _quoted_rows(lines, start, separator)
-    nothing, again = f' \t"{separator}\xa0', lines[start - 1] if header else None
+    quoted, continued = _quoted_rows(lines, start, separator)
+    filler = f' \t"{separator}\xa0'
+    header_line = lines[start - 1] if header else None  # which joined files repeat
     numbers = [
         at + 1
         for at in range(start, len(lines))
-        if lines[at].lstrip(nothing) and lines[at] != again and at not in swallowed
+        if lines[at].lstrip(filler) and lines[at] != header_line and at not in continued
     ]
     cut = (None, 1) if separator == " " else (separator, MOST_COLUMNS)
     rows = [quoted.get(number - 1) or lines[number - 1].split(*cut) for number in numbers]
@@ -76,27 +79,29 @@ def _find_header(
 
 def _is_a_row(lines: Sequence[str], at: int, names: list[str], separator: str) -> bool:
     """Say whether a line is a row whose text happens to be a word such as "text"."""
-    return any(character.isdigit() for character in names[0]) or not any(
+    clips_follow = any(
         _AFTER_FILE.search(line) or line.partition(separator)[0][-1:].isdigit()
         for line in lines[at + 1 : at + 3]
     )
+    return any(character.isdigit() for character in names[0]) or not clips_follow
 
 
 def _separator_of(lines: list[str]) -> str:
+    """Take what follows a file's name, or else a common '|' or tab, or else the first break."""
     sample = lines[:: len(lines) // _SAMPLE + 1]
     after_file = most_common(match and match[1] for match in map(_AFTER_FILE.search, sample))
     if after_file is not None and (after_file or not any("|" in line for line in sample)):
         earliest = after_file or most_common(
-            map(_earliest, sample)
+            map(_first_break, sample)
         )  # the file may be the last field
         return earliest if earliest and earliest in _SEPARATORS else "|"
     for separator in "|\t":
         if 2 * sum(separator in line.strip() for line in sample) >= max(1, len(sample)):
             return separator
-    return most_common(map(_earliest, sample)) or "|"
+    return most_common(map(_first_break, sample)) or "|"
 
 
-def _earliest(line: str) -> str | None:
+def _first_break(line: str) -> str | None:
     if "\t" in line.strip():
         return "\t"
     match = _FIRST_BREAK.match(line.strip())
@@ -115,42 +120,37 @@ def _quoted_rows(
         return {}, set()
     marked = [at for at in range(start, len(lines)) if '"' in lines[at]]
     rows = _strictly_quoted(lines, marked, separator) if separator in ",;" else {}
-    swallowed, columns, needed = set[int](), Counter[int](), False
+    continued: set[int] = set()
+    quoted_in_column = Counter[int]()
+    needed = False
     for at in marked:
-        if at in swallowed or at in rows:
+        if at in continued or at in rows:
             continue
-        last, text = at, lines[at]
-        while (fields := _parse(text, separator)) is None and _goes_on(
-            text, lines, last, separator
-        ):
-            last += 1
-            text += "\n" + lines[last]
-            if last - at > _MOST_IN_FIELD:
-                break
+        fields, last = _parse_row(lines, at, separator)
         if fields is None:
             if separator not in ",;":
                 return {}, set()
             continue
         rows[at] = [field for field, _ in fields]
-        swallowed.update(range(at + 1, last + 1))
-        columns.update(number for number, (_, quoted) in enumerate(fields) if quoted)
+        continued.update(range(at + 1, last + 1))
+        quoted_in_column.update(number for number, (_, quoted) in enumerate(fields) if quoted)
         needed = needed or any(q and any(c in f for c in f'"\n{separator}') for f, q in fields)
     if separator in ",;" or needed:
-        return rows, swallowed
-    count = sum(1 for line in lines[start:] if line.strip(f' "{separator}')) - len(swallowed)
-    everywhere = any(n >= count and (count > 2 or c == 0) for c, n in columns.items())
-    return (rows, swallowed) if everywhere else ({}, set())
+        return rows, continued
+    count = sum(1 for line in lines[start:] if line.strip(f' "{separator}')) - len(continued)
+    everywhere = any(n >= count and (count > 2 or c == 0) for c, n in quoted_in_column.items())
+    return (rows, continued) if everywhere else ({}, set())
 
 
 def _strictly_quoted(
     lines: Sequence[str], marked: list[int], separator: str
 ) -> dict[int, list[str]]:
     """Read the lines that leave no doubt with Python's own parser, which is far faster."""
-    field = rf'(?:"{_DOUBLED}"|[^"{separator}]*+)'
-    strict, most = re.compile(rf"{field}(?:{separator}{field})*+").fullmatch, csv.field_size_limit()
-    sure = [
-        at for at in marked if strict(line := lines[at]) and "\\" not in line and len(line) < most
-    ]
+    field = rf'(?:"{_IN_QUOTES}"|[^"{separator}]*+)'
+    strict = re.compile(rf"{field}(?:{separator}{field})*+").fullmatch
+    most = csv.field_size_limit()
+    plain = (at for at in marked if "\\" not in lines[at] and len(lines[at]) < most)
+    sure = [at for at in plain if strict(lines[at])]
     return dict(zip(sure, csv.reader((lines[at] for at in sure), delimiter=separator), strict=True))
 
 
@@ -159,18 +159,36 @@ def _patterns(separator: str) -> tuple[re.Pattern[str], ...]:
     """Match a field with doubled quotes, one with backslashes, an open one, and a row's start."""
     s = re.escape(separator)
     end = rf" *+(?:({s})|\Z)"
-    doubled = rf' *+(?:"({_DOUBLED})"|([^"{s}]*+)){end}'
+    doubled = rf' *+(?:"({_IN_QUOTES})"|([^"{s}]*+)){end}'
     escaped = rf' *+(?:"((?:[^"\\]|\\.)*+)"|((?:[^"\\{s}]|\\"?)*+)){end}'
-    unclosed = rf'(?: *+(?:"{_DOUBLED}" *+|[^"{s}]*+){s})*+ *+"{_DOUBLED}\Z'
+    unclosed = rf'(?: *+(?:"{_IN_QUOTES}" *+|[^"{s}]*+){s})*+ *+"{_IN_QUOTES}\Z'
     row = rf'[^\s"{s}]+{s}\S' if separator in ",;" else rf'[^"]*{s}'
     return tuple(re.compile(pattern, re.DOTALL) for pattern in (doubled, escaped, unclosed, row))
+
+
+def _parse_row(
+    lines: Sequence[str], first: int, separator: str
+) -> tuple[list[tuple[str, bool]] | None, int]:
+    """Parse a row, taking in more lines while a quote is open, and return its last line too."""
+    _, _, unclosed, row_start = _patterns(separator)
+    text = lines[first]
+    for last in range(first, first + _MOST_IN_FIELD + 1):
+        fields = _parse(text, separator)
+        if fields or last + 1 == len(lines):
+            break
+        if not unclosed.match(text) or row_start.match(lines[last + 1]):
+            break
+        text += "\n" + lines[last + 1]
+    return fields, last
 
 
 def _parse(text: str, separator: str) -> list[tuple[str, bool]] | None:
     """Return each field and whether it had quotes, or None if some quote is bare."""
     doubled, escaped, _, _ = _patterns(separator)
-    for pattern, quote in [(escaped, '\\"')] * ('\\"' in text) + [(doubled, '""')]:
-        fields, at = list[tuple[str, bool]](), 0
+    styles = [(escaped, '\\"'), (doubled, '""')] if '\\"' in text else [(doubled, '""')]
+    for pattern, quote in styles:
+        fields: list[tuple[str, bool]] = []
+        at = 0
         while len(fields) <= MOST_COLUMNS and (match := pattern.match(text, at)):
             inner, plain, more = match.groups()
             field = plain if inner is None else inner
@@ -179,11 +197,6 @@ def _parse(text: str, separator: str) -> list[tuple[str, bool]] | None:
                 return fields
             at = match.end()
     return None
-
-
-def _goes_on(text: str, lines: Sequence[str], last: int, separator: str) -> bool:
-    _, _, unclosed, row = _patterns(separator)
-    return last + 1 < len(lines) and bool(unclosed.match(text)) and not row.match(lines[last + 1])
 
 
 usual = most_common  # MOVED

@@ -1,98 +1,196 @@
-"""Finding a corpus's layout by looking."""
+"""Finding a corpus's layout by looking, and noticing what of it cannot be opened.
+
+Nothing here knows any layout by name: each says what it recognises, and its `Precedence`.
+"""
 
 import os
-from collections.abc import Iterable
-from pathlib import Path
+import re
 
-from voxmill._base.errors import DataError, UsageError
+from voxmill._base.errors import DataError, UsageError, printable, suggest
 from voxmill._base.split_names import split_named
-from voxmill._corpus.folders import MOST_DEPTH
+from voxmill._corpus import plain_text
+from voxmill._corpus.corpus import Part, columns_of, to_table
 from voxmill._corpus.layouts import LAYOUTS
-from voxmill._corpus.layouts.choosing import is_whole
-from voxmill._corpus.locate import Search
-from voxmill._corpus.losses import is_text, unopened
-from voxmill._storage.links import obstacle
-from voxmill._storage.paths import AnyPath
+from voxmill._corpus.layouts.base import Precedence, lists_everything
+from voxmill._corpus.locate import MOST_DEPTH, Search, folded, is_audio_name, split_audio_name
+from voxmill._storage.folders import may_hold_data
+from voxmill._storage.paths import AnyPath, is_url
+from voxmill._storage.reading import why_unreadable
 
-_LAST_RESORT = "folder"
-# A layout of its own has files that would pass for lists too.
-_GENERAL = {"list": {"kaldi", "librispeech", "commonvoice", "vctk"}}
+_Found = dict[str, list[AnyPath]]  # what there is to read, by its layout's name
+
+_TEXT_FILE = re.compile(r".*\.(csv|tsv|psv|txt|lab|list|lst|cleaned|jsonl?)(\.gz)?", re.IGNORECASE)
+_MOST_SHOWN = 20
 
 
-def detect(path: AnyPath, given: str | None, search: Search) -> tuple[str, list[AnyPath]]:
-    """Return a layout's name, and what it is to read: in the folder, or else in those below it.
+def layout_named(given: str) -> str:
+    """Return the name in `LAYOUTS` for what the user gave, which may be an alias."""
+    if given == plain_text.NAME:
+        raise UsageError("Plain text has no audio. Prepare it with the recipe lm.")
+    names = {name: name for name in LAYOUTS}
+    names |= {alias: name for name, layout in LAYOUTS.items() for alias in layout.aliases}
+    if given not in names:
+        advice = suggest(given, [*names, plain_text.NAME])
+        raise UsageError(f"There is no layout {given!r}. {advice}")
+    return names[given]
 
-    What might have been read, if it could be opened, is added to `search.lost`.
+
+def detect(
+    search: Search, given: str | None, *, allow_unreadable: bool
+) -> tuple[str, list[AnyPath], list[AnyPath]]:
+    """Return the layout of `search.top`, the paths to read, and those that cannot be opened.
+
+    Each of the last may hold any number of clips, and so is an error unless that is allowed.
     """
-    if not path.is_dir():
-        name = given or next(name for name, layout in LAYOUTS.items() if layout.fits(path))
-        if name in ("vctk", _LAST_RESORT):
-            raise UsageError(f"The layout {name} is that of a folder, and {path} is a file.")
-        return name, [path]
-    found = _look_below(
-        path, [given] if given else [n for n in LAYOUTS if n != _LAST_RESORT], search
-    )
+    try:
+        name, paths = _find_layout(search, given)
+    except DataError:
+        if not search.unreadable:
+            raise
+        raise _refusal(search.unreadable, search, can_go_on=False) from None
+    unreadable = _without_transcripts(search)
+    skipped = set(unreadable)
+    paths = [path for path in paths if path not in skipped]
+    if unreadable and not (allow_unreadable and paths):
+        raise _refusal(unreadable, search, can_go_on=bool(paths))
+    return name, paths, unreadable
+
+
+def _find_layout(search: Search, given: str | None) -> tuple[str, list[AnyPath]]:
+    top = search.top
+    names = sorted(LAYOUTS, key=lambda name: LAYOUTS[name].precedence)
+    if not top.is_dir():
+        name = given or next(name for name in names if LAYOUTS[name].fits(top))
+        if not LAYOUTS[name].has_lists:
+            raise UsageError(f"The layout {name} is that of a folder, and {top} is a file.")
+        return name, [top]
+    last_resorts = [name for name in names if LAYOUTS[name].precedence is Precedence.LAST_RESORT]
+    found = _look_below(search, [given] if given else [n for n in names if n not in last_resorts])
     if len(found) > 1:
-        where = " and ".join(f"{name} ({places[0]})" for name, places in found.items())
+        where = " and ".join(f"{name} ({paths[0]})" for name, paths in found.items())
         raise UsageError(
-            f"Several layouts fit {path}: {where}. Choose one with --layout, or name its own path."
+            f"Several layouts fit {top}: {where}. Choose one with --layout, or name its own path."
         )
     if found:
         return found.popitem()
     if given:
         raise DataError(
-            f"Nothing in {path} is in the layout {given}. Leave it to be found by looking."
+            f"Nothing in {top} is in the layout {given}. Leave it to be found by looking."
         )
-    if not LAYOUTS[_LAST_RESORT].find(path, search):
-        raise DataError(
-            f"{path} has no audio, and no list, manifest or archive of any. Check the path."
-        )
-    return _LAST_RESORT, [path]
+    for name in last_resorts:
+        if paths := LAYOUTS[name].find(top, search):
+            return name, paths
+    raise DataError(f"{top} has no audio, and no list, manifest or archive of any. Check the path.")
 
 
-def _look_below(top: AnyPath, names: Iterable[str], search: Search) -> dict[str, list[AnyPath]]:
-    found, seen, waiting = dict[str, list[Path]](), set[str](), [(top, 0, list(names))]
+def _look_below(search: Search, names: list[str]) -> _Found:
+    """Ask these layouts in each folder, going no further down where a corpus is found whole."""
+    found: _Found = {}
+    seen = set()
+    waiting = [(search.top, 0, names)]
     while waiting:
         folder, depth, names = waiting.pop()
         if (real := os.path.realpath(folder)) in seen:
             continue
         seen.add(real)
-        own: dict[str, list[AnyPath]] = {}
-        for name in names:
-            if not _GENERAL.get(name, set()) & own.keys() and (
-                places := LAYOUTS[name].find(folder, search)
-            ):
-                own[name] = places
-                found.setdefault(name, []).extend(places)
-        search.lost.extend(_lost_in(folder, own, search))
-        for name in reversed(search.folders[folder].folders):
-            if wanted := [n for n in own if _goes_on(n, own[n], name)] if own else list(names):
-                if depth < MOST_DEPTH:
-                    waiting.append((folder / name, depth + 1, wanted))
-                else:
-                    search.lost.append(folder / name)
+        here = _look_in(folder, names, search)
+        for name, paths in here.items():
+            found.setdefault(name, []).extend(paths)
+        search.unreadable.extend(_unreadable_parts(folder, here, search))
+        for subfolder in reversed(search.folders[folder].folders):
+            wanted = _continuing_in(subfolder, here) if here else names
+            if wanted and depth < MOST_DEPTH:
+                waiting.append((folder / subfolder, depth + 1, wanted))
+            elif wanted:
+                search.unreadable.append(folder / subfolder)
     return found
 
 
-def _lost_in(folder: AnyPath, own: dict[str, list[AnyPath]], search: Search) -> list[AnyPath]:
-    """Beside a corpus's lists, only another list or a folder that it goes on in can be missed."""
-    if own.keys() & {"vctk", _LAST_RESORT}:  # these have no lists
-        below = search.folders.walk(folder)
-        return [path for each, _ in below for path in unopened(each, search.folders)]
-    places = [place for each in own.values() for place in each]
-    has_all = "kaldi" in own or any(map(is_whole, places))
-    return [place for place in places if obstacle(place)] + [
-        path
-        for path in unopened(folder, search.folders)
-        if not own
-        or (is_text(path.name) and not has_all)
-        or any(_goes_on(name, own[name], path.name) for name in own if not is_text(path.name))
-    ]
+def _look_in(folder: AnyPath, names: list[str], search: Search) -> _Found:
+    here: _Found = {}
+    for name in names:
+        is_known = any(LAYOUTS[other].precedence is Precedence.SPECIFIC for other in here)
+        if is_known and LAYOUTS[name].precedence is Precedence.LIST:
+            continue
+        if paths := LAYOUTS[name].find(folder, search):
+            here[name] = paths
+    return here
 
 
-def _goes_on(layout: str, places: list[AnyPath], subfolder: str) -> bool:
-    """Say whether a corpus may have more in a subfolder: more shards, or a split that it lacks."""
-    if layout in ("parquet", "webdataset"):
-        return True
-    splits = {split_named(place.name) for place in places}
-    return None not in splits and split_named(subfolder) not in {None, *splits}
+def _continuing_in(subfolder: str, here: _Found) -> list[str]:
+    """Return the layouts that may have more in a subfolder: shards, or a split that they lack."""
+    names = []
+    for name, paths in here.items():
+        if not LAYOUTS[name].is_sharded:
+            splits = {split_named(path.name) for path in paths}
+            if None in splits or split_named(subfolder) in (None, *splits):
+                continue
+        names.append(name)
+    return names
+
+
+def _unreadable_parts(folder: AnyPath, here: _Found, search: Search) -> list[AnyPath]:
+    """Return what cannot be opened in a folder, and could be part of the corpus."""
+    if any(not LAYOUTS[name].has_lists for name in here):
+        return [path for each, _ in search.walk(folder) for path in _unreadable_in(each, search)]
+    lists = [path for paths in here.values() for path in paths]
+    is_complete = any(LAYOUTS[name].has_one_list for name in here)
+    is_complete |= any(map(lists_everything, lists))
+
+    def matters(name: str) -> bool:
+        """Beside a corpus's lists, only another list does, or a folder that it goes on in."""
+        return not is_complete if _TEXT_FILE.fullmatch(name) else bool(_continuing_in(name, here))
+
+    others = [path for path in _unreadable_in(folder, search) if not here or matters(path.name)]
+    return [*filter(why_unreadable, lists), *others]
+
+
+def _unreadable_in(folder: AnyPath, search: Search) -> list[AnyPath]:
+    """Return a folder that cannot be listed, or else what in it may be a lost folder or list."""
+    listing = search.folders[folder]
+    if listing.fault:
+        return [folder] if may_hold_data(folder.name) else []
+    names = {name for name in listing.broken if not is_audio_name(name)}
+    if not is_url(folder):
+        for name in filter(_TEXT_FILE.fullmatch, listing.files):
+            if not os.access(f"{folder}/{name}", os.R_OK) and why_unreadable(folder / name):
+                names.add(name)
+    return [folder / name for name in sorted(names) if may_hold_data(name)]
+
+
+def _without_transcripts(search: Search) -> list[AnyPath]:
+    """Return what was unreadable, less the transcripts of single clips, whose rows report them."""
+    if not search.unreadable:
+        return []
+    clips = {stem for _, listing in search.walk(search.top) for stem in listing.audio}
+    clips |= {re.sub("_mic[12]$", "", stem) for stem in clips}  # as in VCTK
+
+    def is_transcript(name: str) -> bool:
+        stems = name.partition(".")[0], split_audio_name(name.rpartition(".")[0])[0]
+        return bool(_TEXT_FILE.fullmatch(name)) and not clips.isdisjoint(map(folded, stems))
+
+    return [path for path in dict.fromkeys(search.unreadable) if not is_transcript(path.name)]
+
+
+def _refusal(paths: list[AnyPath], search: Search, *, can_go_on: bool) -> DataError:
+    lines = [f"Part of {search.top} cannot be read, and may hold any number of clips:"]
+    lines += [f"  {printable(_reason(path, search))}" for path in paths[:_MOST_SHOWN]]
+    if len(paths) > _MOST_SHOWN:
+        lines.append(f"  and {len(paths) - _MOST_SHOWN:,} more")
+    otherwise = ", or go on without them by --set corpus.max_rejected=1" if can_go_on else ""
+    return DataError("\n".join([*lines, f"Restore or remove each{otherwise}."]))
+
+
+def unreadable_part(paths: list[AnyPath], root: AnyPath, search: Search) -> Part:
+    """Make a row with a problem for each path, so that it is listed among the rejected."""
+    rows = []
+    for path in paths:
+        name = path.relative_to(search.top).as_posix() if search.top in path.parents else str(path)
+        problem = f"{_reason(path, search)}. Restore or remove it"
+        rows.append({"id": name, "origin": name, "problem": problem})
+    return Part(root, to_table(columns_of(rows)))
+
+
+def _reason(path: AnyPath, search: Search) -> str:
+    fault = why_unreadable(path) or search.folders[path].fault
+    return fault or f"{path} is over {MOST_DEPTH} folders deep"

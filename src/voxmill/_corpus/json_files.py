@@ -15,11 +15,16 @@ Entry = tuple[int, dict[str, Any] | str]  # a line's number, and its object or w
 
 _EXAMPLE = 'Write one object to a line, as in {"audio_filepath": "a.wav", "text": "Hello."}'
 _AT_ONCE = 2**14  # entries
-_BETWEEN = re.compile(r"[\s,]*")
+_NEXT_ENTRY = re.compile(r"[^\s,]|\Z")
 _KEY = re.compile(r'"([^"\\]{1,40})"\s*:')
-_WHOLE = re.compile(
+# The start of one array or table for the whole file.
+_ONE_VALUE = re.compile(
     r'\s*(\[\s*[{\]]|\{\s*\n|\{\s*"[^"]*"\s*:\s*(\{\s*"(?!bytes|path|array)|\[\s*\{))'
 )
+
+
+def is_json_name(name: str) -> bool:
+    return name.lower().removesuffix(".gz").endswith((".json", ".jsonl"))
 
 
 def first_keys(path: AnyPath) -> set[str]:
@@ -29,21 +34,19 @@ def first_keys(path: AnyPath) -> set[str]:
 
 
 def read_objects(path: AnyPath) -> Iterator[Entry]:
-    if _WHOLE.match(start := read_start(path)) and not re.search(r"\}[ \t]*\n\s*\{\"", start):
-        yield from _from_whole(path, read_text(path))
+    """Yield each object with its line's number. A bad line gives the reason in place of one."""
+    start = read_start(path)
+    has_lines = re.search(r"\}[ \t]*\n\s*\{\"", start)
+    if _ONE_VALUE.match(start) and not has_lines:
+        yield from _from_whole_text(path, read_text(path).rstrip())
         return
     decode = msgspec.json.Decoder().decode
     for number, line in enumerate(each_line(path), 1):
         try:
-            entry = decode(line)
+            yield number, _checked(decode(line))
         except (msgspec.DecodeError, RecursionError):
-            if not line.strip():
-                continue
-            entry = _from_line(line)
-            if isinstance(entry, str):
-                yield number, entry
-                continue
-        yield number, _checked(entry)
+            if line.strip():
+                yield number, _from_line(line)
 
 
 def _from_line(line: str) -> dict[str, Any] | str:
@@ -60,15 +63,18 @@ def _checked(entry: Any) -> dict[str, Any] | str:
     return entry if isinstance(entry, dict) else f"it is not a JSON object. {_EXAMPLE}"
 
 
-def _from_whole(path: AnyPath, text: str) -> Iterator[Entry]:
-    text, decode = text.rstrip(), json.JSONDecoder().raw_decode
-    at = len(text) - len(text.lstrip())
-    is_array, line, counted = text[at] == "[", 1, 0
-    at += is_array
-    repeats, written = Repeats(path), list[str]()
+def _from_whole_text(path: AnyPath, text: str) -> Iterator[Entry]:
+    """Decode an array's entries, or values that follow each other, one by one to number them."""
+    decode = json.JSONDecoder().raw_decode
+    is_array = text.lstrip().startswith("[")
+    at = text.index("[") + 1 if is_array else 0
+    line, counted = 1, 0  # the line at that position
+    repeats = Repeats(path)
+    written: list[str] = []
     try:
-        while (at := _BETWEEN.match(text, at).end()) < len(text) or is_array:  # type: ignore[union-attr]
-            if is_array and text[at : at + 2] == "]":
+        while ahead := _NEXT_ENTRY.search(text, at):
+            at = ahead.start()
+            if text[at : at + 2] == ("]" if is_array else ""):  # and nothing after it
                 return
             line, counted = line + text.count("\n", counted, at), at
             entry, at = decode(text, at)
@@ -79,7 +85,7 @@ def _from_whole(path: AnyPath, text: str) -> Iterator[Entry]:
             yield from ((line, _checked(each)) for each in _unwrapped(entry))
     except json.JSONDecodeError as error:
         raise DataError(
-            f"{path}, line {error.lineno}: it is not JSON ({error.msg}). Mend it."
+            f"{path}, line {error.lineno}: it is not JSON ({error.msg}). Fix it."
         ) from None
     except (RecursionError, ValueError):
         raise DataError(f"{path}, line {line}: it is nested too deeply. {_EXAMPLE}.") from None

@@ -1,236 +1,371 @@
 """Finding the audio that a list names, by listing folders and opening no file.
 
-One way of looking is chosen for the whole list, so a missing clip is never taken from elsewhere.
+Names match however they were spelled: in any letter case, with composed or decomposed accents, and
+with another ending or none. One way of looking is chosen for the whole list, so a missing clip is
+never taken from elsewhere.
 """
 
 import logging
 import os
+import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from voxmill._corpus.folders import AUDIO_ENDINGS, Folders, Listing, loosely, split_audio_name
+from voxmill._base.split_names import SPLITS, split_named
+from voxmill._corpus.corpus import Columns, Part, Row, columns_of, to_table
+from voxmill._storage.folders import FolderCache, Listing
 from voxmill._storage.paths import AnyPath, is_url, joined
 
-_USUAL_FOLDERS = ("wavs/", "", "wav/", "audio/", "clips/")
+# In the order of preference. These only say which files to try: contents decide the format.
+AUDIO_ENDINGS = tuple(
+    f".{ending}"
+    for ending in "wav flac sph wv1 wv2 aif aiff aifc au caf w64 rf64 wave wv ogg oga opus "
+    "mp3 m4a m4b aac amr wma mp4 mkv mka webm mov avi flv".split()
+)
+MOST_DEPTH = 64  # of folders below a corpus's
+_AUDIO = frozenset(AUDIO_ENDINGS)
+_CLIP_FOLDERS = ("", "wavs/", "wav/", "audio/", "clips/")
 _LEVELS_UP, _LEVELS_DOWN = 4, 4
 _SAMPLE = 200
+_log = logging.getLogger("voxmill")
+
+
+def split_audio_name(name: str) -> tuple[str, str]:
+    """Return a name's stem, and its ending in small letters if that is one of audio."""
+    dot = name.rfind(".")
+    ending = name[dot:].lower() if dot > 0 else ""
+    return (name[:dot], ending) if ending in _AUDIO else (name, "")
+
+
+def is_audio_name(name: str) -> bool:
+    return bool(split_audio_name(name)[1])
+
+
+def stem_of(path: str) -> str:
+    """Return the name that a file gives its utterance."""
+    name = path.rpartition("/")[2]
+    stem = name.removesuffix(".wav")
+    if stem and stem.isascii() and (stem != name or "." not in name):  # as most of millions are
+        return stem
+    return composed(split_audio_name(name)[0])
+
+
+def composed(name: str) -> str:
+    return name if name.isascii() else unicodedata.normalize("NFC", name)
+
+
+def folded(name: str) -> str:
+    """Return the spelling by which names are matched: composed, and with no letter case."""
+    return composed(name).casefold()
+
+
+def split_of(path: AnyPath, top: AnyPath) -> str | None:
+    """Read a split from a file's name, or else from a folder between it and `top`, as in "dev/"."""
+    if split := split_named(path.name) or SPLITS.get(path.parent.name.lower()):
+        return split
+    folders = path.relative_to(top).parts[:-1] if path.is_relative_to(top) else ()
+    for name in reversed(folders):
+        if re.split("[^a-z]", name.lower())[0] in SPLITS:
+            return split_named(name)
+    return None
+
+
+class AudioListing(Listing):
+    """A folder's listing, indexed for matching names. That of a store is empty."""
+
+    def __init__(self, *names: Any, **fault: Any) -> None:
+        super().__init__(*names, **fault)
+        if "voxmill.lock" in self.files:
+            self.files, self.folders, self.broken = [], [], []
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(self.files)
+
+    @cached_property
+    def audio(self) -> dict[str, list[str]]:
+        """The audio files, by their folded stems."""
+        found: dict[str, list[str]] = {}
+        for name in self.files:
+            stem, ending = split_audio_name(name)
+            if ending:
+                found.setdefault(folded(stem), []).append(name)
+        return found
+
+    def named(self, name: str) -> str | None:
+        """Return the file that has this name, in any letter case."""
+        return name if name in self.names else self._by_folded_name.get(folded(name))
+
+    def is_sidecar(self, name: str) -> bool:
+        """Say whether a file is named after one of the folder's clips, as a transcript is."""
+        return folded(name.rpartition(".")[0]) in self.audio
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, str]:
+        return {folded(name): name for name in reversed(self.files)}
+
+
+class Folders(FolderCache[AudioListing]):
+    """The listings of a corpus's folders, each made once."""
+
+    def __init__(self) -> None:
+        super().__init__(AudioListing)
+
+    facts = FolderCache.object_info  # MOVED
 
 
 @dataclass(frozen=True)
 class Search:
-    """What a reader is given beside its path."""
+    """One search of a path that the user named: their options, and what it has found so far."""
 
-    top: AnyPath  # what the user named
+    top: AnyPath  # that path
     root: AnyPath | None = None  # where relative paths start, if the user said
     run_commands: bool = False
     needs_audio: bool = True
-    folders: Folders = field(default_factory=Folders)
-    lists: set[AnyPath] = field(default_factory=set)  # all that were found there
-    lost: list[AnyPath] = field(default_factory=list)  # what could not be opened on the way
+    folders: Folders = field(default_factory=Folders)  # `folders[path].files` lists a folder
+    lists: set[AnyPath] = field(default_factory=set)  # all that will be read
+    unreadable: list[AnyPath] = field(default_factory=list)  # what could not be opened
+
+    def walk(self, folder: AnyPath) -> Iterator[tuple[AnyPath, AudioListing]]:
+        return self.folders.walk(folder, MOST_DEPTH)
 
 
-class Way(NamedTuple):
-    """`find` takes a name to the files that it could be, as paths from `root`."""
+def locate_rows(rows: Iterable[Row], listed_in: AnyPath, search: Search) -> Part:
+    """Make the part for one list, from a dictionary for each of its rows.
+
+    The keys are `id`, `audio_file` (a path or a bare name, as it is written), any others of
+    `corpus.COLUMNS` such as `text`, `speaker` and `line`, and any of the corpus's own.
+    """
+    return locate_columns(columns_of(rows), listed_in, search)
+
+
+def locate_columns(columns: Columns, listed_in: AnyPath, search: Search) -> Part:
+    """Find the audio of a list's rows, and give them its name and split if they have none."""
+    count = len(columns["id"])
+    root, columns["audio_file"], ambiguous = _find_audio(columns["audio_file"], listed_in, search)
+    problems = columns.setdefault("problem", [None] * count)
+    for at, problem in ambiguous.items():
+        problems[at] = problems[at] or problem
+    columns.setdefault("origin", [listed_in.name] * count)
+    columns.setdefault("split", [split_of(listed_in, search.top)] * count)
+    return Part(root, to_table(columns))
+
+
+def names_any_audio(names: Sequence[str | None], listed_in: AnyPath, search: Search) -> bool:
+    """Say whether any of a list's names is of audio that is there, or is behind a broken link."""
+    if lookup := _choose_lookup(names, listed_in, search):
+        files = (file for name in filter(None, names) for file in lookup.find(name))
+        if any(map(is_audio_name, files)):
+            return True
+    clips = [name for name in names if name and is_audio_name(name)]
+    return _unreadable_folder(clips, search.root or listed_in.parent, search.folders) is not None
+
+
+def find_root(path: AnyPath, files: list[str], *, first: AnyPath) -> AnyPath:
+    """Return where a list's paths start, as written: in `first`, or else where any does."""
+    for folder in (first, *_possible_roots(path, Search(path), bare=True)):
+        if any(os.path.exists(folder / file) for file in _sample(files)):  # noqa: PTH110 - never raises
+            if folder != first:
+                _log.info(f"The paths in {path} start at {folder}.")
+            return folder
+    return first
+
+
+class _Lookup(NamedTuple):
+    """One way of looking for a list's clips."""
 
     root: AnyPath
-    find: Callable[[str], list[str]]
-    by_name: bool = False
+    find: Callable[[str], list[str]]  # from a name to the files that it could be, below `root`
+    by_name: bool = False  # whether a file is taken wherever it lies
 
 
-def choose_way(names: Sequence[str | None], listed_in: AnyPath, search: Search) -> Way | None:
-    """Return the first way that finds any of the names, if one does."""
-    named = [name for name in names if name]
-    sample = named[:: len(named) // _SAMPLE + 1]
-    bare = sum("/" not in name for name in sample) * 2 > len(sample)
-    ids = bare and sum(not split_audio_name(name)[1] for name in sample) * 2 > len(sample)
-    prefixes = _USUAL_FOLDERS if ids else ("", *(p for p in _USUAL_FOLDERS if p))
-    for root in _roots(listed_in, search, bare):
-        for prefix in prefixes:
-            find = _from_folder(root, prefix, search.folders)
-            if any(map(find, sample)):
-                return Way(root, find)
-    root = search.root or (search.top if search.top.is_dir() else listed_in.parent)
-    others = {each.parent for each in search.lists} - set(listed_in.parents)
-    find = _anywhere_below(root, search.folders, others)
-    return Way(root, find, True) if sum(map(bool, map(find, sample))) * 2 > len(sample) else None
-
-
-def find_audio(
+def _find_audio(
     names: Sequence[str | None], listed_in: AnyPath, search: Search
 ) -> tuple[AnyPath, list[str | None], dict[int, str]]:
     """Return the root, each name's file, and a problem for each name that could be several.
 
-    A file that is not found keeps the name where it was hoped for.
+    A file that is not found gets the path where it was expected.
     """
-    way = choose_way(names, listed_in, search)
-    own = search.root or listed_in.parent
-    elsewhere = way is None or way.by_name or way.root != own
-    if elsewhere and (prefix := unlisted_folder(names, own, search.folders)) is not None:
-        return own, [name and prefix + _hoped(name, "") for name in names], {}
-    if way is None:
-        return (
-            search.root or listed_in.parent,
-            [name and _hoped(name, "wavs/") for name in names],
-            {},
+    lookup = _choose_lookup(names, listed_in, search)
+    own_root = search.root or listed_in.parent
+    if lookup is None or lookup.by_name or lookup.root != own_root:
+        prefix = _unreadable_folder(names, own_root, search.folders)
+        if prefix is not None:
+            return own_root, [name and prefix + _expected_path(name, "") for name in names], {}
+    if lookup is None:
+        return own_root, [name and _expected_path(name, "wavs/") for name in names], {}
+    root = lookup.root
+    if lookup.by_name and any(name and "/" in name for name in names[:_SAMPLE]):
+        _log.warning(
+            f"The paths in {listed_in} lead nowhere, so clips are found by name in {root}."
         )
-    log = logging.getLogger("voxmill")
-    if way.by_name and any(name and "/" in name for name in names[:_SAMPLE]):
-        log.warning(
-            f"The paths in {listed_in} lead nowhere, so clips are found by name in {way.root}."
-        )
-    elif way.root not in (listed_in.parent, search.root, search.top):
-        log.info(f"The paths in {listed_in} start at {way.root}.")
-    files, unsure = _like_the_first(names, way, search.folders)
+    elif root not in (listed_in.parent, search.root, search.top):
+        _log.info(f"The paths in {listed_in} start at {root}.")
+    files, unsure = _like_the_first(names, lookup, search.folders)
     problems = {}
     for at in unsure:
-        found = way.find(name) if (name := names[at]) else []
+        name = names[at]
+        found = lookup.find(name) if name else []
         if len(found) > 1:
             problems[at] = f"{name} could be {found[0]} or {found[1]}. Write its whole path"
         files[at] = found[0] if found else None
     if None in files:
-        first = next(filter(None, files))
-        folder = first[: first.rfind("/") + 1]
-        files = [f or (n and _hoped(n, folder)) for f, n in zip(files, names, strict=True)]
-    return way.root, files, problems
+        folder = _folder_of(next(filter(None, files)))
+        files = [f or (n and _expected_path(n, folder)) for f, n in zip(files, names, strict=True)]
+    return root, files, problems
 
 
-def unlisted_folder(names: Sequence[str | None], root: AnyPath, folders: Folders) -> str | None:
-    """Return the usual folder in which names meet a broken link, or one that cannot be listed.
-
-    Their clips are there, whatever others have their names elsewhere.
-    """
-    sample = filter(None, names[:: len(names) // _SAMPLE + 1])
-    written = {n[: n.rfind("/") + 1] for n in sample if not (os.path.isabs(n) or is_url(n))}  # noqa: PTH117
-    for prefix in sorted(_USUAL_FOLDERS, key=bool):
-        if any(folders[joined(root, prefix + folder)].fault for folder in written):
-            return prefix
-    return None
-
-
-def _like_the_first(
-    names: Sequence[str | None], way: Way, folders: Folders
-) -> tuple[list[str | None], Iterable[int]]:
-    """Guess each file, and return the rows that must be looked for after all.
-
-    Most lists have whole paths, or ids of WAV files in one folder. Those are checked all at once.
-    """
-    first = names[0] or ""
-    before, _, after = "".join(way.find(first)[:1]).rpartition(first) if first else ("", "", "")
-    alike = (name and way.find(name) == [before + name + after] for name in names[:_SAMPLE])
-    if way.by_name or after not in ("", ".wav") or not all(alike):
-        return list(names), range(len(names))
-    files = [name and before + name + after for name in names] if before or after else list(names)
-    there: list[str] = []
-    for folder in {file[: file.rfind("/") + 1] for file in files if file}:
-        there += map(folder.__add__, folders[joined(way.root, folder)].files)
-    others = set(files).difference(there)
-    return files, [at for at, file in enumerate(files) if file in others] if others else ()
+def _choose_lookup(
+    names: Sequence[str | None], listed_in: AnyPath, search: Search
+) -> _Lookup | None:
+    """Return the first folder in which any of the names is, or else find most of them by name."""
+    sample = _sample([name for name in names if name])
+    bare = 2 * sum("/" not in name for name in sample) > len(sample)
+    are_ids = bare and 2 * sum(map(is_audio_name, sample)) < len(sample)
+    prefixes = dict.fromkeys(("wavs/", *_CLIP_FOLDERS)) if are_ids else _CLIP_FOLDERS
+    for root in _possible_roots(listed_in, search, bare):
+        for prefix in prefixes:
+            lookup = _in_folder(root, prefix, search.folders)
+            if any(map(lookup.find, sample)):
+                return lookup
+    lookup = _by_name(listed_in, search)
+    return lookup if 2 * sum(bool(lookup.find(name)) for name in sample) > len(sample) else None
 
 
-def _hoped(name: str, folder: str) -> str:
-    if split_audio_name(name)[1] or ("/" in name and "." in name.rpartition("/")[2]):
-        return name
-    return f"{'' if '/' in name else folder}{name}.wav"
-
-
-def _roots(listed_in: AnyPath, search: Search, bare: bool) -> Iterator[AnyPath]:
-    if search.root is not None:
-        yield search.root
+def _possible_roots(listed_in: AnyPath, search: Search, bare: bool) -> Iterator[AnyPath]:
+    """Names that are `bare`, with no folder, match too easily to be looked for far away."""
+    yield search.root or listed_in.parent
+    if search.root or (bare and search.top == listed_in.parent):  # the user named that folder
         return
-    yield listed_in.parent
-    if bare and search.top.is_dir() and search.top == listed_in.parent:
-        return  # the folder that was named is the corpus
     above = listed_in.absolute().parent.parents
-    yield from (*above[:1], Path.cwd(), *(() if bare else above[1:_LEVELS_UP]))
+    yield from (*above[:1], Path.cwd())
+    if not bare:
+        yield from above[1:_LEVELS_UP]
 
 
-def _from_folder(root: AnyPath, prefix: str, folders: Folders) -> Callable[[str], list[str]]:
-    known: dict[str, tuple[str, Listing]] = {}
+def _in_folder(root: AnyPath, prefix: str, folders: Folders) -> _Lookup:
+    """Follow each name's own path, from the folder `prefix` in the root."""
+    known: dict[str, tuple[str, AudioListing]] = {}
 
     def find(name: str) -> list[str]:
         cut = name.rfind("/") + 1
-        if (written := name[:cut]) not in known:
-            absolute = os.path.isabs(written) or is_url(written)  # noqa: PTH117
-            real = _real_folder(root, written if absolute else prefix + written, folders)
+        written, leaf = name[:cut], name[cut:]
+        if written not in known:
+            folder = written if _is_absolute(written) else prefix + written
+            real = _as_on_disk(root, folder, folders)
             known[written] = real, folders[joined(root, real)]
         folder, listing = known[written]
-        leaf = name[cut:]
         if leaf in listing.names and leaf.endswith(AUDIO_ENDINGS):
             return [folder + leaf]
         if leaf + ".wav" in listing.names:
             return [f"{folder}{leaf}.wav"]
         if leaf in listing.names:
             return [folder + leaf]
-        return [folder + each for each in _best(leaf, listing.audio)] if listing.files else []
+        return [folder + each for each in _closest(leaf, listing.audio)] if listing.files else []
 
-    return find
+    return _Lookup(root, find)
 
 
-def _real_folder(root: AnyPath, folder: str, folders: Folders) -> str:
+def _as_on_disk(root: AnyPath, folder: str, folders: Folders) -> str:
     """Spell a folder's path, which ends in a slash, as the disk does."""
     listing = folders[joined(root, folder)]
     above, slash, name = folder[:-1].rpartition("/")
-    if listing.files or listing.folders or not name or folder.count("/") > 64:
+    if listing.files or listing.folders or not name or folder.count("/") > MOST_DEPTH:
         return folder
-    above = _real_folder(root, above + slash, folders)
-    near = folders[joined(root, above)].folders
-    alike = (
-        name
-        if name in near
-        else next((n for n in near[:1000] if loosely(n) == loosely(name)), name)
-    )
-    return f"{above}{alike}/"
+    above = _as_on_disk(root, above + slash, folders)
+    beside = folders[joined(root, above)].folders
+    if name not in beside:
+        name = next((each for each in beside[:1000] if folded(each) == folded(name)), name)
+    return f"{above}{name}/"
 
 
-def _anywhere_below(
-    root: AnyPath, folders: Folders, others: set[AnyPath]
-) -> Callable[[str], list[str]]:
-    """`others` are the folders of other lists, whose clips are theirs."""
+def _by_name(listed_in: AnyPath, search: Search) -> _Lookup:
+    """Look anywhere in the corpus, except in the folders of other lists, whose clips are theirs."""
+    root = search.root or (search.top if search.top.is_dir() else listed_in.parent)
+    others = {each.parent for each in search.lists} - set(listed_in.parents)
     index: dict[str, list[str]] = {}
-    for folder, listing in folders.walk(root, _LEVELS_DOWN):
-        if not others.isdisjoint((folder, *folder.parents)):
-            continue
-        prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
-        for stem, names in listing.audio.items():
-            index.setdefault(stem, []).extend(prefix + name for name in names)
+    for folder, listing in search.folders.walk(root, _LEVELS_DOWN):
+        if others.isdisjoint((folder, *folder.parents)):
+            prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
+            for stem, names in listing.audio.items():
+                index.setdefault(stem, []).extend(prefix + name for name in names)
 
     def find(name: str) -> list[str]:
         *parents, leaf = name.split("/")
-        found = _best(leaf, index)
+        found, tail = _closest(leaf, index), "/"
         while len(found) > 1 and parents:  # the more of its path that agrees, the better
-            leaf = f"{parents.pop()}/{leaf}"
-            tail = "/" + loosely(leaf.rpartition("/")[0])
-            found = [
-                f for f in found if loosely("/" + f).rpartition("/")[0].endswith(tail)
-            ] or found
+            tail = f"/{folded(parents.pop())}{tail}"
+            found = [f for f in found if folded(_folder_of(f"/{f}")).endswith(tail)] or found
         return found
 
-    return find
+    return _Lookup(root, find, by_name=True)
 
 
-def _best(leaf: str, audio: dict[str, list[str]]) -> list[str]:
+def _closest(leaf: str, audio: dict[str, list[str]]) -> list[str]:
     """Return the files of a name's stem that are most like it: one, unless there is a tie."""
     stem, ending = split_audio_name(leaf)
-    found = audio.get(loosely(stem)) or audio.get(loosely(leaf), [])
+    found = audio.get(folded(stem)) or audio.get(folded(leaf), [])
     if len(found) < 2:
         return found
 
-    def unlikeness(path: str) -> tuple[bool, bool, int]:
+    def distance(path: str) -> tuple[bool, bool, int]:
         own_stem, own_ending = split_audio_name(path.rpartition("/")[2])
         return own_stem != stem, own_ending != ending, AUDIO_ENDINGS.index(own_ending)
 
-    least = min(map(unlikeness, found))
-    return [path for path in found if unlikeness(path) == least]
+    least = min(map(distance, found))
+    return [path for path in found if distance(path) == least]
 
 
-def find_root(path: AnyPath, files: list[str], *, first: AnyPath) -> AnyPath:
-    """Return where a list's paths start, as written: in `first`, or else where any does."""
-    sample = files[:: len(files) // _SAMPLE + 1]
-    for folder in (first, *_roots(path, Search(path), bare=True)):
-        if any(os.path.exists(folder / file) for file in sample):  # noqa: PTH110 - it never raises
-            if folder != first:
-                logging.getLogger("voxmill").info(f"The paths in {path} start at {folder}.")
-            return folder
-    return first
+def _like_the_first(
+    names: Sequence[str | None], lookup: _Lookup, folders: Folders
+) -> tuple[list[str | None], Iterable[int]]:
+    """Guess that each file is named as the first is, and return the rows for which that fails.
+
+    Most lists have whole paths, or ids of WAV files in one folder. Those are checked all at once.
+    """
+    found = lookup.find(names[0]) if names[0] else []
+    before, _, after = found[0].rpartition(names[0] or "") if found else ("", "", "")
+    alike = (name and lookup.find(name) == [before + name + after] for name in names[:_SAMPLE])
+    if lookup.by_name or after not in ("", ".wav") or not all(alike):
+        return list(names), range(len(names))
+    files = [name and before + name + after for name in names] if before or after else list(names)
+    present: list[str] = []
+    for folder in {file[: file.rfind("/") + 1] for file in files if file}:
+        present += map(folder.__add__, folders[joined(lookup.root, folder)].files)
+    missing = set(files).difference(present)
+    return files, [at for at, file in enumerate(files) if file in missing] if missing else ()
+
+
+def _unreadable_folder(names: Sequence[str | None], root: AnyPath, folders: Folders) -> str | None:
+    """Return the folder of clips in which names meet a broken link, or one that cannot be listed.
+
+    Their clips are there, whatever files of the same names lie elsewhere.
+    """
+    written = {_folder_of(name) for name in _sample(names) if name and not _is_absolute(name)}
+    for prefix in _CLIP_FOLDERS:
+        if any(folders[joined(root, prefix + folder)].fault for folder in written):
+            return prefix
+    return None
+
+
+def _expected_path(name: str, folder: str) -> str:
+    """Return where a clip that was not found should be. A bare id is a WAV file in `folder`."""
+    if is_audio_name(name) or ("/" in name and "." in name.rpartition("/")[2]):
+        return name
+    return f"{name}.wav" if "/" in name else f"{folder}{name}.wav"
+
+
+def _folder_of(path: str) -> str:
+    return path[: path.rfind("/") + 1]
+
+
+def _is_absolute(path: str) -> bool:
+    return os.path.isabs(path) or is_url(path)  # noqa: PTH117
+
+
+def _sample(names: Sequence[Any]) -> Sequence[Any]:
+    return names[:: len(names) // _SAMPLE + 1]

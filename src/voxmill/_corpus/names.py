@@ -1,4 +1,4 @@
 # ruff: noqa
 # fmt: off
 # mypy: implicit-reexport
-from voxmill._corpus.columns import split_of  # noqa: F401  # MOVED
+from voxmill._corpus.locate import split_of  # noqa: F401  # MOVED

@@ -22,6 +22,8 @@ def is_plain_text(path: AnyPath) -> bool:
 
 @dataclass(frozen=True)
 class PlainText:
+    """Some text files, whose lines are read afresh each time that they are wanted."""
+
     paths: list[AnyPath]
 
     def lines(self) -> Iterator[str]:

@@ -1,5 +1,4 @@
 # ruff: noqa
 # fmt: off
 # mypy: implicit-reexport
-from voxmill._corpus.columns import locate  # noqa: F401  # MOVED
 from voxmill._corpus.columns import seconds_of  # noqa: F401  # MOVED

@@ -1,50 +1,28 @@
-"""One small reader for each layout. None decodes audio or writes into a corpus."""
+"""The table of layouts. To add one, write a `Layout` in a file here, and give it a line below."""
 
-from typing import Protocol
+from voxmill._corpus.layouts.base import Layout
+from voxmill._corpus.layouts.commonvoice import CommonVoice
+from voxmill._corpus.layouts.folder import AudioFolder
+from voxmill._corpus.layouts.kaldi import Kaldi
+from voxmill._corpus.layouts.lhotse import Lhotse
+from voxmill._corpus.layouts.librispeech import LibriSpeech
+from voxmill._corpus.layouts.lists import DelimitedList
+from voxmill._corpus.layouts.manifests import JsonManifest
+from voxmill._corpus.layouts.parquet import Parquet
+from voxmill._corpus.layouts.vctk import Vctk
+from voxmill._corpus.layouts.webdataset import WebDataset
 
-from voxmill._corpus.corpus import Part
-from voxmill._corpus.layouts import (
-    commonvoice,
-    kaldi,
-    lhotse,
-    librispeech,
-    lists,
-    manifests,
-    pairs,
-    parquet,
-    vctk,
-    webdataset,
-)
-from voxmill._corpus.locate import Search
-from voxmill._storage.paths import AnyPath
-
-
-class Layout(Protocol):
-    """A reader: a module with these three functions."""
-
-    def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
-        """Return what there is to read in this one folder: some of its files, or itself."""
-
-    def fits(self, file: AnyPath) -> bool:
-        """Say whether a file that the user named is in this layout."""
-
-    def read(self, path: AnyPath, search: Search) -> Part:
-        """Read a path that `find` returned, or a file."""
-
-
-# A file is in the first layout that fits it.
+# By the name that `--layout` takes. The order matters only among layouts of one precedence: a
+# file that the user names is in the first that fits it.
 LAYOUTS: dict[str, Layout] = {
-    "kaldi": kaldi,
-    "librispeech": librispeech,
-    "commonvoice": commonvoice,
-    "vctk": vctk,
-    "webdataset": webdataset,
-    "parquet": parquet,
-    "lhotse": lhotse,
-    "manifest": manifests,
-    "list": lists,
-    "folder": pairs,
+    "kaldi": Kaldi(),
+    "librispeech": LibriSpeech(),
+    "commonvoice": CommonVoice(),
+    "vctk": Vctk(),
+    "webdataset": WebDataset(),
+    "parquet": Parquet(),
+    "lhotse": Lhotse(),
+    "manifest": JsonManifest(),
+    "list": DelimitedList(),
+    "folder": AudioFolder(),
 }
-ALIASES = dict.fromkeys(("ljspeech", "fastpitch", "vits", "csv", "tsv", "audiofolder"), "list")
-ALIASES |= dict.fromkeys(("nemo", "deepspeech", "json"), "manifest")
-ALIASES |= {"libritts": "librispeech", "pairs": "folder"}

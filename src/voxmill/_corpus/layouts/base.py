@@ -1,0 +1,95 @@
+"""What a layout is, and the helpers that several layouts share."""
+
+import logging
+import re
+from abc import ABC, abstractmethod
+from enum import IntEnum
+
+from voxmill._base.errors import DataError, UsageError
+from voxmill._base.split_names import split_named
+from voxmill._corpus.corpus import Part, Row
+from voxmill._corpus.json_files import is_json_name
+from voxmill._corpus.locate import Search
+from voxmill._storage.paths import AnyPath
+from voxmill._storage.text_files import read_lines
+
+MOST_LISTS = 50  # in a folder; if there are more, each is about one clip
+
+
+class Precedence(IntEnum):
+    """How closely a layout describes its files. Layouts are asked in this order."""
+
+    SPECIFIC = 0  # the files of one corpus or toolkit, which would pass for lists too
+    FORMAT = 1  # a file format that any corpus may use
+    LIST = 2  # any file, but in a folder it gives way to a specific layout
+    LAST_RESORT = 3  # only if no other layout is found anywhere
+
+
+class Layout(ABC):
+    """One way in which a corpus may be arranged: how to recognise it, and how to read it.
+
+    Most layouts only set `file_names` and define `read`. One that must look into a file, or at
+    what is beside it, overrides `find` or `fits`. None decodes audio or writes into a corpus.
+    """
+
+    file_names = ""  # a regular expression for the names of its lists, in any letter case
+    aliases: tuple[str, ...] = ()  # other names for it, which `--layout` accepts
+    precedence = Precedence.SPECIFIC
+    has_lists = True  # if not, it reads a whole tree of folders, and refuses a single file
+    has_one_list = False  # then an unreadable text file beside that list hides no clips
+    is_sharded = False  # then more shards are looked for in every folder below the first
+    warns_of_unlisted_audio = True
+
+    def fits(self, file: AnyPath) -> bool:
+        """Say whether a file that the user named is in this layout."""
+        return bool(re.fullmatch(self.file_names, file.name, re.I | re.S))
+
+    def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
+        """Return what there is to read in this one folder: some of its files, or itself."""
+        matches = re.compile(self.file_names, re.I | re.S).fullmatch
+        return [folder / name for name in filter(matches, search.folders[folder].files)]
+
+    @abstractmethod
+    def read(self, path: AnyPath, search: Search) -> Part:
+        """Return the rows of a path that `find` returned, or that the user named.
+
+        `locate_rows` makes them from dictionaries, and finds their audio. A row that cannot be
+        used has a "problem", and a file that cannot be read at all raises DataError.
+        """
+
+
+def lists_everything(path: AnyPath) -> bool:
+    """Say whether a list is named as one of a whole corpus is."""
+    return path.name.lower().partition(".")[0] in ("manifest", "metadata")
+
+
+def choose_lists(paths: list[AnyPath]) -> list[AnyPath]:
+    """Of several lists in a folder, return the one of everything, or else one for each split."""
+    whole = [path for path in paths if lists_everything(path)][:1]
+    of_splits = [path for path in paths if split_named(path.name)]
+    chosen = whole or of_splits or paths
+    if len({split_named(path.name) for path in chosen}) < len(chosen):
+        raise UsageError(
+            f"{paths[0].parent} has several lists: {', '.join(path.name for path in paths[:10])}. "
+            "Name the ones to read, in place of the folder."
+        )
+    if others := [path.name for path in paths if path not in chosen]:
+        names = ", ".join(path.name for path in chosen)
+        logging.getLogger("voxmill").warning(f"Reading {names}, and not {', '.join(others)}.")
+    order = ("train", "valid", "test", "eval", None)
+    return sorted(chosen, key=lambda path: order.index(split_named(path.name)))
+
+
+def json_files(folder: AnyPath, search: Search) -> list[AnyPath]:
+    """Return the JSON files in a folder that may be manifests. Lhotse's cuts may be many."""
+    listing = search.folders[folder]
+    names = [name for name in listing.files if is_json_name(name) and not listing.is_sidecar(name)]
+    return [folder / name for name in names if len(names) <= MOST_LISTS or "cuts" in name]
+
+
+def read_transcript(path: AnyPath) -> Row:
+    """Return a row's text, from a file of its own with the lines joined, or else its problem."""
+    try:
+        return {"text": " ".join(line for _, line in read_lines(path))}
+    except (DataError, UsageError) as error:
+        return {"problem": str(error).rstrip(".")}

@@ -1,0 +1,183 @@
+"""Reading a corpus: detect each path's layout, read its parts, join them, and check the whole."""
+
+import gc
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from voxmill._base.errors import DataError, UsageError, plural
+from voxmill._base.split_names import purposes_of
+from voxmill._corpus.channels import with_channels
+from voxmill._corpus.corpus import Corpus, Part, join_parts, prefixed, with_column
+from voxmill._corpus.detect import detect, layout_named, unreadable_part
+from voxmill._corpus.iterable import as_iterable, read_iterable
+from voxmill._corpus.layouts import LAYOUTS
+from voxmill._corpus.locate import AUDIO_ENDINGS, Folders, Search, split_audio_name
+from voxmill._storage.paths import AnyPath, PathLike, as_path
+from voxmill._storage.reading import why_unreadable
+
+CorpusSource = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]]
+
+_log = logging.getLogger("voxmill")
+
+
+def read_corpus(
+    corpus: CorpusSource,
+    *,
+    layout: str | None = None,
+    root: PathLike | None = None,
+    run_commands: bool = False,
+    needs_audio: bool = True,
+    allow_unreadable: bool = False,
+    allow_losses: bool = False,  # MOVED
+) -> Corpus:
+    """Read a folder or a list, several in the order given, or rows.
+
+    `layout` is found by looking unless given, and so is `root`, where relative paths start. A
+    folder, list or shard that cannot be opened is an error, or with `allow_unreadable` a bad row.
+    """
+    allow_unreadable |= allow_losses  # MOVED
+    given = None if layout is None else layout_named(layout)
+    start = None if root is None else as_path(root)
+    if start is not None and not start.is_dir():
+        raise UsageError(f"The root {root} is not a folder. Check the path.")
+    paths, rows = paths_or_rows(corpus)
+    if not paths:
+        return read_iterable(rows, Search(Path(), start, needs_audio=needs_audio))
+
+    folders = Folders()
+    parts: list[Part] = []
+    sizes = []
+    for path in paths:
+        folders.prefetch(path)
+        search = Search(path, start, run_commands, needs_audio, folders)
+        name, lists, unreadable = detect(search, given, allow_unreadable=allow_unreadable)
+        search.lists.update(lists)
+        own = [_read_part(name, each, search) for each in lists]
+        if unreadable:
+            own.append(unreadable_part(unreadable, own[0].root, search))
+        parts += own
+        sizes.append(sum(len(part.table) for part in own))
+
+    labels = ", ".join(dict.fromkeys(part.label for part in parts if part.label))
+    is_folder = paths[0].is_dir()
+    common_root = paths[0] if is_folder and len({part.root for part in parts}) > 1 else None
+    found = join_parts(parts, layout=labels, paths=paths, root=common_root)
+    found = replace(found, listings=folders.remote_only())
+    if needs_audio:
+        found = with_channels(found, sizes)
+    if is_folder and len(paths) == 1:  # the lists were chosen by looking, so check that choice
+        if needs_audio and LAYOUTS[name].warns_of_unlisted_audio:
+            _warn_of_unlisted_audio(found, search)
+        if len(parts) > 1:
+            found = _without_repeated_rows(found)
+    return found
+
+
+def paths_or_rows(corpus: CorpusSource) -> tuple[list[AnyPath], Iterable[Any]]:
+    """Return a corpus's paths, which must exist, or else no paths and its rows.
+
+    The second value stands for `corpus` from then on, since an iterator's first item is taken.
+    """
+    items = iter([corpus] if isinstance(corpus, str | os.PathLike) else as_iterable(corpus))
+    first = next(items, None)
+    if first is None:
+        raise UsageError("No corpus was given. Name a folder or a list of clips, or give rows.")
+    if not isinstance(first, str | os.PathLike):
+        return [], chain([first], items)
+    paths = [as_path(path) for path in (first, *items)]
+    for path in paths:
+        reason = why_unreadable(path)
+        if reason and not os.path.isdir(path):  # noqa: PTH112 - it never raises
+            raise UsageError(f"{reason}. Restore it, or check the path.")
+        if not path.exists():
+            raise UsageError(f"There is no corpus at {path}. Check the path.")
+    return paths, paths
+
+
+def _read_part(layout: str, path: AnyPath, search: Search) -> Part:
+    """Read one list. Its rows name it by its path in the corpus, since others may have its name."""
+    was_collecting = gc.isenabled()
+    gc.disable()  # millions of rows make no cycles, and searching for any would double the time
+    try:
+        with suppress(MemoryError):  # which frees the rows, before the error below is made
+            part = LAYOUTS[layout].read(path, search)
+            table = part.table
+            if not path.is_dir() and search.top in path.parent.parents:
+                folder = path.parent.relative_to(search.top).as_posix()
+                table = with_column(table, "origin", prefixed(folder, table["origin"]))
+            return part._replace(table=table, label=part.label or layout)
+    finally:
+        if was_collecting:
+            gc.enable()
+    raise DataError(
+        f"{path} lists more than fits in memory. Is it the right one? If so, use a larger machine."
+    )
+
+
+def _without_repeated_rows(corpus: Corpus) -> Corpus:
+    """Leave out rows that another list has just the same, as Kaldi's subsets do.
+
+    The first is kept, or the first that is held out, so that training never has it.
+    """
+    table = corpus.table
+    purposes = purposes_of(pc.unique(table["origin"]).to_pylist())
+    held_out = [origin for origin, purpose in purposes.items() if purpose not in (None, "train")]
+    is_held_out = pc.and_(
+        pc.is_in(table["origin"], pa.array(held_out, pa.large_string())),
+        pc.not_equal(pc.fill_null(table["split"], "train"), "train"),
+    )
+    order = pc.sort_indices(pc.invert(is_held_out))
+    kept = order.take(pc.index_in(table["id"], table["id"].take(order)))  # for each row's id
+
+    def is_as_kept(name: str) -> pa.ChunkedArray:
+        own, other = table[name], table[name].take(kept)
+        return pc.coalesce(pc.equal(own, other), pc.and_(pc.is_null(own), pc.is_null(other)))
+
+    is_repeat = pc.invert(is_as_kept("origin"))
+    for name in table.column_names:
+        if (name == "text" or name.startswith("audio_")) and pc.any(is_repeat).as_py():
+            is_repeat = pc.and_(is_repeat, is_as_kept(name))
+    if not (count := pc.sum(is_repeat).as_py()):
+        return corpus
+    lists = pc.unique(table["origin"].filter(is_repeat)).to_pylist()
+    _log.warning(
+        f"{', '.join(lists[:5])}: {plural(count, 'row')} of an earlier list or a held-out one, "
+        "each read once, with that list's split. To choose, name the lists in place of the folder."
+    )
+    return replace(corpus, table=table.filter(pc.invert(is_repeat)))
+
+
+def _warn_of_unlisted_audio(corpus: Corpus, search: Search) -> None:
+    clips = {
+        folder: [name for name in listing.files if name.lower().endswith(AUDIO_ENDINGS)]
+        for folder, listing in search.walk(search.top)
+    }
+    files = pc.unique(corpus.table["audio_file"]).drop_null()
+    if sum(map(len, clips.values())) <= len(files) or "audio_command" in corpus.table.column_names:
+        return
+    real_folder = cache(lambda written: os.path.realpath(corpus.root / written))
+    listed: dict[str, set[str]] = {}  # stems, by their real folder
+    for file in files.to_pylist():
+        written, name = os.path.split(file.replace("\0", ""))
+        listed.setdefault(real_folder(written), set()).add(split_audio_name(name)[0])
+    unlisted = []
+    for folder, names in clips.items():
+        stems = listed.get(os.path.realpath(folder), ())
+        unlisted += [(folder, name) for name in names if split_audio_name(name)[0] not in stems]
+    if unlisted:
+        folder, name = unlisted[0]
+        _log.warning(
+            f"No list names {plural(len(unlisted), 'audio file')} in {search.top}, such as "
+            f"{folder / name}. They are left out. To read every file, whatever the lists say, use "
+            "--layout folder."
+        )
