@@ -8,7 +8,7 @@ import pytest
 
 import voxmill
 from support import WORDS, assert_close, voice, write_list
-from voxmill._recipes.files import builtin_names
+from voxmill._recipes.toml import builtin_names
 
 PITCHES = {"low": 0.5, "high.one": 1.3}
 

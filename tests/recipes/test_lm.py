@@ -174,7 +174,7 @@ def test_a_rerun_notices_a_changed_text_and_keeps_the_model(lines, tmp_path, cli
         (b"", "t.txt is empty"),
         (b" \n\r\n", "t.txt is empty"),
         (b"the mill\n" * 300 + b"caf\xe9\n", "t.txt, line 301: the byte 0xe9 is not UTF-8"),
-        ("the\nmill\n".encode("utf-16-le"), "t.txt, line 1: a zero byte"),
+        (b"the\0\nmill\n", "t.txt, line 1: a zero byte"),
         (gzip.compress(b"the mill\n" * 999)[:-9], "t.txt is a damaged gzip file"),
         (bz2.compress(b"the mill\n"), "t.txt is packed by bzip2"),
         (lzma.compress(b"the mill\n"), "t.txt is packed by xz"),

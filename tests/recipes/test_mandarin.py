@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import voxmill
 from support import add_clip, write_list
-from voxmill._text.mandarin import sounds_of
+from voxmill._text.fastpitch import sounds_of
 from voxmill.compat.fastpitch import TTSDataset
 
 MANDARIN = voxmill.recipe("fastpitch", {"text.symbols": "english_mandarin_basic"})

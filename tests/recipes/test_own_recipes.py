@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import voxmill
 from support import DEMO, contents, read_audio, shared, voice
-from voxmill._base.normal_forms import tidy
-from voxmill._text.learnt import RESERVED, extended
+from voxmill._base.strings import tidy_text
+from voxmill._text.characters import RESERVED, extended
 
 TEXTS = [
     "Ná m'ani nnye basabasayɛ ho. Ɛnyɛ ɔ̃.",
@@ -48,7 +48,7 @@ def test_any_text_comes_back_from_a_padded_batch(tmp_path, recipe):
 
 @given(st.text(min_size=1))
 def test_characters_decode_exactly(text):
-    vocabulary = extended(RESERVED, tidy(text))
+    vocabulary = extended(RESERVED, tidy_text(text))
     recipe = voxmill.recipe("asr", {"text.vocabulary": vocabulary})
     assert recipe.decode(recipe.encode(text)) == " ".join(
         unicodedata.normalize("NFC", text).split()

@@ -3,7 +3,7 @@
 import pytest
 
 import voxmill
-from voxmill._base.normal_forms import tidy
+from voxmill._base.strings import tidy_text
 from voxmill._text.english import spell_out, unread
 from voxmill._text.nemo import strip_accents
 
@@ -31,7 +31,7 @@ def test_braces_that_never_close(name, run):
 
 def test_a_run_of_combining_marks():
     text = "e\u0301 x" + "\u0301\u0316" * LONG
-    assert sorted(tidy(text)) == sorted("é" + text[2:])
+    assert sorted(tidy_text(text)) == sorted("é" + text[2:])
     assert strip_accents(text) == "e x"
 
 

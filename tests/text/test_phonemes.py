@@ -7,7 +7,6 @@ import pytest
 
 import voxmill
 from support import DEMO
-from voxmill._features.wording import speller, wording_notices
 from voxmill._recipes.recipe import settings_of
 from voxmill._text import espeak
 from voxmill._text.espeak import phonemise
@@ -79,7 +78,7 @@ def test_no_phoneme_becomes_a_question_mark():
     ],
 )
 def test_letters_and_times_are_spoken(written, said):
-    assert said in speller(settings("en-us"))(written)
+    assert said in settings("en-us").spell(written)
 
 
 def test_nothing_is_cut_from_a_long_clause_word_or_number():
@@ -91,8 +90,8 @@ def test_nothing_is_cut_from_a_long_clause_word_or_number():
 
 
 def test_letters_that_a_voice_only_names_are_noticed():
-    assert wording_notices(settings("ja"), "コーヒーと水") == [("dropped", "水")]
-    assert wording_notices(settings("de"), "Größe, Buchstabe") == []
+    assert settings("ja").wording_notices("コーヒーと水") == [("dropped", "水")]
+    assert settings("de").wording_notices("Größe, Buchstabe") == []
 
 
 def test_a_vocabulary_keeps_the_ipa_that_it_was_learnt_with(tmp_path):

@@ -17,9 +17,9 @@ from voxmill._features.base import (
     row_by_row,
 )
 from voxmill._features.supplied import read_array, read_counts
-from voxmill._features.text_settings import TEXTGRID_COLUMN
 from voxmill._features.tokens import TokensFeature, tier_of
 from voxmill._storage.reading import File
+from voxmill._text.textgrid import TEXTGRID_COLUMN
 
 _TOLERANCE = 0.05  # seconds by which a TextGrid may differ in length from its audio
 
@@ -75,7 +75,7 @@ class DurationsFeature(AlignerFeature, frozen=True, kw_only=True):
         return (self.frames,) if self.from_column == TEXTGRID_COLUMN else super().needs()
 
     def depends_on(self, context: Context) -> dict[str, Any]:
-        return {"tier": context.text.tier} if self.from_column == TEXTGRID_COLUMN else {}
+        return {"tier": context.text.textgrid_tier} if self.from_column == TEXTGRID_COLUMN else {}
 
     def read(self, context: Context, file: File, inputs: Inputs) -> Array:
         if self.from_column == TEXTGRID_COLUMN:

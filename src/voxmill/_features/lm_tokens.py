@@ -6,8 +6,7 @@ import numpy as np
 
 from voxmill._base.hashing import digest
 from voxmill._features.base import TEXT, Axis, Compute, Context, StoredFeature, row_by_row
-from voxmill._features.text_settings import TextSettings
-from voxmill._storage.hub import PIECE_FILES, read_file_or_model
+from voxmill._storage.downloads import PIECE_FILES, read_file_or_model
 from voxmill._text.albert import AlbertTokeniser
 
 
@@ -28,17 +27,12 @@ class LmTokensFeature(StoredFeature, frozen=True, kw_only=True):
 
     def depends_on(self, context: Context) -> dict[str, Any]:
         model = digest(read_file_or_model(self.model, PIECE_FILES))
-        unspaced = {key: False for key, spaced in _spaces(context.text).items() if not spaced}
+        unspaced = {key: False for key, spaced in context.text.lm_spaces().items() if not spaced}
         return {"model": model, **context.text.normalisation(), **unspaced}
 
     def build(self, context: Context) -> Compute:
-        tokeniser, spaces = AlbertTokeniser(self.model), _spaces(context.text)
+        tokeniser = AlbertTokeniser(self.model)
+        spaces = context.text.lm_spaces()
         return row_by_row(
             lambda inputs: np.array(tokeniser.encode(inputs.text, **spaces), self.dtype)
         )
-
-
-def _spaces(text: TextSettings) -> dict[str, bool]:
-    """With NeMo's front end these ids have a space wherever its own do, and otherwise both."""
-    keys = ("prepend_space", "append_space")
-    return {key: getattr(text, key) or text.front_end != "nemo" for key in keys}

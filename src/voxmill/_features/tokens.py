@@ -1,7 +1,14 @@
-"""Token ids."""
+"""Token ids.
 
-from collections.abc import Sequence
+A word may be spelled with phones or with letters by a draw in each epoch. Then both spellings are
+stored side by side, in as many *slots* as the longer one needs, so that a row's stored length is
+its longest possible. A slot is four numbers: the id of a phone and of a letter, each plus 1 and
+with 0 for none, and the numbers of its word and of its part of that word.
+"""
+
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any, ClassVar, Literal, Self
 
 import msgspec
@@ -9,22 +16,27 @@ import numpy as np
 
 from voxmill._audio.conditioning import AudioSettings
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError, SettingError
-from voxmill._base.hashing import digest
-from voxmill._features.base import TEXT, Axis, Compute, Context, Inputs, StoredFeature, row_by_row
+from voxmill._base.errors import DataError
+from voxmill._base.hashing import random_bits
+from voxmill._features.base import (
+    TEXT,
+    Axis,
+    Compute,
+    Context,
+    Feature,
+    Inputs,
+    StoredFeature,
+    row_by_row,
+)
 from voxmill._features.batching import RowRandom
-from voxmill._features.front_ends import build_front_end, symbols_of
-from voxmill._features.spellings import SLOT, draw_spellings, to_slots
 from voxmill._features.supplied import read_counts
-from voxmill._features.text_settings import TEXTGRID_COLUMN, TextSettings
-from voxmill._features.wording import rule_versions, wording_notices
 from voxmill._formats.textgrid import Tier, read_tier
-from voxmill._storage.hub import PIECE_FILES, TOKENISER_FILES, read_file_or_model
-from voxmill._storage.named_files import File
-from voxmill._text.front_end import FrontEnd
-from voxmill._text.learnt import IntervalFrontEnd
-from voxmill._text.nemo import NemoFrontEnd
+from voxmill._storage.reading import File
+from voxmill._text.base import Encoder, Spelling, TextSettings
 from voxmill._text.notices import Notice
+from voxmill._text.textgrid import TEXTGRID_COLUMN
+
+_SLOT = (4,)
 
 
 class TokensFeature(StoredFeature, frozen=True, kw_only=True):
@@ -41,57 +53,31 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
     def resolved(self, audio: AudioSettings, text: TextSettings) -> Self:
         if self.pad_value != "<pad>":
             return self
-        if text.learns or text.takes_model:  # `prepare` looks a model's own up
-            return msgspec.structs.replace(self, pad_value=0)
-        if "<pad>" not in (symbols := symbols_of(text)):
-            raise SettingError("pad_value", "is <pad>, which is no symbol. Give an id.")
-        return msgspec.structs.replace(self, pad_value=symbols.index("<pad>"))
+        return msgspec.structs.replace(self, pad_value=text.pad_id())
 
     def notes(self, context: Context) -> list[str]:
-        text = context.text
-        if text.front_end == "espeak" and text.mend_ipa is None and text.vocabulary:
-            return [
-                "The given vocabulary is taken to be for eSpeak's IPA as it is, which loses some "
-                "phonemes and tones. If it was learnt with text.mend_ipa=true, set that."
-            ]
-        if not text.takes_dictionary:
-            return []
-        if not text.uses_dictionary:
-            hint = "" if text.dictionary else " For phones, set text.dictionary to a CMUdict file."
-            return [f"Text is spelled with letters.{hint}"]
-        hint = "" if text.heteronyms else " The original also uses a list in text.heteronyms."
-        chance = f", with probability {text.phoneme_probability:g}" if text.draws_words else ""
-        return [f"Text is spelled with phones wherever the dictionary has them{chance}.{hint}"]
+        return context.text.notes()
 
     def axis(self, context: Context) -> Axis:
         return Axis("tokens", context.name_of(self))
 
     def shape(self, context: Context) -> tuple[int, ...]:
-        return SLOT if self.varies(context) else ()
+        return _SLOT if self.varies(context) else ()
 
     def depends_on(self, context: Context) -> dict[str, Any]:
-        text = context.text
-        unused = ["phoneme_probability", "normaliser", "vocabulary_size", "alignments"]
-        unused += [] if text.uses_dictionary else ["dictionary", "heteronyms"]
-        settings = rule_versions(text) | {
-            key: digest(read_file_or_model(value, model_files(text)))
-            if key in text.files
-            else value
-            for key, value in text.non_defaults(ignoring=unused).items()
-        }
-        return settings | text.normalisation() | ({"slots": True} if self.varies(context) else {})
+        return context.text.description() | ({"slots": True} if self.varies(context) else {})
 
     def build(self, context: Context) -> Compute:
-        front_end, name = build_front_end(context.text), context.name_of(self)
+        encoder = context.text.encoder()
+        name = context.name_of(self)
 
         def one_spelling(inputs: Inputs) -> Array:
-            inputs.notices[name].extend(wording_notices(context.text, inputs.text))
-            return tokenise(front_end, inputs.text, inputs.notices[name])
+            inputs.notices[name] += context.text.wording_notices(inputs.text)
+            return tokenise(encoder, inputs.text, inputs.notices[name], inputs.spelled)
 
         def both_spellings(inputs: Inputs) -> Array:
-            assert isinstance(front_end, NemoFrontEnd)
-            slots = to_slots(front_end.spellings(inputs.text, inputs.notices[name]))
-            _require_speech(front_end, inputs.text, (slots[:, 1] - 1).tolist())
+            slots = to_slots(encoder.spellings(inputs.text, inputs.notices[name]))
+            _require_speech(encoder, inputs.text, (slots[:, 1] - 1).tolist())
             return slots
 
         return row_by_row(both_spellings if self.varies(context) else one_spelling)
@@ -100,8 +86,9 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
         if self.from_column == TEXTGRID_COLUMN:
             labels = tier_of(context, file, inputs).labels
             notices = inputs.notices[context.name_of(self)]
-            return np.array(_intervals(context.text).ids_of(labels, notices), self.dtype)
-        ids, count = read_counts(*file), len(symbols_of(context.text))
+            return np.array(_shared_encoder(context.text).look_up(labels, notices), self.dtype)
+        ids = read_counts(*file)
+        count = len(context.text.listed_symbols())
         if count and ids.max() >= count:
             raise DataError(
                 f"{file.name} has the id {ids.max()}, but there are {count} symbols. Give their "
@@ -115,7 +102,7 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
     def draw(
         self, context: Context, stored: Sequence[Array], row_random: RowRandom | None
     ) -> list[Array]:
-        return draw_spellings(stored, context.text.phoneme_probability, row_random)
+        return draw_spellings(stored, context.text.phone_probability, row_random)
 
 
 def tokens_of(context: Context) -> dict[str, TokensFeature]:
@@ -123,32 +110,60 @@ def tokens_of(context: Context) -> dict[str, TokensFeature]:
     return {n: each for n, each in context.features.items() if isinstance(each, TokensFeature)}
 
 
-def model_files(text: TextSettings) -> tuple[str, ...]:
-    """Name the files that the front end can take from a model's folder."""
-    return TOKENISER_FILES if text.front_end == "tokenizer" else PIECE_FILES
+def padded_by_name(features: Mapping[str, Feature]) -> list[str]:
+    """Name the tokens whose `pad_value` is written as "<pad>", whether or not they are enabled."""
+    tokens = {n: each for n, each in features.items() if isinstance(each, TokensFeature)}
+    return [name for name, each in tokens.items() if each.pad_value == "<pad>"]
 
 
 def tier_of(context: Context, file: File, inputs: Inputs) -> Tier:
     """Return the intervals of an utterance's TextGrid, which is read once."""
-    return inputs.once(TEXTGRID_COLUMN, lambda: read_tier(file, context.text.tier))
+    return inputs.once(TEXTGRID_COLUMN, lambda: read_tier(file, context.text.textgrid_tier))
 
 
 @lru_cache(1)
-def _intervals(text: TextSettings) -> IntervalFrontEnd:
-    front_end = build_front_end(text)
-    assert isinstance(front_end, IntervalFrontEnd)
-    return front_end
+def _shared_encoder(text: TextSettings) -> Encoder:
+    return text.encoder()
 
 
-def tokenise(front_end: FrontEnd, text: str, notices: list[Notice]) -> Array:
-    """Return the ids of a transcript, which must give more than spaces."""
-    ids = front_end.encode(text, notices)
-    _require_speech(front_end, text, ids)
+def tokenise(
+    encoder: Encoder, text: str, notices: list[Notice], spelled: str | None = None
+) -> Array:
+    """Return the ids of a transcript, or of the characters that it is known to be `spelled` as."""
+    ids = encoder.encode(text, notices) if spelled is None else encoder.look_up(spelled, notices)
+    _require_speech(encoder, text, ids)
     return np.array(ids, TokensFeature.dtype)
 
 
-def _require_speech(front_end: FrontEnd, text: str, ids: list[int]) -> None:
-    if front_end.says_nothing(ids):
-        raise DataError(
-            f"nothing in the text {text[:40]!r} is in the symbol set. {front_end.advice}"
+def _require_speech(encoder: Encoder, text: str, ids: list[int]) -> None:
+    if encoder.says_nothing(ids):
+        raise DataError(f"nothing in the text {text[:40]!r} is in the symbol set. {encoder.advice}")
+
+
+def to_slots(spellings: Sequence[Spelling]) -> Array:
+    """Return a text's two spellings as they are stored, with the shape (slots, 4)."""
+    slots = [
+        (phone + 1, letter + 1, each.word, each.part)
+        for each in spellings
+        for phone, letter in zip_longest(each.phones, each.letters, fillvalue=-1)
+    ]
+    return np.array(slots, np.int32).reshape(-1, *_SLOT)
+
+
+def draw_spellings(
+    stored: Sequence[Array], probability: float, row_random: RowRandom | None
+) -> list[Array]:
+    """Return each row's ids. Without `row_random`, every word has its phones."""
+    lengths = [len(slots) for slots in stored]
+    ids, letters, words, parts = np.concatenate(stored).T
+    if row_random is not None:
+        word = np.repeat(row_random.rows, lengths) + (words.astype(np.uint64) << np.uint64(32))
+        bits = random_bits(
+            np.stack([word, word + parts.astype(np.uint64)]),
+            "phonemes",
+            row_random.seed,
+            row_random.epoch,
         )
+        ids = np.where(((bits >> np.uint64(11)) < probability * 2**53).all(axis=0), ids, letters)
+    ends = np.concatenate([[0], np.cumsum(ids > 0)])[np.cumsum(lengths)]
+    return np.split(ids[ids > 0] - 1, ends[:-1])

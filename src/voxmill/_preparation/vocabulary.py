@@ -1,179 +1,262 @@
-"""Fitting a vocabulary to a corpus. One that a store has ever had is kept, and at most grows."""
+"""Fitting a recipe's text front end: its language, its vocabulary or its model.
+
+What a store has ever had is kept, and a vocabulary at most grows, so that a trained model's ids
+hold. Each front end decides what it learns. This module gives it the store's history and the
+corpus's texts, and puts the result into the recipe's settings.
+"""
 
 import logging
-import re
-from collections.abc import Callable, Iterator
-from operator import attrgetter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
 
+import msgspec
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from voxmill._base.errors import DataError, UsageError
-from voxmill._base.hashing import digest
-from voxmill._features.front_ends import build_front_end, symbols_of
-from voxmill._features.shifted import ShiftedFeature
-from voxmill._features.text_settings import TextSettings
-from voxmill._features.tokens import TokensFeature, model_files, tokens_of
-from voxmill._features.wording import rewriter
-from voxmill._preparation.aligned import tokens_from_textgrids
-from voxmill._preparation.learning import Transcripts, fit_language, learn_symbols
-from voxmill._preparation.precedents import Precedent, fullest, precedents_in
-from voxmill._recipes.recipe import Recipe, recipe, settings_of
-from voxmill._storage.files import write_atomically
-from voxmill._storage.hub import model_file
+from voxmill._base.hashing import digest, fingerprint, hash64
+from voxmill._base.split_names import is_training
+from voxmill._features.shifted import shifted_of
+from voxmill._features.tokens import padded_by_name, tokens_of
+from voxmill._formats.textgrid import read_tier
+from voxmill._recipes.schema import Settings, prefixed_errors, split_text_table
+from voxmill._recipes.tree import read_table
 from voxmill._storage.paths import AnyPath
+from voxmill._storage.reading import read_named
+from voxmill._storage.writing import write_atomically
 from voxmill._store.arrow_files import intact_copy, on_this_machine
-from voxmill._store.manifest import FILES, StoredFile
-from voxmill._text.labels import LabelFrontEnd, read_label_map, with_pairs
-from voxmill._text.pieces import PieceFrontEnd, train_model
+from voxmill._store.fitted import fitted_in
+from voxmill._store.manifest import FILES, MANIFEST, StoredFile, is_store
+from voxmill._text.base import Mark, TextSettings
+from voxmill._text.textgrid import TEXTGRID_COLUMN
 
-_Texts = Callable[[], Iterator[str]]
+_Spellings = dict[int, str | None]  # by the hash of their text; None stands for the text itself
 
-# What models call their padding, and the marks at a sentence's start and end.
-_NAMES = {
-    "pad_value": ("<blk>", "<blank>", "<pad>"),
-    "start": ("<sos/eos>", "<sos>", "<s>"),
-    "end": ("<sos/eos>", "<eos>", "</s>"),
-}
-# A model with no token for padding is padded with its mark of the end.
-_PADDING = (*_NAMES["pad_value"], "[PAD]", "<|pad|>", "<|endoftext|>", "<|end_of_text|>", "</s>")
-
-_log = logging.getLogger("voxmill")
+_AT_ONCE = 2**14  # texts
+_CACHE = "spellings.cache"
+_CHECKSUM_BYTES = 32
 
 
-def fit_vocabulary(given: Recipe, texts: _Texts, store: AnyPath) -> Recipe:
-    """Return the recipe with the language, symbols or model that it leaves to the corpus."""
-    if not tokens_of(settings_of(given)) and not settings_of(given).text.model:
-        return given
-    before, texts = precedents_in(store), _once(texts)
-    given = fit_language(given, texts, before)
-    text = settings_of(given).text
-    if text.learns:
-        given = tokens_from_textgrids(given)
-        return given if text.vocabulary else learn_symbols(given, texts(), store, before)
-    if text.takes_model:
-        return _with_padding(_with_model(given, texts, store, before))
-    if text.symbols == "bi_graphemes" and not text.vocabulary and not text.label_map:
-        front_end = build_front_end(text)
-        assert isinstance(front_end, LabelFrontEnd)
-        known = fullest(_bi_graphemes(store, before)) or symbols_of(text)
-        cleaned = (front_end.clean(each, []) for each in texts())
-        usable = filter(front_end.can_spell, cleaned)
-        return recipe(given, {"text.vocabulary": with_pairs(known, usable)})
-    return given
+@dataclass(frozen=True)
+class FittedText:
+    """A recipe's settings, with all filled in that its text front end leaves to a corpus."""
+
+    settings: Settings
+    _spellings: Mapping[int, str | None] = field(default_factory=dict, repr=False)
+
+    def spelled(self, text: str) -> str | None:
+        """Return the characters that are a text's tokens, if fitting has worked them out.
+
+        Learning a vocabulary spells every text, which with eSpeak is most of the work of the
+        tokens. Only time depends on this: the settings alone decide a spelling.
+        """
+        if not self._spellings or (key := hash64(text)) not in self._spellings:
+            return None
+        spelling = self._spellings[key]
+        return text if spelling is None else spelling
 
 
-def _bi_graphemes(store: AnyPath, before: list[Precedent]) -> Iterator[tuple[str, ...]]:
-    for text, file in (each for each in before if each.text.symbols == "bi_graphemes"):
-        if file is None:
-            yield symbols_of(text)
-        elif label_map := intact_copy(store / FILES, file):
-            yield read_label_map(str(label_map))
-        else:
-            raise DataError(
-                f"{store / FILES / file.name}, the store's label map, is missing or damaged. Name "
-                "a copy of it in text.label_map, or for other ids prepare a new store."
-            )
+@dataclass(frozen=True)
+class Transcripts:
+    """The texts of a table of utterances, which has their splits and any TextGrids' names."""
+
+    table: pa.Table
+
+    def __iter__(self) -> Iterator[str]:
+        """Yield the texts, the training split's first."""
+        trains = is_training(self.table["split"])
+        for part in (trains, pc.invert(trains)):
+            yield from _cells(self.table["text"].filter(part))
 
 
-def _once(texts: _Texts) -> _Texts:
-    """Return what gives the texts any number of times, and finds a table's good rows only once."""
-    tables: list[pa.Table] = []
+def fit_from_store(settings: Settings, store: AnyPath) -> FittedText | None:
+    """Return the fit if the recipe and the store's previous versions settle it, or else None."""
+    return _fit(settings, store, None)
 
-    def again() -> Iterator[str]:
-        found = Transcripts(tables[0]) if tables else texts()
-        if isinstance(found, Transcripts):
-            tables[:] = [found.table]
+
+def fit_to_corpus(settings: Settings, transcripts: Iterable[str], store: AnyPath) -> FittedText:
+    """Fit to `Transcripts`, or to lines of plain text that can be iterated over more than once."""
+    fitted = _fit(settings, store, _CorpusText(transcripts, store))
+    assert fitted is not None
+    return fitted
+
+
+def _fit(settings: Settings, store: AnyPath, corpus: "_CorpusText | None") -> FittedText | None:
+    if not tokens_of(settings) and not settings.text.model_source:
+        return FittedText(settings)
+    history = _History(store)
+    text = settings.text.fit(history, corpus)
+    if text is None:
+        return None
+    if history.is_lost:
+        logging.getLogger("voxmill").warning(
+            f"{store / MANIFEST} is damaged and has no intact copy, so tokens are numbered afresh. "
+            "To keep a model's ids, prepare with the recipe that was saved beside it."
+        )
+    check_marks(settings)
+    if text != settings.text:
+        settings = settings.with_text(text)
+        with prefixed_errors(f"In the recipe {settings.name}, ", UsageError):
+            settings.check_files()
+    changes: dict[str, dict[str, Any]] = {}
+    if text.reads_textgrids:  # until now the tokens counted as text, and waited to be fitted
+        changes = {name: {"from_column": TEXTGRID_COLUMN} for name in tokens_of(settings)}
+    elif (pad_id := text.fitted_pad_id()) is not None:
+        changes = {name: {"pad_value": pad_id} for name in padded_by_name(settings.written)}
+    # The spellings are those of the texts as they are written, which a normaliser would change.
+    spellings = corpus.spellings if corpus and not text.normaliser else {}
+    return FittedText(settings.with_features(changes), spellings)
+
+
+def check_marks(settings: Settings) -> None:
+    """Have the front end check the padding and marks of a language model's inputs and targets."""
+    settings = getattr(settings, "_settings", settings)  # MOVED: it took a Recipe
+    marks = []
+    for name, feature in shifted_of(settings).items():
+        marks.append(Mark(f"features.{name}.pad_value", "padding", feature.pad_value))
+        marks.append(Mark(f"features.{name}.mark", feature.at, feature.mark))
+    settings.text.check_marks(marks)
+
+
+class _History:
+    """The `History` of a store's folder, which need not exist yet."""
+
+    def __init__(self, store: AnyPath) -> None:
+        fits = fitted_in(store) if is_store(store) else None
+        self.is_lost = fits is None and (store / MANIFEST).exists()
+        self.previous: list[tuple[TextSettings, AnyPath | None]] = []
+        self._folder = store / FILES
+        self._files: dict[AnyPath, StoredFile] = {}
+        for fit in fits or ():
+            kind, values, unsuited = split_text_table(fit.text)
+            if "front_end" in unsuited:  # a later release's, whose ids no front end here can keep
+                continue
+            files = {self._folder / file.name: file for file in fit.files.values()}
+            self._files |= files
+            self.previous.append((read_table("text", values, kind), next(iter(files), None)))
+
+    def intact_copy(self, file: AnyPath) -> Path | None:
+        return intact_copy(self._folder, self._files[file])
+
+    def keep(self, data: bytes) -> Path:
+        file = StoredFile(digest(data), len(data))
+        write_atomically(self._folder / file.name, data, durable=True)
+        return on_this_machine(self._folder, file)
+
+
+class _CorpusText:
+    """The `CorpusText` of transcripts or plain text. `spellings` has what `characters` found."""
+
+    def __init__(self, texts: Iterable[str], store: AnyPath) -> None:
+        self.spellings: _Spellings = {}
+        self._texts = texts
+        self._table = texts.table if isinstance(texts, Transcripts) else None
+        self._store = store
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._texts)
+
+    def for_training(self) -> Iterator[str]:
+        if self._table is None:
+            return iter(self)
+        texts = self._table["text"].filter(is_training(self._table["split"]))
+        return _cells(texts) if len(texts) else iter(self)
+
+    def sample(self, count: int) -> list[str]:
+        if self._table is None:
+            return list(islice(self, count))
+        ordered = self._table["text"].sort()  # so that the order of the rows decides nothing
+        rows = np.linspace(0, len(ordered) - 1, min(count, len(ordered))).astype(np.int64)
+        return list(ordered.take(rows).to_pylist())
+
+    def characters(self, text: TextSettings, spell: Callable[[str], str]) -> set[str]:
+        texts = _cells(self._column("text"))
+        cache = _SpellingCache(self._store, text)
+        found: set[int] = set()
+        while block := [cache.spelling(each, spell) for each in islice(texts, _AT_ONCE)]:
+            points = np.frombuffer("".join(block).encode("utf-32-le"), "<u4")
+            found.update(np.flatnonzero(np.bincount(points)).tolist())
+        cache.save()
+        self.spellings = cache.used
+        return set(map(chr, found))
+
+    def labels(self, text: TextSettings) -> set[str]:
+        cache = _SpellingCache(self._store, text)
+        found: set[str] = set()
+        for path in _cells(self._column(TEXTGRID_COLUMN)):
+            with suppress(DataError):  # a bad TextGrid is rejected when its row is computed
+                file = read_named(Path(), TEXTGRID_COLUMN, path)
+                key = hash64(file.data)
+                # No label has a line end.
+                lines = cache.saved.get(key) or "\n".join(
+                    read_tier(file, text.textgrid_tier).labels
+                )
+                cache.used[key] = lines
+                found.update(lines.split("\n"))
+        cache.save()
         return found
 
-    return again
+    def _column(self, name: str) -> pa.ChunkedArray:
+        if self._table is None:
+            raise UsageError("Plain text needs a SentencePiece model. Use the recipe lm.")
+        return self._table[name]
 
 
-def _with_model(given: Recipe, texts: _Texts, store: AnyPath, before: list[Precedent]) -> Recipe:
-    """Return the recipe with the very file that the store is to copy."""
-    text = settings_of(given).text
-    same_kind = {"text.front_end": text.front_end, "text.symbols": "pieces"}
-
-    def with_file(path: AnyPath | str) -> Recipe:
-        return recipe(given, same_kind | {"text.model": str(path)})
-
-    if text.model:
-        check_marks(given)
-        return with_file(model_file(text.model, model_files(text)))
-    if text.front_end == "tokenizer":
-        return given
-    if text.symbols == "imported":
-        raise UsageError(
-            "The recipe is that of an archive which was imported without its SentencePiece model, "
-            "and a new model would give other ids. Set text.model to the archive's own."
-        )
-    return with_file(_own_model(text, texts, store, before))
+def _cells(column: pa.ChunkedArray) -> Iterator[str]:
+    for start in range(0, len(column), _AT_ONCE):
+        yield from column.slice(start, _AT_ONCE).to_pylist()
 
 
-def _own_model(
-    text: TextSettings, texts: _Texts, store: AnyPath, before: list[Precedent]
-) -> AnyPath:
-    """Return the model that the store has for these settings, or else train one."""
-    same, lost = attrgetter("front_end", "vocabulary_size", "lower_case", "spells_out"), None
-    for file in (each.file for each in before if each.file and same(each.text) == same(text)):
-        if (kept := intact_copy(store / FILES, file)) is None:
-            lost = file
-            break
-        if _is_as_trained(kept, text.vocabulary_size):
-            _log.info(
-                "The store's SentencePiece model is kept. For a new one, prepare a new store."
-            )
-            return kept
-    _log.info(f"Training a SentencePiece model of {text.vocabulary_size} pieces.")
-    found = texts()
-    sentences = found.for_training() if isinstance(found, Transcripts) else found
-    model = train_model(map(rewriter(text), sentences), text.vocabulary_size)
-    file = StoredFile(digest(model), len(model))
-    if lost and file != lost:
-        raise DataError(
-            f"{store / FILES / lost.name}, the store's SentencePiece model, is missing or damaged, "
-            "and training again gives other ids. Prepare once with a recipe that was saved from "
-            "the store, or with a copy in text.model. For new ids, prepare a new store."
-        )
-    write_atomically(store / FILES / file.name, model, durable=True)
-    return on_this_machine(store / FILES, file)
+class _SpellingCache:
+    """The file in which a store remembers how each text was spelled. No content depends on it.
 
-
-def _is_as_trained(model: AnyPath, size: int) -> bool:
-    """Say whether a model might have been trained here. Another was only ever named."""
-    pieces = PieceFrontEnd(str(model.absolute())).symbols
-    return len(pieces) <= size and pieces[:3] == ("<blk>", "<sos/eos>", "<unk>")
-
-
-def _with_padding(given: Recipe) -> Recipe:
-    """Look the model's own padding up, for the tokens whose pad_value is "<pad>"."""
-    written, symbols = settings_of(given).written, given.symbols
-    names = [
-        n for n, f in written.items() if isinstance(f, TokensFeature) and f.pad_value == "<pad>"
-    ]
-    number = next((symbols.index(name) for name in _PADDING if name in symbols), 0)
-    return recipe(given, {f"features.{name}.pad_value": number for name in names})
-
-
-def check_marks(given: Recipe) -> None:
-    """Warn if padding and marks have icefall's ids, 0 and 1, and the model has others there.
-
-    A mark that is a piece of ordinary text could not be told from that text, and is refused.
+    It starts with a checksum of the rules and of the rest, so one that is damaged or is for other
+    rules counts as empty. `saved` is what the last run left, and `used` what this one will.
     """
-    found = []
-    for name, feature in settings_of(given).features.items():
-        if isinstance(feature, ShiftedFeature):
-            for key, number, role in (("pad_value", 0, "pad_value"), ("mark", 1, feature.at)):
-                if getattr(feature, key) == number and given.symbols[number] not in _NAMES[role]:
-                    piece = given.symbols[number]
-                    if key == "mark" and not re.fullmatch(r"<.+>|\[.+\]", piece):
-                        raise UsageError(
-                            f"features.{name}.mark is 1, which in {given['text.model']} is the "
-                            f"ordinary piece {piece!r}. Set each mark to the id of a piece that no "
-                            f"text has, or to {len(given.symbols)}, which is after the last."
-                        )
-                    found.append(f"features.{name}.{key} is {number}, which is {piece!r}")
-    if found:
-        _log.warning(
-            f"{given['text.model']} does not start with <blk> and <sos/eos>, as icefall's models "
-            f"do: {'; '.join(found)}. Set these to the model's own ids for padding and marks."
-        )
+
+    def __init__(self, store: AnyPath, text: TextSettings) -> None:
+        self._path = store / _CACHE
+        rules = [text.non_defaults(ignoring=text.folders), text.rule_versions()]
+        self._rules = fingerprint(rules).encode()
+        self.saved: _Spellings = {}
+        self.used: _Spellings = {}
+        with suppress(OSError, msgspec.DecodeError):
+            data = self._path.read_bytes()
+            checksum, rest = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
+            if checksum == self._checksum(rest):
+                self.saved = msgspec.msgpack.decode(rest, type=_Spellings)
+
+    def spelling(self, written: str, spell: Callable[[str], str]) -> str:
+        if (key := hash64(written)) in self.saved:
+            self.used[key] = self.saved[key]
+        elif key not in self.used:
+            spelled = spell(written)
+            self.used[key] = None if spelled == written else spelled
+        return written if (known := self.used[key]) is None else known
+
+    def save(self) -> None:
+        if self.used != self.saved:
+            data = msgspec.msgpack.encode(dict(sorted(self.used.items())))
+            write_atomically(self._path, self._checksum(data) + data)
+
+    def _checksum(self, data: bytes) -> bytes:
+        return digest(self._rules + data).encode()
+
+
+def fit_vocabulary(given: Any, texts: Any, store: AnyPath) -> Any:  # MOVED
+    from voxmill._recipes.recipe import settings_of, with_settings
+
+    class Lines:
+        def __iter__(self) -> Any:
+            return texts()
+
+    if (fitted := fit_from_store(settings_of(given), store)) is None:
+        found = texts()
+        found = found if isinstance(found, Transcripts) else Lines()
+        fitted = fit_to_corpus(settings_of(given), found, store)
+    return with_settings(given, fitted.settings)

@@ -15,11 +15,9 @@ from voxmill._audio.decoding import checked_mono
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, NotFoundError, UsageError, suggest
 from voxmill._features.evaluator import Evaluator, Utterance
-from voxmill._features.front_ends import build_front_end
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.tokens import tokens_of
 from voxmill._features.user.functions import Function, bind, load
-from voxmill._features.wording import wording_notices
 from voxmill._recipes.constraints import fixed_extents
 from voxmill._recipes.saved import STATISTICS, Statistics, pack, unpack_statistics
 from voxmill._recipes.schema import Settings, parse, prefixed_errors
@@ -27,7 +25,7 @@ from voxmill._recipes.toml import override, read_recipe, to_toml
 from voxmill._recipes.tree import Tree, flatten, nearest_key
 from voxmill._storage.outputs import Output
 from voxmill._storage.paths import PathLike
-from voxmill._text.front_end import FrontEnd
+from voxmill._text.base import Encoder
 from voxmill._text.notices import Notice
 from voxmill.dsp._padding import pad
 
@@ -95,10 +93,10 @@ class Recipe:
         if not isinstance(text, str):
             raise UsageError(f"encode takes one string, and was given {text!r:.60}.")
         notices: list[Notice] = []
-        front_end = self._front_end
+        encoder = self._front_end
         try:
             normalised = Utterance(self._evaluator, text=text).text
-            ids = front_end.encode(normalised, notices)
+            ids = encoder.encode(normalised, notices)
         except DataError as error:
             raise DataError(f"Cannot encode {text[:40]!r}: {error}.") from None
         if unsure := dict.fromkeys(item for kind, item in notices if kind == "unsure"):
@@ -110,7 +108,7 @@ class Recipe:
         if unknown := dict.fromkeys(item for kind, item in notices if kind == "unknown"):
             listed = ", ".join(map(repr, unknown))
             warnings.warn(f"The vocabulary lacks {listed}, which became unknown.", stacklevel=2)
-        if unread := wording_notices(self._settings.text, normalised):
+        if unread := self._settings.text.wording_notices(normalised):
             listed = ", ".join(dict.fromkeys(repr(notice.item) for notice in unread))
             warnings.warn(f"No reading of {listed} is sure. Write it as it is said.", stacklevel=2)
         return ids
@@ -124,11 +122,11 @@ class Recipe:
                 f"decode takes the ids of one text, and was given {ids!r:.60}. For a batch, call "
                 "it for each row."
             ) from None
-        front_end = self._front_end
+        encoder = self._front_end
         paddings = {each.pad_value for each in tokens_of(self._settings).values()}
-        if outside := {n for n in paddings if not 0 <= int(n) < len(front_end.symbols)}:
+        if outside := {n for n in paddings if not 0 <= int(n) < len(encoder.symbols)}:
             numbers = [number for number in numbers if number not in outside]
-        return front_end.decode(numbers)
+        return encoder.decode(numbers)
 
     def extract(
         self, samples: ArrayLike, rate: float, *, raw: bool = True, speaker: str | None = None
@@ -180,14 +178,14 @@ class Recipe:
         return Evaluator(self._settings)
 
     @cached_property
-    def _front_end(self) -> FrontEnd:
+    def _front_end(self) -> Encoder:
         text = self._settings.text
-        if not tokens_of(self._settings) and not (text.vocabulary or text.model):
+        if not tokens_of(self._settings) and not (text.vocabulary or text.model_source):
             raise UsageError(
                 f"The recipe {self.name} has no tokens. To add them, set text.front_end or "
                 "text.model."
             )
-        return build_front_end(text)
+        return text.encoder()
 
     def __eq__(self, other: object) -> bool:
         return (

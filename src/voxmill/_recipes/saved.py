@@ -14,11 +14,9 @@ import numpy as np
 
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import digest
-from voxmill._features.tokens import model_files
 from voxmill._recipes.schema import Settings
 from voxmill._recipes.tree import Tree, table_holding
-from voxmill._storage.hub import read_file_or_model
-from voxmill._storage.local_copies import local_copy
+from voxmill._storage.downloads import local_copy, read_file_or_model
 
 PACKED, STATISTICS = "packed", "statistics"
 _LARGEST = 2**30  # bytes, unpacked
@@ -41,10 +39,13 @@ class Statistics:
 
 def read_files(settings: Settings) -> dict[str, bytes]:
     """Return the contents of the files that a recipe names, by their settings' keys."""
-    return {
-        key: read_file_or_model(file, *[model_files(settings.text)] * (key == "text.model"))
-        for key, file in settings.files().items()
-    }
+    contents = {}
+    for key, file in settings.files().items():
+        if key.startswith("text."):
+            contents[key] = read_file_or_model(file, settings.text.model_files)
+        else:
+            contents[key] = read_file_or_model(file)
+    return contents
 
 
 def as_local_file(data: bytes) -> Path:

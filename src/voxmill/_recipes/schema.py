@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 
@@ -17,7 +17,6 @@ from voxmill._base.errors import SettingError, UsageError, suggest
 from voxmill._base.settings import Fraction, NotNegative, Step, Table
 from voxmill._features import KINDS, kind_name
 from voxmill._features.base import Context, Feature, StoredFeature
-from voxmill._features.text_settings import TextSettings
 from voxmill._recipes.augment import AugmentSettings
 from voxmill._recipes.constraints import (
     check_crop,
@@ -30,10 +29,15 @@ from voxmill._recipes.tree import (
     Tree,  # MOVED
     change_table,
     convert,
+    fields_of,
     flatten,
+    is_default,
     nearest_key,
+    one_of,
     read_table,
 )
+from voxmill._text import FRONT_ENDS
+from voxmill._text.base import TextSettings
 
 _SpeakerIds = dict[str, Annotated[int, msgspec.Meta(ge=0, lt=2**31)]]
 
@@ -41,6 +45,13 @@ _FEATURE_NAME = re.compile(r"[a-z][a-z0-9_]*")
 # The other keys of rows and batches, which cannot name a feature.
 _RESERVED = {"id", "index", "repeated", "source", "text", "speaker", "speaker_id", "split"}
 _RESERVED |= {"samples", "seconds", "audio_file", "raw_text", "split_position", "crop_start"}
+# Every recipe lists these text settings, whatever its front end, and so every saved recipe and
+# manifest has them. A front end's other settings follow them, in its own recipes only.
+_LISTED_TEXT_KEYS = """
+    front_end normaliser cleaner symbols vocabulary dictionary heteronyms phoneme_probability
+    pronunciation plural transliteration whitespace prepend_space append_space label_map lower_case
+    unknown model vocabulary_size language spell_out mend_ipa special_tokens task alignments tier
+""".split()
 
 
 class CorpusSettings(Table, frozen=True, kw_only=True):
@@ -124,6 +135,7 @@ class Settings(Context):
             for name, feature in self.written.items()
         }
         tables = {name: msgspec.structs.asdict(table) for name, table in self.tables.items()}
+        tables["text"] = _text_tree(self.text)
         labels = {"name": self.name, "description": self.description}
         return {**labels, **tables, "features": features, "speakers": dict(self.speakers)}
 
@@ -173,7 +185,10 @@ def parse(tree: Tree) -> Settings:
     """Read and check a recipe. Values may be strings, as they come from a command line."""
     kinds = _feature_kinds(_subtree(tree, "features"))
     _refuse_unknown_keys(tree, kinds)
-    tables = {key: read_table(key, _subtree(tree, key), kind) for key, kind in _TABLES.items()}
+    tables = {}
+    for key, kind in _TABLES.items():
+        values = _subtree(tree, key)
+        tables[key] = _read_text(values) if kind is TextSettings else read_table(key, values, kind)
     return _assemble(
         convert("name", tree.get("name", "custom"), str),
         convert("description", tree.get("description", ""), str),
@@ -225,6 +240,7 @@ def _feature_kinds(features: Tree) -> dict[str, type[Feature]]:
 def _refuse_unknown_keys(tree: Tree, kinds: Mapping[str, type[Feature]]) -> None:
     """Raise UsageError for a key that neither a table nor one of these features has."""
     keys = {table: kind.__struct_fields__ for table, kind in _TABLES.items()}
+    keys["text"] = tuple(dict.fromkeys([*_LISTED_TEXT_KEYS, *text_fields()]))
     keys |= {f"features.{name}": ("kind", *kind.__struct_fields__) for name, kind in kinds.items()}
     known = ["name", "description", "speakers"]
     known += [f"{table}.{key}" for table in keys for key in keys[table]]
@@ -233,9 +249,54 @@ def _refuse_unknown_keys(tree: Tree, kinds: Mapping[str, type[Feature]]) -> None
             raise UsageError(f"there is no setting {key!r}. {nearest_key(key, known)}")
 
 
+def front_end_named(name: Any) -> type[TextSettings] | None:
+    return next((kind for kind in FRONT_ENDS if kind.front_end == name), None)
+
+
+def text_fields() -> dict[str, msgspec.structs.FieldInfo]:
+    """Return the settings of all the front ends, each as the first that has it declares it."""
+    return {key: field for kind in reversed(FRONT_ENDS) for key, field in fields_of(kind).items()}
+
+
 def split_text_table(values: Mapping[str, Any]) -> tuple[type[TextSettings], Tree, Tree]:
-    """Return a text table's class, the values to read it from, and those that do not suit it."""
-    return TextSettings, dict(values), {}
+    """Return a text table's class, the values to read it from, and those that do not suit it.
+
+    Another front end's setting suits it only at its default. For an unknown front end, the class
+    is one that has the same symbols, which is the nearest that can be known of a later release's.
+    """
+    name = values.get("front_end", FRONT_ENDS[0].front_end)
+    known = front_end_named(name)
+    symbols = values.get("symbols")
+    alike = (k for k in FRONT_ENDS if symbols in get_args(fields_of(k)["symbols"].type))
+    kind = known or next(alike, FRONT_ENDS[0])
+    foreign = {key: field for key, field in text_fields().items() if key not in fields_of(kind)}
+    own = {key: value for key, value in values.items() if key not in foreign and key != "front_end"}
+    if known is None:
+        return kind, own, {"front_end": name}
+    changed = (
+        key for key in values if key in foreign and not is_default(foreign[key], values[key])
+    )
+    return kind, own, {key: values[key] for key in changed}
+
+
+def _read_text(values: Tree) -> TextSettings:
+    kind, own, unsuited = split_text_table(values)
+    if "front_end" in unsuited:
+        choices = one_of([each.front_end for each in FRONT_ENDS], values["front_end"])
+        raise UsageError(f"text.front_end is {values['front_end']!r:.200}, but must be {choices}")
+    if unsuited:
+        key = next(iter(unsuited))
+        convert(f"text.{key}", unsuited[key], text_fields()[key].type)  # which may find it invalid
+        raise UsageError(
+            f"text.{key} has no use with the front end {kind.front_end}. Leave it out."
+        )
+    return read_table("text", own, kind)
+
+
+def _text_tree(text: TextSettings) -> Tree:
+    defaults = {key: field.default for key, field in text_fields().items()}
+    listed = {key: defaults.get(key) for key in _LISTED_TEXT_KEYS}
+    return listed | {"front_end": text.front_end} | msgspec.structs.asdict(text)
 
 
 def _assemble(

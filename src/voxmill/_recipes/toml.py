@@ -9,25 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from voxmill._base.errors import UsageError, suggest
+from voxmill._base.settings import Table
 from voxmill._features import KINDS
-from voxmill._features.text_settings import TextSettings, carries_over
 from voxmill._recipes.augment import AugmentSettings
 from voxmill._recipes.saved import PACKED, STATISTICS, unpack_files
+from voxmill._recipes.schema import front_end_named, text_fields
 from voxmill._recipes.tree import Tree, fields_of, flatten, means_none, table_holding
-from voxmill._storage.hub import PIECE_FILES, TOKENISER_FILES, is_hub_name, model_file
-from voxmill._storage.paths import PathLike, as_path, is_url
-from voxmill._storage.text_files import read_start, read_text
-from voxmill._text.symbols import SYMBOL_SETS
+from voxmill._storage.downloads import is_hub_name
+from voxmill._storage.paths import AnyPath, PathLike, as_path, is_url
+from voxmill._storage.text_files import read_text
+from voxmill._text import FRONT_ENDS
+from voxmill._text.base import TextSettings
 
 _BUILTIN = Path(__file__).parent / "builtin"
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
-_MODEL_FILES = (*TOKENISER_FILES, *PIECE_FILES)
-_PATHS = {
-    *TextSettings.files,
-    *TextSettings.folders,
-    *AugmentSettings.folders,
-    *(key for kind in KINDS.values() for key in kind.files + kind.folders),
-}
 
 
 def builtin_names() -> list[str]:
@@ -40,8 +35,11 @@ def extends_another(name: str) -> bool:
     return "extends" in tomllib.loads(read_text(_BUILTIN / f"{name}.toml"))
 
 
-def read_recipe(source: PathLike, folder: Path = Path(), _chain: tuple[Path, ...] = ()) -> Tree:
+def read_recipe(
+    source: PathLike, folder: AnyPath = Path(), _chain: tuple[AnyPath, ...] = ()
+) -> Tree:
     """Read a built-in recipe, or a file with whatever it `extends`."""
+    path: AnyPath
     if isinstance(source, str) and source in builtin_names():
         path = _BUILTIN / f"{source}.toml"
     else:
@@ -68,7 +66,7 @@ def read_recipe(source: PathLike, folder: Path = Path(), _chain: tuple[Path, ...
     return tree | ({STATISTICS: statistics} if statistics else {})
 
 
-def override(tree: Tree, changes: Mapping[str, Any], folder: Path) -> None:
+def override(tree: Tree, changes: Mapping[str, Any], folder: AnyPath) -> None:
     """Apply settings, under dotted keys or nested. Relative paths start at `folder`.
 
     Setting `features.<name>` to none removes the feature, and changing its kind clears it. Changing
@@ -80,7 +78,7 @@ def override(tree: Tree, changes: Mapping[str, Any], folder: Path) -> None:
         _apply(tree, key, value, folder)
 
 
-def _apply(tree: Tree, key: str, value: Any, folder: Path) -> None:
+def _apply(tree: Tree, key: str, value: Any, folder: AnyPath) -> None:
     table, name = table_holding(tree, key)
     if not key.startswith("speakers.") and _is_path(name, value, folder):
         value = str((folder / Path(value).expanduser()).absolute())
@@ -93,29 +91,35 @@ def _apply(tree: Tree, key: str, value: Any, folder: Path) -> None:
         table[name] = value
 
 
-def _choose_front_end(tree: Tree, changes: Tree, folder: Path) -> None:
-    """Change to the front end that is asked for, or that a model or TextGrids call for."""
+def _choose_front_end(tree: Tree, changes: Tree, folder: AnyPath) -> None:
+    """Change to the front end that the changes name or imply, and carry over what suits it."""
     text = tree.get("text", {})
     if not isinstance(text, dict):
         return
-    old, model = text.get("front_end", "fastpitch"), changes.get("text.model")
-    if "text.front_end" in changes:
-        new = str(changes["text.front_end"])
-    elif not means_none(changes.get("text.alignments")):
-        new = "textgrid"
-    elif not means_none(model) and old != "sentencepiece":
-        new = "tokenizer" if _is_tokeniser(str(model), folder) else "sentencepiece"
-    else:
+    old = front_end_named(text.get("front_end", FRONT_ENDS[0].front_end))
+    new = _front_end_for(changes, old, folder)
+    if new is None or new is old:
         return
-    if new == old or new not in SYMBOL_SETS:
-        return
-    kept = {key: value for key, value in text.items() if carries_over(key, new)}
-    tree["text"] = kept | {"front_end": new, "symbols": next(iter(SYMBOL_SETS[new]))}
+    dropped = (text_fields().keys() - fields_of(new).keys()).union(new.not_carried_over)
+    tree["text"] = {key: value for key, value in text.items() if key not in dropped}
+    tree["text"]["front_end"] = new.front_end
     if isinstance(features := tree.get("features"), dict):
-        if tree["text"]["symbols"] in ("learnt", "pieces"):
-            _turn_on(features, changes, {"kind": "tokens", "pad_value": "<pad>"})
-        if new == "textgrid":
-            _turn_on(features, changes, {"kind": "durations"})
+        for feature in new.added_features:
+            _turn_on(features, changes, dict(feature))
+
+
+def _front_end_for(
+    changes: Tree, old: type[TextSettings] | None, folder: AnyPath
+) -> type[TextSettings] | None:
+    if "text.front_end" in changes:
+        return front_end_named(changes["text.front_end"])
+    given = {
+        key.removeprefix("text."): value
+        for key, value in changes.items()
+        if key.startswith("text.") and not means_none(value)
+    }
+    kinds = (old, *reversed(FRONT_ENDS))
+    return next((kind for kind in kinds if kind and kind.is_implied_by(given, folder)), None)
 
 
 def _turn_on(features: Tree, changes: Tree, default: Tree) -> None:
@@ -124,18 +128,17 @@ def _turn_on(features: Tree, changes: Tree, default: Tree) -> None:
     if kind not in (value for key, value in changes.items() if key.endswith(".kind")):
         tables = (table for table in features.values() if isinstance(table, dict))
         table = next((table for table in tables if table.get("kind") == kind), None)
-        (table or features.setdefault(kind, default))["enabled"] = True
+        if table is None:
+            table = features.setdefault(kind, default)
+        table["enabled"] = True
 
 
-def _is_tokeniser(model: str, folder: Path) -> bool:
-    if is_hub_name(model, folder):
-        return True
-    file = model_file(str((folder / Path(model).expanduser()).absolute()), _MODEL_FILES)
-    return read_start(file).lstrip().startswith("{")
-
-
-def _is_path(setting: str, value: Any, folder: Path) -> bool:
-    if setting not in _PATHS or means_none(value) or not isinstance(value, str | os.PathLike):
+def _is_path(setting: str, value: Any, folder: AnyPath) -> bool:
+    """Say whether a value is a path on a disk, and not a URL or a model's name on the hub."""
+    if means_none(value) or not isinstance(value, str | os.PathLike):
+        return False
+    tables: list[type[Table]] = [*FRONT_ENDS, *KINDS.values(), AugmentSettings]
+    if not any(setting in table.files + table.folders for table in tables):
         return False
     if setting in AugmentSettings.folders:
         return not is_url(value)

@@ -135,6 +135,13 @@ def convert(key: str, value: Any, annotation: Any) -> Any:
     raise UsageError(f"{key} is {value!r:.200}, but must be {wanted}")
 
 
+def is_default(field: msgspec.structs.FieldInfo, value: Any) -> bool:
+    """Say whether a value is a setting's default, however it is written."""
+    with suppress(UsageError):
+        return value is field.default or convert(field.name, value, field.type) == field.default
+    return False
+
+
 def _interpretations(value: Any) -> list[Any]:
     """Return what a value may stand for, the likeliest first."""
     candidates: list[Any] = [None] if means_none(value) else []
@@ -149,6 +156,13 @@ def _interpretations(value: Any) -> list[Any]:
     return candidates
 
 
+def one_of(choices: list[str], value: Any) -> str:
+    """Return the words that list a setting's choices, and offer the one nearest to a value."""
+    close = difflib.get_close_matches(str(value), choices, n=1, cutoff=0.8)
+    guess = f" Did you mean {close[0]!r}?" if close else ""
+    return f"one of: {', '.join(choices)}.{guess}"
+
+
 def _describe(kind: inspect.Type, value: Any) -> str:
     """Return the words that follow "must be"."""
     match kind:
@@ -159,10 +173,7 @@ def _describe(kind: inspect.Type, value: Any) -> str:
             optional = any(isinstance(other, inspect.NoneType) for other in others)
             return f"none or {wanted}" if optional else wanted
         case inspect.LiteralType(values=values):
-            choices = [str(choice) for choice in values]
-            close = difflib.get_close_matches(str(value), choices, n=1, cutoff=0.8)
-            guess = f" Did you mean {close[0]!r}?" if close else ""
-            return f"one of: {', '.join(choices)}.{guess}"
+            return one_of([str(choice) for choice in values], value)
         case inspect.IntType() | inspect.FloatType():
             bounds = {"above": kind.gt, "at least": kind.ge, "at most": kind.le}
             limits = " and ".join(

@@ -7,13 +7,14 @@ from typing import Any
 import msgspec
 
 from voxmill._base.errors import DataError
+from voxmill._recipes.schema import split_text_table
 from voxmill._storage.paths import AnyPath
 from voxmill._store.manifest import FILES, OWN_PATH, Fitted, Manifest, read_manifest
 from voxmill._store.versions import list_versions
 
 
 def fitted_in(folder: AnyPath) -> list[Fitted] | None:
-    """Return what a store has had, in order of precedence, or None if no manifest is sound."""
+    """Return what a store has had, in order of precedence, or None if no manifest is intact."""
     manifests = []
     with suppress(DataError):
         manifests.append(read_manifest(folder))
@@ -27,9 +28,9 @@ def fitted_in(folder: AnyPath) -> list[Fitted] | None:
     return found if manifests else None
 
 
-def passed_on(earlier: Iterable[Fitted], manifest: Manifest) -> list[Fitted]:
+def passed_on(previous: Iterable[Fitted], manifest: Manifest) -> list[Fitted]:
     """Add a new version's values. A vocabulary that has grown takes the place of its beginning."""
-    kept = list(earlier)
+    kept = list(previous)
     for own in _own(manifest):
         at = next((at for at, each in enumerate(kept) if _begins(each, own)), None)
         if at is not None:
@@ -48,10 +49,12 @@ def files_of(fitted: Iterable[Fitted]) -> set[str]:
 def _own(manifest: Manifest) -> list[Fitted]:
     """Return a version's text settings, if a later one might take something from them."""
     table = msgspec.json.decode(msgspec.json.encode(manifest.recipe["text"]))  # as it will be read
-    text = {key: value for key, value in table.items() if value is not None and key != "alignments"}
-    key = {"pieces": "model", "bi_graphemes": "label_map"}.get(text.get("symbols", ""))
-    is_kept = key in manifest.files and text["front_end"] != "tokenizer"
-    files = {key: manifest.files[key]} if key and is_kept else {}
+    kind, _, _ = split_text_table(table)
+    text = {
+        key: value for key, value in table.items() if value is not None and key not in kind.folders
+    }
+    kept = (key for symbols, key in kind.kept_files if symbols == text.get("symbols"))
+    files = {key: manifest.files[key] for key in kept if key in manifest.files}
     return [Fitted(text, files)] if files or {"language", "vocabulary"} & text.keys() else []
 
 

@@ -3,25 +3,27 @@
 import re
 import unicodedata
 
-from voxmill._base.normal_forms import normal_form
+from voxmill._base.strings import normal_form
 from voxmill._text.nemo import strip_accents
-from voxmill._text.pieces import WORD_START, load_model
+from voxmill._text.sentencepiece import WORD_START, load_model
 
 _MARKS = re.compile("(<pad>|<unk>)")
 
 
 class AlbertTokeniser:
-    """The rules are those of Transformers 4, without [CLS] and [SEP]."""
+    """ALBERT's tokeniser, with the rules of Transformers 4 but without [CLS] and [SEP]."""
 
     def __init__(self, model: str) -> None:
         self._model = load_model(model)
 
     def encode(self, text: str, *, prepend_space: bool, append_space: bool) -> list[int]:
         """Return the ids. A space at an end is the piece that starts a word."""
-        pieces = [WORD_START] * prepend_space
+        pieces = [WORD_START] if prepend_space else []
         for position, part in enumerate(_MARKS.split(strip_accents(text).lower())):
             pieces += [part] if position % 2 else self._pieces(part)
-        return [self.id_of(piece) for piece in pieces + [WORD_START] * append_space]
+        if append_space:
+            pieces.append(WORD_START)
+        return [self.id_of(piece) for piece in pieces]
 
     def id_of(self, piece: str) -> int:
         return int(self._model.piece_to_id(piece))

@@ -1,4 +1,8 @@
-"""FastPitch's cleaners: each is a list of steps from string to string."""
+"""The cleaning of text that FastPitch and TensorFlowTTS took from Tacotron.
+
+A cleaner is a list of steps from string to string. Phones in braces pass it by, and are found in
+linear time even where many a brace is never closed.
+"""
 
 import re
 from collections.abc import Callable, Iterable
@@ -47,6 +51,12 @@ _ACRONYM = re.compile(r"([a-z]*[A-Z]{2,})s?\.?|[a-z]+")  # which skips a run tha
 _CAPITALS = re.compile(r"[A-Z]{2}")
 _WHITESPACE = re.compile(r"\s+")
 _SLASHES = re.compile(r"/+")
+_GROUP_OR_REST = re.compile(r"\{(.+?)\}|\{.*")
+
+
+def cleaner_names(cleaner: CleanerName | tuple[CleanerName, ...]) -> tuple[CleanerName, ...]:
+    """Return the setting `cleaner`, which is one name or several, as a tuple."""
+    return (cleaner,) if isinstance(cleaner, str) else cleaner
 
 
 def collapse(text: str) -> str:
@@ -99,3 +109,29 @@ CLEANERS: dict[CleanerName, tuple[bool, list[Callable[[str], str]]]] = {
     "transliteration_cleaners": (True, [str.lower, collapse]),
     "basic_cleaners": (False, [str.lower, collapse]),
 }
+
+
+def split_at_phones(text: str) -> list[str]:
+    """Return words and the insides of braces by turns. A group ends on the line that it starts."""
+    parts, start = [], 0
+    for group in _GROUP_OR_REST.finditer(text):
+        if group[1]:
+            parts += [text[start : group.start()], group[1]]
+            start = group.end()
+    return [*parts, text[start:]]
+
+
+class GroupsOr:
+    """A pattern of groups in braces, or else of some other piece."""
+
+    def __init__(self, other: str) -> None:
+        self._either = re.compile(rf"\{{[^}}]+\}}|{other}")
+        self._other = re.compile(f"({other})")
+
+    def split(self, text: str) -> list[str]:
+        """Return what lies between the pieces, and the pieces, by turns."""
+        parts, start, last = [], 0, text.rfind("}")
+        while start <= last and (piece := self._either.search(text, start)):
+            parts += [text[start : piece.start()], piece[0]]
+            start = piece.end()
+        return parts + self._other.split(text[start:])  # where no brace can be closed

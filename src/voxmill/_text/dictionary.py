@@ -1,12 +1,18 @@
-"""Pronouncing dictionaries in CMUdict's format."""
+"""ARPAbet dictionaries in CMUdict's format, and the settings of the front ends that use them."""
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import ClassVar, Literal
 
-from voxmill._base.errors import DataError
+from voxmill._base.errors import DataError, SettingError
+from voxmill._base.settings import Fraction
 from voxmill._storage.paths import PathLike
 from voxmill._storage.text_files import each_line, read_lines
-from voxmill._text.symbols import PHONES
+from voxmill._text.base import TextSettings
+
+VOWELS = "AA AE AH AO AW AY EH ER EY IH IY OW OY UH UW".split()
+CONSONANTS = "B CH D DH F G HH JH K L M N NG P R S SH T TH V W Y Z ZH".split()
+PHONES = frozenset(CONSONANTS + [v + stress for v in VOWELS for stress in ("", "0", "1", "2")])
 
 # "WORD(1)  W ER1 D". Later releases have small letters, one space, and comments after "#".
 _ENTRY = re.compile(r"^([A-Za-z'][^\s(]*)(?:\([0-9]+\))?[ \t]+([^#\n]+)")
@@ -14,8 +20,58 @@ _SIBILANTS = {"S", "Z", "SH", "ZH", "CH", "JH"}
 _VOICELESS = {"P", "T", "K", "F", "TH"}
 
 
+class DictionarySettings(TextSettings, frozen=True, kw_only=True):
+    """A front end that spells a word with phones if a dictionary has it, and else with letters."""
+
+    files: ClassVar[tuple[str, ...]] = ("dictionary", "heteronyms")
+
+    dictionary: str | None = None
+    heteronyms: str | None = None
+    phoneme_probability: Fraction = 1.0
+    pronunciation: Literal["only", "first"] = "only"
+    plural: Literal["z", "by_sound"] = "z"
+    prepend_space: bool = False
+    append_space: bool = False
+
+    @property
+    def phone_probability(self) -> float:
+        return self.phoneme_probability if self.dictionary else 0.0
+
+    @property
+    def spelled_with(self) -> str:
+        if self.draws_words:
+            return "phones or letters at random"
+        return "phones" if self.uses_dictionary else "letters"
+
+    def check(self) -> None:
+        if self.vocabulary and " " not in self.vocabulary:
+            raise SettingError("vocabulary", "must have a space among its symbols.")
+
+    def unhashed(self) -> tuple[str, ...]:
+        unused = () if self.uses_dictionary else ("dictionary", "heteronyms")
+        return ("phoneme_probability", *unused)
+
+    def notes(self) -> list[str]:
+        if not self.uses_dictionary:
+            hint = "" if self.dictionary else " For phones, set text.dictionary to a CMUdict file."
+            return [f"Text is spelled with letters.{hint}"]
+        hint = "" if self.heteronyms else " The original also uses a list in text.heteronyms."
+        chance = f", with probability {self.phoneme_probability:g}" if self.draws_words else ""
+        return [f"Text is spelled with phones wherever the dictionary has them{chance}.{hint}"]
+
+    def _read_dictionary(self) -> "Dictionary | None":
+        if self.dictionary is None or not self.uses_dictionary:
+            return None
+        return Dictionary(
+            self.dictionary,
+            read_heteronyms(self.heteronyms) if self.heteronyms else (),
+            first_of_several=self.pronunciation == "first",
+            plural_by_sound=self.plural == "by_sound",
+        )
+
+
 class Dictionary:
-    """Words' phones, with the gaps that FastPitch and NeMo share, unless they are to be mended.
+    """A table of words' phones. By default it has the gaps that FastPitch and NeMo share.
 
     A word with several pronunciations has none, unless `first_of_several`. A plural always gains Z,
     unless `plural_by_sound`. A heteronym that is listed with capitals never matches.

@@ -1,4 +1,4 @@
-"""IPA phonemes from the eSpeak NG library that is installed, called in this process."""
+"""The front end `espeak`: IPA phonemes from the eSpeak NG library, called in this process."""
 
 import ctypes
 import ctypes.util
@@ -9,11 +9,19 @@ import threading
 import unicodedata
 from functools import cache, lru_cache
 from itertools import takewhile
-from typing import Any
+from typing import Any, Self
+
+from msgspec.structs import replace
 
 from voxmill._base.errors import UsageError, suggest
+from voxmill._base.strings import tidy_text
 from voxmill._text import ipa
+from voxmill._text.base import CorpusText, History
+from voxmill._text.characters import CharacterEncoder, LearntSettings
+from voxmill._text.language import UNDETERMINED, LanguageSettings
+from voxmill._text.notices import Notice
 
+_PHONEMES_VERSION = 2  # raised whenever a text comes to be read otherwise
 LIBRARY_VARIABLE = "VOXMILL_ESPEAK_LIBRARY"
 _USUAL_PLACES = (
     "libespeak-ng.so.1",
@@ -35,6 +43,8 @@ _PUNCTUATION = re.compile(
 )
 _LANGUAGE_SWITCH = re.compile(r"\([\w-]+\)")
 
+# Once "A4" is "A four", eSpeak cannot tell its letter from the article. A hyphen shows which it is.
+_A_BEFORE_DIGIT = re.compile(r"(?<![^\s(\"“])[Aa](?=[0-9])")
 # In English, eSpeak says the colon of "eleven:fifty", and takes the letter A for the article.
 _INNER_COLON = re.compile(r"(?<=[A-Za-z]):(?=[A-Za-z])")
 _LETTER_A = re.compile(
@@ -49,6 +59,58 @@ _WORD_LETTERS, _WORD_BYTES, _CLAUSE_WORDS, _CLAUSE_PHONEMES = 100, 150, 190, 900
 _WORD_MARKS = 16  # dots and apostrophes, many more of which crash it
 
 
+class EspeakSettings(LearntSettings, LanguageSettings, frozen=True, kw_only=True):
+    """The IPA of the text in its `language`, with a token for each character."""
+
+    front_end = "espeak"
+    spelled_with = "phonemes"
+    _needs_language = True
+    _token_key = "language"
+
+    mend_ipa: bool | None = None
+
+    @property
+    def repairs_ipa(self) -> bool:
+        """Whether what eSpeak's IPA loses is put back. A vocabulary holds for one way only."""
+        return self.vocabulary is None if self.mend_ipa is None else self.mend_ipa
+
+    def encoder(self) -> CharacterEncoder:
+        return CharacterEncoder(self._required_vocabulary(), self.spell)
+
+    def spell(self, written: str) -> str:
+        """Return the characters that are a text's tokens."""
+        if self._spells_english:
+            written = self.rewrite(_A_BEFORE_DIGIT.sub("A-", tidy_text(written)))
+        return phonemise(tidy_text(written), self.language, self.repairs_ipa)
+
+    def fit(self, history: History, corpus: CorpusText | None) -> Self | None:
+        text = super().fit(history, corpus)
+        if text is None or self.vocabulary:
+            return text
+        return replace(text, mend_ipa=self.repairs_ipa)  # as the new vocabulary was learnt
+
+    def _check_language(self, language: str | None) -> None:
+        voice_for(None if language == UNDETERMINED else language)
+
+    def _symbols_in(self, corpus: CorpusText) -> set[str]:
+        return corpus.characters(self, self.spell)
+
+    def rule_versions(self) -> dict[str, Any]:
+        return super().rule_versions() | {"espeak": version(), "phonemes": _PHONEMES_VERSION}
+
+    def wording_notices(self, written: str) -> list[Notice]:
+        lost = unspoken(tidy_text(written), self.language)
+        return super().wording_notices(written) + [Notice("dropped", each) for each in lost]
+
+    def notes(self) -> list[str]:
+        if self.mend_ipa is not None or not self.vocabulary:
+            return []
+        return [
+            "The given vocabulary is taken to be for eSpeak's IPA as it is, which loses some "
+            "phonemes and tones. If it was learnt with text.mend_ipa=true, set that."
+        ]
+
+
 class _Voice(ctypes.Structure):
     """The start of `espeak_VOICE`."""
 
@@ -60,13 +122,15 @@ class _Voice(ctypes.Structure):
 
 
 class _Engine:
+    """The loaded library, with its list of voices. Its callers hold `_LOCK`."""
+
     def __init__(self) -> None:
         self._library = library = _load()
         library.espeak_Info.restype = library.espeak_TextToPhonemes.restype = ctypes.c_char_p
         library.espeak_ListVoices.restype = ctypes.POINTER(ctypes.POINTER(_Voice))
         library.espeak_ng_InitializePath(None)
         own_locale = locale.setlocale(locale.LC_CTYPE)
-        failed = library.espeak_ng_Initialize(None)  # which opens no sound device
+        failed = library.espeak_ng_Initialize(None)  # which opens no audio device
         locale.setlocale(locale.LC_CTYPE, own_locale)  # it sets the whole process's
         if failed:
             raise UsageError(
@@ -93,15 +157,16 @@ class _Engine:
             voices |= dict.fromkeys(("cmn", "zh", "zh-cmn", "zh-cn"), mandarin)
         return voices
 
-    def phonemes(self, phrase: str, voice: bytes, mend: bool = False) -> str:
+    def phonemes(self, phrase: str, voice: bytes, repair: bool = False) -> str:
         clauses = self._clauses(phrase, voice, _IPA)
         if any(map(_is_full, clauses)) and len(phrase) > 1:
             middle = len(phrase) // 2
             cut = phrase.rfind(" ", middle // 2, middle) + 1 or middle
-            return " ".join(self.phonemes(p, voice, mend) for p in (phrase[:cut], phrase[cut:]))
-        sounds, language = " ".join(clauses), _language_of(voice)
-        if mend and ipa.may_lose(sounds, language):
-            sounds = ipa.mend(sounds, " ".join(self._clauses(phrase, voice, _NAMES)), language)
+            return " ".join(self.phonemes(p, voice, repair) for p in (phrase[:cut], phrase[cut:]))
+        sounds = " ".join(clauses)
+        language = _language_of(voice)
+        if repair and ipa.may_lose(sounds, language):
+            sounds = ipa.repair(sounds, " ".join(self._clauses(phrase, voice, _NAMES)), language)
         return sounds.replace(ipa.SEPARATOR, "").strip()
 
     def _clauses(self, phrase: str, voice: bytes, notation: int) -> list[str]:
@@ -111,7 +176,8 @@ class _Engine:
                 raise UsageError(f"eSpeak NG cannot load {voice.decode()}. Install it again.")
             self._voice = voice
         data = ctypes.create_string_buffer(phrase.encode(errors="replace"))
-        position, clauses = ctypes.c_void_p(ctypes.addressof(data)), []
+        position = ctypes.c_void_p(ctypes.addressof(data))
+        clauses = []
         while position:
             clause = self._library.espeak_TextToPhonemes(ctypes.byref(position), _UTF8, notation)
             clauses.append(_LANGUAGE_SWITCH.sub("", (clause or b"").decode(errors="replace")))
@@ -156,6 +222,7 @@ def version() -> str:
 
 
 def voice_for(language: str | None) -> bytes:
+    """Return the voice that eSpeak prefers for a language, or raise UsageError."""
     with _LOCK:
         voices = _engine().voices
     if voice := voices.get((language or "").lower().replace("_", "-")):
@@ -167,10 +234,10 @@ def voice_for(language: str | None) -> bytes:
     )
 
 
-def phonemise(text: str, language: str | None, mend: bool = True) -> str:
+def phonemise(text: str, language: str | None, repair: bool = True) -> str:
     """Return the phonemes with their stress, and the text's own punctuation among them.
 
-    Without `mend` the IPA is as eSpeak prints it, which loses some phonemes and tones.
+    Without `repair` the IPA is as eSpeak prints it, which loses some phonemes and tones.
     """
     voice = voice_for(language)
     # A control character would start one of eSpeak's commands.
@@ -180,7 +247,7 @@ def phonemise(text: str, language: str | None, mend: bool = True) -> str:
     parts = _PUNCTUATION.split(text)
     with _LOCK:
         parts[::2] = [
-            " ".join(_engine().phonemes(each, voice, mend) for each in _cut(part) if each)
+            " ".join(_engine().phonemes(each, voice, repair) for each in _cut(part) if each)
             for part in parts[::2]
         ]
     return " ".join("".join(parts).split())
@@ -204,8 +271,10 @@ def unspoken(text: str, language: str | None) -> list[str]:
         return []
     voice = voice_for(language)
     foreign = {c for c in set(text) if not c.isascii() and _is_foreign(c, voice)}
+    if not foreign:
+        return []
     lost = []
-    for at, character in enumerate(text if foreign else ""):
+    for at, character in enumerate(text):
         if character in foreign:  # some are read only beside others
             before, after = text[max(0, at - 2) : at], text[at + 1 : at + 3]
             alone, among = _sounds(character, voice), _sounds(before + character + after, voice)

@@ -1,43 +1,111 @@
-"""FastPitch's front end: clean the text, spell words as phones, and look up ids."""
+"""The front end `fastpitch`: clean the text, spell words as phones, and look up ids."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable
 from functools import lru_cache
+from itertools import groupby
+from string import ascii_lowercase, ascii_uppercase
+from typing import Any, Literal
 
-from voxmill._base.errors import DataError
-from voxmill._text.braces import GroupsOr, split_at_phones
-from voxmill._text.cleaners import CLEANERS, CleanerName, collapse
-from voxmill._text.dictionary import Dictionary
-from voxmill._text.front_end import FrontEnd
+from voxmill._base.errors import DataError, SettingError, require
+from voxmill._base.settings import Table
+from voxmill._text.base import Encoder
+from voxmill._text.cleaners import (
+    CLEANERS,
+    CleanerName,
+    GroupsOr,
+    cleaner_names,
+    collapse,
+    split_at_phones,
+)
+from voxmill._text.dictionary import PHONES, Dictionary, DictionarySettings
 from voxmill._text.notices import Notice
 from voxmill._text.quantities import expand_money
-from voxmill._text.transliteration import RULE, transliterate
+from voxmill._text.transliteration import RULE, RULE_FOR_CHINESE, read_table, transliterate
+
+_MARKED_PHONES = [f"@{phone}" for phone in sorted(PHONES)]
+LETTERS_AND_PHONES = (*ascii_uppercase, *ascii_lowercase, *_MARKED_PHONES)
+_MANDARIN_MARK = "#"
+_CHINESE_PUNCTUATION = "，。？！；：、‘’“”（）【】「」《》"
+_FINALS = "A AI AN ANG AO E EI EN ENG ER I IE IN ING IU O ONG OU U UI UN V VE VN".split()
+_INITIALS = "B P M F D T N L G K H J Q X ZH CH SH R Z C S Y W".split()
+_MANDARIN = ("^", *sorted(_INITIALS + _FINALS), *"12345", *_CHINESE_PUNCTUATION)
+_ENGLISH_BASIC = (*"_-!'(),.:;? ", *LETTERS_AND_PHONES)
+_SYMBOL_SETS = {
+    "english_basic": _ENGLISH_BASIC,
+    "english_basic_lowercase": (*"_-!'\"(),.:;? ", *ascii_lowercase, *_MARKED_PHONES),
+    "english_expanded": (*"!'\",.:;? #%&*+-/[]()_@©°½—₩€$áçéêëñöøćž", *LETTERS_AND_PHONES),
+    "english_mandarin_basic": (*_ENGLISH_BASIC, *(_MANDARIN_MARK + s for s in _MANDARIN)),
+}
 
 _LETTER = "[A-Za-z\u00c0-\u017e]"
-_WORD = rf"{_LETTER}+(?:'{_LETTER}{{1,2}})?"
-_CHUNKS, _WORDS_AND_BRACES = GroupsOr(r"\S+"), GroupsOr(rf"{_WORD}|[{{}}]")
+_CHUNKS = GroupsOr(r"\S+")
+_WORDS_AND_BRACES = GroupsOr(rf"{_LETTER}+(?:'{_LETTER}{{1,2}})?|[{{}}]")
 _REMEMBERED_WORDS = 2**16
 _MOST_PLURALS = 100  # endings that are peeled off one word
 
+_CHINESE = re.compile(f"([\u4e00-\u9fff]+)|([{_CHINESE_PUNCTUATION}]+)")
+_SYLLABLE = re.compile("([ZCS]H|[^AEIOUV])?([A-Z]*)([1-5]?)")
+_NO_INITIAL, _NEUTRAL_TONE = "^", "5"
+_HUMS = {"N": ["N", "EN"], "NG": ["N", "EN"], "M": ["M", "EN"]}  # syllables without a vowel
 
-class FastPitchFrontEnd(FrontEnd):
-    """Text in braces is taken as ARPAbet: "Say {HH AH0 L OW1}"."""
+
+class FastPitchSettings(DictionarySettings, frozen=True, kw_only=True):
+    """The text processing of NVIDIA's FastPitch, for English and for Mandarin."""
+
+    front_end = "fastpitch"
+    files = (*DictionarySettings.files, "transliteration")
+    not_carried_over = (*DictionarySettings.not_carried_over, "cleaner")
+
+    symbols: Literal[
+        "english_basic", "english_basic_lowercase", "english_expanded", "english_mandarin_basic"
+    ] = "english_basic"
+    cleaner: CleanerName | tuple[CleanerName, ...] = "english_cleaners_v2"
+    transliteration: str | None = None
+
+    @property
+    def _reads_pinyin(self) -> bool:
+        return self.symbols == "english_mandarin_basic"
+
+    def check(self) -> None:
+        super().check()
+        if self.phoneme_probability not in (0, 1):
+            raise SettingError(
+                "phoneme_probability",
+                f"is {self.phoneme_probability}, but FastPitch's front end takes only 0 (letters) "
+                "or 1 (phones wherever the dictionary has them).",
+            )
+
+    def encoder(self, dictionary: Dictionary | None = None) -> "FastPitchEncoder":
+        """Build the encoder. A `dictionary` is for settings that name none."""
+        kind = MandarinEncoder if self._reads_pinyin else FastPitchEncoder
+        return kind(self, self._read_dictionary() or dictionary)
+
+    def listed_symbols(self) -> tuple[str, ...]:
+        return self.vocabulary or _SYMBOL_SETS[self.symbols]
+
+    def non_defaults(self, *, ignoring: Collection[str] = ()) -> dict[str, Any]:
+        """Leave out the front end and its first symbol set too, which are a recipe's defaults."""
+        return Table.non_defaults(self, ignoring=ignoring)
+
+    def rule_versions(self) -> dict[str, Any]:
+        if not self._reads_pinyin:
+            return {}
+        return {"pypinyin": str(require("pypinyin", "mandarin").__version__)}
+
+
+class FastPitchEncoder(Encoder):
+    """FastPitch's encoder. Text in braces is taken as ARPAbet: "Say {HH AH0 L OW1}"."""
 
     _rule = RULE  # of transliteration, unless there is a table
 
-    def __init__(
-        self,
-        symbols: Sequence[str],
-        cleaners: Sequence[CleanerName],
-        *,
-        dictionary: Dictionary | None = None,
-        table: Mapping[str, str] | None = None,
-        prepend_space: bool = False,
-        append_space: bool = False,
-    ) -> None:
-        super().__init__(symbols)
-        self._cleaners, self._dictionary, self._table = cleaners, dictionary, table
-        self._before = [self._ids[" "]] * prepend_space
-        self._after = [self._ids[" "]] * append_space
+    def __init__(self, text: FastPitchSettings, dictionary: Dictionary | None) -> None:
+        super().__init__(text.listed_symbols())
+        self.dictionary = dictionary
+        self._cleaners = cleaner_names(text.cleaner)
+        self._table = read_table(text.transliteration) if text.transliteration else None
+        self._before = [self._ids[" "]] if text.prepend_space else []
+        self._after = [self._ids[" "]] if text.append_space else []
         self._clean_known_chunk = lru_cache(_REMEMBERED_WORDS)(self._clean_chunk)
         self._spell_known_word = lru_cache(_REMEMBERED_WORDS)(self._spell_word)
 
@@ -65,22 +133,23 @@ class FastPitchFrontEnd(FrontEnd):
 
     def pronounce(self, cleaned: str, notices: list[Notice]) -> str:
         """Replace words by their phones in braces, if there is a dictionary."""
-        if self._dictionary is None:
+        if self.dictionary is None:
             return cleaned
 
-        def replace(word: str) -> str:
+        def spell(word: str) -> str:
             if word in ("{", "}"):
                 notices.append(Notice("dropped", word))
                 return ""
             return self._spell_known_word(word)
 
         parts = _WORDS_AND_BRACES.split(cleaned)
-        parts[1::2] = map(replace, parts[1::2])
+        parts[1::2] = map(spell, parts[1::2])
         return "".join(parts)
 
     def _spell_word(self, word: str) -> str:
         """Keep FastPitch's gaps: any number of unlisted plural endings may be peeled off."""
-        dictionary, stem, plurals = self._dictionary, word, 0
+        dictionary = self.dictionary
+        stem, plurals = word, 0
         while dictionary is not None and not dictionary.is_heteronym(stem):
             if dictionary.lists(stem):
                 if phones := dictionary.phones(stem):
@@ -91,7 +160,7 @@ class FastPitchFrontEnd(FrontEnd):
             if len(stem) < 2 or not stem.endswith("s"):
                 break
             if plurals == _MOST_PLURALS:
-                raise DataError(f"a word ends in more than {_MOST_PLURALS} of s. Mend the text")
+                raise DataError(f"a word ends in more than {_MOST_PLURALS} of s. Fix the text")
             stem, plurals = stem[:-1].removesuffix("'"), plurals + 1
         return word
 
@@ -109,3 +178,72 @@ class FastPitchFrontEnd(FrontEnd):
         if self._table is None:
             return transliterate(text, self._rule, notices, unlisted="unsure")
         return transliterate(text, self._table, notices)
+
+
+class MandarinEncoder(FastPitchEncoder):
+    """FastPitch's bilingual encoder: Chinese characters as pinyin's sounds, the rest as English.
+
+    English between Chinese passages is read on its own, so it loses the spaces at its ends.
+    """
+
+    _rule = RULE_FOR_CHINESE
+
+    def _encode_words(self, text: str, notices: list[Notice]) -> list[int]:
+        ids = []
+        parts = _CHINESE.split(text)
+        for english, characters, marks in zip(parts[::3], parts[1::3], parts[2::3], strict=False):
+            ids += super()._encode_words(english, notices)
+            sounds = _sounds(characters, notices) if characters else _punctuation(marks, notices)
+            ids += self._look_up(sounds, notices, _MANDARIN_MARK)
+        return ids + super()._encode_words(parts[-1], notices)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Return the text, with each syllable in braces: "{N I 3}{H AO 3}，ok"."""
+        text = ""
+        for is_chinese, run in groupby(self._symbols_of(ids), lambda s: s[0] == _MANDARIN_MARK):
+            if is_chinese:
+                sounds = " ".join(symbol[1:] for symbol in run)
+                text += re.sub(r" ?(?:([A-Z^][A-Z ]*[1-5])|(\S))", _in_braces, sounds)
+            else:
+                text += super().decode(self._ids[symbol] for symbol in run)
+        return text
+
+
+def sounds_of(syllable: str) -> list[str]:
+    """Cut pinyin into its initial, any medial, its final and its tone: "quan2" is Q V AN 2.
+
+    V stands for ü, which pinyin writes as u after j, q, x and y.
+    """
+    if (match := _SYLLABLE.fullmatch(syllable.upper())) is None:
+        return [syllable]
+    initial, final, tone = match[1] or _NO_INITIAL, match[2], match[3] or _NEUTRAL_TONE
+    if hum := _HUMS.get(initial + final):
+        return [*hum, tone]
+    if initial in "JQXY" and final.startswith("U"):
+        final = "V" + final[1:]
+    return [initial, *([final] if final in _FINALS else [final[:1], final[1:]]), tone]
+
+
+def _in_braces(match: re.Match[str]) -> str:
+    return f"{{{match[1]}}}" if match[1] else match[2]
+
+
+def _sounds(characters: str, notices: list[Notice]) -> list[str]:
+    pypinyin = require("pypinyin", "mandarin")
+
+    def drop(unread: str) -> None:
+        notices.extend(Notice("dropped", character) for character in unread)
+
+    syllables = pypinyin.lazy_pinyin(characters, pypinyin.Style.TONE3, errors=drop)
+    return [sound for syllable in syllables for sound in sounds_of(syllable)]
+
+
+def _punctuation(marks: str, notices: list[Notice]) -> list[str]:
+    """Keep FastPitch's gap: marks that follow each other as they do in its list are lost."""
+    if len(marks) > 1 and marks in _CHINESE_PUNCTUATION:
+        notices += [Notice("dropped", mark) for mark in marks]
+        return []
+    return list(marks)
+
+
+FastPitchFrontEnd = FastPitchEncoder  # MOVED

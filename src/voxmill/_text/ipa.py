@@ -37,20 +37,21 @@ def may_lose(ipa: str, language: str) -> bool:
     return language in _SOUNDS or language in _TONES or "?" in ipa
 
 
-def mend(ipa: str, names: str, language: str) -> str:
+def repair(ipa: str, names: str, language: str) -> str:
     """Take one phrase in both notations, and return its IPA with nothing lost."""
     words = zip(ipa.split(" "), names.split(" "), strict=True)
     return " ".join(_word(word, named, language) for word, named in words)
 
 
 def _word(ipa: str, names: str, language: str) -> str:
-    mended, pending = "", names.split(SEPARATOR)[::-1]
+    repaired = ""
+    pending = names.split(SEPARATOR)[::-1]
     for sound in ipa.split(SEPARATOR):
         name = pending.pop() if pending else ""
         if sound.endswith("ʲ") and ";" not in name and pending[-1:] == [";"]:
             pending.pop()  # a phoneme of its own, though eSpeak puts no separator before ʲ
-        mended += _phoneme(sound, name.lstrip("',%="), language)
-    return mended
+        repaired += _phoneme(sound, name.lstrip("',%="), language)
+    return repaired
 
 
 def _phoneme(stressed: str, name: str, language: str) -> str:

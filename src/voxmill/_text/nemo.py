@@ -1,33 +1,61 @@
-"""NeMo's two English tokenisers: of characters, and of phonemes with letters as the fallback."""
+"""The front end `nemo`: NeMo's English tokenisers, of characters or of phonemes and letters."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from string import ascii_lowercase
+from typing import Literal
 
-from voxmill._base.normal_forms import normal_form
-from voxmill._text.dictionary import Dictionary
-from voxmill._text.front_end import FrontEnd
+from voxmill._base.strings import normal_form
+from voxmill._text.base import Encoder, Spelling
+from voxmill._text.dictionary import CONSONANTS, VOWELS, Dictionary, DictionarySettings
 from voxmill._text.notices import Notice
 
+_PHONES = CONSONANTS + [vowel + stress for vowel in VOWELS for stress in "012"]
+_CHARACTERS = (*ascii_lowercase, *"',.!?-:;/\"()[]{}", "<pad>", "<oov>")
 _QUOTES = str.maketrans("’“”", '\'""')
 _WHITESPACE = re.compile(r"\s")
 _PIECE = re.compile(r"([A-Za-z](?:[A-Za-z'-]*[A-Za-z])?)|\|([^|]*)\||(.)", re.DOTALL)
 _REMEMBERED_WORDS = 2**16
 
 
-class Spelling(NamedTuple):
-    """A stretch of text, as ids in two ways.
+class NemoSettings(DictionarySettings, frozen=True, kw_only=True):
+    """The text processing of NeMo's TTS models, in which a word's spelling may be drawn."""
 
-    Its `phones` are used if the draws for its `word` and for its `part` of that word both say so.
-    Parts count from 1, in a word that is cut at its hyphens; 0 is the whole word.
-    """
+    front_end = "nemo"
 
-    phones: Sequence[int]
-    letters: Sequence[int]
-    word: int = 0
-    part: int = 0
+    symbols: Literal["nemo_phonemes", "nemo_characters"] = "nemo_phonemes"
+    whitespace: Literal["space", "original"] = "space"
+
+    @property
+    def _has_phones(self) -> bool:
+        return self.symbols == "nemo_phonemes"
+
+    @property
+    def phone_probability(self) -> float:
+        return super().phone_probability if self._has_phones else 0.0
+
+    def encoder(self) -> "NemoEncoder":
+        return NemoEncoder(self, self._read_dictionary())
+
+    def listed_symbols(self) -> tuple[str, ...]:
+        phones = _PHONES if self._has_phones else []
+        return self.vocabulary or (" ", *phones, *_CHARACTERS)
+
+    def lm_spaces(self) -> dict[str, bool]:
+        return {"prepend_space": self.prepend_space, "append_space": self.append_space}
+
+    def notes(self) -> list[str]:
+        return super().notes() if self._has_phones else []
+
+    def advice(self, notices: Sequence[Notice]) -> list[str]:
+        if not any(notice.item.isdigit() for notice in notices):
+            return []
+        return [
+            "NeMo's tokenisers drop digits. Give each line its normalized_text, or set "
+            "text.normaliser=nemo to run NeMo's own normaliser."
+        ]
 
 
 def strip_accents(text: str) -> str:
@@ -38,30 +66,24 @@ def strip_accents(text: str) -> str:
     return "".join(letters).translate(_QUOTES)
 
 
-class NemoFrontEnd(FrontEnd):
-    """If the symbols have phones, text between bars is taken as them: "Say |HH AH0 L OW1|".
+class NemoEncoder(Encoder):
+    """NeMo's encoder. If there are phones, text in bars is taken as them: "Say |HH AH0 L OW1|".
 
-    Only U+0020 is a space, unless `any_whitespace`.
+    With `whitespace = "original"`, only U+0020 is a space, as in NeMo itself.
     """
 
     marks = "<pad>", "<oov>"
     brackets = "|", "|"
     advice = "Spell it out in English letters"
 
-    def __init__(
-        self,
-        symbols: Sequence[str],
-        *,
-        dictionary: Dictionary | None = None,
-        any_whitespace: bool = False,
-        prepend_space: bool = False,
-        append_space: bool = False,
-    ) -> None:
-        super().__init__(symbols)
-        self._dictionary, self._any_whitespace = dictionary, any_whitespace
-        self._has_phones = any(self._is_phone(each) for each in symbols if each not in self.marks)
+    def __init__(self, text: NemoSettings, dictionary: Dictionary | None) -> None:
+        super().__init__(text.listed_symbols())
+        self.dictionary = dictionary
+        self._any_whitespace = text.whitespace == "space"
+        self._has_phones = any(self._is_phone(s) for s in self.symbols if s not in self.marks)
         self._space = Spelling([self._ids[" "]], [self._ids[" "]])
-        self._ends = [self._space] * prepend_space, [self._space] * append_space
+        self._before = [self._space] if text.prepend_space else []
+        self._after = [self._space] if text.append_space else []
         self._spell_known_word = lru_cache(_REMEMBERED_WORDS)(self._spell_word)
 
     def encode(self, text: str, notices: list[Notice]) -> list[int]:
@@ -81,7 +103,7 @@ class NemoFrontEnd(FrontEnd):
                 kept.append(spelling)
         if kept and kept[-1] is self._space:
             kept.pop()
-        return [*self._ends[0], *kept, *self._ends[1]]
+        return [*self._before, *kept, *self._after]
 
     def _pieces(self, text: str, notices: list[Notice]) -> Iterator[Spelling]:
         if not self._has_phones:
@@ -106,12 +128,13 @@ class NemoFrontEnd(FrontEnd):
 
     def _spell_word(self, word: str) -> list[tuple[list[int], list[int], int, list[Notice]]]:
         """Return the phones, letters, part number and losses of a word, or of each of its parts."""
-        heteronym = self._dictionary is not None and self._dictionary.is_heteronym(word)
+        heteronym = self.dictionary is not None and self.dictionary.is_heteronym(word)
         whole = heteronym or "-" not in word or self._pronounce(word) is not None
         spelled = []
         for number, part in [(0, word)] if whole else enumerate(re.split("(-)", word), 1):
             lost: list[Notice] = []
-            letters, phones = self._look_up(part, lost), self._pronounce(part)
+            letters = self._look_up(part, lost)
+            phones = self._pronounce(part)
             spelled.append(
                 (self._look_up(phones, lost) if phones else letters, letters, number, lost)
             )
@@ -119,7 +142,7 @@ class NemoFrontEnd(FrontEnd):
 
     def _pronounce(self, word: str) -> list[str] | None:
         """Return a word's phones, or None if it stays in letters."""
-        dictionary = self._dictionary
+        dictionary = self.dictionary
         if dictionary is None or dictionary.is_heteronym(word):
             return None
         if dictionary.lists(word):
@@ -131,3 +154,6 @@ class NemoFrontEnd(FrontEnd):
 
     def _is_phone(self, symbol: str) -> bool:
         return symbol[0].isupper()
+
+
+NemoFrontEnd = NemoEncoder  # MOVED

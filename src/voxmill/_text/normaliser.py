@@ -6,8 +6,7 @@ from functools import cache
 from importlib import metadata
 from typing import Any
 
-from voxmill._base.errors import DataError
-from voxmill._base.extras import missing_extra, require
+from voxmill._base.errors import DataError, missing_extra, require
 
 _PACKAGE, _EXTRA = "nemo_text_processing", "nemo-normaliser"
 _LOCK = threading.Lock()  # its parser keeps state

@@ -36,7 +36,8 @@ def describe_notices(notices: Sequence[tuple[str, Notice]]) -> list[str]:
         ids = list(dict.fromkeys(name for name, notice in notices if notice.kind == kind))
         if ids:
             items = [f"{item!r} x{count:,}" for item, count in counts.most_common(_LISTED)]
-            items += [f"and {len(counts) - _LISTED} more"] * (len(counts) > _LISTED)
+            if len(counts) > _LISTED:
+                items.append(f"and {len(counts) - _LISTED} more")
             first = printable(ids[0]) + (", ..." if len(ids) > 1 else "")
             sentences.append(
                 sentence.format(f"{plural(len(ids), 'utterance')} ({first})", ", ".join(items))

@@ -1,47 +1,73 @@
-"""TensorFlowTTS's front end for LJ Speech.
+"""The front end `tensorflow_tts`: TensorFlowTTS's processor for LJ Speech.
 
 Several readings are not a person's: "2.05" is "two point five", and "1,234" a year. They stay,
 because its checkpoints were trained on them.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from typing import Literal
 
-from voxmill._text.braces import split_at_phones
-from voxmill._text.cleaners import TITLES, CleanerName, collapse, title_patterns
-from voxmill._text.front_end import FrontEnd
+from voxmill._base.errors import SettingError
+from voxmill._text.base import Encoder, TextSettings
+from voxmill._text.cleaners import (
+    TITLES,
+    CleanerName,
+    cleaner_names,
+    collapse,
+    split_at_phones,
+    title_patterns,
+)
+from voxmill._text.fastpitch import LETTERS_AND_PHONES
 from voxmill._text.notices import Notice
 from voxmill._text.numbers import cardinal, significant, year
 from voxmill._text.quantities import expand_decimals_and_ordinals, join_digit_groups, name_amount
-from voxmill._text.transliteration import UnidecodeTable, transliterate
+from voxmill._text.transliteration import UnidecodeTable, read_table, transliterate
 
-CLEANER_NAMES = ("english_cleaners", "transliteration_cleaners", "basic_cleaners")
+_SYMBOLS = ("pad", *"-!'(),.:;? ", *LETTERS_AND_PHONES, "eos")
+_CLEANERS = ("english_cleaners", "transliteration_cleaners", "basic_cleaners")
 
 _DOLLARS = re.compile(r"\$([0-9.,]*[0-9])")
 _DIGITS = re.compile(r"[0-9]+")
 _TITLES = title_patterns(short for short in TITLES if short not in ("ms", "sen", "etc"))
 
 
-class TensorFlowTTSFrontEnd(FrontEnd):
-    """Text in braces is taken as ARPAbet, and every text ends with `eos`.
+class TensorFlowTTSSettings(TextSettings, frozen=True, kw_only=True):
+    """The text processing of TensorFlowTTS."""
 
-    With `first_line_only`, braces count only in the first line, and if they are there the other
-    lines are lost, as in TensorFlowTTS itself.
+    front_end = "tensorflow_tts"
+    files = ("transliteration",)
+    not_carried_over = (*TextSettings.not_carried_over, "cleaner")
+
+    symbols: Literal["tensorflow_tts"] = "tensorflow_tts"
+    cleaner: CleanerName | tuple[CleanerName, ...] = "english_cleaners_v2"  # so it must be set
+    transliteration: str | None = None
+    whitespace: Literal["space", "original"] = "space"
+
+    def check(self) -> None:
+        if not set(cleaner_names(self.cleaner)) <= set(_CLEANERS):
+            raise SettingError("cleaner", f"must be one of: {', '.join(_CLEANERS)}.")
+
+    def encoder(self) -> "TensorFlowTTSEncoder":
+        return TensorFlowTTSEncoder(self)
+
+    def listed_symbols(self) -> tuple[str, ...]:
+        return self.vocabulary or _SYMBOLS
+
+
+class TensorFlowTTSEncoder(Encoder):
+    """TensorFlowTTS's encoder. Text in braces is taken as ARPAbet, and every text ends with `eos`.
+
+    With `whitespace = "original"`, braces count only in the first line, and if they are there the
+    other lines are lost, as in TensorFlowTTS itself.
     """
 
     marks = "pad", "eos"
 
-    def __init__(
-        self,
-        symbols: Sequence[str],
-        cleaners: Sequence[CleanerName],
-        *,
-        table: Mapping[str, str] | None = None,
-        first_line_only: bool = False,
-    ) -> None:
-        super().__init__(symbols)
-        self._cleaners, self._first_line_only = cleaners, first_line_only
-        self._table = UnidecodeTable() if table is None else table
+    def __init__(self, text: TensorFlowTTSSettings) -> None:
+        super().__init__(text.listed_symbols())
+        self._cleaners = cleaner_names(text.cleaner)
+        self._first_line_only = text.whitespace == "original"
+        self._table = read_table(text.transliteration) if text.transliteration else UnidecodeTable()
 
     def encode(self, text: str, notices: list[Notice]) -> list[int]:
         ids: list[int] = []
@@ -74,8 +100,9 @@ class TensorFlowTTSFrontEnd(FrontEnd):
 
 
 def _expand_titles(text: str) -> str:
-    for pattern, full in _TITLES if "." in text else ():
-        text = pattern.sub(full, text)
+    if "." in text:
+        for pattern, full in _TITLES:
+            text = pattern.sub(full, text)
     return text
 
 

@@ -98,11 +98,13 @@ def transliterate(
     spelled = []
     for character in text:
         try:
-            spelled.append(character if character < _DELETE else table[character])
+            spelling = character if character < _DELETE else table[character]
         except KeyError:
             notices.append(Notice(unlisted, character))
-        else:
-            notices += [] if spelled[-1] else [Notice("dropped", character)]
+            continue
+        spelled.append(spelling)
+        if not spelling:
+            notices.append(Notice("dropped", character))
     return "".join(spelled)
 
 

@@ -1,19 +1,27 @@
-"""Hugging Face tokenisers: a `tokenizer.json`, or the `vocab.json` of a CTC model."""
+"""The front end `tokenizer`: a Hugging Face `tokenizer.json`, or a CTC model's `vocab.json`."""
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
-from voxmill._base.errors import DataError, UsageError, suggest
-from voxmill._base.extras import require
-from voxmill._base.normal_forms import tidy
-from voxmill._storage.hub import TOKENISER_FILES, read_file_or_model
-from voxmill._storage.text_files import decode_text
-from voxmill._text.front_end import FrontEnd
+from voxmill._base.errors import DataError, UsageError, require, suggest
+from voxmill._base.strings import tidy_text
+from voxmill._storage.downloads import (
+    PIECE_FILES,
+    TOKENISER_FILES,
+    is_hub_name,
+    model_file,
+    read_file_or_model,
+)
+from voxmill._storage.paths import AnyPath
+from voxmill._storage.text_files import decode_text, read_start
+from voxmill._text.base import Encoder
 from voxmill._text.language import UNDETERMINED
 from voxmill._text.notices import Notice
+from voxmill._text.sentencepiece import ModelSettings
 
 _IGNORED = -100  # the padding of labels in Transformers
 _UNKNOWN_NAMES = ("<unk>", "[UNK]")
@@ -22,50 +30,61 @@ _BRACKETED = re.compile(r"<.+>|\[.+\]")
 _WORD = re.compile(r"\w+|\S")
 
 
-def load_tokeniser(
-    source: str,
-    prepare: Callable[[str], str],
-    *,
-    special_tokens: bool,
-    language: str | None,
-    task: str | None,
-) -> FrontEnd:
-    """Read a file, a model's folder or a name on the hub. Texts go through `prepare` first."""
-    data = read_file_or_model(source, TOKENISER_FILES)
-    try:
-        text = decode_text(data, source)
-        table = json.loads(text)
-    except (DataError, ValueError, RecursionError):
-        table = None
-    if not isinstance(table, dict) or not table:
-        raise DataError(
-            f"{source} is not a tokenizer.json or a vocab.json, or is cut short. For a "
-            "SentencePiece model, set text.front_end=sentencepiece."
-        )
-    if isinstance(table.get("model"), dict):
-        return TokeniserFrontEnd(source, text, prepare, special_tokens, language, task)
-    if task:
-        raise UsageError(f"text.task is for Whisper's tokeniser, which {source} is not.")
-    if all(isinstance(each, dict) for each in table.values()):  # one for each language, as in MMS
-        if language not in table:
-            advice = suggest(language or "", table)
-            raise UsageError(f"Set text.language to one of the languages of {source}. {advice}")
-        table = table[language]
-    return LetterFrontEnd(source, table, prepare)
+class TokenizerSettings(ModelSettings, frozen=True, kw_only=True):
+    """The tokeniser of a `model`, which is a file, a model's folder or a name on the hub."""
+
+    front_end = "tokenizer"
+    model_files = TOKENISER_FILES
+
+    symbols: Literal["pieces"] = "pieces"
+    special_tokens: bool = True
+    task: Literal["transcribe", "translate"] | None = None
+
+    @classmethod
+    def is_implied_by(cls, changes: Mapping[str, Any], folder: AnyPath) -> bool:
+        if "model" not in changes:
+            return False
+        if is_hub_name(model := str(changes["model"]), folder):
+            return True
+        path = (folder / Path(model).expanduser()).absolute()
+        file = model_file(str(path), (*TOKENISER_FILES, *PIECE_FILES))
+        return read_start(file).lstrip().startswith("{")
+
+    def encoder(self) -> Encoder:
+        if (source := self.model) is None:
+            raise UsageError(
+                "There is no tokeniser. Set text.model to a tokenizer.json, a model's folder or "
+                "its name on the Hugging Face hub."
+            )
+        data = read_file_or_model(source, TOKENISER_FILES)
+        try:
+            definition = decode_text(data, source)
+            table = json.loads(definition)
+        except (DataError, ValueError, RecursionError):
+            table = None
+        if not isinstance(table, dict) or not table:
+            raise DataError(
+                f"{source} is not a tokenizer.json or a vocab.json, or is cut short. For a "
+                "SentencePiece model, set text.front_end=sentencepiece."
+            )
+        if isinstance(table.get("model"), dict):
+            return TokenizerEncoder(self, source, definition)
+        if self.task:
+            raise UsageError(f"text.task is for Whisper's tokeniser, which {source} is not.")
+        if all(isinstance(each, dict) for each in table.values()):  # one a language, as in MMS
+            if self.language not in table:
+                advice = suggest(self.language or "", table)
+                raise UsageError(f"Set text.language to one of the languages of {source}. {advice}")
+            table = table[self.language]
+        return LetterEncoder(source, table, self.rewrite)
 
 
-class TokeniserFrontEnd(FrontEnd):
+class TokenizerEncoder(Encoder):
+    """The encoder that the package `tokenizers` builds from the JSON in `definition`."""
+
     advice = "Add words that the tokeniser knows"
 
-    def __init__(
-        self,
-        source: str,
-        definition: str,
-        prepare: Callable[[str], str],
-        special_tokens: bool,
-        language: str | None,
-        task: str | None,
-    ) -> None:
+    def __init__(self, text: TokenizerSettings, source: str, definition: str) -> None:
         package = require("tokenizers", "tokenizers")
         try:
             self._model, self._encode = _open(package, definition)
@@ -75,14 +94,15 @@ class TokeniserFrontEnd(FrontEnd):
                 f"({error}). Fetch it again, or upgrade tokenizers."
             ) from None
         super().__init__(_by_id(self._model.get_vocab()))
-        self._prepare, self._special_tokens = prepare, special_tokens
+        self._rewrite = text.rewrite
+        self._special_tokens = text.special_tokens
         self._unknown = {self._ids[name] for name in _UNKNOWN_NAMES if name in self._ids}
         added = getattr(self._model, "added_tokens", None)
         if added is None:  # before tokenizers 1.0
             added = self._model.get_added_tokens_decoder()
         self._special = {number for number in added if added[number].special} - self._unknown
         self._is_known_to_drop = cache(self._drops)
-        self._prompt = self._whisper_prompt(source, language, task)
+        self._prompt = self._whisper_prompt(source, text.language, text.task)
 
     def _whisper_prompt(self, source: str, language: str | None, task: str | None) -> list[int]:
         """Return the ids that follow the start of a transcript."""
@@ -90,9 +110,7 @@ class TokeniserFrontEnd(FrontEnd):
             if task:
                 raise UsageError(f"text.task is for Whisper's tokeniser, which {source} is not.")
             return []
-        code = (
-            re.split("[-_]", language.lower())[0] if language and language != UNDETERMINED else ""
-        )
+        code = "" if language == UNDETERMINED else re.split("[-_]", (language or "").lower())[0]
         codes = [s[2:-2] for s in self.symbols if re.fullmatch(r"<\|[a-z]{2,3}\|>", s)]
         if code and code not in codes:
             raise UsageError(
@@ -101,7 +119,7 @@ class TokeniserFrontEnd(FrontEnd):
         return [self._ids[f"<|{name}|>"] for name in (code, task) if name]
 
     def encode(self, text: str, notices: list[Notice]) -> list[int]:
-        text = self._prepare(text)
+        text = self._rewrite(text)
         ids = self._ids_of(text, self._special_tokens)
         if not self._unknown.isdisjoint(ids):
             notices += [Notice("unknown", part) for part in self._unknown_parts(text)]
@@ -116,7 +134,7 @@ class TokeniserFrontEnd(FrontEnd):
         try:
             return list(self._encode(text, add_special_tokens=special_tokens).ids)
         except Exception as error:  # as when a model has no token for what is unknown
-            raise DataError(f"the tokeniser fails on the text ({error}). Mend the text") from None
+            raise DataError(f"the tokeniser fails on the text ({error}). Fix the text") from None
 
     def _drops(self, character: str) -> bool:
         """Say whether a letter or digit gives no id, as where a model has no unknown token."""
@@ -172,15 +190,15 @@ def _open(package: Any, definition: str) -> tuple[Any, Callable[..., Any]]:
     return model, model.encode
 
 
-class LetterFrontEnd(FrontEnd):
-    """wav2vec 2.0's: an id for each letter, and "|" for a space.
+class LetterEncoder(Encoder):
+    """wav2vec 2.0's encoder: an id for each letter, and "|" for a space.
 
     If all the letters have one case, the text is given that case.
     """
 
     advice = "Spell it out in the model's letters"
 
-    def __init__(self, source: str, table: dict[str, Any], prepare: Callable[[str], str]) -> None:
+    def __init__(self, source: str, table: dict[str, Any], rewrite: Callable[[str], str]) -> None:
         numbered = all(type(n) is int and 0 <= n < 2 * len(table) for n in table.values())
         if not numbered or not all(len(s) == 1 or _BRACKETED.fullmatch(s) for s in table):
             raise DataError(
@@ -188,7 +206,7 @@ class LetterFrontEnd(FrontEnd):
                 "letters to their ids. Name the model's tokenizer.json."
             )
         super().__init__(_by_id(table))
-        self._prepare = prepare
+        self._rewrite = rewrite
         self._unknown = next((table[name] for name in _UNKNOWN_NAMES if name in table), None)
         self.marks = tuple(s for s in table if len(s) > 1 and s not in _UNKNOWN_NAMES)
         self._space = " " if " " in table else "|"
@@ -196,7 +214,7 @@ class LetterFrontEnd(FrontEnd):
         self._fold = str.upper if letters.isupper() else str.lower if letters.islower() else str
 
     def encode(self, text: str, notices: list[Notice]) -> list[int]:
-        letters = self._fold(tidy(self._prepare(text))).replace(" ", self._space)
+        letters = self._fold(tidy_text(self._rewrite(text))).replace(" ", self._space)
         if self._unknown is None:
             return self._look_up(letters, notices)
         notices += [Notice("unknown", letter) for letter in letters if letter not in self._ids]

@@ -1,0 +1,301 @@
+"""What every text front end declares, what it may learn from, and the encoder that it builds."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self
+
+from voxmill._base.errors import SettingError, UsageError
+from voxmill._base.hashing import digest
+from voxmill._base.settings import Table
+from voxmill._storage.downloads import PIECE_FILES, read_file_or_model
+from voxmill._storage.paths import AnyPath
+from voxmill._text.normaliser import normaliser_version
+from voxmill._text.notices import Notice
+
+if TYPE_CHECKING:
+    from voxmill._text.dictionary import Dictionary
+
+
+class TextSettings(Table, frozen=True, kw_only=True):
+    """A recipe's `text` table. Each front end is a subclass, whose fields are its own settings.
+
+    A new one gives `front_end`, `symbols` and `encoder`. The rest have defaults that suit a fixed
+    set of symbols.
+    """
+
+    front_end: ClassVar[str]  # its name in a recipe
+    learns: ClassVar[bool] = False  # its vocabulary comes from a corpus, unless one is given
+    takes_model: ClassVar[bool] = False  # its vocabulary is that of a model's tokeniser
+    reads_textgrids: ClassVar[bool] = False  # its tokens are an aligner's labels
+    model_files: ClassVar[tuple[str, ...]] = PIECE_FILES  # what it takes from a model's folder
+    # A recipe that changes to this front end gains these features, and loses these settings.
+    added_features: ClassVar[tuple[dict[str, str], ...]] = ()
+    not_carried_over: ClassVar[tuple[str, ...]] = ("symbols", "vocabulary")
+    # Pairs of a symbol set, and the setting whose file a store then keeps for its later versions.
+    kept_files: ClassVar[tuple[tuple[str, str], ...]] = ()
+
+    normaliser: Literal["nemo"] | None = None
+    symbols: str = ""  # the name of a symbol set; a subclass lists its own in a Literal
+    vocabulary: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, text: "TextSettings") -> Self | None:
+        """Return the settings if they are this front end's, for code that serves only it."""
+        return text if isinstance(text, cls) else None
+
+    @classmethod
+    def is_implied_by(cls, changes: Mapping[str, Any], folder: AnyPath) -> bool:
+        """Say whether giving these text settings chooses this front end, with no `front_end`."""
+        return False
+
+    def check(self) -> None:
+        """Raise SettingError if the settings do not go together."""
+
+    def check_marks(self, marks: Iterable["Mark"]) -> None:
+        """Warn or raise if other features put ids around the tokens that mean something else."""
+
+    def encoder(self) -> "Encoder":
+        """Build what turns text into ids. This reads the files that the settings name."""
+        raise NotImplementedError
+
+    def fit(self, history: "History", corpus: "CorpusText | None") -> Self | None:
+        """Fill in what is left to the store or the corpus. With no corpus, None if it needs one."""
+        return self
+
+    def listed_symbols(self) -> tuple[str, ...]:
+        """Return the symbols, as far as they are known without a model or a corpus."""
+        return self.vocabulary or ()
+
+    def pad_id(self) -> int:
+        """Return the id that `pad_value = "<pad>"` stands for."""
+        if "<pad>" not in (symbols := self.listed_symbols()):
+            raise SettingError("pad_value", "is <pad>, which is no symbol. Give an id.")
+        return symbols.index("<pad>")
+
+    def fitted_pad_id(self) -> int | None:
+        """Return the id that takes the place of `pad_id` once fitting has found a model."""
+        return None
+
+    def description(self) -> dict[str, Any]:
+        """Return everything that decides the ids of a text, for the tokens' fingerprint."""
+        settings = self.non_defaults(ignoring=["normaliser", *self.folders, *self.unhashed()])
+        for key in settings.keys() & self.files:
+            settings[key] = digest(read_file_or_model(settings[key], self.model_files))
+        return self.rule_versions() | settings | self.normalisation()
+
+    def non_defaults(self, *, ignoring: Collection[str] = ()) -> dict[str, Any]:
+        identity = {"front_end": self.front_end, "symbols": self.symbols}
+        return identity | super().non_defaults(ignoring=ignoring)
+
+    def unhashed(self) -> tuple[str, ...]:
+        """Name the settings that change no stored id, and so are in no fingerprint."""
+        return ()
+
+    def rule_versions(self) -> dict[str, Any]:
+        """Return the versions of the rules and libraries that decide how a text is spelled."""
+        return {}
+
+    def normalisation(self) -> dict[str, str]:
+        """Return what decides the text that an encoder is given."""
+        return {"normaliser": f"nemo {normaliser_version()}"} if self.normaliser else {}
+
+    def wording_notices(self, written: str) -> list[Notice]:
+        """Return the words and characters of a text for which there is no sure reading."""
+        return []
+
+    def notes(self) -> list[str]:
+        """Return what a user should know about these settings."""
+        return []
+
+    def advice(self, notices: Sequence[Notice]) -> list[str]:
+        """Return what a user can do about what a store's texts have lost."""
+        return []
+
+    def lm_spaces(self) -> dict[str, bool]:
+        """Say at which ends a language model's ids for the same text have a space."""
+        return {"prepend_space": True, "append_space": True}
+
+    @property
+    def spelled_with(self) -> str:
+        """What the tokens are, in a word or a few."""
+        return "letters"
+
+    @property
+    def phone_probability(self) -> float:
+        """The chance that a word is spelled with a dictionary's phones."""
+        return 0.0
+
+    @property
+    def uses_dictionary(self) -> bool:
+        return self.phone_probability > 0
+
+    @property
+    def draws_words(self) -> bool:
+        """Whether each word's spelling is drawn afresh in each epoch."""
+        return 0 < self.phone_probability < 1
+
+    @property
+    def model_source(self) -> str | None:
+        """The model's file, folder or name on the hub, if there is one."""
+        return None
+
+    @property
+    def needs_only_transcripts(self) -> bool:
+        """Whether it needs neither a model to be trained nor alignments to be found."""
+        return not self.reads_textgrids and (not self.takes_model or bool(self.model_source))
+
+    @property
+    def takes_plain_text(self) -> bool:
+        """Whether a word has the same ids in every sentence, as a store of plain text needs."""
+        return False
+
+    @property
+    def symbols_are_unknown(self) -> bool:
+        """Whether the ids were imported without any record of what they stand for."""
+        return False
+
+    @property
+    def textgrid_folder(self) -> str | None:
+        return None
+
+    @property
+    def textgrid_tier(self) -> str:
+        return "phones"
+
+    def __getattr__(self, key: str) -> Any:  # MOVED: another front end's setting
+        if key in ("model", "alignments", "dictionary"):
+            return None
+        if key == "tier":
+            return "phones"
+        raise AttributeError(key)
+
+
+class Mark(NamedTuple):
+    """An id that the setting `key` of some feature puts around the tokens."""
+
+    key: str
+    role: Literal["padding", "start", "end"]
+    number: int
+
+
+class History(Protocol):
+    """What a store's previous versions were fitted with, for a new one to keep their ids."""
+
+    # Each one's settings, and its model or label map. Of several that suit, the first holds.
+    previous: list[tuple[TextSettings, AnyPath | None]]
+
+    def intact_copy(self, file: AnyPath) -> Path | None:
+        """Return one of those files on this machine, unless it is missing or damaged."""
+
+    def keep(self, data: bytes) -> Path:
+        """Add a file to the store, named by its checksum, and return it on this machine."""
+
+
+class CorpusText(Protocol):
+    """The texts that a front end learns from."""
+
+    def __iter__(self) -> Iterator[str]:
+        """Yield every text, the training split's first."""
+
+    def for_training(self) -> Iterator[str]:
+        """Yield the texts of the training split, or all if there is none."""
+
+    def sample(self, count: int) -> list[str]:
+        """Return up to `count` texts that stand for the rest."""
+
+    def characters(self, text: TextSettings, spell: Callable[[str], str]) -> set[str]:
+        """Return the characters of the texts as `spell` writes them under these settings."""
+
+    def labels(self, text: TextSettings) -> set[str]:
+        """Return the labels in the TextGrids' tier."""
+
+
+def fullest(vocabularies: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    """Return the first vocabulary, with whatever later ones have only added to it."""
+    found: tuple[str, ...] = ()
+    for vocabulary in vocabularies:
+        if vocabulary[: len(found)] == found:
+            found = vocabulary
+    return found
+
+
+class Spelling(NamedTuple):
+    """A stretch of text, as ids in two ways.
+
+    Its `phones` are used if the draws for its `word` and for its `part` of that word both say so.
+    Parts count from 1, in a word that is cut at its hyphens; 0 is the whole word.
+    """
+
+    phones: Sequence[int]
+    letters: Sequence[int]
+    word: int = 0
+    part: int = 0
+
+
+class Encoder:
+    """A vocabulary, with the way from text to its ids and back. A symbol's position is its id."""
+
+    marks: tuple[str, ...] = ()  # symbols that stand for no text, such as padding
+    brackets = "{", "}"  # around phones, in text
+    advice = "Spell it out, or set text.transliteration to a table for its script"
+    dictionary: "Dictionary | None" = None
+    unknown_id = -1  # what `encode_words` gives for a character that has no symbol
+
+    def __init__(self, symbols: Sequence[str]) -> None:
+        self.symbols = tuple(symbols)
+        self._ids = {symbol: number for number, symbol in enumerate(symbols)}
+
+    def encode(self, text: str, notices: list[Notice]) -> list[int]:
+        """Return the ids, and append to `notices` whatever gave none."""
+        return self.look_up(self.clean(text, notices), notices)
+
+    def clean(self, text: str, notices: list[Notice]) -> str:
+        """Return the text as it is when its words or characters are looked up."""
+        return text
+
+    def look_up(self, items: Sequence[str], notices: list[Notice]) -> list[int]:
+        """Return the ids of characters or phones, and notice those that have none."""
+        return self._look_up(items, notices)
+
+    def spellings(self, text: str, notices: list[Notice]) -> list[Spelling]:
+        """Return the text in phones and in letters, if the settings' `draws_words` is true."""
+        raise NotImplementedError
+
+    def encode_words(self, words: list[str]) -> list[list[int]]:
+        """Return the ids of each word of plain text."""
+        return [self.encode(word, []) for word in words]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Return the text that the ids spell, with each run of phones in brackets."""
+        opening, closing = self.brackets
+        return "".join(
+            opening + " ".join(phone.lstrip("@") for phone in run) + closing
+            if is_phone
+            else "".join(run)
+            for is_phone, run in groupby(self._symbols_of(ids), key=self._is_phone)
+        )
+
+    def says_nothing(self, ids: Iterable[int]) -> bool:
+        """Say whether the ids are only spaces and marks."""
+        silent = {self._ids.get(symbol) for symbol in (" ", *self.marks)}
+        return silent.issuperset(ids)
+
+    def _is_phone(self, symbol: str) -> bool:
+        return len(symbol) > 1
+
+    def _symbols_of(self, ids: Iterable[int]) -> list[str]:
+        symbols = []
+        for number in ids:
+            if not 0 <= number < len(self.symbols):
+                raise UsageError(f"{number} is no token id: they end at {len(self.symbols) - 1}.")
+            symbols.append(self.symbols[number])
+        return [symbol for symbol in symbols if symbol not in self.marks]
+
+    def _look_up(self, items: Sequence[str], notices: list[Notice], prefix: str = "") -> list[int]:
+        found = [self._ids.get(prefix + item, -1) for item in items]
+        if -1 not in found:
+            return found
+        pairs = zip(items, found, strict=True)
+        notices += [Notice("dropped", item) for item, number in pairs if number < 0]
+        return [number for number in found if number >= 0]

@@ -1,0 +1,118 @@
+"""The front end `characters`, and what it shares with the others that learn their vocabulary."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from typing import ClassVar, Literal, Self
+
+from msgspec.structs import replace
+
+from voxmill._base.errors import SettingError, UsageError
+from voxmill._base.strings import tidy_text
+from voxmill._text.base import CorpusText, Encoder, History, TextSettings, fullest
+from voxmill._text.language import WordingSettings
+from voxmill._text.notices import Notice
+
+PAD, UNKNOWN = RESERVED = "<pad>", "<unk>"
+_UNKNOWN_ID = RESERVED.index(UNKNOWN)
+
+
+class LearntSettings(TextSettings, frozen=True, kw_only=True):
+    """A front end whose vocabulary is the store's, followed by whatever is new in the corpus."""
+
+    learns = True
+    added_features: ClassVar[tuple[dict[str, str], ...]] = ({"kind": "tokens", "pad_value": PAD},)
+    _has_long_symbols: ClassVar[bool] = False  # of more than one character
+    _token_key: ClassVar[str]  # the setting that must match for a previous vocabulary to be kept
+
+    symbols: Literal["learnt"] = "learnt"
+
+    def check(self) -> None:
+        if self.vocabulary is None:
+            return
+        if self.vocabulary[: len(RESERVED)] != RESERVED:
+            raise SettingError("vocabulary", f"must start with {' and '.join(RESERVED)}.")
+        if len(set(self.vocabulary)) < len(self.vocabulary):
+            raise SettingError("vocabulary", "has a symbol twice. Remove the second.")
+        longer = [symbol for symbol in self.vocabulary[len(RESERVED) :] if len(symbol) != 1]
+        if longer and not self._has_long_symbols:
+            raise SettingError("vocabulary", f"has {longer[0]!r}, which is not one character.")
+
+    def pad_id(self) -> int:
+        return RESERVED.index(PAD)
+
+    def fit(self, history: History, corpus: CorpusText | None) -> Self | None:
+        text = super().fit(history, corpus)  # which fits the language, if there is one
+        if text is None or text.vocabulary:
+            return text
+        if corpus is None:
+            return None
+        alike = (each for each, _ in history.previous if text._has_same_tokens(each))
+        known = fullest(each.vocabulary or () for each in alike) or RESERVED
+        vocabulary = extended(known, text._symbols_in(corpus))
+        if added := len(vocabulary) - len(known):
+            ending = "." if known == RESERVED else f", of which the last {added:,} are new."
+            logging.getLogger("voxmill").info(
+                f"The vocabulary has {len(vocabulary):,} symbols{ending}"
+            )
+        return replace(text, vocabulary=vocabulary)
+
+    def _symbols_in(self, corpus: CorpusText) -> set[str]:
+        raise NotImplementedError
+
+    def _has_same_tokens(self, other: TextSettings) -> bool:
+        key = self._token_key
+        return type(other) is type(self) and getattr(other, key) == getattr(self, key)
+
+    def _required_vocabulary(self) -> tuple[str, ...]:
+        if self.vocabulary is None:
+            raise UsageError(
+                "This recipe learns its vocabulary from a corpus, and has none yet. Prepare a "
+                "store and use store.recipe, or set text.vocabulary."
+            )
+        return self.vocabulary
+
+
+def extended(vocabulary: Sequence[str], symbols: Iterable[str]) -> tuple[str, ...]:
+    """Append the symbols that are new, sorted, so that the order of a corpus does not matter."""
+    return (*vocabulary, *sorted(set(symbols).difference(vocabulary)))
+
+
+class CharacterSettings(LearntSettings, WordingSettings, frozen=True, kw_only=True):
+    """The characters of the text, in any script."""
+
+    front_end = "characters"
+    _token_key = "lower_case"
+
+    def encoder(self) -> "CharacterEncoder":
+        return CharacterEncoder(self._required_vocabulary(), self.spell)
+
+    def spell(self, written: str) -> str:
+        """Return the characters that are a text's tokens."""
+        return tidy_text(self.rewrite(written))
+
+    def _symbols_in(self, corpus: CorpusText) -> set[str]:
+        return corpus.characters(self, self.spell)
+
+
+class CharacterEncoder(Encoder):
+    """An encoder with an id for each character of what `spell` makes of a text."""
+
+    marks = (PAD,)
+    advice = "Add its transcript"
+
+    def __init__(self, symbols: Sequence[str], spell: Callable[[str], str]) -> None:
+        super().__init__(symbols)
+        self._spell = spell
+        del self._ids[PAD]  # no text gives it
+
+    def clean(self, text: str, notices: list[Notice]) -> str:
+        return self._spell(text)
+
+    def look_up(self, items: Sequence[str], notices: list[Notice]) -> list[int]:
+        ids = [self._ids.get(item, _UNKNOWN_ID) for item in items]
+        if _UNKNOWN_ID in ids:
+            notices += [Notice("unknown", item) for item in items if item not in self._ids]
+        return ids
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return "".join(self._symbols_of(ids))
