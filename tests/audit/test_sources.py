@@ -8,7 +8,7 @@ import voxmill
 from support import DEMO, shared, write_list
 from voxmill._audit.notebook import row_html, store_html
 from voxmill._formats.id_lists import read_ids
-from voxmill._recipes.files import builtin_names
+from voxmill._recipes.toml import builtin_names
 
 CLIPS = clips_in(DEMO)
 PLANTED = {1: "clipped", 3: "quiet", 5: "leading_silence", 7: "text_too_long", 9: "pitch"}

@@ -10,8 +10,8 @@ import soundfile
 import voxmill
 from support import DEMO, numpy_spectrogram, read_audio, reference, shared
 from voxmill._identify import identify
-from voxmill._recipes.files import builtin_names
 from voxmill._recipes.recipe import Recipe
+from voxmill._recipes.toml import builtin_names
 
 librosa = pytest.importorskip("librosa")
 torch = pytest.importorskip("torch")

@@ -13,10 +13,9 @@ from voxmill._identify.evidence import Clip, Target
 from voxmill._identify.probe import EPSILONS, Guess, Probe
 from voxmill._identify.scaling import Scaling, ScalingFit
 from voxmill._identify.verdict import TOLERANCE, Normalisation, Output, Verdict
-from voxmill._recipes.files import builtin_names, extends_another, to_toml
-from voxmill._recipes.keys import flatten
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
-from voxmill._recipes.schema import Tree
+from voxmill._recipes.toml import builtin_names, extends_another, to_toml
+from voxmill._recipes.tree import Tree, flatten
 
 _OTHER_BINS = 128  # which larger models of a family have
 _ALWAYS_SHOWN = ("fft", "hop", "power", "scale", "bins", "floor", "log")
