@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill._identify.descent import descend, roundings
-from voxmill._identify.probe import Probe
-from voxmill._identify.verdict import RESAMPLED_TOLERANCE, TOLERANCE, Normalisation, fit_line
+from voxmill._identify.comparison import RESAMPLED_TOLERANCE, TOLERANCE, Normalisation, fit_line
+from voxmill._identify.fitting import Fitter, least_squares, roundings
 
 _UNITS = {"ln": 1.0, "log10": float(np.log(10)), "none": 1.0}
 _GAINS = (1.0, 32768.0, 32767.0)
@@ -19,32 +18,36 @@ _PEAKS = (1.0, 0.95, 0.9, 0.99, 0.999)
 
 @dataclass
 class Scaling:
-    """Settings of a spectrogram. They are `plain` if a person might have chosen every number."""
+    """The settings that follow the filter bank, with notes on any step that no recipe has."""
 
     table: dict[str, Any]
     normalisation: Normalisation = "none"
-    plain: bool = True
-    clipped: bool = False
+    plain: bool = True  # whether a person might have chosen every number
+    clipped: bool = False  # whether the array was cut off at a ceiling
     notes: list[str] = field(default_factory=list)
 
 
 class ScalingFit:
-    """Fits `y = slope * log(raw + offset) + intercept`, or the same with no logarithm.
+    """A fit of `y = slope * log(raw + offset) + intercept`, or the same with no logarithm.
 
     Each number in turn is then replaced by the roundest that fits about as well.
     """
 
-    def __init__(self, probe: Probe, raw: Array, trust: Array, *, each_bin: bool) -> None:
-        """`raw` is the filters' outputs for the whole clip; `trust` weighs the probe's bins."""
-        target, known = probe.target, probe.rows < len(raw)
-        cells = np.ix_(probe.rows[known], probe.columns)
+    def __init__(self, fitter: Fitter, raw: Array, bin_weights: Array, *, each_bin: bool) -> None:
+        """`raw` is the filters' outputs for the whole clip; `bin_weights` are the fitter's."""
+        target = fitter.target
+        cells = np.ix_(fitter.rows[fitter.rows < len(raw)], fitter.columns)
         count = min(len(raw), target.frames)
         self._all_raw, self._all = raw[:count], target.values[:count]
-        self._all_live, self._all_slack = target.live[:count], target.slack[:count]
-        self._raw, self._given = raw[cells].astype(np.float64) + 1e-38, target.values[cells]
-        self._slack, self._each_bin = target.slack[cells], each_bin
-        self._weights = target.live[cells] * trust / (self._given.std(axis=0) ** 2 + 1e-300)
-        self._weights /= (target.live[cells] * trust).sum() + 1e-300
+        self._all_unclipped, self._all_rounding = target.unclipped[:count], target.rounding[:count]
+        self._raw = raw[cells].astype(np.float64) + 1e-38
+        self._sample = target.values[cells]
+        self._rounding = target.rounding[cells]
+        self._each_bin = each_bin
+        self._weights = (
+            target.unclipped[cells] * bin_weights / (self._sample.std(axis=0) ** 2 + 1e-300)
+        )
+        self._weights /= (target.unclipped[cells] * bin_weights).sum() + 1e-300
         best = self._best_offset()
         self._limit = 1.5 * min(self._error(None), self._error(0.0), self._error(best)) + 2e-7
         offsets = chain([None, 0.0], _round_offsets(best))
@@ -53,7 +56,8 @@ class ScalingFit:
 
     def scaling(self, power: int, peak: float) -> Scaling | None:
         """Return the settings, given the greatest sample, unless the slope is not positive."""
-        log, offset = "none" if self._offset is None else "ln", self._offset or 0.0
+        log = "none" if self._offset is None else "ln"
+        offset = self._offset or 0.0
         if self._each_bin:
             result = Scaling({"log": log, "offset": offset}, "each bin", plain=False)
             self._add_floor(result, *self._floor_of_bins())
@@ -62,8 +66,7 @@ class ScalingFit:
         if not 1e-30 < slope < 1e30:
             return None
         tables = _slopes(slope, log, power, peak)
-        table = next(t for t in tables if self._fits(_slope(t, power)) or t["last"])
-        del table["last"]
+        table = next((each for each in tables if self._fits(_slope(each, power))), tables[-1])
         slope = _slope(table, power)
         # A factor of 2 or 0.25 with no logarithm is the mark of another rate or FFT length.
         plain = _is_decade(table["factor"]) if log == "none" else _digits(table["factor"]) <= 3
@@ -77,8 +80,8 @@ class ScalingFit:
                 f"The audio was scaled to a peak of {scaled:g}: gain suits only this clip."
             )
         predicted = slope * _levels(self._all_raw[self._all == self._all.min()], self._offset)
-        noise = 3 * self._limit * float(np.median(self._given.std(axis=0)))
-        within = noise + float(self._all_slack.flat[self._all.argmin()]) + 3e-7 * abs(intercept)
+        noise = 3 * self._limit * float(np.median(self._sample.std(axis=0)))
+        within = noise + float(self._all_rounding.flat[self._all.argmin()]) + 3e-7 * abs(intercept)
         alone = 0.1 * self._all.std() if len(predicted) == 1 else 0
         floored = predicted.min() + intercept < self._all.min() - 3 * within - alone
         level = (self._all.min() - intercept) / slope
@@ -94,7 +97,7 @@ class ScalingFit:
 
     def _line(self, offset: float | None) -> tuple[Any, Any]:
         levels = _levels(self._raw, offset)
-        return fit_line(levels, self._given, self._weights, each_bin=self._each_bin)
+        return fit_line(levels, self._sample, self._weights, each_bin=self._each_bin)
 
     def _gaps(self, offset: float | None, slope: Any = None, intercept: Any = None) -> Array:
         levels = _levels(self._raw, offset)
@@ -102,14 +105,14 @@ class ScalingFit:
             slope, intercept = self._line(offset)
         elif intercept is None:
             intercept = self._intercept(slope)
-        return np.asarray(slope * levels + intercept - self._given)
+        return np.asarray(slope * levels + intercept - self._sample)
 
     def _intercept(self, slope: float) -> float:
-        gaps = self._given - slope * _levels(self._raw, self._offset)
+        gaps = self._sample - slope * _levels(self._raw, self._offset)
         return float((gaps * self._weights).sum() / (self._weights.sum() + 1e-300))
 
     def _error(self, offset: float | None, *line: Any) -> float:
-        excess = np.maximum(0, np.abs(self._gaps(offset, *line)) - 0.9 * self._slack)
+        excess = np.maximum(0, np.abs(self._gaps(offset, *line)) - 0.9 * self._rounding)
         return float(np.sqrt((self._weights * excess**2).sum()))
 
     def _fits(self, *line: float) -> bool:
@@ -120,7 +123,7 @@ class ScalingFit:
     def _best_offset(self) -> float:
         low, high = np.log(np.quantile(self._raw, [0.02, 1]))
         start = min(np.arange(low - 9, high + 6), key=lambda at: self._error(np.exp(at)))
-        found = descend(
+        found = least_squares(
             float(start),
             lambda at: (self._gaps(np.exp(at)) * np.sqrt(self._weights)).reshape(-1, 1),
             lambda at, by: at + float(np.clip(1e-3 * by[0], -1, 1)),
@@ -130,12 +133,16 @@ class ScalingFit:
 
     def _add_intercept(self, result: Scaling, slope: float, power: int, peak: float) -> float:
         """Explain the intercept as a gain, as the loudest value, or as a shift."""
-        table, found = result.table, self._intercept(slope)
-        logged, factor = table["log"] != "none", table["factor"]
+        table = result.table
+        found = self._intercept(slope)
+        logged = table["log"] != "none"
+        factor = table["factor"]
         gains = [*_GAINS, *(each / peak for each in _PEAKS)] if logged else []
-        gains[1:1] = [self._offset ** (-1 / power)] if self._offset else []  # log(1 + c * x)
+        if self._offset:
+            gains.insert(1, self._offset ** (-1 / power))  # log(1 + c * x)
         for gain in gains:
-            if self._fits(slope, intercept := slope * power * float(np.log(gain))):
+            intercept = slope * power * float(np.log(gain))
+            if self._fits(slope, intercept):
                 table["gain"] = gain
                 if self._offset and gain == gains[1]:
                     result.plain &= _is_decade(self._offset)
@@ -145,7 +152,8 @@ class ScalingFit:
         mean, std, top = self._all.mean(), self._all.std(), self._all.max()
         result.plain &= _digits(shift) <= 2
         if logged and abs(top) < 1e-5 * std:
-            result.plain, shift = _digits(factor) <= 3, roundings(found / factor, 8)[-1]
+            result.plain = _digits(factor) <= 3
+            shift = roundings(found / factor, 8)[-1]
             step = "Values are relative to the clip's loudest, as with ref=np.max"
             result.notes.append(f"{step}: shift suits only this clip.")
         elif not result.plain:
@@ -163,10 +171,12 @@ class ScalingFit:
     def _floor_of_bins(self) -> tuple[float | None, float]:
         """Return the level at which bins with their own scaling go flat, if any does."""
         levels = _levels(self._all_raw, self._offset)
-        slope, intercept = fit_line(levels, self._all, self._all_live, each_bin=True)
+        slope, intercept = fit_line(levels, self._all, self._all_unclipped, each_bin=True)
         least = self._all.min(axis=0)
         flat = (
-            ((self._all == least).sum(axis=0) > 1) & (self._all_live.sum(axis=0) > 5) & (slope > 0)
+            ((self._all == least).sum(axis=0) > 1)
+            & (self._all_unclipped.sum(axis=0) > 5)
+            & (slope > 0)
         )
         if not flat.any():
             return None, 0.0
@@ -177,15 +187,16 @@ class ScalingFit:
         self, result: Scaling, level: float | None, within: float, gain: float = 1
     ) -> None:
         """Explain the least level as a floor, or as a range below the greatest."""
-        table, logged = result.table, self._offset is not None
-        if level is not None and not logged:
+        table = result.table
+        if level is not None and self._offset is None:
             floors = roundings(max(0.0, level) * gain)
             table["floor"] = next(
                 (f for f in floors if abs(f / gain - level) <= within), floors[-1]
             )
             return
         if level is not None:
-            floor, unit = float(np.exp(level)) * gain, _UNITS[table["log"]]
+            floor = float(np.exp(level)) * gain
+            unit = _UNITS[table["log"]]
             depth = (float(_levels(self._all_raw.max(), self._offset)) - level) / unit
             floors = [2.0 ** round(np.log2(floor)), *roundings(floor)]
             floors = [f for f in floors if abs(np.log(f / floor)) <= within] or floors[-1:]
@@ -218,10 +229,11 @@ def _slopes(slope: float, log: str, power: int, peak: float) -> list[dict[str, A
         ways = [("none", 1.0, gain) for gain in (*_GAINS, *(each / peak for each in _PEAKS))]
     else:
         ways = [("ln", 1.0, 1.0), *(("log10", factor, 1.0) for factor in (1.0, 10.0, 20.0))]
-    for digits in (1, 2, 3, 8):
-        logs = ("none",) if log == "none" else ("ln", "log10")[: 1 + (digits < 8)]
+    logs = ("none",) if log == "none" else ("ln", "log10")
+    for digits in (1, 2, 3):
         ways += [(each, roundings(slope * _UNITS[each], digits)[-1], 1.0) for each in logs]
-    return [{"log": a, "factor": b, "gain": c, "last": (a, b, c) == ways[-1]} for a, b, c in ways]
+    ways.append((log, roundings(slope, 8)[-1], 1.0))
+    return [{"log": a, "factor": b, "gain": c} for a, b, c in ways]
 
 
 def _slope(table: dict[str, Any], power: int) -> float:

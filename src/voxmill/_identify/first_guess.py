@@ -6,40 +6,44 @@ from itertools import product
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill._identify.evidence import Clip, Target, spread
-from voxmill._identify.probe import Guess, Scale, analyser, standardised
+from voxmill._identify.comparison import Clip, Target, evenly_spaced
+from voxmill._identify.fitting import Guess, Scale, analyser, standardised
 from voxmill.dsp._spectrogram import bin_centres, mel_filters
 
 RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
 MOST_MEL_BINS = 512
 _LATEST_START = 0.27  # seconds: half of 4096 samples at 8 kHz
-_TICK = 0.003
+_TICK = 0.003  # seconds between the times that are tried
 
 
-class Survey:
-    """One reading of the array, set beside the clip."""
+class FirstGuesser:
+    """Lines up one orientation of the array with the clip. `correlation` says how well."""
 
     def __init__(self, clip: Clip, target: Target) -> None:
-        self.clip, self.target, self._rate = clip, target, min(clip.rate, 48000)
-        self._rows = spread(np.arange(target.frames), 160)
-        self._columns = spread(np.arange(target.bins), 96)
+        self.clip, self.target = clip, target
+        self._rate = min(clip.rate, 48000)
+        self._rows = evenly_spaced(np.arange(target.frames), 160)
+        self._columns = evenly_spaced(np.arange(target.bins), 96)
         cells = np.ix_(self._rows, self._columns)
-        self._live = target.live[cells]
-        self._levels = _levels(target.values[cells], self._live)
-        self.likeness, self._timing = max(map(self._align, (0.012, 0.05, 0.2)), key=lambda a: a[0])
+        self._unclipped = target.unclipped[cells]
+        self._levels = _levels(target.values[cells], self._unclipped)
+        self.correlation, self._timing = max(
+            map(self._align, (0.012, 0.05, 0.2)), key=lambda a: a[0]
+        )
 
     def guesses(self) -> list[Guess]:
         """Return the best filter bank on each scale, with the window that suits the bins best."""
         best = -np.inf
         for length in 0.006 * 2.0 ** np.arange(7):
-            found = self._affinities(trial := self._timing.but(length=length))
+            trial = self._timing.but(length=length)
+            found = self._similarities(trial)
             if (score := found.max(axis=1).sum()) > best:
-                best, affinities, guess = score, found, trial
+                best, similarities, guess = score, found, trial
             if score < 0.85 * best or length > self.clip.seconds / 4:
                 break
         scales: tuple[Scale, ...] = ("slaney", "htk", "linear")
         usable = scales if self.target.bins <= MOST_MEL_BINS else scales[2:]
-        return [self._bank(affinities, guess.but(scale=scale)) for scale in usable]
+        return [self._filter_bank(similarities, guess.but(scale=scale)) for scale in usable]
 
     def _align(self, length: float) -> tuple[float, Guess]:
         """Find the times of the first frame and the last at which loudness correlates best.
@@ -48,11 +52,12 @@ class Survey:
         """
         seconds, target = self.clip.seconds, self.target
         tick = max(_TICK, length / 16)
-        hop, tail = seconds / target.frames, target.total - target.frames
+        hop = seconds / target.frames
+        tail = target.total - target.frames
         firsts = np.arange(0, min(_LATEST_START, seconds / 3) + hop, tick)
         early = min(tail * hop, 0.9 * seconds) + 2.2 * hop + tick
         late = 1.2 * hop + tick + (_LATEST_START if tail else 0)
-        gaps = spread(np.arange(-late, early, tick), 3000)
+        gaps = evenly_spaced(np.arange(-late, early, tick), 3000)
         lasts = seconds - firsts[:, None] - gaps
         steps = np.maximum(lasts - firsts[:, None], seconds / 20) / (target.frames - 1)
         ours = self._loudness(length, tick)
@@ -70,8 +75,10 @@ class Survey:
         """Return the clip's mean level at each tick: below 4 kHz, and overall."""
         guess = Guess(self._rate, 0, tick, length)
         guess = guess.but(fft=2 ** int(np.ceil(np.log2(guess.width))))
-        bank = {"rate": guess.rate, "fft": guess.fft, "bins": 24, "fmax": guess.rate / 2}
-        filters = mel_filters(**bank, fmin=0, scale="htk", equal_area=False)  # type: ignore[arg-type]
+        rate, fft = guess.rate, guess.fft
+        filters = mel_filters(
+            rate=rate, fft=fft, bins=24, fmin=0, fmax=rate / 2, scale="htk", equal_area=False
+        )
         times = np.arange(0, self.clip.seconds + tick, tick)
         parts = np.array_split(times, 1 + len(times) * guess.width // 2**21)
         power = np.concatenate(list(map(analyser(guess, self.clip, filters), parts)))
@@ -79,19 +86,20 @@ class Survey:
         low = bin_centres("htk", 0, guess.rate / 2, 24) < 4000
         return [levels[:, low].mean(axis=1), levels.mean(axis=1)]
 
-    def _affinities(self, guess: Guess) -> Array:
+    def _similarities(self, guess: Guess) -> Array:
         """Say how well each bin follows each of the FFT's, at the best of several bandwidths."""
         guess = guess.but(fft=min(guess.size, 8192), length=min(guess.length, 8192 / guess.rate))
         times = guess.first + guess.step * self._rows
         power = analyser(guess, self.clip, np.eye(guess.fft // 2 + 1, dtype=bool))(times)
-        live = self._live.astype(np.float32)
-        theirs = standardised(self._levels, live)[0].astype(np.float32)
-        counts = live.sum(axis=0)[:, None]
-        best, stride = np.zeros((len(counts), power.shape[1]), np.float32), 1
+        unclipped = self._unclipped.astype(np.float32)
+        theirs = standardised(self._levels, unclipped)[0].astype(np.float32)
+        counts = unclipped.sum(axis=0)[:, None]
+        best = np.zeros((len(counts), power.shape[1]), np.float32)
+        stride = 1
         while power.shape[1] > 16:
             ours = np.log(power + 1e-12 * power.max())
             ours -= ours.mean(axis=0)
-            variance = live.T @ ours**2 - (live.T @ ours) ** 2 / np.maximum(1, counts)
+            variance = unclipped.T @ ours**2 - (unclipped.T @ ours) ** 2 / np.maximum(1, counts)
             found = theirs.T @ ours / np.sqrt(np.maximum(variance, 1e-3))
             nearest = (np.arange(best.shape[1]) + stride // 2) // stride
             best = np.maximum(best, found.take(nearest, axis=1, mode="clip"))
@@ -100,11 +108,11 @@ class Survey:
             power, stride = power[:, ::2], 2 * stride
         return np.asarray(-np.log(1.002 - np.minimum(best, 1)) * np.maximum(0, counts - 3))
 
-    def _bank(self, affinities: Array, guess: Guess) -> Guess:
-        """Vote for the limits that put the bins where their affinities are."""
-        count = affinities.shape[1]
+    def _filter_bank(self, similarities: Array, guess: Guess) -> Guess:
+        """Choose the limits that put the bins at the frequencies that they follow best."""
+        count = similarities.shape[1]
         # Beyond the clip's own band, a bin is as likely to be anywhere.
-        table = np.column_stack([affinities, np.quantile(affinities, 0.6, axis=1)])
+        table = np.column_stack([similarities, np.quantile(similarities, 0.6, axis=1)])
 
         def vote(lows: Iterable[float], highs: Iterable[float]) -> tuple[float, float]:
             low, high = np.array(list(product(lows, highs)), float).T
@@ -121,12 +129,18 @@ class Survey:
         return guess.but(fmin=low, fmax=high)
 
 
-def _levels(values: Array, live: Array) -> Array:
+def _levels(values: Array, unclipped: Array) -> Array:
     """Return the values or their logarithms, whichever are less skewed, in standard units."""
     heights = values - values.min()
-    logs = np.log(heights + 0.1 * np.quantile(heights[live], 0.05) if live.any() else heights + 1)
-    plain, logged = (standardised(each, np.ones_like(live))[0] for each in (values, logs))
-    skew = np.median((standardised(values, live)[0] ** 3).sum(axis=0) * np.sqrt(live.sum(axis=0)))
-    mirrored = np.median((standardised(logs, live)[0] ** 3).sum(axis=0) * np.sqrt(live.sum(axis=0)))
+    logs = np.log(
+        heights + 0.1 * np.quantile(heights[unclipped], 0.05) if unclipped.any() else heights + 1
+    )
+    plain, logged = (standardised(each, np.ones_like(unclipped))[0] for each in (values, logs))
+    skew = np.median(
+        (standardised(values, unclipped)[0] ** 3).sum(axis=0) * np.sqrt(unclipped.sum(axis=0))
+    )
+    log_skew = np.median(
+        (standardised(logs, unclipped)[0] ** 3).sum(axis=0) * np.sqrt(unclipped.sum(axis=0))
+    )
     positive = values.min() >= 0
-    return logged if abs(mirrored) < abs(skew) and (positive or skew > 1.5) else plain
+    return logged if abs(log_skew) < abs(skew) and (positive or skew > 1.5) else plain
