@@ -25,8 +25,8 @@ from voxmill._base.arrays import Array
 from voxmill._base.progress import format_duration
 from voxmill._base.threads import run_in_order
 from voxmill._corpus.corpus import UNNAMED_SPEAKER, encodable
-from voxmill._storage.outputs import Output
 from voxmill._storage.paths import PathLike
+from voxmill._storage.writing import Output
 
 FILE_BYTES, NOTEBOOK_BYTES = 14 * 10**6, 2 * 10**6  # a page takes details until it has so many
 _LEAST_DETAILS = 0.15  # of those, however large its table is

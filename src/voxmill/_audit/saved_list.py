@@ -8,8 +8,8 @@ from typing import Any
 
 from voxmill._base.errors import plural
 from voxmill._formats.id_lists import csv_bytes
-from voxmill._storage.outputs import Output
 from voxmill._storage.paths import PathLike
+from voxmill._storage.writing import Output
 
 COLUMNS = ("id", "check", "value", "detail", "advice")
 _LIST = Output("list of findings")

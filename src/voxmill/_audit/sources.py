@@ -23,8 +23,8 @@ from voxmill._preparation.learning import Transcripts
 from voxmill._preparation.pairing import with_text_from
 from voxmill._preparation.vocabulary import fit_vocabulary
 from voxmill._recipes.recipe import Recipe, settings_of
+from voxmill._store.later_releases import require_known
 from voxmill._store.store import Store, view_of
-from voxmill._store.stored_recipe import require_known
 
 _Kind = TypeVar("_Kind")
 _TRIED = 5  # clips, to tell whether a store's corpus is still there
