@@ -1,4 +1,4 @@
-"""Whatever is damaged in a store, a reader gets the right values or is told how to mend it."""
+"""Whatever is damaged in a store, a reader gets the right values or is told how to repair it."""
 
 import json
 import multiprocessing
@@ -11,13 +11,13 @@ from contextlib import closing, contextmanager
 import fsspec
 import numpy as np
 import pytest
+from store.places import place_of
 
 import voxmill
 from support import batches_of, contents, flip, make_corpus, write_list
 from voxmill._storage import text_files
 from voxmill._store import readers
 from voxmill._store.manifest import DamagedError
-from voxmill._store.store import view_of
 
 KINDS = ("manifest.json", "tables/*", "files/*", "features/*/*")
 
@@ -63,13 +63,6 @@ def read_all(folder, **options):
     return batches_of(store), contents(store), store.recipe.encode("the mill"), others
 
 
-def place_of(store, name, row):
-    """Return a row's segment, and a bit in the middle of its values."""
-    snapshot = view_of(store).snapshot
-    shard, offset, size = snapshot.tables.places(name, row)
-    return store.path / list(snapshot.shard_files())[shard], 8 * int(offset + size // 2)
-
-
 @pytest.mark.parametrize("kind", ["speech", "text"])
 def test_any_flipped_bit_gives_the_right_data_or_advice_that_works(kind, request):
     prepare, chance = request.getfixturevalue(kind), np.random.default_rng(0)
@@ -94,7 +87,7 @@ def test_any_flipped_bit_gives_the_right_data_or_advice_that_works(kind, request
 def test_a_row_that_was_read_is_refused_once_verify_has_found_it_damaged(speech):
     store = speech()
     assert len(store[1]["mel"])
-    flip_bit(*place_of(store, "mel", 1))
+    flip(*place_of(store, "mel", 1))
     assert not voxmill.verify(store.path, progress=False).ok
     with pytest.raises(DamagedError):
         store[1]["mel"]
@@ -121,7 +114,7 @@ def test_a_flipped_format_number_is_damage_and_not_a_newer_format(speech):
 def test_a_damaged_row_is_refused_every_time_and_the_others_are_served(speech, name):
     store = speech()
     right = contents(store)[0]
-    flip_bit(*place_of(store, name, 1))
+    flip(*place_of(store, name, 1))
     store = voxmill.open(store.path)
     for _ in range(2):
         with pytest.raises(DamagedError, match="voxmill verify"):
@@ -132,7 +125,7 @@ def test_a_damaged_row_is_refused_every_time_and_the_others_are_served(speech, n
 
 
 def test_an_export_holds_nothing_damaged(speech, tmp_path):
-    flip_bit(*place_of(speech(), "mel", 1))
+    flip(*place_of(speech(), "mel", 1))
     with pytest.raises(DamagedError):
         voxmill.export(tmp_path / "s", tmp_path / "out", "kaldi", progress=False)
     assert not list(tmp_path.glob("out/*"))
@@ -170,7 +163,8 @@ def test_damage_in_a_bucket_is_refused_and_is_not_cached(speech, upload, tmp_pat
     store = speech()
     right = read_all(store.path)
     index = json.loads((store.path / "manifest.json").read_text())["tables"]["index"]["name"]
-    places = [place_of(store, name, 2) for name in ("mel", "pitch", "audio")]
+    rows = (place_of(store, name, 2) for name in ("mel", "pitch", "audio"))
+    places = [(path, 8 * byte) for path, byte in rows]
     for place in [*places, (store.path / "tables" / index, 9000)]:
         shutil.rmtree(tmp_path / "cache", ignore_errors=True)
         with flipped(*place):

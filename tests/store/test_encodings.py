@@ -57,9 +57,9 @@ def test_flac_keeps_16_bit_audio_exactly_also_when_cleaned(corpus, tmp_path):
     for first, second in zip(*(voxmill.Loader(each, 5) for each in (plain, small)), strict=True):
         assert_close(second["audio"], first["audio"])
     write_list(corpus, (corpus / "metadata.csv").read_text().splitlines()[::3])
-    writer = contents(prepare(corpus, small.path, FLAC))
+    expected = contents(prepare(corpus, small.path, FLAC))
     clean(small.path)
-    assert contents(voxmill.open(small.path)) == writer
+    assert contents(voxmill.open(small.path)) == expected
 
 
 @pytest.mark.parametrize("rate", [8000, 22050, 96001])

@@ -54,12 +54,12 @@ def each_run(folder, callers, start=None, chosen=()):
 def test_a_rival_may_make_the_folder_between_any_two_looks_at_it(tmp_path):
     def begin(folder):
         with open_writer(folder):
-            return "claimed"
+            return "opened"
 
     for first, second in product(range(1, 9), range(4, 12)):
         folder = tmp_path / f"{first}-{second}"
         said = take_turns([partial(begin, folder)] * 2, folder, [(0, first), (1, second)])
-        assert said == ["claimed"] * 2
+        assert said == ["opened"] * 2
 
 
 def test_of_callers_at_once_one_computes(corpus, tmp_path):

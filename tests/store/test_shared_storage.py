@@ -27,7 +27,7 @@ OTHER = voxmill.recipe("kaldi-fbank", {"features.mel.bins": 23})
 
 @pytest.fixture
 def replaced(corpus, tmp_path):
-    """A store with an earlier version, which no process here has open."""
+    """A store with a previous version, which no process here has open."""
     for recipe in ("kaldi-fbank", OTHER):
         voxmill.prepare(corpus, tmp_path / "a b/s", recipe)
     gc.collect()
@@ -50,7 +50,7 @@ def age(paths, seconds):
         os.utime(path, (path.stat().st_mtime - seconds,) * 2)
 
 
-def mark(store, role):
+def heartbeat(store, role):
     (path := store / f"running/{role}-elsewhere-1-0").touch()
     return path
 
@@ -81,7 +81,7 @@ def test_a_local_disk_is_cleaned_at_once_unless_its_locks_hold_nothing(
 
 
 def test_nothing_is_removed_while_another_machine_writes(corpus, replaced, caplog):
-    theirs = mark(replaced, "writing")
+    theirs = heartbeat(replaced, "writing")
     (replaced / "tables/.1.voxmill-partial").touch()
     voxmill.prepare(corpus, replaced, OTHER)
     before = files_of(replaced)
@@ -95,14 +95,14 @@ def test_nothing_is_removed_while_another_machine_writes(corpus, replaced, caplo
 
 def test_a_writer_waits_for_another_machines_cleaning_and_stays_visible(replaced, monkeypatch):
     monkeypatch.setattr("voxmill._store.writer._RENEWAL", 0.05)
-    theirs, entered = mark(replaced, "cleaning"), threading.Event()
+    theirs, entered = heartbeat(replaced, "cleaning"), threading.Event()
 
     def write():
         with open_writer(replaced):
             entered.set()
 
     (writer := threading.Thread(target=write, daemon=True)).start()
-    for _ in range(2):  # its mark is made, and then made again
+    for _ in range(2):  # its heartbeat is made, and then made again
         while not (own := list(replaced.glob("running/writing-*"))):
             assert writer.is_alive()
             time.sleep(0.01)
@@ -149,9 +149,10 @@ def test_a_buckets_versions_stay_unless_they_are_known_to_be_old(corpus, monkeyp
 
     monkeypatch.setattr(MemoryFileSystem, "ls", listing)
     url = f"memory://{uuid.uuid4().hex}/s"
-    writer, reader = contents(voxmill.prepare(corpus, url, "kaldi-fbank")), voxmill.open(url)
+    expected = contents(voxmill.prepare(corpus, url, "kaldi-fbank"))
+    reader = voxmill.open(url)
     voxmill.prepare(corpus, url, OTHER)
-    assert (voxmill.clean(url).files, contents(reader)) == (0, writer)
+    assert (voxmill.clean(url).files, contents(reader)) == (0, expected)
     days = 8
     assert voxmill.clean(url).versions_kept == (backend in ("silent", "garbled"))
     assert voxmill.clean(url, keep_days=0).versions_kept == 0

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import voxmill
-from support import contents, make_corpus, write_list
+from support import contents, make_corpus, python, write_list
 from voxmill._store.statistics import measure, merge
 
 
@@ -136,8 +136,8 @@ def test_files_and_rows_carry_their_checksums(own):
 
 @pytest.mark.parametrize("fault", ["missing", "cut"])
 @pytest.mark.parametrize("pattern", ["features/*/*.arrow", "tables/*.arrow"])
-def test_a_missing_or_cut_file_is_noticed_on_opening_and_mended(corpus, own, pattern, fault):
-    writer = contents(own)
+def test_a_missing_or_cut_file_is_noticed_on_opening_and_repaired(corpus, own, pattern, fault):
+    expected = contents(own)
     for path in sorted(own.path.glob(pattern)):
         data = path.read_bytes()
         path.unlink()
@@ -146,20 +146,20 @@ def test_a_missing_or_cut_file_is_noticed_on_opening_and_mended(corpus, own, pat
         with pytest.raises(voxmill.DataError, match=f"{path.name} is damaged"):
             voxmill.open(own.path)
         voxmill.prepare(corpus, own.path, "fastpitch")
-        assert contents(voxmill.open(own.path)) == writer
+        assert contents(voxmill.open(own.path)) == expected
 
 
-def test_segments_that_were_never_committed_must_match_their_checksums(corpus, own):
-    writer = contents(own)
+def test_shards_that_were_never_committed_must_match_their_checksums(corpus, own):
+    expected = contents(own)
     (own.path / "manifest.json").unlink()
     path = max(own.path.glob("features/*/*.arrow"), key=lambda path: path.stat().st_size)
     data = path.read_bytes()
     path.unlink()
     path.write_bytes(data[:20000] + bytes(4096) + data[24096:])
-    assert contents(voxmill.prepare(corpus, own.path, "fastpitch")) == writer
+    assert contents(voxmill.prepare(corpus, own.path, "fastpitch")) == expected
 
 
-def test_a_damaged_manifest_is_mended_and_a_newer_one_is_left_alone(corpus, own):
+def test_a_damaged_manifest_is_repaired_and_a_newer_one_is_left_alone(corpus, own):
     path = own.path / "manifest.json"
     manifest = json.loads(path.read_text())
     assert manifest["format"] == 1
@@ -203,3 +203,14 @@ def test_statistics_do_not_depend_on_how_rows_were_grouped(seed, cuts):
     whole = summarise(range(30)).statistics((3,), 0)
     parts = merge([summarise(group) for group in np.split(random.permutation(30), sorted(cuts))])
     np.testing.assert_equal(vars(parts.statistics((3,), 0)), vars(whole))
+
+
+def test_an_unpickled_store_and_its_rows_display_with_no_other_import(store, tmp_path):
+    (tmp_path / "pickled").write_bytes(pickle.dumps(store[:2]))
+    script = """
+import pickle, sys
+store = pickle.load(open(sys.argv[1], "rb"))
+assert "voxmill._audit" not in sys.modules
+print("<iframe" in store._repr_html_(), "<iframe" in store[0]._repr_html_())
+"""
+    assert python("-c", script, tmp_path / "pickled").stdout == "True True\n"

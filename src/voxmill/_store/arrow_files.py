@@ -27,6 +27,8 @@ _BATCH_HEADER = 2**11  # bytes, at most
 
 
 class _HashingFile:
+    """A file for Arrow to write to, which hashes what passes."""
+
     closed = False
 
     def __init__(self, file: BinaryIO) -> None:
@@ -45,7 +47,8 @@ def write_table(folder: AnyPath, table: pa.Table) -> StoredFile:
 def write_and_map(folder: AnyPath, table: pa.Table) -> tuple[StoredFile, pa.Buffer]:
     """Write a table, and return the file's bytes too."""
     if isinstance(folder, RemotePath):
-        _serialise(table, memory := pa.BufferOutputStream())
+        memory = pa.BufferOutputStream()
+        _serialise(table, memory)
         data = memory.getvalue()
         stored = StoredFile(digest(data) + SUFFIX, data.size)
         write_atomically(folder / stored.name, data.to_pybytes())
@@ -90,7 +93,8 @@ def map_head(path: AnyPath, size: int, wanted: Callable[[pa.Buffer], int]) -> pa
     fetch_up_to(_FIRST_LOOK)
     schema = int.from_bytes(sparse[_SCHEMA - 4 : _SCHEMA], "little")
     fetch_up_to(_SCHEMA + schema + _BATCH_HEADER)
-    fetch_up_to(wanted(mapped := pa.py_buffer(sparse)))
+    mapped = pa.py_buffer(sparse)
+    fetch_up_to(wanted(mapped))
     return mapped
 
 
@@ -139,7 +143,8 @@ def checked_file(folder: AnyPath, file: StoredFile) -> Path:
 
 def checked_table(folder: AnyPath, file: StoredFile) -> pa.Table:
     """Return the table in a store's file, once that has been seen to match its checksum."""
-    mapped = map_file(path := on_this_machine(folder, file))
+    path = on_this_machine(folder, file)
+    mapped = map_file(path)
     check(path, mapped)
     return read_table(path, mapped)
 
@@ -149,10 +154,10 @@ def check(path: AnyPath, mapped: pa.Buffer) -> None:
         raise DamagedError(path, "it does not match its checksum")
 
 
-def read_table(path: AnyPath, mapped: pa.Buffer | None = None) -> pa.Table:
+def read_table(path: AnyPath, mapped: pa.Buffer) -> pa.Table:
     """Return a file's table, without copying it."""
     try:
-        reader = pa.ipc.open_file(map_file(path) if mapped is None else mapped)
+        reader = pa.ipc.open_file(mapped)
         batches = [reader.get_batch(i) for i in range(reader.num_record_batches)]
         return pa.Table.from_batches(batches, reader.schema)
     except (pa.ArrowException, OSError, UnicodeError) as error:

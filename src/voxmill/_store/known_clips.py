@@ -25,35 +25,33 @@ SCHEMA = pa.schema(
 
 def clips_in_index(snapshot: Snapshot) -> pa.Table:
     """Return the `id`, `name` and `path` of the rows of the index, and then of those rejected."""
-    index, rejected = snapshot.table("index"), snapshot.table("rejected").to_pylist()
-    names = pc.replace_substring_regex(index["id"], ".*/", "")
-    paths = clip_paths(index, names) if "audio_file" in index.column_names else None
-    writer = {"id": index["id"], "name": index["id"], "path": paths or [None] * len(index)}
-    if paths is not None:
-        is_part = pc.equal(names, pc.replace_substring_regex(paths, ".*/", ""))
-        is_file = pc.equal(paths, index["audio_file"])
-        stems = pc.replace_substring_regex(names, r"\.[^.]*$", "")
-        own = pc.if_else(pc.and_not(is_part, is_file), names, index["id"])
-        is_path = pc.and_(pc.equal(index["id"], paths), pc.equal(own, index["id"]))
-        writer["name"] = pc.coalesce(pc.if_else(is_path, stems, own), index["id"])
+    index = snapshot.table("index")
+    held = {"id": index["id"], "name": index["id"], "path": [None] * len(index)}
+    if "audio_file" in index.column_names:
+        last_parts = _last_part(index["id"])
+        paths = held["path"] = clip_paths(index, last_parts)
+        # An id that is a path was given to tell namesakes apart, so the name is the end of it.
+        ends_alike = pc.equal(last_parts, _last_part(paths))
+        is_part = pc.and_not(ends_alike, pc.equal(paths, index["audio_file"]))
+        names = pc.if_else(is_part, last_parts, index["id"])
+        is_path = pc.and_(pc.equal(index["id"], paths), pc.equal(names, index["id"]))
+        stems = pc.replace_substring_regex(last_parts, r"\.[^.]*$", "")
+        held["name"] = pc.coalesce(pc.if_else(is_path, stems, names), index["id"])
     in_folder = snapshot.manifest.layout in ("folder", "pairs")  # whose reasons start with paths
     others = [
         {"id": each["id"], "name": each["id"]}
         | {"path": each["reason"].partition(": ")[0] if in_folder else None}
-        for each in rejected
+        for each in snapshot.table("rejected").to_pylist()
     ]
     schema = pa.schema(list(SCHEMA)[:3])
-    return pa.concat_tables([pa.table(writer, schema), pa.Table.from_pylist(others, schema)])
+    return pa.concat_tables([pa.table(held, schema), pa.Table.from_pylist(others, schema)])
 
 
 def ids_in_store(listed: list[str], snapshot: Snapshot) -> list[str]:
     """Return the ids that a list means in a store. See `ids_meant`."""
-    if CLIPS in snapshot.manifest.tables:
-        clips = snapshot.table(CLIPS)
-    elif not snapshot.manifest.is_plain_text:
-        clips = clips_in_index(snapshot)
-    else:  # plain text
+    if snapshot.manifest.is_plain_text:
         return listed
+    clips = snapshot.table(CLIPS) if CLIPS in snapshot.manifest.tables else clips_in_index(snapshot)
     return ids_meant(listed, clips, as_path(snapshot.manifest.corpus_root))
 
 
@@ -67,9 +65,10 @@ def ids_meant(listed: list[str], clips: pa.Table, root: AnyPath) -> list[str]:
     if not len(others):
         return listed
     _refuse_lost_zeros(others, given, clips["id"])
-    last_parts = (pc.replace_substring_regex(each, ".*/", "") for each in (clips["path"], others))
-    near = pc.or_(pc.is_in(clips["name"], others), pc.is_in(*last_parts))
-    start, wanted = real_root(root), set(others.to_pylist())
+    ends_alike = pc.is_in(_last_part(clips["path"]), _last_part(others))
+    near = pc.or_(pc.is_in(clips["name"], others), ends_alike)
+    start = real_root(root)
+    wanted = set(others.to_pylist())
     exact, found = dict[str, str](), dict[str, list[str]]()
     for clip in clips.select(SCHEMA.names[:3]).take(np.flatnonzero(near)).to_pylist():
         exact.setdefault(clip["path"], clip["id"])
@@ -79,12 +78,17 @@ def ids_meant(listed: list[str], clips: pa.Table, root: AnyPath) -> list[str]:
             found.setdefault(entry, []).append(clip["id"])
     for entry in listed:
         if entry not in exact and len(ids := found.get(entry, [])) > 1:
+            more = ", or others" if len(ids) > 5 else ""
             raise UsageError(
-                f"{entry!r}, among the ids to exclude, could be {' or '.join(ids[:5])}"
-                f"{', or others' * (len(ids) > 5)}. Write the one that you mean in its place."
+                f"{entry!r}, among the ids to exclude, could be {' or '.join(ids[:5])}{more}. "
+                "Write the one that you mean in its place."
             )
     meant = {entry: ids[0] for entry, ids in found.items()} | exact
     return [meant.get(entry, entry) if entry in wanted else entry for entry in listed]
+
+
+def _last_part(paths: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(paths, ".*/", "")
 
 
 def _refuse_lost_zeros(unknown: pa.Array, listed: pa.Array, ids: pa.ChunkedArray) -> None:

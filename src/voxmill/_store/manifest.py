@@ -185,7 +185,7 @@ def _checksum(tree: dict[str, Any]) -> str:
 
 
 class DamagedError(DataError):
-    """One of a store's files is not as it was written."""
+    """The error that one of a store's files is not as it was written."""
 
     def __init__(self, path: AnyPath, how: str) -> None:
         super().__init__(path, how)

@@ -41,7 +41,7 @@ def _from_arrow(column: pa.ChunkedArray) -> Ragged:
 class _WordShards:
     """The shards of words. Their rows have no checksums, so each is checked whole when needed."""
 
-    def __init__(self, paths: list[AnyPath], sentences: int) -> None:
+    def __init__(self, paths: Sequence[AnyPath], sentences: int) -> None:
         self._files = [(path, map_file(path)) for path in paths]
         self._checked = np.zeros(len(paths), bool)
         try:

@@ -42,6 +42,8 @@ class FeatureReader(ABC):
 
 
 class _Header(NamedTuple):
+    """What is kept of a shard's header."""
+
     starts: memoryview  # in bytes. Python indexes a memoryview more quickly than an array
     checksums: memoryview
     keys: Array
@@ -108,6 +110,8 @@ class ShardReader(FeatureReader):
 
 
 class _Mapped(NamedTuple):
+    """The mappings of the moment, which are replaced together."""
+
     files: dict[int, Array]
     addresses: Array  # of every shard, or 0 if it is not mapped
     sizes: Array

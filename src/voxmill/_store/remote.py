@@ -34,6 +34,8 @@ _SPARE = 5 * 2**14  # bytes: the pages that one more row may split off
 
 
 class _Range(NamedTuple):
+    """Where one row's bytes lie."""
+
     shard: int
     offset: int
     size: int

@@ -21,10 +21,9 @@ _log = logging.getLogger("voxmill")
 
 def matching(view: View, key: str, wanted: Any) -> Array:
     """Return the mask of one condition: `column`, `min_column` or `max_column`."""
-    known = view.snapshot.column_names
-    prefix, column = (
-        ("", key) if key in known or key[:4] not in ("min_", "max_") else (key[:4], key[4:])
-    )
+    known = view.snapshot.index.column_names
+    prefix = key[:4] if key not in known and key.startswith(("min_", "max_")) else ""
+    column = key.removeprefix(prefix)
     if column not in known:
         lengths = {"tokens": "tokens_length", "frames": "mel_length", "duration": "seconds"}
         guess = lengths.get(column, f"{column}_length")
@@ -36,9 +35,8 @@ def matching(view: View, key: str, wanted: Any) -> Array:
             mask = (pc.greater_equal if prefix == "min_" else pc.less_equal)(values, wanted)
         else:
             several = isinstance(wanted, Iterable) and not isinstance(wanted, str)
-            mask = pc.is_in(
-                values, pa.array(list(wanted) if several else [wanted]).cast(values.type)
-            )
+            choices = pa.array(list(wanted) if several else [wanted])
+            mask = pc.is_in(values, choices.cast(values.type))
     except (pa.ArrowException, TypeError):
         kind = "numbers" if pa.types.is_primitive(values.type) else "strings"
         kind = "whole numbers" if pa.types.is_integer(values.type) else kind
@@ -61,7 +59,7 @@ def divisible(view: View, chosen: Collection[str]) -> View:
     """Return the rows that may go to a training part. `chosen` has the splits that were named."""
     splits = view.columns(["split"])["split"]
     names = splits.unique().to_pylist()
-    of_store = view.snapshot.columns(["split"], None)["split"].unique().to_pylist()
+    of_store = view.snapshot.index.columns(["split"], None)["split"].unique().to_pylist()
     kept = splits_to_divide(names, chosen, of_store)
     if len(kept) == len(names):
         return view
@@ -101,7 +99,7 @@ def assign_parts(view: View, fractions: Mapping[str, Any], *, by: str, seed: int
         raise UsageError(
             "Name each held-out part's fraction, as in valid=0.05, with a sum below 1."
         )
-    known = view.snapshot.column_names
+    known = view.snapshot.index.column_names
     if by not in known:
         raise UsageError(f"The index has no column {by!r} to split by. {suggest(str(by), known)}")
     if by == "id":
@@ -110,10 +108,11 @@ def assign_parts(view: View, fractions: Mapping[str, Any], *, by: str, seed: int
         groups = view.columns([by])[by].combine_chunks().dictionary_encode(null_encoding="encode")
         each = np.array([hash64(str(value)) for value in groups.dictionary.to_pylist()], np.uint64)
         hashes = each[groups.indices.to_numpy()]
-    parts, left = np.zeros(len(view), np.int64), 1.0
+    parts = np.zeros(len(view), np.int64)
+    left = 1.0
     for name in in_drawing_order(fractions):
         number, fraction = list(fractions).index(name) + 1, fractions[name]
-        # Each name draws its own lots, so that a part can be split again.
+        # Each name has its own random numbers, so that a part can be split again.
         chances = (random_bits(hashes, "split", name, int(seed)) >> np.uint64(11)) / 2.0**53
         parts[(parts == 0) & (chances < fraction / left)] = number
         left -= fraction

@@ -156,6 +156,8 @@ def _item_bytes(item: pa.DataType) -> int:
 
 
 class _Row(NamedTuple):
+    """A row in a writer's buffer."""
+
     key: int
     checksum: int
     samples: int

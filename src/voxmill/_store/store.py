@@ -17,9 +17,8 @@ from voxmill._recipes.recipe import Recipe
 from voxmill._recipes.saved import Statistics
 from voxmill._storage.paths import AnyPath, PathLike, as_path
 from voxmill._store.display import Displayable
-from voxmill._store.row import Ids, Row, position_in
 from voxmill._store.snapshot import current_snapshot
-from voxmill._store.view import View
+from voxmill._store.view import Ids, Row, View, position_in
 
 
 class Store(Displayable):
@@ -98,9 +97,8 @@ class Store(Displayable):
     @property
     def rejected(self) -> list[dict[str, Any]]:
         """The utterances that `prepare` left out, each with its `id`, `line` and `reason`."""
-        return list(
-            self._view.snapshot.table("rejected").select(["id", "line", "reason"]).to_pylist()
-        )
+        table = self._view.snapshot.table("rejected")
+        return list(table.select(["id", "line", "reason"]).to_pylist())
 
     @property
     def notices(self) -> pa.Table:
@@ -115,7 +113,8 @@ class Store(Displayable):
     def select(self, ids: Iterable[str | int]) -> "Store":
         """Return a view of these ids or row numbers, in the order given."""
         keys: Any = ids.to_pylist() if hasattr(ids, "to_pylist") else ids
-        keys = keys if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
+        if isinstance(keys, str) or not isinstance(keys, Iterable):
+            keys = [keys]
         positions = np.fromiter(map(self._position, keys), np.int64)
         repeats = np.flatnonzero(np.bincount(positions, minlength=1) > 1)
         if len(repeats):
@@ -147,19 +146,22 @@ class Store(Displayable):
         from voxmill._store.selection import matching, satisfying
 
         given = {key: wanted for key, wanted in conditions.items() if wanted is not None}
-        masks = [matching(self._view, key, wanted) for key, wanted in given.items()]
+        mask = np.ones(len(self), bool)
+        for key, wanted in given.items():
+            mask &= matching(self._view, key, wanted)
+        names_splits = "split" in given
         if isinstance(where, pa.compute.Expression):
-            masks.append(satisfying(self._view, where))
+            mask &= satisfying(self._view, where)
+            names_splits |= "split" in str(where)
         elif callable(where):
-            masks.append(np.fromiter((bool(where(row)) for row in self), bool, len(self)))
+            mask &= np.fromiter((bool(where(row)) for row in self), bool, len(self))
         elif where is not None:
-            masks.append(np.asarray(where))
-            if masks[-1].dtype != bool or masks[-1].shape != (len(self),):
+            own = np.asarray(where)
+            if own.dtype != bool or own.shape != mask.shape:
                 raise UsageError(f"A mask must be {len(self):,} booleans, one for each row.")
-        found = self._taking(np.flatnonzero(np.all([np.ones(len(self), bool), *masks], axis=0)))
-        by_expression = isinstance(where, pa.compute.Expression) and "split" in str(where)
-        is_chosen = "split" in given or by_expression
-        return Store(found._view, found._split_names()) if is_chosen else found
+            mask &= own
+        found = self._taking(np.flatnonzero(mask))
+        return Store(found._view, found._split_names()) if names_splits else found
 
     def split(self, *, seed: int = 0, by: str = "id", **fractions: float) -> tuple["Store", ...]:
         """Return the training view, then one for each held-out part: `split(valid=0.05)`.
@@ -223,5 +225,5 @@ def describe_size(store: Store) -> str:
 
 
 def view_of(store: Store) -> View:
-    """Open a store up, for the rest of the package."""
+    """Return the view behind a store, for the rest of the package."""
     return store._view

@@ -1,4 +1,4 @@
-"""Verifying, mending and cleaning a store, and saying what changed."""
+"""Verifying, repairing and cleaning a store, and saying what changed."""
 
 import gc
 import json
@@ -8,11 +8,11 @@ import shutil
 
 import numpy as np
 import pytest
+from store.places import place_of
 
 import voxmill
 from support import add_clip, batches_of, contents, files_of, flip, make_corpus, python, write_list
 from voxmill import clean, verify
-from voxmill._store.store import view_of
 
 
 @pytest.fixture
@@ -33,21 +33,15 @@ def again(cli, corpus, own):
     return run
 
 
-def place_of(store, name, utterance):
-    snapshot = view_of(voxmill.open(store)).snapshot
-    shard, offset, _ = snapshot.tables.places(name, voxmill.open(store).ids.index(utterance))
-    return store / list(snapshot.shard_files())[shard], int(offset)
-
-
 def size_of(store):
     return sum(len(data) for path, data in files_of(store).items() if path.parts[0] == "features")
 
 
-def test_a_flipped_bit_is_traced_to_its_utterance_and_mended(cli, own, again):
-    writer = contents(voxmill.open(own))
+def test_a_flipped_bit_is_traced_to_its_utterance_and_repaired(cli, own, again):
+    expected = contents(voxmill.open(own))
     assert "all sound" in cli("verify", own).out
-    path, offset = place_of(own, "mel", "clip005")
-    flip(path, offset + 10)
+    path, offset = place_of(voxmill.open(own), "mel", "clip005")
+    flip(path, offset)
     (found,) = cli("verify", own, "--json", status=1).json["damaged"]
     assert (own / found["file"], found["feature"], found["utterances"]) == (
         path,
@@ -59,12 +53,12 @@ def test_a_flipped_bit_is_traced_to_its_utterance_and_mended(cli, own, again):
     assert list(report["why"]) == ["mel"]
     assert list(report["why"]["mel"]) == ["damaged or missing in the store"]
     assert 0 < report["computed"]["mel"] < 12
-    assert (contents(voxmill.open(own)), verify(own).ok) == (writer, True)
+    assert (contents(voxmill.open(own)), verify(own).ok) == (expected, True)
     assert not any(again()["computed"].values())
 
 
-def test_damage_anywhere_in_any_file_is_found_and_mended(own, again):
-    writer, chance = contents(voxmill.open(own)), np.random.default_rng(0)
+def test_damage_anywhere_in_any_file_is_found_and_repaired(own, again):
+    expected, chance = contents(voxmill.open(own)), np.random.default_rng(0)
     kinds = ("manifest.json", "tables/*", "files/*", "features/*/*")
     for path in [path for kind in kinds for path in sorted(own.glob(kind))]:
         for at in chance.integers(min(path.stat().st_size, 2000), size=2):
@@ -73,11 +67,11 @@ def test_damage_anywhere_in_any_file_is_found_and_mended(own, again):
             assert [own / each.file for each in found.damaged] == [path]
             again()
             assert verify(own, progress=False).ok
-    assert contents(voxmill.open(own)) == writer
+    assert contents(voxmill.open(own)) == expected
 
 
 def test_nothing_new_is_made_from_damaged_values(own, again, corpus, tmp_path):
-    flip(*place_of(own, "mel", "clip005"))
+    flip(*place_of(voxmill.open(own), "mel", "clip005"))
     again("--set", "features.energy.outliers=clip")
     fresh = voxmill.prepare(corpus, tmp_path / "fresh", voxmill.open(own).recipe)
     np.testing.assert_array_equal(voxmill.open(own)[5]["energy"], fresh[5]["energy"])
@@ -97,15 +91,15 @@ def test_speakers_keep_their_ids_when_the_manifest_or_their_table_is_lost(tmp_pa
     tables = json.loads((tmp_path / "s/manifest.json").read_text())["tables"]
     for lost in ("manifest.json", f"tables/{tables['speakers']['name']}"):
         (tmp_path / "s" / lost).write_bytes(b"")
-        mended = voxmill.prepare(rows, tmp_path / "s", "fastpitch")
-        assert dict(mended.speakers) == speakers == {"c": 0, "a": 1, "b": 2}
+        repaired = voxmill.prepare(rows, tmp_path / "s", "fastpitch")
+        assert dict(repaired.speakers) == speakers == {"c": 0, "a": 1, "b": 2}
 
 
 def test_a_manifest_may_be_saved_another_way_but_not_changed(own):
-    writer, path = contents(voxmill.open(own)), own / "manifest.json"
+    expected, path = contents(voxmill.open(own)), own / "manifest.json"
     tree = json.loads(path.read_text())
     path.write_text(json.dumps(tree, indent=4, sort_keys=False), "utf-8-sig", newline="\r\n")
-    assert contents(voxmill.open(own)) == writer
+    assert contents(voxmill.open(own)) == expected
     path.write_text(json.dumps(tree | {"samples": 1}))
     with pytest.raises(voxmill.DataError, match="checksum"):
         voxmill.open(own)
@@ -142,14 +136,14 @@ def test_cleaning_leaves_what_a_fresh_store_has(cli, corpus, own, again, tmp_pat
     write_list(corpus, (corpus / "metadata.csv").read_text().splitlines()[::2])
     again()
     store = voxmill.open(own)
-    writer, state, before = contents(store), voxmill.Loader(store, 2).state_dict(), size_of(own)
+    expected, state, before = contents(store), voxmill.Loader(store, 2).state_dict(), size_of(own)
     del store
     gc.collect()
     freed = cli("clean", own, "--json").json["freed"]
     fresh = voxmill.prepare(corpus, tmp_path / "fresh", tmp_path / "recipe.toml")
     assert size_of(own) < 1.05 * size_of(fresh.path) < before / 2
     assert freed >= before - size_of(own)
-    assert (contents(voxmill.open(own)), verify(own).ok) == (writer, True)
+    assert (contents(voxmill.open(own)), verify(own).ok) == (expected, True)
     voxmill.Loader(voxmill.open(own), 2).load_state_dict(state)
     assert not any(again()["computed"].values())
     assert clean(own).files == 0
@@ -178,7 +172,7 @@ def test_cleaning_spares_unjoined_parts_and_other_files_and_refuses_damage(own, 
     (own / "tables/notes.txt").write_text("mine")
     assert clean(own).unfinished_kept > 0
     assert not any(again("--set", "features.mel.hop=200")["computed"].values())
-    place_of(own, "mel", "clip001")[0].unlink()
+    place_of(voxmill.open(own), "mel", "clip001")[0].unlink()
     with pytest.raises(voxmill.DataError, match="missing"):
         clean(own)
     with pytest.raises(voxmill.UsageError, match="does not exist"):
@@ -187,17 +181,17 @@ def test_cleaning_spares_unjoined_parts_and_other_files_and_refuses_damage(own, 
     assert not (tmp_path / "other").exists()
 
 
-def test_plain_text_is_verified_mended_and_cleaned(tmp_path):
+def test_plain_text_is_verified_repaired_and_cleaned(tmp_path):
     lines = [line.split("|")[1] for line in make_corpus(tmp_path / "c", 40)]
     chosen, store = voxmill.recipe("lm", {"text.vocabulary_size": 30}), tmp_path / "s"
     voxmill.prepare(write_list(tmp_path, lines[:-1], "text.txt"), store, chosen)
-    writer = contents(voxmill.prepare(write_list(tmp_path, lines, "text.txt"), store, chosen))
+    expected = contents(voxmill.prepare(write_list(tmp_path, lines, "text.txt"), store, chosen))
     gc.collect()
     assert clean(store).freed > 0
     for path in [*store.glob("features/*/*"), *store.glob("tables/*")]:
         flip(path, 300)
         assert not verify(store).ok
-        assert contents(voxmill.prepare(tmp_path / "text.txt", store, chosen)) == writer
+        assert contents(voxmill.prepare(tmp_path / "text.txt", store, chosen)) == expected
         assert verify(store).ok
 
 
