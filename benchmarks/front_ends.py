@@ -10,8 +10,7 @@ from praatio import textgrid
 import voxmill
 from harness import arguments, cpu_seconds, report
 from voxmill._formats.textgrid import read_tier
-from voxmill._preparation.learning import Transcripts
-from voxmill._preparation.vocabulary import fit_vocabulary
+from voxmill._preparation.vocabulary import Transcripts, fit_vocabulary
 from voxmill._storage.reading import File
 from voxmill._text import espeak
 

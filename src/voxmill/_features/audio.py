@@ -80,10 +80,14 @@ class AudioFeature(StoredFeature, frozen=True, kw_only=True):
         return context.named("whole_frames_of", name, kind, "spectrogram", enabled=False)
 
 
+def audio_features_of(context: Context) -> dict[str, AudioFeature]:
+    """Return the features that are enabled and hold the clip's samples."""
+    return {n: each for n, each in context.stored.items() if isinstance(each, AudioFeature)}
+
+
 def waveform_of(context: Context) -> str | None:
     """Name the feature that is augmented, and that features are made from on the fly."""
-    features = context.features.items()
-    return next((n for n, f in features if isinstance(f, AudioFeature) and f.is_unchanged), None)
+    return next((n for n, each in audio_features_of(context).items() if each.is_unchanged), None)
 
 
 def _standardise(batch: Array, lengths: Array) -> None:

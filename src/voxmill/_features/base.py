@@ -14,8 +14,8 @@ from voxmill._base.settings import Positive, Table
 from voxmill._features.batching import Finisher, Padded, RowRandom
 from voxmill._features.encodings import Encoding
 from voxmill._features.supplied import read_frames
-from voxmill._features.text_settings import TextSettings
 from voxmill._storage.reading import File
+from voxmill._text.base import TextSettings
 from voxmill._text.notices import Notice
 from voxmill.dsp._framing import Framing
 from voxmill.dsp._padding import Scaling
@@ -162,6 +162,10 @@ class Feature(Table, frozen=True, kw_only=True):
 
     def check(self, context: Context) -> None:
         """Raise SettingError if the settings do not go together."""
+
+    def borrows_from(self) -> tuple[str, ...]:
+        """Name the features whose settings it uses, which must be valid even if they are off."""
+        return ()
 
     def notes(self, context: Context) -> list[str]:
         """Return what a user should know about these settings."""

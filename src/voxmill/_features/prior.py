@@ -9,8 +9,8 @@ from voxmill._audio.conditioning import AudioSettings
 from voxmill._base.arrays import Array
 from voxmill._features.base import Context, DerivedFeature, FrameFeature
 from voxmill._features.batching import Padded
-from voxmill._features.text_settings import TextSettings
 from voxmill._features.tokens import TokensFeature
+from voxmill._text.base import TextSettings
 from voxmill.dsp._alignment import exact_prior, interpolated_prior
 
 _Step = Annotated[int, Meta(ge=2, le=1000)]

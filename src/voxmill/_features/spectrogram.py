@@ -13,8 +13,8 @@ from voxmill._base.settings import Fraction, Milliseconds, NotNegative, Positive
 from voxmill._features.base import Axis, Compute, Context, FrameFeature, Inputs, row_by_row
 from voxmill._features.batching import Finisher
 from voxmill._features.supplied import read_frames
-from voxmill._features.text_settings import TextSettings
 from voxmill._storage.reading import File
+from voxmill._text.base import TextSettings
 from voxmill.dsp._framing import FixedFraming, Framing
 from voxmill.dsp._spectrogram import (
     Logarithm,
@@ -218,6 +218,9 @@ class FrameAlignedFeature(FrameFeature, frozen=True, kw_only=True):
     """A feature with one value for each frame of a spectrogram, at any rate and hop."""
 
     spectrogram: str = "mel"
+
+    def borrows_from(self) -> tuple[str, ...]:
+        return (self.spectrogram,)
 
     def leader(self, context: Context) -> SpectrogramFeature:
         key = "spectrogram"
