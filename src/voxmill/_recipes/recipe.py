@@ -23,8 +23,8 @@ from voxmill._recipes.saved import STATISTICS, Statistics, pack, unpack_statisti
 from voxmill._recipes.schema import Settings, parse, prefixed_errors
 from voxmill._recipes.toml import override, read_recipe, to_toml
 from voxmill._recipes.tree import Tree, flatten, nearest_key
-from voxmill._storage.outputs import Output
 from voxmill._storage.paths import PathLike
+from voxmill._storage.writing import Output
 from voxmill._text.base import Encoder
 from voxmill._text.notices import Notice
 from voxmill.dsp._padding import pad

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 from voxmill._base.errors import DataError, SettingError
 from voxmill._base.settings import Fraction
 from voxmill._storage.paths import PathLike
-from voxmill._storage.text_files import each_line, read_lines
+from voxmill._storage.text_files import each_line, numbered_lines
 from voxmill._text.base import TextSettings
 
 VOWELS = "AA AE AH AO AW AY EH ER EY IH IY OW OY UH UW".split()
@@ -132,4 +132,4 @@ def _is_arpabet(phones: str) -> bool:
 
 def read_heteronyms(path: PathLike) -> list[str]:
     """Read a list of words, one to a line."""
-    return [word for _, word in read_lines(path)]
+    return [word for _, word in numbered_lines(path)]
