@@ -4,10 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import voxmill
 from support import WORDS, add_clip, flip, write_list
+from voxmill._preparation.vocabulary import Transcripts, fit_from_store, fit_to_corpus
+from voxmill._recipes.recipe import settings_of
 
 FIRST = ["the mill wheel turns all day", "it is the wheel of the mill and it turns"]
 MORE = ["A bad cab", "Big jobs"]
@@ -87,7 +90,7 @@ def test_a_language_survives_a_corpus_that_comes_to_look_otherwise(prepare):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_what_only_an_earlier_version_has_is_found_before_cleaning(prepare, tmp_path, kind):
+def test_what_only_a_previous_version_has_is_found_before_cleaning(prepare, tmp_path, kind):
     before = grown(prepare, KINDS[kind])
     prepare(MORE + FIRST, recipe="hifigan")
     forget_fitted(tmp_path / "s")
@@ -150,3 +153,24 @@ def test_the_model_of_plain_text_survives_another_size(tmp_path):
     assert symbols(FIRST + MORE, 45) != before
     voxmill.clean(tmp_path / "s", keep_days=0)
     assert symbols(FIRST + MORE, 50) == before
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_store_settles_the_fit_only_if_no_corpus_could_add_to_it(prepare, tmp_path, kind):
+    given = settings_of(voxmill.recipe("asr", KINDS[kind]))
+    assert fit_from_store(given, tmp_path / "s") is None
+    own = settings_of(prepare(FIRST, KINDS[kind]).recipe)
+    assert fit_from_store(own, tmp_path / "new").settings.text == own.text
+    fitted = fit_from_store(given, tmp_path / "s")
+    assert (fitted and fitted.settings.text) == (own.text if kind == "pieces" else None)
+
+
+def test_a_fit_has_the_spellings_that_it_worked_out(tmp_path):
+    given = settings_of(voxmill.recipe("asr", {"text.language": "en"}))
+    table = pa.table({"text": ["a mill", "2 mills"], "split": pa.nulls(2, "string")})
+    for _ in range(2):  # the second time from the store's cache
+        fitted = fit_to_corpus(given, Transcripts(table), tmp_path)
+        spelled = [fitted.spelled(text) for text in ("a mill", "2 mills", "3 mills")]
+        assert spelled == ["a mill", "two mills", None]
+    assert fitted.settings.text.vocabulary == ("<pad>", "<unk>", *" ailmostw")
+    assert given.text.vocabulary is None

@@ -62,7 +62,7 @@ def test_features_are_the_references(ljspeech):
 
 @pytest.mark.parametrize("rate", [16000, 22050, 44100])
 def test_features_are_numpys_down_to_one_frame(tmp_path, rate):
-    """Defect 11."""
+    """MXNet's example fails on audio shorter than two frames."""
     generator, frame = DataGenerator("", ""), rate // 50
     for length in (frame, frame + 1, 9000):
         soundfile.write(tmp_path / "a.wav", samples := voice(length, length, rate), rate, "FLOAT")
@@ -79,12 +79,8 @@ def test_features_are_numpys_down_to_one_frame(tmp_path, rate):
 def test_every_text_case_and_map(manifest, tmp_path):
     cases, labels = json_lines(expected("text_cases.jsonl")), LabelUtil.getInstance()
     assert labels.byChar == json.loads(expected("graphemes.json").read_text())
-    assert (len(cases), labels.get_count(), labels.get_blank_index(), labels.get_space_index()) == (
-        103,
-        28,
-        0,
-        2,
-    )  # 13
+    assert (len(cases), labels.get_count()) == (103, 28)
+    assert (labels.get_blank_index(), labels.get_space_index()) == (0, 2)  # the example raises
     generate_bi_graphemes_dictionary([case["text"] for case in cases])
     written = tmp_path / "resources/unicodemap_en_baidu_bi_graphemes.csv"
     assert written.read_bytes() == expected("bi_graphemes_text_cases.csv").read_bytes()
@@ -113,7 +109,7 @@ def test_every_text_case_and_map(manifest, tmp_path):
 def test_statistics_batches_and_an_export_are_the_references(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(expected(""))
     generator = DataGenerator(tmp_path, "lj4", desc_file="train.json")
-    generator.sample_normalize(-1)  # defect 8
+    generator.sample_normalize(-1)  # all clips, on which the example crashes
     store = voxmill.prepare("train.json", tmp_path / "s", voxmill.recipe("deepspeech", PAIRS))
     cli("export", tmp_path / "s", tmp_path / "out", "--to", "deepspeech")
     for name in ("feats_mean", "feats_std"):
@@ -131,14 +127,14 @@ def test_statistics_batches_and_an_export_are_the_references(tmp_path, monkeypat
     arrays, case = expected("batches.npz"), json.loads(expected("batches.json").read_text())[1]
     for batch, wanted in zip(voxmill.Loader(store, 2), case["batches"], strict=True):
         assert [f"wavs/{name}.wav" for name in batch["id"]] == wanted["keys"]
-        assert batch["spectrogram_lengths"].tolist() == wanted["input_lengths"]  # defect 12
+        assert batch["spectrogram_lengths"].tolist() == wanted["input_lengths"]
         data, label = (arrays[wanted["fields"][name]["key"]] for name in ("data", "label"))
         assert_close(batch["spectrogram"], data[:, : max(wanted["input_lengths"])], 1e-5)
         assert_close(np.float32(batch["tokens"]), label[:, : max(wanted["label_lengths"])])
 
 
 def test_the_loader_starts_sorted_and_every_epoch_is_one_pass(manifest, tmp_path):
-    """Defects 5, 6, 7 and 9."""
+    """The example's epochs miss and repeat clips, ignore the seed, and trust listed durations."""
     write_manifest(manifest, [entry | {"duration": 0.01} for entry in json_lines(manifest)])
     store = voxmill.prepare(manifest, tmp_path / "s", "deepspeech")
 
@@ -157,7 +153,7 @@ def test_the_loader_starts_sorted_and_every_epoch_is_one_pass(manifest, tmp_path
 
 
 def test_what_ctc_cannot_fit_and_other_faults_are_listed(manifest, tmp_path):
-    """Defects 1, 10 and 11."""
+    """A missing text, an unknown character or a short clip each breaks the example."""
     soundfile.write("a.wav", voice(0, 320 + 160 * 11), 16000)  # 12 frames
     soundfile.write("short.wav", voice(0, 319), 16000)
     texts = ["abcdef", "abbcde", "abbcd", "abcdefghijklm", "Abc", None]
@@ -267,7 +263,7 @@ def test_bad_statistics_are_named(mean, std, message):
 
 
 def test_a_line_is_taken_or_left_whole(manifest, caplog):
-    """Defects 1 and 13."""
+    """In the example, a line with no text shifts every later transcript."""
     entries = json_lines(manifest)
     del entries[1]["text"], entries[2]["duration"]
     entries[3]["duration"], entries[4]["duration"] = "16.01", "16"
@@ -288,7 +284,7 @@ def test_a_line_is_taken_or_left_whole(manifest, caplog):
 
 
 def test_a_minibatch_and_repeatable_statistics(manifest, tmp_path):
-    """Defects 7 and 9."""
+    """The example samples its statistics unseeded, and trusts listed durations for shapes."""
     write_manifest(manifest, [entry | {"duration": 1} for entry in json_lines(manifest)])
     generators = [
         DataGenerator("unused", str(tmp_path / "m"), desc_file=manifest, seed=seed)
@@ -315,7 +311,7 @@ def test_a_minibatch_and_repeatable_statistics(manifest, tmp_path):
 
 
 def test_the_csv_cache_never_harms_audio_and_is_never_stale(manifest, tmp_path, caplog):
-    """Defects 2 and 3."""
+    """The example's cache can overwrite a FLAC file, and outlives a change of settings."""
     (tmp_path / "in.wav.d").mkdir()
     names = ["a.wav", "b.flac", "c.WAV", "d", "e.csv", "in.wav.d/f.wav", "g.wav", "e.wav"]
     for seed, name in enumerate(names):

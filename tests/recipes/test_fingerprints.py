@@ -59,8 +59,8 @@ def row_keys(entry, base, changes):
     listing = write_manifest(Path("keys/list.json"), [entry])
     keys = {}
     for name, feature in manifest_of(listing, base, changes)["features"].items():
-        (segment,) = Path("store/features", feature["fingerprint"]).glob("*.arrow")
-        (key,) = pa.ipc.open_file(segment.read_bytes()).read_all()["key"].to_pylist()
+        (shard,) = Path("store/features", feature["fingerprint"]).glob("*.arrow")
+        (key,) = pa.ipc.open_file(shard.read_bytes()).read_all()["key"].to_pylist()
         keys[name] = f"{key:016x}"
     return keys
 

@@ -121,7 +121,9 @@ def test_a_batchs_rows_decode_whatever_pads_them(corpus, tmp_path):
 @pytest.mark.parametrize("front_end", ["characters", "sentencepiece", "textgrid"])
 def test_without_tokens_nothing_is_learnt_or_encoded(corpus, tmp_path, front_end):
     recipe = voxmill.recipe("asr", {"text.front_end": front_end})
-    removed = ["features.tokens", *["features.durations"] * (front_end == "textgrid")]
+    removed = ["features.tokens"]
+    if front_end == "textgrid":
+        removed.append("features.durations")
     store = voxmill.prepare(corpus, tmp_path / "s", voxmill.recipe(recipe, dict.fromkeys(removed)))
     assert len(store) == 12
     with pytest.raises(voxmill.UsageError, match="has no tokens"):

@@ -92,7 +92,7 @@ def test_a_store_of_text_is_a_store_like_any_other(store, lines, cli):
     ],
 )
 def test_batches_cover_each_sentence_once_on_any_ranks_and_resume(store, sizes):
-    """icefall's defects 1 to 4."""
+    """icefall's loader drops batches on several ranks, never regroups, and bounds no size."""
     loaders = [voxmill.Loader(store, **sizes, rank=rank, world_size=3) for rank in range(3)]
     epochs = [[batch for loader in loaders for batch in loader] for _ in range(2)]
     for batches in epochs:
@@ -120,7 +120,7 @@ def test_batches_cover_each_sentence_once_on_any_ranks_and_resume(store, sizes):
 
 
 def test_the_loaders_ties_keep_the_stores_order(store):
-    """Defect 6."""
+    """icefall sorts ties unstably."""
     order = np.concatenate([b["index"] for b in voxmill.Loader(store, 7, shortest_first=1)])[::-1]
     assert_close(order, np.argsort(-store.table["tokens_length"].to_numpy(), kind="stable"))
 
@@ -143,7 +143,7 @@ def test_a_text_reads_alike_however_it_was_saved_and_cut(store, lines, tmp_path,
 
 
 def test_a_rerun_notices_a_changed_text_and_keeps_the_model(lines, tmp_path, cli):
-    """Defect 7."""
+    """icefall keeps an existing output even if the text has changed."""
     command = (
         "prepare",
         write_list(tmp_path, lines, "t.txt"),
@@ -160,7 +160,7 @@ def test_a_rerun_notices_a_changed_text_and_keeps_the_model(lines, tmp_path, cli
     result = cli(*command)
     assert result.json["computed"] == {"tokens": 502}
     assert "became <unk> in 1 distinct word, such as 'zoo'. The first is in" in result.err
-    assert "1 of 502 lines gave no token, such as line 2" in result.err  # defect 8
+    assert "1 of 502 lines gave no token, such as line 2" in result.err
     store = voxmill.open(shutil.move(tmp_path / "s", tmp_path / "moved"))
     assert (store.recipe.symbols, len(store.filter(min_tokens_length=1))) == (symbols, 501)
     (batch,) = voxmill.Loader(store[1:2], 1)
@@ -268,8 +268,8 @@ def test_a_model_with_other_first_pieces_is_noticed(store, lines, tmp_path, capl
     assert "features.x.pad_value is 0, which is '<unk>'" in caplog.text
     assert "features.y.mark is 1, which is '<s>'" in caplog.text
     caplog.clear()
-    mended = {"features.y.mark": 2, "features.x.pad_value": 3, "features.y.pad_value": 3}
-    for recipe in (voxmill.recipe(own, mended), store.recipe):
+    fixed = {"features.y.mark": 2, "features.x.pad_value": 3, "features.y.pad_value": 3}
+    for recipe in (voxmill.recipe(own, fixed), store.recipe):
         voxmill.prepare(text, tmp_path / "s", recipe)
     assert "which is" not in caplog.text
 
@@ -280,8 +280,8 @@ def test_a_mark_that_is_an_ordinary_piece_is_refused(lines, tmp_path):
     sentencepiece.SentencePieceTrainer.train(input=text, model_prefix=tmp_path / "own", **options)
     with pytest.raises(voxmill.UsageError, match=r"ordinary piece.*or to 30"):
         voxmill.prepare(text, tmp_path / "s", voxmill.recipe("lm", {"text.model": model}))
-    mended = {"text.model": model, "features.x.mark": 30, "features.y.mark": 30}
-    row = voxmill.prepare(text, tmp_path / "s", voxmill.recipe("lm", mended))[0]
+    fixed = {"text.model": model, "features.x.mark": 30, "features.y.mark": 30}
+    row = voxmill.prepare(text, tmp_path / "s", voxmill.recipe("lm", fixed))[0]
     assert (row["x"].tolist(), row["y"][-1]) == ([30, *row["tokens"]], 30)
 
 

@@ -124,7 +124,7 @@ def test_rows_and_batches_are_the_references(ljspeech, lexicon, tmp_path):
                 "p_voiced": 1e-6,
             }
             assert_close(
-                batch[own + "_lengths" * field.endswith("_lens")],
+                batch[f"{own}_lengths" if field.endswith("_lens") else own],
                 batches[key],
                 tolerance.get(own, 0),
             )
@@ -144,7 +144,7 @@ def test_priors_of_awkward_sizes():
 
 
 def test_the_exact_prior_sums_to_one_and_random_phones_make_it_interpolated(words):
-    """Defects 6, 7 and 8."""
+    """NeMo turns its interpolated prior on silently, and its exact rows miss 1 by up to 3e-4."""
 
     def prior(changes, shape):
         recipe = voxmill.recipe("nemo-fastpitch", words | changes)
@@ -159,10 +159,10 @@ def test_the_exact_prior_sums_to_one_and_random_phones_make_it_interpolated(word
 
 
 @pytest.mark.parametrize(
-    ("text", "kept", "changes", "mended"),
+    ("text", "kept", "changes", "fixed"),
     [
-        ("a\tb\nc", "abc", {"text.whitespace": "space"}, "a b c"),  # 12
-        ("the", "the", {"text.pronunciation": "first"}, "|DH AH0|"),  # 13
+        ("a\tb\nc", "abc", {"text.whitespace": "space"}, "a b c"),
+        ("the", "the", {"text.pronunciation": "first"}, "|DH AH0|"),
         (
             "cat's mills bus's",
             "|K AE1 T Z| |M IH1 L Z| |B AH1 S Z|",
@@ -171,8 +171,8 @@ def test_the_exact_prior_sums_to_one_and_random_phones_make_it_interpolated(word
         ),
     ],
 )
-def test_quirks_are_kept_and_their_fixes_are_choices(words, text, kept, changes, mended):
-    for settings, read in (({}, kept), (changes, mended)):
+def test_quirks_are_kept_and_their_fixes_are_choices(words, text, kept, changes, fixed):
+    for settings, read in (({}, kept), (changes, fixed)):
         recipe = voxmill.recipe("nemo-fastpitch", words | settings)
         assert recipe.decode(recipe.encode(text)) == read
         assert recipe.encode(read) == recipe.encode(text) or text == "the"
@@ -214,7 +214,7 @@ def test_each_word_and_each_part_has_a_draw_of_its_own(drawn):
 
 
 def test_draws_depend_only_on_the_seed_the_epoch_and_the_utterance(drawn):
-    """Defect 10."""
+    """NeMo's own draws cannot be seeded, and repeat across processes and epochs."""
     store, spellings = drawn
     loader = voxmill.Loader(store, 8, seed=3)
     first, second = spellings(loader), spellings(loader)
@@ -315,7 +315,7 @@ def test_the_normaliser_is_an_error_where_it_is_not_installed(corpus, tmp_path, 
 
 
 def test_pitch_follows_the_hop_and_the_mel_can_be_padded_with_silence(corpus, tmp_path):
-    """Defects 4 and 9."""
+    """NeMo's pitch ignores the hop, and it pads the log-mel with about 0, which is loud."""
     changes = EVERYTHING | {"features.mel.hop": 128, "audio.pad_to_multiple": 100}
     for value in (None, -13.4):
         padding = {} if value is None else {"features.mel.pad_value": value}

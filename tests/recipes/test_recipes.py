@@ -1,3 +1,5 @@
+"""Reading, changing and checking recipes."""
+
 import pickle
 import tomllib
 
@@ -6,6 +8,8 @@ import pytest
 
 import voxmill
 from support import voice
+from voxmill._recipes.recipe import settings_of, with_settings
+from voxmill._recipes.tree import set_key
 
 
 def test_a_recipe_is_a_value():
@@ -21,7 +25,7 @@ def test_a_recipe_is_a_value():
     ("key", "given", "expected"),
     [
         ("features.pitch.variant", 0.11, "0.11"),
-        ("features.pitch.mean", 200, 200.0),  # FastPitch's defect 13: an integer crashed it
+        ("features.pitch.mean", 200, 200.0),  # an integer crashes FastPitch
         ("features.pitch.mean", "none", None),
         ("features.pitch.normalise", "False", False),
         ("features.mel.log", "none", "none"),
@@ -167,3 +171,23 @@ def test_extract_normalises_as_a_batch_does(other_store):
     found = other_store.recipe.extract(voice(500, row["samples"]), 22050, raw=False)
     (batch,) = voxmill.Loader(other_store[:1], 1)
     np.testing.assert_allclose(found["pitch"], batch["pitch"][0], atol=1e-6)
+
+
+def test_typed_changes_are_resolved_and_checked_as_overrides_are():
+    given = voxmill.recipe("kaldi-fbank")
+    changed = settings_of(given).with_feature("mel", stored=False).with_corpus(max_seconds=9)
+    changed = changed.with_speakers({"ann": 3})
+    same = {"features.mel.stored": False, "corpus.max_seconds": 9, "speakers.ann": 3}
+    assert with_settings(given, changed) == voxmill.recipe(given, same)
+    assert changed.hidden == ("audio",)
+    assert changed.corpus.min_seconds > 0  # which a frame that is made on the fly needs
+    assert changed.with_feature("mel", stored=True).corpus.min_seconds == 0
+    with pytest.raises(voxmill.UsageError, match=r"kaldi-fbank, features\.mel\.mean has 2 values"):
+        changed.with_feature("mel", mean=(1.0, 2.0))
+
+
+def test_a_dotted_key_makes_its_tables_and_a_speakers_name_keeps_its_dots():
+    tree = {"features": {"mel": {"hop": 256}}}
+    set_key(tree, "features.mel.hop", 200)
+    set_key(tree, "speakers.Dr. A", 1)
+    assert tree == {"features": {"mel": {"hop": 200}}, "speakers": {"Dr. A": 1}}

@@ -57,15 +57,15 @@ def add_durations(store, folder):
 def test_every_text_case():
     cases = json_lines(expected("text_cases.jsonl"))
     assert list(TACOTRON2.symbols) == json.loads(expected("symbols.json").read_text())
-    mended = []
+    fixed = []
     for case in cases:
         recipe = voxmill.recipe("tacotron2", {"text.cleaner": case["config"]["cleaner"]})
         original = voxmill.recipe(recipe, {"text.whitespace": "original"})
         assert original.encode(case["text"]) == case["ids"], case["text"]
         if recipe.encode(case["text"]) != case["ids"]:
-            mended.append(recipe.decode(recipe.encode(case["text"])))
+            fixed.append(recipe.decode(recipe.encode(case["text"])))
     assert len(cases) == 289
-    assert mended == ["first line then {K AE1 T} here", "{K AE1 T} kept this line is lost"]  # 14
+    assert fixed == ["first line then {K AE1 T} here", "{K AE1 T} kept this line is lost"]
 
 
 def test_transliteration_is_unidecodes():
@@ -77,15 +77,15 @@ def test_transliteration_is_unidecodes():
 @pytest.mark.parametrize(
     ("text", "read"),
     [
-        ("£5, $3.5 and 2.05", "psfive, three dollars, five cents and two point five"),  # 13, kept
+        ("£5, $3.5 and 2.05", "psfive, three dollars, five cents and two point five"),
         ("1,234 12stone 6 ft.", "twelve thirty-four twelfthone six fort"),
         (
             "3020 3100 2005 1900",
             "three thousand twenty three thousand, one hundred two thousand five nineteen hundred",
         ),
-        ("$,5", "five dollars"),  # 15
+        ("$,5", "five dollars"),  # on which TensorFlowTTS crashes
         ("1" * 37, " ".join(["one"] * 37)),
-        ("{K AE1 T} one\ntwo {T UW1}", "{K AE1 T} one two {T UW1}"),  # 14
+        ("{K AE1 T} one\ntwo {T UW1}", "{K AE1 T} one two {T UW1}"),
         ("Ünïcödé ½", "unicode onetwo "),
     ],
 )
@@ -277,12 +277,12 @@ def test_durations_are_found_checked_and_can_guide_attention(corpus, tmp_path, c
     assert_close(batch["durations"].sum(axis=1), batch["mel_lengths"])
     for mask, durations in zip(batch["guided_attention"], batch["durations"], strict=True):
         tokens = np.repeat(np.arange(len(durations)), durations)
-        assert not mask[np.arange(len(tokens)) // 2, tokens].any()  # defect 3
+        assert not mask[np.arange(len(tokens)) // 2, tokens].any()  # at the decoder's rate
         assert mask.max() == 1
 
 
 def test_silence_is_rejected_everywhere_dots_stay_in_ids_and_rates_are_converted(tmp_path):
-    """Defects 9, 10 and 16."""
+    """TensorFlowTTS trains on clips that it rejects, cuts ids at a dot, and cannot resample."""
     folder = tmp_path / "corpus"
     lines = make_corpus(folder, 2) + [
         f"{name}|{add_clip(folder, name, 5)}" for name in ("c.1", "c.2")
@@ -302,7 +302,7 @@ def test_silence_is_rejected_everywhere_dots_stay_in_ids_and_rates_are_converted
 
 
 def test_gain_reaches_the_wave_alone_or_everything():
-    """Defect 12."""
+    """TensorFlowTTS's gain changes the wave but not the mel."""
     samples, recipe = voice(0, 5000), voxmill.recipe("tacotron2", {"features.audio.enabled": True})
     plain, late, early = (
         voxmill.recipe(recipe, changes).extract(samples, 22050)

@@ -15,7 +15,7 @@ from voxmill._audio.decoding import checked_mono
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, NotFoundError, UsageError, suggest
 from voxmill._features.evaluator import Evaluator, Utterance
-from voxmill._features.spectrogram import SpectrogramFeature
+from voxmill._features.spectrogram import spectrograms_of
 from voxmill._features.tokens import tokens_of
 from voxmill._features.user.functions import Function, bind, load
 from voxmill._recipes.constraints import fixed_extents
@@ -26,14 +26,14 @@ from voxmill._recipes.tree import Tree, flatten, nearest_key
 from voxmill._storage.paths import PathLike
 from voxmill._storage.writing import Output
 from voxmill._text.base import Encoder
-from voxmill._text.notices import Notice
+from voxmill._text.notices import Notice, warnings_of
 from voxmill.dsp._padding import pad
 
-_Functions = Mapping[str, tuple[str, Function]]  # with their hashes, by their features' keys
+_Functions = Mapping[str, tuple[str, Function]]  # users' functions and hashes, by features' keys
 
 
 class Recipe:
-    """How a corpus becomes features and batches: a frozen, checked value.
+    """A frozen, checked description of how a corpus becomes features and batches.
 
     Get one from `voxmill.recipe` or from a store. `recipe["features.mel.hop"]` reads a setting.
     """
@@ -51,8 +51,8 @@ class Recipe:
     @property
     def fields(self) -> tuple[str, ...]:
         """The names of the features that a batch has."""
-        features, hidden = self._settings.features, self._settings.hidden
-        return tuple(n for n, each in features.items() if each.in_batches and n not in hidden)
+        shown = (name for name, each in self._settings.features.items() if each.in_batches)
+        return tuple(name for name in shown if name not in self._settings.hidden)
 
     @property
     def symbols(self) -> tuple[str, ...]:
@@ -99,18 +99,10 @@ class Recipe:
             ids = encoder.encode(normalised, notices)
         except DataError as error:
             raise DataError(f"Cannot encode {text[:40]!r}: {error}.") from None
-        if unsure := dict.fromkeys(item for kind, item in notices if kind == "unsure"):
-            warnings.warn(
-                f"Dropped {', '.join(map(repr, unsure))}, which FastPitch may spell in letters. "
-                "Set text.transliteration to a table for these characters.",
-                stacklevel=2,
-            )
-        if unknown := dict.fromkeys(item for kind, item in notices if kind == "unknown"):
-            listed = ", ".join(map(repr, unknown))
-            warnings.warn(f"The vocabulary lacks {listed}, which became unknown.", stacklevel=2)
-        if unread := self._settings.text.wording_notices(normalised):
-            listed = ", ".join(dict.fromkeys(repr(notice.item) for notice in unread))
-            warnings.warn(f"No reading of {listed} is sure. Write it as it is said.", stacklevel=2)
+        unread = self._settings.text.wording_notices(normalised)
+        notices += [Notice("unread", notice.item) for notice in unread]
+        for message in warnings_of(notices):
+            warnings.warn(message, stacklevel=2)
         return ids
 
     def decode(self, ids: Iterable[int]) -> str:
@@ -142,14 +134,14 @@ class Recipe:
         """
         bind_functions(self)
         evaluator = self._evaluator
-        features = {
-            n: each for n, each in evaluator.computable.items() if evaluator.needs_only_audio(n)
-        }
+        found = {}
         try:
-            utterance = later = Utterance(evaluator, audio=(checked_mono(samples, rate), rate))
-            if evaluator.waveform:
-                later = Utterance.of_waveform(evaluator, utterance[evaluator.waveform])
-            found = {n: (later if f.on_the_fly else utterance)[n] for n, f in features.items()}
+            given = stored = Utterance(evaluator, audio=(checked_mono(samples, rate), rate))
+            if evaluator.waveform:  # from which a store computes the features that are on the fly
+                stored = Utterance.of_waveform(evaluator, given[evaluator.waveform])
+            for name, feature in evaluator.computable.items():
+                if evaluator.needs_only_audio(name):
+                    found[name] = stored[name] if feature.on_the_fly else given[name]
         except DataError as error:
             raise DataError(f"Cannot extract features: {error}.") from None
         if raw:
@@ -157,9 +149,9 @@ class Recipe:
         if speaker is not None and self.speakers and speaker not in self.speakers:
             advice = suggest(str(speaker), list(self.speakers)[:1000])
             raise NotFoundError(f"There is no speaker {speaker!r}. {advice}")
-        return {n: self._finished(n, found[n], speaker) for n in found if n in self.fields}
+        return {n: self._as_in_batch(n, found[n], speaker) for n in found if n in self.fields}
 
-    def _finished(self, name: str, values: Array, speaker: str | None) -> Array:
+    def _as_in_batch(self, name: str, values: Array, speaker: str | None) -> Array:
         feature = self._evaluator.computable[name]
         scaling = feature.speaker_scalings().get(str(speaker)) or feature.scaling()
         if scaling and (scaling.mean is None or scaling.std is None):
@@ -224,7 +216,8 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
     `"features.NAME"` may be a function under `@voxmill.feature`, or "file.py:name" to import one.
     """
     if isinstance(source, Recipe):
-        tree, statistics, held = source._settings.tree(), source.stats, source._functions
+        tree = source._settings.tree()
+        statistics, held = source.stats, source._functions
     else:
         tree, held = read_recipe(source), {}
         statistics = unpack_statistics(tree.pop(STATISTICS, {}))
@@ -234,7 +227,7 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
     with prefixed_errors(f"In the recipe {name}, ", UsageError):
         result = Recipe(tree, None if overrides else statistics)
         result._functions = functions
-        _refuse_unseen_twins(result._settings, functions)
+        _refuse_shared_hashes(result._settings, functions)
         result._settings.check_files()
         if overrides or not isinstance(source, Recipe):  # a store with empty filters must open
             _refuse_empty_filters(result._settings)
@@ -244,9 +237,12 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
 def _with_functions(
     overrides: Mapping[str, Any], held: _Functions, tree: Tree
 ) -> tuple[Tree, _Functions]:
-    """Put each function's settings in its place. Only a caller's own words import anything."""
-    flat: Tree = {}
+    """Return the overrides with settings in place of each function, and the recipe's functions.
+
+    Only an override imports code. A recipe's file never does.
+    """
     given = flatten(overrides)
+    flat: Tree = {}
     functions = {key: each for key, each in held.items() if key not in given}
     kinds = (flatten(tree) | given).items()
     spectrograms = {
@@ -260,39 +256,36 @@ def _with_functions(
             value = load(value)
         if is_feature and callable(value) and not isinstance(value, Function):
             raise UsageError(f"{key} is a bare function. Put @voxmill.feature(shape=...) over it.")
-        if isinstance(value, Function):
-            twins = (k for k, (_, other) in functions.items() if other.is_mistaken_for(value))
-            if twin := next(twins, None):
+        if not isinstance(value, Function):
+            flat[key] = value
+            continue
+        for other, (_, function) in functions.items():
+            if function.is_mistaken_for(value):
                 raise UsageError(
-                    f"{twin} and {key} have the same code, and differ only in objects that cannot "
+                    f"{other} and {key} have the same code, and differ only in objects that cannot "
                     "be hashed, such as models. Give each a version of its own."
                 )
-            functions[key] = value.code(), value
-        flat |= (
-            flatten(value.table(spectrograms), f"{key}.")
-            if isinstance(value, Function)
-            else {key: value}
-        )
+        functions[key] = value.code(), value
+        flat |= flatten(value.table(spectrograms), f"{key}.")
     return flat, functions
 
 
-def _refuse_unseen_twins(settings: Settings, functions: _Functions) -> None:
-    """A store or a file gives only a function's hash, which another function may share."""
+def _refuse_shared_hashes(settings: Settings, functions: _Functions) -> None:
+    """Refuse a function that has the hash of another, which a store or file knows only by that."""
     given = {code: key for key, (code, _) in functions.items()}
-    for name, feature in settings.features.items():
-        twin = given.get(getattr(feature, "code", ""))
-        if twin and f"features.{name}" not in functions:
+    tables = settings.tree()["features"] if given else {}
+    for name, table in tables.items():
+        key = given.get(table.get("code"))
+        if key and table["enabled"] and f"features.{name}" not in functions:
             raise UsageError(
-                f"{twin} has the same code as features.{name}, whose function may be another. "
+                f"{key} has the same code as features.{name}, whose function may be another. "
                 f"Give that of features.{name} too, and if they differ, each a version of its own."
             )
 
 
 def _refuse_empty_filters(settings: Settings) -> None:
-    for name, feature in settings.features.items():
-        if not isinstance(feature, SpectrogramFeature) or feature.allow_empty_filters:
-            continue
-        if empty := feature.empty_filters(settings):
+    for name, feature in spectrograms_of(settings).items():
+        if not feature.allow_empty_filters and (empty := feature.empty_filters(settings)):
             raise UsageError(
                 f"features.{name}.bins is too many: {empty}. Lower it, raise features.{name}.fft, "
                 f"or set features.{name}.allow_empty_filters=true."
@@ -300,7 +293,7 @@ def _refuse_empty_filters(settings: Settings) -> None:
 
 
 def settings_of(recipe: Recipe) -> Settings:
-    """Open a recipe up, for the rest of the package."""
+    """Return a recipe's settings, for the rest of the package."""
     return recipe._settings
 
 
@@ -315,7 +308,7 @@ def with_settings(recipe: Recipe, settings: Settings) -> Recipe:
 
 
 def bind_functions(recipe: Recipe) -> None:
-    """Have its own functions be the ones that run, since others may have the same hashes."""
+    """Make a recipe's own functions the ones that run, since others may have the same hashes."""
     bind(dict(recipe._functions.values()))
 
 

@@ -26,7 +26,7 @@ from voxmill._recipes.constraints import (
     shortest_clip,
 )
 from voxmill._recipes.tree import (
-    Tree,  # MOVED
+    Tree,
     change_table,
     convert,
     fields_of,

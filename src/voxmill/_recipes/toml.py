@@ -56,7 +56,8 @@ def read_recipe(
         own = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
-    base, statistics = own.pop("extends", None), own.pop(STATISTICS, None)
+    base = own.pop("extends", None)
+    statistics = own.pop(STATISTICS, None)
     files = unpack_files(own.pop(PACKED, {}), path)
     tree = {} if base is None else read_recipe(str(base), path.parent, (*_chain, path.resolve()))
     override(tree, {"name": path.stem, "description": "", **own}, path.parent)
@@ -118,6 +119,8 @@ def _front_end_for(
         for key, value in changes.items()
         if key.startswith("text.") and not means_none(value)
     }
+    if old and not old.takes_model and given.keys() <= fields_of(old).keys():
+        return old  # which may have a `model` of its own
     kinds = (old, *reversed(FRONT_ENDS))
     return next((kind for kind in kinds if kind and kind.is_implied_by(given, folder)), None)
 
@@ -165,7 +168,8 @@ def _lines(table: Tree, path: tuple[str, ...]) -> list[str]:
 
 def _unset(key: str, table: Tree) -> str:
     """Write a setting that is None. Leaving it out gives its default, which may be another."""
-    fields = fields_of(KINDS[table["kind"]]) if table.get("kind") in KINDS else {}
+    kind = KINDS.get(str(table.get("kind"))) or front_end_named(table.get("front_end"))
+    fields = fields_of(kind) if kind else {}
     has_default = key in fields and fields[key].default is not None
     return f'{key} = "none"' if has_default else f"# {key} is not set"
 

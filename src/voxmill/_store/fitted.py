@@ -18,7 +18,7 @@ def fitted_in(folder: AnyPath) -> list[Fitted] | None:
     manifests = []
     with suppress(DataError):
         manifests.append(read_manifest(folder))
-    if not manifests or manifests[0].fitted is None:
+    if not manifests or manifests[0].fitted is None:  # it is damaged, or from before that key
         manifests += [each.manifest for each in reversed(list_versions(folder)) if each.manifest]
     found: list[Fitted] = []
     for manifest in manifests:  # the latest first, since its ids are those in use

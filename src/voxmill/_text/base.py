@@ -254,9 +254,14 @@ class Encoder:
         """Return the text as it is when its words or characters are looked up."""
         return text
 
-    def look_up(self, items: Sequence[str], notices: list[Notice]) -> list[int]:
+    def look_up(self, items: Sequence[str], notices: list[Notice], prefix: str = "") -> list[int]:
         """Return the ids of characters or phones, and notice those that have none."""
-        return self._look_up(items, notices)
+        found = [self._ids.get(prefix + item, -1) for item in items]
+        if -1 not in found:
+            return found
+        pairs = zip(items, found, strict=True)
+        notices += [Notice("dropped", item) for item, number in pairs if number < 0]
+        return [number for number in found if number >= 0]
 
     def spellings(self, text: str, notices: list[Notice]) -> list[Spelling]:
         """Return the text in phones and in letters, if the settings' `draws_words` is true."""
@@ -291,11 +296,3 @@ class Encoder:
                 raise UsageError(f"{number} is no token id: they end at {len(self.symbols) - 1}.")
             symbols.append(self.symbols[number])
         return [symbol for symbol in symbols if symbol not in self.marks]
-
-    def _look_up(self, items: Sequence[str], notices: list[Notice], prefix: str = "") -> list[int]:
-        found = [self._ids.get(prefix + item, -1) for item in items]
-        if -1 not in found:
-            return found
-        pairs = zip(items, found, strict=True)
-        notices += [Notice("dropped", item) for item, number in pairs if number < 0]
-        return [number for number in found if number >= 0]

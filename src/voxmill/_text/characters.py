@@ -108,7 +108,7 @@ class CharacterEncoder(Encoder):
     def clean(self, text: str, notices: list[Notice]) -> str:
         return self._spell(text)
 
-    def look_up(self, items: Sequence[str], notices: list[Notice]) -> list[int]:
+    def look_up(self, items: Sequence[str], notices: list[Notice], prefix: str = "") -> list[int]:
         ids = [self._ids.get(item, _UNKNOWN_ID) for item in items]
         if _UNKNOWN_ID in ids:
             notices += [Notice("unknown", item) for item in items if item not in self._ids]

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Literal
 
-from voxmill._text.quantities import expand_numbers, separate_quantities
+from voxmill._text.numbers import expand_numbers, separate_quantities
 
 CleanerName = Literal[
     "english_cleaners_v2", "english_cleaners", "transliteration_cleaners", "basic_cleaners"

@@ -123,7 +123,7 @@ class LabelEncoder(Encoder):
         text = text.lower() if self._lower_case else text
         if self._unknown != "drop":
             return text
-        kept = "".join(self.symbols[n] for n in self._look_up(re.sub(r"\s", " ", text), notices))
+        kept = "".join(self.symbols[n] for n in self.look_up(re.sub(r"\s", " ", text), notices))
         return " ".join(kept.split())
 
     def can_spell(self, cleaned: str) -> bool:

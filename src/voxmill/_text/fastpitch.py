@@ -20,7 +20,7 @@ from voxmill._text.cleaners import (
 )
 from voxmill._text.dictionary import PHONES, Dictionary, DictionarySettings
 from voxmill._text.notices import Notice
-from voxmill._text.quantities import expand_money
+from voxmill._text.numbers import expand_money
 from voxmill._text.transliteration import RULE, RULE_FOR_CHINESE, read_table, transliterate
 
 _MARKED_PHONES = [f"@{phone}" for phone in sorted(PHONES)]
@@ -114,12 +114,12 @@ class FastPitchEncoder(Encoder):
 
     def _encode_words(self, text: str, notices: list[Notice]) -> list[int]:
         ids = []
-        spelled = self.pronounce(self.clean(text, notices), notices)
+        spelled = self._pronounce(self.clean(text, notices), notices)
         for position, part in enumerate(split_at_phones(spelled)):
             if position % 2:
-                ids += self._look_up(part.split(), notices, "@")
+                ids += self.look_up(part.split(), notices, "@")
             else:
-                ids += self._look_up(part, notices)
+                ids += self.look_up(part, notices)
         return ids
 
     def clean(self, text: str, notices: list[Notice]) -> str:
@@ -131,7 +131,7 @@ class FastPitchEncoder(Encoder):
             notices += lost
         return collapse(" ".join(cleaned))
 
-    def pronounce(self, cleaned: str, notices: list[Notice]) -> str:
+    def _pronounce(self, cleaned: str, notices: list[Notice]) -> str:
         """Replace words by their phones in braces, if there is a dictionary."""
         if self.dictionary is None:
             return cleaned
@@ -194,7 +194,7 @@ class MandarinEncoder(FastPitchEncoder):
         for english, characters, marks in zip(parts[::3], parts[1::3], parts[2::3], strict=False):
             ids += super()._encode_words(english, notices)
             sounds = _sounds(characters, notices) if characters else _punctuation(marks, notices)
-            ids += self._look_up(sounds, notices, _MANDARIN_MARK)
+            ids += self.look_up(sounds, notices, _MANDARIN_MARK)
         return ids + super()._encode_words(parts[-1], notices)
 
     def decode(self, ids: Iterable[int]) -> str:

@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, ClassVar, Self
 
 from msgspec.structs import replace
@@ -106,7 +105,6 @@ class WordingSettings(LanguageSettings, frozen=True, kw_only=True):
         return words.lower() if self.lower_case else words
 
 
-@cache
 def _code(language: str | None) -> str:
     return (language or "").lower().replace("_", "-")
 

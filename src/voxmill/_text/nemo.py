@@ -133,10 +133,10 @@ class NemoEncoder(Encoder):
         spelled = []
         for number, part in [(0, word)] if whole else enumerate(re.split("(-)", word), 1):
             lost: list[Notice] = []
-            letters = self._look_up(part, lost)
+            letters = self.look_up(part, lost)
             phones = self._pronounce(part)
             spelled.append(
-                (self._look_up(phones, lost) if phones else letters, letters, number, lost)
+                (self.look_up(phones, lost) if phones else letters, letters, number, lost)
             )
         return spelled
 

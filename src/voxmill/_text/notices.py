@@ -1,7 +1,7 @@
 """What a text loses on its way to ids."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from voxmill._base.errors import plural, printable
@@ -15,6 +15,12 @@ _SENTENCES = {
     "unread": "Words with no sure reading were left as they are written in {}: {}. "
     "Write them as they are said.",
 }
+_WARNINGS = {
+    "unsure": "Dropped {}, which FastPitch may spell in letters. Set text.transliteration to a "
+    "table for these characters.",
+    "unknown": "The vocabulary lacks {}, which became unknown.",
+    "unread": "No reading of {} is sure. Write it as it is said.",
+}
 
 
 class Notice(NamedTuple):
@@ -26,6 +32,13 @@ class Notice(NamedTuple):
 
     kind: Literal["dropped", "unknown", "unsure", "unread"]
     item: str
+
+
+def warnings_of(notices: Sequence[Notice]) -> Iterator[str]:
+    """Yield what to tell someone who encodes one text, in a message for each kind of notice."""
+    for kind, message in _WARNINGS.items():
+        if items := dict.fromkeys(notice.item for notice in notices if notice.kind == kind):
+            yield message.format(", ".join(map(repr, items)))
 
 
 def describe_notices(notices: Sequence[tuple[str, Notice]]) -> list[str]:

@@ -20,7 +20,7 @@ from voxmill._text.cleaners import (
 from voxmill._text.fastpitch import LETTERS_AND_PHONES
 from voxmill._text.notices import Notice
 from voxmill._text.numbers import cardinal, significant, year
-from voxmill._text.quantities import expand_decimals_and_ordinals, join_digit_groups, name_amount
+from voxmill._text.numbers import expand_decimals_and_ordinals, join_digit_groups, name_amount
 from voxmill._text.transliteration import UnidecodeTable, read_table, transliterate
 
 _SYMBOLS = ("pad", *"-!'(),.:;? ", *LETTERS_AND_PHONES, "eos")
@@ -73,10 +73,10 @@ class TensorFlowTTSEncoder(Encoder):
         ids: list[int] = []
         for position, part in enumerate(self._parts(text, notices)):
             if position % 2:
-                ids += self._look_up(part.split(), notices, "@")
+                ids += self.look_up(part.split(), notices, "@")
             else:
-                ids += self._look_up(self.clean(part, notices), notices)
-        return ids + self._look_up(["eos"], [])
+                ids += self.look_up(self.clean(part, notices), notices)
+        return ids + self.look_up(["eos"], [])
 
     def clean(self, text: str, notices: list[Notice]) -> str:
         for name in self._cleaners:

@@ -216,7 +216,7 @@ class LetterEncoder(Encoder):
     def encode(self, text: str, notices: list[Notice]) -> list[int]:
         letters = self._fold(tidy_text(self._rewrite(text))).replace(" ", self._space)
         if self._unknown is None:
-            return self._look_up(letters, notices)
+            return self.look_up(letters, notices)
         notices += [Notice("unknown", letter) for letter in letters if letter not in self._ids]
         return [self._ids.get(letter, self._unknown) for letter in letters]
 

@@ -1,3 +1,5 @@
+"""FastPitch's front end, beside what FastPitch itself gives."""
+
 import gzip
 import json
 import re
@@ -110,7 +112,7 @@ def test_readings(text, expected):
     ],
 )
 def test_misreadings_that_checkpoints_depend_on_are_kept(text, expected):
-    """FastPitch's defects 15 and 16."""
+    """FastPitch misreads these numbers and words."""
     assert read(text) == expected
 
 
@@ -119,7 +121,7 @@ def test_an_underscore_is_still_the_padding_id():
 
 
 def test_pronunciation_and_its_kept_gaps(phones):
-    """FastPitch's defect 17."""
+    """FastPitch always adds Z for a plural, and never converts a word with two pronunciations."""
     assert read("Cat, cats, cat's", phones) == "{K AE1 T}, {K AE1 T Z}, {K AE1 T Z}"
     assert read("the lead leads odd", phones) == "the lead leads odd"
     assert read("Polish o'clock", phones) == "{P AA1 L IH0 SH} {OW1}ock"
@@ -147,7 +149,7 @@ def test_the_other_cleaners(cleaner, expected):
 
 
 def test_what_crashed_fastpitch_is_read_digit_by_digit():
-    """FastPitch's defect 18."""
+    """FastPitch fails on over 36 digits, and on an amount with two dots and a magnitude."""
     assert read("1" + "23" * 20) == "one" + " two three" * 20
     assert read("$1.2.3m") == "one point two point three million dollars"
     assert read("7" * 5000).split() == ["seven"] * 5000
