@@ -51,7 +51,9 @@ def test_a_new_front_end_prepares_loads_and_saves(alphabet, tmp_path, cli):
     for name, ids, count in zip(batch["id"], batch["tokens"], batch["tokens_lengths"], strict=True):
         assert saved.decode(ids[:count]) == store[name]["text"]
     assert "spelled with letters" in cli("info", tmp_path / "s").out
-    fewer = voxmill.prepare(tmp_path / "c", tmp_path / "s", voxmill.recipe(saved, {"text.most": 22}))
+    fewer = voxmill.prepare(
+        tmp_path / "c", tmp_path / "s", voxmill.recipe(saved, {"text.most": 22})
+    )
     assert max(row["tokens"].max() for row in fewer) < 22
 
 

@@ -19,8 +19,14 @@ from voxmill._text.cleaners import (
 )
 from voxmill._text.fastpitch import LETTERS_AND_PHONES
 from voxmill._text.notices import Notice
-from voxmill._text.numbers import cardinal, significant, year
-from voxmill._text.numbers import expand_decimals_and_ordinals, join_digit_groups, name_amount
+from voxmill._text.numbers import (
+    cardinal,
+    expand_decimals_and_ordinals,
+    join_digit_groups,
+    name_amount,
+    significant,
+    year,
+)
 from voxmill._text.transliteration import UnidecodeTable, read_table, transliterate
 
 _SYMBOLS = ("pad", *"-!'(),.:;? ", *LETTERS_AND_PHONES, "eos")
