@@ -14,7 +14,7 @@ import numpy as np
 from voxmill._base.arrays import Array, Spans
 from voxmill._base.errors import UsageError, plural
 from voxmill._base.hashing import fingerprint
-from voxmill._corpus.rows import UNNAMED_SPEAKER
+from voxmill._corpus.corpus import UNNAMED_SPEAKER
 from voxmill._features.base import StoredFeature
 from voxmill._features.batching import Scaling
 from voxmill._recipes.recipe import Recipe, differences, settings_of
