@@ -66,7 +66,7 @@ def test_the_padder_is_numpys_at_any_size_and_alignment(lengths, dtype):
 
 
 def test_padding_and_voicing_can_be_told_apart(corpus, tmp_path):
-    """FastPitch's defect 10 is the default, and these settings mend it."""
+    """By default, as in FastPitch, 0 is both padding and a value. These settings fix that."""
     changes = {"features.mel.pad_value": np.log(1e-5), "features.pitch.normalise": False}
     store = voxmill.prepare(corpus, tmp_path / "s", voxmill.recipe("fastpitch", changes))
     (batch,) = Loader(store, 12)
@@ -92,7 +92,7 @@ def test_normalising_by_the_stores_own_statistics(corpus, tmp_path):
 
 
 def test_every_field_has_one_order_and_real_row_numbers(store):
-    """FastPitch's defects 11 and 12."""
+    """FastPitch leaves `len_x` unsorted, and its Triton ids do not identify rows."""
     view = store.filter(speaker="3")
     batches = list(Loader(view, 5, fields=["tokens"]))
     assert sorted(len(batch["index"]) for batch in batches) == [3, 5, 5, 5]

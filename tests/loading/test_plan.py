@@ -10,9 +10,9 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from voxmill._loading.draws import EveryRow, Quotas
-from voxmill._loading.plan import Ordering, Plan
-from voxmill._loading.schedule import Schedule
+from voxmill._loading.mix import QuotaDraws
+from voxmill._loading.plan import Draws, Ordering, Plan
+from voxmill._loading.sampler import Sampler
 
 SHUFFLED = Ordering()
 
@@ -27,34 +27,24 @@ class Case:
 
     def plan(self):
         lengths = np.array(self.lengths)
-        draws = EveryRow(lengths) if self.stores is None else Quotas(lengths, *self.stores, seed=5)
+        draws = Draws(lengths) if self.stores is None else QuotaDraws(lengths, *self.stores, seed=5)
 
         def capacity(longest):
             return np.minimum(self.batch_size or 10**9, (self.budget or 10**15) // longest)
 
         full_size = None if self.budget else self.batch_size
-        return Plan(
-            lengths,
-            draws,
-            self.ordering,
-            padded=lambda n: n,
-            capacity=capacity,
-            full_size=full_size,
-        )
+        return Plan(draws, self.ordering, lambda n: n, capacity, full_size)
 
     def ranks(self, world_size, state=None):
-        plan, drop_last = self.plan(), self.ordering.drop_last
-        ranks = [
-            Schedule(plan, {"store": 0}, (r, world_size), drop_last=drop_last)
-            for r in range(world_size)
-        ]
+        plan = self.plan()
+        ranks = [Sampler(plan, {"store": 0}, (r, world_size)) for r in range(world_size)]
         for rank in ranks if state else []:
             rank.restore(json.loads(json.dumps(state)))
         return ranks
 
 
 def loop(rank):
-    return rank.follow(lambda hands: ((hand.rows.tolist(), hand.repeated) for hand in hands))
+    return rank.follow(lambda planned: ((each.rows.tolist(), each.repeated) for each in planned))
 
 
 def epoch(ranks):
@@ -161,7 +151,7 @@ def test_a_mix_keeps_its_quotas_and_goes_round_each_store(case):
 @given(st.integers(1, 3000), st.integers(1, 4000), st.integers(0, 10**6))
 def test_no_epoch_of_a_mix_is_longer_than_its_ceiling(count, quota, number):
     lengths = np.arange(count) + 1
-    draws = Quotas(lengths, np.array([0, count]), [quota], seed=0)
+    draws = QuotaDraws(lengths, np.array([0, count]), [quota], seed=0)
     assert (lengths[draws.rows(number)] <= draws.ceiling()).all()
 
 

@@ -1,1 +1,1 @@
-"""From a store to batches: the plan, collation, prefetching and the frameworks."""
+"""From a store to batches. `loader` joins the parts, and a new batch option starts in `options`."""

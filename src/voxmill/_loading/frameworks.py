@@ -1,29 +1,30 @@
-"""The frameworks: their ranks, and their array types. Each is imported on use."""
+"""Batches for PyTorch, TensorFlow and JAX, each of which is imported only when it is used.
 
-import sys
-from collections.abc import Callable
+There are three ways in: converted arrays, a `tf.data.Dataset`, and the parts of a `DataLoader`.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from typing import Any, Literal, NamedTuple
 
-from voxmill._base.errors import UsageError, suggest
-from voxmill._base.extras import require
-from voxmill._loading.collation import Batch
+import numpy as np
+
+from voxmill._base.errors import UsageError, require, suggest
+from voxmill._loading import trainers
+from voxmill._loading.collate import Collator
+from voxmill._loading.options import Batch
+from voxmill._loading.plan import RankBatch
+from voxmill._loading.sampler import FREE_PEEKS, Sampler
+from voxmill._store.row import position_in
 
 Framework = Literal["numpy", "torch", "tensorflow", "jax"]
 
-
-def running_ranks() -> tuple[int, int]:
-    """Return the rank and world size of `torch.distributed` or JAX, if either is running."""
-    torch = sys.modules.get("torch.distributed")
-    if torch is not None and torch.is_available() and torch.is_initialized():
-        return torch.get_rank(), torch.get_world_size()
-    jax = sys.modules.get("jax")
-    if jax is not None and jax.distributed.is_initialized():
-        return jax.process_index(), jax.process_count()
-    return 0, 1
+_TF_READ_AHEAD = 8  # batches that tf.data may have taken when it gives its first
+_MOST_COUNTERS = 2**20  # of reads; beyond so many rows, several share one
 
 
 class Converter(NamedTuple):
-    """Turns a batch of NumPy arrays into a framework's, in two steps."""
+    """The two steps that turn a batch of NumPy arrays into a framework's."""
 
     ahead: Callable[[Batch], Batch]  # on a prefetching thread
     last: Callable[[Batch], Batch]  # on the caller's, whose stream and device scopes then apply
@@ -37,7 +38,7 @@ def converter(framework: Framework, pin_memory: bool = False, device: Any = None
     if device is not None and framework not in ("torch", "jax"):
         raise UsageError("device needs framework='torch' or 'jax'.")
     if framework == "torch":
-        return _torch(pin_memory, device)
+        return _torch_converter(pin_memory, device)
     if framework == "tensorflow":
         tensor = require("tensorflow", "tensorflow").convert_to_tensor
         return Converter(_same, lambda batch: {key: tensor(value) for key, value in batch.items()})
@@ -45,26 +46,23 @@ def converter(framework: Framework, pin_memory: bool = False, device: Any = None
         jax = require("jax", "jax")
         if device is not None and not isinstance(device, (jax.Device, jax.sharding.Sharding)):
             raise UsageError(f"device is {device!r}, but JAX needs one of jax.devices().")
-        put = jax.device_put
         return Converter(
-            _same, lambda batch: put({k: v for k, v in batch.items() if k != "id"}, device)
+            _same,
+            lambda batch: jax.device_put({k: v for k, v in batch.items() if k != "id"}, device),
         )
     return Converter(_same, _same)
 
 
-def _torch(pin_memory: bool, device: Any) -> Converter:
+def _torch_converter(pin_memory: bool, device: Any) -> Converter:
     torch = require("torch", "torch")
     try:
         target = None if device is None else torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, TypeError) as error:
         raise UsageError(f"PyTorch cannot use the device {device!r}: {error}") from None
     pin = pin_memory and torch.cuda.is_available()  # without a GPU there is nothing to pin for
-    # A new thread starts on GPU 0, where every rank would then keep a context.
-    gpu = None
-    if pin:
-        gpu = (
-            target if target is not None and target.type == "cuda" else torch.cuda.current_device()
-        )
+    gpu = target  # a new thread starts on GPU 0, where every rank would then keep a context
+    if pin and (target is None or target.type != "cuda"):
+        gpu = torch.cuda.current_device()
 
     def wrap(batch: Batch) -> Batch:
         batch = _each_array(torch.from_numpy, batch)
@@ -85,3 +83,190 @@ def _each_array(function: Callable[[Any], Any], batch: Batch) -> Batch:
 
 def _same(batch: Batch) -> Batch:
     return batch
+
+
+def make_tf_dataset(
+    batches: Callable[[], Iterator[Batch]], sampler: Sampler, collator: Collator
+) -> Any:
+    """Wrap a source of epochs. Its batch and time axes are open, unless there is only one shape."""
+    tf = require("tensorflow", "tensorflow")
+    example = collator.load(RankBatch(np.array([0]), repeated=False, epoch=0))
+
+    def spec(key: str) -> Any:
+        value = np.asarray(example[key])
+        open_axes = 0
+        if collator.sizing.limits.shapes != 1:
+            open_axes = 2 if key in collator.stored_fields else value.ndim
+        shape = (None,) * open_axes + value.shape[open_axes:]
+        return tf.TensorSpec(shape, tf.string if key == "id" else value.dtype)
+
+    passes = 0
+
+    def one_pass() -> Iterator[Batch]:
+        """tf.data reads ahead, so Keras's peek looks like a short loop. Undo the first."""
+        nonlocal passes
+        left = sampler.catch_up().latest
+        if 0 < passes <= FREE_PEEKS and left is not None and not left.finished:
+            is_short = passes == 1 and left.handed_out < min(_TF_READ_AHEAD, len(left))
+            if is_short or left.start.offset:
+                sampler.go_back_to(left)
+        passes += 1
+        yield from batches()
+
+    signature = {key: spec(key) for key in example}
+    dataset = tf.data.Dataset.from_generator(one_pass, output_signature=signature)
+    if sampler.is_midway:
+        return dataset
+    return dataset.apply(tf.data.experimental.assert_cardinality(len(sampler)))
+
+
+class _Index(int):
+    """A row's index, with the epoch that it is drawn for and whether it only fills a step."""
+
+    epoch = 0
+    repeated = False
+
+
+class ItemEpochs:
+    """The epoch that a map-style dataset's item is drawn for, when its index is a plain number.
+
+    Until an epoch is set, each read of a row counts as an epoch of its own. It is all in shared
+    memory, since a DataLoader's workers are copies that may last one epoch.
+    """
+
+    def __init__(self, rows: int) -> None:
+        torch = require("torch", "torch")
+        self._counts = torch.zeros(min(rows, _MOST_COUNTERS), dtype=torch.int32).share_memory_()
+        self._epoch = torch.tensor([0, False]).share_memory_()  # and whether it is set
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self._epoch[1])
+
+    def move_to(self, epoch: int, is_set: bool) -> None:
+        """Stay in an epoch if it `is_set`, or else count on from it."""
+        self._counts.numpy()[:] = 0
+        self._epoch.numpy()[:] = epoch, is_set
+
+    def epoch_of(self, row: int) -> int:
+        epoch, is_set = self._epoch.tolist()
+        if is_set:
+            return int(epoch)
+        counts = self._counts.numpy()
+        reads = int(counts[row % len(counts)])
+        counts[row % len(counts)] += 1
+        rank, world_size = trainers.running_ranks()  # so that no rank repeats another's draws
+        return int(epoch + reads * world_size + rank)
+
+
+class Items:
+    """A map-style dataset. An item is a dict of a row's raw stored fields, as its own arrays."""
+
+    def __init__(self, collator: Collator, sampler: Sampler) -> None:
+        self._collator = collator
+        self._dataset = collator.examples.dataset
+        self.sampler = sampler
+        self._epochs = None
+        if collator.is_random or collator.examples.varying:
+            self._epochs = ItemEpochs(len(self))
+            sampler.subscribe(self._epochs.move_to)
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        position = position_in(len(self), index)
+        row = self._dataset.row(position)
+        if not isinstance(index, _Index):
+            index = _Index(position)
+            index.epoch = self._epochs.epoch_of(position) if self._epochs else 0
+        drawn = self._collator.examples.compute(np.array([position]), index.epoch)
+        stored = self._collator.stored_fields
+        fields = {name: row[name].copy() for name in stored if name not in drawn}
+        fields |= {name: np.require(values, requirements="W") for name, (values,) in drawn.items()}
+        if self._collator.is_random:  # crops and masks are drawn as items are collated
+            fields["_epoch"] = index.epoch
+        return {"id": row["id"], "index": position, "repeated": index.repeated, **fields}
+
+    def set_epoch(self, epoch: int) -> None:
+        """Set the loader's epoch, as trainers do on a dataset that has this method."""
+        _set_epoch(self.sampler, epoch)
+
+
+class BatchSampler:
+    """A batch sampler, which yields lists of indexes. It shares its loader's epoch and state.
+
+    Lightning makes a batch sampler again from `batch_size`, `drop_last` and a sampler of its own,
+    which shards. Only that sampler's dataset is used, since these batches are sharded already.
+    """
+
+    drop_last = False
+
+    def __init__(self, source: Any, batch_size: None = None, drop_last: bool = False) -> None:
+        dataset = getattr(source, "dataset", getattr(source, "data_source", None))
+        sampler = dataset.sampler if isinstance(dataset, Items) else source
+        if not isinstance(sampler, Sampler):
+            raise UsageError(
+                "A loader's batch sampler shares batches among ranks by itself. With a dataset of "
+                "your own, give Lightning's Trainer use_distributed_sampler=False."
+            )
+        self._sampler = sampler
+
+    @property
+    def batch_size(self) -> None:
+        """There is no one size. Lightning needs the name, and Accelerate must not find it."""
+        if trainers.is_accelerate():
+            raise AttributeError("batch_size")
+
+    def __len__(self) -> int:
+        ranks = trainers.accelerates_ranks()
+        return self._sampler.steps(ranks) * (ranks[1] if ranks else 1)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        self._sampler.catch_up()
+        return self._batches()
+
+    def _batches(self) -> Iterator[list[int]]:
+        sampler, ranks = self._sampler, trainers.accelerates_ranks()
+        if (position := trainers.lightnings_position()) and not sampler.is_midway:
+            sampler.skip_to(*position)
+        batches = sampler.follow(
+            lambda planned: (_indexes(each) for each in planned), ranks, trainers.Prefetcher.find()
+        )
+        with closing(batches):
+            for indexes in batches:
+                # Accelerate keeps one batch of every `world_size`, whichever is this rank's.
+                yield from [indexes] * (ranks[1] if ranks else 1)
+
+    @property
+    def sampler(self) -> "BatchSampler":
+        """Trainers look for `set_epoch` at `batch_sampler.sampler`."""
+        return self
+
+    def set_epoch(self, epoch: int) -> None:
+        _set_epoch(self._sampler, epoch)
+
+
+def _set_epoch(sampler: Sampler, epoch: int) -> None:
+    sampler.catch_up()
+    if not trainers.is_counting_its_own_loops():
+        sampler.set_epoch(epoch)
+
+
+def _indexes(batch: RankBatch) -> list[int]:
+    indexes = [_Index(row) for row in batch.rows]
+    for index in indexes:
+        index.epoch, index.repeated = batch.epoch, batch.repeated
+    return list(indexes)
+
+
+def collate_items(collator: Collator, items: Sequence[Mapping[str, Any]]) -> Batch:
+    """Make `Items` into the batch that the loader would give, as tensors."""
+    rows = np.array([item["index"] for item in items], np.int64)
+    repeated = np.array([item["repeated"] for item in items])
+    names = [name for name in collator.examples.dataset.settings.stored if name in items[0]]
+    given = {name: [np.asarray(item[name]) for item in items] for name in names}
+    epochs = np.array([item.get("_epoch", 0) for item in items])
+    return _each_array(
+        require("torch", "torch").from_numpy, collator(rows, repeated, given, epochs)
+    )

@@ -1,177 +1,23 @@
-"""Several stores as one dataset."""
+"""Mixing stores by weight, so that each gives a fixed quota of rows to every epoch."""
 
 import math
-from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
-from itertools import chain, count
+from itertools import count, islice
 from numbers import Integral, Real
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from voxmill._base.arrays import Array, Spans
+from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError, plural
 from voxmill._base.hashing import fingerprint
-from voxmill._corpus.corpus import UNNAMED_SPEAKER
-from voxmill._features.base import StoredFeature
-from voxmill._features.batching import Scaling
-from voxmill._recipes.recipe import Recipe, differences, settings_of
+from voxmill._loading.dataset import Dataset
+from voxmill._loading.options import BatchOption
+from voxmill._loading.plan import Draws, longest_first
+from voxmill._recipes.recipe import Recipe, differences
 from voxmill._store.row import position_in
-from voxmill._store.snapshot import Snapshot
 from voxmill._store.store import Store, view_of
-from voxmill._store.view import View
-
-
-class Dataset:
-    """The rows that a loader draws from: those of one view, or of several end to end.
-
-    `quotas` says how many each view gives to an epoch. None means that each row comes once.
-    """
-
-    def __init__(self, views: Sequence[View], quotas: Sequence[int] | None = None) -> None:
-        self.views, self.quotas = views, quotas
-        self.starts = np.cumsum([0, *map(len, views)])
-
-    def __len__(self) -> int:
-        return int(self.starts[-1])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset, (self.views, self.quotas)
-
-    @property
-    def recipe(self) -> Recipe:
-        return self.views[0].snapshot.recipe
-
-    @cached_property
-    def identity(self) -> str:
-        return fingerprint([view.identity for view in self.views])
-
-    def numbers(self, column: str) -> Array:
-        parts = [view.numbers(column) for view in self.views]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-    def sources(self, positions: Array) -> Array:
-        """Return the number of the view that holds each position."""
-        return self.starts.searchsorted(positions, "right") - 1
-
-    def ids(self, positions: Array) -> list[str]:
-        return self._gather(positions, lambda source, rows: self.views[source].snapshot.ids(rows))
-
-    def spans(self, name: str, positions: Array) -> Spans:
-        if len(self.views) == 1:
-            return self.views[0].snapshot.spans(name, self.views[0].rows(positions))
-        spans = Spans(np.empty(len(positions), np.int64), np.empty(len(positions), np.int64), [])
-        for source, places, rows in self._by_source(positions):
-            own = self.views[source].snapshot.spans(name, rows)
-            spans.addresses[places], spans.sizes[places] = own.addresses, own.sizes
-            spans.owner.append(own.owner)
-        return spans
-
-    def read(self, name: str, positions: Array) -> list[Array]:
-        """Return a feature's values as they are stored."""
-
-        def fetch(source: int, rows: Array) -> list[Array]:
-            return self.views[source].snapshot.read_many(name, rows)
-
-        return self._gather(positions, fetch)
-
-    def id_hashes(self, positions: Array) -> Array:
-        def fetch(source: int, rows: Array) -> Array:
-            return self.views[source].snapshot.id_hashes(rows)
-
-        return np.asarray(self._gather(positions, fetch), np.uint64)
-
-    def row(self, position: int) -> Mapping[str, Any]:
-        source = int(self.sources(np.array(position)))
-        row: Any = Store(self.views[source])[position - int(self.starts[source])]
-        return ChainMap(
-            {"speaker_id": int(self.lookup("speaker_id", np.array([position]))[0])}, row
-        )
-
-    def lookup(self, column: str, positions: Array) -> Array:
-        """Return a column of integers at some positions. Speakers' ids are those of `speakers`."""
-
-        def fetch(source: int, rows: Array) -> Any:
-            values = self.views[source].snapshot.numbers(column)[rows]
-            if column == "speaker_id" and len(self.views) > 1:
-                return [self._speakers[1][source][value] for value in values.tolist()]
-            return values
-
-        return np.asarray(self._gather(positions, fetch), np.int64)
-
-    def speaker_scalings(self, name: str) -> dict[int, Scaling]:
-        """Return the speakers' own scalings of a feature, by their ids. The first store's count."""
-        found: dict[int, Scaling] = {}
-        for view, numbers in zip(self.views, self._speakers[1], strict=True):
-            feature, ids = (
-                settings_of(view.snapshot.recipe).features.get(name),
-                view.snapshot.speakers,
-            )
-            own = feature.speaker_scalings() if isinstance(feature, StoredFeature) else {}
-            found = {numbers[ids[who]]: each for who, each in own.items() if who in ids} | found
-        return found
-
-    @property
-    def speakers(self) -> dict[str, int]:
-        return self._speakers[0]
-
-    @cached_property
-    def _speakers(self) -> tuple[dict[str, int], list[dict[int, int]]]:
-        """Return the joint table of speakers, and for each view a map from its own ids to those."""
-        snapshots = [view.snapshot for view in self.views]
-        firsts = [
-            next(n for n, s in enumerate(snapshots) if _is_same(s, each)) for each in snapshots
-        ]
-        members = [_members(each, first) for each, first in zip(snapshots, firsts, strict=True)]
-        # Those whom the stores began with come first, so that a later arrival moves nobody.
-        joint = {m.name: m.id for m in members[0] if not m.joined or not any(firsts)}
-        following = count(max(joint.values(), default=-1) + 1)
-        for member in sorted(chain(*members), key=lambda member: member.joined):
-            if member.name not in joint:
-                joint[member.name] = next(following)
-        return joint, [{member.id: joint[member.name] for member in own} for own in members]
-
-    def _gather(self, positions: Array, fetch: Any) -> list[Any]:
-        if len(self.views) == 1:
-            return fetch(0, self.views[0].rows(positions))  # type: ignore[no-any-return]
-        found: list[Any] = [None] * len(positions)
-        for source, places, rows in self._by_source(positions):
-            for place, value in zip(places.tolist(), fetch(source, rows), strict=True):
-                found[place] = value
-        return found
-
-    def _by_source(self, positions: Array) -> Iterator[tuple[int, Array, Array]]:
-        """Yield each view's number, its places among the positions, and its snapshot's rows."""
-        sources = self.sources(positions)
-        for source in set(sources.tolist()):
-            places = np.flatnonzero(sources == source)
-            yield source, places, self.views[source].rows(positions[places] - self.starts[source])
-
-
-class _Member(NamedTuple):
-    name: str  # in the mix
-    id: int  # in their own store
-    joined: int
-
-
-def _members(snapshot: Snapshot, number: int) -> list[_Member]:
-    """Return a store's speakers. Its unnamed ones are its own, so they take its number."""
-    listed = settings_of(snapshot.recipe).corpus.unnamed_speakers or ()
-    unnamed, members = {UNNAMED_SPEAKER, *(name for name, _ in listed)}, []
-    stem = UNNAMED_SPEAKER
-    rows = snapshot.table("speakers").to_pylist()
-    for each in sorted(rows, key=lambda each: each.get("first_id", each["id"])):
-        name = each["name"]
-        if number and name in unnamed and not each.get("borrowed"):
-            name, stem = f"{stem or name} {number}", ""
-        members.append(_Member(name, each["id"], each.get("joined", 0)))
-    return members
-
-
-def _is_same(first: Snapshot, second: Snapshot) -> bool:
-    return first.manifest.identity == second.manifest.identity or first.folder == second.folder
 
 
 class Mix:
@@ -253,7 +99,7 @@ def dataset_of(data: Store | Mix) -> Dataset:
 
 
 def _quotas(weights: Sequence[float], size: int) -> list[int]:
-    """Share out by largest remainders."""
+    """Share an epoch's `size` out by the weights, rounding by largest remainders."""
     exact = np.array(weights, float) * size / math.fsum(weights)
     quotas = np.floor(exact).astype(int)
     quotas[np.argsort(quotas - exact, kind="stable")[: size - quotas.sum()]] += 1
@@ -267,9 +113,11 @@ def _quotas(weights: Sequence[float], size: int) -> list[int]:
 
 
 def _check_alike(first: Store, other: Store) -> None:
+    """Raise UsageError unless the same values mean the same in both stores."""
     manifests = [view_of(store).snapshot.manifest for store in (first, other)]
+    is_one_store = manifests[0].identity == manifests[1].identity
     for store in (first, other):
-        if store.recipe["text.symbols"] == "imported" and len({m.identity for m in manifests}) > 1:
+        if store.recipe["text.symbols"] == "imported" and not is_one_store:
             raise UsageError(
                 f"{first.path} and {other.path} cannot be mixed: {store.path} was imported without "
                 "its model, so their ids may mean different things. Import it with text.model set."
@@ -284,3 +132,90 @@ def _check_alike(first: Store, other: Store) -> None:
             f"{first.path} and {other.path} cannot be mixed: they differ in {', '.join(unlike)} "
             f"(see {settings}). Prepare the second with recipe=first.recipe."
         )
+
+
+class Quotas(BatchOption):
+    """The option that a mix brings: an epoch has each store's quota, and not each row once."""
+
+    def __init__(self, dataset: Dataset, seed: int) -> None:
+        self._dataset = dataset
+        self._seed = seed
+        self.is_on = dataset.quotas is not None
+
+    def draws(self, usual: Draws) -> Draws:
+        return QuotaDraws(
+            usual.lengths, self._dataset.starts, self._dataset.quotas or (), self._seed
+        )
+
+
+class QuotaDraws(Draws):
+    """The rows of a mix: from each store, the next so many rows of its own endless cycle.
+
+    A cycle strides through its store's rows, sorted by length, by the golden ratio. Any stretch of
+    it then has nearly the store's own spread of lengths, so that one set of batch sizes serves
+    every epoch.
+    """
+
+    def __init__(self, lengths: Array, starts: Array, quotas: Sequence[int], seed: int) -> None:
+        super().__init__(lengths)
+        self._cycles = []
+        for store, quota in enumerate(quotas):
+            rows = longest_first(lengths[starts[store] : starts[store + 1]])
+            self._cycles.append(_Cycle(rows + np.uint32(starts[store]), quota, (seed, store)))
+
+    def rows(self, epoch: int) -> Array:
+        rows = np.concatenate([cycle.rows(epoch) for cycle in self._cycles])
+        return rows[longest_first(self.lengths[rows])]
+
+    def ceiling(self) -> Array:
+        rows = np.concatenate([cycle.longest_possible() for cycle in self._cycles])
+        return np.sort(self.lengths[rows])[::-1]
+
+
+class _Cycle:
+    """One store's endless round of its `rows`, which are given longest first."""
+
+    def __init__(self, rows: Array, quota: int, seeds: tuple[int, int]) -> None:
+        self._rows = rows
+        self._quota = quota
+        n = len(rows)
+        self._start = int(fingerprint(("cycle", *seeds)), 16) % n
+        coprime = (a for a in count(max(1, n * 618034 // 10**6)) if math.gcd(a, n) == 1)
+        self._slack, self._stride = min(
+            (_discrepancy(a % n, n, quota % n), a % n) for a in islice(coprime, 8)
+        )
+
+    def rows(self, epoch: int) -> Array:
+        n = len(self._rows)
+        first = (self._start + epoch * self._quota) % n
+        steps = np.arange(first, first + self._quota, dtype=np.uint64) % np.uint64(n)
+        return self._rows[steps * np.uint64(self._stride) % np.uint64(n)]
+
+    def longest_possible(self) -> Array:
+        """Return, for each j, the longest row that could be an epoch's j-th longest.
+
+        Of `rest` strides, at most `rest * x / n + slack` land among the x longest rows.
+        """
+        n = len(self._rows)
+        rounds, rest = divmod(self._quota, n)
+        j = np.arange(rest)
+        ranks = np.maximum(j, (j + 1 - self._slack) * n // max(rest, 1) - 1)
+        return np.concatenate([np.tile(self._rows, rounds), self._rows[ranks]])
+
+
+def _discrepancy(stride: int, n: int, steps: int) -> int:
+    """Bound how far the strides that land in an interval can be from its fair share of them.
+
+    By the Denjoy-Koksma inequality, a run as long as the denominator of a convergent of stride / n
+    is off by at most 2, and any number of steps is a sum of such runs.
+    """
+    denominators = [0, 1]
+    a, b = n, stride
+    while b:
+        denominators.append(a // b * denominators[-1] + denominators[-2])
+        a, b = b, a % b
+    runs = 0
+    for denominator in reversed(denominators[1:]):
+        runs += steps // denominator
+        steps %= denominator
+    return 2 * runs

@@ -1,30 +1,32 @@
-"""The plan: which rows make each batch. A pure function of lengths, settings, seed and epoch.
+"""The plan: which rows make each batch, as a pure function of lengths, settings, seed and epoch.
 
-Rows are sorted by length and cut into *classes* of nearly equal length. A class has a fixed batch
+Rows are sorted by length and cut into buckets of nearly equal length. A bucket has a fixed batch
 size and a whole number of batches, so every epoch has as many. An epoch shuffles the rows within
-each class, cuts them into batches and shuffles the batches. Ranks play no part in this.
+each bucket, cuts them into batches and shuffles the batches. Ranks then take them in turn.
 
 An *outlier* is a row many times longer than those that it would share a batch with. With no budget
 to keep that batch small, outliers get short batches of their own.
 """
 
+import heapq
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.hashing import random_bits
-from voxmill._loading.draws import EveryRow, Quotas, sort_positions
 
-_CLASS_SPREAD = 1.03  # a class's longest over its shortest, unless that leaves it under two batches
-_OUTLIER = 4  # times the length of both its class's median and the store's upper quartile
+_BUCKET_SPREAD = 1.03  # a bucket's longest over its shortest, unless it would be under two batches
+_OUTLIER = 4  # times the length of both its bucket's median and the store's upper quartile
 _BLOCK_ROWS = 1024  # neighbours in the store that go to the same window
 
 
 class Epoch(NamedTuple):
-    """Batch i is `rows[starts[i] : starts[i] + sizes[i]]`."""
+    """An epoch's batches, in order. Batch i is `rows[starts[i] : starts[i] + sizes[i]]`."""
 
     rows: Array
     starts: Array
@@ -33,6 +35,8 @@ class Epoch(NamedTuple):
 
 @dataclass(frozen=True)
 class Ordering:
+    """The Loader's arguments that decide the order."""
+
     seed: int = 0
     shuffle: bool = True
     shuffle_window: int = 1_000_000
@@ -40,44 +44,56 @@ class Ordering:
     drop_last: bool = False
 
 
+@dataclass(eq=False)
+class Draws:
+    """The choice of rows for each epoch: here, each row once. Every epoch must have as many."""
+
+    lengths: Array  # of all the rows
+
+    @cached_property
+    def _every_row(self) -> Array:
+        return longest_first(self.lengths)
+
+    def rows(self, epoch: int) -> Array:
+        """Return the epoch's rows, longest first."""
+        return self._every_row
+
+    def ceiling(self) -> Array:
+        """Return lengths that `rows` never exceeds, place by place, in any epoch."""
+        return self.lengths[self._every_row]
+
+
+@dataclass(eq=False)
 class Plan:
-    """Batches for rows of these lengths.
+    """The batches of every epoch."""
 
-    `padded` maps lengths to what they are padded to, and `capacity` to the rows that a batch may
-    have if that is its longest. `full_size` is the capacity if it is the same for every length.
-    Then outliers are `set_apart`, unless every batch must be full.
-    """
+    draws: Draws
+    ordering: Ordering
+    padded: Callable[[Array], Array]  # from lengths to what they are padded to
+    capacity: Callable[[Array], Array]  # from a batch's longest to the rows that it may have
+    full_size: int | None  # that capacity, if it is the same for every length
+    set_apart: bool = False  # whether outliers get batches of their own
 
-    def __init__(
-        self,
-        lengths: Array,
-        draws: EveryRow | Quotas,
-        ordering: Ordering,
-        *,
-        padded: Callable[[Array], Array],
-        capacity: Callable[[Array], Array],
-        full_size: int | None,
-        set_apart: bool = False,
-    ) -> None:
-        self._draws, self._ordering, self._store_rows = draws, ordering, len(lengths)
-        ceiling = draws.ceiling()
+    def __post_init__(self) -> None:
+        ordering, full_size, lengths = self.ordering, self.full_size, self.draws.lengths
+        ceiling = self.draws.ceiling()
         self._surplus = len(ceiling) % full_size if ordering.drop_last and full_size else 0
         self.utterances = len(ceiling) - self._surplus
-        self._fixed: Epoch | None = None
-        self.is_shuffled = ordering.shuffle
-        usual = int(ceiling[-(-(len(ceiling) - 1) // 4)])  # the upper quartile
-        fellow = int(ceiling[min(full_size or 0, len(ceiling) // 2)])
-        self.pads_to_an_outlier = not set_apart and ceiling[0] > _OUTLIER * max(usual, fellow)
-        limit = _OUTLIER * max(usual, 1) if set_apart else None
+        self._fixed: Epoch | None = None  # every epoch, if they are all the same
+        upper_quartile = int(ceiling[-(-(len(ceiling) - 1) // 4)])
+        beside_longest = int(ceiling[min(full_size or 0, len(ceiling) // 2)])
+        has_outlier = ceiling[0] > _OUTLIER * max(upper_quartile, beside_longest)
+        self.pads_to_an_outlier = has_outlier and not self.set_apart
+        limit = _OUTLIER * max(upper_quartile, 1) if self.set_apart else None
         if ordering.shuffle or ordering.shortest_first:
-            self._classes, self._sizes, self.has_outliers = _classes(
-                ceiling[: self.utterances], padded, capacity, limit
+            self._buckets, self._sizes, self.has_outliers = _buckets(
+                ceiling[: self.utterances], self.padded, self.capacity, limit
             )
         else:
-            rows = np.sort(draws.rows(0))[: self.utterances]
+            rows = np.sort(self.draws.rows(0))[: self.utterances]
             outliers = np.flatnonzero(lengths[rows] > limit) if limit else np.empty(0, np.int64)
             self.has_outliers = len(outliers) > 0
-            self._sizes = _fill_in_order(capacity(lengths[rows]), full_size, outliers)
+            self._sizes = _fill_in_order(self.capacity(lengths[rows]), full_size, outliers)
             self._fixed = Epoch(rows, _starts(self._sizes), self._sizes)
 
     def __len__(self) -> int:
@@ -91,28 +107,78 @@ class Plan:
     def epoch(self, epoch: int) -> Epoch:
         if self._fixed is not None:
             return self._fixed
-        ordering = self._ordering
+        ordering = self.ordering
         seeds = (ordering.seed, epoch)
-        rows, starts = self._draws.rows(epoch), _starts(self._sizes)
+        rows = self.draws.rows(epoch)
+        starts = _starts(self._sizes)
         if self._surplus:
             rows = np.delete(rows, _shuffled(len(rows), *seeds, "surplus")[: self._surplus])
         if epoch < ordering.shortest_first or not ordering.shuffle:
             return Epoch(rows[::-1], len(rows) - (starts + self._sizes)[::-1], self._sizes[::-1])
 
-        times = _Times(self._store_rows, ordering.shuffle_window, seeds)
+        keys = _ShuffleKeys(len(self.draws.lengths), ordering.shuffle_window, seeds)
         rows = rows.copy()
-        for start, end in zip(self._classes, self._classes[1:], strict=False):
+        for start, end in pairwise(self._buckets):
             members = rows[start:end]
-            members[:] = members[sort_positions(times.of(members, np.arange(start, end), "rows"))]
+            members[:] = members[_sort_positions(keys.of(members, np.arange(start, end), "rows"))]
         middles = rows[starts + self._sizes // 2]
-        order = sort_positions(times.of(middles, np.arange(len(starts)), "batches"))
+        order = _sort_positions(keys.of(middles, np.arange(len(starts)), "batches"))
         return Epoch(rows, starts[order], self._sizes[order])
 
 
-class _Times:
-    """Random times in an epoch, for a shuffle in two levels.
+class RankBatch(NamedTuple):
+    """The rows that one rank gets in one step."""
 
-    Blocks of neighbouring rows are dealt at random into windows, which come one after another. So
+    rows: Array
+    repeated: bool
+    epoch: int
+
+
+def step_count(batches: int, world_size: int, *, drop_last: bool) -> int:
+    return batches // world_size if drop_last else -(-batches // world_size)
+
+
+class SharedEpoch:
+    """An epoch from its `offset`-th row on, shared among ranks.
+
+    Each step gives the next batch to each rank in turn. If the batches do not fill the last step,
+    the last ones are cut smaller. Only if they are all down to one row are rows repeated.
+    """
+
+    def __init__(self, epoch: Epoch, offset: int, world_size: int, *, drop_last: bool) -> None:
+        self._rows = epoch.rows
+        self._offset = offset
+        self._world_size = world_size
+        ends = np.cumsum(epoch.sizes)
+        first = int(ends.searchsorted(offset, "right"))
+        sizes = np.minimum(epoch.sizes[first:], ends[first:] - offset)
+        starts = (epoch.starts + epoch.sizes)[first:] - sizes
+        self.steps = step_count(len(sizes), world_size, drop_last=drop_last)
+        self._starts, self._sizes = _cut_into(starts, sizes, self.steps * world_size, world_size)
+        self._ends = offset + np.cumsum(self._sizes)
+
+    def batch(self, step: int, rank: int) -> tuple[Array, bool]:
+        """Return a rank's rows in a step, and whether they are repeated only to fill it."""
+        number = step * self._world_size + rank
+        if number >= len(self._sizes):
+            return self._rows[[number % len(self._rows)]].astype(np.int64), True
+        start = self._starts[number]
+        return self._rows[start : start + self._sizes[number]].astype(np.int64), False
+
+    def offset_after(self, steps: int) -> int:
+        """Count the epoch's rows that have been given out after so many steps."""
+        batches = min(steps * self._world_size, len(self._ends))
+        return int(self._ends[batches - 1]) if batches else self._offset
+
+    def steps_before(self, offset: int) -> int:
+        """The inverse of `offset_after`."""
+        return -(-int(self._ends.searchsorted(offset, "right")) // self._world_size)
+
+
+class _ShuffleKeys:
+    """Random keys to sort an epoch by, for a shuffle in two levels.
+
+    Blocks of neighbouring rows are put at random into windows, which come one after another. So
     a corpus far larger than memory is read a window's worth of files at a time.
     """
 
@@ -125,46 +191,67 @@ class _Times:
         self._windows = places * np.uint64(windows) // np.uint64(blocks)
 
     def of(self, rows: Array, counters: Array, purpose: str) -> Array:
-        """Return a 64-bit time for each counter, within the window of its row."""
-        times = random_bits(counters, *self._seeds, purpose)
+        """Return a 64-bit key for each counter, whose highest bits are its row's window."""
+        keys = random_bits(counters, *self._seeds, purpose)
         if self._shift:
-            times >>= self._shift
-            times |= self._windows[rows // self._block] << (np.uint64(64) - self._shift)
-        return times
+            keys >>= self._shift
+            keys |= self._windows[rows // self._block] << (np.uint64(64) - self._shift)
+        return keys
+
+
+def longest_first(lengths: Array) -> Array:
+    """Return the positions by falling length, and by rising position among equals."""
+    return _sort_positions((lengths.max() - lengths).astype(np.uint64) << np.uint64(32))
+
+
+def _sort_positions(keys: Array) -> Array:
+    """Return the positions that sort 64-bit keys, overwriting `keys`.
+
+    The positions take the place of the keys' lowest bits. That settles ties in the same way
+    everywhere, and lets NumPy's fastest sort do the work.
+    """
+    low = np.uint64(2 ** len(keys).bit_length() - 1)
+    keys &= ~low
+    keys |= np.arange(len(keys), dtype=np.uint32)
+    keys.sort()
+    keys &= low
+    return keys.astype(np.uint32)
 
 
 def _shuffled(count: int, *seeds: int | str) -> Array:
-    return sort_positions(random_bits(np.arange(count), *seeds))
+    return _sort_positions(random_bits(np.arange(count), *seeds))
 
 
 def _starts(sizes: Array) -> Array:
-    starts: Array = np.cumsum(sizes) - sizes
-    return starts
+    return np.asarray(np.cumsum(sizes) - sizes)
 
 
-def _classes(
+def _buckets(
     lengths: Array,
     padded: Callable[[Array], Array],
     capacity: Callable[[Array], Array],
     limit: int | None,
 ) -> tuple[list[int], Array, bool]:
-    """Cut falling lengths into classes. Only a length above `limit` can be an outlier's.
+    """Cut falling lengths into buckets. Only a length above `limit` can be an outlier's.
 
     Returns their bounds, the size of every batch, and whether there are outliers.
     """
-    total, has_outliers = len(lengths), False
+    total = len(lengths)
     firsts = np.flatnonzero(np.diff(lengths, prepend=-1))  # of each run of equal lengths
-    costs, bounds_of_runs = -padded(lengths[firsts]), np.append(firsts, total)
+    costs = -padded(lengths[firsts])  # negative, so that they rise
+    bounds_of_runs = np.append(firsts, total)
     bounds, sizes = [0], [np.empty(0, np.int64)]
+    has_outliers = False
     while (start := bounds[-1]) < total:
         longest = lengths[start : start + 1]
         size = int(capacity(longest)[0])
-        alike = bounds_of_runs[costs.searchsorted(-padded(longest)[0] / _CLASS_SPREAD, "right")]
+        alike = bounds_of_runs[costs.searchsorted(-padded(longest)[0] / _BUCKET_SPREAD, "right")]
         end = start + size * max(2, -(-(int(alike) - start) // size))
-        if total - end <= size:  # too few for a class of their own
+        if total - end <= size:  # too few for a bucket of their own
             end = total
         if limit and longest[0] > max(limit, _OUTLIER * lengths[(start + end) // 2]):
-            end, has_outliers = start + int((lengths[start:end] > longest // 2).sum()), True
+            end = start + int((lengths[start:end] > longest // 2).sum())
+            has_outliers = True
         bounds.append(end)
         sizes.append(_cut_evenly(end - start, size))
     return bounds, np.concatenate(sizes), has_outliers
@@ -185,3 +272,24 @@ def _fill_in_order(capacities: Array, full_size: int | None, outliers: Array) ->
         sizes.append(int(np.count_nonzero(allowed > np.arange(len(allowed)))))
         start += sizes[-1]
     return np.array(sizes, np.int64)
+
+
+def _cut_into(starts: Array, sizes: Array, wanted: int, world_size: int) -> tuple[Array, Array]:
+    """Make `wanted` batches, or as many as there are rows, keeping the rows' order."""
+    cuts = min(wanted, int(sizes.sum())) - len(sizes)
+    if cuts <= 0:
+        return starts[:wanted], sizes[:wanted]
+    # Cut the last step's batches, and earlier ones only if those have too few rows.
+    needed = int(np.cumsum(sizes[::-1] - 1).searchsorted(cuts)) + 1
+    tail = len(sizes) - max(needed, len(sizes) % world_size)
+    pieces = np.ones(len(sizes), np.int64)
+    largest = [(-float(sizes[batch]), batch) for batch in range(tail, len(sizes))]
+    heapq.heapify(largest)
+    for _ in range(cuts):
+        _, batch = largest[0]
+        pieces[batch] += 1
+        heapq.heapreplace(largest, (-sizes[batch] / pieces[batch], batch))
+    piece = np.arange(pieces.sum()) - np.repeat(np.cumsum(pieces) - pieces, pieces)
+    starts, sizes, pieces = (np.repeat(values, pieces) for values in (starts, sizes, pieces))
+    low, high = sizes * piece // pieces, sizes * (piece + 1) // pieces
+    return starts + low, high - low

@@ -7,12 +7,10 @@ from msgspec import Meta
 
 from voxmill._base.errors import SettingError
 from voxmill._base.settings import Fraction, Step, Table
-from voxmill._features.alignments import AlignerFeature
-from voxmill._features.audio import AudioFeature, waveform_of
-from voxmill._features.base import AUDIO, Context, Feature, FrameFeature, StoredFeature
-from voxmill._features.energy import EnergyFeature
-from voxmill._features.spectrogram import SpectrogramFeature
-from voxmill._features.user.feature import PythonFeature
+from voxmill._features.alignments import aligner_features_of
+from voxmill._features.audio import waveform_of
+from voxmill._features.base import AUDIO, Context
+from voxmill._features.spectrogram import spectrograms_of
 
 _Factor = Annotated[float, Meta(ge=0.25, le=4)]
 _Decibels = Annotated[float, Meta(ge=-100, le=100)]
@@ -24,6 +22,8 @@ Range = float | tuple[float, ...]
 
 
 class AugmentSettings(Table, frozen=True, kw_only=True):
+    """A recipe's `augment` table: effects on the waveform, and then SpecAugment."""
+
     folders: ClassVar[tuple[str, ...]] = ("reverb", "noise")
 
     speed: tuple[_Factor, ...] | None = None
@@ -69,23 +69,25 @@ class AugmentSettings(Table, frozen=True, kw_only=True):
                 )
         if self.reverb and self.rt60:
             raise SettingError("rt60", "does not go with augment.reverb. Set one of them to none.")
-        features, waveform = context.features, waveform_of(context)
-        if self.spec_augment and not any(
-            isinstance(f, SpectrogramFeature) for f in features.values()
-        ):
+        if self.spec_augment and not spectrograms_of(context):
             raise SettingError(
                 self.spec_augment[0], "needs a spectrogram, and there is none. Set it to 0."
             )
-        timed = [name for name in used if _keeps_time(features[name])]
+        stored = [name for name in used if name in context.stored]
+        timed = [name for name in stored if _is_aligned_to_frames(context, name)]
         if self.time_warp_frames and timed:
             raise SettingError(
                 "time_warp_frames",
                 f"moves a spectrogram's frames, which {_listed(timed)} would no longer match. "
                 "Set it to 0, or do without them.",
             )
+        waveform = waveform_of(context)
         for key in self.effects:
-            if stale := [n for n in used if n != waveform and _falsifies(key, n, context)]:
-                remedies = [_unstoring(name, features[name]) for name in stale]
+            if stale := [n for n in stored if n != waveform and _is_outdated_by(key, context, n)]:
+                remedies = [
+                    f"features.{n}.{'stored' if can_be_on_the_fly(context, n) else 'enabled'}=false"
+                    for n in stale
+                ]
                 raise SettingError(
                     key,
                     f"changes the audio, which the stored {_listed(stale)} would no longer "
@@ -97,40 +99,46 @@ class AugmentSettings(Table, frozen=True, kw_only=True):
                 )
 
 
-def follows_audio(name: str, context: Context) -> bool:
-    """Say whether a feature is made from the audio, or has to fit one that is."""
-    feature = context.features[name]
-    if isinstance(feature, PythonFeature) and feature.length:  # such as a speaker's embedding
+def depends_on_timing(context: Context, name: str) -> bool:
+    """Say whether a stored feature is made from the audio, or has to fit one that is.
+
+    One of a fixed length, such as a speaker's embedding, fits any part of its clip at any speed.
+    """
+    if name not in context.stored or context.axes[name].counts == "fixed":
         return False
-    return isinstance(feature, StoredFeature) and (
-        feature.source == AUDIO or any(follows_audio(other, context) for other in feature.needs())
+    feature = context.stored[name]
+    return feature.source == AUDIO or any(depends_on_timing(context, n) for n in feature.needs())
+
+
+def can_be_on_the_fly(context: Context, name: str) -> bool:
+    """Say whether a feature takes `stored = false`. A Loader never runs a user's function."""
+    return name in context.framings and not context.stored[name].calls_function
+
+
+def _is_aligned_to_frames(context: Context, name: str) -> bool:
+    """Say whether a stored feature would no longer match spectrograms whose frames have moved."""
+    counts = context.axes[name].counts
+    if counts == "frames":
+        return name not in spectrograms_of(context)
+    if counts == "tokens":
+        return depends_on_timing(context, name)
+    return name in aligner_features_of(context)
+
+
+def _is_outdated_by(effect: str, context: Context, name: str) -> bool:
+    """Say whether an effect would change a stored feature: speed its timing, the rest its level."""
+    feature = context.stored.get(name)
+    if feature is None or feature.on_the_fly:
+        return False
+    if effect == "speed":
+        return depends_on_timing(context, name)
+    if name in aligner_features_of(context):  # which need only the number of frames
+        return False
+    return feature.measures_level or any(
+        _is_outdated_by(effect, context, other) for other in feature.needs()
     )
-
-
-def _keeps_time(feature: Feature) -> bool:
-    framed = isinstance(feature, FrameFeature) and not isinstance(feature, SpectrogramFeature)
-    return framed or isinstance(feature, AlignerFeature)
 
 
 def _listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
-
-
-def _unstoring(name: str, feature: Feature) -> str:
-    computable = isinstance(feature, FrameFeature) and feature.source == AUDIO
-    return f"features.{name}.{'stored' if computable else 'enabled'}=false"
-
-
-def _falsifies(effect: str, name: str, context: Context) -> bool:
-    """Only speed moves pitch and timing. The other effects change levels."""
-    feature = context.features[name]
-    if not isinstance(feature, StoredFeature) or feature.on_the_fly:
-        return False
-    if effect == "speed":
-        return follows_audio(name, context)
-    if isinstance(feature, AlignerFeature):
-        return False
-    levels = AudioFeature | SpectrogramFeature | EnergyFeature
-    return isinstance(feature, levels) or any(
-        _falsifies(effect, n, context) for n in feature.needs()
-    )
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last

@@ -1,4 +1,4 @@
-"""What a recipe asks of a clip: that it holds a frame and a crop, and fits a fixed span."""
+"""What batches ask of a recipe and its clips: for crops, fixed spans and features on the fly."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -6,61 +6,61 @@ from typing import NamedTuple
 import numpy as np
 
 from voxmill._base.errors import SettingError, UsageError
-from voxmill._features.alignments import AlignerFeature
+from voxmill._features.alignments import aligner_features_of
 from voxmill._features.audio import AudioFeature, waveform_of
-from voxmill._features.base import AUDIO, Context, DerivedFeature, FrameFeature, StoredFeature
-from voxmill._features.spectrogram import FrameAlignedFeature
-from voxmill._recipes.augment import follows_audio
+from voxmill._features.base import Context, Feature
+from voxmill._features.spectrogram import spectrogram_under
+from voxmill._recipes.augment import can_be_on_the_fly, depends_on_timing
 from voxmill.dsp._framing import FixedFraming, Framing
 
 
 class Bound(NamedTuple):
-    """A number of samples, and the words for it that follow "under" or "over"."""
+    """A limit on a clip's samples, and the words for it that follow "under" or "over"."""
 
     samples: int
     reason: str
 
 
-def framings(context: Context) -> dict[str, Framing]:
-    """Return the frames of each feature that has a value for every one."""
-    return {
-        name: feature.frames(context)
-        for name, feature in context.features.items()
-        if isinstance(feature, FrameFeature) and feature.source == AUDIO
-    }
+def framings(context: Context) -> dict[str, Framing]:  # MOVED: write context.framings
+    return context.framings
+
+
+def sized_by(context: Context, field: str) -> tuple[str, ...]:
+    """Name the stored features whose lengths decide a field's shape."""
+    return context.derived[field].axes() if field in context.derived else (field,)
 
 
 def fixed_extents(context: Context) -> dict[str, int]:
     """Return the features that every batch pads to the same length, and that length."""
     return {
-        n: each.extent for n, each in framings(context).items() if isinstance(each, FixedFraming)
+        n: each.extent for n, each in context.framings.items() if isinstance(each, FixedFraming)
     }
 
 
 def crop_hop(context: Context) -> int:
     """Count the samples in one frame of a crop. Without frames, crops count samples."""
-    return next((framing.hop for framing in framings(context).values()), 1)
+    return next((framing.hop for framing in context.framings.values()), 1)
 
 
 def crop_steps(context: Context) -> dict[str, int]:
-    """Return the features that are cropped, and how many values each has in one frame."""
-    audio = [name for name, each in context.features.items() if isinstance(each, AudioFeature)]
-    return dict.fromkeys(framings(context), 1) | dict.fromkeys(audio, crop_hop(context))
+    """Return the features that are cropped, and how many steps each has in one frame."""
+    of_samples = dict.fromkeys(context.counting("samples"), crop_hop(context))
+    return dict.fromkeys(context.framings, 1) | of_samples
 
 
 def check_crop(context: Context, used: Iterable[str], key: str) -> None:
     """Raise SettingError for the setting `key`, unless the features that are `used` can be cut."""
-    frames, steps = framings(context).values(), crop_steps(context)
+    steps = crop_steps(context)
     if not steps:
         raise SettingError(key, "needs audio or frames, and there are none. Unset it.")
-    if len({framing.hop for framing in frames}) > 1:
+    if len({framing.hop for framing in context.framings.values()}) > 1:
         raise SettingError(key, "needs one hop for every feature. Make them the same.")
-    if any(isinstance(framing, FixedFraming) for framing in frames):
+    if fixed_extents(context):
         raise SettingError(key, "does not go with pad_to_seconds. Unset one of them.")
-    for name in (name for name in used if name not in steps):
-        feature = context.features[name]
-        sources = feature.axes() if isinstance(feature, DerivedFeature) else (name,)
-        if any(follows_audio(source, context) for source in sources):
+    for name in used:
+        if name not in steps and any(
+            depends_on_timing(context, n) for n in sized_by(context, name)
+        ):
             raise SettingError(
                 key,
                 f"cannot cut {name}, which belongs to a whole utterance. Leave it out of the "
@@ -69,71 +69,63 @@ def check_crop(context: Context, used: Iterable[str], key: str) -> None:
 
 
 def shortest_clip(context: Context, crop: int | None, crop_key: str) -> Bound | None:
-    """Return what a crop needs, or a feature made on the fly. A stored one fails by itself."""
-    frames, rate, bounds = framings(context), context.audio.rate, []
-    for name, feature in context.features.items():
-        if isinstance(feature, FrameFeature) and feature.on_the_fly:
-            leader = (
-                feature.leader(context) if isinstance(feature, FrameAlignedFeature) else feature
-            )
-            reflect = getattr(leader, "pad_mode", None) == "reflect"
-            least = frames[name].least_samples(reflect=reflect)
+    """Return the fewest samples that give a crop, and a frame of each feature made on the fly.
+
+    Stored features need no bound, since `prepare` rejects a clip that is too short for them.
+    """
+    bounds = []
+    for name, framing in context.framings.items():
+        if context.stored[name].on_the_fly:
+            reflect = spectrogram_under(context, name).pad_mode == "reflect"
+            least = framing.least_samples(reflect=reflect)
             bounds.append(Bound(least, f"the {least:,} samples that a frame of {name} needs"))
     if crop:
-        least = max(
-            int(frames[name].most_samples(np.array(crop - 1))) + 1
-            if name in frames
-            else crop * step
-            for name, step in crop_steps(context).items()
-        )
-        bounds.append(Bound(least, f"the {least / rate:.3f} s that {crop_key}={crop} needs"))
+        needs = [
+            int(each.most_samples(np.array(crop - 1))) + 1 for each in context.framings.values()
+        ]
+        if context.counting("samples"):
+            needs.append(crop * crop_hop(context))
+        seconds = max(needs) / context.audio.rate
+        bounds.append(Bound(max(needs), f"the {seconds:.3f} s that {crop_key}={crop} needs"))
     return max(bounds, default=None)
 
 
 def longest_clip(context: Context) -> Bound | None:
+    """Return the most samples that fit every fixed span, such as Whisper's 30 s."""
     bounds = []
-    for name, framing in framings(context).items():
-        if isinstance(framing, FixedFraming):
-            feature = context.features[name]
-            owner = feature.spectrogram if isinstance(feature, FrameAlignedFeature) else name
-            seconds = framing.total / context.audio.rate
-            bounds.append(Bound(framing.total, f"features.{owner}.pad_to_seconds ({seconds:g})"))
+    for axis in context.axes.values():
+        if isinstance(axis.framing, FixedFraming):
+            seconds = axis.framing.total / context.audio.rate
+            reason = f"features.{axis.of}.pad_to_seconds ({seconds:g})"
+            bounds.append(Bound(axis.framing.total, reason))
     return min(bounds, default=None)
 
 
-_NAME = "audio"
-
-
-def hidden_audio(context: Context) -> dict[str, AudioFeature]:
+def hidden_audio(context: Context) -> dict[str, Feature]:
     """Return the audio feature that must be stored though the recipe does not enable it, if any."""
-    wanted = [name for name in context.features if _on_the_fly(context, name)]
-    if not wanted or waveform_of(context):
+    on_the_fly = [name for name, feature in context.stored.items() if feature.on_the_fly]
+    if not on_the_fly or waveform_of(context):
         return {}
-    audio = context.known.get(_NAME, AudioFeature())
-    if not isinstance(audio, AudioFeature) or not audio.is_unchanged:
+    hidden = {"audio": context.known.get("audio", AudioFeature())}
+    if not waveform_of(Context(context.audio, context.text, hidden, hidden)):
         raise UsageError(
-            f"features.{wanted[0]}.stored is false, which needs the unchanged samples, and "
-            f"features.{_NAME} is something else. Add them: features.waveform.kind=audio."
+            f"features.{on_the_fly[0]}.stored is false, which needs the unchanged samples, and "
+            "features.audio is something else. Add them: features.waveform.kind=audio."
         )
-    return {_NAME: audio}
+    return hidden
 
 
 def check_needs(context: Context) -> None:
     """See that no feature is stored while one that it is made from is not, or the reverse."""
-    for name, feature in context.features.items():
-        if isinstance(feature, AlignerFeature):
+    for name, feature in context.stored.items():
+        if name in aligner_features_of(context):
             continue  # it only counts frames, which are the same either way
-        for other in feature.needs() if isinstance(feature, StoredFeature) else ():
-            if _on_the_fly(context, name) != _on_the_fly(context, other):
-                kept, made = (other, name) if _on_the_fly(context, name) else (name, other)
-                either = isinstance(context.features[kept], FrameFeature)
+        for other in feature.needs():
+            if feature.on_the_fly != context.stored[other].on_the_fly:
+                kept, made = (other, name) if feature.on_the_fly else (name, other)
+                either = can_be_on_the_fly(context, kept)
                 remedy = f"{kept}.stored=false" if either else f"{made}.stored=true"
                 raise UsageError(
                     f"features.{made}.stored is false, but {kept} is stored, and {name} needs "
                     f"{other}. Set features.{remedy}."
                 )
-
-
-def _on_the_fly(context: Context, name: str) -> bool:
-    feature = context.features[name]
-    return isinstance(feature, StoredFeature) and feature.on_the_fly

@@ -1,4 +1,4 @@
-"""What the code that asks for batches does with them.
+"""Finding out about the training program: its ranks, and what it does with its batches.
 
 PyTorch's DataLoader, Accelerate and Lightning each prefetch, shard or count on their own, and tell
 a sampler nothing of it. Their objects are found on the call stack, once for each loop.
@@ -12,11 +12,45 @@ from types import FrameType
 from typing import Any
 
 from voxmill._base.errors import UsageError
+from voxmill._loading.options import whole_number
+
+Ranks = tuple[int, int]  # a rank, and the number of them
 
 _LOOPING = {opcode.opmap["FOR_ITER"], opcode.opmap["SEND"]}  # `for`, and `yield from`
 _ACCELERATE = ("accelerate.",)
 _LIGHTNING = ("lightning.", "pytorch_lightning.", "lightning_fabric.")
 _TORCH = ("torch.utils.data.", "torchdata.")
+
+
+def running_ranks() -> Ranks:
+    """Return the rank and world size of `torch.distributed` or JAX, if either is running."""
+    torch = sys.modules.get("torch.distributed")
+    if torch is not None and torch.is_available() and torch.is_initialized():
+        return torch.get_rank(), torch.get_world_size()
+    jax = sys.modules.get("jax")
+    if jax is not None and jax.distributed.is_initialized():
+        return jax.process_index(), jax.process_count()
+    return 0, 1
+
+
+def given_ranks(rank: int | None, world_size: int | None) -> Ranks | None:
+    """Check the Loader's arguments. None leaves both to the process group."""
+    if rank is None and world_size is None:
+        return None
+    if rank is None or world_size is None:
+        running = running_ranks()
+        if running[1] == 1 and (rank, world_size) not in ((0, None), (None, 1)):
+            raise UsageError("Give both rank and world_size, since no process group is running.")
+        if rank is None:
+            rank = 0 if world_size == 1 else running[0]
+        else:
+            world_size = running[1]
+    rank, world_size = whole_number("rank", rank, least=0), whole_number("world_size", world_size)
+    if rank >= world_size:
+        raise UsageError(
+            f"rank is {rank}, but with {world_size} ranks it ends at {world_size - 1}."
+        )
+    return rank, world_size
 
 
 def is_in_for_statement(frame: FrameType) -> bool:
@@ -43,11 +77,10 @@ def is_accelerate() -> bool:
     return next(_frames(_ACCELERATE), None) is not None
 
 
-def accelerates_ranks() -> tuple[int, int] | None:
+def accelerates_ranks() -> Ranks | None:
     """Return the rank and world size by which Accelerate is about to shard what it is given."""
-    if (dispatcher := _caller(_ACCELERATE, "DataLoaderDispatcher")) is not None and (
-        dispatcher.state.num_processes > 1
-    ):
+    dispatcher = _caller(_ACCELERATE, "DataLoaderDispatcher")
+    if dispatcher is not None and dispatcher.state.num_processes > 1:
         raise UsageError(
             "With dispatch_batches=True, Accelerate would train on the first rank's batches alone. "
             "Leave dispatch_batches unset."
@@ -65,7 +98,7 @@ def is_counting_its_own_loops() -> bool:
 
 
 class Prefetcher:
-    """Watches a DataLoader that asks for batches before the training loop does."""
+    """A watch on a DataLoader that asks for batches before the training loop does."""
 
     def __init__(self, iterator: Any, wrapper: Any) -> None:
         self._fields: dict[str, Any] | None = vars(iterator)  # which does not keep it alive
@@ -73,7 +106,7 @@ class Prefetcher:
         self._wrapper = wrapper
         self._skipped = getattr(_caller(_ACCELERATE, "SkipBatchSampler"), "skip_batches", 0)
         self._used = 0
-        weakref.finalize(iterator, self._let_go).atexit = False
+        weakref.finalize(iterator, self._release).atexit = False
 
     @classmethod
     def find(cls) -> "Prefetcher | None":
@@ -89,14 +122,15 @@ class Prefetcher:
         if fields is None or fields["_sampler_iter"] is not self._sampler():
             return self._used, True
         held_back = self._wrapper is not None and not self._wrapper.end_of_dataloader
-        if (passed_on := fields["_num_yielded"] - held_back) > 0:
+        passed_on = fields["_num_yielded"] - (1 if held_back else 0)
+        if passed_on > 0:
             self._used = max(self._used, self._skipped + passed_on)
         drained = fields.get("_persistent_workers") and fields["_rcvd_idx"] == fields["_send_idx"]
         # Accelerate, which looks ahead, shuts the workers down a step before its loop ends.
         exhausted = self._wrapper is None and fields.get("_shutdown")
         return self._used, bool(exhausted or (drained and not held_back))
 
-    def _let_go(self) -> None:
+    def _release(self) -> None:
         self()
         self._fields = None
 
@@ -114,7 +148,7 @@ def lightnings_position() -> tuple[int, int] | None:
         is_early = _caller(_LIGHTNING, "_FitLoop.setup_data") is not None
         return (epochs.processed, 0) if is_early else None
     if steps.is_last_batch:
-        return epochs.processed + (epochs.started > epochs.processed), 0
+        return (epochs.processed + 1 if epochs.started > epochs.processed else epochs.processed), 0
     return epochs.processed, steps.current.processed
 
 

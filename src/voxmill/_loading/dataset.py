@@ -1,0 +1,180 @@
+"""The rows that a Loader reads: those of one store or view, or of several end to end."""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from voxmill._base.arrays import Array, Spans
+from voxmill._base.hashing import fingerprint
+from voxmill._corpus.corpus import UNNAMED_SPEAKER
+from voxmill._recipes.recipe import Recipe, settings_of
+from voxmill._recipes.schema import Settings
+from voxmill._store.snapshot import Snapshot
+from voxmill._store.store import Store
+from voxmill._store.view import View
+from voxmill.dsp._padding import Scaling
+
+
+class Dataset:
+    """One or more views, read as one sequence. A *position* counts through all of them.
+
+    `quotas` says how many rows each view gives to an epoch. None means that each row comes once.
+    The first view's recipe decides how every batch is made.
+    """
+
+    def __init__(self, views: Sequence[View], quotas: Sequence[int] | None = None) -> None:
+        self.views = views
+        self.quotas = quotas
+        self.starts = np.cumsum([0, *map(len, views)])
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self.views, self.quotas)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.views[0].snapshot.recipe
+
+    @property
+    def settings(self) -> Settings:
+        return settings_of(self.recipe)
+
+    @cached_property
+    def stored_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of one step of each feature that the store holds."""
+        return {name: each.shape for name, each in self.views[0].snapshot.manifest.features.items()}
+
+    @cached_property
+    def identity(self) -> str:
+        return fingerprint([view.identity for view in self.views])
+
+    def numbers(self, column: str, positions: Array | None = None) -> Array:
+        """Return a column of integers: whole, or in int64 at some positions."""
+        if positions is None:
+            parts = [view.numbers(column) for view in self.views]
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        values = self._gather(positions, lambda snapshot, rows: snapshot.numbers(column)[rows])
+        return np.asarray(values, np.int64)
+
+    def sources(self, positions: Array) -> Array:
+        """Return the number of the view that holds each position."""
+        return self.starts.searchsorted(positions, "right") - 1
+
+    def ids(self, positions: Array) -> list[str]:
+        return list(self._gather(positions, lambda snapshot, rows: snapshot.ids(rows)))
+
+    def id_hashes(self, positions: Array) -> Array:
+        hashes = self._gather(positions, lambda snapshot, rows: snapshot.id_hashes(rows))
+        return np.asarray(hashes, np.uint64)
+
+    def spans(self, name: str, positions: Array) -> Spans:
+        """Return where a feature's values lie in memory."""
+        if len(self.views) == 1:
+            return self.views[0].snapshot.spans(name, self.views[0].rows(positions))
+        spans = Spans(np.empty(len(positions), np.int64), np.empty(len(positions), np.int64), [])
+        for source, places, rows in self._by_source(positions):
+            own = self.views[source].snapshot.spans(name, rows)
+            spans.addresses[places], spans.sizes[places] = own.addresses, own.sizes
+            spans.owner.append(own.owner)
+        return spans
+
+    def read(self, name: str, positions: Array) -> list[Array]:
+        """Return a feature's values as they are stored."""
+        return list(self._gather(positions, lambda snapshot, rows: snapshot.read_many(name, rows)))
+
+    def row(self, position: int) -> Mapping[str, Any]:
+        source = int(self.sources(np.array(position)))
+        row: Any = Store(self.views[source])[position - int(self.starts[source])]
+        return ChainMap({"speaker_id": int(self.speaker_ids(np.array([position]))[0])}, row)
+
+    @property
+    def speakers(self) -> dict[str, int]:
+        """The joint table of all the views' speakers, whose ids batches use."""
+        return self._speakers[0]
+
+    def speaker_ids(self, positions: Array) -> Array:
+        own = self.numbers("speaker_id", positions)
+        if len(self.views) == 1:
+            return own
+        pairs = zip(self.sources(positions).tolist(), own.tolist(), strict=True)
+        return np.array([self._speakers[1][view][id_] for view, id_ in pairs], np.int64)
+
+    def speaker_scalings(self, name: str) -> dict[int, Scaling]:
+        """Return each speaker's own scaling of a feature, from the first store that has one."""
+        found: dict[int, Scaling] = {}
+        for view, joint_ids in zip(self.views, self._speakers[1], strict=True):
+            if (feature := settings_of(view.snapshot.recipe).stored.get(name)) is None:
+                continue
+            ids = view.snapshot.speakers
+            for speaker, scaling in feature.speaker_scalings().items():
+                if speaker in ids:
+                    found.setdefault(joint_ids[ids[speaker]], scaling)
+        return found
+
+    @cached_property
+    def _speakers(self) -> tuple[dict[str, int], list[dict[int, int]]]:
+        """Return the joint table of speakers, and for each view a map from its own ids to those."""
+        snapshots = [view.snapshot for view in self.views]
+        stores = [
+            next(n for n, s in enumerate(snapshots) if _is_same(s, each)) for each in snapshots
+        ]
+        listed = [_speakers_of(each, store) for each, store in zip(snapshots, stores, strict=True)]
+        is_one_store = not any(stores)
+        # Those whom the stores began with come first, so that a later arrival moves nobody.
+        ids = {each.name: each.id for each in listed[0] if is_one_store or not each.joined}
+        free_ids = count(max(ids.values(), default=-1) + 1)
+        for speaker in sorted(chain(*listed), key=lambda each: each.joined):
+            if speaker.name not in ids:
+                ids[speaker.name] = next(free_ids)
+        return (ids, [{each.id: ids[each.name] for each in own} for own in listed])
+
+    def _gather(self, positions: Array, fetch: Callable[[Snapshot, Array], Any]) -> Any:
+        """Fetch values from each view's snapshot, and put them in the order of the positions."""
+        if len(self.views) == 1:
+            return fetch(self.views[0].snapshot, self.views[0].rows(positions))
+        found: list[Any] = [None] * len(positions)
+        for source, places, rows in self._by_source(positions):
+            values = fetch(self.views[source].snapshot, rows)
+            for place, value in zip(places.tolist(), values, strict=True):
+                found[place] = value
+        return found
+
+    def _by_source(self, positions: Array) -> Iterator[tuple[int, Array, Array]]:
+        """Yield each view's number, its places among the positions, and its snapshot's rows."""
+        sources = self.sources(positions)
+        for source in set(sources.tolist()):
+            places = np.flatnonzero(sources == source)
+            yield source, places, self.views[source].rows(positions[places] - self.starts[source])
+
+
+class _Speaker(NamedTuple):
+    """One store's speaker."""
+
+    name: str  # in the mix
+    id: int  # in their own store
+    joined: int  # when `prepare` added them, or 0 if the store began with them
+
+
+def _speakers_of(snapshot: Snapshot, store: int) -> list[_Speaker]:
+    """Return a store's speakers. Unnamed ones are no other store's, so they take its number."""
+    listed = settings_of(snapshot.recipe).corpus.unnamed_speakers or ()
+    unnamed = {UNNAMED_SPEAKER, *(name for name, _ in listed)}
+    speakers, is_first = [], True
+    rows = snapshot.table("speakers").to_pylist()
+    for row in sorted(rows, key=lambda row: row.get("first_id", row["id"])):
+        name = row["name"]
+        if store and name in unnamed and not row.get("borrowed"):
+            name = f"{UNNAMED_SPEAKER if is_first else name} {store}"
+            is_first = False
+        speakers.append(_Speaker(name, row["id"], row.get("joined", 0)))
+    return speakers
+
+
+def _is_same(first: Snapshot, second: Snapshot) -> bool:
+    return first.manifest.identity == second.manifest.identity or first.folder == second.folder
