@@ -17,7 +17,7 @@ from voxmill._loading.dataset import Dataset
 from voxmill._recipes import constraints
 from voxmill._recipes.recipe import evaluator_of
 from voxmill._recipes.schema import Settings
-from voxmill._store.stored_recipe import require_known
+from voxmill._store.later_releases import require_known
 from voxmill.dsp._framing import FixedFraming
 
 SAMPLES = "samples"  # stands where a feature's name would, for the clip itself

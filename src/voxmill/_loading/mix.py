@@ -15,7 +15,7 @@ from voxmill._base.hashing import fingerprint
 from voxmill._loading.dataset import Dataset
 from voxmill._loading.options import BatchOption
 from voxmill._loading.plan import Draws, longest_first
-from voxmill._recipes.recipe import Recipe, differences
+from voxmill._recipes.recipe import Recipe, differences, settings_of
 from voxmill._store.row import position_in
 from voxmill._store.store import Store, view_of
 
@@ -117,7 +117,7 @@ def _check_alike(first: Store, other: Store) -> None:
     manifests = [view_of(store).snapshot.manifest for store in (first, other)]
     is_one_store = manifests[0].identity == manifests[1].identity
     for store in (first, other):
-        if store.recipe["text.symbols"] == "imported" and not is_one_store:
+        if settings_of(store.recipe).text.symbols_are_unknown and not is_one_store:
             raise UsageError(
                 f"{first.path} and {other.path} cannot be mixed: {store.path} was imported without "
                 "its model, so their ids may mean different things. Import it with text.model set."

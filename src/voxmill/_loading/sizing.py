@@ -20,8 +20,8 @@ from voxmill._loading.options import BatchOption, whole_number
 from voxmill._loading.plan import Draws, Ordering, Plan
 from voxmill._recipes.recipe import evaluator_of
 from voxmill._recipes.schema import Settings
-from voxmill._store.stand_ins import refuse
-from voxmill._store.stored_recipe import require_known
+from voxmill._store.later_releases import require_known
+from voxmill._store.manifest import refuse
 
 _CANDIDATE_SHAPES = 256
 
@@ -83,8 +83,7 @@ class Sizing:
     """
 
     def __init__(
-        self, examples: Examples, limits: Limits,
-        options: Sequence[BatchOption], loaded: list[str]
+        self, examples: Examples, limits: Limits, options: Sequence[BatchOption], loaded: list[str]
     ) -> None:
         dataset, settings = examples.dataset, examples.dataset.settings
         self._examples = examples
@@ -103,7 +102,7 @@ class Sizing:
         self._framing = None  # the frames that a budget in seconds is padded to
         if limits.max_seconds and _framed(settings):
             if (field := self._fields[0]) not in settings.framings:  # a later release's kind
-                require_known(settings, [f"features.{field}"], "tell a feature's frames")
+                require_known(settings, ["audio", "features"], "tell a feature's frames", keys=False)
                 refuse("tell a feature's frames", f"the feature {field}")
             self._framing = settings.framings[field]
         with_margin = [feature for feature in settings.derived.values() if feature.margin]
