@@ -15,7 +15,7 @@ from voxmill._loading.collate import Collator
 from voxmill._loading.options import Batch
 from voxmill._loading.plan import RankBatch
 from voxmill._loading.sampler import FREE_PEEKS, Sampler
-from voxmill._store.row import position_in
+from voxmill._store.view import position_in
 
 Framework = Literal["numpy", "torch", "tensorflow", "jax"]
 

@@ -16,8 +16,8 @@ from voxmill._loading.dataset import Dataset
 from voxmill._loading.options import BatchOption
 from voxmill._loading.plan import Draws, longest_first
 from voxmill._recipes.recipe import Recipe, differences, settings_of
-from voxmill._store.row import position_in
 from voxmill._store.store import Store, view_of
+from voxmill._store.view import position_in
 
 
 class Mix:

@@ -102,7 +102,9 @@ class Sizing:
         self._framing = None  # the frames that a budget in seconds is padded to
         if limits.max_seconds and _framed(settings):
             if (field := self._fields[0]) not in settings.framings:  # a later release's kind
-                require_known(settings, ["audio", "features"], "tell a feature's frames", keys=False)
+                require_known(
+                    settings, ["audio", "features"], "tell a feature's frames", keys=False
+                )
                 refuse("tell a feature's frames", f"the feature {field}")
             self._framing = settings.framings[field]
         with_margin = [feature for feature in settings.derived.values() if feature.margin]
