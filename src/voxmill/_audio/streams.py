@@ -115,12 +115,14 @@ def _require_same(what: str, first: int, later: int) -> None:
 def _as_file(data: Bytes, header: bytes = b"") -> RangeFile:
     """Return `header` and then `data` as one file, without copying `data`."""
     body = memoryview(data)
+    skip = len(header)
 
     def read_range(start: int, end: int) -> Bytes:
-        own = body[max(0, start - len(header)) : max(0, end - len(header))]
-        return header[start:end] + own if start < len(header) else own
+        if start < skip:
+            return header[start:end] + body[: max(0, end - skip)]
+        return body[start - skip : end - skip]
 
-    return RangeFile(read_range, len(header) + len(data))
+    return RangeFile(read_range, skip + len(data))
 
 
 @cache

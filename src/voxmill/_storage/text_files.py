@@ -22,10 +22,10 @@ _BLOCK = 2**23  # bytes read at once
 _START = 2**14  # bytes that show a file's kind
 # Files that are given for text by mistake, so that the error can say what they are.
 _NOT_TEXT = {
-    rb"BZh[1-9]1AY": "packed by bzip2",
-    rb"\xfd7zXZ": "packed by xz",
-    rb"\x28\xb5\x2f\xfd": "packed by zstd",
-    rb"PK\x03\x04": "a ZIP archive or a spreadsheet",
+    re.compile(rb"BZh[1-9]1AY"): "packed by bzip2",
+    re.compile(rb"\xfd7zXZ"): "packed by xz",
+    re.compile(rb"\x28\xb5\x2f\xfd"): "packed by zstd",
+    re.compile(rb"PK\x03\x04"): "a ZIP archive or a spreadsheet",
 }
 
 
@@ -122,7 +122,7 @@ def _utf8_chunks(path: PathLike, encoding: str) -> Iterator[bytes]:
     with open_given(path) as file:
         first = file.read(_BLOCK)
         for start, kind in _NOT_TEXT.items():
-            if re.match(start, first):
+            if start.match(first):
                 raise DataError(f"{path} is {kind}. Unpack it, or save it as plain text.")
         if (marked := detect_encoding(first)) != "utf-8":
             encoding = marked
