@@ -14,6 +14,7 @@ from voxmill._base.errors import DataError, UsageError, require
 from voxmill._base.hashing import digest_file
 from voxmill._storage.folders import list_files
 from voxmill._storage.locks import locked
+from voxmill._storage.paths import AnyPath
 from voxmill._storage.reading import read_bytes
 from voxmill._storage.writing import sync, temporary_path
 
@@ -70,7 +71,7 @@ def _forget_old(folder: Path) -> None:
             (folder / name).unlink(missing_ok=True)
 
 
-def is_hub_name(value: str, folder: Path) -> bool:
+def is_hub_name(value: str, folder: AnyPath) -> bool:
     """Say whether a value reads as "owner/model", and is not a path that exists in `folder`."""
     return bool(_HUB_NAME.fullmatch(value)) and not (folder / value).exists()
 
