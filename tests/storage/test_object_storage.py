@@ -177,7 +177,7 @@ def test_wrong_places_are_named(cli, corpus, bucket, upload):
     assert "s3://" in cli("info", "https://127.0.0.1/x", status=2).err
 
 
-@pytest.mark.usefixtures("small_segments")
+@pytest.mark.usefixtures("small_shards")
 def test_a_restart_of_the_server_is_waited_out(s3_server, tmp_path, bucket, upload):
     from servers import wait_for
 
