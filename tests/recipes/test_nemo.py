@@ -24,7 +24,7 @@ from support import (
     write_manifest,
 )
 from voxmill._recipes.recipe import settings_of
-from voxmill._text.albert import AlbertTokeniser
+from voxmill._text.nemo import AlbertTokeniser
 
 EVERYTHING = {f"features.{n}.enabled": True for n in ("mel", "voiced_mask", "p_voiced", "energy")}
 WORDS = ["MILL  M IH1 L", "WHEEL  W IY1 L", "CAT  K AE1 T", "BUS  B AH1 S", "AXE  AE1 K S"]

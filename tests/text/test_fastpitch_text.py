@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import voxmill
 from support import reference, shared
+from voxmill._text.cleaners import RULE
 from voxmill._text.numbers import cardinal, ordinal
-from voxmill._text.transliteration import RULE
 
 LETTERS = voxmill.recipe("fastpitch")
 DICTIONARY = """;;; a comment

@@ -1,4 +1,4 @@
-"""Token ids.
+"""Token ids: the front end's, and a language model's.
 
 A word may be spelled with phones or with letters by a draw in each epoch. Then both spellings are
 stored side by side, in as many *slots* as the longer one needs, so that a row's stored length is
@@ -17,7 +17,7 @@ import numpy as np
 from voxmill._audio.conditioning import AudioSettings
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
-from voxmill._base.hashing import random_bits
+from voxmill._base.hashing import digest, random_bits
 from voxmill._features.base import (
     TEXT,
     Axis,
@@ -31,9 +31,10 @@ from voxmill._features.base import (
 from voxmill._features.batching import RowRandom
 from voxmill._features.supplied import read_counts
 from voxmill._formats.textgrid import Tier, read_tier
+from voxmill._storage.downloads import PIECE_FILES, read_file_or_model
 from voxmill._storage.reading import File
-from voxmill._text.base import Encoder, Spelling, TextSettings
-from voxmill._text.notices import Notice
+from voxmill._text.base import Encoder, Notice, Spelling, TextSettings
+from voxmill._text.nemo import AlbertTokeniser
 from voxmill._text.textgrid import TEXTGRID_COLUMN
 
 _SLOT = (4,)
@@ -103,6 +104,34 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
         self, context: Context, stored: Sequence[Array], row_random: RowRandom | None
     ) -> list[Array]:
         return draw_spellings(stored, context.text.phone_probability, row_random)
+
+
+class LmTokensFeature(StoredFeature, frozen=True, kw_only=True):
+    """ALBERT's ids for the text, which Mixer-TTS-X takes beside its own tokens."""
+
+    version: ClassVar[int] = 1
+    source: ClassVar[str] = TEXT
+    dtype: ClassVar[str] = "int32"
+    batch_dtype: ClassVar[str] = "int64"
+    files: ClassVar[tuple[str, ...]] = ("model",)
+
+    model: str = "albert/albert-base-v2"
+    pad_value: int = 0
+
+    def axis(self, context: Context) -> Axis:
+        return Axis("free", context.name_of(self))
+
+    def depends_on(self, context: Context) -> dict[str, Any]:
+        model = digest(read_file_or_model(self.model, PIECE_FILES))
+        unspaced = {key: False for key, spaced in context.text.lm_spaces().items() if not spaced}
+        return {"model": model, **context.text.normalisation(), **unspaced}
+
+    def build(self, context: Context) -> Compute:
+        tokeniser = AlbertTokeniser(self.model)
+        spaces = context.text.lm_spaces()
+        return row_by_row(
+            lambda inputs: np.array(tokeniser.encode(inputs.text, **spaces), self.dtype)
+        )
 
 
 def tokens_of(context: Context) -> dict[str, TokensFeature]:

@@ -25,8 +25,7 @@ from voxmill._recipes.toml import override, read_recipe, to_toml
 from voxmill._recipes.tree import Tree, flatten, nearest_key
 from voxmill._storage.paths import PathLike
 from voxmill._storage.writing import Output
-from voxmill._text.base import Encoder
-from voxmill._text.notices import Notice, warnings_of
+from voxmill._text.base import Encoder, Notice, warnings_of
 from voxmill.dsp._padding import pad
 
 _Functions = Mapping[str, tuple[str, Function]]  # users' functions and hashes, by features' keys

@@ -17,6 +17,7 @@ from voxmill._base.hashing import digest
 from voxmill._recipes.schema import Settings
 from voxmill._recipes.tree import Tree, table_holding
 from voxmill._storage.downloads import local_copy, read_file_or_model
+from voxmill._storage.paths import AnyPath
 
 PACKED, STATISTICS = "packed", "statistics"
 _LARGEST = 2**30  # bytes, unpacked
@@ -76,7 +77,7 @@ def pack(settings: Settings, statistics: Mapping[str, Statistics]) -> Tree:
     return tree | {STATISTICS: figures, PACKED: packed}
 
 
-def unpack_files(packed: Any, path: Path) -> dict[str, str]:
+def unpack_files(packed: Any, path: AnyPath) -> dict[str, str]:
     """Return the settings that name a saved recipe's files."""
     files = {}
     try:

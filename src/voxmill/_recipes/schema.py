@@ -325,10 +325,10 @@ def _assemble(
         raise UsageError('there are no features. Add some, or start with: extends = "fastpitch"')
     with prefixed_errors("text."):
         settings.text.check()
-    # A spectrogram that is off still places the frames of the features that name it.
-    followed = {msgspec.structs.asdict(f).get("spectrogram") for f in settings.features.values()}
+    # A feature that is off is checked too if another borrows from it, as pitch borrows frames.
+    lenders = {other for each in settings.features.values() for other in each.borrows_from()}
     for key, feature in known.items():
-        if feature.enabled or key in followed:
+        if feature.enabled or key in lenders:
             with prefixed_errors(f"features.{key}."):
                 feature.check(settings)
     return _ready_for_batches(settings)

@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from voxmill._base.errors import SettingError, UsageError
 from voxmill._base.strings import tidy_text
-from voxmill._text.base import CorpusText, Encoder, History, TextSettings, fullest
+from voxmill._text.base import CorpusText, Encoder, History, Notice, TextSettings, fullest
 from voxmill._text.language import WordingSettings
-from voxmill._text.notices import Notice
 
 PAD, UNKNOWN = RESERVED = "<pad>", "<unk>"
 _UNKNOWN_ID = RESERVED.index(UNKNOWN)
@@ -56,8 +55,15 @@ class LearntSettings(TextSettings, frozen=True, kw_only=True):
             )
         return replace(text, vocabulary=vocabulary)
 
+    def encoder(self) -> "CharacterEncoder":
+        return CharacterEncoder(self._required_vocabulary(), self.spell)
+
+    def spell(self, written: str) -> str:
+        """Return the characters that are a text's tokens."""
+        return tidy_text(written)
+
     def _symbols_in(self, corpus: CorpusText) -> set[str]:
-        raise NotImplementedError
+        return corpus.characters(self, self.spell)
 
     def _has_same_tokens(self, other: TextSettings) -> bool:
         key = self._token_key
@@ -83,15 +89,8 @@ class CharacterSettings(LearntSettings, WordingSettings, frozen=True, kw_only=Tr
     front_end = "characters"
     _token_key = "lower_case"
 
-    def encoder(self) -> "CharacterEncoder":
-        return CharacterEncoder(self._required_vocabulary(), self.spell)
-
     def spell(self, written: str) -> str:
-        """Return the characters that are a text's tokens."""
         return tidy_text(self.rewrite(written))
-
-    def _symbols_in(self, corpus: CorpusText) -> set[str]:
-        return corpus.characters(self, self.spell)
 
 
 class CharacterEncoder(Encoder):

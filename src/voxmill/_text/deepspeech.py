@@ -12,8 +12,7 @@ from msgspec.structs import replace
 from voxmill._base.errors import DataError, SettingError, UsageError
 from voxmill._storage.paths import PathLike
 from voxmill._storage.text_files import read_text
-from voxmill._text.base import CorpusText, Encoder, History, TextSettings, fullest
-from voxmill._text.notices import Notice
+from voxmill._text.base import CorpusText, Encoder, History, Notice, TextSettings, fullest
 
 Unknown = Literal["reject", "letters", "drop"]
 

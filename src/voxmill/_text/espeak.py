@@ -16,10 +16,9 @@ from msgspec.structs import replace
 from voxmill._base.errors import UsageError, suggest
 from voxmill._base.strings import tidy_text
 from voxmill._text import ipa
-from voxmill._text.base import CorpusText, History
-from voxmill._text.characters import CharacterEncoder, LearntSettings
+from voxmill._text.base import CorpusText, History, Notice
+from voxmill._text.characters import LearntSettings
 from voxmill._text.language import UNDETERMINED, LanguageSettings
-from voxmill._text.notices import Notice
 
 _PHONEMES_VERSION = 2  # raised whenever a text comes to be read otherwise
 LIBRARY_VARIABLE = "VOXMILL_ESPEAK_LIBRARY"
@@ -74,11 +73,7 @@ class EspeakSettings(LearntSettings, LanguageSettings, frozen=True, kw_only=True
         """Whether what eSpeak's IPA loses is put back. A vocabulary holds for one way only."""
         return self.vocabulary is None if self.mend_ipa is None else self.mend_ipa
 
-    def encoder(self) -> CharacterEncoder:
-        return CharacterEncoder(self._required_vocabulary(), self.spell)
-
     def spell(self, written: str) -> str:
-        """Return the characters that are a text's tokens."""
         if self._spells_english:
             written = self.rewrite(_A_BEFORE_DIGIT.sub("A-", tidy_text(written)))
         return phonemise(tidy_text(written), self.language, self.repairs_ipa)
@@ -91,9 +86,6 @@ class EspeakSettings(LearntSettings, LanguageSettings, frozen=True, kw_only=True
 
     def _check_language(self, language: str | None) -> None:
         voice_for(None if language == UNDETERMINED else language)
-
-    def _symbols_in(self, corpus: CorpusText) -> set[str]:
-        return corpus.characters(self, self.spell)
 
     def rule_versions(self) -> dict[str, Any]:
         return super().rule_versions() | {"espeak": version(), "phonemes": _PHONEMES_VERSION}

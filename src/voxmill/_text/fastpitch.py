@@ -9,19 +9,21 @@ from typing import Any, Literal
 
 from voxmill._base.errors import DataError, SettingError, require
 from voxmill._base.settings import Table
-from voxmill._text.base import Encoder
+from voxmill._text.base import Encoder, Notice
 from voxmill._text.cleaners import (
     CLEANERS,
+    RULE,
+    RULE_FOR_CHINESE,
     CleanerName,
     GroupsOr,
     cleaner_names,
     collapse,
+    read_table,
     split_at_phones,
+    transliterate,
 )
 from voxmill._text.dictionary import PHONES, Dictionary, DictionarySettings
-from voxmill._text.notices import Notice
 from voxmill._text.numbers import expand_money
-from voxmill._text.transliteration import RULE, RULE_FOR_CHINESE, read_table, transliterate
 
 _MARKED_PHONES = [f"@{phone}" for phone in sorted(PHONES)]
 LETTERS_AND_PHONES = (*ascii_uppercase, *ascii_lowercase, *_MARKED_PHONES)
@@ -114,7 +116,7 @@ class FastPitchEncoder(Encoder):
 
     def _encode_words(self, text: str, notices: list[Notice]) -> list[int]:
         ids = []
-        spelled = self._pronounce(self.clean(text, notices), notices)
+        spelled = self.pronounce(self.clean(text, notices), notices)
         for position, part in enumerate(split_at_phones(spelled)):
             if position % 2:
                 ids += self.look_up(part.split(), notices, "@")
@@ -131,7 +133,7 @@ class FastPitchEncoder(Encoder):
             notices += lost
         return collapse(" ".join(cleaned))
 
-    def _pronounce(self, cleaned: str, notices: list[Notice]) -> str:
+    def pronounce(self, cleaned: str, notices: list[Notice]) -> str:
         """Replace words by their phones in braces, if there is a dictionary."""
         if self.dictionary is None:
             return cleaned

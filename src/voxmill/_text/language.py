@@ -8,8 +8,7 @@ from typing import Any, ClassVar, Self
 from msgspec.structs import replace
 
 from voxmill._base.strings import tidy_text
-from voxmill._text.base import CorpusText, History, TextSettings
-from voxmill._text.notices import Notice
+from voxmill._text.base import CorpusText, History, Notice, TextSettings
 
 UNDETERMINED = "und"  # ISO 639's code, for a corpus that is not known to be English
 

@@ -8,17 +8,19 @@ import re
 from typing import Literal
 
 from voxmill._base.errors import SettingError
-from voxmill._text.base import Encoder, TextSettings
+from voxmill._text.base import Encoder, Notice, TextSettings
 from voxmill._text.cleaners import (
     TITLES,
     CleanerName,
+    UnidecodeTable,
     cleaner_names,
     collapse,
+    read_table,
     split_at_phones,
     title_patterns,
+    transliterate,
 )
 from voxmill._text.fastpitch import LETTERS_AND_PHONES
-from voxmill._text.notices import Notice
 from voxmill._text.numbers import (
     cardinal,
     expand_decimals_and_ordinals,
@@ -27,7 +29,6 @@ from voxmill._text.numbers import (
     significant,
     year,
 )
-from voxmill._text.transliteration import UnidecodeTable, read_table, transliterate
 
 _SYMBOLS = ("pad", *"-!'(),.:;? ", *LETTERS_AND_PHONES, "eos")
 _CLEANERS = ("english_cleaners", "transliteration_cleaners", "basic_cleaners")

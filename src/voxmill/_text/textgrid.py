@@ -1,14 +1,13 @@
 """The front end `textgrid`: a token for each labelled interval of an aligner's TextGrid."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
-from voxmill._base.strings import tidy_text
 from voxmill._storage.paths import AnyPath
-from voxmill._text.base import CorpusText
+from voxmill._text.base import CorpusText, Notice
 from voxmill._text.characters import CharacterEncoder, LearntSettings
-from voxmill._text.notices import Notice
 
 TEXTGRID_COLUMN = "textgrid_file"
 
@@ -32,7 +31,7 @@ class TextGridSettings(LearntSettings, frozen=True, kw_only=True):
         return "alignments" in changes
 
     def encoder(self) -> "IntervalEncoder":
-        return IntervalEncoder(self._required_vocabulary())
+        return IntervalEncoder(self._required_vocabulary(), self.spell)
 
     def _symbols_in(self, corpus: CorpusText) -> set[str]:
         return corpus.labels(self)
@@ -49,13 +48,13 @@ class TextGridSettings(LearntSettings, frozen=True, kw_only=True):
 class IntervalEncoder(CharacterEncoder):
     """An encoder with an id for each of an aligner's labels. In text, spaces part them."""
 
-    def __init__(self, symbols: Sequence[str]) -> None:
-        super().__init__(symbols, tidy_text)
-        phrases = sorted((symbol for symbol in symbols if " " in symbol), key=len, reverse=True)
-        self._label = re.compile("".join(rf"{re.escape(p)}(?!\S)|" for p in phrases) + r"\S+")
+    @cached_property
+    def _label(self) -> re.Pattern[str]:
+        phrases = sorted((each for each in self.symbols if " " in each), key=len, reverse=True)
+        return re.compile("".join(rf"{re.escape(p)}(?!\S)|" for p in phrases) + r"\S+")
 
     def encode(self, text: str, notices: list[Notice]) -> list[int]:
-        return self.look_up(self._label.findall(tidy_text(text)), notices)
+        return self.look_up(self._label.findall(self.clean(text, notices)), notices)
 
     def decode(self, ids: Iterable[int]) -> str:
         return " ".join(self._symbols_of(ids))

@@ -18,9 +18,8 @@ from voxmill._storage.downloads import (
 )
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import decode_text, read_start
-from voxmill._text.base import Encoder
+from voxmill._text.base import Encoder, Notice
 from voxmill._text.language import UNDETERMINED
-from voxmill._text.notices import Notice
 from voxmill._text.sentencepiece import ModelSettings
 
 _IGNORED = -100  # the padding of labels in Transformers
@@ -94,8 +93,7 @@ class TokenizerEncoder(Encoder):
                 f"({error}). Fetch it again, or upgrade tokenizers."
             ) from None
         super().__init__(_by_id(self._model.get_vocab()))
-        self._rewrite = text.rewrite
-        self._special_tokens = text.special_tokens
+        self._text = text
         self._unknown = {self._ids[name] for name in _UNKNOWN_NAMES if name in self._ids}
         added = getattr(self._model, "added_tokens", None)
         if added is None:  # before tokenizers 1.0
@@ -119,13 +117,13 @@ class TokenizerEncoder(Encoder):
         return [self._ids[f"<|{name}|>"] for name in (code, task) if name]
 
     def encode(self, text: str, notices: list[Notice]) -> list[int]:
-        text = self._rewrite(text)
-        ids = self._ids_of(text, self._special_tokens)
+        text = self._text.rewrite(text)
+        ids = self._ids_of(text, self._text.special_tokens)
         if not self._unknown.isdisjoint(ids):
             notices += [Notice("unknown", part) for part in self._unknown_parts(text)]
         if dropped := set(filter(self._is_known_to_drop, set(text))):
             notices += [Notice("dropped", each) for each in text if each in dropped]
-        if self._prompt and self._special_tokens:
+        if self._prompt and self._text.special_tokens:
             rest = (number for number in ids[1:] if not self._is_prompt(number))
             return [ids[0], *self._prompt, *rest]
         return ids
