@@ -12,7 +12,7 @@ from voxmill._text.english.amounts import read_amounts
 from voxmill._text.english.dates import read_dates
 from voxmill._text.english.rules import FRACTIONS, NUMERIC, Match, after, any_of, before
 
-_HELD = "\ufffc"  # takes the place of a word that no rule may touch
+_MASK = "\ufffc"  # takes the place of a word that no rule may touch
 _LONGEST_WORD = 64
 _OPENING, _CLOSING = "\"'“‘([{", "\"'”’)]}.,;:!?…"
 _CURRENCY = f"[{''.join(words.CURRENCIES)}]"
@@ -23,12 +23,12 @@ _UNIT = (
 )
 # The spaces within an expression, as in "5 bn" and "1h 20m".
 _LINK = rf"(?<=[0-9{FRACTIONS}]) (?={_UNIT})|(?<=[a-z]) (?=[0-9]+(?:[a-z]| {_UNIT}))"
-# A word that may be more than letters, with those linked to it. A dash between words parts them.
-_SUSPECT = re.compile(
-    rf"(?<![^\s—])(?=[^\s—]*?(?:[\d{FRACTIONS}@{_HELD}]|\.\w\w|://))[^\s—]+(?:(?:{_LINK})[^\s—]+)*"
+# A word that may hold more than letters, with any words linked to it. An em dash ends one.
+_EXPRESSION = re.compile(
+    rf"(?<![^\s—])(?=[^\s—]*?(?:[\d{FRACTIONS}@{_MASK}]|\.\w\w|://))[^\s—]+(?:(?:{_LINK})[^\s—]+)*"
 )
-_ADDRESS = re.compile(rf"://|\bwww\.|@\w|\w\.(?:com|org|net|edu|gov|io|co\.[a-z]{{2}})\b|{_HELD}")
-# Codes, powers, heights with no inch mark, timestamps, other lands' dollars, and minutes as m.
+_ADDRESS = re.compile(rf"://|\bwww\.|@\w|\w\.(?:com|org|net|edu|gov|io|co\.[a-z]{{2}})\b|{_MASK}")
+# Codes, powers, heights with no inch mark, timestamps, other countries' dollars, and minutes as m.
 _DOUBTFUL = re.compile(
     r"[0-9](?:[a-wyz]|[eE][-+])[0-9]|[0-9][²³¹⁰-₉]"
     r"|[0-9]['’][0-9]+(?![0-9\"″'])|:[0-9]+\.[0-9]|\b(?:R|S|NT|MX)\$"
@@ -36,7 +36,7 @@ _DOUBTFUL = re.compile(
 )
 # What shows a word to be half read: a digit, a sign, or a mark with no space after it.
 _HALF_READ = re.compile(r"""\d|[^\w\s'’"“”‘()\[\]{}.,;:!?…–-]|_|\w[.,;:?]\w""")
-# So do the letters after a number, if they outlast it. Capitals may be a name's, as in "gate 12B".
+# Letters after a number, which reading must use up. Capitals may be a name's, as in "gate 12B".
 _ENDING = re.compile(rf"(?<=[0-9{FRACTIONS}]) ?([a-z]{{1,4}}|(?<! )M)\b(?!\.m)")
 _ENDING_OF_AMOUNT = re.compile(rf"(?:{_CURRENCY}|[0-9]\.)[0-9,.]+ ?([A-Z][A-Za-z]{{0,3}})\b(?!\.M)")
 _NO_LETTER = re.compile("[^A-Za-z ]")
@@ -44,26 +44,27 @@ _NO_LETTER = re.compile("[^A-Za-z ]")
 
 def spell_out(text: str, *, day_first: bool = False) -> str:
     """Write out what is not written as it is said. With `day_first`, 3/4/2020 is in April."""
-    held: list[str] = []
+    masked_words: list[str] = []
 
-    def hold(word: Match) -> str:
+    def mask_if_unreadable(word: Match) -> str:
         if _can_read(word):
             return word[0]
-        held.append(word[0])
-        return _HELD
+        masked_words.append(word[0])
+        return _MASK
 
-    masked = _SUSPECT.sub(hold, text)
-    if (spoken := _read(masked, day_first)) == masked:
+    masked = _EXPRESSION.sub(mask_if_unreadable, text)
+    spoken = _read(masked, day_first)
+    if spoken == masked:
         return text
     if text.isupper() and len(re.findall("[A-Z]{2,}", text)) > 1:
         spoken = spoken.upper()
-    kept = iter(held)
-    return " ".join(re.sub(_HELD, lambda _: next(kept), spoken).split())
+    kept = iter(masked_words)
+    return " ".join(re.sub(_MASK, lambda _: next(kept), spoken).split())
 
 
 def unread(text: str) -> list[str]:
     """Return what `spell_out` leaves as it is written, though it is not said so."""
-    left = (word[0] for word in _SUSPECT.finditer(text) if not _can_read(word))
+    left = (word[0] for word in _EXPRESSION.finditer(text) if not _can_read(word))
     return [word.lstrip(_OPENING).rstrip(_CLOSING) for word in left]
 
 
@@ -73,7 +74,7 @@ def _read(text: str, day_first: bool) -> str:
 
 
 def _can_read(word: Match) -> bool:
-    """Try the rules on an expression, between its neighbours' letters."""
+    """Say whether the rules read all of an expression, given the letters around it."""
     bare = word[0].lstrip(_OPENING).rstrip(_CLOSING)
     if bare.isascii() and bare.isdigit():
         return True
@@ -87,5 +88,5 @@ def _can_read(word: Match) -> bool:
     said = _read(lead + word[0] + tail, day_first=False)
     endings = _ENDING.findall(bare) + _ENDING_OF_AMOUNT.findall(bare)
     said_words, near_words = re.findall(r"\w+", said), re.findall(r"\w+", f"{lead} {tail}")
-    outlasts = any(said_words.count(ending) > near_words.count(ending) for ending in endings)
-    return not outlasts and not _HALF_READ.search(said)
+    is_left_over = any(said_words.count(ending) > near_words.count(ending) for ending in endings)
+    return not is_left_over and not _HALF_READ.search(said)

@@ -3,11 +3,7 @@
 import re
 
 from voxmill._text.english import words
-from voxmill._text.english.numerals import (
-    from_roman,
-    say,
-    say_ordinal,
-)
+from voxmill._text.english.numerals import from_roman, say, say_ordinal
 from voxmill._text.english.rules import (
     FRACTIONS,
     Match,
@@ -16,6 +12,7 @@ from voxmill._text.english.rules import (
     before,
     full_stop,
     next_word,
+    space_after,
 )
 
 _TABLES = (words.PLAIN_TITLES, words.TITLES, words.SUFFIXES, words.ANYWHERE, words.BEFORE_NUMBERS)
@@ -44,10 +41,11 @@ def expand_abbreviations(text: str) -> str:
 
 
 def _abbreviation(match: Match) -> str:
-    written, short, dotted = match[1], match[1].lower(), match[0].endswith(".")
+    written, short = match[1], match[1].lower()
+    dotted = match[0].endswith(".")
     lead, name = before(match), next_word(match)
-    if lead[-1:].isalpha() or after(match)[:1].isalpha() > dotted:  # beside an accented letter
-        return match[0]
+    if lead[-1:].isalpha() or (after(match)[:1].isalpha() and not dotted):
+        return match[0]  # it is part of a word with an accented letter
     if short in words.UNITS and re.search(rf"[0-9{FRACTIONS}] $|sq\.? $", lead):
         return match[0]
     one_case = match.string.islower() or match.string.isupper()
@@ -58,7 +56,7 @@ def _abbreviation(match: Match) -> str:
     after_name = re.search(r"(?:[A-Z0-9][\w.'’]*|&|\band),? $", lead)
     is_address = short in words.SUFFIXES and re.search(r"[0-9]\w* (?:[A-Z]\w+ ){1,2}$", lead)
     if short in words.PLAIN_TITLES and (dotted or has_name or written.istitle()):
-        said = words.PLAIN_TITLES[short] + "." * (bool(full_stop(match)) and not name)
+        said = words.PLAIN_TITLES[short] + ("" if name else full_stop(match))
     elif short in words.TITLES and marked and has_name and not is_address:
         said = words.TITLES[short]
     elif short in words.BEFORE_NUMBERS and dotted and re.match(" ?[0-9]", after(match)):
@@ -67,7 +65,7 @@ def _abbreviation(match: Match) -> str:
             return match[0]
         said = words.BEFORE_NUMBERS[short]
     elif short in words.ANYWHERE:
-        said = words.ANYWHERE[short] + full_stop(match) * (short != "vs")
+        said = words.ANYWHERE[short] + ("" if short == "vs" else full_stop(match))
     elif short in words.SUFFIXES and marked and (after_name or (one_case and lead)):
         said = words.SUFFIXES[short] + full_stop(match)
     elif short == "dr" and marked:
@@ -75,7 +73,7 @@ def _abbreviation(match: Match) -> str:
     else:
         return match[0]
     said = said.capitalize() if written[0].isupper() else said
-    return said + " " * after(match)[:1].isalnum()
+    return said + space_after(match)
 
 
 def _latin(match: Match) -> str:
@@ -88,7 +86,8 @@ def _latin(match: Match) -> str:
 def _calendar(match: Match) -> str:
     if before(match)[-1:].isalnum():
         return match[0]
-    name, is_timed = match[1], match[2] and _TIME_PRECEDES.search(before(match))
+    name = match[1]
+    is_timed = match[2] and _TIME_PRECEDES.search(before(match))
     if name in words.WEEKDAYS and _DATE_FOLLOWS.match(after(match)):
         return words.WEEKDAYS[name]
     if not is_timed or re.match(" ?[0-9]", after(match)):  # which the rules for dates read

@@ -47,7 +47,7 @@ def _dialled(match: Match) -> str:
     is_decimal = match[0].count(".") == 1
     if len(re.findall("[0-9]", match[0])) < 8 or is_decimal:
         return match[0]
-    return "plus " * match[0].startswith("+") + _in_digits(match)
+    return f"plus {_in_digits(match)}" if match[0].startswith("+") else _in_digits(match)
 
 
 @rule(
@@ -130,10 +130,12 @@ def _amount(match: Match, sign: str, number: str, scale: str | None, short: str 
     whole, _, decimals = number.partition(".")
     if next_word(match).lower() in (one, several):
         return _scaled(number, scale, short)
-    several = one if _describes(match) else several
+    if _describes(match):
+        several = one
     if scale or short or len(decimals) > 2 or (decimals and not cent):
         return f"{_scaled(number, scale, short)} {several}"
-    hundredths, parts = int(decimals.ljust(2, "0")), []
+    hundredths = int(decimals.ljust(2, "0"))
+    parts = []
     if whole.strip("0") or not hundredths:
         parts.append(f"{say(whole or '0')} {one if whole == '1' else several}")
     if hundredths:
@@ -196,7 +198,7 @@ def _short_year(match: Match) -> str:
 _UNIT = rf"(?:([ -]?)({any_of(words.UNITS)})(?![\w'’/])((?<=[a-z])\.(?= [a-z]|,))?)"
 
 
-_RATES = re.compile(r"(?i)\b(?:rat(?:e[ds]?|ing)|scor(?:e[ds]?|ing)|g[ai]ve[ns]?|got|solid)\b")
+_RATING_WORDS = re.compile(r"(?i)\b(?:rat(?:e[ds]?|ing)|scor(?:e[ds]?|ing)|g[ai]ve[ns]?|got|solid)\b")
 _DENOMINATORS = ("2", "3", "4", "8", "16", "32", "64")
 _SAID_IN_TURN = ("24/7", "9/11", "50/50", "20/20")
 
@@ -205,7 +207,7 @@ _SAID_IN_TURN = ("24/7", "9/11", "50/50", "20/20")
 def _score(match: Match) -> str:
     top, bottom = float(match[1].replace(",", "")), int(match[2])
     is_score = "." in match[1] or match[0] in ("5/5", "10/10") or next_word(match) == "stars"
-    if top <= bottom and (is_score or _RATES.search(before(match))):
+    if top <= bottom and (is_score or _RATING_WORDS.search(before(match))):
         return f"{match[1]} out of {match[2]}"
     return match[0]
 
@@ -248,7 +250,8 @@ def _measure(match: Match) -> str:
         return match[0]  # which may be millions or minutes
     single = (number == "1" and not low) or gap == "-" or _describes(match)
     start = f"{say(low)} to " if low else ""
-    return f"{start}{say(number)}{'-' if gap == '-' else ' '}{words.UNITS[unit][not single]}"
+    one, several = words.UNITS[unit]
+    return f"{start}{say(number)}{'-' if gap == '-' else ' '}{one if single else several}"
 
 
 @rule(r"(?<![0-9])([0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(?i:st|nd|rd|th)\b")
@@ -256,7 +259,7 @@ def _ordinal(match: Match) -> str:
     return say_ordinal(match[1])
 
 
-_IN_A_LIST = r"(?:[-0-9]+s[-,]? (?:and |or |to )?)*$"  # a trial has "-" for all but letters
+_IN_A_LIST = r"(?:[-0-9]+s[-,]? (?:and |or |to )?)*$"  # `_can_read` writes "-" for each non-letter
 _BEFORE_SECONDS = re.compile(
     rf"(?i)\b(?:wait(?:s|ed)?|after|every|within|took|takes?) {_IN_A_LIST}"
 )
@@ -309,7 +312,9 @@ def _hash(match: Match) -> str:
 @rule(rf"({NUMBER})(k\b)?(\+(?!\w))?")
 def _number(match: Match) -> str:
     said = say_year(match[1]) if is_year(match[1]) and not _counts(match) else say(match[1])
-    return said + " thousand" * bool(match[2]) + " plus" * bool(match[3])
+    if match[2]:
+        said += " thousand"
+    return f"{said} plus" if match[3] else said
 
 
 def _counts(match: Match) -> bool:

@@ -3,12 +3,7 @@
 import re
 
 from voxmill._text.english import words
-from voxmill._text.english.numerals import (
-    say,
-    say_ordinal,
-    say_pair,
-    say_year,
-)
+from voxmill._text.english.numerals import say, say_ordinal, say_pair, say_year
 from voxmill._text.english.rules import (
     ALONE,
     DASH,
@@ -102,8 +97,10 @@ def _time_of_half_day(match: Match) -> str:
 @rule(rf"{ALONE}([0-9]{{1,2}}):([0-5][0-9])(?::([0-5][0-9]))?{END}")
 def _time(match: Match) -> str:
     hour, minutes, seconds = int(match[1]), match[2], int(match[3] or 0)
-    rest = say_pair(minutes) if minutes != "00" else "o'clock" if 0 < hour <= 12 else "hundred"
+    on_the_hour = "o'clock" if 0 < hour <= 12 else "hundred"
+    rest = on_the_hour if minutes == "00" else say_pair(minutes)
     if rest == "o'clock" and re.match(" (?:o['’]clock|noon|midnight)", after(match)):
         return say(str(hour))
-    more = f" and {say(str(seconds))} second{'s' * (seconds > 1)}" if seconds else ""
-    return f"{say(str(hour))} {rest}{more}"
+    if seconds:
+        rest += f" and {say(str(seconds))} {'seconds' if seconds > 1 else 'second'}"
+    return f"{say(str(hour))} {rest}"

@@ -69,8 +69,10 @@ def say_fraction(top: str, bottom: str, whole: str | None = None) -> str:
     one, several = _PARTS.get(bottom, (part, f"{part}s"))
     if top != "1":
         words = f"{say(top)} {several}"
+    elif whole:
+        words = f"an {one}" if one.startswith("e") else f"a {one}"
     else:
-        words = f"{('an' if one.startswith('e') else 'a') if whole else 'one'} {one}"
+        words = f"one {one}"
     return f"{say(whole)} and {words}" if whole else words
 
 

@@ -12,12 +12,13 @@ _Reader = Callable[[Match], str]
 ALONE, END = r"(?<![0-9])(?<![0-9][.,:/])", r"(?![0-9]|[.,:/][0-9])"
 DASH = r"(?:[-–—]| – )"
 FRACTIONS = "¼-¾⅐-⅞"
+NUMERIC = re.compile(f"[0-9{FRACTIONS}]")
 
-_NEAR = 40  # characters
+_NEAR = 40  # characters on each side of a match that a rule sees
 
 
 class Rules:
-    """Passes over a text, in order. One writes no digits, unless later ones are to read them."""
+    """A list of rewriting rules, applied in order. A rule leaves digits only for a later one."""
 
     def __init__(self) -> None:
         self._passes: list[tuple[re.Pattern[str], _Reader]] = []
@@ -29,7 +30,9 @@ class Rules:
             def spaced(match: Match) -> str:
                 if (said := read(match)) == match[0]:
                     return said
-                return " " * before(match)[-1:].isalnum() + said + " " * after(match)[:1].isalnum()
+                if before(match)[-1:].isalnum():
+                    said = " " + said
+                return said + space_after(match)
 
             self._passes.append((re.compile(pattern), spaced))
             return read
@@ -38,11 +41,9 @@ class Rules:
 
     def apply(self, text: str) -> str:
         for pattern, read in self._passes:
-            text = pattern.sub(read, text) if NUMERIC.search(text) else text
+            if NUMERIC.search(text):
+                text = pattern.sub(read, text)
         return text
-
-
-NUMERIC = re.compile(f"[0-9{FRACTIONS}]")
 
 
 def any_of(choices: Iterable[str]) -> str:
@@ -55,6 +56,11 @@ def before(match: Match) -> str:
 
 def after(match: Match) -> str:
     return match.string[match.end() : match.end() + _NEAR]
+
+
+def space_after(match: Match) -> str:
+    """Return a space if a letter or digit directly follows the match."""
+    return " " if after(match)[:1].isalnum() else ""
 
 
 def next_word(match: Match) -> str:
@@ -71,4 +77,4 @@ def precedes_plural(match: Match) -> bool:
 def full_stop(match: Match) -> str:
     """Return the dot that ends a match, if it also ends the sentence."""
     ends = not after(match).strip("\"'”’)] ") or next_word(match) in words.OPENERS
-    return "." * (ends and match[0].endswith("."))
+    return "." if ends and match[0].endswith(".") else ""

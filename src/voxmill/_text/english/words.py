@@ -15,7 +15,7 @@ WEEKDAYS = _table(
     Thurs Thursday, Fri Friday, Sat Saturday, Sun Sunday"""
 )
 
-# These stand before a name. The first ones are no words, so they need neither a dot nor a name.
+# These stand before a name. Plain titles cannot be other words, so may lack a dot or a name.
 PLAIN_TITLES = _table("mr mister, mrs missus, messrs messieurs, sgt sergeant")
 TITLES = _table(
     """ms miz, dr doctor, drs doctors, prof professor, st saint, mt mount, ft fort, rev reverend,
@@ -35,7 +35,7 @@ BEFORE_NUMBERS = _table(
     sec section, apt apartment, ext extension"""
 )
 
-# One, several, and the same of its hundredth part.
+# The singular and plural of each currency, and then of its hundredth part.
 CURRENCIES = {
     "$": ("dollar", "dollars", "cent", "cents"),
     "£": ("pound", "pounds", "penny", "pence"),
@@ -61,7 +61,7 @@ SCALES = _table(
     bil billion, bln billion, tn trillion, trn trillion, cr crore"""
 )
 
-# A "~" is where the plural has an s, and a "|" parts forms that differ by more.
+# A "~" is where the plural has an s, and a "|" separates an irregular plural.
 _UNITS = _table(
     """% percent, ¢ cent~, ° degree~, °C degree~ Celsius, °F degree~ Fahrenheit,
     ℃ degree~ Celsius, ℉ degree~ Fahrenheit, °_C degree~ Celsius, °_F degree~ Fahrenheit,
@@ -82,14 +82,11 @@ _UNITS = _table(
     kbps kilobit~ per second, Mbps megabit~ per second, Gbps gigabit~ per second"""
 )
 UNITS = {
-    short: (
-        words.split("|")[0].replace("~", ""),
-        words.split("|")[-1].replace("~", "s"),
-    )
+    short: (words.split("|")[0].replace("~", ""), words.split("|")[-1].replace("~", "s"))
     for short, words in _UNITS.items()
 }
 
-# A Roman numeral is a number after one of the first, and an ordinal after one of the second.
+# A Roman numeral is a number after one of NUMBERED, and an ordinal after one of MONARCHS.
 NUMBERED = "Act Appendix Article Book Chapter Class Part Phase Scene Section Title Type Volume War"
 MONARCHS = (
     "Alexander Benedict Catherine Charles Edward Elizabeth Frederick George Gregory Henry James "
