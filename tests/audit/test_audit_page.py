@@ -9,7 +9,7 @@ from audit.faults import clips_in, plant, write
 import voxmill
 from support import DEMO, write_list
 from voxmill._audit import page as pages
-from voxmill._audit.notebook import row_html, store_html
+from voxmill._audit.notebook import html_of
 
 pytestmark = pytest.mark.heavy
 
@@ -172,8 +172,8 @@ def test_several_displays_in_one_notebook(api, visit, rows, tmp_path):
     lines = write_list(tmp_path, [f"{rows[n % 11]['text']} {n}" for n in range(300)], "text.txt")
     recipe = voxmill.recipe("lm", {"text.vocabulary_size": 60})
     text = voxmill.prepare(lines, tmp_path / "text", recipe, layout="text")
-    cells = [row_html(store[0]), row_html(mute[0]), row_html(text[5]), store_html(store)]
-    cells += [store_html(text), voxmill.audit(store)._repr_html_()]
+    cells = [html_of(store[0]), html_of(mute[0]), html_of(text[5]), html_of(store)]
+    cells += [html_of(text), voxmill.audit(store)._repr_html_()]
     notebook = tmp_path / "notebook.html"
     notebook.write_text(f"<!doctype html><meta charset=utf-8>{''.join(cells)}", "utf-8")
 

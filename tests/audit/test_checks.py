@@ -21,13 +21,10 @@ from hypothesis import strategies as st
 
 import voxmill
 from support import DEMO, shared, write_list
-from voxmill._audit import signal
-from voxmill._audit.bandwidth import bandwidth_figures
-from voxmill._audit.comparison import compare, describe
-from voxmill._audit.norms import norm_of, unswayed_centre
-from voxmill._audit.recogniser import pieces
-from voxmill._audit.sources import Sound
-from voxmill._audit.texts import spoken_length
+from voxmill._audit.acoustics import Audio, bandwidth_figures, measure_audio
+from voxmill._audit.flagging import norm_of, robust_centre
+from voxmill._audit.measuring import spoken_length
+from voxmill._audit.recogniser import compare, cut_at_pauses, word_diff
 
 pytestmark = pytest.mark.filterwarnings("error")
 CLIPS = clips_in(DEMO)
@@ -46,7 +43,7 @@ def test_five_clips_are_enough(tmp_path, check):
 
 
 @pytest.mark.parametrize("name", ["german", "mandarin", "kaldi/speechocean762", "kaldi/segments"])
-def test_other_sound_corpora_have_no_findings(name):
+def test_other_good_corpora_have_no_findings(name):
     assert voxmill.audit(shared(f"corpora/{name}")).findings == []
 
 
@@ -121,25 +118,25 @@ def test_pitch_is_said_to_be_unchecked_if_no_speaker_has_enough_clips(tmp_path):
 
 
 def test_the_farthest_of_a_few_does_not_sway_their_centre():
-    assert unswayed_centre(np.array([1.0, 2, 4, 20])) == 2
+    assert robust_centre(np.array([1.0, 2, 4, 20])) == 2
 
 
 def test_measurements_of_a_known_signal():
     rate = 16000
     tone = 0.2 * np.sin(2 * np.pi * 220 * np.arange(rate) / rate)
     samples = (np.concatenate([np.zeros(8000), tone, np.zeros(4800)]) + 0.01).astype("f4")
-    figures, _ = signal.measure(Sound(samples, rate, (samples * 10, samples)))
+    figures, _ = measure_audio(Audio(samples, rate, (samples * 10, samples)))
     expected = {"seconds": 1.8, "lead": 0.5, "trail": 0.3, "speech": 1, "offset": 0.01}
     expected |= {"loudness": 10 * np.log10(0.2**2 / 2), "pitch": 220, "cancelled": 20}
     assert {name: figures[name] for name in expected} == pytest.approx(expected, rel=0.01)
-    assert signal.measure(Sound(samples, rate))[0]["clipped"] == 0
+    assert measure_audio(Audio(samples, rate))[0]["clipped"] == 0
 
 
 @settings(max_examples=40)
 @given(st.integers(1, 3000), st.sampled_from([1000, 8000, 44100, 192000]), st.floats(0, 50))
 def test_any_clip_can_be_measured(count, rate, gain):
     samples = (gain * np.random.default_rng(count).uniform(-1, 1, count)).astype("f4")
-    figures, sketch = signal.measure(Sound(samples, rate))
+    figures, sketch = measure_audio(Audio(samples, rate))
     assert np.isfinite([*sketch, figures["loudness"], figures["speech"]]).all()
     assert 0 <= figures["clipped"] <= 1
 
@@ -223,7 +220,7 @@ def test_ways_of_writing_are_no_disagreement(written, heard):
 def test_disagreement_is_measured_and_shown():
     share, changes = compare("The mill wheel turns all day.", "the mill turns all night")
     assert share == pytest.approx(len("wheel" + "night") / len("themillwheelturnsallday"))
-    assert describe(changes) == "the mill [-wheel-] turns all [-day-] {+night+}"
+    assert word_diff(changes) == "the mill [-wheel-] turns all [-day-] {+night+}"
     assert compare("广州市房地产中介协会", "广州市房地产分析")[0] == 0.4
     assert compare("born in 1455", "born in 1962")[0] > 0
     assert compare("any text at all", "")[0] == 1
@@ -232,5 +229,5 @@ def test_disagreement_is_measured_and_shown():
 def test_long_audio_is_cut_in_its_pauses():
     samples = np.ones(70_000)
     samples[22_000:22_400] = samples[48_000:48_400] = 0
-    cuts = np.cumsum([len(piece) for piece in pieces(samples, 1000)])
+    cuts = np.cumsum([len(piece) for piece in cut_at_pauses(samples, 1000)])
     assert (len(cuts), cuts[-1], samples[cuts[:-1]].sum()) == (3, 70_000, 0)

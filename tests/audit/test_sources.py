@@ -6,7 +6,7 @@ from audit.faults import clips_in, plant, write
 
 import voxmill
 from support import DEMO, shared, write_list
-from voxmill._audit.notebook import row_html, store_html
+from voxmill._audit.notebook import html_of
 from voxmill._formats.id_lists import read_ids
 from voxmill._recipes.toml import builtin_names
 
@@ -70,7 +70,7 @@ def test_a_stores_commands_are_not_run(tmp_path):
     store = voxmill.prepare(folder, tmp_path / "store", "kaldi-fbank", run_commands=True)
     (folder / "ran").unlink()
     assert "clipped" in voxmill.audit(store).skipped
-    assert "shades" in row_html(store[0])
+    assert "shades" in html_of(store[0])
     assert not (folder / "ran").exists()
 
 
@@ -134,4 +134,4 @@ def test_audio_in_archives_and_the_number_of_threads_change_nothing(name):
 
 def test_an_empty_view(store):
     assert voxmill.audit(store[:0]).findings == []
-    assert store_html(store[:0]).startswith("<iframe")
+    assert html_of(store[:0]).startswith("<iframe")

@@ -1,18 +1,26 @@
-"""The checks, in the order of their findings, and running them."""
+"""The table of checks, in the order of their findings: choosing them, and running them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from voxmill._audit import sound_checks as sound
+from voxmill._audit import audio_checks as audio
 from voxmill._audit import text_checks as text
-from voxmill._audit.duplicates import duplicates
-from voxmill._audit.findings import Check, Flag
+from voxmill._audit.flagging import Flag, FlagsAndNotes, groups
 from voxmill._audit.measuring import Measurements
-from voxmill._audit.norms import groups
 from voxmill._base.errors import UsageError, suggest
-from voxmill._features.tokens import TokensFeature
-from voxmill._recipes.recipe import settings_of
+from voxmill._features.tokens import tokens_of
+
+
+class Check(NamedTuple):
+    """One kind of fault: its name in `--only`, its title on the page, its test and its fix."""
+
+    name: str
+    title: str
+    find: Callable[[Measurements], FlagsAndNotes]
+    advice: str
+
 
 _FEW = 3  # findings, which say nothing of a whole corpus
 _REPLACE = "Replace the clip, or leave it out."
@@ -22,14 +30,14 @@ CHECKS = (
         "asr",
         "Transcript disagrees",
         text.misheard,
-        "Listen, and mend the transcript. If most differ, try a model that knows the language.",
+        "Listen, and fix the transcript. If most differ, try a model that knows the language.",
     ),
-    Check("rejected", "Rejected", sound.rejected, "Mend it, and prepare the store again."),
-    Check("changed", "Audio has changed", sound.changed, "Prepare the store again."),
-    Check("unreadable", "Unreadable", sound.unreadable, _REPLACE),
-    Check("silent", "Silent", sound.silent, _REPLACE),
-    Check("cancelling", "Stereo cancels", sound.cancelling, "Keep one channel, or invert one."),
-    Check("duplicate", "Duplicate audio", duplicates, "Leave this copy out."),
+    Check("rejected", "Rejected", audio.rejected, "Fix it, and prepare the store again."),
+    Check("changed", "Audio has changed", audio.changed, "Prepare the store again."),
+    Check("unreadable", "Unreadable", audio.unreadable, _REPLACE),
+    Check("silent", "Silent", audio.silent, _REPLACE),
+    Check("cancelling", "Stereo cancels", audio.cancelling, "Keep one channel, or invert one."),
+    Check("duplicate", "Duplicate audio", audio.duplicates, "Leave this copy out."),
     Check("no_text", "No text", text.no_text, "Add its transcript, or leave it out."),
     Check(
         "text_too_long",
@@ -43,24 +51,24 @@ CHECKS = (
         text.text_too_short,
         "See whether words are missing, or the text is another clip's.",
     ),
-    Check("clipped", "Clipped", sound.clipped, "Use a copy with less gain, or leave it out."),
-    Check("quiet", "Very quiet", sound.quiet, "Amplify it if it is clean, or leave it out."),
-    Check("leading_silence", "Leading silence", sound.leading_silence, _TRIM),
-    Check("trailing_silence", "Trailing silence", sound.trailing_silence, _TRIM),
-    Check("dc_offset", "DC offset", sound.dc_offset, "Subtract the mean, or filter it out."),
+    Check("clipped", "Clipped", audio.clipped, "Use a copy with less gain, or leave it out."),
+    Check("quiet", "Very quiet", audio.quiet, "Amplify it if it is clean, or leave it out."),
+    Check("leading_silence", "Leading silence", audio.leading_silence, _TRIM),
+    Check("trailing_silence", "Trailing silence", audio.trailing_silence, _TRIM),
+    Check("dc_offset", "DC offset", audio.dc_offset, "Subtract the mean, or filter it out."),
     Check(
         "upsampled",
         "Upsampled",
-        sound.upsampled,
+        audio.upsampled,
         "Find the original, or train at a lower rate, or leave it out.",
     ),
     Check(
         "mixed_rates",
         "Another rate",
-        sound.mixed_rates,
+        audio.mixed_rates,
         "See where it came from. Resampling to a higher rate leaves the top band empty.",
     ),
-    Check("pitch", "Unusual pitch", sound.pitch, "See whether the speaker and the rate are right."),
+    Check("pitch", "Unusual pitch", audio.pitch, "See whether the speaker and the rate are right."),
     Check(
         "dropped_characters",
         "Dropped characters",
@@ -71,7 +79,7 @@ CHECKS = (
         "missing_words",
         "Not in the dictionary",
         text.missing_words,
-        "Mend the spelling, or add the words. Until then they are spelled with letters.",
+        "Fix the spelling, or add the words. Until then they are spelled with letters.",
     ),
 )
 _NEED_AUDIO = ("unreadable", "cancelling", "clipped", "dc_offset", "upsampled", "mixed_rates")
@@ -80,7 +88,7 @@ _NEED_TEXT = ("asr", "no_text", "text_too_long", "text_too_short")
 _NEED_RECIPE = ("dropped_characters", "missing_words")
 
 
-def choose(only: Iterable[str] | None, skip: Iterable[str]) -> list[Check]:
+def choose_checks(only: Iterable[str] | None, skip: Iterable[str]) -> list[Check]:
     """Return the checks that are wanted. A string may hold several names, with commas."""
     known = [check.name for check in CHECKS]
 
@@ -95,7 +103,7 @@ def choose(only: Iterable[str] | None, skip: Iterable[str]) -> list[Check]:
     return [check for check in CHECKS if check.name in wanted]
 
 
-def obstacles(found: Measurements) -> Iterator[tuple[tuple[str, ...], str]]:
+def impossible_checks(found: Measurements) -> Iterator[tuple[tuple[str, ...], str]]:
     """Yield the names of checks that cannot be made, and why not."""
     source = found.source
     if not (found["letters"] > 0).any():
@@ -108,27 +116,30 @@ def obstacles(found: Measurements) -> Iterator[tuple[tuple[str, ...], str]]:
             yield _NEED_LEVELS, "the store holds no spectrogram"
         if np.isnan(found["pitch"]).all():
             yield ("pitch",), "the store holds no pitch"
-    if next(groups(found.speakers[1], found["pitch"], sound.CLIPS_OF_A_VOICE), None) is None:
-        yield ("pitch",), f"no speaker has {sound.CLIPS_OF_A_VOICE} voiced clips"
+    if next(groups(found.speakers[1], found["pitch"], audio.CLIPS_OF_A_VOICE), None) is None:
+        yield ("pitch",), f"no speaker has {audio.CLIPS_OF_A_VOICE} voiced clips"
     if source.recipe is None:
         yield _NEED_RECIPE, "no recipe was given"
-    elif source.feature(TokensFeature) is None:
+    elif not tokens_of(source.settings):
         yield _NEED_RECIPE, "the recipe has no tokens"
-    elif not source.has_tokens:
+    elif source.tokens_name is None:
         yield _NEED_RECIPE, "only `prepare` can make this recipe's tokens"
-    elif not settings_of(source.recipe).text.uses_dictionary:
+    elif not source.settings.text.uses_dictionary:
         yield ("missing_words",), "the recipe has no dictionary"
 
 
 def run_check(check: Check, found: Measurements) -> tuple[list[Flag], list[str]]:
     """Return flags and notes. A fault that most clips have gets a note as well."""
-    verdicts = list(check.find(found))
-    flags = [each for each in verdicts if isinstance(each, Flag)]
-    notes = [each for each in verdicts if isinstance(each, str)]
+    results = list(check.find(found))
+    flags = [each for each in results if isinstance(each, Flag)]
+    notes = [each for each in results if isinstance(each, str)]
     total = len(found.ids)
     if len(flags) > max(_FEW, total / 2):
         notes.append(
-            f"{check.title}: {len(flags):,} of {total:,} utterances. Mend the cause rather than "
+            f"{check.title}: {len(flags):,} of {total:,} utterances. Fix the cause rather than "
             f"leave them all out, or accept it with --skip {check.name}."
         )
     return flags, notes
+
+
+choose = choose_checks  # MOVED

@@ -1,31 +1,34 @@
-"""The one pass over the audio, and the columns that it fills."""
+"""Measuring every row in one pass: its audio, or else its stored features, and its text."""
 
+import re
 import threading
+import unicodedata
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property
 
 import numpy as np
 import pyarrow.compute as pc
 
-from voxmill._audit import signal
-from voxmill._audit.sources import ChangedError, Sound, Source
-from voxmill._audit.stored import measure_stored
-from voxmill._audit.texts import spoken_length
+from voxmill._audio.clips import reading_order
+from voxmill._audit.acoustics import SKETCH_SIZE, Audio, envelope_figures, measure_audio
+from voxmill._audit.sources import ChangedError, Source
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
+from voxmill._base.hashing import hash64, random_bits
 from voxmill._base.progress import show_progress
 from voxmill._base.threads import run_in_order
 from voxmill._corpus.corpus import UNNAMED_SPEAKER
-from voxmill._preparation.units import cut_into_units
 from voxmill._store.manifest import DamagedError
+from voxmill._tasks.runner import cut_into_tasks
 
 FIGURES = {
     "seconds": "its length",
     "rate": "samples a second",
     "offset": "the mean sample",
-    "clipped": "the share of samples that are",
+    "clipped": "the share of its samples that are clipped",
     "bandwidth": "in Hz",
     "mirrored": "1 if what lies above that is an image, and 0 if nothing does",
     "cancelled": "dB by which the mean of the channels is below the louder of the first two",
@@ -45,14 +48,20 @@ _STEADY = 4  # dB of range
 _CANCELLING = 7  # dB. One silent channel loses 6
 USUAL_LOUDNESS = -23  # dB, given to a spectrogram, whose scale is its own
 
+TAG = re.compile(r"<[^<>\s]*>|\[[^][\s]*\]")  # such as <noise>, which nobody says
+_UNSPOKEN = re.compile(rf"{TAG.pattern}|(?<=[^\W\d])\d\b")  # tags, and tones or stresses
+# How many letters of an alphabet take as long to say as one character of these scripts.
+_LETTERS = {"CJK": 3, "HANGUL": 2.4, "ETHIOPIC": 1.9, "HIRAGANA": 1.6, "KATAKANA": 1.6}
+_LETTERS_A_DIGIT = 4
+
 
 @dataclass
 class Measurements:
-    """For each row of a source: `measurements[name]` of `FIGURES`, which is NaN if unknown."""
+    """A column for each of `FIGURES`, with a value for each row of a source, or NaN if unknown."""
 
     source: Source
     columns: dict[str, Array]
-    sketches: Array
+    sketches: Array  # (rows, SKETCH_SIZE), to find duplicates by
     unreadable: dict[int, str] = field(default_factory=dict)
     changed: dict[int, str] = field(default_factory=dict)  # since the store was made
     heard: dict[int, str] = field(default_factory=dict)  # by a recogniser
@@ -61,7 +70,7 @@ class Measurements:
         return self.columns[name]
 
     def of_speech(self, name: str) -> Array:
-        """Return a column without the rows that hold no speech, so that one fault is told once."""
+        """Return a column without the rows that hold no speech, so a fault is flagged once."""
         return np.where(self.silent | self.cancels, np.nan, self[name])
 
     @cached_property
@@ -89,11 +98,11 @@ class Measurements:
         return coded.dictionary.to_pylist(), coded.indices.to_numpy()
 
 
-def unmeasured(source: Source) -> Measurements:
-    """Return what is known without audio."""
+def measure_texts(source: Source) -> Measurements:
+    """Return the measurements that need no audio."""
     count = len(source.table)
     columns = {name: np.full(count, np.nan) for name in FIGURES}
-    found = Measurements(source, columns, np.zeros((count, signal.SKETCH), np.float16))
+    found = Measurements(source, columns, np.zeros((count, SKETCH_SIZE), np.float16))
     rows = source.rows
     lengths = [spoken_length(found.texts[row]) for row in rows.tolist()]
     columns["letters"][rows], columns["script"][rows] = np.reshape(lengths, (-1, 2)).T
@@ -105,36 +114,36 @@ def unmeasured(source: Source) -> Measurements:
 
 def measure(source: Source, *, threads: int, progress: bool) -> Measurements:
     """Decode each clip once. Memory holds a clip for each thread, and some numbers for each row."""
-    found, stop = unmeasured(source), threading.Event()
+    found = measure_texts(source)
+    stop = threading.Event()
 
-    def measure_row(row: int, read: Callable[[], Sound]) -> None:
+    def measure_row(row: int, read: Callable[[], Audio]) -> None:
+        figures: dict[str, float] = {}
         try:
-            figures, found.sketches[row] = (
-                measure_stored(source, row) if source.audio == "none" else signal.measure(read())
-            )
+            if source.audio == "none":
+                figures, found.sketches[row] = _measure_stored(source, row)
+            else:
+                figures, found.sketches[row] = measure_audio(read())
         except ChangedError as error:
-            figures, found.changed[row] = {}, str(error)
+            found.changed[row] = str(error)
         except DataError as error:
             if source.audio != "corpus" or isinstance(error, DamagedError):
                 raise  # the store is damaged
-            figures, found.unreadable[row] = {}, str(error)
+            found.unreadable[row] = str(error)
         for name, value in figures.items():
             found[name][row] = value
         counter.advance(figures.get("seconds", 0))
 
-    def measure_unit(unit: Array) -> None:
-        with closing(source.sounds(unit)) as sounds:
-            for row, read in sounds:
+    def run_task(rows: Array) -> None:
+        with closing(source.readers(rows)) as readers:
+            for row, read in readers:
                 if stop.is_set():
                     break
                 measure_row(row, read)
 
-    units = cut_into_units(source.table, source.rows, np.zeros(len(source.table), np.int64))
-    run = partial(run_in_order, threads=threads, ahead=3 * threads, on_close=stop.set)
-    with (
-        show_progress("Auditing", len(source.rows), enabled=progress) as counter,
-        closing(run(measure_unit, units)) as results,
-    ):
+    tasks = cut_into_tasks(*reading_order(source.table, source.rows))
+    results = run_in_order(run_task, tasks, threads=threads, ahead=3 * threads, on_close=stop.set)
+    with show_progress("Auditing", len(source.rows), enabled=progress) as counter, closing(results):
         for _ in results:
             pass
     if source.audio == "none" and not np.isnan(found["loudness"]).all():
@@ -142,3 +151,37 @@ def measure(source: Source, *, threads: int, progress: bool) -> Measurements:
         for name in ("loudness", "loudest"):
             found[name][:] += shift
     return found
+
+
+def _measure_stored(source: Source, row: int) -> tuple[dict[str, float], Array]:
+    """Measure a row's stored features. Its sketch is a hash, so only exact copies match."""
+    pitch = {"pitch": source.stored_median_pitch(row)}
+    if (stored := source.stored_levels(row)) is None:
+        return pitch, np.zeros(SKETCH_SIZE)
+    levels, feature = stored
+    power = (10 ** (np.minimum(levels, 300) / 10)).mean(axis=1)
+    figures, _ = envelope_figures(power, feature.hop / source.settings.audio.rate)
+    bits = random_bits(np.arange(SKETCH_SIZE), hash64(levels)) & np.uint64(1)
+    return figures | pitch, np.where(bits, 1, -1) / np.sqrt(SKETCH_SIZE)
+
+
+def spoken_length(text: str) -> tuple[float, int]:
+    """Return a text's length in letters, in any script, and a number for its main script."""
+    text = unicodedata.normalize("NFKC", _UNSPOKEN.sub("", text))
+    lengths = defaultdict[int, float](float)
+    for character in set(text):
+        weight, script = _character(character)
+        lengths[script] += weight * text.count(character)
+    return sum(lengths.values()), max(sorted(lengths), key=lengths.__getitem__, default=0)
+
+
+@cache
+def _character(character: str) -> tuple[float, int]:
+    """Return a character's length in letters, and a number for its script."""
+    category = unicodedata.category(character)
+    if category[0] not in "LM":
+        return (_LETTERS_A_DIGIT if category == "Nd" else 0), 0
+    script = unicodedata.name(character, "CJK").partition(" ")[0]
+    weight = 0 if script == "COMBINING" else _LETTERS.get(script, 1)
+    family = "CJK" if script in ("HIRAGANA", "KATAKANA") else script
+    return weight, int.from_bytes(family[:4].encode())

@@ -1,11 +1,16 @@
-"""The page: what goes into it, and how it is put together from the files in `web`."""
+"""The audit's page: a table of every row and details of some, in the frame that `web` holds.
+
+A row's details are its waveform, spectrogram, pitch, tokens and playable audio.
+"""
 
 import base64
+import gzip
 import hashlib
 import html
+import io
 import re
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache
 from importlib import resources
 from itertools import chain, zip_longest
@@ -15,35 +20,45 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from voxmill._audit.comparison import compare
-from voxmill._audit.details import details_of, packed
-from voxmill._audit.findings import Check, Flag
+from voxmill._audit.acoustics import Audio, decibels, evenly, pitch_track
+from voxmill._audit.checks import Check
+from voxmill._audit.flagging import Flag
 from voxmill._audit.measuring import Measurements
-from voxmill._audit.numbers import evenly
+from voxmill._audit.recogniser import compare
+from voxmill._audit.sources import Source
 from voxmill._audit.text_checks import pace
 from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError
 from voxmill._base.progress import format_duration
 from voxmill._base.threads import run_in_order
-from voxmill._corpus.corpus import UNNAMED_SPEAKER, encodable
+from voxmill._corpus.corpus import UNNAMED_SPEAKER
+from voxmill._base.strings import encodable
+from voxmill._features.evaluator import Utterance
+from voxmill._recipes.recipe import evaluator_of
 from voxmill._storage.paths import PathLike
 from voxmill._storage.writing import Output
+from voxmill.dsp._framing import Framing
+from voxmill.dsp._resample import resample
+from voxmill.dsp._spectrogram import Spectrogram, bin_centres, mel_filters, window_weights
 
 FILE_BYTES, NOTEBOOK_BYTES = 14 * 10**6, 2 * 10**6  # a page takes details until it has so many
 _LEAST_DETAILS = 0.15  # of those, however large its table is
-_SAMPLED = 32
+_SAMPLED = 32  # rows with details, besides those that are flagged
 _TEXT_LENGTHS = (5000, 160, 50)  # to which texts are cut, until the table fits
 _SCRIPTS = ("dom.js", "charts.js", "detail.js", "table.js", "main.js")
 _PAGE = Output("page", "<!-- {} -->", comment_last=True)
 
+_LONGEST = 30  # seconds that are shown
+_COLUMNS, _BINS = 600, 96  # of a picture, at most
+_SHADES, _DEPTH = 32, 72  # and the dB that they span
+_TICKS = (1000, 2000, 4000, 8000, 16000)  # Hz
+_MOST_TOKENS = 2000
+
 
 def audit_page(
-    found: Measurements,
-    flags: dict[Check, list[Flag]],
-    notes: list[str],
-    *,
-    budget: int,
-    threads: int,
+    found: Measurements, flags: dict[Check, list[Flag]], notes: list[str], budget: int, threads: int
 ) -> str:
+    """Return the page. Details go in turn to each check's worst rows, and to an even sample."""
     flagged = {flag.row for own in flags.values() for flag in own}
     count = len(found.ids)
     data = {
@@ -81,18 +96,20 @@ def render(
     threads: int,
     as_stored: bool,
 ) -> str:
-    """Return a page of `data` and every row, with the details of as many of some rows as fit."""
-    title, columns = encodable(found.source.name), _columns(found)
+    """Return a page of `data` and every row, with the details of as many of `detailed` as fit."""
+    title = encodable(found.source.name)
+    columns = _columns(found)
     for most in _TEXT_LENGTHS:
         texts = [text if len(text) <= most else text[:most] + "…" for text in found.texts]
         columns["text"] = texts if any(texts) else None
-        table = packed(msgspec.json.encode({"title": title, "columns": columns, **data}))
+        table = _packed(msgspec.json.encode({"title": title, "columns": columns, **data}))
         if len(table) < (1 - _LEAST_DETAILS) * budget:
             break
-    room, parts = max(budget - len(table), _LEAST_DETAILS * budget), []
+    room = max(budget - len(table), _LEAST_DETAILS * budget)
+    parts = []
 
     def describe(row: int) -> str:
-        details = details_of(found.source, row, as_stored=as_stored)
+        details = _details(found.source, row, as_stored=as_stored)
         if row in found.heard:
             details["changes"] = compare(found.texts[row], found.heard[row])[1]
         # With no "<" in it, no text can end the element or start a comment.
@@ -101,7 +118,8 @@ def render(
     readable = (r for r in detailed if r not in found.unreadable and r not in found.source.problems)
     with closing(run_in_order(describe, readable, threads=threads, ahead=threads - 1)) as described:
         for part in described:
-            if (room := room - len(part)) < 0:
+            room -= len(part)
+            if room < 0:
                 break
             parts.append(part)
     template, code = _template()
@@ -151,13 +169,108 @@ def save_page(path: PathLike, page: str) -> None:
 
 
 def _is_page(data: bytes) -> bool:
-    """Know a page that has no mark by its frame, style and script, to the letter."""
+    """Recognise a page that has no checksum by its exact frame, style and script."""
     template, code = _template()
     frame = template.substitute(code, title="\0", table="\0", details="\0").encode()
     return bool(re.fullmatch(b"[^<]*".join(map(re.escape, frame.split(b"\0"))), data))
 
 
-def framed(page: str) -> str:
+def in_iframe(page: str) -> str:
     """Return a page as an element for a notebook. It shares no name or style with any other."""
     style = "width:100%;height:560px;border:0;display:block"
     return f'<iframe title="voxmill" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+
+
+def _packed(data: bytes) -> str:
+    """Return what the page's `unpack` undoes."""
+    return base64.b64encode(gzip.compress(data, 4, mtime=0)).decode()
+
+
+def _details(source: Source, row: int, *, as_stored: bool) -> dict[str, Any]:
+    """Return what can be shown of a row. `as_stored` draws a store's features, not its source."""
+    details: dict[str, Any] = {"tokens": source.symbols(row)[:_MOST_TOKENS]}
+    if row in source.problems:
+        return details
+    audio = source.read(row)
+    stored = source.stored_levels(row) if as_stored or audio is None else None
+    pitch = source.stored_pitch(row) if as_stored or audio is None else None
+    if audio is not None and as_stored and source.audio == "corpus":
+        audio = _as_prepared(source, audio)
+    if audio is None and stored is None:
+        return details
+    whole = len(audio.samples) / audio.rate if audio else source.table["seconds"][row].as_py()
+    seconds = min(whole, _LONGEST)
+
+    def start_of(values: Array) -> Array:
+        return values[: max(1, round(len(values) * seconds / whole))]
+
+    if audio is not None:
+        samples, rate = start_of(audio.samples), audio.rate
+        details |= {"audio": _playable(samples, rate), "wave": _outline(samples)}
+    pitch = None if pitch is None else start_of(pitch)
+    if stored is not None:
+        levels, feature = start_of(stored[0]), stored[1]
+        fmax = feature.fmax or source.settings.audio.rate / 2
+        centres = bin_centres(feature.scale, feature.fmin, fmax, levels.shape[1])
+    else:
+        spectrogram, centres = _display_spectrogram(rate)
+        levels = decibels(spectrogram(samples))
+        pitch = pitch_track(samples, rate) if pitch is None else pitch
+    if pitch is not None:
+        details["pitch"] = np.rint(pitch[evenly(len(pitch), _COLUMNS)]).astype(int).tolist()
+    return details | {"seconds": seconds, "cut": whole > seconds, **_picture(levels, centres)}
+
+
+def _as_prepared(source: Source, audio: Audio) -> Audio | None:
+    """Resample and trim as the recipe did, so that the audio lines up with the features."""
+    assert source.recipe is not None
+    with suppress(DataError):
+        utterance = Utterance(evaluator_of(source.recipe), audio=audio[:2])
+        return Audio(utterance.samples, source.settings.audio.rate)
+    return None
+
+
+@cache
+def _display_spectrogram(rate: int) -> tuple[Spectrogram, Array]:
+    fft = 2 ** round(np.log2(0.045 * rate))
+    framing = Framing(fft, round(0.008 * rate), fft // 2)
+    filters = mel_filters(
+        rate=rate, fft=fft, bins=_BINS, fmin=0, fmax=rate / 2, scale="slaney", equal_area=False
+    )
+    window = window_weights("hann", fft)
+    spectrogram = Spectrogram(framing, window, filters, reflect=False, power=2)
+    return spectrogram, bin_centres("slaney", 0, rate / 2, _BINS)
+
+
+def _picture(levels: Array, centres: Array) -> dict[str, Any]:
+    """Return shades, row by row from the top, and where some frequencies lie from 0 to 1."""
+    levels = levels[evenly(len(levels), _COLUMNS)][:, evenly(len(centres), 2 * _BINS)]
+    top = max(levels.max(), levels.min() + _DEPTH / 2)  # so that silence is dark
+    shades = np.clip((levels - top + _DEPTH) / _DEPTH * _SHADES, 0, _SHADES - 1).astype(np.uint8)
+    heights = (np.arange(len(centres)) + 0.5) / len(centres)
+    inside = (tick for tick in _TICKS if centres[0] < tick < 0.9 * centres[-1])
+    return {
+        "shades": _packed((shades.T[::-1] * (256 // _SHADES)).tobytes()),
+        "columns": len(shades),
+        "ticks": [[tick, round(float(np.interp(tick, centres, heights)), 3)] for tick in inside],
+    }
+
+
+def _outline(samples: Array) -> list[list[int]]:
+    """Return the highest and the lowest sample of each column, in hundredths of full scale."""
+    starts = evenly(len(samples), _COLUMNS)
+    extremes = (each.reduceat(samples, starts) for each in (np.maximum, np.minimum))
+    return [np.rint(100 * np.clip(each, -1, 1)).astype(int).tolist() for each in extremes]
+
+
+def _playable(samples: Array, rate: int) -> str:
+    """Return a data URL. Every browser plays both formats, but an old libsndfile writes no MP3."""
+    import soundfile
+
+    target = 16000 if rate <= 16000 else 22050
+    kind, mime = ("MP3", "mpeg") if "MP3" in soundfile.available_formats() else ("FLAC", "flac")
+    audio = np.clip(resample(samples, rate, target), -1, 1)
+    audio = np.pad(audio, (0, max(0, target // 10 - len(audio))))
+    file = io.BytesIO()
+    soundfile.write(file, audio, target, format=kind)
+    return f"data:audio/{mime};base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,4 +1,4 @@
-"""What is audited: a corpus or a store, as one table and a way to its audio."""
+"""What is audited: a corpus or a store, as one table with its audio, tokens and stored features."""
 
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
@@ -6,54 +6,53 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._audio.clips import Clip, ClipReader, clips_of, reading_order
-from voxmill._audit.numbers import evenly
+from voxmill._audio.clips import Clip, ClipReader
+from voxmill._audit.acoustics import Audio, decibels, evenly, median_pitch
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError
+from voxmill._base.errors import DataError, UsageError
 from voxmill._corpus.corpus import Corpus
-from voxmill._exchange.changed_audio import AudioKeys, corpus_root
-from voxmill._features.audio import AudioFeature
-from voxmill._preparation.learning import Transcripts
+from voxmill._features.audio import audio_features_of
+from voxmill._features.base import RAW_TEXT
+from voxmill._features.evaluator import Utterance
+from voxmill._features.spectrogram import SpectrogramFeature, spectrograms_of
+from voxmill._features.tokens import tokens_of
 from voxmill._preparation.pairing import with_text_from
-from voxmill._preparation.vocabulary import fit_vocabulary
-from voxmill._recipes.recipe import Recipe, settings_of
+from voxmill._preparation.vocabulary import Transcripts, fit_to_corpus
+from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of, with_settings
+from voxmill._recipes.schema import Settings
+from voxmill._storage.paths import AnyPath
 from voxmill._store.later_releases import require_known
+from voxmill._store.source_audio import SourceAudio, open_clips
 from voxmill._store.store import Store, view_of
 
-_Kind = TypeVar("_Kind")
-_TRIED = 5  # clips, to tell whether a store's corpus is still there
+_CLIPS_TRIED = 5  # to tell whether a store's corpus is still there
+_DECIBELS = {"ln": 20 / np.log(10), "log10": 20.0}  # in one unit of the log of an amplitude
 
 
 class ChangedError(DataError):
-    """A store's row was made from other audio than its corpus has."""
-
-
-class Sound(NamedTuple):
-    samples: Array  # the mean of the channels, as `prepare` takes it
-    rate: int
-    channels: tuple[Array, ...] = ()  # the first two, if there are several
+    """A clip is no longer the audio that a store's row was made from."""
 
 
 @dataclass(frozen=True)
 class Source:
-    """A store's table has its own rows, and then those that it rejected for a fault."""
+    """A corpus or a store. A store's table has its own rows, then those it rejected for a fault."""
 
     name: str
     layout: str
     table: pa.Table
     problems: dict[int, str]  # why rows cannot be used
-    root: Path
-    audio: Literal["corpus", "stored", "none"]
+    root: AnyPath
+    audio: Literal["corpus", "stored", "none"]  # where samples can be read
     recipe: Recipe | None
     store: Store | None = None
     corpus: Corpus | None = field(default=None, repr=False)  # which keeps its temporary audio
-    keys: AudioKeys | None = field(default=None, repr=False)  # of a store, to check its corpus by
+    originals: SourceAudio | None = field(default=None, repr=False)  # of a store
 
     @property
     def rows(self) -> Array:
@@ -61,110 +60,160 @@ class Source:
         return np.delete(np.arange(len(self.table)), list(self.problems))
 
     @property
-    def has_tokens(self) -> bool:
-        return self.store is not None or (self.recipe is not None and _spells_alone(self.recipe))
+    def settings(self) -> Settings:
+        assert self.recipe is not None
+        return settings_of(self.recipe)
+
+    @property
+    def tokens_name(self) -> str | None:
+        """The name of the recipe's tokens, if it has any that are stored or can be made here."""
+        if self.store is None and not (self.recipe and self.settings.text.needs_only_transcripts):
+            return None
+        return next(iter(tokens_of(self.settings)), None)
 
     def strings(self, column: str) -> list[str]:
         return [value or "" for value in self.table[column].to_pylist()]
 
-    def sounds(self, rows: Array) -> Generator[tuple[int, Callable[[], Sound]], None, None]:
-        """Yield each row and what reads it, in an order that decodes each recording once."""
+    def readers(self, rows: Array) -> Generator[tuple[int, Callable[[], Audio]], None, None]:
+        """Yield each row and a function that reads it, in an order that decodes each file once."""
         if self.audio == "stored":
-            yield from ((row, partial(self._stored, row)) for row in rows.tolist())
+            yield from ((row, partial(self._stored_audio, row)) for row in rows.tolist())
             return
-        rows, _ = reading_order(self.table, rows)
-        clips = list(clips_of(self.table.take(rows)))
-        with closing(ClipReader(self.root, clips)) as reader:
-            for row, clip in zip(rows.tolist(), clips, strict=True):
-                yield row, partial(self._original, row, clip, reader)
+        with closing(open_clips(self.root, self.table, rows)) as clips:
+            for row, clip, reader in clips:
+                yield row, partial(self._original_audio, row, clip, reader)
 
-    def sound(self, row: int) -> Sound | None:
+    def read(self, row: int) -> Audio | None:
         """Return one row's audio, if it can be read."""
         if self.audio != "none" and row not in self.problems:
-            with suppress(DataError), closing(self.sounds(np.array([row]))) as sounds:
-                return next(sounds)[1]()
+            with suppress(DataError), closing(self.readers(np.array([row]))) as readers:
+                return next(readers)[1]()
         return None
 
-    def feature(self, kind: type[_Kind]) -> tuple[str, _Kind] | None:
-        """Return the name and settings of the recipe's first feature of a kind."""
-        features = settings_of(self.recipe).features if self.recipe else {}
-        return next(((n, each) for n, each in features.items() if isinstance(each, kind)), None)
+    def utterance(self, row: int) -> Utterance:
+        """Return a row's text, as the recipe's features see it."""
+        assert self.recipe is not None
+        normalised = RAW_TEXT in self.table.column_names and self.table[RAW_TEXT][row].is_valid
+        text = self.table["text"][row].as_py() or ""
+        return Utterance(evaluator_of(self.recipe), text=text, normalised=normalised)
 
-    def _original(self, row: int, clip: Clip, reader: ClipReader) -> Sound:
-        if self.keys and self.keys.have_changed(row, clip, reader):
-            raise ChangedError(f"{clip.name} has changed since the store was made.")
-        return _decode(reader, clip)
+    def symbols(self, row: int) -> list[str]:
+        """Return a row's tokens as symbols, or none if it has none."""
+        name = self.tokens_name
+        if name is None or self.recipe is None or row in self.problems:
+            return []
+        if self.store is not None:
+            ids = self.store[row][name]
+        elif not self.table["text"][row].as_py():
+            return []
+        else:
+            try:
+                stored = self.utterance(row)[name]
+            except DataError:
+                return []
+            ids = self.settings.stored[name].row_values(self.settings, stored)
+        try:
+            symbols = self.recipe.symbols
+        except UsageError:  # a store that was imported without its model has only the numbers
+            symbols = ()
+        return [symbols[n] if n < len(symbols) else str(n) for n in ids.tolist()]
 
-    def _stored(self, row: int) -> Sound:
-        found = self.feature(AudioFeature)
+    def stored_levels(self, row: int) -> tuple[Array, SpectrogramFeature] | None:
+        """Return a row's stored spectrogram in dB, on a scale of its own, with its settings."""
+        if self.store is None or not spectrograms_of(self.settings):
+            return None
+        name, feature = next(iter(spectrograms_of(self.settings).items()))
+        values = self.store[row][name].astype(np.float64) / feature.factor - feature.shift
+        if feature.log == "none":
+            return decibels(values ** (2 / feature.power)), feature
+        return values * (_DECIBELS[feature.log] / feature.power), feature
+
+    def stored_pitch(self, row: int) -> Array | None:
+        if self.store is None:
+            return None
+        names = [name for name, feature in self.settings.stored.items() if feature.is_pitch]
+        return self.store[row][names[0]] if names else None
+
+    def stored_median_pitch(self, row: int) -> float:
+        if (pitch := self.stored_pitch(row)) is None:
+            return np.nan
+        return median_pitch(pitch, self.table["seconds"][row].as_py() / len(pitch))
+
+    def _stored_audio(self, row: int) -> Audio:
         assert self.store is not None
-        assert found is not None
-        samples = self.store[row][found[0]] / np.float32(found[1].gain)
-        return Sound(samples, settings_of(self.store.recipe).audio.rate)
+        name, feature = next(iter(audio_features_of(self.settings).items()))
+        return Audio(self.store[row][name] / np.float32(feature.gain), self.settings.audio.rate)
+
+    def _original_audio(self, row: int, clip: Clip, reader: ClipReader) -> Audio:
+        if self.originals and self.originals.has_changed(row, clip, reader):
+            raise ChangedError(f"{clip.name} has changed since the store was made.")
+        if clip.file is None and clip.command is None:
+            raise DataError("it names no audio. Add its file")
+        span = clip._replace(start=clip.start or 0.0)  # a reader keeps a decoded span's channels
+        try:
+            samples, rate = reader.decode(span)
+        except DataError:
+            return Audio(*reader.decode(clip))  # which fails in the words of `prepare`
+        if clip.channel is not None or reader.channels == 1:
+            return Audio(samples, rate)
+        channels = tuple(reader.decode(span._replace(channel=n))[0] for n in (0, 1))
+        return Audio(samples, rate, channels)
 
 
-def _spells_alone(recipe: Recipe) -> bool:
-    """Say whether a recipe needs neither a model to be trained nor alignments to be found."""
-    text = settings_of(recipe).text
-    return text.front_end != "textgrid" and bool(text.model or not text.takes_model)
-
-
-def _decode(reader: ClipReader, clip: Clip) -> Sound:
-    if clip.file is None and clip.command is None:
-        raise DataError("it names no audio. Add its file")
-    span = clip._replace(start=clip.start or 0.0)  # a reader keeps a span's channels, once decoded
-    try:
-        samples, rate = reader.decode(span)
-    except DataError:
-        return Sound(*reader.decode(clip))  # which fails in the words of `prepare`
-    if clip.channel is not None or reader.channels == 1:
-        return Sound(samples, rate)
-    return Sound(samples, rate, tuple(reader.decode(span._replace(channel=n))[0] for n in (0, 1)))
-
-
-def of_corpus(corpus: Corpus, recipe: Recipe | None) -> Source:
-    found = corpus.problems(needs_text=False)
-    reasons = (each["reason"] for each in corpus.rejections(found))
-    problems = dict(zip(sorted(found), reasons, strict=True))
+def corpus_source(corpus: Corpus, recipe: Recipe | None) -> Source:
+    """Open a corpus. A recipe's vocabulary is fitted to it, if that needs only the texts."""
+    faults = corpus.problems(needs_text=False)
+    reasons = (each["reason"] for each in corpus.rejections(faults))
+    problems = dict(zip(sorted(faults), reasons, strict=True))
     name = ", ".join(path.absolute().name for path in corpus.paths) or "Corpus"
     if recipe is not None:
-        corpus = with_text_from(corpus, settings_of(recipe).corpus.text_column)
+        settings = settings_of(recipe)
+        corpus = with_text_from(corpus, settings.corpus.text_column)
+        texts = corpus.table.select(["text", "split"]).filter(
+            pc.not_equal(corpus.table["text"], "")
+        )
+        if settings.text.needs_only_transcripts and len(texts):
+            with TemporaryDirectory() as scratch:
+                fitted = fit_to_corpus(settings, Transcripts(texts), Path(scratch))
+            recipe = with_settings(recipe, fitted.settings)
     table, root = corpus.table, corpus.root
-    transcribed = table.select(["text", "split"]).filter(pc.not_equal(table["text"], ""))
-    if recipe is not None and _spells_alone(recipe) and len(transcribed):
-        with TemporaryDirectory() as scratch:
-            recipe = fit_vocabulary(recipe, lambda: Transcripts(transcribed), Path(scratch))
     return Source(name, corpus.layout, table, problems, root, "corpus", recipe, corpus=corpus)
 
 
-def of_store(store: Store, *, rejected: bool) -> Source:
-    """A store's commands are never run: it may be someone else's."""
+def store_source(store: Store, *, with_rejected: bool) -> Source:
+    """Open a store. Its commands are never run, since it may be someone else's."""
     require_known(settings_of(store.recipe), ["audio", "text", "features"], "audit it")
-    table, left_out = store.table, view_of(store).snapshot.table("rejected").to_pylist()
-    left_out = [each for each in left_out if rejected and not each.get("excluded")]
-    problems = {len(table) + at: each["reason"] for at, each in enumerate(left_out)}
-    if left_out:
-        ids = pa.table({"id": pa.array([each["id"] for each in left_out], table["id"].type)})
+    view = view_of(store)
+    table = store.table
+    left_out = view.snapshot.table("rejected").to_pylist()
+    rejected = [each for each in left_out if with_rejected and not each.get("excluded")]
+    problems = {len(table) + at: each["reason"] for at, each in enumerate(rejected)}
+    if rejected:
+        ids = pa.table({"id": pa.array([each["id"] for each in rejected], table["id"].type)})
         table = pa.concat_tables([table, ids], promote_options="default")
-    layout, root = view_of(store).snapshot.manifest.layout, corpus_root(store)
-    source = Source(store.path.name, layout, table, problems, root, "corpus", store.recipe, store)
-    if _has_corpus(checked := replace(source, keys=AudioKeys(store)), len(store)):
-        return checked
-    return replace(source, audio="stored" if source.feature(AudioFeature) else "none")
+    originals = SourceAudio(view)
+    name, layout = store.path.name, view.snapshot.manifest.layout
+    source = Source(name, layout, table, problems, originals.root, "corpus", store.recipe, store)
+    source = replace(source, originals=originals)
+    if _has_corpus(source, len(store)):
+        return source
+    return replace(source, audio="stored" if audio_features_of(source.settings) else "none")
 
 
 def _has_corpus(source: Source, count: int) -> bool:
-    columns = source.table.column_names
-    if "audio_file" not in columns or (
-        "audio_command" in columns and source.table["audio_command"].null_count < len(source.table)
-    ):
+    """Say whether most of a sample of a store's `count` clips can be read, changed or not."""
+    table = source.table
+    if "audio_file" not in table.column_names:
         return False
-    tried, found = evenly(count, _TRIED), 0
-    with closing(source.sounds(tried)) as sounds:
-        for _, read in sounds:
+    if "audio_command" in table.column_names and table["audio_command"].null_count < len(table):
+        return False
+    tried = evenly(count, _CLIPS_TRIED)
+    missing = 0
+    with closing(source.readers(tried)) as readers:
+        for _, read in readers:
             try:
-                read()
-                found += 1
-            except DataError as error:
-                found += isinstance(error, ChangedError)
-    return 2 * found > len(tried)
+                with suppress(ChangedError):
+                    read()
+            except DataError:
+                missing += 1
+    return 2 * missing < len(tried)

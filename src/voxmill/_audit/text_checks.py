@@ -1,23 +1,35 @@
-"""Checks of the transcripts."""
+"""The checks of the transcripts. Each reads the measurements, and yields flags and notes."""
 
+import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
-from voxmill._audit import texts
-from voxmill._audit.comparison import compare, describe
-from voxmill._audit.findings import Flag, Verdicts, worst_first
+from voxmill._audit.flagging import (
+    Flag,
+    FlagsAndNotes,
+    groups,
+    norm_of,
+    speakers_centres,
+    worst_first,
+)
 from voxmill._audit.measuring import Measurements
-from voxmill._audit.norms import groups, norm_of, speakers_centres
+from voxmill._audit.recogniser import compare, word_diff
+from voxmill._audit.sources import Source
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
+from voxmill._text.nemo import strip_accents
 
 _USUAL_PACE = 15  # letters a second, for a corpus too small to tell its own
 _SLACK = 0.5  # seconds, added to both lengths, since a word or two may be said at any pace
 _LEAST_MISFIT, _MOST_MISFIT = 0.33, 0.58  # logs of the ratio of those lengths, at the limit
-_LISTED = 10
-_MUTE = "\"'`,.;:!?¡¿…、。，；：！？"
+_LISTED = 10  # characters or words in one finding
+_PHONES = re.compile(r"\{[^}]*\}|\|[^|]*\|")
+_WORD = re.compile(r"[a-z]+(?:'[a-z]+)*")
+_UNSPOKEN_MARKS = "\"'`,.;:!?¡¿…、。，；：！？"
 
 
 def pace(found: Measurements) -> Array:
@@ -30,10 +42,12 @@ def _speaking_time(found: Measurements) -> Array:
     return np.where(np.isnan(found["speech"]), found["seconds"], found["speech"])
 
 
-def _misfit(found: Measurements, sign: int) -> Verdicts:
+def _pace_flags(found: Measurements, sign: int) -> FlagsAndNotes:
     """Flag texts that would take much longer to say than their audio lasts, or with -1 less."""
-    own, seconds = pace(found), _speaking_time(found)
-    usual, margin = np.full(len(own), float(_USUAL_PACE)), np.full(len(own), np.log(3))
+    own = pace(found)
+    seconds = _speaking_time(found)
+    usual = np.full(len(own), float(_USUAL_PACE))
+    margin = np.full(len(own), np.log(3))
 
     def excess(rows: Array | slice) -> Array:
         needed = own[rows] * seconds[rows] / usual[rows]
@@ -51,55 +65,95 @@ def _misfit(found: Measurements, sign: int) -> Verdicts:
         yield Flag(row, own[row], f"{detail}, where {usual[row]:.1f} is usual.")
 
 
-def text_too_long(found: Measurements) -> Verdicts:
-    return _misfit(found, 1)
+def text_too_long(found: Measurements) -> FlagsAndNotes:
+    return _pace_flags(found, 1)
 
 
-def text_too_short(found: Measurements) -> Verdicts:
-    return _misfit(found, -1)
+def text_too_short(found: Measurements) -> FlagsAndNotes:
+    return _pace_flags(found, -1)
 
 
-def no_text(found: Measurements) -> Verdicts:
+def no_text(found: Measurements) -> FlagsAndNotes:
     for row in np.flatnonzero(found["letters"] == 0).tolist():
         yield Flag(row, 0, "Its text has no words." if found.texts[row] else "It has no text.")
 
 
-def _is_mute(item: str) -> bool:
+def _is_unspoken(item: str) -> bool:
     """Say whether an item is punctuation that nobody says aloud."""
     return all(
-        c in _MUTE or c.isspace() or unicodedata.category(c) in ("Pi", "Pf", "Ps", "Pe", "Pd")
+        c in _UNSPOKEN_MARKS
+        or c.isspace()
+        or unicodedata.category(c) in ("Pi", "Pf", "Ps", "Pe", "Pd")
         for c in item
     )
 
 
 def _listed(items: list[str]) -> str:
     distinct = list(dict.fromkeys(items))
-    more = f" and {len(distinct) - _LISTED} more" * (len(distinct) > _LISTED)
+    more = f" and {len(distinct) - _LISTED} more" if len(distinct) > _LISTED else ""
     return ", ".join(map(repr, distinct[:_LISTED])) + more
 
 
-def dropped_characters(found: Measurements) -> Verdicts:
-    mute = Counter[str]()
-    for row, lost in texts.lost_characters(found.source, np.flatnonzero(found["letters"] > 0)):
+def dropped_characters(found: Measurements) -> FlagsAndNotes:
+    unspoken = Counter[str]()
+    for row, lost in _lost_characters(found.source, np.flatnonzero(found["letters"] > 0).tolist()):
         if isinstance(lost, DataError):
             yield Flag(row, None, f"The recipe refuses it: {lost}.")
             continue
-        mute.update(filter(_is_mute, lost))
-        if spoken := [item for item in lost if not _is_mute(item)]:
+        unspoken.update(filter(_is_unspoken, lost))
+        if spoken := [item for item in lost if not _is_unspoken(item)]:
             yield Flag(row, len(spoken), f"The recipe has no token for {_listed(spoken)}.")
-    if mute:
-        yield f"The recipe drops some punctuation: {_listed([c for c, _ in mute.most_common()])}."
+    if unspoken:
+        commonest = [item for item, _ in unspoken.most_common()]
+        yield f"The recipe drops some punctuation: {_listed(commonest)}."
 
 
-def missing_words(found: Measurements) -> Verdicts:
-    for row, words in texts.missing_words(found.source, np.flatnonzero(found["letters"] > 0)):
-        yield Flag(row, len(words), f"The dictionary lacks {_listed(words)}.")
+def _lost_characters(
+    source: Source, rows: list[int]
+) -> Iterator[tuple[int, list[str] | DataError]]:
+    """Yield what the recipe drops from rows, or why it refuses them."""
+    if source.store is not None:
+        lost = defaultdict(list)
+        for notice in source.store.notices.to_pylist():
+            if notice["kind"] != "unread":  # which keeps its characters
+                lost[notice["id"]].append(notice["item"])
+        ids = source.strings("id")
+        yield from ((row, lost[ids[row]]) for row in rows if ids[row] in lost)
+        return
+    name = source.tokens_name
+    assert name is not None
+    for row in rows:
+        utterance = source.utterance(row)
+        try:
+            utterance[name]
+        except DataError as error:
+            yield row, error
+        else:
+            if items := [item for kind, item in utterance.notices[name] if kind != "unread"]:
+                yield row, items
 
 
-def misheard(found: Measurements) -> Verdicts:
+def missing_words(found: Measurements) -> FlagsAndNotes:
+    """Flag words that the dictionary lacks, even as the stem of a plural."""
+    encoder = found.source.settings.text.encoder()
+    dictionary = encoder.dictionary
+    assert dictionary is not None
+
+    @cache
+    def is_listed(word: str) -> bool:
+        return any(map(dictionary.lists, (word, word.removesuffix("s").removesuffix("'"))))
+
+    for row in np.flatnonzero(found["letters"] > 0).tolist():
+        text = encoder.clean(_PHONES.sub(" ", found.source.utterance(row).text), [])
+        words = dict.fromkeys(_WORD.findall(strip_accents(text).lower()))
+        if missing := [word for word in words if not is_listed(word)]:
+            yield Flag(row, len(missing), f"The dictionary lacks {_listed(missing)}.")
+
+
+def misheard(found: Measurements) -> FlagsAndNotes:
     share = found["disagreement"]
     norm = norm_of(share)
     limit = min(norm.centre + norm.margin(0.2, 0.5), 0.6) if len(found.heard) >= 4 else 0.35
     for row in worst_first(share > limit, share):
-        changes = describe(compare(found.texts[row], found.heard[row])[1])
+        changes = word_diff(compare(found.texts[row], found.heard[row])[1])
         yield Flag(row, share[row], f"{share[row]:.0%} differs from what was heard: {changes}")

@@ -1,4 +1,4 @@
-"""What is usual in a corpus, even if a third of it is faulty."""
+"""What a check returns, and finding what is usual in a corpus even if a third of it is faulty."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,12 +11,31 @@ _ENOUGH = 8  # values, to tell a cluster among them
 _DEVIATIONS = 3.5
 
 
+class Flag(NamedTuple):
+    """A fault of one row: the measured value, if there is one, and a sentence about it."""
+
+    row: int
+    value: float | None
+    detail: str
+
+
+# A string is a note on the whole corpus, which flags no utterance.
+FlagsAndNotes = Iterator[Flag | str]
+
+
+def worst_first(flagged: Array, badness: Array) -> list[int]:
+    rows = np.flatnonzero(flagged)
+    return list(rows[np.argsort(-badness[rows], kind="stable")].tolist())
+
+
 class Norm(NamedTuple):
+    """The main cluster of some values."""
+
     centre: float
     spread: float  # a standard deviation
 
     def margin(self, least: float, most: float) -> float:
-        """Return how far from the centre is too far."""
+        """Return how far from the centre a value may be: 3.5 deviations, within limits."""
         return min(max(_DEVIATIONS * self.spread, least), most)
 
 
@@ -43,24 +62,24 @@ def norm_of(values: Array) -> Norm:
 
 
 def groups(labels: Array, values: Array, least: int) -> Iterator[Array]:
-    """Yield the rows of each label that has at least so many values."""
+    """Yield the rows of each label that has at least `least` values that are not NaN."""
     rows = np.flatnonzero(~np.isnan(values))
     rows = rows[np.argsort(labels[rows], kind="stable")]
     parts = np.split(rows, np.flatnonzero(np.diff(labels[rows])) + 1)
     return (part for part in parts if len(part) >= least)
 
 
-def unswayed_centre(values: Array) -> float:
-    """Return what is usual. Among few, the farthest is left out, as it would sway even a median."""
+def robust_centre(values: Array) -> float:
+    """Return the usual value. Of few, the farthest is left out: it would shift even a median."""
     if len(values) >= _ENOUGH:
         return norm_of(values).centre
     return float(np.median(np.delete(values, np.abs(values - np.median(values)).argmax())))
 
 
 def speakers_centres(values: Array, speakers: Array, reach: float) -> Array:
-    """Return what is usual for each row: its speaker's centre, within `reach` of the corpus's.
+    """Return each row's usual value: its speaker's centre, within `reach` of the corpus's.
 
-    The corpus's counts as one of each speaker's values, and stands for those with under three.
+    The corpus's centre counts as one of each speaker's values, and serves those with under three.
     """
     whole = norm_of(values).centre
     centres = np.full(len(values), whole)

@@ -1,0 +1,230 @@
+"""The checks of the audio. Each reads the measurements, and yields flags and notes."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from voxmill._audit.acoustics import NARROW
+from voxmill._audit.flagging import (
+    Flag,
+    FlagsAndNotes,
+    groups,
+    norm_of,
+    robust_centre,
+    speakers_centres,
+    worst_first,
+)
+from voxmill._audit.measuring import Measurements
+from voxmill._base.arrays import Array
+from voxmill._base.errors import plural
+from voxmill._base.hashing import random_bits
+from voxmill._base.split_names import is_training
+from voxmill._corpus.corpus import UNNAMED_SPEAKER
+from voxmill._base.strings import encodable
+
+CLIPS_OF_A_VOICE = 4  # at least, to tell its usual pitch
+_FAINT = -40  # dB. Speech below this is quiet in any corpus
+_LONG_SILENCE = 2  # seconds, in any corpus
+_HALF_EMPTY = 0.55  # of half the rate. A cliff below this is flagged in any corpus
+_ONE_VOICE = "ljspeech"  # the layout that is for a single speaker
+_CODEC_EDGE = 11025  # Hz. Lossy codecs cut off from about here upwards
+
+_ALIKE = 0.95  # correlation. That of unrelated sketches has a deviation of 1/8
+_SAME_LENGTH = 0.05  # seconds
+_SORTS, _BITS = 32, 20  # how often sketches are sorted, and by how many of their signs
+_BLOCK = 2**14  # pairs compared at once
+
+
+def rejected(found: Measurements) -> FlagsAndNotes:
+    for row, reason in found.source.problems.items():
+        yield Flag(row, None, reason)
+
+
+def changed(found: Measurements) -> FlagsAndNotes:
+    for row, reason in sorted(found.changed.items()):
+        yield Flag(row, None, encodable(reason))
+
+
+def unreadable(found: Measurements) -> FlagsAndNotes:
+    for row, reason in sorted(found.unreadable.items()):
+        yield Flag(row, None, f"{encodable(reason)}.")
+
+
+def silent(found: Measurements) -> FlagsAndNotes:
+    for row in np.flatnonzero(found.silent).tolist():
+        level = found["loudest"][row]
+        yield Flag(row, level, f"It holds no speech, and never passes {level:.0f} dB.")
+
+
+def cancelling(found: Measurements) -> FlagsAndNotes:
+    loss = found["cancelled"]
+    for row in worst_first(found.cancels, loss):
+        yield Flag(row, loss[row], f"Averaging its channels loses {loss[row]:.0f} dB.")
+
+
+def clipped(found: Measurements) -> FlagsAndNotes:
+    share = found.of_speech("clipped")
+    count = np.rint(share * found["seconds"] * found["rate"])
+    for row in worst_first((share >= 1e-4) & (count >= 6), share):
+        yield Flag(row, share[row], f"{share[row]:.2%} of its samples are at the ceiling.")
+
+
+def quiet(found: Measurements) -> FlagsAndNotes:
+    level = found.of_speech("loudness")
+    usual = speakers_centres(level, found.speakers[1], reach=12)
+    margin = norm_of(level - usual).margin(10, 15)
+    unusual = level < usual - margin
+    for row in worst_first(unusual | (level < _FAINT), -level):
+        below = f", {usual[row] - level[row]:.0f} dB below the usual" if unusual[row] else ""
+        yield Flag(row, level[row], f"Its speech is at {level[row]:.0f} dB{below}.")
+    if (centre := norm_of(level).centre) < -36:
+        yield f"The whole corpus is quiet: speech is usually at {centre:.0f} dB."
+
+
+def _silence(found: Measurements, column: str, where: str) -> FlagsAndNotes:
+    seconds = found.of_speech(column)
+    norm = norm_of(seconds)
+    usual = f"{norm.centre:.1f} s"
+    limit = min(norm.centre + norm.margin(0.65, 2), _LONG_SILENCE)
+    for row in worst_first(seconds > limit, seconds):
+        detail = f"It {where}s with {seconds[row]:.1f} s of silence, where {usual} is usual."
+        yield Flag(row, seconds[row], detail)
+    if norm.centre > 0.75:
+        yield f"Clips usually {where} with {usual} of silence. For synthesis, set audio.trim."
+
+
+def leading_silence(found: Measurements) -> FlagsAndNotes:
+    return _silence(found, "lead", "start")
+
+
+def trailing_silence(found: Measurements) -> FlagsAndNotes:
+    return _silence(found, "trail", "end")
+
+
+def dc_offset(found: Measurements) -> FlagsAndNotes:
+    offset = found.of_speech("offset")
+    limit = np.clip(10 ** (found["loudness"] / 20) / 4, 0.002, 0.008)  # a quarter of the amplitude
+    for row in worst_first(np.abs(offset) > limit, np.abs(offset)):
+        yield Flag(row, offset[row], f"Its mean sample is {offset[row]:.3f}, and should be 0.")
+
+
+def upsampled(found: Measurements) -> FlagsAndNotes:
+    edge = found.of_speech("bandwidth")
+    mirrored = found.of_speech("mirrored") == 1
+    for rows in groups(found["rate"], edge, least=1):
+        usual = np.median(edge[rows])
+        nyquist = found["rate"][rows[0]] / 2
+        limit = max(NARROW * min(nyquist, max(usual, _CODEC_EDGE)), _HALF_EMPTY * nyquist)
+        narrow = mirrored[rows] | (edge[rows] < limit)
+        for row in rows[worst_first(narrow, -edge[rows])].tolist():
+            above = "only a mirror image" if mirrored[row] else "nothing"
+            detail = f"It has {above} above {edge[row] / 1000:.1f} kHz"
+            yield Flag(row, edge[row], f"{detail}, though its rate allows {nyquist / 1000:.1f}.")
+        if limit <= usual < NARROW * nyquist and len(rows) > len(edge) / 10:
+            yield (
+                f"Clips at {2 * nyquist:,.0f} Hz usually have nothing above {usual / 1000:.1f} "
+                "kHz, as after lossy coding or upsampling."
+            )
+
+
+def mixed_rates(found: Measurements) -> FlagsAndNotes:
+    rate = found["rate"]
+    rates, counts = np.unique(rate[~np.isnan(rate)], return_counts=True)
+    if not len(rates):
+        return
+    usual = rates[counts == counts.max()][-1]
+    for row in worst_first(np.abs(rate - usual) > 0, -rate):
+        detail = f"Its rate is {rate[row]:,.0f} Hz, and the commonest is {usual:,.0f}."
+        yield Flag(row, rate[row], detail)
+    if found.source.recipe and usual < NARROW * (wanted := found.source.settings.audio.rate):
+        yield (
+            f"The recipe resamples from {usual:,.0f} Hz to {wanted:,}, so a model will hear "
+            f"nothing above {usual / 2000:.1f} kHz."
+        )
+
+
+def pitch(found: Measurements) -> FlagsAndNotes:
+    names, speakers = found.speakers
+    hertz = found.of_speech("pitch")
+    semitones = 12 * np.log2(hertz)
+    usual = np.full(len(hertz), np.nan)
+    flagged = np.zeros(len(hertz), bool)
+    mixed = []  # the speakers who seem to be several
+    for rows in groups(speakers, semitones, least=CLIPS_OF_A_VOICE):
+        name = names[speakers[rows[0]]]
+        norm = norm_of(semitones[rows])
+        centre = robust_centre(semitones[rows])
+        far = np.abs(semitones[rows] - centre) > norm.margin(3.5 + 10 / len(rows), 7)
+        # Clips with no speaker's name may be by anyone, so less shows them to be several voices.
+        anyone = name == UNNAMED_SPEAKER and found.source.layout != _ONE_VOICE
+        most = max(1, 0.15 * len(rows)) if anyone else 0.4 * len(rows)
+        if norm.spread <= (2.2 if anyone else 3.5) and far.sum() <= most:
+            usual[rows] = centre
+            flagged[rows] = far
+        elif len(rows) >= 8:
+            mixed.append(name)
+    distance = semitones - usual
+    for row in worst_first(flagged, np.abs(distance)):
+        way = f"{abs(distance[row]):.0f} semitones {'above' if distance[row] > 0 else 'below'}"
+        own = f"the speaker's usual {2 ** (usual[row] / 12):.0f} Hz"
+        yield Flag(row, hertz[row], f"Its pitch is {hertz[row]:.0f} Hz, {way} {own}.")
+    if mixed == [UNNAMED_SPEAKER]:
+        yield "Pitch was not checked: the clips name no speaker, and seem to have several."
+    elif mixed:
+        who = f"{plural(len(mixed), 'speaker')}, such as {mixed[0]!r}"
+        yield f"Pitch was not checked for {who}: it varies too much for one voice."
+
+
+def duplicates(found: Measurements) -> FlagsAndNotes:
+    """Flag copies of a waveform, at any gain or rate, but for the first, or the first held out."""
+    seconds = found.of_speech("seconds")
+    splits = found.source.strings("split")
+    training = is_training(found.source.table["split"]).to_numpy()
+    rows = np.flatnonzero(~np.isnan(seconds) & found.sketches.any(axis=1))
+    flags = []
+    for members in _linked_sets(_alike_pairs(found.sketches, seconds, rows)):
+        kept = min(members, key=lambda row: (training[row], row))
+        for row in members - {kept}:
+            elsewhere = splits[row] != splits[kept] and splits[kept]
+            where = f", which is in the split {splits[kept]!r}" if elsewhere else ""
+            likeness = _correlations(found.sketches, np.array([row]), np.array([kept]))[0]
+            detail = f"It has the same audio as {found.ids[kept]!r}{where}."
+            flags.append(Flag(row, min(1, float(likeness)), detail))
+    yield from sorted(flags)
+
+
+def _correlations(sketches: Array, first: Array, second: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->i", sketches[first], sketches[second], dtype=np.float32))
+
+
+def _alike_pairs(sketches: Array, seconds: Array, rows: Array) -> Iterator[tuple[int, int]]:
+    """Sort by the signs of some of each sketch, several times over, and compare neighbours."""
+    signs = (sketches[rows] > 0).T.copy()
+    for attempt in range(_SORTS):
+        keys = np.zeros(len(rows), np.int64)
+        for column in np.argsort(random_bits(np.arange(len(signs)), attempt))[:_BITS]:
+            keys = 2 * keys + signs[column]
+        order = np.lexsort((seconds[rows], keys))
+        places = np.flatnonzero(np.diff(keys[order]) == 0)
+        for start in range(0, len(places), _BLOCK):
+            first, second = (rows[order[places[start : start + _BLOCK] + n]] for n in (0, 1))
+            same = _correlations(sketches, first, second) > _ALIKE
+            same &= seconds[second] - seconds[first] < _SAME_LENGTH
+            yield from zip(first[same].tolist(), second[same].tolist(), strict=True)
+
+
+def _linked_sets(pairs: Iterator[tuple[int, int]]) -> Iterator[set[int]]:
+    """Yield the sets that pairs link together."""
+    links = defaultdict(set)
+    for first, second in pairs:
+        links[first].add(second)
+        links[second].add(first)
+    while links:
+        members = set()
+        waiting = [links.popitem()]
+        while waiting:
+            row, others = waiting.pop()
+            members.add(row)
+            waiting += [(other, links.pop(other)) for other in others if other in links]
+        yield members
