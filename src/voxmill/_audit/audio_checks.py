@@ -20,8 +20,8 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import plural
 from voxmill._base.hashing import random_bits
 from voxmill._base.split_names import is_training
-from voxmill._corpus.corpus import UNNAMED_SPEAKER
 from voxmill._base.strings import encodable
+from voxmill._corpus.corpus import UNNAMED_SPEAKER
 
 CLIPS_OF_A_VOICE = 4  # at least, to tell its usual pitch
 _FAINT = -40  # dB. Speech below this is quiet in any corpus

@@ -9,8 +9,8 @@ from voxmill._audit.measuring import measure_texts
 from voxmill._audit.page import NOTEBOOK_BYTES, in_iframe, render
 from voxmill._audit.sources import store_source
 from voxmill._base.progress import format_duration
-from voxmill._store.row import Row, view_of_row
 from voxmill._store.store import Store, view_of
+from voxmill._store.view import Row, view_of_row
 
 _LISTED, _DETAILED = 200, 4  # rows
 

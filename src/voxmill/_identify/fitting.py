@@ -16,8 +16,8 @@ from voxmill._audio.conditioning import AudioSettings
 from voxmill._base.arrays import Array
 from voxmill._features.base import Context
 from voxmill._features.spectrogram import SpectrogramFeature
-from voxmill._features.text_settings import TextSettings
 from voxmill._identify.comparison import Clip, Target, evenly_spaced
+from voxmill._text.fastpitch import FastPitchSettings
 from voxmill.dsp._spectrogram import WindowShape, bin_centres, mel_filters
 
 Scale = Literal["slaney", "htk", "kaldi", "linear"]
@@ -83,7 +83,7 @@ def analyser(guess: Guess, clip: Clip, filters: Array) -> Callable[[Array], Arra
         preemphasis=guess.preemphasis,
         epsilon=guess.epsilon,
     )
-    context = Context(AudioSettings(rate=guess.rate), TextSettings(), {}, {})
+    context = Context(AudioSettings(rate=guess.rate), FastPitchSettings(), {}, {})
     spectrogram = feature.transform(context, filters, power=guess.power, floor=1e-30)
     frames = sliding_window_view(
         np.pad(samples, (0, width)) if len(samples) < width else samples, width

@@ -198,7 +198,9 @@ def _short_year(match: Match) -> str:
 _UNIT = rf"(?:([ -]?)({any_of(words.UNITS)})(?![\w'’/])((?<=[a-z])\.(?= [a-z]|,))?)"
 
 
-_RATING_WORDS = re.compile(r"(?i)\b(?:rat(?:e[ds]?|ing)|scor(?:e[ds]?|ing)|g[ai]ve[ns]?|got|solid)\b")
+_RATING_WORDS = re.compile(
+    r"(?i)\b(?:rat(?:e[ds]?|ing)|scor(?:e[ds]?|ing)|g[ai]ve[ns]?|got|solid)\b"
+)
 _DENOMINATORS = ("2", "3", "4", "8", "16", "32", "64")
 _SAID_IN_TURN = ("24/7", "9/11", "50/50", "20/20")
 
