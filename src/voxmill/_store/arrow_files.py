@@ -110,7 +110,7 @@ def is_whole(path: AnyPath, size: int) -> bool:
 
 def _read_range(path: AnyPath, start: int, end: int) -> bytes:
     if isinstance(path, RemotePath):
-        return path.service.read_ranges([(path.key, start, end)])[0]
+        return path.read_range(start, end)
     with path.open("rb") as file:
         file.seek(start)
         return file.read(end - start)

@@ -37,7 +37,7 @@ from voxmill._recipes.saved import Statistics
 from voxmill._recipes.schema import Settings, parse, split_text_table
 from voxmill._recipes.tree import Tree, convert, fields_of
 from voxmill._store.manifest import FeatureEntry, refuse
-from voxmill._text.front_end import FrontEnd
+from voxmill._text.base import Encoder
 
 _Table = TypeVar("_Table", bound=Table)
 _Entries = Mapping[str, FeatureEntry]
@@ -395,7 +395,7 @@ class _PartlyKnownRecipe(Recipe):
         return _GuardedEvaluator(self._settings)
 
     @cached_property
-    def _front_end(self) -> FrontEnd:
+    def _front_end(self) -> Encoder:
         parts = ["text"] if tokens_of(self._settings) else ["text", "features"]
         require_known(self._settings, parts, "use the text front end")
         return super()._front_end

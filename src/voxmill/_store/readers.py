@@ -97,16 +97,17 @@ class ShardReader(FeatureReader):
         self._directory = tables.directories[name]
 
     def read(self, rows: Array) -> list[Array]:
-        shards, offsets, sizes = self._tables.places(self._name, rows)
-        data = self._checked_bytes(rows, shards.tolist(), offsets.tolist(), sizes.tolist())
+        data = self._checked_bytes(rows)
         lengths = self._tables.numbers(INDEX, f"{self._name}_length")[rows]
         return list(map(self._directory.decode, data, lengths.tolist()))
 
     @abstractmethod
-    def _checked_bytes(
-        self, rows: Array, shards: list[int], offsets: list[int], sizes: list[int]
-    ) -> list[Array]:
+    def _checked_bytes(self, rows: Array) -> list[Array]:
         """Return the rows' bytes, which `ShardHeaders.check` has passed."""
+
+    def _places(self, rows: Array) -> list[list[int]]:
+        """Return the rows' shards, offsets and sizes."""
+        return [column.tolist() for column in self._tables.places(self._name, rows)]
 
 
 class _Mapped(NamedTuple):
@@ -126,10 +127,14 @@ class Mappings:
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
 
-    def file(self, shard: int) -> Array:
-        """Return a shard's bytes."""
+    def slices(self, shards: list[int], offsets: list[int], sizes: list[int]) -> list[Array]:
+        """Return the bytes at these places."""
         files = self._mapped.files
-        return files[shard] if shard in files else self._with(np.array([shard])).files[shard]
+        if not files.keys() >= set(shards):
+            files = self._with(np.array(shards)).files
+        return [
+            files[n][at : at + size] for n, at, size in zip(shards, offsets, sizes, strict=True)
+        ]
 
     def spans(self, shards: Array, offsets: Array) -> Spans:
         """Return spans that start at these offsets, and run to their files' ends."""
@@ -178,23 +183,17 @@ class MappedReader(ShardReader):
         offsets = self._tables.numbers(LOCATIONS, f"{self._name}_offset")[rows]
         return self._mappings.spans(shards, offsets)
 
-    def _checked_bytes(
-        self, rows: Array, shards: list[int], offsets: list[int], sizes: list[int]
-    ) -> list[Array]:
+    def _checked_bytes(self, rows: Array) -> list[Array]:
         self._check(rows)
-        return self._slices(shards, offsets, sizes)
+        return self._mappings.slices(*self._places(rows))
 
     def _check(self, rows: Array) -> None:
         if self._checked[rows].all():
             return
         new = rows[~self._checked[rows]]
-        shards, offsets, sizes = (a.tolist() for a in self._tables.places(self._name, new))
-        self._headers.check(shards, offsets, self._slices(shards, offsets, sizes))
+        shards, offsets, sizes = self._places(new)
+        self._headers.check(shards, offsets, self._mappings.slices(shards, offsets, sizes))
         self._checked[new] = True
-
-    def _slices(self, shards: list[int], offsets: list[int], sizes: list[int]) -> list[Array]:
-        files = map(self._mappings.file, shards)
-        return [file[at : at + size] for file, at, size in zip(files, offsets, sizes, strict=True)]
 
 
 _mapped_readers: WeakSet[MappedReader] = WeakSet()

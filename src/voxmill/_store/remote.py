@@ -40,6 +40,10 @@ class _Range(NamedTuple):
     offset: int
     size: int
 
+    @property
+    def end(self) -> int:
+        return self.offset + self.size
+
 
 class RemoteReader(ShardReader):
     """A reader of shards in object storage, with or without a cache on this machine.
@@ -52,16 +56,13 @@ class RemoteReader(ShardReader):
     ) -> None:
         super().__init__(tables, name, headers)
         self._cache = cache
+        self._listing: dict[str, FileInfo] | None = None
 
-    def _checked_bytes(
-        self, rows: Array, shards: list[int], offsets: list[int], sizes: list[int]
-    ) -> list[Array]:
-        wanted = list(map(_Range, shards, offsets, sizes))
+    def _checked_bytes(self, rows: Array) -> list[Array]:
+        wanted = list(map(_Range, *self._places(rows)))
         names = {row: self._name_in_cache(row) for row in wanted} if self._cache else {}
         cached = self._cache.get(list(names.values())) if self._cache else {}
-        found: dict[_Range, Bytes] = {
-            r: cached[name] for r, name in names.items() if name in cached
-        }
+        found: dict[_Range, Bytes] = {r: cached[n] for r, n in names.items() if n in cached}
         fetched = self._fetch(sorted(set(wanted) - found.keys()))
         places = [row.shard for row in fetched], [row.offset for row in fetched]
         self._headers.check(*places, fetched.values())
@@ -74,20 +75,15 @@ class RemoteReader(ShardReader):
         """Fetch rows, which are in order, with one request for each run of neighbours."""
         runs: list[list[_Range]] = []
         for row in rows:
-            if runs and _continues(runs[-1], row):
+            adjoins = runs and (runs[-1][-1].shard, runs[-1][-1].end) == (row.shard, row.offset)
+            if adjoins and row.offset - runs[-1][0].offset < _LONGEST_REQUEST:
                 runs[-1].append(row)
             else:
                 runs.append([row])
         store, shards = self._tables.folder, self._tables.shards
         assert isinstance(store, RemotePath)
-        requests = [
-            (
-                f"{store.key}/{shards[run[0].shard].path}",
-                run[0].offset,
-                run[-1].offset + run[-1].size,
-            )
-            for run in runs
-        ]
+        keys = [f"{store.key}/{shards[run[0].shard].path}" for run in runs]
+        requests = [(key, run[0].offset, run[-1].end) for key, run in zip(keys, runs, strict=True)]
         store.service.has_answered = True  # if only to the process that opened the store
         try:
             answers = store.service.read_ranges(requests)
@@ -102,19 +98,11 @@ class RemoteReader(ShardReader):
 
     def _name_in_cache(self, row: _Range) -> str:
         """Name a row as it is now. A shard that is repaired keeps its name, but not its tag."""
+        if self._listing is None:
+            self._listing = list_files(self._directory.folder)
         name = self._tables.shards[row.shard].name
         info = self._listing.get(name)
         return f"{name} {info.tag if info else None} {row.offset}"
-
-    @cached_property
-    def _listing(self) -> dict[str, FileInfo]:
-        return list_files(self._directory.folder)
-
-
-def _continues(run: list[_Range], row: _Range) -> bool:
-    first, last = run[0], run[-1]
-    adjoins = row.shard == last.shard and row.offset == last.offset + last.size
-    return adjoins and row.offset - first.offset < _LONGEST_REQUEST
 
 
 @dataclass

@@ -61,9 +61,8 @@ class Snapshot:
         if is_url(self.folder):
             from voxmill._store.remote import RangeCache, RemoteReader  # which imports SQLite
 
-            cache = (
-                RangeCache(self._cache_bytes, self.manifest.identity) if self._cache_bytes else None
-            )
+            room = self._cache_bytes
+            cache = RangeCache(room, self.manifest.identity) if room else None
             return {name: RemoteReader(self.tables, name, self.headers, cache) for name in names}
         mappings = Mappings(self.tables)
         return {name: MappedReader(self.tables, name, self.headers, mappings) for name in names}
