@@ -10,7 +10,7 @@ import soundfile
 import voxmill
 from support import voice, write_list
 from voxmill._store.manifest import read_manifest
-from voxmill._store.writer import claim
+from voxmill._store.writer import open_writer
 
 NAMES = [f"{n:03}" for n in range(8)]
 
@@ -36,7 +36,7 @@ def forget_clips(store):
     """Leave a store as the first release wrote it, with no table of known clips."""
     manifest = read_manifest(store)
     tables = {name: file for name, file in manifest.tables.items() if name != "clips"}
-    with claim(store) as writer:
+    with open_writer(store) as writer:
         writer.commit(msgspec.structs.replace(manifest, tables=tables))
 
 

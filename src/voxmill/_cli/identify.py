@@ -54,7 +54,7 @@ def _print_recipe(heading: str, match: dict[str, Any]) -> None:
 
 
 def _print_builtins(matches: list[dict[str, Any]]) -> None:
-    from voxmill._recipes.files import toml_value
+    from voxmill._recipes.toml import toml_value
 
     for match in matches:
         changes = {k: v for k, v in match["settings"].items() if not isinstance(v, list)}

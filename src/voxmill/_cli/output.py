@@ -10,8 +10,8 @@ import numpy as np
 
 from voxmill._base.errors import plural, printable
 from voxmill._base.progress import format_duration
-from voxmill._recipes.files import builtin_names, toml_value
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of
+from voxmill._recipes.toml import builtin_names, toml_value
 from voxmill._storage.paths import as_path
 from voxmill._store.manifest import is_store
 from voxmill._store.store import Store, describe_size, open_store, view_of

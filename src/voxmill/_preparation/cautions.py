@@ -7,7 +7,6 @@ import numpy as np
 from voxmill._base.errors import plural, printable
 from voxmill._features.alignments import DurationsFeature
 from voxmill._features.base import ScalableFeature
-from voxmill._features.batching import Scaling
 from voxmill._features.per_token import PerTokenFeature
 from voxmill._features.pitch import PitchFeature
 from voxmill._features.world import WorldFeature
@@ -15,6 +14,7 @@ from voxmill._recipes.recipe import settings_of
 from voxmill._recipes.schema import Settings
 from voxmill._store.snapshot import Snapshot
 from voxmill._text.notices import Notice, describe_notices
+from voxmill.dsp._padding import Scaling
 
 PITCH = (PitchFeature, WorldFeature)
 

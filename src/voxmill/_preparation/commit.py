@@ -37,7 +37,7 @@ from voxmill._store.manifest import (
     StoredFile,
     set_file,
 )
-from voxmill._store.shards import SEGMENTS, ShardIndex, locate
+from voxmill._store.shard_index import SHARDS_SCHEMA, ShardIndex, locate
 from voxmill._store.writer import StoreWriter
 from voxmill._version import __version__
 
@@ -116,7 +116,7 @@ def small_tables(
     notices: list[dict[str, Any]],
 ) -> dict[str, pa.Table]:
     return {
-        "segments": pa.Table.from_pylist(shards, SEGMENTS),
+        "segments": pa.Table.from_pylist(shards, SHARDS_SCHEMA),
         "speakers": pa.table([list(speakers), list(speakers.values())], schema=_SPEAKERS),
         "rejected": pa.Table.from_pylist(rejected, _REJECTED),
         "notices": pa.Table.from_pylist(notices, _NOTICES),

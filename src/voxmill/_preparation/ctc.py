@@ -9,7 +9,7 @@ from voxmill._features.tokens import TokensFeature
 from voxmill._preparation.run import Run
 from voxmill._recipes.constraints import framings
 from voxmill._recipes.schema import CorpusSettings, Settings
-from voxmill.dsp._ctc import ctc_steps, describe_misfit
+from voxmill.dsp._alignment import ctc_steps, describe_misfit
 from voxmill.dsp._resample import resampled_length
 
 

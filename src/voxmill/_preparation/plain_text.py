@@ -21,10 +21,9 @@ from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import read_blocks
 from voxmill._store.sentences import Sentences
 from voxmill._store.store import Store, view_of
-from voxmill._store.writer import claim
+from voxmill._store.writer import open_writer
 from voxmill._text.pieces import PieceFrontEnd
-from voxmill.dsp._ragged import Ragged
-from voxmill.dsp._words import WordNumberer
+from voxmill.dsp._ragged import Ragged, WordNumberer
 
 _WORDS_AT_ONCE = 2**16
 
@@ -45,7 +44,7 @@ def update_from_text(
             raise UsageError(f"{path} is not a file of text. Check the path.")
         if not any(block.strip() for block in read_blocks(path)):
             raise DataError(f"{path} is empty: it has no words. Is it the right file?")
-    with claim(folder) as writer:
+    with open_writer(folder) as writer:
         recipe = fit_vocabulary(recipe, _training_text(paths).lines, folder)
         front_end = _front_end(recipe)
         blocks = _blocks(text, front_end, strict)

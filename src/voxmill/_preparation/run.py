@@ -31,7 +31,8 @@ from voxmill._preparation.verdicts import Verdicts
 from voxmill._recipes.schema import Settings
 from voxmill._storage.folders import list_names
 from voxmill._store.manifest import FEATURES, LOCK
-from voxmill._store.shards import FeatureDirectory, Shard, ShardIndex, adopt
+from voxmill._store.shard_index import ShardIndex, intact_shards
+from voxmill._store.shards import FeatureDirectory, Shard
 from voxmill._store.writer import StoreWriter
 
 _CHECKED_TOGETHER = 16  # rows
@@ -195,7 +196,7 @@ class Run:
         directory = FeatureDirectory.of(self.writer.folder, fingerprint, feature, evaluator.context)
         if before and before.directory == directory:
             return before
-        shards = adopt(directory, self.writer.hash_cache)
+        shards = intact_shards(directory, self.writer.hash_cache)
         self.adopted[name] = {shard.file.name for shard in shards}
         return ShardIndex(directory, shards, self.in_use)
 

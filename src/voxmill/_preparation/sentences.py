@@ -23,8 +23,8 @@ from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of
 from voxmill._storage.paths import AnyPath, as_path
 from voxmill._storage.writing import sync
 from voxmill._store.arrow_files import is_intact, write_table
-from voxmill._store.manifest import FEATURES, TABLES, DamagedError, FeatureEntry, Manifest
-from voxmill._store.sentences import LEXICON, SPLITS, WORDS, snapshot_of, to_arrow
+from voxmill._store.manifest import FEATURES, LEXICON, TABLES, DamagedError, FeatureEntry, Manifest
+from voxmill._store.plain_text import SPLITS, WORDS, to_arrow
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.store import Store, open_store, view_of
 from voxmill._store.view import View
@@ -103,7 +103,7 @@ def update_sentences(
         computed = manifest.utterances
     writer.hash_cache.fold([])
     report = Report(manifest.utterances, [], 0, {name: computed})
-    return Store(View(snapshot_of(writer.folder, manifest))), report
+    return Store(View(Snapshot(writer.folder, manifest))), report
 
 
 def _with_recipe(writer: StoreWriter, snapshot: Snapshot, recipe: Recipe) -> Manifest:

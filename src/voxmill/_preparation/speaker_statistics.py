@@ -10,7 +10,7 @@ from voxmill._base.hashing import digest, fingerprint
 from voxmill._features.base import ScalableFeature
 from voxmill._preparation.previous import PreviousVersion
 from voxmill._recipes.schema import Settings
-from voxmill._store.shards import ShardIndex
+from voxmill._store.shard_index import ShardIndex
 from voxmill._store.snapshot import SPEAKER_STATISTICS
 from voxmill._store.statistics import Moments, measure, merge
 

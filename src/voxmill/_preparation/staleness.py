@@ -14,7 +14,7 @@ from voxmill._features.base import Inputs
 from voxmill._features.encodings import rounded
 from voxmill._features.user.calling import Caller
 from voxmill._preparation.faults import is_transient
-from voxmill._store.shards import ShardIndex
+from voxmill._store.shard_index import ShardIndex
 
 _SPREAD, _DRAWN = 4, 4  # rows from the shortest to the longest, and others at random
 _ROUNDING, _HALF_ROUNDING = 5e-4, 2e-3  # relative differences that devices and float16 make

@@ -28,7 +28,8 @@ from voxmill._storage.paths import AnyPath, RemotePath, is_url
 from voxmill._storage.reading import read_named
 from voxmill._storage.writing import sync
 from voxmill._store.manifest import DamagedError
-from voxmill._store.shards import Shard, ShardIndex, ShardWriter
+from voxmill._store.shard_index import ShardIndex
+from voxmill._store.shards import Shard, ShardWriter
 
 _UNIT_BYTES = 4 * 2**20, 256 * 2**20
 _LEAST_ROW_BYTES = 2**16  # bounds the rows of a unit, however small their files are

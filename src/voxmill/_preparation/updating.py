@@ -28,13 +28,13 @@ from voxmill._preparation.splits import record_draw
 from voxmill._preparation.vocabulary import fit_vocabulary
 from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._storage.paths import AnyPath, as_path
-from voxmill._store.hash_cache import doubt
+from voxmill._store.hash_cache import note_damage
 from voxmill._store.known_clips import ids_meant
 from voxmill._store.manifest import DamagedError, is_store
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.store import Store
 from voxmill._store.view import View
-from voxmill._store.writer import StoreWriter, claim
+from voxmill._store.writer import StoreWriter, open_writer
 
 _log = logging.getLogger("voxmill")
 
@@ -66,7 +66,7 @@ def update_store(
                 run, settings_of(recipe), work.clips, rejected=report.rejected, earlier=earlier
             )
         except DamagedError as error:
-            doubt(folder, [error.path.relative_to(writer.folder).as_posix()])
+            note_damage(folder, [error.path.relative_to(writer.folder).as_posix()])
             raise
         snapshot = Snapshot(folder, manifest)
         with suppress(OSError):  # the version stands, and the next commit will tidy up
@@ -104,7 +104,7 @@ def _claimed(
 
     # For a new store this comes first, so that a mistake leaves no folder behind.
     work = None if is_store(folder) else settle(corpus, new_clips(corpus))
-    with claim(folder, corpus.folders(), shared=bool(options.part)) as writer:
+    with open_writer(folder, corpus.folders(), shared=bool(options.part)) as writer:
         earlier = last_version(folder)
         if earlier.manifest and earlier.clips is not None:
             root = as_path(earlier.manifest.corpus_root)

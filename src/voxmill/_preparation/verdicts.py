@@ -17,7 +17,7 @@ from voxmill._features.base import AUDIO
 from voxmill._features.evaluator import Evaluator
 from voxmill._preparation.sources import UNKNOWN, Sources, cells_of
 from voxmill._preparation.units import Job, Outcome
-from voxmill._store.hash_cache import HashCache, Verdict
+from voxmill._store.hash_cache import HashCache, Rejection
 from voxmill._version import __version__
 
 
@@ -48,7 +48,7 @@ class Verdicts:
         has_one: Array = pc.is_in(self._table["id"], ids).to_numpy()
         return rows[np.flatnonzero(has_one[rows])]
 
-    def recall(self, rows: Array) -> dict[int, Verdict]:
+    def recall(self, rows: Array) -> dict[int, Rejection]:
         """Return the verdicts that hold."""
         found, now = {}, time.time()
         for row, name, marks in self._marks(self.judged(rows)):
@@ -65,7 +65,7 @@ class Verdicts:
             if own := tuple(mark for key, mark in marks.items() if feature in (key, None)):
                 reason, excluded = outcome.problems[row], row in outcome.excluded
                 self._hash_cache.record(
-                    name, Verdict(own, feature, reason, excluded, time.time() + expires)
+                    name, Rejection(own, feature, reason, excluded, time.time() + expires)
                 )
 
     def _marks(self, rows: Array) -> Iterator[tuple[int, str, dict[str, int]]]:
