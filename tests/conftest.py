@@ -12,8 +12,8 @@ from hypothesis import HealthCheck, settings
 import voxmill
 from support import ROOT, add_clip, make_corpus, reference, shared, write_list
 from voxmill import _cli
-from voxmill._preparation import units
 from voxmill._store import shards
+from voxmill._tasks import runner
 
 settings.register_profile(
     "seeded",
@@ -102,7 +102,7 @@ def cli(monkeypatch, capsys):
 
 @pytest.fixture
 def small_shards(monkeypatch):
-    monkeypatch.setattr(units, "_UNIT_BYTES", (200_000, 200_000))
+    monkeypatch.setattr(runner, "_TASK_BYTES", (200_000, 200_000))
     monkeypatch.setattr(shards, "_FULL", 20_000)
 
 

@@ -190,3 +190,10 @@ def test_durations_go_with_reverberated_features_made_on_the_fly(aligned):
     assert np.array_equal(batch["durations"], clean["durations"])
     assert np.array_equal(batch["durations"].sum(axis=1), batch["mel_lengths"])
     assert not np.allclose(batch["mel"], clean["mel"])
+
+
+def test_a_part_reads_durations_though_the_labels_are_yet_to_be_learnt(aligned, cli):
+    call = ["prepare", aligned / "corpus", aligned / "store", "--recipe=tts", "--json"]
+    call += ["--set", f"text.alignments={aligned / 'grids'}"]
+    assert cli(*call, "--part=1/1").json["computed"]["durations"] == 3
+    assert {name for name, count in cli(*call).json["computed"].items() if count} == {"tokens"}

@@ -20,7 +20,7 @@ import voxmill
 from support import add_clip, contents, crashing_on, make_corpus, python, write_list
 from voxmill import clean, verify
 from voxmill._corpus import read_corpus
-from voxmill._preparation.updating import update_store
+from voxmill._preparation.prepare import Options, update_store
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 SMALL = {"features.mel.bins": 8, "features.energy": None}
@@ -29,7 +29,7 @@ SMALL = {"features.mel.bins": 8, "features.energy": None}
 def update(corpus, store, jobs=1):
     words = {"text.dictionary": corpus.parent / "words"}
     chosen = voxmill.recipe("fastpitch", SMALL | words)
-    return update_store(read_corpus(corpus), store, chosen, jobs=jobs, progress=False)
+    return update_store(read_corpus(corpus), store, chosen, Options(jobs, progress=False))
 
 
 def state_of(store):
@@ -229,9 +229,9 @@ def test_kills_at_random_times(job):
 
 def start(corpus, store, *options):
     command = [sys.executable, "-m", "voxmill", "prepare", corpus, store, "--recipe", "fastpitch"]
-    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # background jobs ignore it
+    restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # background jobs ignore it
     return subprocess.Popen(
-        [*command, *options], stderr=subprocess.PIPE, text=True, preexec_fn=heeding
+        [*command, *options], stderr=subprocess.PIPE, text=True, preexec_fn=restore
     )
 
 
@@ -267,9 +267,11 @@ def test_the_command_stops_whole_on_a_signal_and_keeps_its_work(tmp_path, number
     with pytest.raises(voxmill.DataError, match="unfinished"):
         voxmill.open(store)
     found, chosen = read_corpus(corpus, run_commands=True), voxmill.recipe("fastpitch")
-    resumed, report = update_store(found, store, chosen)
+    resumed, report = update_store(found, store, chosen, Options())
     assert report.computed["pitch"] == (6 if number == signal.SIGKILL else 0)
-    assert contents(resumed) == contents(update_store(found, tmp_path / "fresh", chosen)[0])
+    assert contents(resumed) == contents(
+        update_store(found, tmp_path / "fresh", chosen, Options())[0]
+    )
 
 
 @posix

@@ -28,7 +28,7 @@ def prepare(corpus, store, settings=None, **options):
     return voxmill.prepare(corpus, store, voxmill.recipe("kaldi-fbank", settings), **options)
 
 
-def sounds(store):
+def audio_by_id(store):
     return {row["id"]: row["mel"].tobytes() for row in store}
 
 
@@ -56,22 +56,22 @@ def test_namesakes_that_come_earlier_take_no_id(m, tmp_path, given, released):
         return m if given == "inner folder" and len(folders) == 1 else m.parent
 
     store = prepare(corpus("m"), tmp_path / "s")
-    before, held_out = sounds(store), set(store.split(valid=0.4)[1].ids)
+    before, held_out = audio_by_id(store), set(store.split(valid=0.4)[1].ids)
     if released:
         forget_clips(store.path)
     add(m.parent / "a")
     for _ in range(2):
         store = prepare(corpus("a", "m"), tmp_path / "s", exclude=["007"])
         assert list(store.ids) == [*(f"a/{n}.wav" for n in NAMES), *NAMES[:7]]
-        assert all(sounds(store)[name] == before[name] for name in NAMES[:7])
+        assert all(audio_by_id(store)[name] == before[name] for name in NAMES[:7])
     store = prepare(corpus("a", "m"), tmp_path / "s")
-    assert sounds(store).items() >= before.items()
+    assert audio_by_id(store).items() >= before.items()
     assert set(store.split(valid=0.4)[1].ids) & set(NAMES) == held_out != set()
 
 
 @pytest.mark.parametrize("away", ["deleted", "damaged", "excluded", "whole folder"])
 def test_the_id_of_a_clip_that_is_away_waits_for_it(m, tmp_path, away):
-    before = sounds(prepare(m.parent, tmp_path / "s"))
+    before = audio_by_id(prepare(m.parent, tmp_path / "s"))
     if away == "whole folder":
         shutil.rmtree(m)
     elif away == "deleted":
@@ -84,7 +84,7 @@ def test_the_id_of_a_clip_that_is_away_waits_for_it(m, tmp_path, away):
         assert ("007" in store, "a/007.wav" in store) == (False, True)
         voxmill.clean(store.path, keep_days=0)
     add(m)
-    assert sounds(prepare(m.parent, tmp_path / "s")).items() >= before.items()
+    assert audio_by_id(prepare(m.parent, tmp_path / "s")).items() >= before.items()
 
 
 @pytest.mark.parametrize("change", ["root", "folder", "extension", "absolute", "released"])
@@ -98,7 +98,7 @@ def test_ids_follow_clips_that_move(m, tmp_path, change):
     root = m.parent
     prepare(corpus(root), tmp_path / "s")
     add(root / "a")
-    before = sounds(prepare(corpus(root), tmp_path / "s"))
+    before = audio_by_id(prepare(corpus(root), tmp_path / "s"))
     prepare(corpus(root), tmp_path / "s", exclude=["003"] * (change != "released"))
     if change == "folder":
         m.rename(root / "b")
@@ -111,7 +111,7 @@ def test_ids_follow_clips_that_move(m, tmp_path, change):
     if change == "released":
         forget_clips(tmp_path / "s")
     add(root / "0")
-    assert sounds(prepare(corpus(root), tmp_path / "s")).items() >= before.items()
+    assert audio_by_id(prepare(corpus(root), tmp_path / "s")).items() >= before.items()
 
 
 def test_a_copy_at_another_rate_keeps_the_ids_of_its_transcripts(tmp_path):
@@ -158,9 +158,9 @@ def test_segments_of_recordings_of_one_name_keep_their_ids(m, tmp_path):
         return write_list(m.parent, map(json.dumps, rows), "all.json")
 
     add(m.parent / "a"), add(m.parent / "z")
-    before = sounds(prepare(listing("mz"), tmp_path / "s"))
+    before = audio_by_id(prepare(listing("mz"), tmp_path / "s"))
     forget_clips(tmp_path / "s")
-    after = sounds(prepare(listing("amz"), tmp_path / "s"))
+    after = audio_by_id(prepare(listing("amz"), tmp_path / "s"))
     assert (after.items() >= before.items(), len(after)) == (True, 6)
 
 
@@ -176,10 +176,10 @@ def test_rows_with_no_names_keep_their_numbers(m, tmp_path, given):
         pq.write_table(pa.Table.from_pylist(rows), tmp_path / "rows.parquet")
         return tmp_path / "rows.parquet"
 
-    before = sounds(prepare(corpus(NAMES[3:]), tmp_path / "s"))
-    after = sounds(prepare(corpus(NAMES), tmp_path / "s"))
+    before = audio_by_id(prepare(corpus(NAMES[3:]), tmp_path / "s"))
+    after = audio_by_id(prepare(corpus(NAMES), tmp_path / "s"))
     assert (after.items() >= before.items(), len(after)) == (True, 8)
-    assert sounds(prepare(corpus(NAMES[::-1]), tmp_path / "s")) == after
+    assert audio_by_id(prepare(corpus(NAMES[::-1]), tmp_path / "s")) == after
 
 
 @pytest.mark.parametrize("released", [False, True])

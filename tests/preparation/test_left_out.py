@@ -51,7 +51,7 @@ def spoil(folder, good, bad):
     return folder
 
 
-def test_rejections_are_remembered_until_the_function_is_mended(tmp_path):
+def test_rejections_are_remembered_until_the_function_is_fixed(tmp_path):
     corpus, gate = spoil(tmp_path / "c", 5, 25), Gate(ValueError("no"))
     first = voxmill.prepare(corpus, tmp_path / "s", gate.recipe, jobs=1)
     assert (len(first), gate.refused) == (5, 25)

@@ -43,7 +43,7 @@ def test_parts_share_the_rows_out_and_the_join_reads_no_audio(
     call = ["prepare", corpus, tmp_path / "s", "--recipe", "fastpitch", "--json"]
     counts = [cli(*call, f"--part={n + 1}/{parts}").json["computed"]["mel"] for n in range(parts)]
     assert (sum(counts), max(counts) - min(counts) <= 1) == (12, True)
-    monkeypatch.delattr(ClipReader, "_fetch")
+    monkeypatch.delattr(ClipReader, "fetch")
     assert cli(*call).json["utterances"] == 12
 
 
@@ -80,9 +80,25 @@ def test_of_eight_ranks_one_works_and_all_get_the_store(tmp_path):
     make_corpus(tmp_path / "c", 30)
     script = (
         "import sys, voxmill; from voxmill._corpus import read_corpus; from pathlib import Path; "
-        "from voxmill._preparation.prepare import update_store as update; "
+        "from voxmill._preparation.prepare import Options, update_store as update; "
         "store, report = update(read_corpus(sys.argv[1]), Path(sys.argv[2]), "
-        "voxmill.recipe('fastpitch')); print(len(store), report.computed['mel'])"
+        "voxmill.recipe('fastpitch'), Options()); print(len(store), report.computed['mel'])"
     )
     said = at_once([["-c", script, tmp_path / "c", tmp_path / "s"]] * 8)
     assert sorted(said) == ["30 0\n"] * 7 + ["30 30\n"]
+
+
+def test_a_part_runs_a_function_of_text_though_the_vocabulary_is_yet_to_be_learnt(
+    cli, corpus, tmp_path
+):
+    (tmp_path / "own.py").write_text(
+        "import voxmill\n"
+        "@voxmill.feature(shape=(1,))\ndef letters(samples, text):\n    return len(text)\n"
+        "@voxmill.feature(shape=(1,))\ndef ids(tokens):\n    return len(tokens)\n"
+    )
+    call = ["prepare", corpus, tmp_path / "s", "--recipe=tts", "--json"]
+    call += [f"--set=features.{name}={tmp_path}/own.py:{name}" for name in ("letters", "ids")]
+    computed = cli(*call, "--part=1/1").json["computed"]
+    assert (computed["letters"], {"tokens", "ids"} & {*computed}) == (12, set())
+    joined = cli(*call).json["computed"]
+    assert {name: count for name, count in joined.items() if count} == {"tokens": 12, "ids": 12}

@@ -24,8 +24,8 @@ from support import (
 )
 from voxmill._corpus import read_corpus
 from voxmill._formats.torch_files import tensor_bytes
-from voxmill._preparation import sources, units
-from voxmill._preparation.updating import update_store
+from voxmill._preparation import sources, worker
+from voxmill._preparation.prepare import Options, update_store
 
 NOTHING = {"tokens": 0, "mel": 0, "pitch": 0, "energy": 0}
 
@@ -33,9 +33,7 @@ NOTHING = {"tokens": 0, "mel": 0, "pitch": 0, "energy": 0}
 def run(corpus, store, changes=None, jobs=None):
     """Prepare, and return the store and the features that were computed for any row."""
     recipe = voxmill.recipe("fastpitch", changes)
-    store, report = update_store(
-        read_corpus(corpus), store, recipe, jobs=jobs, strict=False, progress=False
-    )
+    store, report = update_store(read_corpus(corpus), store, recipe, Options(jobs, progress=False))
     return store, {name: count for name, count in report.computed.items() if count}
 
 
@@ -66,7 +64,7 @@ def test_rows_and_batches_match_fastpitchs_items(ljspeech, lexicon, tmp_path):
 
 
 def test_the_default_pitch_and_its_statistics_are_those_that_fastpitch_pins(ljspeech, tmp_path):
-    """FastPitch's defect 6: the variant is named, and is stored with the features."""
+    """FastPitch's pitch changes with librosa's version. Here that is named, and stored."""
     voxmill.prepare(ljspeech, tmp_path / "s", "fastpitch")
     store, pitch = voxmill.open(tmp_path / "s"), reference("pitch_other_librosa.npz")
     assert store.recipe["features.pitch.variant"] == "0.9"
@@ -93,13 +91,13 @@ def test_rows_hold_what_extract_and_encode_give(corpus, tmp_path):
 
 
 def test_energy_is_still_the_norm_of_the_log_mel(store):
-    """FastPitch's defect 5."""
+    """FastPitch takes the norm after the logarithm, and its checkpoints depend on that."""
     np.testing.assert_allclose(
         store[0]["energy"], np.linalg.norm(store[0]["mel"], axis=1), rtol=1e-6
     )
 
 
-@pytest.mark.usefixtures("small_segments")
+@pytest.mark.usefixtures("small_shards")
 def test_statistics_are_numpys_in_float64(corpus, tmp_path):
     store, _ = run(corpus, tmp_path / "s")
     for name, ddof in [("mel", 0), ("energy", 0), ("pitch", 1)]:
@@ -114,7 +112,7 @@ def test_statistics_are_numpys_in_float64(corpus, tmp_path):
         )
 
 
-@pytest.mark.usefixtures("small_segments")
+@pytest.mark.usefixtures("small_shards")
 def test_the_files_do_not_depend_on_the_number_of_threads(corpus, tmp_path):
     found = [files_of(run(corpus, tmp_path / f"s{jobs}", jobs=jobs)[0].path) for jobs in (1, 2, 5)]
     found = [{p: d for p, d in files.items() if p.parts[0] != "receipts"} for files in found]
@@ -144,10 +142,10 @@ def test_a_changed_setting_recomputes_only_what_depends_on_it(corpus, tmp_path, 
     assert run(corpus, tmp_path / "s")[1] == {}  # the earlier results are still there
 
 
-@pytest.mark.usefixtures("small_segments")
+@pytest.mark.usefixtures("small_shards")
 def test_a_changed_corpus_recomputes_only_its_changes_and_has_no_history(corpus, tmp_path):
     before, _ = run(corpus, tmp_path / "s")
-    writer, lines = contents(before), lines_of(corpus)
+    held, lines = contents(before), lines_of(corpus)
     lines[1] = "clip001|other words"
     add_clip(corpus, "clip005", seed=99)
     shutil.copy(corpus / "wavs/clip000.wav", corpus / "wavs/twin.wav")
@@ -156,7 +154,7 @@ def test_a_changed_corpus_recomputes_only_its_changes_and_has_no_history(corpus,
     after, counts = run(corpus, tmp_path / "s")
     assert counts == {"tokens": 2, "mel": 2, "pitch": 2, "energy": 2}
     assert contents(after) == contents(run(corpus, tmp_path / "fresh")[0])
-    assert contents(before) == writer  # a store that is open keeps its version
+    assert contents(before) == held  # a store that is open keeps its version
 
 
 def test_an_edit_that_keeps_size_and_time_is_noticed(corpus, tmp_path, monkeypatch):
@@ -172,7 +170,7 @@ def test_an_edit_that_keeps_size_and_time_is_noticed(corpus, tmp_path, monkeypat
 def test_unchanged_audio_is_not_even_read(corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "_SETTLED_NANOSECONDS", -(10**12))
     run(corpus, tmp_path / "s")
-    monkeypatch.setattr(units, "read_named", lambda *_: pytest.fail("read a clip"))
+    monkeypatch.setattr(worker, "read_named", lambda *_: pytest.fail("read a clip"))
     assert run(corpus, tmp_path / "s", {"text.append_space": True})[1] == {"tokens": 12}
 
 
@@ -192,15 +190,14 @@ def test_a_dictionary_counts_by_its_contents_and_is_copied(corpus, tmp_path):
 
 
 def test_a_moved_store_and_corpus_recompute_nothing(corpus, tmp_path):
-    writer = contents(run(corpus, tmp_path / "s")[0])
+    held = contents(run(corpus, tmp_path / "s")[0])
     moved = shutil.copytree(corpus, tmp_path / "elsewhere")
     shutil.rmtree(corpus)
-    assert contents(voxmill.open((tmp_path / "s").rename(tmp_path / "t"))) == writer
+    assert contents(voxmill.open((tmp_path / "s").rename(tmp_path / "t"))) == held
     assert run(moved, tmp_path / "t")[1] == {}
 
 
 def test_only_the_features_asked_for_are_computed(corpus, tmp_path):
-    """FastPitch's defect 14."""
     store, counts = run(corpus, tmp_path / "s", {"features.pitch": None, "features.energy": None})
     assert counts == {"tokens": 12, "mel": 12}
     assert len(list((store.path / "features").iterdir())) == 2
@@ -295,9 +292,9 @@ def test_the_corpus_and_other_folders_are_never_written_to(corpus, tmp_path):
     with pytest.raises(voxmill.UsageError, match="inside the corpus"):
         voxmill.prepare(corpus / "metadata.csv", corpus / "wavs/s", "fastpitch")
     assert files_of(tmp_path) == before
-    writer = files_of(corpus)
+    held = files_of(corpus)
     voxmill.prepare(corpus, tmp_path / "deep/new/s", "fastpitch")
-    assert files_of(corpus) == writer
+    assert files_of(corpus) == held
 
 
 def test_a_lists_own_pitch_is_used_only_on_request(corpus, tmp_path, caplog):
@@ -340,7 +337,7 @@ def test_a_stores_recipe_carries_its_statistics_and_speakers_to_another(corpus, 
     assert dict(run(lists[1], tmp_path / "train", own)[0].speakers) == dict(valid.speakers)
 
 
-@pytest.mark.usefixtures("small_segments")
+@pytest.mark.usefixtures("small_shards")
 def test_an_interrupted_run_keeps_its_work_and_leaves_no_thread(tmp_path, monkeypatch):
     make_corpus(tmp_path / "c", 40)
     threads, real = threading.active_count(), voxmill._store.hash_cache.sync

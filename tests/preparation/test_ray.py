@@ -56,7 +56,7 @@ def test_a_clip_that_crashes_every_worker_is_rejected_by_name(cluster, tmp_path)
 
 
 def test_a_killed_worker_and_a_killed_node_change_nothing(cluster, tmp_path):
-    """Some clips are commands that wait at a gate, so that each kill comes in mid-unit."""
+    """Some clips are commands that wait at a gate, so that each kill comes in mid-task."""
     from servers import end, wait_for
 
     corpus, gate, arrivals = tmp_path / "c", tmp_path / "gate", tmp_path / "arrivals"

@@ -7,7 +7,7 @@ import soundfile
 
 import voxmill
 from support import voice, write_list
-from voxmill._features import wording
+from voxmill._text import language
 
 
 def rows(seeds, **columns):
@@ -35,7 +35,7 @@ def test_floats_in_memory_are_known_again_a_second_later(tmp_path):
 def test_a_state_outlasts_new_rules_that_change_no_token(corpus, tmp_path, monkeypatch):
     before = voxmill.prepare(corpus, tmp_path / "s", voxmill.recipe("asr", {"text.language": "en"}))
     state = voxmill.Loader(before, 4).state_dict()
-    monkeypatch.setattr(wording, "_ENGLISH_VERSION", 99)
+    monkeypatch.setattr(language, "_ENGLISH_VERSION", 99)
     for _ in range(2):
         after = voxmill.prepare(corpus, tmp_path / "s", before.recipe)
         voxmill.Loader(after, 4).load_state_dict(state)

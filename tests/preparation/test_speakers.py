@@ -114,7 +114,7 @@ def spoken_by(speakers, rate=HIGH):
     return [row | {"id": f"{name}{at}", "speaker": name} for at, (name, row) in enumerate(rows)]
 
 
-def test_the_caution_on_pitch_is_for_what_batches_get_and_its_advice_works(a, tmp_path, caplog):
+def test_the_warning_on_pitch_is_for_what_batches_get_and_its_advice_works(a, tmp_path, caplog):
     caplog.set_level("WARNING", "voxmill")
     named = voxmill.prepare(spoken_by("xxxx", LOW), tmp_path / "named", a.recipe)
     assert (mean_pitches(named), caplog.text) == ({0: 0}, "")

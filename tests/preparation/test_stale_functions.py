@@ -226,7 +226,8 @@ def test_parts_of_two_codes_are_not_joined_and_isolation_checks_too(cli, tmp_pat
 def judged_stale(old, new, *, batch_size=None):
     """Check eight rows that `old` made against `new`. Each is a function of a row's number."""
     caller = SimpleNamespace(
-        feature=SimpleNamespace(encoding="plain", batch_size=batch_size),
+        feature=SimpleNamespace(encoding="plain"),
+        signature=SimpleNamespace(batch_size=batch_size),
         afresh=lambda batch: np.atleast_1d(new(batch[0])).astype(np.float32),
     )
     return is_stale(caller, [(n, np.atleast_1d(old(n)).astype(np.float32)) for n in range(8)])

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Annotated
 
 from voxmill._base.errors import UsageError, plural, printable
-from voxmill._cli.options import Changes, Jobs, Json, Layout, Root, RunCommands, setting
+from voxmill._cli.options import Changes, Jobs, Json, Layout, Root, RunCommands, parse_setting
 from voxmill._cli.parsing import Argument, Option
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def audit(
         check_page(html)
     if save:
         check_list(save)
-    overrides = dict(map(setting, changes or []))
+    overrides = dict(map(parse_setting, changes or []))
     result = run_audit(
         source,
         recipe=None if recipe is None else load_recipe(output.find_recipe(recipe), overrides),

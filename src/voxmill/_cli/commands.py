@@ -13,9 +13,9 @@ def demo(
 ) -> None:
     """Prepare a small corpus, load an epoch from it, and audit it."""
     from voxmill._cli.demo import run_demo
-    from voxmill._storage.paths import as_path
+    from voxmill._storage.paths import local_path
 
-    run_demo(as_path(folder))
+    run_demo(local_path(folder, "The demo"))
 
 
 def recipes(

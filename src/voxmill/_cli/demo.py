@@ -1,6 +1,5 @@
-"""A tour: from the small corpus in the package to an epoch of batches."""
+"""`voxmill demo`: a tour from the small corpus in the package to an epoch of batches."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,38 +12,34 @@ from voxmill._cli import output
 from voxmill._cli.audit import print_audit
 from voxmill._corpus import read_corpus
 from voxmill._loading.loader import Loader
-from voxmill._preparation.updating import update_store
+from voxmill._preparation.prepare import Options, update_store
 from voxmill._recipes.recipe import recipe
-from voxmill._storage.paths import is_url
+from voxmill._storage.folders import walk_files
 from voxmill._storage.writing import is_vacant
 from voxmill._store.store import Store
 
 _CORPUS = Path(__file__).parent / "demo_corpus"
-_MARK = "SYNTHETIC.txt"
-_WIDTH = 72
+_MARK = "SYNTHETIC.txt"  # a file that tells a copy of it from a user's own corpus
+_WIDTH = 72  # of the line that draws pitch
 
 
 def run_demo(folder: Path) -> None:
-    if is_url(folder):
-        raise UsageError("The demo is written to a disk. Name a folder.")
     corpus, path, page = folder / "corpus", folder / "demo.store", folder / "audit.html"
     if not (corpus / _MARK).is_file():
         if not is_vacant(folder):
             raise UsageError(f"{folder} is not empty. Choose a new or empty folder for the demo.")
-        for source in sorted(_CORPUS.rglob("*.*")):  # not copytree: an install may be read-only
+        for source in walk_files(_CORPUS):  # not copytree: an install may be read-only
             copy = corpus / source.relative_to(_CORPUS)
             copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, copy)
+            copy.write_bytes(source.read_bytes())
     check_page(page)
     print(f"1. A corpus of synthetic speech, in LJ Speech's layout, is in {corpus}.\n")
 
     print(f"2. voxmill prepare {corpus} {path} --recipe fastpitch\n", flush=True)
-    store, report = update_store(
-        read_corpus(corpus), path, recipe("fastpitch"), jobs=None, strict=False, progress=True
-    )
+    store, report = update_store(read_corpus(corpus), path, recipe("fastpitch"), Options())
     output.print_prepared(path, store, report)
     print()
-    output.print_facts(output.describe_store(store))
+    output.print_facts(output.describe_store(store), store)
 
     print("\n3. row = voxmill.open(store)[0]\n")
     _show_row(store)
@@ -83,4 +78,4 @@ def _sparkline(pitch: Array) -> str:
     """Draw pitch as a line of bars, with gaps where it is unvoiced."""
     picked = pitch[np.linspace(0, len(pitch) - 1, _WIDTH).astype(int)]
     heights = np.interp(picked, np.percentile(picked[picked > 0], [0, 100]), [1, 8]).round()
-    return "".join(" ▁▂▃▄▅▆▇█"[int(height)] for height in heights * (picked > 0))
+    return "".join(" ▁▂▃▄▅▆▇█"[int(height)] for height in np.where(picked > 0, heights, 0))

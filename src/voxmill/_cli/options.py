@@ -26,7 +26,8 @@ Root = Annotated[
 ]
 
 
-def setting(change: str) -> tuple[str, str]:
+def parse_setting(change: str) -> tuple[str, str]:
+    """Split what follows --set into a key and a value."""
     key, equals, value = change.partition("=")
     if not equals:
         raise UsageError(f"--set {change} has no value. Write it as in --set features.mel.hop=200.")

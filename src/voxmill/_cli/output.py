@@ -3,7 +3,6 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from voxmill._base.errors import plural, printable
 from voxmill._base.progress import format_duration
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of
 from voxmill._recipes.toml import builtin_names, toml_value
-from voxmill._storage.paths import as_path
+from voxmill._storage.paths import AnyPath, as_path
 from voxmill._store.manifest import is_store
 from voxmill._store.store import Store, describe_size, open_store, view_of
 
@@ -20,6 +19,8 @@ if TYPE_CHECKING:
     from voxmill._preparation.report import Report
     from voxmill._store.cleaning import Cleaning
     from voxmill._store.verification import Verification
+
+_LISTED = 20  # utterances, before the rest are left to --json
 
 
 def print_json(value: dict[str, Any]) -> None:
@@ -33,8 +34,8 @@ def print_columns(rows: Iterable[Sequence[str]], indent: str = "") -> None:
         print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def report_on(
-    work: Callable[[], tuple[Store | None, "Report"]], path: Path, *, as_json: bool
+def run_and_report(
+    work: Callable[[], tuple[Store | None, "Report"]], path: AnyPath, *, as_json: bool
 ) -> None:
     """Make or update a store, and say how that went."""
     from voxmill._preparation.report import RejectedError
@@ -54,28 +55,32 @@ def report_on(
         print_prepared(path, store, report)
 
 
-def print_prepared(path: Path, store: Store | None, report: "Report") -> None:
-    """With no store, the report is of one part."""
-    from voxmill._preparation.changes import describe_reasons
+def print_prepared(path: AnyPath, store: Store | None, report: "Report") -> None:
+    """Print a report, which with no store is that of one part."""
+    from voxmill._preparation.report import describe_changes
 
-    size = plural(report.utterances, "utterance") if store is None else describe_size(store)
+    size = f"{plural(report.utterances, 'utterance')} in this part"
+    if store is not None:
+        size = describe_size(store)
     rejected = f", {len(report.rejected):,} rejected" if report.rejected else ""
-    print(f"{path}: {size}{' in this part' * (store is None)}{rejected}.")
+    print(f"{path}: {size}{rejected}.")
     counts = [f"{name} {count:,}" for name, count in report.computed.items() if count]
     print(f"Computed: {', '.join(counts)}." if counts else "Nothing needed computing.")
-    print_columns(([line] for line in describe_reasons(report)), "  ")
+    print_columns(([line] for line in describe_changes(report)), "  ")
     if store is None:
         print("When every part is done, run the same command without --part to join them.")
 
 
 def print_verification(path: str, found: "Verification") -> None:
-    state = "all sound" if found.ok else f"{len({each.file for each in found.damaged}):,} damaged"
+    state = "all intact" if found.ok else f"{len({each.file for each in found.damaged}):,} damaged"
     print(f"{path}: {plural(found.files, 'file')}, {_megabytes(found.bytes)}, {state}.")
     for each in found.damaged:
         print(f"  {each.file}: {each.problem}.")
         if ids := each.utterances:
-            more = f" and {len(ids) - 20:,} more, which --json lists" * (len(ids) > 20)
-            print(printable(f"    It loses the {each.feature} of {', '.join(ids[:20])}{more}."))
+            named = ", ".join(ids[:_LISTED])
+            if len(ids) > _LISTED:
+                named += f" and {len(ids) - _LISTED:,} more, which --json lists"
+            print(printable(f"    It loses the {each.feature} of {named}."))
 
 
 def print_cleaning(path: str, done: "Cleaning") -> None:
@@ -92,6 +97,7 @@ def _megabytes(size: int) -> str:
 
 
 def describe_store(store: Store) -> dict[str, Any]:
+    """Return what `info --json` prints of a store."""
     snapshot = view_of(store).snapshot
 
     def figure(value: Any) -> Any:
@@ -120,8 +126,8 @@ def describe_store(store: Store) -> dict[str, Any]:
     }
 
 
-def print_facts(facts: dict[str, Any]) -> None:
-    """Print what `describe_store` or `survey` found."""
+def print_facts(facts: dict[str, Any], store: Store | None = None) -> None:
+    """Print what `describe_store` found of a store, or `survey` of a corpus."""
     rates = ", ".join(f"{rate:,}" for rate in facts["rates"])
     rows = [
         ("Layout", facts["layout"]),
@@ -135,29 +141,18 @@ def print_facts(facts: dict[str, Any]) -> None:
         rows.append(("Splits", ", ".join(f"{name} {n:,}" for name, n in facts["splits"].items())))
     if facts.get("columns"):
         rows.append(("Other columns", ", ".join(facts["columns"])))
-    if "recipe" in facts:
-        text = facts["settings"]["text"]
-        phones = text["dictionary"] and text["symbols"] != "nemo_characters"
-        spelling = {0: "letters", 1: "phones"}.get(
-            text["phoneme_probability"] if phones else 0, "phones or letters at random"
-        )
-        spelling = {"bi_graphemes": "pairs of letters", "pieces": "pieces"}.get(
-            text["symbols"], spelling
-        )
-        spelling = {"espeak": "phonemes", "textgrid": "an aligner's labels"}.get(
-            text["front_end"], spelling
-        )
-        dropped = f"{plural(facts['dropped'], 'character')} dropped or unknown"
-        rows += [
-            ("Recipe", facts["recipe"]),
-            *[("Text", f"spelled with {spelling}; {dropped}")] * ("tokens" in facts["features"]),
-            ("Size", _megabytes(facts["bytes"])),
-        ]
+    if store is not None:
+        rows.append(("Recipe", facts["recipe"]))
+        if "tokens" in facts["features"]:
+            spelling = settings_of(store.recipe).text.spelled_with
+            dropped = f"{plural(facts['dropped'], 'character')} dropped or unknown"
+            rows.append(("Text", f"spelled with {spelling}; {dropped}"))
+        rows.append(("Size", _megabytes(facts["bytes"])))
     print_columns([*rows, ("Rejected", f"{len(facts['rejected']):,}")])
-    print_columns(((each["id"], each["reason"]) for each in facts["rejected"][:20]), "  ")
-    if len(facts["rejected"]) > 20:
+    print_columns(((each["id"], each["reason"]) for each in facts["rejected"][:_LISTED]), "  ")
+    if len(facts["rejected"]) > _LISTED:
         print("  and more, which --json lists")
-    if "features" in facts:
+    if store is not None:
         print()
         heading = ("Feature", "Type", "Width", "Mean", "Std", "Min", "Max")
         print_columns([heading, *(_feature_row(name, facts) for name in facts["features"])])

@@ -14,14 +14,14 @@ Command = Callable[..., None]
 
 
 class Argument(NamedTuple):
-    """Annotates a parameter that is given by position."""
+    """The annotation of a parameter that is given by position."""
 
     help: str | None = None
     metavar: str | None = None
 
 
 class Option(NamedTuple):
-    """Annotates a parameter that is given by a flag, by default its own name."""
+    """The annotation of a parameter that is given by a flag, by default its own name."""
 
     flag: str | None = None
     help: str | None = None
@@ -29,6 +29,8 @@ class Option(NamedTuple):
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser whose errors are voxmill's own."""
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
@@ -62,22 +64,24 @@ def _parse(name: str, command: Command, words: list[str]) -> dict[str, Any]:
         allow_abbrev=False,
     )
     actions = [_add(parser, each) for each in inspect.signature(command).parameters.values()]
-    needed = (_written(each) for each in actions if each.required or not each.option_strings)
+    needed = (_in_usage(each) for each in actions if each.required or not each.option_strings)
     parser.usage = f"{parser.prog} {' '.join(needed)} [options]"
     flags = [flag for action in actions for flag in action.option_strings]
     for word in words[: [*words, "--"].index("--")]:
         if word.startswith("--") and (flag := word.partition("=")[0]) not in (*flags, "--help"):
             raise UsageError(f"{name} has no option {flag}. {suggest(flag, [*flags, '--help'])}")
-    return vars((parser.parse_args if "--" in words else parser.parse_intermixed_args)(words))
+    return vars(parser.parse_args(words) if "--" in words else parser.parse_intermixed_args(words))
 
 
 def _add(parser: argparse.ArgumentParser, parameter: inspect.Parameter) -> argparse.Action:
+    """Tell the parser of one parameter, by its type, its annotation and its default."""
     kind, how = parameter.annotation, Argument()
     if get_origin(kind) is Annotated:
         kind, how = get_args(kind)
     if isinstance(kind, UnionType):
         (kind,) = set(get_args(kind)) - {NoneType}
-    several, required = get_origin(kind) is list, parameter.default is parameter.empty
+    several = get_origin(kind) is list
+    required = parameter.default is parameter.empty
     own: dict[str, Any] = {"help": how.help, "default": None if required else parameter.default}
     if kind is not bool:
         metavar = how.metavar or parameter.name.upper()
@@ -90,6 +94,6 @@ def _add(parser: argparse.ArgumentParser, parameter: inspect.Parameter) -> argpa
     return parser.add_argument(flag, dest=parameter.name, action=action, required=required, **own)
 
 
-def _written(action: argparse.Action) -> str:
+def _in_usage(action: argparse.Action) -> str:
     words = " ".join([*action.option_strings, str(action.metavar)])
     return f"[{words}]" if action.nargs == "?" else words

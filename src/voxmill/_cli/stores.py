@@ -6,7 +6,16 @@ from pathlib import Path
 from typing import Annotated
 
 from voxmill._base.errors import DataError, UsageError
-from voxmill._cli.options import Changes, Jobs, Json, Layout, Root, RunCommands, Strict, setting
+from voxmill._cli.options import (
+    Changes,
+    Jobs,
+    Json,
+    Layout,
+    Root,
+    RunCommands,
+    Strict,
+    parse_setting,
+)
 from voxmill._cli.parsing import Argument, Option
 
 
@@ -49,8 +58,7 @@ def prepare(
     A second run computes only what has changed. Bad utterances are skipped and reported.
     """
     from voxmill._cli import output
-    from voxmill._preparation.options import Options
-    from voxmill._preparation.prepare import prepare_with_report
+    from voxmill._preparation.prepare import Options, prepare_with_report
     from voxmill._recipes.recipe import recipe as load_recipe
     from voxmill._storage.paths import as_path
     from voxmill._store.manifest import is_store
@@ -58,17 +66,15 @@ def prepare(
     *corpus, store = map(as_path, paths)
     if not corpus or any(map(is_store, corpus)):
         raise UsageError("Name the corpus and then the store: voxmill prepare CORPUS STORE ...")
-    chosen = load_recipe(output.find_recipe(recipe), dict(map(setting, changes or [])))
+    chosen = load_recipe(output.find_recipe(recipe), dict(map(parse_setting, changes or [])))
     reading = {"layout": layout, "root": root, "run_commands": run_commands}
-    options = Options(jobs, strict, True, exclude or (), _part(part), ray, isolate)
-    output.report_on(
-        lambda: prepare_with_report(corpus, store, chosen, reading, options),
-        store,
-        as_json=json,
+    options = Options(jobs, strict, True, exclude or (), _parse_part(part), ray, isolate)
+    output.run_and_report(
+        lambda: prepare_with_report(corpus, store, chosen, reading, options), store, as_json=json
     )
 
 
-def _part(written: str | None) -> tuple[int, int] | None:
+def _parse_part(written: str | None) -> tuple[int, int] | None:
     if written is None:
         return None
     if not (numbers := re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", written)):
@@ -94,8 +100,9 @@ def import_(
     from voxmill._exchange.importing import import_with_report
     from voxmill._storage.paths import as_path
 
-    overrides, folder = dict(map(setting, changes or [])), as_path(store)
-    output.report_on(
+    overrides = dict(map(parse_setting, changes or []))
+    folder = as_path(store)
+    output.run_and_report(
         lambda: import_with_report(source, folder, overrides, strict, True), folder, as_json=json
     )
 
@@ -113,23 +120,27 @@ def info(
     from voxmill._store.manifest import is_store
     from voxmill._store.store import open_store
 
-    if is_store(as_path(path)):
-        facts = output.describe_store(open_store(path))
+    store = open_store(path) if is_store(as_path(path)) else None
+    if store is not None:
+        facts = output.describe_store(store)
     else:
         from voxmill._corpus import read_corpus
         from voxmill._corpus.survey import survey
 
         corpus = read_corpus(
-            path, layout=layout, root=root, run_commands=run_commands, allow_losses=True
+            path, layout=layout, root=root, run_commands=run_commands, allow_unreadable=True
         )
         facts = survey(corpus)
-    (output.print_json if json else output.print_facts)(facts)
+    if json:
+        output.print_json(facts)
+    else:
+        output.print_facts(facts, store)
 
 
 def verify(store: str, json: Json = False) -> None:
     """Check every file of a store against its checksum.
 
-    The exit status is 1 if any is damaged. The next `prepare` then mends it.
+    The exit status is 1 if any is damaged. The next `prepare` then repairs it.
     """
     from voxmill._cli import output
     from voxmill._store.verification import verify as verify_store
@@ -140,21 +151,18 @@ def verify(store: str, json: Json = False) -> None:
     else:
         output.print_verification(store, found)
     if not found.ok:
-        raise DataError(f"{store} is damaged. Run `voxmill prepare` again to mend it.")
+        raise DataError(f"{store} is damaged. Run `voxmill prepare` again to repair it.")
 
 
 def clean(
     store: str,
     keep_days: Annotated[
         float | None,
-        Option(
-            metavar="N",
-            help="Keep replaced versions and uncommitted work for N days.",
-        ),
+        Option(metavar="N", help="Keep replaced versions and uncommitted work for N days."),
     ] = None,
     json: Json = False,
 ) -> None:
-    """Get back the space of a store's earlier versions.
+    """Get back the space of a store's previous versions.
 
     A version that a process has open is kept.
     """

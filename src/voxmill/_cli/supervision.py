@@ -1,4 +1,4 @@
-"""Running `prepare` in a child process, and again more warily if native code crashes it."""
+"""Running `prepare` in a child process, and again with --isolate if native code crashes it."""
 
 import os
 import signal
@@ -9,8 +9,8 @@ from typing import Any
 
 from voxmill._base.process import STOP_SIGNALS, describe_death
 
-_MARK = "VOXMILL_SUPERVISED"
-_FAULTS = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL", "SIGTRAP")
+_MARK = "VOXMILL_SUPERVISED"  # in the child's environment: its end of a pipe from the parent
+_CRASHES = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL", "SIGTRAP")
 
 
 def wants_supervision(arguments: list[str]) -> bool:
@@ -41,19 +41,19 @@ def follow_supervisor() -> None:
     """If this is the child, have it end as soon as its parent does, however that ends."""
 
     def watch() -> None:
-        while os.read(lifeline, 1):
+        while os.read(from_parent, 1):
             pass
         os._exit(1)
 
-    if lifeline := int(os.environ.pop(_MARK, 0)):
-        os.set_inheritable(lifeline, False)
+    if from_parent := int(os.environ.pop(_MARK, 0)):
+        os.set_inheritable(from_parent, False)
         threading.Thread(target=watch, name="supervisor-watch", daemon=True).start()
 
 
 def _run(arguments: list[str]) -> int:
-    lifeline, held = os.pipe()  # nothing is written: the child waits for its end
-    os.set_inheritable(lifeline, True)
-    mark = {_MARK: str(lifeline if os.name == "posix" else 0)}
+    from_parent, to_child = os.pipe()  # nothing is written: the child waits for it to close
+    os.set_inheritable(from_parent, True)
+    mark = {_MARK: str(from_parent if os.name == "posix" else 0)}
     start = f"import sys; sys.path[:] = {sys.path!r}; from voxmill._cli import main; main()"
     command = [sys.executable, "-c", start, *arguments]
     child = subprocess.Popen(command, env=os.environ | mark, close_fds=False)
@@ -67,9 +67,9 @@ def _run(arguments: list[str]) -> int:
     try:
         return child.wait()
     finally:
-        os.close(lifeline)
-        os.close(held)
+        os.close(from_parent)
+        os.close(to_child)
 
 
 def _is_crash(status: int) -> bool:
-    return describe_death(status) in _FAULTS or status >= 0xC0000000  # the latter are Windows's
+    return describe_death(status) in _CRASHES or status >= 0xC0000000  # the latter are Windows's

@@ -1,7 +1,7 @@
-"""Fitting and committing: the index, speakers and statistics, and then the manifest."""
+"""The last stage: writing a version's tables and files, and then its manifest."""
 
-from collections.abc import Mapping
-from operator import or_
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -11,33 +11,34 @@ import pyarrow as pa
 from voxmill._audio.clips import CLIP_COLUMNS
 from voxmill._base.arrays import Array
 from voxmill._base.hashing import digest, fingerprint, hash64
-from voxmill._base.split_names import is_training
-from voxmill._corpus.corpus import COLUMNS, UNNAMED_SPEAKER, Corpus, encodable
+from voxmill._base.strings import encodable
+from voxmill._corpus.corpus import COLUMNS, UNNAMED_SPEAKER
 from voxmill._features.base import AUDIO
+from voxmill._preparation.compute import Computed
+from voxmill._preparation.fit import Fitted
 from voxmill._preparation.ids import with_audio_hashes
 from voxmill._preparation.previous import PreviousVersion
-from voxmill._preparation.run import Run
 from voxmill._preparation.sources import hashes_of
-from voxmill._preparation.speaker_statistics import speaker_statistics
-from voxmill._preparation.speakers import speaker_tables
-from voxmill._preparation.unnamed import name_unnamed, with_heir
 from voxmill._recipes.saved import read_files
 from voxmill._recipes.schema import Settings
+from voxmill._recipes.tree import set_key
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.writing import sync, write_atomically
 from voxmill._store.arrow_files import write_table
+from voxmill._store.hash_cache import note_damage
 from voxmill._store.known_clips import CLIPS
 from voxmill._store.manifest import (
     FEATURES,
     FILES,
+    SHARDS,
     TABLES,
     DamagedError,
-    FeatureEntry,
     Manifest,
     StoredFile,
-    set_file,
+    setting_of_file,
 )
 from voxmill._store.shard_index import SHARDS_SCHEMA, ShardIndex, locate
+from voxmill._store.snapshot import SPEAKER_STATISTICS
 from voxmill._store.writer import StoreWriter
 from voxmill._version import __version__
 
@@ -49,64 +50,60 @@ _SPEAKERS = pa.schema({"name": pa.string(), "id": pa.int64()})
 
 
 def commit(
-    run: Run,
-    settings: Settings,
-    clips: pa.Table,
-    *,
+    computed: Computed,
+    fitted: Fitted,
     rejected: list[dict[str, Any]],
-    earlier: PreviousVersion,
+    writer: StoreWriter,
+    previous: PreviousVersion,
 ) -> Manifest:
-    """Make the version that holds a run's good rows, whose segments are all on the disk."""
-    corpus, shard_indexes, rows = run.corpus, run.shard_indexes, run.good_rows()
-    table = corpus.table.take(rows) if run.problems else corpus.table
-    keys = {name: run.keys(name, rows) for name in shard_indexes}
-    entries = {name: shard_index.find(keys[name]) for name, shard_index in shard_indexes.items()}
-    samples, measured = run.samples(rows), _measured_rows(table, settings)
-    table, settings = name_unnamed(run, table, settings, earlier)
-    unnamed = {name for name, _ in settings.corpus.unnamed_speakers or ()}
-    of_speakers, speaker_ids = speaker_tables(
-        table, settings.speakers, unnamed, with_heir(table, earlier), earlier.sound
-    )
-    speakers = {each["name"]: each["id"] for each in of_speakers["speakers"].to_pylist()}
+    """Make the version that holds a run's good rows, whose shards are all on the disk."""
+    corpus, indexes, speakers = computed.scan.corpus, computed.shard_indexes, fitted.speakers
+    rows = computed.good_rows()
+    keys = {name: computed.keys(name, rows) for name in indexes}
+    entries = {name: index.find(keys[name]) for name, index in indexes.items()}
+    samples, id_hashes = computed.samples(rows), hashes_of(speakers.rows["id"])
 
-    index = {name: table[name] for name in ("id", "text", "speaker")}
-    index |= {"speaker_id": speaker_ids, "split": table["split"], "samples": samples}
-    index |= {"seconds": samples / settings.audio.rate}
-    index |= {f"{name}_length": each.lengths[entries[name]] for name, each in shard_indexes.items()}
-    index |= _other_columns(table, settings, corpus)
-    id_hashes = hashes_of(table["id"])
-    locations, shards = locate(shard_indexes, entries)
-    noticed = [pair for name, each in shard_indexes.items() for pair in each.notices(entries[name])]
-    ids = table["id"].take(np.array([row for row, _ in noticed], np.int64)).to_pylist()
-    notices = [
-        {"id": name, "kind": kind, "item": item}
-        for name, (_, (kind, item)) in zip(ids, noticed, strict=True)
-    ]
-    tables = {"index": pa.table(index), "locations": pa.table({"id_hash": id_hashes, **locations})}
-    on_purpose = ({"excluded": row in run.excluded} for row in sorted(run.problems))
-    tables |= small_tables(shards, speakers, list(map(or_, rejected, on_purpose)), notices)
-    tables |= of_speakers | {CLIPS: with_audio_hashes(clips, run.sources, rows)}
-    features = {n: _entry(c, keys[n][measured], earlier.manifest) for n, c in shard_indexes.items()}
-    by_speaker = _with_other_speakers(measured, speaker_ids)
-    covered = {name: own[by_speaker] for name, own in keys.items()}
-    tables |= speaker_statistics(settings, shard_indexes, covered, speaker_ids[by_speaker], earlier)
-    for name, entry in features.items():
-        same_as = _same_as(name, shard_indexes[name], entries[name], id_hashes, earlier)
+    locations, shards = locate(indexes, entries)
+    tables = {
+        "index": _index(computed, fitted, entries, samples),
+        "locations": pa.table({"id_hash": id_hashes, **locations}),
+    }
+    left_out = zip(rejected, sorted(computed.problems), strict=True)
+    rejected = [each | {"excluded": row in computed.excluded} for each, row in left_out]
+    notices = _notices(speakers.rows["id"], indexes, entries)
+    tables |= small_tables(shards, speakers.id_of, rejected, notices) | speakers.tables
+    tables[CLIPS] = with_audio_hashes(computed.scan.clips, computed.sources, rows)
+    if fitted.speaker_statistics is not None:
+        tables[SPEAKER_STATISTICS] = fitted.speaker_statistics
+
+    features = {}
+    for name, entry in fitted.features.items():
+        same_as = _same_as(name, indexes[name], entries[name], id_hashes, previous)
         features[name] = msgspec.structs.replace(entry, same_as=same_as)
     contents = {n: (e.same_as or e.fingerprint, digest(keys[n])) for n, e in features.items()}
     return commit_tables(
-        run.writer,
-        settings,
+        writer,
+        speakers.settings,
         tables,
-        [shard_index.directory.folder for shard_index in shard_indexes.values()],
-        identity=fingerprint([digest(id_hashes), digest(speaker_ids), contents]),
+        [index.directory.folder for index in indexes.values()],
+        identity=fingerprint([digest(id_hashes), digest(speakers.ids), contents]),
         utterances=len(rows),
         samples=int(samples.sum()),
-        named_speakers=speakers != {UNNAMED_SPEAKER: 0},
+        named_speakers=speakers.id_of != {UNNAMED_SPEAKER: 0},
         layout=corpus.layout,
         corpus_root=corpus.root,
         features=features,
     )
+
+
+@contextmanager
+def noting_damage(writer: StoreWriter) -> Iterator[None]:
+    """If a shard proves damaged when it is read, have the next run compute its rows again."""
+    try:
+        yield
+    except DamagedError as error:
+        note_damage(writer.folder, [error.path.relative_to(writer.folder).as_posix()])
+        raise
 
 
 def small_tables(
@@ -115,8 +112,9 @@ def small_tables(
     rejected: list[dict[str, Any]],
     notices: list[dict[str, Any]],
 ) -> dict[str, pa.Table]:
+    """Return the tables that every store has, beside its index."""
     return {
-        "segments": pa.Table.from_pylist(shards, SHARDS_SCHEMA),
+        SHARDS: pa.Table.from_pylist(shards, SHARDS_SCHEMA),
         "speakers": pa.table([list(speakers), list(speakers.values())], schema=_SPEAKERS),
         "rejected": pa.Table.from_pylist(rejected, _REJECTED),
         "notices": pa.Table.from_pylist(notices, _NOTICES),
@@ -137,7 +135,7 @@ def commit_tables(
     recipe: dict[str, Any] = settings.tree() | {"speakers": {}}
     files = {key.removeprefix("text."): data for key, data in read_files(settings).items()}
     for key in files:
-        set_file(recipe, key, None)
+        set_key(recipe, setting_of_file(key), None)
     manifest = Manifest(
         written_by=f"voxmill {__version__}",
         corpus_root=encodable(str(corpus_root.absolute())),
@@ -147,68 +145,53 @@ def commit_tables(
         **facts,
     )
     written = [store / TABLES / file.name for file in manifest.tables.values()]
-    folders = [store / TABLES, store / FEATURES, *[store / FILES] * bool(files), store]
-    for path in (*written, *directories, *folders):
+    folders = [store / TABLES, store / FEATURES]
+    if files:
+        folders.append(store / FILES)
+    for path in (*written, *directories, *folders, store):
         sync(path)
     return writer.commit(manifest)
 
 
-def _other_columns(
-    table: pa.Table, settings: Settings, corpus: Corpus
-) -> dict[str, pa.ChunkedArray]:
-    """Return where each row's audio is, unless that was temporary, and the corpus's own columns."""
-    columns = {}
-    for name in (n for n in table.column_names if n == AUDIO or n not in COLUMNS.names):
-        values, taken = table[name], name.removesuffix("_length") in settings.known
+def _index(
+    computed: Computed, fitted: Fitted, entries: Mapping[str, Array], samples: Array
+) -> pa.Table:
+    """Return the table that describes each row."""
+    rows, settings = fitted.speakers.rows, computed.settings
+    columns = {name: rows[name] for name in ("id", "text", "speaker")}
+    columns |= {"speaker_id": fitted.speakers.ids, "split": rows["split"], "samples": samples}
+    columns["seconds"] = samples / settings.audio.rate
+    for name, index in computed.shard_indexes.items():
+        columns[f"{name}_length"] = index.lengths[entries[name]]
+    # Where each row's audio is, unless that was temporary, and the corpus's own columns.
+    for name in (n for n in rows.column_names if n == AUDIO or n not in COLUMNS.names):
+        values = rows[name]
         if name in CLIP_COLUMNS.names:
-            values = corpus.unless_spooled(values, table[AUDIO])
-        columns[f"corpus_{name}" if taken else name] = values
-    return columns
+            values = computed.scan.corpus.unless_spooled(values, rows[AUDIO])
+        is_taken = name.removesuffix("_length") in settings.known
+        columns[f"corpus_{name}" if is_taken else name] = values
+    return pa.table(columns)
 
 
-def _measured_rows(table: pa.Table, settings: Settings) -> Array | slice:
-    """Return the rows that statistics cover: all, unless the training split is wanted and there."""
-    if settings.corpus.statistics == "train":
-        train = np.flatnonzero(is_training(table["split"]))
-        if len(train):
-            return train
-    return slice(None)
-
-
-def _with_other_speakers(measured: Array | slice, speaker_ids: Array) -> Array:
-    """Add the rows of speakers who are wholly held out, whose figures reach no training row."""
-    wanted = ~np.isin(speaker_ids, speaker_ids[measured])
-    wanted[measured] = True
-    return np.flatnonzero(wanted)
-
-
-def _entry(shard_index: ShardIndex, keys: Array, earlier: Manifest | None) -> FeatureEntry:
-    """Describe a feature, whose statistics cover these keys."""
-    directory = shard_index.directory
-    moments, measured = None, digest(keys) if directory.has_statistics else ""
-    for entry in earlier.features.values() if earlier and measured else ():
-        if (entry.fingerprint, entry.measured) == (directory.fingerprint, measured):
-            moments = entry.moments  # which spares reading the segments that are used in part
-    if measured and moments is None:
-        moments = shard_index.moments(shard_index.find(keys))
-    return FeatureEntry(
-        directory.fingerprint,
-        directory.dtype,
-        directory.shape,
-        moments,
-        directory.encoding,
-        measured,
-    )
+def _notices(
+    ids: pa.ChunkedArray, indexes: Mapping[str, ShardIndex], entries: Mapping[str, Array]
+) -> list[dict[str, Any]]:
+    noticed = [pair for name, index in indexes.items() for pair in index.notices(entries[name])]
+    own_ids = ids.take(np.array([row for row, _ in noticed], np.int64)).to_pylist()
+    return [
+        {"id": name, "kind": kind, "item": item}
+        for name, (_, (kind, item)) in zip(own_ids, noticed, strict=True)
+    ]
 
 
 def _same_as(
-    name: str, shard_index: ShardIndex, entries: Array, id_hashes: Array, earlier: PreviousVersion
+    name: str, index: ShardIndex, entries: Array, id_hashes: Array, previous: PreviousVersion
 ) -> str:
-    """Return the last version's fingerprint of some tokens, if new rules have changed none.
+    """Return the previous version's fingerprint of some tokens, if new rules have changed none.
 
     The store then keeps its identity, and so saved Loader states still fit it.
     """
-    before, directory = earlier.snapshot, shard_index.directory
+    before, directory = previous.snapshot, index.directory
     if before is None or (entry := before.manifest.features.get(name)) is None:
         return ""
     if entry.fingerprint == directory.fingerprint:
@@ -217,7 +200,7 @@ def _same_as(
         return ""
     if not np.array_equal(before.id_hashes(None), id_hashes):
         return ""
-    checksums = np.concatenate([each.checksums for each in shard_index.shards])[entries]
+    checksums = np.concatenate([each.checksums for each in index.shards])[entries]
     for rows in np.array_split(np.arange(len(entries)), len(entries) // 4096 + 1):
         try:
             values = before.read_many(name, rows)

@@ -1,124 +1,274 @@
-"""Preparing plain text, a block at a time. Each distinct word is encoded once."""
+"""Preparing plain text, which has a line for each row and no audio.
+
+Such a store holds each line as the numbers of its words, and a lexicon with each word's tokens. So
+the text is read a block at a time, and each distinct word is encoded once.
+"""
 
 import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural, printable
+from voxmill._base.hashing import digest, digest_file, fingerprint
+from voxmill._base.progress import Progress, show_progress
+from voxmill._base.threads import run_in_order
 from voxmill._corpus import plain_text
+from voxmill._corpus.corpus import UNNAMED_SPEAKER
+from voxmill._corpus.locate import split_of
 from voxmill._corpus.plain_text import PlainText
-from voxmill._features.front_ends import build_front_end
-from voxmill._preparation.options import Options
+from voxmill._preparation.commit import commit_tables, small_tables
 from voxmill._preparation.report import Report
-from voxmill._preparation.sentences import Block, split_of_file, tokens_name, update_sentences
-from voxmill._preparation.vocabulary import fit_vocabulary
-from voxmill._recipes.recipe import Recipe, settings_of
-from voxmill._storage.paths import AnyPath
+from voxmill._preparation.vocabulary import fit_from_store, fit_to_corpus
+from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of, with_settings
+from voxmill._storage.paths import AnyPath, as_path
 from voxmill._storage.text_files import read_blocks
-from voxmill._store.sentences import Sentences
-from voxmill._store.store import Store, view_of
-from voxmill._store.writer import open_writer
-from voxmill._text.pieces import PieceFrontEnd
+from voxmill._storage.writing import sync
+from voxmill._store.arrow_files import is_intact, write_table
+from voxmill._store.manifest import FEATURES, LEXICON, TABLES, DamagedError, FeatureEntry, Manifest
+from voxmill._store.plain_text import SPLITS, WORDS, to_arrow
+from voxmill._store.snapshot import Snapshot
+from voxmill._store.store import Store, open_store, view_of
+from voxmill._store.view import View
+from voxmill._store.writer import StoreWriter, open_writer
+from voxmill._text.base import Encoder
 from voxmill.dsp._ragged import Ragged, WordNumberer
 
 _WORDS_AT_ONCE = 2**16
+_DIRECTORY = fingerprint(WORDS)  # of the shards of words, which no setting changes
 
 _log = logging.getLogger("voxmill")
 
 
+class Block(NamedTuple):
+    """Some sentences, and the words that first appear in them."""
+
+    sentences: Ragged  # the numbers of each one's words
+    tokens: Ragged  # of each new word
+    spellings: pa.Array  # of each new word
+    split: str | None = None
+
+
+class _Lines(PlainText):  # MOVED: until PlainText is iterable
+    def __iter__(self) -> Iterator[str]:
+        return self.lines()
+
+
 def update_from_text(
-    paths: list[AnyPath], folder: AnyPath, recipe: Recipe, options: Options
+    paths: list[AnyPath], folder: AnyPath, recipe: Recipe, strict: bool, progress: bool
 ) -> tuple[Store, Report]:
-    text, strict, progress = PlainText(paths), options.strict, options.progress
-    if idle := [name for name in ("part", "ray", "exclude") if getattr(options, name)]:
-        raise UsageError(
-            f"--{idle[0]} has no use with plain text, which is prepared whole. Leave it out."
-        )
+    """Fit a model to files of text, and bring their store up to date."""
+    text = PlainText(paths)
     tokens_name(recipe)
     for path in paths:
         if not path.is_file():
             raise UsageError(f"{path} is not a file of text. Check the path.")
         if not any(block.strip() for block in read_blocks(path)):
             raise DataError(f"{path} is empty: it has no words. Is it the right file?")
+    training = _Lines([path for path in paths if _split_of(path) in (None, "train")] or paths)
     with open_writer(folder) as writer:
-        recipe = fit_vocabulary(recipe, _training_text(paths).lines, folder)
-        front_end = _front_end(recipe)
-        blocks = _blocks(text, front_end, strict)
+        settings = settings_of(recipe)
+        fitted = fit_from_store(settings, folder) or fit_to_corpus(settings, training, folder)
+        recipe, encoder = with_settings(recipe, fitted.settings), fitted.settings.text.encoder()
+        blocks = _read_files(text, encoder, strict)
         store, report = update_sentences(blocks, paths, writer, recipe, plain_text.NAME, progress)
-    snapshot = view_of(store).snapshot
-    assert isinstance(snapshot, Sentences)
-    if strict and front_end.unknown_id in snapshot.lexicon.values:
+    stored = view_of(store).snapshot.plain_text
+    if strict and stored and encoder.unknown_id in stored.lexicon.values:
         deque(blocks, 0)  # the store was up to date, so the text is read only now, for the error
     return store, report
 
 
-def _training_text(paths: list[AnyPath]) -> PlainText:
-    """Leave out the files that are named as held out, unless all are."""
-    return PlainText([path for path in paths if split_of_file(path) in (None, "train")] or paths)
+def tokens_name(recipe: Recipe) -> str:
+    """Return the name of a store of plain text's one feature, if the recipe suits such a store."""
+    settings, features = settings_of(recipe), evaluator_of(recipe).features
+    if len(features) > 1 or not settings.text.takes_plain_text:
+        raise UsageError(
+            f"The recipe {recipe.name} cannot be used on plain text, which takes only the tokens "
+            "of a SentencePiece model. Use the recipe lm."
+        )
+    (name,) = features
+    unused = [f"corpus.{key}" for key in settings.corpus.non_defaults(ignoring=["statistics"])]
+    unused += [f"audio.{key}" for key in settings.audio.non_defaults()]
+    if features[name].from_column:
+        unused.append(f"features.{name}.from_column")
+    if unused:
+        advice = "Leave it at its default, or use the recipe lm."
+        if "corpus.valid_share" in unused:
+            advice += " To hold sentences out, use store.split(valid=...)."
+        raise UsageError(f"{unused[0]} has no effect on plain text. {advice}")
+    return name
 
 
 def read_sentences(blocks: Iterable[bytes], recipe: Recipe) -> Iterator[Block]:
     """Number the words of whole lines, and encode the new ones."""
-    front_end, numberer = _front_end(recipe), WordNumberer()
-    return (_read(block, numberer, front_end) for block in blocks)
+    encoder, numberer = settings_of(recipe).text.encoder(), WordNumberer()
+    return (_read_block(block, numberer, encoder) for block in blocks)
 
 
-def _front_end(recipe: Recipe) -> PieceFrontEnd:
-    front_end = build_front_end(settings_of(recipe).text)
-    assert isinstance(front_end, PieceFrontEnd)
-    return front_end
-
-
-def _read(data: bytes, numberer: WordNumberer, front_end: PieceFrontEnd) -> Block:
-    """Raises UnicodeError on bad text."""
+def _read_block(data: bytes, numberer: WordNumberer, encoder: Encoder) -> Block:
+    """Number and encode one block. Raises UnicodeError on bad text."""
     known = numberer.count
     sentences = numberer.number(data)
     bounds, letters = numberer.spellings(known)
     buffers = [None, pa.py_buffer(bounds), pa.py_buffer(letters.copy())]
     spellings = pa.Array.from_buffers(pa.large_string(), len(bounds) - 1, buffers)
     parts = [
-        Ragged.of(front_end.encode_words(spellings.slice(first, _WORDS_AT_ONCE).to_pylist()))
+        Ragged.of(encoder.encode_words(spellings.slice(first, _WORDS_AT_ONCE).to_pylist()))
         for first in range(0, len(spellings), _WORDS_AT_ONCE)
     ]
     return Block(sentences, Ragged.join(parts), spellings)
 
 
-def _blocks(text: PlainText, front_end: PieceFrontEnd, strict: bool) -> Iterator[Block]:
+def _read_files(text: PlainText, encoder: Encoder, strict: bool) -> Iterator[Block]:
     """Read the files, and then report the words that have characters which the model lacks."""
-    numberer, unknown, place = WordNumberer(), [], ""
+    numberer = WordNumberer()
+    unknown, first_place = [], ""
     for path in text.paths:
         lines = 0
         for data in read_blocks(path):
             known = numberer.count
             try:
-                block = _read(data, numberer, front_end)
+                block = _read_block(data, numberer, encoder)
             except UnicodeError:
                 text.refuse()
                 raise
-            words = _rows_with(block.tokens, front_end.unknown_id)
-            if len(words) and not place:
-                place = (
-                    f"{path}, line {lines + _rows_with(block.sentences, known + words[0])[0] + 1:,}"
-                )
+            words = _rows_with(block.tokens, encoder.unknown_id)
+            if len(words) and not first_place:
+                line = lines + _rows_with(block.sentences, known + words[0])[0] + 1
+                first_place = f"{path}, line {line:,}"
             unknown.append(block.spellings.take(words))
             lines += block.sentences.rows
-            yield block._replace(split=split_of_file(path))
-    if place:
+            yield block._replace(split=_split_of(path))
+    if first_place:
         found = pa.concat_arrays(unknown)
         some = ", ".join(repr(printable(word[:30])) for word in found[:5].to_pylist())
         message = (
             "Characters that the model lacks became <unk> in "
-            f"{plural(len(found), 'distinct word')}, such as {some}. The first is in {place}."
+            f"{plural(len(found), 'distinct word')}, such as {some}. The first is in {first_place}."
         )
         if strict:
             raise DataError(
-                f"{message} A strict run allows none. Mend the text, or name another model."
+                f"{message} A strict run allows none. Fix the text, or name another model."
             )
         _log.warning(message)
+
+
+def update_sentences(
+    blocks: Iterable[Block],
+    paths: list[AnyPath],
+    writer: StoreWriter,
+    recipe: Recipe,
+    layout: str,
+    progress: bool,
+) -> tuple[Store, Report]:
+    """Write the blocks of these files to a store. If the files are as they were, none is read."""
+    name = tokens_name(recipe)
+    parts: list[str | None] = [evaluator_of(recipe).fingerprint(name), *map(digest_file, paths)]
+    if any(map(_split_of, paths)):
+        parts += map(_split_of, paths)
+    source = fingerprint(parts)
+    manifest, computed = None, 0
+    with suppress(DataError):
+        snapshot = view_of(open_store(writer.folder)).snapshot
+        is_current = snapshot.manifest.source == source and name in snapshot.manifest.features
+        if is_current and not writer.hash_cache.damaged:
+            manifest = _commit_again(writer, snapshot, recipe)
+    if manifest is None:
+        with show_progress("Preparing", None, enabled=progress) as counter:
+            facts = {"source": source, "layout": layout, "corpus_root": paths[0]}
+            manifest = _write(blocks, writer, recipe, counter, **facts)
+        computed = manifest.utterances
+    writer.hash_cache.finish([])
+    report = Report(manifest.utterances, [], 0, {name: computed})
+    return Store(View(Snapshot(writer.folder, manifest))), report
+
+
+def _commit_again(writer: StoreWriter, snapshot: Snapshot, recipe: Recipe) -> Manifest:
+    """Commit the same rows again, since settings for batches may have changed."""
+    facts = msgspec.structs.asdict(snapshot.manifest)
+    for key in ("written_by", "recipe", "files", "tables"):
+        del facts[key]
+    facts["corpus_root"] = as_path(facts["corpus_root"])
+    for path in (writer.folder / TABLES / file.name for file in snapshot.manifest.tables.values()):
+        if not is_intact(path):  # or its damage would be written again, under a valid checksum
+            raise DamagedError(path, "it does not match its checksum")
+    tables = {name: snapshot.table(name) for name in snapshot.manifest.tables}
+    return commit_tables(writer, settings_of(recipe), tables, [], **facts)
+
+
+def _write(
+    blocks: Iterable[Block], writer: StoreWriter, recipe: Recipe, progress: Progress, **facts: Any
+) -> Manifest:
+    """Write a shard for each block while the next is read, and commit them all."""
+    name, directory = tokens_name(recipe), writer.folder / FEATURES / _DIRECTORY
+    lexicon: list[tuple[Ragged, pa.Array]] = []  # each block's new words: tokens and spellings
+    lengths: list[Array] = []  # of each block's sentences, in tokens
+    splits: list[str | None] = []  # of each block
+    word_lengths = np.empty(0, np.int32)
+    hashes = xxhash.xxh3_128(), xxhash.xxh3_128()  # of all sentences' lengths, and of their words
+
+    def write(block: Block) -> dict[str, Any]:
+        nonlocal word_lengths
+        sentences = block.sentences
+        lexicon.append((block.tokens, block.spellings))
+        word_lengths = np.concatenate([word_lengths, block.tokens.lengths], dtype=np.int32)
+        lengths.append(sentences.sums(word_lengths).astype(np.int32))
+        splits.append(block.split)
+        for running, array in zip(hashes, (sentences.lengths, sentences.values), strict=True):
+            running.update(array.data)
+        file = write_table(directory, pa.table({WORDS: to_arrow(sentences)}))
+        progress.advance(count=sentences.rows)
+        return {"fingerprint": _DIRECTORY, "name": file.name, "size": file.size}
+
+    def synced(shard: dict[str, Any]) -> dict[str, Any]:
+        sync(directory / shard["name"])
+        return shard
+
+    written = run_in_order(write, (b for b in blocks if b.sentences.rows), threads=1, ahead=2)
+    with closing(written):
+        shards = list(run_in_order(synced, written, threads=1, ahead=16))
+    if not any(each.any() for each in lengths):
+        raise DataError(
+            f"{facts['corpus_root']} has no words that give tokens. Is it the right file?"
+        )
+    index = np.concatenate(lengths, dtype=np.int64)
+    _warn_of_blank_lines(index, name)
+    tokens = Ragged.join([each for each, _ in lexicon])
+    spellings = pa.concat_arrays([each for _, each in lexicon])
+    tables = small_tables(shards, {UNNAMED_SPEAKER: 0}, [], []) | {
+        "index": pa.table({f"{name}_length": index}),
+        LEXICON: pa.table({"word": spellings, "tokens": to_arrow(tokens)}),
+    }
+    if any(splits):
+        ends = np.cumsum([len(each) for each in lengths], dtype=np.int64)
+        tables[SPLITS] = pa.table({"split": pa.array(splits, pa.large_string()), "end": ends})
+    entry = FeatureEntry(evaluator_of(recipe).fingerprint(name), "int32", (), None)
+    contents = [*(running.hexdigest() for running in hashes), *map(digest, tokens)]
+    facts |= {"identity": fingerprint([entry.fingerprint, contents]), "features": {name: entry}}
+    facts |= {"utterances": len(index), "samples": 0, "named_speakers": False}
+    return commit_tables(writer, settings_of(recipe), tables, [directory], **facts)
+
+
+def _warn_of_blank_lines(lengths: Array, name: str) -> None:
+    """Blank lines stay rows, as icefall keeps them, so that a row's number is its line's."""
+    if blank := len(lengths) - np.count_nonzero(lengths):
+        _log.warning(
+            f"{blank:,} of {plural(len(lengths), 'line')} gave no token, such as line "
+            f"{lengths.argmin() + 1:,}. They are kept, as in icefall; to leave them out, use "
+            f"store.filter(min_{name}_length=1)."
+        )
+
+
+def _split_of(path: AnyPath) -> str | None:
+    """Read a split from a name such as "wiki.test.raw" or "dev/text"."""
+    return split_of(path, path.parent)
 
 
 def _rows_with(rows: Ragged, value: int) -> Array:

@@ -1,23 +1,131 @@
-"""`prepare`, from start to finish."""
+"""`prepare`, from start to finish. `update_store` lists its stages, and each has a module."""
 
 import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from voxmill._base.errors import UsageError
+from voxmill._base.threads import thread_count
 from voxmill._corpus import CorpusSource, paths_or_rows, plain_text, read_corpus
+from voxmill._corpus.corpus import Corpus
 from voxmill._features.base import AUDIO
-from voxmill._formats.id_lists import IdSource
-from voxmill._preparation.changes import describe_reasons
-from voxmill._preparation.options import Options
+from voxmill._formats.id_lists import IdSource, read_ids
+from voxmill._preparation.commit import commit, noting_damage
+from voxmill._preparation.compute import compute, ctc_misfits, lost_letters
+from voxmill._preparation.fit import fit_speakers_and_statistics
 from voxmill._preparation.plain_text import update_from_text
-from voxmill._preparation.report import Report
-from voxmill._preparation.updating import compute_part, update_store
+from voxmill._preparation.previous import last_version
+from voxmill._preparation.report import (
+    Report,
+    describe_changes,
+    log_rejected,
+    report_on,
+    require_few_rejected,
+    warnings_about,
+    with_changes,
+)
+from voxmill._preparation.scan import scan_corpus
+from voxmill._preparation.vocabulary import Transcripts, fit_from_store, fit_to_corpus
 from voxmill._recipes.recipe import Recipe, bind_functions, evaluator_of, settings_of
 from voxmill._recipes.recipe import recipe as load_recipe
 from voxmill._storage.paths import AnyPath, PathLike, as_path
+from voxmill._store.manifest import is_store
+from voxmill._store.snapshot import Snapshot
 from voxmill._store.store import Store
+from voxmill._store.view import View
+from voxmill._store.writer import open_writer
+from voxmill._tasks.runner import TaskRunner
 
 _log = logging.getLogger("voxmill")
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a run is to go: the arguments of `prepare` that have these names, and `--part`."""
+
+    jobs: int | None = None
+    strict: bool = False
+    progress: bool = True
+    exclude: IdSource = ()
+    part: tuple[int, int] | None = None  # its number, from 1, and the number of parts
+    ray: str | None = None
+    isolate: bool = False
+
+    def __post_init__(self) -> None:
+        thread_count(self.jobs)
+        if self.ray is not None and not (self.ray and isinstance(self.ray, str)):
+            raise UsageError(f"ray is {self.ray!r}, but must be an address, or 'auto'.")
+        if self.part is None:
+            return
+        is_pair = isinstance(self.part, tuple | list) and len(self.part) == 2
+        if not is_pair or not all(isinstance(each, Integral) for each in self.part):
+            raise UsageError(f"part is {self.part!r}, but must be two whole numbers, as in (1, 8).")
+        number, parts = self.part
+        if not 1 <= number <= parts:
+            raise UsageError(
+                f"There is no part {number} of {parts}. Parts count from 1, so the first of 8 is "
+                "1/8."
+            )
+
+    def runner(self) -> TaskRunner:
+        return TaskRunner(self.jobs, isolate=self.isolate, ray=self.ray, progress=self.progress)
+
+
+def update_store(
+    corpus: Corpus, folder: AnyPath, recipe: Recipe, options: Options
+) -> tuple[Store, Report]:
+    """Scan the corpus, compute, fit the text, compute what depends on that fit, and commit."""
+    exclude = read_ids(options.exclude)
+    # A new store's corpus is scanned before its folder is made, so that a mistake leaves none.
+    scan = None if is_store(folder) else scan_corpus(corpus, recipe, exclude)
+    with open_writer(folder, corpus.folders()) as writer, options.runner() as runner:
+        previous = last_version(folder)
+        if scan is None or previous.clips is not None:
+            scan = scan_corpus(corpus, recipe, exclude, previous, writer.hash_cache)
+
+        text = fit_from_store(scan.settings, folder)  # None if it has to be learnt from the corpus
+        computed = compute(scan, text, writer, previous, runner)
+        if text is None:  # it is learnt only now, so that bad clips teach it nothing
+            text = fit_to_corpus(scan.settings, Transcripts(computed.good_table()), folder)
+            computed = compute(scan, text, writer, previous, runner, after=computed)
+
+        with noting_damage(writer):
+            if options.strict:
+                computed = computed.rejecting(lost_letters(computed))
+            computed = computed.rejecting(ctc_misfits(computed))
+            report = report_on(computed)
+            require_few_rejected(report, scan.settings.corpus.max_rejected, strict=options.strict)
+            report = with_changes(report, computed, recipe, previous)
+            fitted = fit_speakers_and_statistics(computed, previous)
+            snapshot = Snapshot(folder, commit(computed, fitted, report.rejected, writer, previous))
+        with suppress(OSError):  # the version stands, and the next commit will tidy up
+            writer.hash_cache.finish(computed.sources.stamped_hashes())
+
+    log_rejected(report)
+    for warning in warnings_about(snapshot):
+        _log.warning(warning)
+    return Store(View(snapshot)), report
+
+
+def compute_part(corpus: Corpus, folder: AnyPath, recipe: Recipe, options: Options) -> Report:
+    """Do the stages of `update_store` that come before the fit, for one part of the rows."""
+    exclude, part = read_ids(options.exclude), options.part
+    scan = None if is_store(folder) else scan_corpus(corpus, recipe, exclude, part=part)
+    with open_writer(folder, corpus.folders(), shared=True) as writer, options.runner() as runner:
+        previous = last_version(folder)
+        if scan is None or previous.clips is not None:
+            scan = scan_corpus(corpus, recipe, exclude, previous, writer.hash_cache, part=part)
+        computed = compute(scan, fit_from_store(scan.settings, folder), writer, previous, runner)
+
+    if options.strict:
+        computed = computed.rejecting(lost_letters(computed))
+    report = report_on(computed)
+    if options.strict and report.bad:
+        require_few_rejected(report, 1, strict=True)
+    log_rejected(report)
+    return report
 
 
 def prepare(
@@ -61,7 +169,7 @@ def prepare(
     made, report = prepare_with_report(
         corpus, as_path(store), load_recipe(recipe), reading, options
     )
-    for line in describe_reasons(report):
+    for line in describe_changes(report):
         _log.info(line)
     assert made is not None  # only a part makes none
     return made
@@ -70,25 +178,26 @@ def prepare(
 def prepare_with_report(
     corpus: CorpusSource, folder: AnyPath, recipe: Recipe, reading: dict[str, Any], options: Options
 ) -> tuple[Store | None, Report]:
-    """Do the work of `prepare`, and say what was done. `reading` is for `read_corpus`."""
+    """Read a corpus with the `reading` options, and prepare it: as plain text, a part or whole."""
     bind_functions(recipe)
-    (paths, items), layout = paths_or_rows(corpus), reading["layout"]
+    paths, items = paths_or_rows(corpus)
     needs_audio = AUDIO in evaluator_of(recipe).columns
-    plain = [] if needs_audio or layout else [p for p in paths if plain_text.is_plain_text(p)]
-    if paths and (layout == plain_text.NAME or plain == paths):
-        return update_from_text(paths, folder, recipe, options)
-    if plain:
+    may_be_text = not needs_audio and not reading["layout"]
+    texts = [path for path in paths if may_be_text and plain_text.is_plain_text(path)]
+    if paths and (reading["layout"] == plain_text.NAME or texts == paths):
+        if unused := [name for name in ("part", "ray", "exclude") if getattr(options, name)]:
+            raise UsageError(
+                f"--{unused[0]} has no use with plain text, which is prepared whole. Leave it out."
+            )
+        return update_from_text(paths, folder, recipe, options.strict, options.progress)
+    if texts:
         raise UsageError(
-            f"{plain[0]} is plain text, which cannot be joined with a corpus of clips."
+            f"{texts[0]} is plain text, which cannot be joined with a corpus of clips."
         )
     lenient = settings_of(recipe).corpus.max_rejected == 1 and not options.strict
-    found = read_corpus(items, **reading, needs_audio=needs_audio, allow_losses=lenient)
-    if (
-        not needs_audio
-        and not layout
-        and len(found.problems(needs_text=True)) * 2 > len(found.table)
-    ):
+    found = read_corpus(items, **reading, needs_audio=needs_audio, allow_unreadable=lenient)
+    if may_be_text and len(found.problems(needs_text=True)) * 2 > len(found.table):
         _log.warning("If this is plain text and not a list of clips, say so with --layout text.")
     if options.part:
         return None, compute_part(found, folder, recipe, options)
-    return update_store(found, folder, recipe, **vars(options))
+    return update_store(found, folder, recipe, options)

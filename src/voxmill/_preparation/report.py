@@ -1,27 +1,56 @@
-"""What a run of `prepare` has to say."""
+"""What a run has to say: what it rejected, why it computed what it did, and what looks wrong."""
 
-from dataclasses import dataclass, field
+import logging
+import math
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from voxmill._base.errors import DataError, plural, printable
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from voxmill._base.errors import DataError, VoxmillError, plural, printable
+from voxmill._features.alignments import durations_of
+from voxmill._features.base import AUDIO, RAW_TEXT, StoredFeature
+from voxmill._features.evaluator import Evaluator
+from voxmill._features.per_token import averages_of
+from voxmill._preparation.compute import Computed
+from voxmill._preparation.previous import PreviousVersion
+from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of, with_settings
+from voxmill._recipes.schema import Settings
+from voxmill._store.manifest import LOCATIONS
+from voxmill._store.snapshot import Snapshot
+from voxmill._text.notices import Notice, describe_notices
+from voxmill.dsp._padding import Scaling
+
+_NEW, _DAMAGED = "new", "damaged or missing in the store"
 _LISTED = 20  # rejected utterances that a message names
+_NAMED = 5  # vanished utterances that a message names
 _TOLERATED = 10  # rejected utterances that never fail a run, unless it is strict
+
+_log = logging.getLogger("voxmill")
 
 
 @dataclass(frozen=True)
 class Report:
+    """What one run did. Its fields are the keys of `prepare --json`."""
+
     utterances: int
     rejected: list[dict[str, Any]]
-    excluded: int  # those of the rejected that are only outside the recipe's limits
-    computed: dict[str, int]
+    excluded: int  # those of the rejected that are left out on purpose
+    computed: dict[str, int]  # utterances, by feature
     seconds: float = 0.0
-    why: dict[str, dict[str, int]] = field(default_factory=dict)  # counts, by feature and reason
-    removed: int = 0  # of the last version's utterances
+    why: dict[str, dict[str, int]] = field(default_factory=dict)  # `computed`, by reason
+    removed: int = 0  # of the previous version's utterances
+
+    @property
+    def bad(self) -> int:
+        return len(self.rejected) - self.excluded
 
 
 class RejectedError(DataError):
-    """Too many utterances were rejected, so nothing was committed."""
+    """The error of a run that rejected too many utterances, and so committed nothing."""
 
     def __init__(self, message: str, report: Report) -> None:
         super().__init__(message, report)
@@ -31,29 +60,199 @@ class RejectedError(DataError):
         return str(self.args[0])
 
 
-def judge(report: Report, *, strict: bool, max_rejected: float) -> None:
+def report_on(computed: Computed) -> Report:
+    rows = computed.good_rows()
+    rejected = computed.scan.corpus.rejections(computed.problems)
+    counts = {n: sum(map(len, computed.new_rows.get(n, ()))) for n in computed.shard_indexes}
+    seconds = int(computed.samples(rows).sum()) / computed.settings.audio.rate
+    return Report(len(rows), rejected, len(computed.excluded), counts, seconds)
+
+
+def require_few_rejected(report: Report, max_rejected: float, *, strict: bool) -> None:
     """Fail the run if it rejected too much."""
-    bad, total = len(report.rejected) - report.excluded, len(report.rejected) + report.utterances
+    total = len(report.rejected) + report.utterances
     if not report.utterances:
-        elsewhere = " If the audio is elsewhere, give its folder with --root."
-        advice = "None is usable." + elsewhere * ("is missing" in report.rejected[-1]["reason"])
-    elif strict and bad:
-        advice = "A strict run allows none. Mend them and run again; the rest of the work is kept."
-    elif bad > max(_TOLERATED, max_rejected * total):
+        advice = "None is usable."
+        if "is missing" in report.rejected[-1]["reason"]:
+            advice += " If the audio is elsewhere, give its folder with --root."
+    elif strict and report.bad:
+        advice = "A strict run allows none. Fix them and run again; the rest of the work is kept."
+    elif report.bad > max(_TOLERATED, max_rejected * total):
         advice = (
-            f"That is more than corpus.max_rejected ({max_rejected:g}) allows. Mend them, or go on "
+            f"That is more than corpus.max_rejected ({max_rejected:g}) allows. Fix them, or go on "
             "without them by --set corpus.max_rejected=1; the rest of the work is kept."
         )
     else:
         return
-    raise RejectedError(f"{describe_rejected(report.rejected, total)}\n{advice}", report)
+    raise RejectedError(f"{_describe_rejected(report)}\n{advice}", report)
 
 
-def describe_rejected(rejected: list[dict[str, Any]], total: int) -> str:
-    lines = [f"Rejected {len(rejected):,} of {plural(total, 'utterance')}:"]
-    lines += [
-        f"  {printable(each['id'])}: {printable(each['reason'])}" for each in rejected[:_LISTED]
-    ]
-    if len(rejected) > _LISTED:
-        lines.append(f"  and {len(rejected) - _LISTED:,} more, which --json lists")
+def log_rejected(report: Report) -> None:
+    if report.rejected:
+        _log.warning(_describe_rejected(report))
+
+
+def _describe_rejected(report: Report) -> str:
+    count = len(report.rejected)
+    lines = [f"Rejected {count:,} of {plural(count + report.utterances, 'utterance')}:"]
+    for each in report.rejected[:_LISTED]:
+        lines.append(f"  {printable(each['id'])}: {printable(each['reason'])}")
+    if count > _LISTED:
+        lines.append(f"  and {count - _LISTED:,} more, which --json lists")
     return "\n".join(lines)
+
+
+def with_changes(
+    report: Report, computed: Computed, given: Recipe, previous: PreviousVersion
+) -> Report:
+    """Add to a report how the store differs from its previous version, if it has one."""
+    if previous.manifest is None:
+        return report
+    counts = {name: count for name, count in report.computed.items() if count}
+    if previous.snapshot is None:
+        return replace(report, why={name: {_DAMAGED: count} for name, count in counts.items()})
+    snapshot = previous.snapshot
+    ids = snapshot.columns(["id"], np.arange(0) if snapshot.manifest.is_plain_text else None)["id"]
+    why = {}
+    for name, count in counts.items():
+        new_ids = computed.scan.corpus.table["id"].take(np.concatenate(computed.new_rows[name]))
+        again = pc.index_in(new_ids, ids).drop_null().to_numpy()  # rows of the previous version
+        reasons = Counter({_NEW: count - len(again)})
+        if name not in previous.features:
+            reasons["the feature is new"] = len(again)
+        elif name in computed.stale:
+            reasons["its function gives other results"] = len(again)
+        elif previous.features[name].fingerprint != computed.evaluator.fingerprint(name):
+            reasons[_changed_settings(computed, name, given, previous.recipe)] = len(again)
+        else:
+            intact = computed.found_shards[name]
+            is_lost = np.array([file not in intact for _, file, _ in snapshot.shards()])
+            shards = snapshot.numbers(f"{name}_segment", LOCATIONS)[again]
+            reasons[_DAMAGED] = int(is_lost[shards].sum())
+            reasons[_changed_sources(computed, name)] = len(again) - reasons[_DAMAGED]
+        why[name] = {reason: rows for reason, rows in reasons.items() if rows}
+    return replace(report, why=why, removed=_count_removed(computed, ids))
+
+
+def describe_changes(report: Report) -> list[str]:
+    """Return a line for each reason for computing, and one for the utterances that were removed."""
+    features: dict[tuple[str, int], list[str]] = {}
+    for name, counts in report.why.items():
+        for reason_and_count in counts.items():
+            features.setdefault(reason_and_count, []).append(name)
+    lines = [
+        f"{', '.join(names)} of {plural(count, 'utterance')}: {reason}"
+        for (reason, count), names in features.items()
+    ]
+    if report.removed:
+        lines.append(f"{plural(report.removed, 'utterance')} of the last version left out")
+    return lines
+
+
+def _changed_sources(computed: Computed, name: str) -> str:
+    columns = sorted(computed.evaluator.sources(name) - {RAW_TEXT})
+    in_words = ("audio" if column == AUDIO else column.replace("_", " ") for column in columns)
+    return f"the {' or '.join(in_words)} changed"
+
+
+def _changed_settings(computed: Computed, name: str, given: Recipe, before: Recipe | None) -> str:
+    """Name the settings whose old values would give the feature another fingerprint."""
+    now, evaluator = with_settings(given, computed.settings), computed.evaluator
+    changed, unsure = [], []
+    for key, (old, _) in differences(before or now, now).items():
+        try:
+            reverted = Evaluator(
+                settings_of(recipe(now, {key: old})),
+                has_audio=computed.scan.has_audio,
+                fingerprints=evaluator.fingerprints,
+            )
+            if reverted.fingerprint(name) != evaluator.fingerprint(name):
+                changed.append(key)
+        except (VoxmillError, KeyError):  # its old value does not go with the other new ones
+            unsure.append(key)
+    keys = changed or unsure[:4]
+    return f"{', '.join(keys)} changed" if keys else "the code or a tool that computes it changed"
+
+
+def _count_removed(computed: Computed, before: pa.ChunkedArray) -> int:
+    """Count the previous version's ids that the next will not have.
+
+    Those that the corpus itself has lost are not among the rejected, so a warning names them.
+    """
+    ids = computed.scan.corpus.table["id"]
+    removed = before.filter(pc.invert(pc.is_in(before, ids.take(computed.good_rows()))))
+    gone = removed.filter(pc.invert(pc.is_in(removed, ids))) if len(removed) else removed
+    if len(gone):
+        some = ", ".join(map(printable, gone[:_NAMED].to_pylist()))
+        if len(gone) > _NAMED:
+            some += ", ..."
+        _log.warning(
+            f"The corpus no longer has {len(gone):,} of the store's "
+            f"{plural(len(before), 'utterance')} ({some}), so the new version leaves them out. If "
+            "that is a mistake, restore them and run again: their features are kept until `clean`."
+        )
+    return len(removed)
+
+
+def warnings_about(snapshot: Snapshot) -> list[str]:
+    """Return what deserves a look in a finished store, apart from its rejected utterances."""
+    settings = settings_of(snapshot.recipe)
+    rows = snapshot.table("notices").to_pylist()
+    notices = [(row["id"], Notice(row["kind"], row["item"])) for row in rows]
+    found = describe_notices(notices) + settings.text.advice([notice for _, notice in notices])
+    for name, durations in durations_of(settings).items():
+        own, tokens = (snapshot.numbers(f"{each}_length") for each in (name, durations.tokens))
+        if len(unlike := np.flatnonzero(own != tokens)):
+            found.append(
+                f"In {plural(len(unlike), 'utterance')}, such as "
+                f"{printable(snapshot.ids(unlike[:1])[0])}, there are not as many {name} as "
+                "tokens. That serves for guided attention, but not for FastSpeech."
+            )
+    for name, feature in settings.stored.items():
+        if not feature.is_pitch or feature.on_the_fly:
+            continue
+        if not snapshot.statistics[name].count:
+            found.append(f"No frame of {name} is voiced. Is the audio silent, or whispered?")
+        elif off_centre := _off_centre(snapshot, name, feature):
+            found.append(f"{off_centre} {_advice_on_scaling(settings, name)}")
+    return found
+
+
+def is_far(mean: float, scaling: Scaling, clips: int, least: float = 0.5) -> bool:
+    """Say whether some clips' mean is off by `least` deviations, and by more than chance."""
+    deviations = abs(mean - np.mean(scaling.mean)) / np.mean(scaling.std)
+    return bool(deviations > max(least, 2 / math.sqrt(clips)))
+
+
+def _off_centre(snapshot: Snapshot, name: str, feature: StoredFeature) -> str | None:
+    """Say whose pitch is far from the figure by which batches are in fact normalised, if any is."""
+    if not (scaling := feature.scaling()):
+        return None
+    if own := feature.speaker_scalings():
+        speakers, counts = np.unique(snapshot.numbers("speaker_id"), return_counts=True)
+        clips = dict(zip(speakers.tolist(), counts.tolist(), strict=True))
+        measured = [
+            (f" of the speaker {printable(who)}", found, own[who], clips[snapshot.speakers[who]])
+            for who, found in snapshot.speaker_statistics.get(name, {}).items()
+            if who in own
+        ]
+    else:
+        measured = [("", snapshot.statistics[name], scaling, snapshot.manifest.utterances)]
+    for whose, found, used, count in measured:
+        if is_far(found.mean, used, count):
+            return (
+                f"The mean {name}{whose} is {found.mean:.0f} Hz, but batches are normalised by "
+                f"{np.mean(used.mean):.0f} Hz."
+            )
+    return None
+
+
+def _advice_on_scaling(settings: Settings, name: str) -> str:
+    averages = [other for other, feature in averages_of(settings).items() if feature.of == name]
+    keys = [
+        f"features.{each}.{key}"
+        for each in (name, *averages)
+        for key in ("mean", "std", "speaker_scales")
+        if getattr(settings.scalable[each], key) is not None
+    ]
+    return f"To use this corpus's own figures, set {', '.join(keys[:-1])} and {keys[-1]} to none."

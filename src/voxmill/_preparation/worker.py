@@ -1,0 +1,326 @@
+"""One task of computing: some rows' missing features become shards.
+
+Tasks share nothing and take no lock, so they may run on any thread, process or machine.
+"""
+
+import math
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from threading import Event
+from typing import Any
+
+from voxmill._audio.clips import ClipReader
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, ExcludedError
+from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
+from voxmill._features.evaluator import Evaluator, Utterance
+from voxmill._features.user.functions import Function, remember
+from voxmill._preparation.rejections import Fault, is_transient
+from voxmill._preparation.sources import UNKNOWN
+from voxmill._preparation.staleness import is_stale
+from voxmill._recipes.recipe import Recipe, recipe, settings_of
+from voxmill._recipes.saved import as_local_file, read_files
+from voxmill._recipes.schema import Settings
+from voxmill._storage.paths import AnyPath, RemotePath, is_url
+from voxmill._storage.reading import is_file_column, read_named
+from voxmill._storage.writing import sync
+from voxmill._store.manifest import DamagedError
+from voxmill._store.row_keys import audio_hash, row_key, source_hash
+from voxmill._store.shard_index import ShardIndex
+from voxmill._store.shards import Shard, ShardWriter
+from voxmill._tasks.executors import Job, Tick, Work
+
+# A block keeps its rows' audio in memory: at most about 256 MiB, and what is made from that. So
+# that many cores do not multiply this, a machine holds no more than 16 blocks, or 4 GiB of audio.
+# More would only wait, since a batched function is called by one thread at a time.
+_BLOCK_SAMPLES = 2**26
+_BLOCKS_AT_ONCE = 16
+
+
+@dataclass
+class Row:
+    """What a worker is told of one row of the corpus."""
+
+    number: int
+    cells: dict[str, Any]  # by column: its text, its clip and the names of its other files
+    hashes: dict[str, int]  # of each cell's contents; brought up to date when files are read
+    spelled: str | None = None  # its text as the front end spells it, if fitting worked that out
+
+
+@dataclass
+class Outcome:
+    """What a task found and wrote. Rows go by their numbers, and features by their names."""
+
+    hashes: dict[int, dict[str, int]] = field(default_factory=dict)  # of each row that was tried
+    faults: dict[int, Fault] = field(default_factory=dict)
+    shards: dict[str, list[Shard]] = field(default_factory=dict)
+    computed: dict[str, list[int]] = field(default_factory=dict)  # each feature's rows
+    stale: set[str] = field(default_factory=set)  # of the features that were to be checked
+    unchecked: dict[str, str] = field(default_factory=dict)  # and why
+
+
+@dataclass(frozen=True)
+class FeatureJob(Job[Row, Outcome]):
+    """The job of computing whatever rows lack of the features in `shard_indexes`.
+
+    With no features it only hashes files. With some `to_check`, it only computes their stored rows
+    again, to compare them.
+    """
+
+    pickling_advice = 'Name it in the recipe\'s overrides as "file.py:name"'
+
+    root: AnyPath
+    settings: Settings
+    has_audio: bool
+    evaluator: Evaluator | None  # None once it has been sent to another process
+    shard_indexes: dict[str, ShardIndex]
+    functions: dict[str, tuple[str, Function]]  # users' own with their hashes, by feature
+    shared_paths: list[AnyPath]  # that every machine must have
+    block_rows: int = 1
+    to_check: tuple[str, ...] = ()
+    files: dict[str, bytes] = field(default_factory=dict)  # the recipe's, for other machines
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"evaluator": None}
+
+    def most_at_once(self) -> int | None:
+        return _BLOCKS_AT_ONCE if self.block_rows > 1 else None
+
+    def for_cluster(self) -> tuple["FeatureJob", list[AnyPath]]:
+        return replace(self, files=read_files(self.settings)), self.shared_paths
+
+    def start(self) -> Work[Row, Outcome]:
+        evaluator = self.evaluator or self._set_up_process()
+        for name, (code, function) in self.functions.items():
+            remember(code, function)
+            if name in self.shard_indexes and self.shard_indexes[name].shards:
+                evaluator.caller(name).has_worked()
+        return lambda rows, tick, stop: _Worker(self, evaluator, tick, stop).run(rows)
+
+    def _set_up_process(self) -> Evaluator:
+        for path in (self.root, *(each.directory.store for each in self.shard_indexes.values())):
+            if isinstance(path, RemotePath):
+                path.service.has_answered = True  # if only to the process that sent the job
+        settings = self.settings
+        if self.files:
+            copies = {key: as_local_file(data) for key, data in self.files.items()}
+            settings = settings_of(recipe(Recipe(settings.tree()), copies))
+        return Evaluator(settings, has_audio=self.has_audio)
+
+
+@dataclass
+class _OpenRow:
+    """A row whose sources have been read, and whose features are being computed."""
+
+    row: Row
+    utterance: Utterance
+    missing: list[str]  # the features that the store lacks for it, in the recipe's order
+    samples: int = 0  # of its audio, if that was needed
+    is_finished: bool = False
+
+
+class _Worker:
+    """One task under way.
+
+    Rows are computed one by one, which keeps a clip in the processor's cache. Only a row that lacks
+    a batched feature waits, for a *block* of rows that can be sorted by length into batches.
+    """
+
+    def __init__(self, job: FeatureJob, evaluator: Evaluator, tick: Tick, stop: Event) -> None:
+        self._job, self._evaluator, self._tick, self._stop = job, evaluator, tick, stop
+        self._indexes = job.shard_indexes
+        self._sources = {name: evaluator.sources(name) for name in self._indexes}
+        self._batched = [name for name in self._indexes if evaluator.block_rows([name]) > 1]
+        self._outcome = Outcome(computed={name: [] for name in self._indexes})
+
+    def run(self, rows: list[Row]) -> Outcome:
+        root = self._job.root
+        clips = ((row, row.cells[AUDIO]) for row in rows if AUDIO in row.cells)
+        remote = ((row, clip) for row, clip in clips if is_url(root) or is_url(clip.file or ""))
+        to_fetch = [clip for row, clip in remote if self._must_read(row)]
+        with closing(ClipReader(root, to_fetch)) as reader:
+            if self._job.to_check:
+                self._check(rows, reader)
+            else:
+                self._compute(rows, reader)
+        return self._outcome
+
+    def _compute(self, rows: list[Row], reader: ClipReader) -> None:
+        """Write rows in their order. If told to stop, it still writes those that are finished."""
+        writers = {name: ShardWriter(index.directory) for name, index in self._indexes.items()}
+        done = 0
+        while done < len(rows) and not self._stop.is_set():
+            block, taken = self._read_block(rows, done, reader)
+            for name in self._batched:
+                self._compute_batches(name, block)
+            for each in block:
+                if each.is_finished and each.row.number not in self._outcome.faults:
+                    self._write(each, writers)
+            block.clear()  # before the next is read
+            done += taken
+        for name, writer in writers.items():
+            self._outcome.shards[name] = writer.finish()
+            if self._job.evaluator is None:  # the process that commits may be on another machine
+                for shard in self._outcome.shards[name]:
+                    sync(self._indexes[name].directory.folder / shard.file.name)
+
+    def _read_block(
+        self, rows: list[Row], first: int, reader: ClipReader
+    ) -> tuple[list[_OpenRow], int]:
+        """Open the next block's rows. Also count them, with those that could not be opened.
+
+        The rows that are left are shared equally among blocks, so that none is a small remainder.
+        """
+        block: list[_OpenRow] = []
+        left, samples = len(rows) - first, 0
+        for taken in range(1, left + 1):
+            if opened := self._open(rows[first + taken - 1], reader):
+                block.append(opened)
+                samples += opened.samples
+                if not any(name in opened.missing for name in self._batched):
+                    self._finish(opened)
+            blocks_for_memory = math.ceil(samples / taken * left / _BLOCK_SAMPLES)
+            blocks = max(left // self._job.block_rows, blocks_for_memory)
+            if taken * blocks >= left or self._stop.is_set():
+                break
+        return block, taken
+
+    def _open(self, row: Row, reader: ClipReader) -> _OpenRow | None:
+        """Read a row, and decode its audio if it lacks a feature of that. None if it fails."""
+        self._outcome.hashes[row.number] = row.hashes
+        blamed = None
+        try:
+            opened = self._read(row, reader)
+            if self._need_audio(opened.missing):
+                blamed = AUDIO
+                opened.samples = len(opened.utterance.samples)
+                if reason := self._job.settings.corpus.excludes(self._seconds(opened)):
+                    raise ExcludedError(reason)
+        except DataError as error:
+            self._reject(row, error, blamed)
+            self._tick(0)
+            return None
+        return opened
+
+    def _read(self, row: Row, reader: ClipReader) -> _OpenRow:
+        """Read and hash a row's files, and take what it can use of its features from the store."""
+        files = {}
+        if self._must_read(row):
+            columns = [column for column in row.cells if is_file_column(column) and column != AUDIO]
+            files = {c: read_named(self._job.root, c, row.cells[c]) for c in columns}
+            row.hashes |= {column: source_hash(column, file.data) for column, file in files.items()}
+            if AUDIO in row.cells:
+                row.hashes[AUDIO] = audio_hash(reader, row.cells[AUDIO])
+        utterance = Utterance(
+            self._evaluator,
+            text=row.cells.get(TEXT, ""),
+            normalised=row.cells.get(RAW_TEXT) is not None,
+            spelled=row.spelled,
+            files=files,
+            audio=partial(reader.decode, row.cells[AUDIO]) if AUDIO in row.cells else None,
+        )
+        entries = {name: self._entry(row, name) for name in self._indexes}
+        if self._job.to_check:  # which are computed again, as if they were missing
+            missing = [name for name in self._job.to_check if entries[name] >= 0]
+        else:
+            missing = [name for name, entry in entries.items() if entry < 0]
+        for name in missing:
+            for other in self._evaluator.features[name].needs():
+                if entries.get(other, -1) >= 0:  # one that is made on the fly has no entry
+                    with suppress(DamagedError):  # then it is computed too, but not written
+                        utterance.values[other] = self._indexes[other].read(entries[other])
+        return _OpenRow(row, utterance, missing)
+
+    def _compute_batches(self, name: str, block: list[_OpenRow]) -> None:
+        """Compute a batched feature for the rows that lack it, and finish those that then can."""
+        ready = {}
+        for each in block:
+            if name in each.missing and not each.is_finished and not self._stop.is_set():
+                if self._compute_row(each, each.missing[: each.missing.index(name)]):
+                    ready[each.utterance] = each
+                else:
+                    self._finish(each)
+        if not ready:
+            return
+        later = self._batched[self._batched.index(name) + 1 :]
+        for batch in self._evaluator.batches(name, list(ready)):
+            if self._stop.is_set():
+                return
+            self._evaluator.compute(name, batch)
+            for each in map(ready.__getitem__, batch):
+                if not any(other in each.missing for other in later):
+                    self._finish(each)
+
+    def _finish(self, opened: _OpenRow) -> None:
+        is_good = self._compute_row(opened, opened.missing)
+        opened.is_finished = True
+        self._tick(self._seconds(opened) if is_good else 0)
+
+    def _compute_row(self, opened: _OpenRow, names: list[str]) -> bool:
+        """Compute and screen some of a row's features, and say whether all of them are good."""
+        for name in names:
+            try:
+                self._evaluator.features[name].screen(name, opened.utterance[name])
+            except DataError as error:
+                self._reject(opened.row, error, name)
+                return False
+        return True
+
+    def _write(self, opened: _OpenRow, writers: dict[str, ShardWriter]) -> None:
+        row, utterance = opened.row, opened.utterance
+        for name in opened.missing:
+            samples = opened.samples if AUDIO in self._sources[name] else 0
+            writers[name].add(
+                self._key(row, name), utterance[name], samples, utterance.notices[name]
+            )
+            self._outcome.computed[name].append(row.number)
+
+    def _reject(self, row: Row, error: DataError, blamed: str | None) -> None:
+        """Make an error a row's fault. `blamed` is the feature that raised it, or AUDIO."""
+        if isinstance(error, DamagedError):  # which is the store's fault
+            raise error
+        lasts = math.inf if blamed and not is_transient(error) else None
+        is_excluded = isinstance(error, ExcludedError)
+        self._outcome.faults[row.number] = Fault(str(error), is_excluded, blamed, lasts)
+
+    def _check(self, rows: list[Row], reader: ClipReader) -> None:
+        """Find which users' functions no longer give what is stored for these rows."""
+        stored: dict[str, list[tuple[Utterance, Array]]] = {n: [] for n in self._job.to_check}
+        for row in rows:
+            with suppress(DataError):  # a row that cannot be read says nothing of a function
+                opened = self._read(row, reader)
+                if self._need_audio(opened.missing):
+                    _ = opened.utterance.samples  # while the reader still has the clip
+                for name in opened.missing:
+                    values = self._indexes[name].read(self._entry(row, name))
+                    stored[name].append((opened.utterance, values))
+        for name, pairs in stored.items():
+            try:
+                if not self._stop.is_set() and is_stale(self._evaluator.caller(name), pairs):
+                    self._outcome.stale.add(name)
+            except DataError as error:
+                self._outcome.unchecked[name] = str(error)
+            except MemoryError:
+                self._outcome.unchecked[name] = "there is not enough memory"
+        for _row in rows:
+            self._tick(0)
+
+    def _must_read(self, row: Row) -> bool:
+        """Say whether a row's files are needed, for their hashes or for a feature."""
+        if self._job.to_check or UNKNOWN in row.hashes.values():
+            return True
+        of_files = (n for n, columns in self._sources.items() if any(map(is_file_column, columns)))
+        return any(self._entry(row, name) < 0 for name in of_files)
+
+    def _need_audio(self, names: list[str]) -> bool:
+        return any(AUDIO in self._sources[name] for name in names)
+
+    def _seconds(self, opened: _OpenRow) -> float:
+        return opened.samples / self._job.settings.audio.rate
+
+    def _key(self, row: Row, name: str) -> int:
+        return row_key(row.hashes[column] for column in self._sources[name])
+
+    def _entry(self, row: Row, name: str) -> int:
+        return self._indexes[name].find_one(self._key(row, name))
