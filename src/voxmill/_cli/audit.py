@@ -9,7 +9,7 @@ from voxmill._cli.options import Changes, Jobs, Json, Layout, Root, RunCommands,
 from voxmill._cli.parsing import Argument, Option
 
 if TYPE_CHECKING:
-    from voxmill._audit.result import Audit
+    from voxmill._audit.auditing import Audit
 
 _LISTED = 10  # findings of each check
 _Checks = list[str] | None
@@ -43,8 +43,8 @@ def audit(
 ) -> None:
     """Find what is wrong with a corpus or a store."""
     from voxmill._audit.auditing import audit as run_audit
+    from voxmill._audit.auditing import check_list
     from voxmill._audit.page import check_page
-    from voxmill._audit.saved_list import check_list
     from voxmill._cli import output
     from voxmill._recipes.recipe import recipe as load_recipe
 
@@ -87,7 +87,7 @@ def audit(
 
 
 def print_audit(result: "Audit") -> None:
-    from voxmill._audit.result import describe_skipped
+    from voxmill._audit.auditing import describe_skipped
     from voxmill._base.progress import format_duration
     from voxmill._cli.output import print_columns
 
