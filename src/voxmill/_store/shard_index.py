@@ -20,7 +20,7 @@ from voxmill._store.arrow_files import is_intact, is_whole, map_file
 from voxmill._store.hash_cache import HashCache
 from voxmill._store.manifest import OWN_PATH, DamagedError
 from voxmill._store.statistics import Moments, measure, merge
-from voxmill._text.notices import Notice
+from voxmill._text.base import Notice
 
 SHARDS_SCHEMA = pa.schema({"fingerprint": pa.string(), "name": pa.string(), "size": pa.int64()})
 

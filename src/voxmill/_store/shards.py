@@ -19,7 +19,7 @@ from voxmill._storage.paths import AnyPath
 from voxmill._store.arrow_files import map_head, numbers, read_batch, write_and_map
 from voxmill._store.manifest import FEATURES, DamagedError, StoredFile
 from voxmill._store.statistics import Moments, measure
-from voxmill._text.notices import Notice
+from voxmill._text.base import Notice
 
 _FULL = 16 * 2**20  # the most bytes of values in a shard, unless it has only one row
 _NOTICES = pa.list_(pa.struct({"kind": pa.string(), "item": pa.string()}))
