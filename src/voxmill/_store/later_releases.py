@@ -26,7 +26,6 @@ from voxmill._features.base import (
     DerivedFeature,
     Feature,
     FrameFeature,
-    ScalableFeature,
 )
 from voxmill._features.evaluator import Evaluator
 from voxmill._features.spectrogram import spectrograms_of
@@ -72,8 +71,11 @@ def require_known(
         refuse(task, cause, advice)
 
 
-class _OpaqueFeature(ScalableFeature, frozen=True, kw_only=True):
-    """A stored feature whose making is unknown. It is padded and normalised, but has no frames."""
+class _OpaqueFeature(FrameFeature, frozen=True, kw_only=True):
+    """A stored feature whose making is unknown, which is still padded and normalised.
+
+    A prior may count its steps as frames, but nothing can tell where in the clip they lie.
+    """
 
     source: ClassVar[str] = ""  # by which the Loader knows that its steps may be frames
 
@@ -104,6 +106,9 @@ class _OpaqueFeature(ScalableFeature, frozen=True, kw_only=True):
 
     def axis(self, context: Context) -> Axis:
         return Axis("free", context.name_of(self))
+
+    def frames(self, context: Context) -> NoReturn:
+        refuse("tell a feature's frames", self.cause)
 
     def build(self, context: Context) -> Compute:
         refuse("compute a feature", self.cause)
@@ -294,7 +299,7 @@ def _replacement(settings: _PartlyKnown, name: str, cause: str) -> Feature:
     if entry is None:
         return _RefusedFeature(name=name, cause=cause)
     table = settings.given["features"].get(name, {})
-    values = {key: table[key] for key in FrameFeature.batch_settings if key in table}
+    values = {key: table[key] for key in _OpaqueFeature.batch_settings if key in table}
     if values.get("pad_value") == "<pad>" and settings.text.learns:
         del values["pad_value"]  # which is the first of a learnt vocabulary
     own: Tree = {"cause": cause, "step": entry.shape, "kept_as": entry.dtype}
