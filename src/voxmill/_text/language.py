@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, ClassVar, Self
 
 from msgspec.structs import replace
@@ -57,9 +58,7 @@ class LanguageSettings(TextSettings, frozen=True, kw_only=True):
         """Return a text in the words that are encoded."""
         if not self._spells_english:
             return written
-        from voxmill._text.english import spell_out  # whose patterns take time to compile
-
-        return spell_out(tidy_text(written), day_first=_code(self.language) not in _MONTH_FIRST)
+        return _english_reader(self.language)(tidy_text(written))
 
     def wording_notices(self, written: str) -> list[Notice]:
         if not self._spells_english:
@@ -108,6 +107,14 @@ def _code(language: str | None) -> str:
     return (language or "").lower().replace("_", "-")
 
 
+@cache
+def _english_reader(language: str | None) -> Callable[[str], str]:
+    from voxmill._text.english import spell_out  # whose patterns take time to compile
+
+    return partial(spell_out, day_first=_code(language) not in _MONTH_FIRST)
+
+
+@cache
 def is_english(language: str | None) -> bool:
     return _code(language).partition("-")[0] in ("en", "eng", "english")
 
