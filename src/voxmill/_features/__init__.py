@@ -7,18 +7,13 @@ it needs and how it is computed. A new kind is added to `KINDS`.
 from voxmill._features.alignments import DurationsFeature, MasksFeature
 from voxmill._features.audio import AudioFeature
 from voxmill._features.base import Feature
-from voxmill._features.energy import EnergyFeature
-from voxmill._features.guided_attention import GuidedAttentionFeature
+from voxmill._features.derived import GuidedAttentionFeature, PriorFeature, ShiftedFeature
 from voxmill._features.lm_tokens import LmTokensFeature
 from voxmill._features.per_token import PerTokenFeature
-from voxmill._features.pitch import PitchFeature
-from voxmill._features.prior import PriorFeature
-from voxmill._features.shifted import ShiftedFeature
+from voxmill._features.prosody import EnergyFeature, PitchFeature, VoicingFeature, WorldFeature
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.tokens import TokensFeature
 from voxmill._features.user.feature import PythonFeature, PythonFramesFeature
-from voxmill._features.voicing import VoicingFeature
-from voxmill._features.world import WorldFeature
 
 KINDS: dict[str, type[Feature]] = {
     "tokens": TokensFeature,

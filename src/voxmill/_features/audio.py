@@ -12,11 +12,11 @@ from voxmill._features.base import (
     Axis,
     Compute,
     Context,
+    Finisher,
     Inputs,
     StoredFeature,
     row_by_row,
 )
-from voxmill._features.batching import Finisher
 from voxmill._features.encodings import Encoding
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.supplied import read_frames
@@ -29,10 +29,7 @@ _ADDED_VARIANCE = 1e-7  # as in wav2vec 2.0
 class AudioFeature(StoredFeature, frozen=True, kw_only=True):
     """The audio that every other feature is made from, apart from this table's own `gain`."""
 
-    version: ClassVar[int] = 1
     source: ClassVar[str] = AUDIO
-    dtype: ClassVar[str] = "float32"
-    batch_dtype: ClassVar[str] = "float32"
     measures_level: ClassVar[bool] = True
     batch_settings: ClassVar[tuple[str, ...]] = ("standardise", "pad_value", "enabled")
 

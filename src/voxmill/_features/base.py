@@ -10,8 +10,8 @@ import numpy as np
 from voxmill._audio.conditioning import AudioSettings, Waveform
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, SettingError
+from voxmill._base.hashing import random_bits
 from voxmill._base.settings import Positive, Table
-from voxmill._features.batching import Finisher, Padded, RowRandom
 from voxmill._features.encodings import Encoding
 from voxmill._features.supplied import read_frames
 from voxmill._storage.reading import File
@@ -45,6 +45,38 @@ class Axis(NamedTuple):
     of: str | None = None
     framing: Framing | None = None
     length: int | None = None
+
+
+# Changes a feature's padded batch in place, given each row's length.
+Finisher = Callable[[Array, Array], None]
+
+
+class RowRandom(NamedTuple):
+    """A batch's source of random numbers. Only a row's id, the seed and the epoch decide them."""
+
+    rows: Array  # a hash of each row's id
+    seed: int
+    epoch: Any  # a number, or an array with one for each row
+
+    def uniform(self, purpose: str, count: int) -> Array:
+        """Return `count` numbers from [0, 1) for each row, in the shape (count, rows)."""
+        counters = self.rows + (np.arange(count, dtype=np.uint64)[:, None] << np.uint64(32))
+        if isinstance(self.epoch, np.ndarray):
+            bits = np.empty_like(counters)
+            for epoch in set(self.epoch.tolist()):
+                own = self.epoch == epoch
+                bits[:, own] = random_bits(counters[:, own], purpose, self.seed, epoch)
+        else:
+            bits = random_bits(counters, purpose, self.seed, self.epoch)
+        return np.asarray((bits >> np.uint64(11)) * 2.0**-53)
+
+
+class Padded(NamedTuple):
+    """A stored feature's batch, of shape (rows, longest, ...), with each row's length."""
+
+    values: Array
+    lengths: Array
+    pad_value: float = 0
 
 
 class Inputs(Protocol):
@@ -130,7 +162,7 @@ class Context:
         """Name the features whose first axis counts this, in the recipe's order."""
         return [name for name, axis in self.axes.items() if axis.counts == unit]
 
-    def name_of(self, feature: "Feature") -> str:
+    def name_of(self, feature: object) -> str:
         return next(name for name, each in self.known.items() if each is feature)
 
     def named(
@@ -175,13 +207,12 @@ class Feature(Table, frozen=True, kw_only=True):
 class StoredFeature(Feature, frozen=True, kw_only=True):
     """A feature that is computed once: an array of shape (length, *shape) for each utterance.
 
-    A new kind gives the first four class variables, `axis` and `build`.
+    A new kind gives `source`, `axis` and `build`.
     """
 
-    version: ClassVar[int]  # raised whenever the same settings come to give other numbers
+    version: ClassVar[int] = 1  # raised whenever the same settings come to give other numbers
     source: ClassVar[str]  # the column that it is made from: AUDIO or TEXT
-    dtype: ClassVar[str]
-    batch_dtype: ClassVar[str]
+    dtype: ClassVar[str] = "float32"  # or "int32"
     measures_level: ClassVar[bool] = False  # so gain, noise and reverberation would change it
     is_pitch: ClassVar[bool] = False  # in Hz, and 0 where unvoiced
     needs_fit: ClassVar[bool] = False  # it uses what is learnt from the corpus, as tokens do
@@ -217,6 +248,10 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
     def read(self, context: Context, file: File, inputs: Inputs) -> Array:
         """Return the values in a file that `from_column` names."""
         raise DataError(f"{file.name} cannot supply this feature. Unset its from_column")
+
+    @property
+    def batch_dtype(self) -> str:
+        return "int64" if self.dtype == "int32" else self.dtype
 
     @property
     def block_rows(self) -> int:
@@ -271,17 +306,8 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
 class ScalableFeature(StoredFeature, frozen=True, kw_only=True):
     """A feature of real numbers, with statistics. It is stored raw, and normalised in a batch."""
 
-    dtype: ClassVar[str] = "float32"
-    batch_dtype: ClassVar[str] = "float32"
-    batch_settings: ClassVar[tuple[str, ...]] = (
-        "stored",
-        "normalise",
-        "mean",
-        "std",
-        "by_speaker",
-        "speaker_scales",
-        "pad_value",
-        "enabled",
+    batch_settings: ClassVar[tuple[str, ...]] = tuple(
+        "stored normalise mean std by_speaker speaker_scales pad_value enabled".split()
     )
     ddof: ClassVar[int] = 0  # the deviation divides by the count less this
 

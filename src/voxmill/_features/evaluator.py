@@ -12,8 +12,7 @@ from voxmill._base.errors import DataError
 from voxmill._base.hashing import fingerprint
 from voxmill._features import kind_name
 from voxmill._features.audio import waveform_of
-from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Compute, Context
-from voxmill._features.batching import Finisher
+from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Compute, Context, Finisher
 from voxmill._features.encodings import rounded
 from voxmill._features.user.calling import Caller
 from voxmill._storage.reading import File

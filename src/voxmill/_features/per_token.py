@@ -27,7 +27,6 @@ class PerTokenFeature(ScalableFeature, frozen=True, kw_only=True):
     It is as long as the tokens, and has statistics of its own by which it may be normalised.
     """
 
-    version: ClassVar[int] = 1
     source: ClassVar[str] = TEXT  # audio alone does not give it
 
     of: str = "pitch"

@@ -10,8 +10,15 @@ from voxmill._audio.conditioning import AudioSettings
 from voxmill._base.arrays import Array
 from voxmill._base.errors import SettingError
 from voxmill._base.settings import Fraction, Milliseconds, NotNegative, Positive, SampleCount, Step
-from voxmill._features.base import Axis, Compute, Context, FrameFeature, Inputs, row_by_row
-from voxmill._features.batching import Finisher
+from voxmill._features.base import (
+    Axis,
+    Compute,
+    Context,
+    Finisher,
+    FrameFeature,
+    Inputs,
+    row_by_row,
+)
 from voxmill._features.supplied import read_frames
 from voxmill._storage.reading import File
 from voxmill._text.base import TextSettings
@@ -29,7 +36,6 @@ from voxmill.dsp._spectrogram import (
 class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
     """A spectrogram of shape (frames, bins). Its frames are those of pitch and energy too."""
 
-    version: ClassVar[int] = 1
     measures_level: ClassVar[bool] = True
     batch_settings: ClassVar[tuple[str, ...]] = (
         "allow_empty_filters",

@@ -5,32 +5,78 @@ import logging
 import threading
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError, UsageError, describe_error
-from voxmill._features.base import Context, Inputs
-from voxmill._features.user.functions import Function
+from voxmill._base.errors import DataError, SettingError, UsageError, describe_error
+from voxmill._features.base import AUDIO, TEXT, Context, Inputs
+from voxmill._features.user.functions import GIVEN, find
 from voxmill.dsp._resample import resample
 
+_BATCHES_IN_BLOCK = 24  # sorted together, which leaves about 5% of padding on read speech
+_SECONDS_A_CLIP = 20  # in the budget of a batch that is given only a size
 _HOPELESS = 20  # failures before any success
 
 
-@dataclass(frozen=True)
-class Signature:
-    """What a user's function is given, and what it must return."""
+class CallsFunction:
+    """A mixin for the two kinds of user's feature. Each has these settings."""
 
+    __slots__ = ()
+    function: str
+    code: str
     inputs: tuple[str, ...]
-    rate: int  # of `samples`
-    follows: str | None  # a feature that the result must be as long as
+    follows: str | None
     step: tuple[int, ...]
-    dtype: str
-    batch_size: int | None  # None if it takes one utterance, and no lists
-    max_seconds: float  # in a batch, each clip counting as long as the longest
+    rate: int | None
+    batch_size: int | None
+    max_seconds: float | None
+    from_column: str | None
+
+    @property
+    def calls_function(self) -> bool:
+        return not self.from_column
+
+    @property
+    def block_rows(self) -> int:
+        return _BATCHES_IN_BLOCK * self.batch_size if self.batch_size and self.calls_function else 1
+
+    def columns(self) -> set[str]:
+        named = (("samples", AUDIO), ("text", TEXT))
+        return {column for name, column in named if name in self.inputs}
+
+    def shape(self, context: Context) -> tuple[int, ...]:
+        return self.step
+
+    def needs(self) -> tuple[str, ...]:
+        read = tuple(name for name in self.inputs if name not in GIVEN)
+        return (*read, self.follows) if self.follows and self.follows not in read else read
+
+    def depends_on(self, context: Context) -> dict[str, Any]:
+        audio = context.audio.description() if {"samples", "rate"} & {*self.inputs} else {}
+        text = context.text.normalisation() if "text" in self.inputs else {}
+        drawn = [name for name in self.needs() if context.stored[name].varies(context)]
+        return audio | text | ({"usual_draw_of": drawn} if drawn else {})
+
+    def check_inputs(self, context: Context) -> None:
+        earlier = self._earlier(context)
+        unknown = [name for name in self.inputs if name not in (*GIVEN, *earlier)]
+        if unknown or not set(self.inputs) - {"rate"}:
+            raise SettingError(
+                "inputs",
+                f"are the parameters of {self.function}({', '.join(self.inputs)}), and must be "
+                f"some of: {', '.join([*GIVEN, *earlier])}.",
+            )
+
+    def build(self, context: Context) -> "Caller":
+        return Caller(self, context)
+
+    def _earlier(self, context: Context) -> list[str]:
+        """Name the stored features that come before this one, which alone it may use."""
+        return list(takewhile(lambda name: id(context.stored[name]) != id(self), context.stored))
 
 
 class _Size(NamedTuple):
@@ -43,11 +89,17 @@ class _Size(NamedTuple):
 class Caller:
     """The `Compute` of a user's function. If that raises, the utterance is rejected."""
 
-    def __init__(
-        self, function: Function, signature: Signature, name: str, context: Context
-    ) -> None:
-        self.signature, self._function, self._context = signature, function, context
-        self.feature, self._axis = context.stored[name], context.axes[name]
+    def __init__(self, settings: CallsFunction, context: Context) -> None:
+        name = context.name_of(settings)
+        if (function := find(settings.function, settings.code)) is None:
+            raise UsageError(
+                f"The recipe needs the function {settings.function}, as it was when the recipe was "
+                f"made. Import it first, or set features.{name} to file.py:{settings.function} or "
+                "to none."
+            )
+        self.signature, self.feature = settings, context.stored[name]
+        self._function, self._context, self._axis = function, context, context.axes[name]
+        self._rate = settings.rate or context.audio.rate
         self._called = f"the function of features.{name}"
         self._one_at_a_time = threading.Lock()
         self._has_worked = False
@@ -111,7 +163,8 @@ class Caller:
         """Count the clips that a batch may have. One that is over the budget goes alone."""
         most = self.signature.batch_size or 1
         if longest_seconds:
-            most = int(min(most, self.signature.max_seconds / longest_seconds))
+            budget = self.signature.max_seconds or _SECONDS_A_CLIP * most
+            most = int(min(most, budget / longest_seconds))
         return max(most, 1)
 
     def _attempt(self, batch: list[Inputs]) -> list[Array | DataError]:
@@ -160,7 +213,7 @@ class Caller:
         """Return a parameter's value. An array is a copy, which the function may change."""
         context = self._context
         if name == "samples":
-            return resample(inputs.samples, context.audio.rate, self.signature.rate).copy()
+            return resample(inputs.samples, context.audio.rate, self._rate).copy()
         if name == "text":
             return inputs.text
         return context.stored[name].row_values(context, inputs[name]).copy()
@@ -168,7 +221,7 @@ class Caller:
     def _call(self, batch: Sequence[Inputs]) -> list[Any]:
         names = self.signature.inputs
         lists = {n: [self._argument(n, each) for each in batch] for n in names if n != "rate"}
-        rate = {"rate": self.signature.rate} if "rate" in names else {}
+        rate = {"rate": self._rate} if "rate" in names else {}
         try:
             if not self.signature.batch_size:
                 return [self._function(**{name: own[0] for name, own in lists.items()}, **rate)]
@@ -198,7 +251,7 @@ class Caller:
         return self._axis.length
 
     def _checked(self, returned: Any, inputs: Inputs) -> Array:
-        step, dtype, length = self.signature.step, self.signature.dtype, self._length(inputs)
+        step, dtype, length = self.signature.step, self.feature.dtype, self._length(inputs)
         try:
             values = np.atleast_1d(np.asarray(_off_device(returned)))
         except (ValueError, TypeError, RuntimeError):
