@@ -10,8 +10,8 @@ import pyarrow as pa
 
 import voxmill
 from harness import DEMO_CORPUS, arguments, corpus, cpu_seconds, report, run_command
-from voxmill._audit.auditing import judge
-from voxmill._audit.checks import choose
+from voxmill._audit.auditing import run_checks
+from voxmill._audit.checks import choose_checks
 from voxmill._audit.measuring import Measurements
 
 QUIETLY = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -74,8 +74,8 @@ def main():
 
     small = voxmill.audit(corpus(args, 0.25), recipe="fastpitch", progress=False)
     found, results, page = enlarged(small._found, args.rows), [], args.work / "audit.html"
-    checks = choose(None, "asr,dropped_characters")
-    checking = cpu_seconds(lambda: results.append(judge(found, checks, 1)))
+    checks = choose_checks(None, "asr,dropped_characters")
+    checking = cpu_seconds(lambda: results.append(run_checks(found, checks, 1)))
     writing = cpu_seconds(lambda: results[0].save_html(page))
     rows = [
         (

@@ -8,11 +8,10 @@ from voxmill._features.alignments import DurationsFeature, MasksFeature
 from voxmill._features.audio import AudioFeature
 from voxmill._features.base import Feature
 from voxmill._features.derived import GuidedAttentionFeature, PriorFeature, ShiftedFeature
-from voxmill._features.lm_tokens import LmTokensFeature
 from voxmill._features.per_token import PerTokenFeature
 from voxmill._features.prosody import EnergyFeature, PitchFeature, VoicingFeature, WorldFeature
 from voxmill._features.spectrogram import SpectrogramFeature
-from voxmill._features.tokens import TokensFeature
+from voxmill._features.tokens import LmTokensFeature, TokensFeature
 from voxmill._features.user.feature import PythonFeature, PythonFramesFeature
 
 KINDS: dict[str, type[Feature]] = {
