@@ -10,7 +10,7 @@ from voxmill._corpus import read_corpus
 from voxmill._corpus.layouts import LAYOUTS
 from voxmill._corpus.layouts.base import Layout
 from voxmill._corpus.locate import locate_rows
-from voxmill._storage.text_files import read_lines
+from voxmill._storage.text_files import numbered_lines
 
 
 class Prompts(Layout):
@@ -19,7 +19,7 @@ class Prompts(Layout):
 
     def read(self, path, search):
         rows = []
-        for number, line in read_lines(path):
+        for number, line in numbered_lines(path):
             name, text = line.split(maxsplit=1)
             rows.append({"id": name, "audio_file": name, "text": text, "line": number})
         return locate_rows(rows, path, search)

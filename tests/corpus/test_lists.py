@@ -48,7 +48,7 @@ def test_a_list_reads_alike_however_it_was_saved(tmp_path, how):
     ("data", "message"),
     [
         ("a|b\r\nc|café\r\n".encode("cp1252"), "line 2: the byte 0xe9 is not UTF-8"),
-        ("a|b\n".encode("utf-16-le"), "line 1: a zero byte"),
+        (b"a|b\0\n", "line 1: a zero byte"),
         (b"\n\n", "lists no utterances"),
     ],
 )

@@ -42,7 +42,7 @@ class _Cell(NamedTuple):
 
 
 class _Case(NamedTuple):
-    """A value as written, with its audio's number of channels. All rows of a case fare alike."""
+    """A value as written, with its audio's number of channels. Rows are decided case by case."""
 
     value: str
     channels: int

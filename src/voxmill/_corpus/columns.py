@@ -14,8 +14,11 @@ from typing import Any
 from voxmill._base.errors import DataError
 from voxmill._base.split_names import SPLITS
 from voxmill._corpus.corpus import Columns, keys_of, unreserved
-from voxmill._corpus.locate import composed, stem_of
-from voxmill._corpus.locate import split_of  # noqa: F401  # MOVED
+from voxmill._corpus.locate import (
+    composed,
+    split_of,  # noqa: F401  # MOVED
+    stem_of,
+)
 from voxmill._storage.reading import is_file_column
 
 # What people call the column of each role, the preferred name first.
@@ -155,8 +158,7 @@ def interpret(
         columns |= _spans(records, columns, files)
     if not has_audio:
         columns["audio_file"] = files
-    if not has_audio and needs_audio:
-        for at in (at for at, file in enumerate(files) if not file):
+        for at in (at for at, file in enumerate(files) if needs_audio and not file):
             records.problems.setdefault(at, "it names no audio file. Add its name or path")
     for name, values in records.columns.items():
         if name not in records.used and name.strip():

@@ -78,7 +78,7 @@ class Corpus:
     @property
     def holds_audio(self) -> bool:
         """Say whether some of the audio is in the spool."""
-        return self.spool is not None and self.spool.tell() > 0
+        return self.spool is not None and Path(self.spool.name).stat().st_size > 0
 
     @property
     def has_text(self) -> bool:

@@ -1,4 +1,4 @@
-"""The objects in a JSON file: one to a line, or in one array or table."""
+"""Reading the objects in a JSON file: one to a line, or in one array or table."""
 
 import json
 import re
@@ -9,7 +9,7 @@ import msgspec
 
 from voxmill._base.errors import DataError
 from voxmill._storage.paths import AnyPath
-from voxmill._storage.text_files import Repeats, each_line, read_start, read_text
+from voxmill._storage.text_files import RepeatLimit, each_line, read_start, read_text
 
 Entry = tuple[int, dict[str, Any] | str]  # a line's number, and its object or why it has none
 
@@ -69,12 +69,13 @@ def _from_whole_text(path: AnyPath, text: str) -> Iterator[Entry]:
     is_array = text.lstrip().startswith("[")
     at = text.index("[") + 1 if is_array else 0
     line, counted = 1, 0  # the line at that position
-    repeats = Repeats(path)
+    repeats = RepeatLimit(path)
     written: list[str] = []
     try:
         while ahead := _NEXT_ENTRY.search(text, at):
             at = ahead.start()
-            if text[at : at + 2] == ("]" if is_array else ""):  # and nothing after it
+            rest = text[at : at + 2]  # enough to see whether the text ends here
+            if rest == ("]" if is_array else ""):
                 return
             line, counted = line + text.count("\n", counted, at), at
             entry, at = decode(text, at)

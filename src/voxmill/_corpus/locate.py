@@ -77,8 +77,8 @@ def split_of(path: AnyPath, top: AnyPath) -> str | None:
 class AudioListing(Listing):
     """A folder's listing, indexed for matching names. That of a store is empty."""
 
-    def __init__(self, *names: Any, **fault: Any) -> None:
-        super().__init__(*names, **fault)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         if "voxmill.lock" in self.files:
             self.files, self.folders, self.broken = [], [], []
 

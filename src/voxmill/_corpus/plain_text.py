@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from voxmill._storage.paths import AnyPath
-from voxmill._storage.text_files import find_fault, read_blocks, read_start
+from voxmill._storage.text_files import check_text, read_blocks, read_start
 
 NAME = "text"
 _JSON = re.compile(r'\s*(\[?\s*\{\s*"|"\w+":|[][{},]+$)')
@@ -36,4 +36,4 @@ class PlainText:
     def refuse(self) -> None:
         """Raise the error that names the first line that is not text."""
         for path in self.paths:
-            find_fault(path)
+            check_text(path)

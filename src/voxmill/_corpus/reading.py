@@ -1,9 +1,14 @@
-"""Reading a corpus: detect each path's layout, read its parts, join them, and check the whole."""
+"""Reading a corpus: detect each path's layout, read its parts, join them, and check the whole.
+
+Rows may be given in Python too. Audio that they hold is moved out of memory, to a temporary file.
+"""
 
 import gc
 import logging
 import os
-from collections.abc import Iterable, Mapping
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -11,15 +16,19 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._base.errors import DataError, UsageError, plural
+from voxmill._audio.decoding import checked_mono
+from voxmill._audio.streams import wav_bytes
+from voxmill._base.errors import DataError, UsageError, VoxmillError, plural
 from voxmill._base.split_names import purposes_of
 from voxmill._corpus.channels import with_channels
-from voxmill._corpus.corpus import Corpus, Part, join_parts, prefixed, with_column
+from voxmill._corpus.columns import interpret, records_of, role_of
+from voxmill._corpus.corpus import Corpus, Part, Row, join_parts, prefixed, to_table, with_column
 from voxmill._corpus.detect import detect, layout_named, unreadable_part
-from voxmill._corpus.iterable import as_iterable, read_iterable
+from voxmill._corpus.json_files import Entry
 from voxmill._corpus.layouts import LAYOUTS
 from voxmill._corpus.locate import AUDIO_ENDINGS, Folders, Search, split_audio_name
 from voxmill._storage.paths import AnyPath, PathLike, as_path
@@ -27,6 +36,7 @@ from voxmill._storage.reading import why_unreadable
 
 CorpusSource = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]]
 
+_RATE_KEYS = ("sampling_rate", "sample_rate", "rate")
 _log = logging.getLogger("voxmill")
 
 
@@ -52,7 +62,7 @@ def read_corpus(
         raise UsageError(f"The root {root} is not a folder. Check the path.")
     paths, rows = paths_or_rows(corpus)
     if not paths:
-        return read_iterable(rows, Search(Path(), start, needs_audio=needs_audio))
+        return _read_rows(rows, start or Path(), needs_audio=needs_audio)
 
     folders = Folders()
     parts: list[Part] = []
@@ -88,7 +98,7 @@ def paths_or_rows(corpus: CorpusSource) -> tuple[list[AnyPath], Iterable[Any]]:
 
     The second value stands for `corpus` from then on, since an iterator's first item is taken.
     """
-    items = iter([corpus] if isinstance(corpus, str | os.PathLike) else as_iterable(corpus))
+    items = iter([corpus] if isinstance(corpus, str | os.PathLike) else _as_iterable(corpus))
     first = next(items, None)
     if first is None:
         raise UsageError("No corpus was given. Name a folder or a list of clips, or give rows.")
@@ -102,6 +112,23 @@ def paths_or_rows(corpus: CorpusSource) -> tuple[list[AnyPath], Iterable[Any]]:
         if not path.exists():
             raise UsageError(f"There is no corpus at {path}. Check the path.")
     return paths, paths
+
+
+def _as_iterable(corpus: Any) -> Any:
+    """Return a table's rows, a dataset that leaves its audio undecoded, or the iterable itself."""
+    if hasattr(corpus, "to_pylist"):  # PyArrow's table
+        corpus = corpus.to_pylist()
+    elif hasattr(corpus, "iterrows"):  # pandas's
+        corpus = corpus.to_dict("records")
+    elif isinstance(corpus, Mapping):
+        raise UsageError("The corpus is a mapping. Give one of its splits, or an iterable of rows.")
+    elif hasattr(corpus, "cast_column"):  # Hugging Face's, whose own decoding needs FFmpeg
+        for name, kind in (corpus.features or {}).items():
+            if type(kind).__name__ == "Audio" and kind.decode:
+                corpus = corpus.cast_column(name, type(kind)(decode=False))
+    elif not isinstance(corpus, Iterable) and not hasattr(corpus, "__getitem__"):
+        raise UsageError(f"The corpus is {corpus!r}. Give a path, several, or an iterable of rows.")
+    return corpus
 
 
 def _read_part(layout: str, path: AnyPath, search: Search) -> Part:
@@ -181,3 +208,99 @@ def _warn_of_unlisted_audio(corpus: Corpus, search: Search) -> None:
             f"{folder / name}. They are left out. To read every file, whatever the lists say, use "
             "--layout folder."
         )
+
+
+class _Spool:
+    """A temporary file that lasts as long as this object, and is closed before it is read.
+
+    Windows lets nobody else open a `NamedTemporaryFile`.
+    """
+
+    def __init__(self) -> None:
+        descriptor, self.name = tempfile.mkstemp(prefix="voxmill-", suffix=".tar")
+        self.file = os.fdopen(descriptor, "wb")
+        weakref.finalize(self, _remove, self.name, os.getpid())
+
+
+def _remove(name: str, owner: int) -> None:
+    if os.getpid() == owner:  # and not a forked child that ends first
+        with suppress(OSError):
+            Path(name).unlink()
+
+
+def _read_rows(rows: Iterable[Any], root: AnyPath, *, needs_audio: bool) -> Corpus:
+    spool = _Spool()
+    spooled: dict[int, tuple[int, int]] = {}  # each row's offset and size there
+
+    def entries() -> Iterator[Entry]:
+        for at, given in enumerate(rows):
+            if not isinstance(given, Mapping):
+                raise UsageError(
+                    f"Row {at + 1} is a {type(given).__name__}. Give paths, or rows such as "
+                    '{"audio": "a.wav", "text": "Hello."}.'
+                )
+            row = {key: v.item() if isinstance(v, np.generic) else v for key, v in given.items()}
+            try:
+                data = _take_audio(row, number=at)
+            except VoxmillError as error:
+                yield at + 1, f"its audio cannot be used: {str(error).rstrip('.')}"
+                continue
+            if data is not None:
+                spooled[at] = spool.file.tell(), spool.file.write(data)
+            yield at + 1, row
+
+    with spool.file:
+        columns = interpret(records_of("The iterable", entries()), needs_audio=needs_audio)
+    for name in ("audio_member", "audio_offset", "audio_size"):
+        columns[name] = [None] * len(columns["id"])
+    for at, (offset, size) in spooled.items():
+        columns["audio_file"][at] = spool.name
+        columns["audio_member"][at] = f"row {at + 1}"
+        columns["audio_offset"][at], columns["audio_size"][at] = offset, size
+        columns["id_is_file_name"][at] &= columns["id"][at] == str(at)  # if it is only a number
+    corpus = join_parts([Part(root, to_table(columns))], layout="rows", paths=[])
+    corpus = replace(corpus, spool=spool)
+    corpus = replace(corpus, listings=Folders())  # MOVED
+    return with_channels(corpus, [len(corpus.table)]) if needs_audio else corpus
+
+
+def _take_audio(row: Row, number: int) -> bytes | None:
+    """Replace a row's audio by its path, name or number, and return its bytes if they are given."""
+    keys = [key for key in row if role_of(str(key)) == "audio" and row[key] is not None]
+    held = next((key for key in keys if not isinstance(row[key], str | os.PathLike)), None)
+    name, data = _name_and_bytes(row.pop(held), row) if held else (None, None)
+    others = [key for key in keys if key != held]
+    if name:
+        row["audio_filepath"] = name
+    elif others:
+        row["audio_filepath"] = os.fspath(row.pop(others[0]))
+    elif data is not None:
+        row["audio_filepath"] = str(number)
+    return data
+
+
+def _name_and_bytes(audio: Any, row: Row) -> tuple[str | None, bytes | None]:
+    if isinstance(audio, bytes | bytearray | memoryview):
+        return None, bytes(audio)
+    if isinstance(audio, tuple) and len(audio) == 2:
+        return None, _as_wav(audio[0], audio[1], row)
+    if isinstance(audio, Mapping):  # Hugging Face's dictionary, decoded or not
+        data = (
+            _as_wav(audio["array"], _rate(audio), row) if "array" in audio else audio.get("bytes")
+        )
+        return audio.get("path"), data
+    if hasattr(audio, "get_all_samples"):  # its decoder
+        return None, _as_wav(audio["array"], audio["sampling_rate"], row)
+    return None, _as_wav(audio, _rate(row), row)
+
+
+def _as_wav(given: Any, rate: Any, row: Row) -> bytes:
+    """Channels are mixed, unless the row has a column that may choose one."""
+    samples = checked_mono(given, rate)
+    if np.ndim(given) == 2 and any(role_of(str(key)) == "channel" for key in row):
+        samples = np.stack([checked_mono(each, rate) for each in np.asarray(given).T], 1)
+    return wav_bytes(samples, int(rate))
+
+
+def _rate(holder: Mapping[str, Any]) -> Any:
+    return next((holder[key] for key in _RATE_KEYS if key in holder), None)

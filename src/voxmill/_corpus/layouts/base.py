@@ -11,7 +11,7 @@ from voxmill._corpus.corpus import Part, Row
 from voxmill._corpus.json_files import is_json_name
 from voxmill._corpus.locate import Search
 from voxmill._storage.paths import AnyPath
-from voxmill._storage.text_files import read_lines
+from voxmill._storage.text_files import numbered_lines
 
 MOST_LISTS = 50  # in a folder; if there are more, each is about one clip
 
@@ -90,6 +90,6 @@ def json_files(folder: AnyPath, search: Search) -> list[AnyPath]:
 def read_transcript(path: AnyPath) -> Row:
     """Return a row's text, from a file of its own with the lines joined, or else its problem."""
     try:
-        return {"text": " ".join(line for _, line in read_lines(path))}
+        return {"text": " ".join(line for _, line in numbered_lines(path))}
     except (DataError, UsageError) as error:
         return {"problem": str(error).rstrip(".")}

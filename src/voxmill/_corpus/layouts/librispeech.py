@@ -8,7 +8,7 @@ from voxmill._corpus.corpus import Part, Row
 from voxmill._corpus.layouts.base import Layout, read_transcript
 from voxmill._corpus.locate import Search, locate_rows, split_audio_name
 from voxmill._storage.paths import AnyPath
-from voxmill._storage.text_files import read_lines
+from voxmill._storage.text_files import numbered_lines
 
 _LIBRITTS = re.compile(r"([0-9]+_){3}[0-9]+\.normalized\.txt")
 _SUBSET = re.compile(r"(train|dev|test)[-_].*")
@@ -41,7 +41,7 @@ class LibriSpeech(Layout):
 
 def _from_transcripts(path: AnyPath) -> list[Row]:
     rows = []
-    for number, line in read_lines(path):
+    for number, line in numbered_lines(path):
         name, text = (*line.split(None, 1), None)[:2]
         row = {"id": name, "audio_file": name, "text": text, "line": number}
         if text and "\t" in text:
@@ -68,7 +68,7 @@ def _from_clips(folder: AnyPath, search: Search) -> list[Row]:
 def _genders(top: AnyPath) -> dict[str, str]:
     for path in (path for path in (top / "SPEAKERS.TXT", top / "SPEAKERS.txt") if path.is_file()):
         try:
-            rows = [line.split("|") for _, line in read_lines(path) if not line.startswith(";")]
+            rows = [line.split("|") for _, line in numbered_lines(path) if not line.startswith(";")]
         except DataError:
             return {}
         return {row[0].strip(): row[1].strip() for row in rows if len(row) > 1}

@@ -4,7 +4,7 @@ from voxmill._corpus.corpus import Part, Row, columns_of, to_table
 from voxmill._corpus.layouts.base import Layout, read_transcript
 from voxmill._corpus.locate import Search, split_audio_name
 from voxmill._storage.paths import AnyPath
-from voxmill._storage.text_files import read_lines
+from voxmill._storage.text_files import numbered_lines
 
 
 class Vctk(Layout):
@@ -42,6 +42,6 @@ def _audio_folder(folder: AnyPath, search: Search) -> str:
 
 def _speakers(folder: AnyPath) -> dict[str, dict[str, str]]:
     path = folder / "speaker-info.txt"
-    rows = [line.split() for _, line in read_lines(path)] if path.is_file() else []
+    rows = [line.split() for _, line in numbered_lines(path)] if path.is_file() else []
     keys = ("age", "gender", "accent")
     return {row[0].lstrip("p"): dict(zip(keys, row[1:], strict=False)) for row in rows}

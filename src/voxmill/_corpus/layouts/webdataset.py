@@ -4,7 +4,7 @@ import json
 import tarfile
 import zlib
 
-from voxmill._audio.clips import open_archive
+from voxmill._storage.reading import open_unpacked
 from voxmill._base.errors import DataError
 from voxmill._corpus.columns import interpret, records_of
 from voxmill._corpus.corpus import Part, Row, to_table
@@ -62,7 +62,7 @@ def _members(path: AnyPath) -> tuple[list[tarfile.TarInfo], dict[str, Row], str 
     sidecars: dict[str, Row] = {}
     last = "its start"
     try:
-        with open_archive(path) as file, tarfile.TarFile(fileobj=file) as archive:
+        with open_unpacked(path) as file, tarfile.TarFile(fileobj=file) as archive:
             while member := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]
                 last = member.name
