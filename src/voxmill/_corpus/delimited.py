@@ -5,22 +5,16 @@ names its columns: by the header, or else by guessing from their contents.
 """
 
 import csv
+import logging
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple, TypeVar
 
-from voxmill._corpus.columns import MOST_COLUMNS, role_of
-from voxmill._corpus.locate import AUDIO_ENDINGS
-
-import logging
-import re
-from collections.abc import Callable
-
 from voxmill._base.errors import DataError, plural
-from voxmill._corpus.columns import WHOLE_NUMBER, Records, check_filled, role_of
-from voxmill._corpus.locate import is_audio_name
+from voxmill._corpus.columns import MOST_COLUMNS, WHOLE_NUMBER, Records, check_filled, role_of
+from voxmill._corpus.locate import AUDIO_ENDINGS, is_audio_name
 from voxmill._storage.paths import AnyPath
 
 _Form = TypeVar("_Form", bound=Hashable)
@@ -215,7 +209,6 @@ def _parse(text: str, separator: str) -> list[tuple[str, bool]] | None:
                 return fields
             at = match.end()
     return None
-
 
 
 def records_of_list(path: AnyPath, fields: Fields) -> Records:

@@ -26,12 +26,14 @@ class PlainText:
 
     paths: list[AnyPath]
 
-    def lines(self) -> Iterator[str]:
+    def __iter__(self) -> Iterator[str]:
         for block in (block for path in self.paths for block in read_blocks(path)):
             try:
                 yield from (line.decode() for line in block.splitlines())
             except UnicodeDecodeError:
                 self.refuse()
+
+    lines = __iter__  # MOVED
 
     def refuse(self) -> None:
         """Raise the error that names the first line that is not text."""

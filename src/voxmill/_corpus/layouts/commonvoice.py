@@ -5,8 +5,7 @@ import logging
 from voxmill._base.errors import UsageError
 from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import Part, join_parts
-from voxmill._corpus.delimited import split_fields
-from voxmill._corpus.delimited import records_of_list
+from voxmill._corpus.delimited import records_of_list, split_fields
 from voxmill._corpus.layouts.base import Layout
 from voxmill._corpus.locate import Search, locate_columns
 from voxmill._storage.paths import AnyPath

@@ -6,8 +6,7 @@ import re
 from voxmill._base.errors import DataError
 from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import Part
-from voxmill._corpus.delimited import most_common, split_fields
-from voxmill._corpus.delimited import records_of_list
+from voxmill._corpus.delimited import most_common, records_of_list, split_fields
 from voxmill._corpus.layouts.base import MOST_LISTS, Layout, Precedence, choose_lists
 from voxmill._corpus.locate import Search, is_audio_name, locate_columns, names_any_audio
 from voxmill._storage.paths import AnyPath

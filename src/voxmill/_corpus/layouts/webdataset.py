@@ -4,7 +4,6 @@ import json
 import tarfile
 import zlib
 
-from voxmill._storage.reading import open_unpacked
 from voxmill._base.errors import DataError
 from voxmill._corpus.columns import interpret, records_of
 from voxmill._corpus.corpus import Part, Row, to_table
@@ -12,6 +11,7 @@ from voxmill._corpus.json_files import Entry
 from voxmill._corpus.layouts.base import Layout, Precedence
 from voxmill._corpus.locate import Search, composed, is_audio_name, split_audio_name, split_of
 from voxmill._storage.paths import AnyPath
+from voxmill._storage.reading import open_unpacked
 from voxmill._storage.text_files import LONGEST_LINE, decode_text
 
 _PROBLEM = "\0"  # the key for why a sidecar cannot be read, which no sidecar has itself
