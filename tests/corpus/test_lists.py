@@ -264,7 +264,8 @@ def test_what_pythons_csv_writes_is_read_back(tmp_path, texts, separator):
 
 def test_a_line_past_the_limit_is_refused_by_number(tmp_path):
     path = tmp_path / "list.txt.gz"
-    path.write_bytes(gzip.compress(b"a.wav|one\nb.wav|" + b"a" * 2**27, 1))
+    data = b"a.wav|one\nb.wav|" + b"a" * 2**26 + b"a"
+    path.write_bytes(gzip.compress(data, 0))  # not packed, or the limit on unpacking comes first
     with pytest.raises(voxmill.DataError, match="line 2"):
         read_corpus(path)
 
