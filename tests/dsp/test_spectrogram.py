@@ -125,7 +125,7 @@ def test_energy_of_the_spectrum_is_its_norm():
 def test_pitch_energy_and_mel_have_equal_lengths(
     rate, source_rate, hop, fft, framing, variant, seconds
 ):
-    """FastPitch's defect 7: its pitch ignored the rate and hop."""
+    """In FastPitch itself they may differ, since its pitch ignores the rate and hop."""
     mel = {"hop": hop, "fft": fft, "framing": framing, "fmax": None}
     changes = {"audio.rate": rate, "features": {"mel": mel, "pitch": {"variant": variant}}}
     samples = voice(hop, int(seconds * source_rate), source_rate)

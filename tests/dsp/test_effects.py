@@ -1,11 +1,12 @@
+import librosa
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import voxmill
 from support import read_audio, shared, voice
-from voxmill.dsp._effects import k_weighting, loudness
-
-pyloudnorm = pytest.importorskip("pyloudnorm")
+from voxmill.dsp._effects import k_weighting, loud_span, loudness
 
 
 def levelled(samples, rate, target):
@@ -19,9 +20,9 @@ def tone(seconds, dbfs, rate=48000):
 
 
 def test_the_filters_at_48_khz_are_the_standards():
-    directory = [1.53512485958697, -2.69169618940638, 1.19839281085285]
+    shelf = [1.53512485958697, -2.69169618940638, 1.19839281085285]
     poles = [-1.69065929318241, 0.73248077421585], [-1.99004745483398, 0.99007225036621]
-    expected = [directory + poles[0], [1, -2, 1, *poles[1]]]
+    expected = [shelf + poles[0], [1, -2, 1, *poles[1]]]
     np.testing.assert_allclose(k_weighting(48000), expected, rtol=0, atol=1e-9)
 
 
@@ -38,12 +39,14 @@ def test_quiet_stretches_are_gated_out():
 @pytest.mark.parametrize("rate", [8000, 11025, 22050, 48000])
 @pytest.mark.parametrize("level", [1, 0.003])
 def test_pyloudnorm_finds_the_target(rate, level):
+    pyloudnorm = pytest.importorskip("pyloudnorm")
     samples = voice(rate, 3 * rate, rate) * np.linspace(0, level, 3 * rate, dtype=np.float32)
     found = pyloudnorm.Meter(rate).integrated_loudness(levelled(samples, rate, -27))
     assert found == pytest.approx(-27, abs=0.1)
 
 
 def test_it_measures_real_speech_as_pyloudnorm_does():
+    pyloudnorm = pytest.importorskip("pyloudnorm")
     for file in sorted(shared("corpora/librispeech").rglob("*.flac"))[::3]:
         samples, rate = read_audio(file)
         expected = pyloudnorm.Meter(rate).integrated_loudness(samples)
@@ -61,3 +64,18 @@ def test_the_gain_stops_at_full_scale():
     samples = tone(1, -40)
     samples[100] = -0.5
     np.testing.assert_array_equal(levelled(samples, 48000, -10), samples * 2)
+
+
+@given(
+    st.integers(0, 99), st.integers(0, 6000), st.integers(0, 6000), st.sampled_from([20, 35, 60])
+)
+def test_trimming_equals_librosas(seed, before, after, db):
+    frame, hop = [(2048, 512), (1024, 256), (801, 200)][seed % 3]
+    samples = np.pad(voice(seed, 5000) * np.hanning(5000).astype(np.float32), (before, after))
+    for level in (None, 0.3):
+        ref = np.max if level is None else level
+        _, span = librosa.effects.trim(
+            samples, top_db=db, ref=ref, frame_length=frame, hop_length=hop
+        )
+        found = loud_span(samples, db=db, frame=frame, hop=hop, reflect=False, reference=level)
+        assert found == tuple(span)
