@@ -22,7 +22,7 @@ from voxmill._features.base import RAW_TEXT
 from voxmill._features.evaluator import Utterance
 from voxmill._features.spectrogram import SpectrogramFeature, spectrograms_of
 from voxmill._features.tokens import tokens_of
-from voxmill._preparation.pairing import with_text_from
+from voxmill._preparation.scan import with_text_from
 from voxmill._preparation.vocabulary import Transcripts, fit_to_corpus
 from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of, with_settings
 from voxmill._recipes.schema import Settings
