@@ -10,18 +10,41 @@ import numpy as np
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
 from voxmill._base.progress import Progress
-from voxmill._exchange.audio import require_audio
-from voxmill._exchange.lists import manifests_of
-from voxmill._exchange.names import final_path, non_defaults, require_features, require_statistics
-from voxmill._exchange.recordings import sources_of
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
 from voxmill._store.store import Store
 from voxmill._text.labels import label_map_bytes
+from voxmill._exchange.writing import Lists, column_of, escape, exported_features, file_stem, final_path, left_out_note, main_spectrogram, manifests_of, mean_and_std, require_audio_store, require_features, require_statistics, stored_differences, with_trainers_lists, write_new
+from voxmill._exchange.audio import Recording, decode_clip, recordings_of, require_audio_files, source_audio, unchanged_clips, write_wave
+from collections.abc import Iterator
+from typing import Any
+from voxmill._corpus.json_files import read_objects
+from voxmill._corpus.records import seconds_of
 
 LABEL_MAPS = {
     "graphemes": "unicodemap_en_baidu.csv",
     "bi_graphemes": "unicodemap_en_baidu_bi_graphemes.csv",
 }
+
+
+Utterance = tuple[float, str, str]  # the duration, path and text
+
+
+def read_manifest(path: Path) -> Iterator[tuple[int, Utterance | str]]:
+    """Yield each line's number, and its utterance or else what is wrong with it."""
+    for number, entry in read_objects(path):
+        yield number, entry if isinstance(entry, str) else _utterance(entry)
+
+
+def _utterance(entry: dict[str, Any]) -> Utterance | str:
+    for key in ("key", "text"):
+        if entry.get(key) is None:
+            return f'it has no "{key}"'
+        if not isinstance(entry[key], str):
+            return f'its "{key}" is not a string'
+    seconds = seconds_of(entry.get("duration"))
+    if seconds is None:
+        return 'its "duration" is not a number'
+    return seconds, entry["key"], entry["text"]
 
 
 def text_bytes(values: Array) -> bytes:
@@ -31,29 +54,28 @@ def text_bytes(values: Array) -> bytes:
     return file.getvalue()
 
 
-def write_deepspeech(store: Store, folder: Path, progress: Progress) -> str:
+def write(store: Store, folder: Path, progress: Progress) -> str:
+    """Write a manifest for each split, the map of labels, and the spectrogram's statistics."""
     require_features(store, ("tokens", "spectrogram"), "DeepSpeech", "deepspeech")
     require_statistics(store, ["spectrogram"], "DeepSpeech")
-    ours, lists = store.recipe, manifests_of(store)
+    ours = store.recipe
+    lists = manifests_of(store)
     if ours["text.symbols"] not in LABEL_MAPS:
         raise UsageError(f"{store.path} has no graphemes. Prepare it with the recipe deepspeech.")
     _compare_with_the_example(ours)
-    require_audio(store)
+    require_audio_files(store)
     # The example reads each file at its own rate, so it needs the audio that the statistics had.
-    sources, lines = sources_of(store, folder, whole_files=True) or [], {}
-    for row, source in zip(store, sources, strict=True):
-        entry = {"key": source.path, "duration": row["seconds"], "text": ours.decode(row["tokens"])}
+    recordings = recordings_of(store, folder, whole_files=True) or []
+    lines = {}
+    for row, recording in zip(store, recordings, strict=True):
+        entry = {"key": recording.path, "duration": row["seconds"], "text": ours.decode(row["tokens"])}
         lines[row["id"]] = json.dumps(entry) + "\n"
         progress.advance()
     lists.write(folder, lines)
     labels = LABEL_MAPS[ours["text.symbols"]]
     (folder / labels).write_bytes(label_map_bytes(ours.symbols))
-    for key in ("mean", "std"):
-        figures, own = (
-            ours[f"features.spectrogram.{key}"],
-            getattr(store.stats["spectrogram"], key),
-        )
-        values = np.broadcast_to(own if figures is None else figures, own.shape)
+    for key, figures in zip(("mean", "std"), mean_and_std(store, "spectrogram"), strict=True):
+        values = np.broadcast_to(figures, np.shape(store.stats["spectrogram"].mean))
         (folder / f"feats_{key}").write_bytes(text_bytes(values))
     manifests = {"train_json": lists.training, "val_json": lists.validation}
     settings = {key: final_path(folder, name) for key, name in manifests.items() if name} | {
@@ -69,7 +91,8 @@ def write_deepspeech(store: Store, folder: Path, progress: Progress) -> str:
 
 def _compare_with_the_example(ours: Recipe) -> None:
     own, usual = (settings_of(each).known["spectrogram"] for each in (ours, recipe("deepspeech")))
-    if keys := [f"features.spectrogram.{key}" for key in sorted(non_defaults(own, usual))]:
+    different = sorted(stored_differences(own, usual, own.batch_settings))
+    if keys := [f"features.spectrogram.{key}" for key in different]:
         logging.getLogger("voxmill").warning(
             f"MXNet's example computes other spectrograms than these statistics describe, because "
             f"of {', '.join(keys)}. Leave those as the recipe deepspeech has them. For hop, fft "

@@ -1,4 +1,4 @@
-"""The folder that FastPitch's trainer reads: mels, pitch and lists."""
+"""FastPitch's files: reading its lists, and writing the folder of mels, pitch and lists."""
 
 import shlex
 from collections.abc import Mapping
@@ -7,12 +7,22 @@ from typing import Any
 
 from voxmill._base.errors import DataError
 from voxmill._base.progress import Progress
-from voxmill._exchange.lists import with_trainers_lists
-from voxmill._exchange.names import file_stem, final_path, require_features, write_new
 from voxmill._formats.torch_files import tensor_bytes
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of
 from voxmill._store.store import Store
+from voxmill._exchange.writing import Lists, column_of, escape, exported_features, file_stem, final_path, left_out_note, main_spectrogram, manifests_of, mean_and_std, require_audio_store, require_features, require_statistics, stored_differences, with_trainers_lists, write_new
+from voxmill._exchange.audio import Recording, decode_clip, recordings_of, require_audio_files, source_audio, unchanged_clips, write_wave
+import re
+from pathlib import PurePosixPath
+from typing import NamedTuple
+from voxmill._base.errors import plural
+from voxmill._corpus.delimited import split_fields, usual
+from voxmill._corpus.layouts.lists import audio_of_mel
+from voxmill._features.base import AUDIO
+from voxmill._storage.text_files import split_lines
 
+MEL_FILE, PITCH_FILE = "mel_file", "pitch_file"
+_SPEAKER = re.compile(r"[0-9]{1,9}")
 _LIST = "mel_pitch_text"
 _FLAGS = {
     "audio.rate": "--sampling-rate",
@@ -27,10 +37,62 @@ _FLAGS = {
 }
 
 
-def write_fastpitch(store: Store, folder: Path, progress: Progress) -> str:
+class Line(NamedTuple):
+    """A line of a list: `audio|[pitch|]text[|speaker]`, where a saved mel may replace the audio."""
+
+    number: int
+    id: str
+    files: dict[str, str]  # by column. A saved mel comes with the audio that it was made from
+    text: str = ""
+    speaker: int | None = None
+    problem: str | None = None
+
+
+def read_list(path: Path) -> list[Line]:
+    """Read each line in the form that most of them have."""
+    _, _, numbers, rows = split_fields(split_lines(path), "|")
+    rows = [[field.strip() for field in row] for row in rows]
+    while rows and all(len(row) > 2 and not row[-1] for row in rows):
+        rows = [row[:-1] for row in rows]
+    form = usual(map(_form, rows)) or (False, False)
+    return [_line(number, row, *form) for number, row in zip(numbers, rows, strict=True)]
+
+
+def _form(fields: list[str]) -> tuple[bool, bool]:
+    """Say whether a line has a pitch file, and whether it has a speaker."""
+    has_pitch = len(fields) > 2 and fields[1].lower().endswith((".pt", ".npy"))
+    return has_pitch, len(fields) > 2 + has_pitch and bool(_SPEAKER.fullmatch(fields[-1]))
+
+
+def _line(number: int, fields: list[str], has_pitch: bool, has_speaker: bool) -> Line:
+    width = 2 + has_pitch + has_speaker
+    if not any(fields[width:]):
+        fields = fields[:width]
+    first = fields[0].replace("\\", "/")
+    name = PurePosixPath(first).stem
+    if len(fields) != width or _form(fields) != (has_pitch, has_speaker):
+        wanted = "audio|pitch|text" if has_pitch else "audio|text"
+        if has_speaker:
+            wanted += "|speaker number"
+        problem = (
+            f"the line has {plural(len(fields), 'field')}, and does not read as {wanted}. "
+            "A speaker must be a number, and a text cannot hold '|'"
+        )
+        return Line(number, name, {}, problem=problem)
+    files = {AUDIO: first}
+    if first.endswith(".pt"):
+        files = {MEL_FILE: first, AUDIO: audio_of_mel(first)}
+    if has_pitch:
+        files[PITCH_FILE] = fields[1].replace("\\", "/")
+    speaker = int(fields[-1]) if has_speaker else None
+    return Line(number, name, files, fields[1 + has_pitch], speaker)
+
+
+def write(store: Store, folder: Path, progress: Progress) -> str:
     """Write `mels/<id>.pt` (bins, T), `pitch/<id>.pt` (1, T) in Hz, and the lists."""
     require_features(store, ("mel", "pitch"), "FastPitch", "fastpitch")
-    speakers, lines = max(store.speakers.values()) + 1, {}
+    speakers = max(store.speakers.values()) + 1
+    lines = {}
     for row in store:
         stem = file_stem(row["id"])
         arrays = {f"mels/{stem}.pt": row["mel"].T, f"pitch/{stem}.pt": row["pitch"][None]}
@@ -59,8 +121,9 @@ def _flags(ours: Recipe) -> list[str]:
     for key, (_, value) in differences(defaults, ours).items():
         is_foreign = key.startswith("text.") and ours["text.front_end"] != "fastpitch"
         if key in _FLAGS and value is not None and not is_foreign:
-            values = () if value is True else value if isinstance(value, tuple) else (value,)
-            flags += [_FLAGS[key], *map(str, values)]
+            flags.append(_FLAGS[key])
+            if value is not True:  # a switch takes no value
+                flags += map(str, value if isinstance(value, tuple) else [value])
     if (figures := _pitch_figures(ours)) != _pitch_figures(defaults):
         flags += ["--pitch-mean", str(figures[0]), "--pitch-std", str(figures[1])]
     return flags

@@ -11,7 +11,6 @@ import pyarrow as pa
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.progress import Progress
-from voxmill._exchange.names import final_path
 from voxmill._formats.inert_pickle import Instance
 from voxmill._formats.torch_files import read_saved, write_saved
 from voxmill._preparation.plain_text import read_sentences
@@ -20,6 +19,9 @@ from voxmill._storage.text_files import read_bytes
 from voxmill._store.sentences import Sentences
 from voxmill._store.store import Store, view_of
 from voxmill.dsp._ragged import Ragged, Stack, icefall_order
+from voxmill._exchange.writing import Lists, column_of, escape, exported_features, file_stem, final_path, left_out_note, main_spectrogram, manifests_of, mean_and_std, require_audio_store, require_features, require_statistics, stored_differences, with_trainers_lists, write_new
+from voxmill._exchange.audio import Recording, decode_clip, recordings_of, require_audio_files, source_audio, unchanged_clips, write_wave
+from voxmill.dsp._ragged import spell_out
 
 _RAGGED = "_k2.ragged.RaggedTensor"
 _KEYS = ("words", "sentences", "sentence_lengths")
@@ -27,6 +29,8 @@ _ROWS_AT_ONCE = 2**18
 
 
 class Archive(NamedTuple):
+    """The contents of `lm_data.pt`: sentences of words, and words of tokens."""
+
     words: Ragged  # each word's tokens
     sentences: Ragged  # each sentence's words
     lengths: Array  # in tokens
@@ -41,6 +45,10 @@ class Archive(NamedTuple):
         if not np.array_equal(self.sentences.sums(self.words.lengths), self.lengths):
             raise DataError("sentence_lengths does not count the tokens of the sentences")
         return self
+
+    def tokens(self, first: int, last: int) -> Ragged:
+        """Return the tokens of the sentences from `first` up to `last`."""
+        return spell_out(self.sentences.between(first, last), self.words)
 
     def blocks(self) -> Iterator[Block]:
         words = self.words  # all come with the first block, and none has a spelling
@@ -68,7 +76,7 @@ def read_archive(path: Path) -> Archive:
         words, sentences = (_ragged(saved[key], key) for key in _KEYS[:2])
         return Archive(words, sentences, integers(saved[_KEYS[2]], _KEYS[2])).check()
     except DataError as error:
-        raise DataError(f"{path} is not sound data for icefall's LM: {error}. {advice}.") from None
+        raise DataError(f"{path} is not valid data for icefall's LM: {error}. {advice}.") from None
 
 
 def _ragged(value: Any, name: str) -> Ragged:
@@ -80,22 +88,16 @@ def _ragged(value: Any, name: str) -> Ragged:
 
 def integers(value: Any, name: str) -> Array:
     """Return a vector of whole numbers as int32."""
-    if (
-        not isinstance(value, np.ndarray)
-        or value.ndim != 1
-        or (value.dtype.kind not in "iu" and len(value))
-    ):
+    is_vector = isinstance(value, np.ndarray) and value.ndim == 1
+    if not is_vector or (len(value) and value.dtype.kind not in "iu"):
         raise DataError(f"{name} is not made of vectors of integers")
-    if (
-        value.dtype != np.int32
-        and len(value)
-        and not -(2**31) <= value.min() <= value.max() < 2**31
-    ):
+    may_overflow = len(value) and value.dtype != np.int32
+    if may_overflow and not -(2**31) <= value.min() <= value.max() < 2**31:
         raise DataError(f"{name} has numbers that do not fit 32 bits")
     return np.ascontiguousarray(value, np.int32)
 
 
-def write_icefall(store: Store, folder: Path, progress: Progress) -> str:
+def write(store: Store, folder: Path, progress: Progress) -> str:
     """Write the archive in the store's order and sorted, its statistics, and any model."""
     if store.recipe["text.front_end"] != "sentencepiece":
         raise UsageError(
@@ -105,22 +107,22 @@ def write_icefall(store: Store, folder: Path, progress: Progress) -> str:
     if max(len(sentences.values), len(words.values)) >= 2**31:
         raise UsageError("k2 counts in 32 bits, and the store has more words. Export it in parts.")
     lengths = sentences.sums(words.lengths).astype(np.int32)
-    _write(folder / "lm_data.pt", Archive(words, sentences, lengths))
+    _write_archive(folder / "lm_data.pt", Archive(words, sentences, lengths))
     order = icefall_order(lengths)
     sentences = Stack([sentences]).take(order)
-    _write(folder / "sorted_lm_data.pt", Archive(words, sentences, lengths[order]))
+    _write_archive(folder / "sorted_lm_data.pt", Archive(words, sentences, lengths[order]))
     (folder / "statistics.txt").write_bytes(_statistics(lengths, len(sentences.values)).encode())
     if model := store.recipe["text.model"]:
         (folder / "bpe.model").write_bytes(read_bytes(model))
         lines = (f"{piece} {number}\n" for number, piece in enumerate(store.recipe.symbols))
         (folder / "tokens.txt").write_bytes("".join(lines).encode())
     progress.advance(count=len(store))
-    blank = len(lengths) - np.count_nonzero(lengths)
-    note = (
-        f"As in icefall, the histogram leaves out the {blank:,} with no token.\n" if blank else ""
-    )
+    note = ""
+    if blank := len(lengths) - np.count_nonzero(lengths):
+        note = f"As in icefall, the histogram leaves out the {blank:,} with no token.\n"
     flags = ["--lm-data", final_path(folder, "sorted_lm_data.pt")]
-    flags += ["--vocab-size", str(len(store.recipe.symbols))] if model else []
+    if model:
+        flags += ["--vocab-size", str(len(store.recipe.symbols))]
     return (
         f"{note}For --lm-data-valid, export the validation text's store in the same way.\n"
         f"Give icefall's trainer: {shlex.join(flags)}"
@@ -129,15 +131,15 @@ def write_icefall(store: Store, folder: Path, progress: Progress) -> str:
 
 def _words_and_sentences(store: Store) -> tuple[Ragged, Ragged]:
     view = view_of(store)
-    if isinstance(view.snapshot, Sentences):
-        return view.snapshot.lexicon, view.snapshot.words(view.rows(np.arange(len(view))))
+    if text := view.snapshot.plain_text:
+        return text.lexicon, text.words(view.rows(np.arange(len(view))))
     texts = (batch[0].to_pylist() for batch in view.columns(["text"]).to_batches(_ROWS_AT_ONCE))
     lines = ("".join(" ".join(text.split()) + "\n" for text in some).encode() for some in texts)
     blocks = list(read_sentences(lines, store.recipe))
     return Ragged.join([b.tokens for b in blocks]), Ragged.join([b.sentences for b in blocks])
 
 
-def _write(path: Path, archive: Archive) -> None:
+def _write_archive(path: Path, archive: Archive) -> None:
     ragged = [
         Instance(_RAGGED, (rows.bounds.astype(np.int32), "row_ids1", rows.values))
         for rows in (archive.words, archive.sentences)
@@ -157,8 +159,7 @@ def _statistics(lengths: Array, words: int) -> str:
     lines = [f"{name}: {value}" for name, value in figures.items()]
     lines += ["histogram:", "  bin  count  percent"]
     edges = np.arange(1, int(lengths.max()) + 10, 10)
-    for edge, count in zip(
-        edges, np.histogram(lengths, edges)[0] if len(edges) > 1 else (), strict=False
-    ):
-        lines.append(f"{edge:>5} {count:>5}   {count / len(lengths) * 100:.3f}%")
+    if len(edges) > 1:
+        for edge, count in zip(edges, np.histogram(lengths, edges)[0], strict=False):
+            lines.append(f"{edge:>5} {count:>5}   {count / len(lengths) * 100:.3f}%")
     return "\n".join(lines) + "\n"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from voxmill._base.errors import UsageError
-from voxmill._exchange.dump_import import read_dump
+from voxmill._exchange.tensorflow_tts import read_dump
 from voxmill._exchange.icefall import read_archive
 from voxmill._preparation.report import Report
 from voxmill._preparation.sentences import tokens_name, update_sentences
@@ -16,6 +16,7 @@ from voxmill._recipes.recipe import Recipe, recipe
 from voxmill._storage.paths import PathLike, as_path
 from voxmill._store.store import Store
 from voxmill._store.writer import claim
+from voxmill._storage.paths import AnyPath
 
 
 def import_store(
@@ -40,7 +41,7 @@ def import_store(
 
 
 def import_with_report(
-    source: Path, store: Path, overrides: Mapping[str, Any], strict: bool, progress: bool
+    source: Path, store: AnyPath, overrides: Mapping[str, Any], strict: bool, progress: bool
 ) -> tuple[Store, Report]:
     if not source.exists():
         raise UsageError(f"There is nothing at {source} to import. Check the path.")
@@ -60,7 +61,7 @@ def import_with_report(
 
 
 def _import_archive(
-    source: Path, store: Path, chosen: Recipe, progress: bool
+    source: Path, store: AnyPath, chosen: Recipe, progress: bool
 ) -> tuple[Store, Report]:
     tokens_name(chosen)
     archive = read_archive(source)

@@ -12,41 +12,42 @@ import numpy as np
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
 from voxmill._base.progress import Progress
-from voxmill._exchange.names import escape, file_stem, final_path, require_audio_store
-from voxmill._exchange.recordings import Source, exported_features, main_feature, sources_of
 from voxmill._store.store import Store, view_of
+from voxmill._exchange.writing import Lists, column_of, escape, exported_features, file_stem, final_path, left_out_note, main_spectrogram, manifests_of, mean_and_std, require_audio_store, require_features, require_statistics, stored_differences, with_trainers_lists, write_new
+from voxmill._exchange.audio import Recording, decode_clip, recordings_of, require_audio_files, source_audio, unchanged_clips, write_wave
 
 _RESERVED = re.compile(r"(?<=(?<![A-Za-z0-9])#)0(?![A-Za-z0-9])|(?<=<)/?s(?=>)")  # #0, <s> and </s>
 _NOT_IN_KEY = re.compile(rf"[\s\x00-\x1f\x7f-\x9f%]|{_RESERVED.pattern}")
 _UP_TO_HASH = re.compile('[!"#]')
 
 
-def write_kaldi(store: Store, folder: Path, progress: Progress) -> str:
+def write(store: Store, folder: Path, progress: Progress) -> str:
     require_audio_store(store, "Kaldi")
     if "\n" in str(folder.absolute()):
         raise UsageError("Kaldi's tables cannot hold a path with a line end. Choose another.")
-    table, sources = store.table, sources_of(store, folder, in_16_bits=True)
-    own = [escape(name, _NOT_IN_KEY) for name in store.ids]
-    speakers = own  # Kaldi's way of saying that they are not known
+    table = store.table
+    recordings = recordings_of(store, folder, in_16_bits=True)
+    ids = [escape(name, _NOT_IN_KEY) for name in store.ids]
+    speakers = ids  # Kaldi's way of saying that they are not known
     if view_of(store).snapshot.manifest.named_speakers:
         speakers = [escape(name, _NOT_IN_KEY) for name in table["speaker"].to_pylist()]
-    keys, speakers = _sorting_by_speaker(own, speakers)
+    keys, speakers = _sorting_by_speaker(ids, speakers)
     order = sorted(range(len(keys)), key=keys.__getitem__)  # code points sort as UTF-8 bytes do
     _write_features(store, folder, keys, order, progress)
     utterances: dict[str, list[str]] = {}
     for row in order:
         utterances.setdefault(speakers[row], []).append(keys[row])
-    _write(folder / "spk2utt", utterances, map(" ".join, utterances.values()))
-    _write(folder / "utt2spk", keys, speakers)
+    _write_table(folder / "spk2utt", utterances, map(" ".join, utterances.values()))
+    _write_table(folder / "utt2spk", keys, speakers)
     columns = {"text": "text", "utt2split": "split", "utt2dur": "seconds"}
     for name, column in columns.items():
         if table[column].null_count < len(table):
             absent = "train" if column == "split" else ""
             values = (absent if v is None else v for v in table[column].to_pylist())
-            _write(folder / name, keys, (" ".join(str(value).split()) for value in values))
-    if sources:
-        _write_audio(folder, keys, sources, store)
-    renamed = "" if keys == own else " Each id starts with its speaker, as Kaldi's order needs."
+            _write_table(folder / name, keys, (" ".join(str(value).split()) for value in values))
+    if recordings:
+        _write_audio(folder, keys, recordings, store)
+    renamed = "" if keys == ids else " Each id starts with its speaker, as Kaldi's order needs."
     return f"It is a Kaldi data folder, whose tables hold its absolute path.{renamed}"
 
 
@@ -62,7 +63,7 @@ def _sorting_by_speaker(keys: list[str], speakers: list[str]) -> tuple[list[str]
     return [escape(mark.join(pair), _RESERVED) for pair in pairs], speakers
 
 
-def _write(path: Path, keys: Iterable[str], values: Iterable[str]) -> None:
+def _write_table(path: Path, keys: Iterable[str], values: Iterable[str]) -> None:
     with path.open("w", encoding="utf-8", newline="\n") as file:
         for key, value in sorted(zip(keys, values, strict=True)):
             print(f"{key} {value}".rstrip(), file=file)
@@ -71,7 +72,7 @@ def _write(path: Path, keys: Iterable[str], values: Iterable[str]) -> None:
 def _write_features(
     store: Store, folder: Path, keys: Sequence[str], order: list[int], progress: Progress
 ) -> None:
-    main = main_feature(store)
+    main = main_spectrogram(store)
     stems = {n: "feats" if n == main else file_stem(n) for n in exported_features(store)}
     places: dict[str, list[str]] = {name: [] for name in stems}
     frames = []
@@ -81,17 +82,18 @@ def _write_features(
             for name, ark in arks.items():
                 ark.write(f"{keys[at]} ".encode())
                 places[name].append(f"{final_path(folder, stems[name])}.ark:{ark.tell()}")
-                ark.write(_binary(values := row[name]))
+                values = row[name]
+                ark.write(_binary_entry(values))
                 if name == main:
                     frames.append(str(len(values)))
             progress.advance()
     for name, stem in stems.items():
-        _write(folder / f"{stem}.scp", sorted(keys), places[name])
+        _write_table(folder / f"{stem}.scp", sorted(keys), places[name])
     if main:
-        _write(folder / "utt2num_frames", sorted(keys), frames)
+        _write_table(folder / "utt2num_frames", sorted(keys), frames)
 
 
-def _binary(values: Array) -> bytes:
+def _binary_entry(values: Array) -> bytes:
     """Return a matrix or vector of floats, or a vector of integers. Each integer has its size.
 
     Kaldi has no third axis, and no matrix of integers: doubles hold those exactly.
@@ -108,15 +110,18 @@ def _binary(values: Array) -> bytes:
     return b"\0B" + sizes + sized.tobytes()
 
 
-def _write_audio(folder: Path, keys: list[str], sources: list[Source], store: Store) -> None:
-    rate, lengths = store.recipe["audio.rate"], store.table["samples"].to_pylist()
-    reads = [f"flac -c -d -s {shlex.quote(s.path)} |" if s.is_flac else s.path for s in sources]
-    if lengths == [source.samples for source in sources]:
-        return _write(folder / "wav.scp", keys, reads)
-    recordings = dict(zip(reversed(reads), reversed(keys), strict=True))  # named for a first row
-    _write(folder / "wav.scp", recordings.values(), recordings)
+def _write_audio(folder: Path, keys: list[str], recordings: list[Recording], store: Store) -> None:
+    """Write `wav.scp`, and `segments` if any row is only a part of its recording."""
+    rate = store.recipe["audio.rate"]
+    lengths = store.table["samples"].to_pylist()
+    reads = [f"flac -c -d -s {shlex.quote(s.path)} |" if s.is_flac else s.path for s in recordings]
+    if lengths == [recording.samples for recording in recordings]:
+        _write_table(folder / "wav.scp", keys, reads)
+        return
+    ids = dict(zip(reversed(reads), reversed(keys), strict=True))  # named for a first row
+    _write_table(folder / "wav.scp", ids.values(), ids)
     segments = (
-        f"{recordings[read]} {source.start / rate:.7f} {(source.start + length) / rate:.7f}"
-        for read, source, length in zip(reads, sources, lengths, strict=True)
+        f"{ids[read]} {recording.start / rate:.7f} {(recording.start + length) / rate:.7f}"
+        for read, recording, length in zip(reads, recordings, lengths, strict=True)
     )
-    return _write(folder / "segments", keys, segments)
+    _write_table(folder / "segments", keys, segments)

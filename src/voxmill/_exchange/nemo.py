@@ -1,4 +1,4 @@
-"""NeMo's folder of supplementary data: the names and shapes of its files, and writing one."""
+"""NeMo's files: reading its manifests, and the names, shapes and writing of its saved data."""
 
 import json
 import logging
@@ -18,14 +18,23 @@ from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import digest_file
 from voxmill._base.progress import Progress
 from voxmill._base.settings import Table
-from voxmill._exchange.audio import audio_paths
-from voxmill._exchange.lists import Lists, manifests_of
-from voxmill._exchange.names import final_path, non_defaults, require_features, require_statistics
 from voxmill._features.spectrogram import FrameAlignedFeature, SpectrogramFeature
 from voxmill._formats.torch_files import tensor_bytes
 from voxmill._recipes.recipe import recipe, settings_of
 from voxmill._storage.paths import as_path
 from voxmill._store.store import Store
+from voxmill._exchange.writing import Lists, column_of, escape, exported_features, file_stem, final_path, left_out_note, main_spectrogram, manifests_of, mean_and_std, require_audio_store, require_features, require_statistics, stored_differences, with_trainers_lists, write_new
+from voxmill._exchange.audio import Recording, decode_clip, recordings_of, require_audio_files, source_audio, unchanged_clips, write_wave
+from typing import NamedTuple
+from voxmill._audio.clips import Clip
+from voxmill._audio.streams import wav_bytes
+from voxmill._base.hashing import digest
+from voxmill._corpus.finder import find_root
+from voxmill._corpus.layouts.manifests import read_rows
+from voxmill._corpus.records import seconds_of
+from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Feature
+from voxmill._features.spectrogram import spectrogram_under, spectrograms_of
+from voxmill._storage.paths import AnyPath
 
 # The types of data that NeMo saves, and the feature that each is.
 SAVED_TYPES = {
@@ -73,6 +82,39 @@ class Stamp(msgspec.Struct, frozen=True):
     path: bytes
 
 
+class Line(NamedTuple):
+    """A line of a manifest. What it lacks is None."""
+
+    number: int
+    problem: str | None
+    audio: str  # as it is written
+    text: str | None  # the normalised one, if there are two
+    raw_text: str | None  # the other
+    speaker: int | None
+    mel_file: str | None
+    seconds: float | None
+    offset: float | None
+
+
+def read_manifest(path: Path) -> tuple[AnyPath, list[Line]]:
+    """Return the folder at which a manifest's paths start, and its lines."""
+    lines = [
+        Line(
+            number=row["line"],
+            problem=row.get("problem"),
+            audio=row.get(AUDIO, ""),
+            text=row.get(TEXT),
+            raw_text=row.get(RAW_TEXT),
+            speaker=row.get("speaker_id"),
+            mel_file=row.get("mel_filepath"),
+            seconds=seconds_of(row.get("duration")),
+            offset=seconds_of(row.get("offset")),
+        )
+        for row in read_rows(path)
+    ]
+    return find_root(path, [line.audio for line in lines if line.audio], first=Path()), lines
+
+
 def as_saved(values: Array) -> Array:
     """Turn (frames, bins) into (1, bins, frames), and leave a vector as it is."""
     return values.T[None] if values.ndim == 2 else values
@@ -81,7 +123,7 @@ def as_saved(values: Array) -> Array:
 def file_names(paths: Sequence[str], places: Sequence[str]) -> list[str]:
     """Name each clip by its path below the deepest folder that has them all, with "_" for "/".
 
-    Errors say that a path is written at its place.
+    `places` say where each path is written, for errors.
     """
     files = [PurePosixPath(path) for path in paths]
     for file, place in zip(files, places, strict=True):
@@ -95,7 +137,8 @@ def file_names(paths: Sequence[str], places: Sequence[str]) -> list[str]:
     names = ["_".join((*file.parent.parts[depth:], file.stem)) + ".pt" for file in files]
     owners: dict[str, int] = {}
     for at, name in enumerate(names):
-        if files[first := owners.setdefault(name, at)] != files[at]:
+        first = owners.setdefault(name, at)
+        if files[first] != files[at]:
             raise DataError(
                 f"{places[at]}: {files[at]} and {files[first]} ({places[first]}) would share the "
                 f"file {name} in NeMo's folder. Rename one of them."
@@ -103,7 +146,7 @@ def file_names(paths: Sequence[str], places: Sequence[str]) -> list[str]:
     return names
 
 
-def write_nemo(store: Store, folder: Path, progress: Progress) -> str:
+def write(store: Store, folder: Path, progress: Progress) -> str:
     """Write a folder for each type that the store has, and a manifest for each of its splits."""
     require_features(store, ("pitch",), "NeMo", _RECIPE)
     require_statistics(store, SAVED_TYPES.values(), "NeMo")
@@ -112,7 +155,7 @@ def write_nemo(store: Store, folder: Path, progress: Progress) -> str:
     for kind in types:
         (folder / kind).mkdir()
     lists = manifests_of(store)
-    audio = dict(zip(store.ids, audio_paths(store, folder), strict=True))
+    audio = _audio_files(store, folder, copy_all=False)
     try:
         files = _saved_files(lists, audio)
     except DataError:
@@ -120,49 +163,57 @@ def write_nemo(store: Store, folder: Path, progress: Progress) -> str:
             "NeMo would give two clips' files one name, so the audio is copied to wavs/, by id."
         )
         shutil.rmtree(folder / "wavs", ignore_errors=True)
-        audio = dict(zip(store.ids, audio_paths(store, folder, copy_all=True), strict=True))
+        audio = _audio_files(store, folder, copy_all=True)
         files = _saved_files(lists, audio)
     lines = {}
     for row in store:
-        stamp = _stamp(audio[row["id"]], folder)
+        path, checksum = audio[row["id"]]
+        stamp = msgspec.json.encode(Stamp(None, checksum, os.fsencode(path)))
         for kind, feature in types.items():
             for name in files[row["id"]]:
                 (folder / kind / name).write_bytes(tensor_bytes(as_saved(row[feature]), stamp))
-        lines[row["id"]] = _line(row, audio[row["id"]], store.recipe["audio.rate"])
+        lines[row["id"]] = _manifest_line(row, path, store.recipe["audio.rate"])
         progress.advance()
     lists.write(folder, lines)
-    pitch = store.stats["pitch"]
-    if pitch.count:
-        for key in ("mean", "std"):
-            given = store.recipe[f"features.pitch.{key}"]
-            arguments.append(f"pitch_{key}={getattr(pitch, key) if given is None else given}")
+    if store.stats["pitch"].count:
+        mean, std = mean_and_std(store, "pitch")
+        arguments += [f"pitch_mean={mean}", f"pitch_std={std}"]
     else:
         logging.getLogger("voxmill").warning(
             "No frame is voiced, so there is no pitch_mean or pitch_std. Is the audio silent or "
             "whispered, or outside features.pitch.fmin to fmax?"
         )
-    places = {"train_dataset": lists.training, "validation_datasets": lists.validation}
-    arguments[:0] = [
+    names = {"train_dataset": lists.training, "validation_datasets": lists.validation}
+    paths = [
         f"{key}={_for_hydra(final_path(folder, name))}"
-        for key, name in (places | {"sup_data_path": ""}).items()
+        for key, name in (names | {"sup_data_path": ""}).items()
         if name is not None
     ]
-    return f"{lists.note}Give NeMo's trainer: {shlex.join(arguments)}"
+    return f"{lists.note}Give NeMo's trainer: {shlex.join(paths + arguments)}"
 
 
-def _stamp(path: str, staging: Path) -> bytes:
-    file, final = as_path(path), Path(final_path(staging))
-    if file.is_relative_to(final):
-        file = staging / file.relative_to(final)
-    return msgspec.json.encode(Stamp(None, digest_file(file), os.fsencode(path)))
+def _audio_files(store: Store, folder: Path, *, copy_all: bool) -> dict[str, tuple[str, str]]:
+    """Return the path and checksum of each utterance's file. A segment is cut into the export."""
+    require_audio_files(store)
+    root = source_audio(store).root
+    ids = list(store.ids)
+    files = {}
+    for position, clip, reader in unchanged_clips(store):
+        utterance = ids[position]
+        if copy_all or clip != Clip(clip.file):
+            wave = wav_bytes(*decode_clip(reader, clip, utterance))
+            files[utterance] = write_wave(folder, utterance, wave), digest(wave)
+        else:
+            files[utterance] = (root / str(clip.file)).as_posix(), digest(reader.fetch(clip))
+    return files
 
 
-def _saved_files(lists: Lists, audio: Mapping[str, str]) -> dict[str, set[str]]:
+def _saved_files(lists: Lists, audio: Mapping[str, tuple[str, str]]) -> dict[str, set[str]]:
     """Return the names of each utterance's files, which NeMo takes from the manifest it is in."""
     files: dict[str, set[str]] = {utterance: set() for utterance in audio}
     owners: dict[str, str] = {}
     for part in lists.parts.values():
-        paths = [audio[utterance] for utterance in part.ids]
+        paths = [audio[utterance][0] for utterance in part.ids]
         names = file_names(paths, [f"utterance {utterance!r}" for utterance in part.ids])
         for utterance, path, name in zip(part.ids, paths, names, strict=True):
             if owners.setdefault(name, path) != path:
@@ -171,7 +222,7 @@ def _saved_files(lists: Lists, audio: Mapping[str, str]) -> dict[str, set[str]]:
     return files
 
 
-def _line(row: Mapping[str, Any], path: str, rate: int) -> str:
+def _manifest_line(row: Mapping[str, Any], path: str, rate: int) -> str:
     entry = {"audio_filepath": path, "duration": row["samples"] / rate}
     entry["text"] = row.get("raw_text") or row["text"]
     if row.get("raw_text") is not None:
@@ -199,36 +250,35 @@ def _overrides(argument: str, value: str) -> list[str]:
 def _compare_with_nemo(store: Store, types: dict[str, str]) -> list[str]:
     """Return the arguments that give NeMo the store's settings, and warn of those that none do."""
     settings, usual = settings_of(store.recipe), settings_of(recipe(_RECIPE))
-    pitch, mel = settings.known["pitch"], settings.known.get("mel")
-    leader = pitch.leader(settings) if isinstance(pitch, FrameAlignedFeature) else None
-    if leader is None or leader.framing != "centred":
+    spectrogram = None
+    if "pitch" in settings.framings:
+        spectrogram = spectrogram_under(settings, "pitch")
+    if spectrogram is None or spectrogram.framing != "centred":
         raise UsageError(
             f"The pitch of {store.path} is not on centred frames, so it would not line up with "
             f"the mels that NeMo makes. Prepare it with the recipe {_RECIPE}."
         )
-    mel = mel if isinstance(mel, SpectrogramFeature) else leader
-    tables: dict[str, tuple[Table, Table]] = {
-        f"features.{name}": (settings.known[name], usual.known[name]) for name in types.values()
-    }
-    tables |= {"audio": (settings.audio, usual.audio), "features.mel": (mel, usual.known["mel"])}
-    found = {
-        f"{table}.{key}": value
-        for table, (own, theirs) in tables.items()
-        for key, value in non_defaults(own, theirs).items()
-    }
+    mel = spectrograms_of(settings).get("mel", spectrogram)
+    features: dict[str, Feature] = {name: settings.known[name] for name in types.values()}
+    features["mel"] = mel
+    found = {f"audio.{k}": v for k, v in stored_differences(settings.audio, usual.audio).items()}
+    for name, own in features.items():
+        different = stored_differences(own, usual.known[name], own.batch_settings)
+        found |= {f"features.{name}.{key}": value for key, value in different.items()}
     found.pop("features.pitch.variant", None)  # in NeMo, that is the installed librosa's
     found.pop("features.pitch.frame_length", None)
     window = mel.window_length or mel.fft
-    if getattr(pitch, "frame_length", None) not in (None, window):
+    if settings.tree()["features"]["pitch"].get("frame_length") not in (None, window):
         found["features.pitch.frame_length"] = None
     if (mel.fft, mel.hop, window) != (1024, 256, 1024):  # NeMo's configurations fix all three
         lengths = {"n_fft": mel.fft, "win_length": window, "hop_length": mel.hop}
         found |= {ARGUMENTS[name]: length for name, length in lengths.items()}
-    arguments, choices = [], {ours: theirs for theirs, ours in WINDOWS.items()}
+    windows = {ours: theirs for theirs, ours in WINDOWS.items()}
+    arguments = []
     for name, key in ARGUMENTS.items():
-        if key in found and (name != "window" or mel.window in choices):
+        if key in found and (name != "window" or mel.window in windows):
             value = found.pop(key)
-            arguments += _overrides(name, choices.get(value) or json.dumps(value))
+            arguments += _overrides(name, windows.get(value) or json.dumps(value))
     if found:
         logging.getLogger("voxmill").warning(
             f"NeMo computes other features than these, because of {', '.join(sorted(found))}. "

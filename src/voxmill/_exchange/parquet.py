@@ -12,21 +12,24 @@ from voxmill._audio.clips import clips_of
 from voxmill._base.arrays import Array
 from voxmill._base.progress import Progress
 from voxmill._corpus.rows import names_files
-from voxmill._exchange.changed_audio import corpus_root, require_unchanged
-from voxmill._exchange.recordings import exported_features
 from voxmill._features.base import AUDIO
 from voxmill._store.store import Store, view_of
+from voxmill._exchange.writing import Lists, column_of, escape, exported_features, file_stem, final_path, left_out_note, main_spectrogram, manifests_of, mean_and_std, require_audio_store, require_features, require_statistics, stored_differences, with_trainers_lists, write_new
+from voxmill._exchange.audio import Recording, decode_clip, recordings_of, require_audio_files, source_audio, unchanged_clips, write_wave
+from voxmill._storage.paths import AnyPath
 
-_GROUP_BYTES, _GROUP_ROWS = 2**25, 2**16  # at most, which a reader holds in memory
+_GROUP_BYTES = 2**25  # the most in a row group, which a reader holds in memory
+_GROUP_ROWS = 2**16
 _GROUPS_IN_FILE = 16
 
 
-def write_parquet(store: Store, folder: Path, progress: Progress) -> str:
+def write(store: Store, folder: Path, progress: Progress) -> str:
     import pyarrow.parquet as pq
 
     if AUDIO in view_of(store).snapshot.column_names:
-        require_unchanged(store, _with_audio(store))
-    numbered = enumerate(_groups(store))
+        for _ in unchanged_clips(store, _with_audio(store)):
+            pass  # it raises if any has changed
+    numbered = enumerate(_row_groups(store))
     for part, groups in groupby(numbered, lambda pair: pair[0] // _GROUPS_IN_FILE):
         _, first = next(groups)
         plain = [field.name for field in first.schema if not pa.types.is_list(field.type)]
@@ -40,26 +43,29 @@ def write_parquet(store: Store, folder: Path, progress: Progress) -> str:
 
 def _with_audio(store: Store) -> Array:
     """Return the positions of the rows whose paths lead to a file."""
-    root = corpus_root(store)
-    is_there = cache(lambda file: bool(file) and (root / file).is_file())
-    return np.flatnonzero([not c.command and is_there(c.file) for c in clips_of(store.table)])
+    audio = source_audio(store)
+    is_there = cache(lambda file: bool(file) and (audio.root / file).is_file())
+    return np.flatnonzero([not c.command and is_there(c.file) for c in audio.clips()])
 
 
-def _groups(store: Store) -> Iterator[pa.Table]:
-    names, first, size = exported_features(store), 0, 0
+def _row_groups(store: Store) -> Iterator[pa.Table]:
+    names = exported_features(store)
+    root = source_audio(store).root
+    first = size = 0
     waiting: list[list[Array]] = []
     for last, row in enumerate(store, 1):
         waiting.append([row[name] for name in names])
         size += sum(values.nbytes for values in waiting[-1])
         if size >= _GROUP_BYTES or len(waiting) == _GROUP_ROWS or last == len(store):
-            table = _with_whole_paths(store[first:last].table, corpus_root(store))
+            table = _with_absolute_paths(store[first:last].table, root)
             for name, values in zip(names, zip(*waiting, strict=True), strict=True):
-                table = table.append_column(name, _lists(values))
+                table = table.append_column(name, _list_column(values))
             yield table
-            first, size, waiting = last, 0, []
+            first, size = last, 0
+            waiting.clear()
 
 
-def _with_whole_paths(table: pa.Table, root: Path) -> pa.Table:
+def _with_absolute_paths(table: pa.Table, root: AnyPath) -> pa.Table:
     for at, name in enumerate(table.column_names):
         if names_files(name):
             paths = [file and (root / file).as_posix() for file in table[name].to_pylist()]
@@ -67,7 +73,7 @@ def _with_whole_paths(table: pa.Table, root: Path) -> pa.Table:
     return table
 
 
-def _lists(arrays: tuple[Array, ...]) -> pa.Array:
+def _list_column(arrays: tuple[Array, ...]) -> pa.Array:
     joined = np.concatenate(arrays)
     values = pa.array(joined.ravel())
     for size in reversed(joined.shape[1:]):

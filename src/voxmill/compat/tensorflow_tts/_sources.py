@@ -11,8 +11,8 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural, suggest
-from voxmill._exchange.dump import KINDS, NORMALISED, Dump, Kind, require_pairs
-from voxmill._exchange.dump_export import mel_scaling
+from voxmill._exchange.tensorflow_tts import KINDS, NORMALISED, Dump, Kind, require_pairs
+from voxmill._exchange.tensorflow_tts import mel_scaling
 from voxmill._features.batching import Scaling
 from voxmill._formats.torch_files import npy_bytes
 from voxmill._recipes.recipe import settings_of
