@@ -9,7 +9,7 @@ import numpy as np
 from voxmill._audio.clips import Clip, ClipReader, clips_of, reading_order
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, plural
-from voxmill._corpus.rows import names_files
+from voxmill._corpus.corpus import is_file_column
 from voxmill._features.base import AUDIO
 from voxmill._preparation.sources import audio_hash, source_hash
 from voxmill._recipes.recipe import evaluator_of
@@ -33,7 +33,9 @@ class AudioKeys:
         sources = {name: evaluator.sources(name) for name in evaluator.features}
         of_audio = [name for name in sources if AUDIO in sources[name]]
         # A key joins the hashes of all of a feature's sources, so take one with few other files.
-        self._feature = min(of_audio, key=lambda n: sum(map(names_files, sources[n])), default=None)
+        self._feature = min(
+            of_audio, key=lambda n: sum(map(is_file_column, sources[n])), default=None
+        )
         self._others = sorted(sources[self._feature] - {AUDIO}) if self._feature else []
         self._read: dict[int, tuple[Array, Array]] = {}
 
@@ -45,7 +47,7 @@ class AudioKeys:
         snapshot = self._view.snapshot
         for column in self._others:
             cell = snapshot.cell(column, row) if column in snapshot.column_names else None
-            if names_files(column):
+            if is_file_column(column):
                 cell = read_named(self._root, column, cell).data
             key ^= source_hash(column, b"\0" if cell is None else cell)
         segment, offset, _ = map(int, snapshot.places(self._feature, row))

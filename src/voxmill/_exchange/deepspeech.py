@@ -3,22 +3,32 @@
 import io
 import json
 import logging
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
 from voxmill._base.progress import Progress
+from voxmill._corpus.columns import seconds_of
+from voxmill._corpus.json_files import read_objects
+from voxmill._exchange.audio import (
+    recordings_of,
+    require_audio_files,
+)
+from voxmill._exchange.writing import (
+    final_path,
+    manifests_of,
+    mean_and_std,
+    require_features,
+    require_statistics,
+    stored_differences,
+)
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
 from voxmill._store.store import Store
 from voxmill._text.labels import label_map_bytes
-from voxmill._exchange.writing import Lists, column_of, escape, exported_features, file_stem, final_path, left_out_note, main_spectrogram, manifests_of, mean_and_std, require_audio_store, require_features, require_statistics, stored_differences, with_trainers_lists, write_new
-from voxmill._exchange.audio import Recording, decode_clip, recordings_of, require_audio_files, source_audio, unchanged_clips, write_wave
-from collections.abc import Iterator
-from typing import Any
-from voxmill._corpus.json_files import read_objects
-from voxmill._corpus.records import seconds_of
 
 LABEL_MAPS = {
     "graphemes": "unicodemap_en_baidu.csv",
@@ -68,7 +78,11 @@ def write(store: Store, folder: Path, progress: Progress) -> str:
     recordings = recordings_of(store, folder, whole_files=True) or []
     lines = {}
     for row, recording in zip(store, recordings, strict=True):
-        entry = {"key": recording.path, "duration": row["seconds"], "text": ours.decode(row["tokens"])}
+        entry = {
+            "key": recording.path,
+            "duration": row["seconds"],
+            "text": ours.decode(row["tokens"]),
+        }
         lines[row["id"]] = json.dumps(entry) + "\n"
         progress.advance()
     lists.write(folder, lines)

@@ -8,14 +8,22 @@ from pathlib import Path
 
 from voxmill._base.errors import DataError, UsageError, suggest
 from voxmill._base.progress import Progress, show_progress
+from voxmill._exchange import (
+    deepspeech,
+    fastpitch,
+    icefall,
+    kaldi,
+    lhotse,
+    nemo,
+    parquet,
+    tensorflow_tts,
+)
 from voxmill._recipes.recipe import settings_of
 from voxmill._storage.files import FILLING_LOCK, is_vacant, remove_leftovers, temporary_path
 from voxmill._storage.locks import locked_without_trace
-from voxmill._storage.paths import PathLike, as_path, is_url
+from voxmill._storage.paths import AnyPath, PathLike, RemotePath, as_path
 from voxmill._store.store import Store, open_store
 from voxmill._store.stored_recipe import require_known
-from voxmill._exchange import deepspeech, fastpitch, icefall, kaldi, lhotse, nemo, parquet, tensorflow_tts
-from voxmill._storage.paths import AnyPath, RemotePath
 
 # Each tool's module has a `write`, which fills a staging folder and returns advice on using it.
 FORMATS: dict[str, Callable[[Store, Path, Progress], str]] = {

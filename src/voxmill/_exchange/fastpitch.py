@@ -1,25 +1,27 @@
 """FastPitch's files: reading its lists, and writing the folder of mels, pitch and lists."""
 
+import re
 import shlex
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
 
-from voxmill._base.errors import DataError
+from voxmill._base.errors import DataError, plural
 from voxmill._base.progress import Progress
+from voxmill._corpus.delimited import most_common, split_fields
+from voxmill._corpus.layouts.lists import audio_of_mel
+from voxmill._exchange.writing import (
+    file_stem,
+    final_path,
+    require_features,
+    with_trainers_lists,
+    write_new,
+)
+from voxmill._features.base import AUDIO
 from voxmill._formats.torch_files import tensor_bytes
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of
-from voxmill._store.store import Store
-from voxmill._exchange.writing import Lists, column_of, escape, exported_features, file_stem, final_path, left_out_note, main_spectrogram, manifests_of, mean_and_std, require_audio_store, require_features, require_statistics, stored_differences, with_trainers_lists, write_new
-from voxmill._exchange.audio import Recording, decode_clip, recordings_of, require_audio_files, source_audio, unchanged_clips, write_wave
-import re
-from pathlib import PurePosixPath
-from typing import NamedTuple
-from voxmill._base.errors import plural
-from voxmill._corpus.delimited import split_fields, usual
-from voxmill._corpus.layouts.lists import audio_of_mel
-from voxmill._features.base import AUDIO
 from voxmill._storage.text_files import split_lines
+from voxmill._store.store import Store
 
 MEL_FILE, PITCH_FILE = "mel_file", "pitch_file"
 _SPEAKER = re.compile(r"[0-9]{1,9}")
@@ -54,7 +56,7 @@ def read_list(path: Path) -> list[Line]:
     rows = [[field.strip() for field in row] for row in rows]
     while rows and all(len(row) > 2 and not row[-1] for row in rows):
         rows = [row[:-1] for row in rows]
-    form = usual(map(_form, rows)) or (False, False)
+    form = most_common(map(_form, rows)) or (False, False)
     return [_line(number, row, *form) for number, row in zip(numbers, rows, strict=True)]
 
 

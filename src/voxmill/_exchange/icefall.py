@@ -11,17 +11,17 @@ import pyarrow as pa
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.progress import Progress
+from voxmill._exchange.writing import (
+    final_path,
+)
 from voxmill._formats.inert_pickle import Instance
 from voxmill._formats.torch_files import read_saved, write_saved
+from voxmill._loading.sizing import icefall_batch_size
 from voxmill._preparation.plain_text import read_sentences
 from voxmill._preparation.sentences import Block
 from voxmill._storage.text_files import read_bytes
-from voxmill._store.sentences import Sentences
 from voxmill._store.store import Store, view_of
-from voxmill.dsp._ragged import Ragged, Stack, icefall_order
-from voxmill._exchange.writing import Lists, column_of, escape, exported_features, file_stem, final_path, left_out_note, main_spectrogram, manifests_of, mean_and_std, require_audio_store, require_features, require_statistics, stored_differences, with_trainers_lists, write_new
-from voxmill._exchange.audio import Recording, decode_clip, recordings_of, require_audio_files, source_audio, unchanged_clips, write_wave
-from voxmill.dsp._ragged import spell_out
+from voxmill.dsp._ragged import Ragged, Stack, icefall_order, spell_out
 
 _RAGGED = "_k2.ragged.RaggedTensor"
 _KEYS = ("words", "sentences", "sentence_lengths")
@@ -95,6 +95,15 @@ def integers(value: Any, name: str) -> Array:
     if may_overflow and not -(2**31) <= value.min() <= value.max() < 2**31:
         raise DataError(f"{name} has numbers that do not fit 32 bits")
     return np.ascontiguousarray(value, np.int32)
+
+
+def batch_bounds(lengths: Array, max_sent_len: int, batch_size: int) -> Array:
+    """Return where icefall starts each batch of a sorted archive, and where the last one ends."""
+    bounds = [0]
+    while bounds[-1] < len(lengths):
+        size = int(icefall_batch_size(int(lengths[bounds[-1]]), batch_size, max_sent_len))
+        bounds.append(min(len(lengths), bounds[-1] + size))
+    return np.array(bounds)
 
 
 def write(store: Store, folder: Path, progress: Progress) -> str:

@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from voxmill._base.errors import UsageError
-from voxmill._exchange.tensorflow_tts import read_dump
 from voxmill._exchange.icefall import read_archive
+from voxmill._exchange.tensorflow_tts import read_dump
 from voxmill._preparation.report import Report
 from voxmill._preparation.sentences import tokens_name, update_sentences
 from voxmill._preparation.updating import update_store
 from voxmill._preparation.vocabulary import check_marks
 from voxmill._recipes.recipe import Recipe, recipe
-from voxmill._storage.paths import PathLike, as_path
+from voxmill._storage.paths import AnyPath, PathLike, as_path
 from voxmill._store.store import Store
 from voxmill._store.writer import claim
-from voxmill._storage.paths import AnyPath
 
 
 def import_store(

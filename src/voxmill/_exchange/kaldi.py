@@ -12,9 +12,19 @@ import numpy as np
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
 from voxmill._base.progress import Progress
+from voxmill._exchange.audio import (
+    Recording,
+    recordings_of,
+)
+from voxmill._exchange.writing import (
+    escape,
+    exported_features,
+    file_stem,
+    final_path,
+    main_spectrogram,
+    require_audio_store,
+)
 from voxmill._store.store import Store, view_of
-from voxmill._exchange.writing import Lists, column_of, escape, exported_features, file_stem, final_path, left_out_note, main_spectrogram, manifests_of, mean_and_std, require_audio_store, require_features, require_statistics, stored_differences, with_trainers_lists, write_new
-from voxmill._exchange.audio import Recording, decode_clip, recordings_of, require_audio_files, source_audio, unchanged_clips, write_wave
 
 _RESERVED = re.compile(r"(?<=(?<![A-Za-z0-9])#)0(?![A-Za-z0-9])|(?<=<)/?s(?=>)")  # #0, <s> and </s>
 _NOT_IN_KEY = re.compile(rf"[\s\x00-\x1f\x7f-\x9f%]|{_RESERVED.pattern}")

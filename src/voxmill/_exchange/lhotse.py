@@ -8,14 +8,22 @@ from typing import Any
 
 from voxmill._base.errors import UsageError
 from voxmill._base.progress import Progress
-from voxmill._corpus.rows import OWN_NAMES
+from voxmill._corpus.corpus import RESERVED_COLUMNS
+from voxmill._exchange.audio import (
+    Recording,
+    recordings_of,
+)
+from voxmill._exchange.writing import (
+    exported_features,
+    file_stem,
+    final_path,
+    main_spectrogram,
+    require_audio_store,
+    write_new,
+)
 from voxmill._formats.torch_files import npy_bytes
-from voxmill._recipes.constraints import framings
-from voxmill._recipes.recipe import evaluator_of
-from voxmill._store.store import Store
-from voxmill._exchange.writing import Lists, column_of, escape, exported_features, file_stem, final_path, left_out_note, main_spectrogram, manifests_of, mean_and_std, require_audio_store, require_features, require_statistics, stored_differences, with_trainers_lists, write_new
-from voxmill._exchange.audio import Recording, decode_clip, recordings_of, require_audio_files, source_audio, unchanged_clips, write_wave
 from voxmill._recipes.recipe import settings_of
+from voxmill._store.store import Store
 
 CUTS = "cuts.jsonl.gz"
 
@@ -31,7 +39,7 @@ def write(store: Store, folder: Path, progress: Progress) -> str:
         raise UsageError(f"A cut needs audio or a spectrogram, and {store.path} has neither.")
     hop = settings.framings[main].hop if main else 0
     stored = (name for name, feature in settings.stored.items() if not feature.on_the_fly)
-    own = OWN_NAMES - {"split", "raw_text"} | {f"{name}_length" for name in stored}
+    own = RESERVED_COLUMNS - {"split", "raw_text"} | {f"{name}_length" for name in stored}
     extra = [name for name in store.table.column_names if name not in own]
     with gzip.open(folder / CUTS, "wt", 6, encoding="utf-8", newline="\n") as listing:
         for at, row in enumerate(store):

@@ -9,32 +9,44 @@ import shutil
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError, UsageError
-from voxmill._base.hashing import digest_file
-from voxmill._base.progress import Progress
-from voxmill._base.settings import Table
-from voxmill._features.spectrogram import FrameAlignedFeature, SpectrogramFeature
-from voxmill._formats.torch_files import tensor_bytes
-from voxmill._recipes.recipe import recipe, settings_of
-from voxmill._storage.paths import as_path
-from voxmill._store.store import Store
-from voxmill._exchange.writing import Lists, column_of, escape, exported_features, file_stem, final_path, left_out_note, main_spectrogram, manifests_of, mean_and_std, require_audio_store, require_features, require_statistics, stored_differences, with_trainers_lists, write_new
-from voxmill._exchange.audio import Recording, decode_clip, recordings_of, require_audio_files, source_audio, unchanged_clips, write_wave
-from typing import NamedTuple
 from voxmill._audio.clips import Clip
 from voxmill._audio.streams import wav_bytes
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import digest
-from voxmill._corpus.finder import find_root
+from voxmill._base.progress import Progress
+from voxmill._corpus.columns import seconds_of
 from voxmill._corpus.layouts.manifests import read_rows
-from voxmill._corpus.records import seconds_of
+from voxmill._corpus.locate import find_root
+from voxmill._exchange.audio import (
+    decode_clip,
+    require_audio_files,
+    source_audio,
+    unchanged_clips,
+    write_wave,
+)
+from voxmill._exchange.writing import (
+    Lists,
+    final_path,
+    manifests_of,
+    mean_and_std,
+    require_features,
+    require_statistics,
+    stored_differences,
+)
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Feature
-from voxmill._features.spectrogram import spectrogram_under, spectrograms_of
+from voxmill._features.spectrogram import (
+    spectrogram_under,
+    spectrograms_of,
+)
+from voxmill._formats.torch_files import tensor_bytes
+from voxmill._recipes.recipe import recipe, settings_of
 from voxmill._storage.paths import AnyPath
+from voxmill._store.store import Store
 
 # The types of data that NeMo saves, and the feature that each is.
 SAVED_TYPES = {

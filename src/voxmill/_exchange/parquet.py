@@ -8,15 +8,19 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from voxmill._audio.clips import clips_of
 from voxmill._base.arrays import Array
 from voxmill._base.progress import Progress
-from voxmill._corpus.rows import names_files
+from voxmill._corpus.corpus import is_file_column
+from voxmill._exchange.audio import (
+    source_audio,
+    unchanged_clips,
+)
+from voxmill._exchange.writing import (
+    exported_features,
+)
 from voxmill._features.base import AUDIO
-from voxmill._store.store import Store, view_of
-from voxmill._exchange.writing import Lists, column_of, escape, exported_features, file_stem, final_path, left_out_note, main_spectrogram, manifests_of, mean_and_std, require_audio_store, require_features, require_statistics, stored_differences, with_trainers_lists, write_new
-from voxmill._exchange.audio import Recording, decode_clip, recordings_of, require_audio_files, source_audio, unchanged_clips, write_wave
 from voxmill._storage.paths import AnyPath
+from voxmill._store.store import Store, view_of
 
 _GROUP_BYTES = 2**25  # the most in a row group, which a reader holds in memory
 _GROUP_ROWS = 2**16
@@ -67,7 +71,7 @@ def _row_groups(store: Store) -> Iterator[pa.Table]:
 
 def _with_absolute_paths(table: pa.Table, root: AnyPath) -> pa.Table:
     for at, name in enumerate(table.column_names):
-        if names_files(name):
+        if is_file_column(name):
             paths = [file and (root / file).as_posix() for file in table[name].to_pylist()]
             table = table.set_column(at, name, pa.array(paths, pa.large_string()))
     return table

@@ -4,56 +4,43 @@ import fnmatch
 import json
 import logging
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
-
-from voxmill._base.errors import DataError, plural, printable
-from voxmill._features.supplied import read_array
-from voxmill._storage.files import walk_files
-from voxmill._storage.text_files import read_bytes, read_text
-
-import logging
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
-
-from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError, UsageError, plural
-from voxmill._corpus.rows import Corpus, Part, collect, columns_of, to_table
-from voxmill._features.front_ends import build_front_end, symbols_of
-from voxmill._features.supplied import read_array, read_counts
-from voxmill._recipes.keys import flatten
-from voxmill._recipes.recipe import Recipe, recipe, settings_of
-from voxmill._storage.text_files import read_bytes
-from voxmill._decoded_text.front_end import FrontEnd
-
-import json
-import logging
-import shlex
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError
+from voxmill._base.errors import DataError, UsageError, plural, printable
 from voxmill._base.progress import Progress
 from voxmill._base.split_names import purposes_of
+from voxmill._corpus.corpus import Corpus, Part, columns_of, join_parts, to_table
+from voxmill._decoded_text.front_end import FrontEnd
+from voxmill._exchange.audio import decode_clip, source_audio, unchanged_clips
+from voxmill._exchange.writing import (
+    column_of,
+    file_stem,
+    final_path,
+    left_out_note,
+    mean_and_std,
+    require_features,
+    require_statistics,
+    write_new,
+)
 from voxmill._features.base import AUDIO
 from voxmill._features.batching import Scaling
 from voxmill._features.evaluator import Utterance
-from voxmill._features.front_ends import symbols_of
+from voxmill._features.front_ends import build_front_end, symbols_of
+from voxmill._features.supplied import read_array, read_counts
 from voxmill._formats.torch_files import npy_bytes
-from voxmill._recipes.recipe import evaluator_of, recipe, settings_of
+from voxmill._recipes.keys import flatten
+from voxmill._recipes.recipe import Recipe, evaluator_of, recipe, settings_of
+from voxmill._storage.files import walk_files
+from voxmill._storage.text_files import read_bytes, read_text
 from voxmill._store.store import Store, view_of
 from voxmill.dsp._attention import forced_mask
-from voxmill._exchange.writing import Lists, column_of, escape, exported_features, file_stem, final_path, left_out_note, main_spectrogram, manifests_of, mean_and_std, require_audio_store, require_features, require_statistics, stored_differences, with_trainers_lists, write_new
-from voxmill._exchange.audio import Recording, decode_clip, recordings_of, require_audio_files, source_audio, unchanged_clips, write_wave
 
 SPLITS = ("train", "valid", "test")
 # The mel of an imported dump that had only norm-feats comes from this column.
@@ -217,9 +204,6 @@ def _first_few(names: list[str]) -> str:
     return f"{listed}, ..." if len(names) > 10 else listed
 
 
-
-
-
 def read_dump(root: Path, overrides: Mapping[str, Any]) -> tuple[Corpus, Recipe]:
     """Return the dump's rows, and the recipe that reads the kinds of file that it has."""
     dump = Dump(root)
@@ -248,9 +232,7 @@ def read_dump(root: Path, overrides: Mapping[str, Any]) -> tuple[Corpus, Recipe]
     _log_assumptions(chosen, changes | flatten(overrides))
     rows = _rows(dump, used, columns, build_front_end(settings_of(chosen).text))
     parts = [Part(root, to_table(columns_of(rows)))]
-    return collect(parts, layout="tensorflow-tts", paths=[root]), chosen
-
-
+    return join_parts(parts, layout="tensorflow-tts", paths=[root]), chosen
 
 
 def _log_assumptions(chosen: Recipe, given: Mapping[str, Any]) -> None:
@@ -315,7 +297,11 @@ def _rows(
     for name in dict.fromkeys([*listed, *first_files]):  # so that an export has the same lists
         split = splits[name].name
         speaker = mapper.speaker_of(name)
-        row = {"id": name, "origin": str(first_files[name].relative_to(dump.root)), "speaker": speaker}
+        row = {
+            "id": name,
+            "origin": str(first_files[name].relative_to(dump.root)),
+            "speaker": speaker,
+        }
         row["split"] = split if split in SPLITS or orders[splits[name]] else None
         for feature, found in files.items():
             if name in found:
@@ -345,9 +331,6 @@ def _decoded_text(path: Path, front_end: FrontEnd) -> str:
         return front_end.decode(read_counts(read_bytes(path), str(path)).tolist())
     except (DataError, UsageError):  # the row is rejected later, by name
         return ""
-
-
-
 
 
 def write(store: Store, folder: Path, progress: Progress) -> str:
@@ -384,7 +367,9 @@ def write(store: Store, folder: Path, progress: Progress) -> str:
         if name != "mel" or scaling or store.recipe["features.mel.mean"] is not None:
             np.save(folder / STATISTICS[name], _statistics(store, name))
     (folder / "ljspeech_mapper.json").write_text(json.dumps(_mapper(store)), "utf-8")
-    return left_out_note(purposes) + _trainer_advice(folder, [split for split in lists if lists[split]])
+    return left_out_note(purposes) + _trainer_advice(
+        folder, [split for split in lists if lists[split]]
+    )
 
 
 def mel_scaling(store: Store) -> Scaling | None:

@@ -3,39 +3,26 @@
 An export fills a staging folder, whose contents then move up into its parent.
 """
 
-import re
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
-
-from voxmill._base.errors import DataError, UsageError
-from voxmill._base.hashing import fingerprint
-from voxmill._base.settings import Table
-from voxmill._store.store import Store
-
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from voxmill._base.errors import plural
-from voxmill._base.hashing import hash64
+from voxmill._base.errors import DataError, UsageError, plural
+from voxmill._base.hashing import fingerprint, hash64
+from voxmill._base.settings import Table
 from voxmill._base.split_names import purposes_of
-from voxmill._store.store import Store, view_of
-from collections.abc import Collection
 from voxmill._features.spectrogram import spectrograms_of
 from voxmill._recipes.recipe import settings_of
+from voxmill._store.store import Store, view_of
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|%]|^[.\s]|^(?i:con|prn|aux|nul|com\d|lpt\d)(?=$|\.)')
 _LONGEST_STEM = 200  # bytes; most file systems allow 255
 _HELD_OUT_SHARE = 0.05
 _MOST_HELD_OUT = 100
-
-
-
-
 
 
 def require_features(store: Store, names: Iterable[str], tool: str, recipe: str) -> None:
@@ -93,11 +80,6 @@ def mean_and_std(store: Store, name: str) -> tuple[Any, Any]:
 def column_of(store: Store, name: str) -> list[Any]:
     """Return one column of the index, without reading the others."""
     return list(view_of(store).columns([name])[name].to_pylist())
-
-
-
-
-
 
 
 def escape(name: str, unsafe: re.Pattern[str]) -> str:

@@ -14,6 +14,8 @@ from voxmill._text.dictionary import Dictionary, read_heteronyms
 
 
 class _CMUDict:
+    """The shared dictionary, with the method by which FastPitch loads its own."""
+
     def __init__(self) -> None:
         self._loaded: Dictionary | None = None
 
@@ -29,7 +31,7 @@ class _CMUDict:
 cmudict = _CMUDict()
 
 
-class _Borrowed(Dictionary):
+class _FastPitchDictionary(Dictionary):
     """The words that FastPitch's own `cmudict` has loaded."""
 
     def __init__(self, theirs: Any) -> None:
@@ -46,10 +48,11 @@ def _fastpitchs_own() -> Any:
 
 
 def loaded_dictionary() -> Dictionary:
+    """Return FastPitch's dictionary if that is loaded, or else ours."""
     if (theirs := _fastpitchs_own()) is not None:
         with suppress(ValueError):  # which is its answer until it is initialised
             if len(theirs):
-                return _Borrowed(theirs)
+                return _FastPitchDictionary(theirs)
     if cmudict._loaded is None:
         raise UsageError(
             "p_arpabet is 1, but no dictionary is loaded. Call cmudict.initialize(cmudict_path, "

@@ -1,35 +1,46 @@
-"""FastPitch's items and batches, in NumPy."""
+"""FastPitch's items and batches, in NumPy. Every line is checked before an item is made."""
 
 import os
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import digest
-from voxmill._features.base import AUDIO, DerivedFeature, FrameFeature
-from voxmill._features.evaluator import Utterance
-from voxmill._features.front_ends import build_front_end
-from voxmill._features.supplied import read_frames
-from voxmill._features.tokens import tokenise
+from voxmill._exchange.fastpitch import MEL_FILE, PITCH_FILE, Line, read_list
 from voxmill._formats.torch_files import tensor_bytes
-from voxmill._loading.padding import pad, pad_matrices, pad_time_last
-from voxmill._recipes.recipe import evaluator_of, recipe, settings_of
 from voxmill._storage.files import write_atomically
-from voxmill._storage.named_files import read_named
+from voxmill._storage.named_files import File, look_up, read_named
 from voxmill._storage.paths import PathLike
+from voxmill.compat._core import (
+    AUDIO,
+    Pipeline,
+    Tokeniser,
+    Utterance,
+    Variant,
+    pad,
+    pad_matrices,
+)
 from voxmill.compat.fastpitch._cmudict import loaded_dictionary
-from voxmill.compat.fastpitch._lists import MEL, PITCH, read_entries
-from voxmill.dsp._pyin_model import Variant
 
 Item = tuple[Any, ...]
 
 _FULL_SCALES = (None, 1, 2**7, 2**15, 2**23, 2**31)
+
+
+class _Entry(NamedTuple):
+    """A line that has been checked and tokenised."""
+
+    place: str
+    files: dict[str, str]  # those that an item reads, by column
+    tokens: Array
+    speaker: int | None
+    fields: tuple[str, ...]  # the line as FastPitch keeps it, with its paths joined to the root
 
 
 class Items:
@@ -106,26 +117,49 @@ class Items:
             "text.append_space": bool(append_space_to_text),
             "features.mel.bins": n_mel_channels,
             "features.mel.allow_empty_filters": True,
-            "features.mel.from_column": MEL,
+            "features.mel.from_column": MEL_FILE,
             "features.pitch.variant": pitch_variant,
             "features.pitch.normalise": pitch_mean is not None,
             "features.pitch.mean": None if pitch_mean is None else float(pitch_mean),
             "features.pitch.std": None if pitch_std is None else float(pitch_std),
             "features.prior.form": "interpolated" if use_betabinomial_interpolator else "exact",
         }
-        self._recipe = recipe("fastpitch", changes)
+        self._pipeline = Pipeline("fastpitch", changes)
         self._root = Path(dataset_path)
         self._cache = None if pitch_online_dir is None else Path(pitch_online_dir)
-        dictionary = loaded_dictionary() if p_arpabet else None
-        front_end = build_front_end(settings_of(self._recipe).text, dictionary)
-        self._entries = read_entries(
-            self._root,
-            audiopaths_and_text,
-            lambda text, notices: tokenise(front_end, text, notices),
-            n_speakers=n_speakers,
-            mel_from_disk=load_mel_from_disk,
-            pitch_from_disk=load_pitch_from_disk,
-        )
+        tokeniser = Tokeniser(self._pipeline, loaded_dictionary() if p_arpabet else None)
+        columns = {
+            MEL_FILE if load_mel_from_disk else AUDIO,
+            PITCH_FILE if load_pitch_from_disk else AUDIO,
+        }
+        if isinstance(audiopaths_and_text, str | os.PathLike):
+            audiopaths_and_text = [audiopaths_and_text]
+        self._entries: list[_Entry] = []
+        for path in audiopaths_and_text:
+            self._add_list(path, columns, n_speakers, tokeniser)
+        tokeniser.log_losses()
+
+    def _add_list(
+        self, path: PathLike, columns: set[str], n_speakers: int, tokeniser: Tokeniser
+    ) -> None:
+        lines = read_list(Path(path))
+        if not lines:
+            raise DataError(f"{path} lists no utterances. Is it the right file?")
+        for line in lines:
+            place = f"{path}, line {line.number} ({line.id})"
+            try:
+                _check_line(line, columns, n_speakers)
+                for column in sorted(columns):
+                    look_up(self._root, column, line.files[column])
+                tokens = tokeniser.ids(line.text, line.id)
+            except DataError as error:
+                raise DataError(f"{place}: {error}.") from None
+            files = {column: line.files[column] for column in columns}
+            paths = (line.files.get(MEL_FILE, line.files[AUDIO]), line.files.get(PITCH_FILE))
+            fields = (*(str(self._root / each) for each in paths if each), line.text)
+            if line.speaker is not None:
+                fields += (str(line.speaker),)
+            self._entries.append(_Entry(place, files, tokens, line.speaker, fields))
 
     @property
     def audiopaths_and_text(self) -> list[tuple[str, ...]]:
@@ -136,42 +170,63 @@ class Items:
         return len(self._entries)
 
     def __getitem__(self, index: int) -> Item:
-        entry, features = self._entries[index], settings_of(self._recipe).features
+        entry = self._entries[index]
+        pipeline = self._pipeline
+        first = MEL_FILE if MEL_FILE in entry.files else AUDIO
         try:
             files = {column: read_named(self._root, column, n) for column, n in entry.files.items()}
-            first = MEL if MEL in files else AUDIO
-            utterance = Utterance(evaluator_of(self._recipe), files={first: files[first]})
+            utterance = pipeline.utterance({first: files[first]})
             mel, energy = utterance["mel"], utterance["energy"]
-            if PITCH in files:
-                pitch = read_frames(*files[PITCH], (), len(mel))
+            if PITCH_FILE in files:
+                pitch = pipeline.read_saved("pitch", files[PITCH_FILE], len(mel))
             else:
-                heard = (
-                    utterance
-                    if first == AUDIO
-                    else Utterance(evaluator_of(self._recipe), files=files)
-                )
-                pitch = _fit(self._pitch(heard, *files[AUDIO]), len(mel))
+                with_audio = utterance if first == AUDIO else pipeline.utterance(files)
+                pitch = _match_mel(self._pitch(with_audio, files[AUDIO]), len(mel))
         except DataError as error:
             raise DataError(f"{entry.place}: {error}.") from None
-        pitch_feature, prior_feature = features["pitch"], features["prior"]
-        assert isinstance(pitch_feature, FrameFeature)
-        assert isinstance(prior_feature, DerivedFeature)
-        if scaling := pitch_feature.scaling():
-            pitch = scaling.apply(pitch)
+        pitch = pipeline.normalise("pitch", pitch)
         tokens = entry.tokens.astype(np.int64)
-        prior = prior_feature.derive_one((len(mel), len(tokens)), "float64")
+        prior = pipeline.derive("prior", (len(mel), len(tokens)), "float64")
         path = str(self._root / entry.files[first])
         return tokens, mel.T.copy(), len(tokens), pitch[None], energy, entry.speaker, prior, path
 
-    def _pitch(self, utterance: Utterance, audio: bytes, name: str) -> Array:
+    def _pitch(self, utterance: Utterance, audio: File) -> Array:
         """Return pitch in Hz. A cached file is named by the settings and audio that made it."""
         if self._cache is None:
             return utterance["pitch"]
-        path = self._cache / evaluator_of(self._recipe).fingerprint("pitch") / f"{digest(audio)}.pt"
+        path = self._cache / self._pipeline.fingerprint("pitch") / f"{digest(audio.data)}.pt"
         with suppress(FileNotFoundError, DataError):
-            return read_frames(path.read_bytes(), name, (), None)
+            return self._pipeline.read_saved("pitch", File(path.read_bytes(), audio.name))
         write_atomically(path, tensor_bytes(utterance["pitch"][None]))
         return utterance["pitch"]
+
+
+def _check_line(line: Line, columns: set[str], n_speakers: int) -> None:
+    if line.problem:
+        raise DataError(line.problem)
+    if not line.text:
+        raise DataError("the text is empty. Add its transcript")
+    if MEL_FILE in columns and MEL_FILE not in line.files:
+        raise DataError("the first field is not a saved mel (.pt). Pass load_mel_from_disk=False")
+    if PITCH_FILE in columns and PITCH_FILE not in line.files:
+        raise DataError("the line names no pitch file. Pass load_pitch_from_disk=False")
+    if line.speaker is None and n_speakers > 1:
+        raise DataError(f"the line has no speaker, but n_speakers is {n_speakers}. Add '|number'")
+    if line.speaker is not None and (n_speakers == 1 or line.speaker >= n_speakers):
+        raise DataError(
+            f"the line ends with the speaker {line.speaker}, but n_speakers is {n_speakers}. "
+            "Raise n_speakers, or take the column out"
+        )
+
+
+def _match_mel(pitch: Array, frames: int) -> Array:
+    """Cut or pad pitch to the frames of a saved mel, which may have one more or one fewer."""
+    if abs(len(pitch) - frames) > 1:
+        raise DataError(
+            f"the saved mel has {frames} frames, and the audio {len(pitch)}. Pass the "
+            "sampling_rate and hop_length that the mel was made with"
+        )
+    return pad([pitch[:frames]], np.float32, frames).reshape(frames)
 
 
 def ensure_disjoint(*tts_datasets: Any) -> None:
@@ -179,21 +234,12 @@ def ensure_disjoint(*tts_datasets: Any) -> None:
     owners: dict[str, int] = {}
     for number, dataset in enumerate(tts_datasets, 1):
         for path, *_ in dataset.audiopaths_and_text:
-            if (owner := owners.setdefault(os.path.normpath(path), number)) != number:
+            owner = owners.setdefault(os.path.normpath(path), number)
+            if owner != number:
                 raise DataError(
                     f"The datasets are not disjoint: {path} is in number {owner} and in number "
                     f"{number}. Take it out of one of their lists."
                 )
-
-
-def _fit(pitch: Array, frames: int) -> Array:
-    """Match a saved mel, which may be one frame longer or shorter."""
-    if abs(len(pitch) - frames) > 1:
-        raise DataError(
-            f"the saved mel has {frames} frames, and the audio {len(pitch)}. Pass the "
-            "sampling_rate and hop_length that the mel was made with"
-        )
-    return pad([pitch[:frames]], np.float32, frames)[0]  # type: ignore[no-any-return]
 
 
 def collate(items: Sequence[Item]) -> Item:
@@ -201,17 +247,15 @@ def collate(items: Sequence[Item]) -> Item:
     unsorted_lengths = np.array([item[2] for item in items], np.float32)
     ordered = sorted(items, key=lambda item: -len(item[0]))
     tokens, mels, _, pitches, energies, speakers, priors, paths = zip(*ordered, strict=True)
-    text, mel = pad(tokens, np.int64), pad_time_last(mels)
-    prior = pad_matrices(priors, (mel.shape[2], text.shape[1]))
     return (
-        text,
+        pad(tokens, np.int64),
         np.array([len(ids) for ids in tokens], np.int64),
-        mel,
+        pad_matrices(mels),
         np.array([each.shape[1] for each in mels], np.int64),
         unsorted_lengths,
-        pad_time_last(pitches),
+        pad_matrices(pitches),
         pad(energies, np.float32),
         None if speakers[0] is None else np.array(speakers, np.int64),
-        prior,
+        pad_matrices(priors, (max(mel.shape[1] for mel in mels), len(tokens[0]))),
         list(paths),
     )

@@ -20,7 +20,7 @@ class TTSDataset(Items, _Dataset):  # type: ignore[misc]
 
 
 class TTSCollate:
-    """Pads a list of items into FastPitch's batch, with the longest text first.
+    """The collate function: it pads items into FastPitch's batch, with the longest text first.
 
     The batch is: text_padded, input_lengths, mel_padded, output_lengths, len_x, pitch_padded,
     energy_padded, speaker, attn_prior_padded, audiopaths. As in FastPitch, `len_x` is not sorted.

@@ -11,25 +11,25 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
-from voxmill._exchange.icefall import Archive, read_archive
-from voxmill._features.batching import Padded
-from voxmill._features.shifted import ShiftedFeature
-from voxmill._loading.padding import pad_spans
-from voxmill._loading.sizing import icefall_batch_size
+from voxmill._exchange.icefall import Archive, batch_bounds, read_archive
 from voxmill._storage.paths import PathLike, as_path
-from voxmill._store.manifest import is_store
-from voxmill._store.row import position_in
-from voxmill._store.sentences import Sentences
-from voxmill._store.store import Store, open_store, view_of
+from voxmill.compat._core import (
+    Ragged,
+    Store,
+    StoreReader,
+    icefall_order,
+    lm_batch,
+    open_if_store,
+    position_in,
+)
 from voxmill.compat.icefall._ragged import RaggedTensor, ragged_of, torch, vector_of
-from voxmill.dsp._ragged import Ragged, icefall_order, spell_out
 
 _Dataset: Any = torch.utils.data.Dataset
 _log = logging.getLogger("voxmill")
 
 
-class _Runs(Sequence[list[int]]):
-    """The sentences of each batch, without a number in memory for each."""
+class _BatchIndexes(Sequence[list[int]]):
+    """The list of each batch's sentence numbers, which holds only where each batch starts."""
 
     def __init__(self, bounds: Array) -> None:
         self.bounds = bounds
@@ -61,13 +61,12 @@ class LmDataset(_Dataset):  # type: ignore[misc]
     ) -> None:
         ragged = ragged_of(words, "words"), ragged_of(sentences, "sentences")
         try:
-            self._archive = Archive(
-                *ragged, vector_of(sentence_lengths, "sentence_lengths")
-            ).check()
+            lengths = vector_of(sentence_lengths, "sentence_lengths")
+            self._archive = Archive(*ragged, lengths).check()
         except DataError as error:
             raise DataError(f"LmDataset cannot use its arguments: {error}.") from None
         self.words, self.sentences = map(RaggedTensor, ragged)
-        self.batch_indexes = _cut(self._archive.lengths, max_sent_len, batch_size)
+        self.batch_indexes = _cut_batches(self._archive.lengths, max_sent_len, batch_size)
 
     def __len__(self) -> int:
         return len(self.batch_indexes)
@@ -76,7 +75,7 @@ class LmDataset(_Dataset):  # type: ignore[misc]
         return RaggedTensor(self._tokens(*self.batch_indexes.span(index)))
 
     def _tokens(self, first: int, last: int) -> Ragged:
-        return spell_out(self._archive.sentences.between(first, last), self._archive.words)
+        return self._archive.tokens(first, last)
 
 
 class _StoreDataset(LmDataset):
@@ -85,35 +84,30 @@ class _StoreDataset(LmDataset):
     def __init__(self, store: Store, max_sent_len: int, batch_size: int) -> None:
         if "tokens" not in store.recipe.fields or not len(store):
             raise UsageError(f"{store} has no tokens. Prepare text with the recipe lm.")
-        self._store, lengths = store, view_of(store).numbers("tokens_length")
+        self._store = StoreReader(store)
+        lengths = self._store.numbers("tokens_length")
         self._order = icefall_order(lengths).astype(np.uint32)
-        self.batch_indexes = _cut(lengths[self._order], max_sent_len, batch_size)
+        self.batch_indexes = _cut_batches(lengths[self._order], max_sent_len, batch_size)
 
     def _tokens(self, first: int, last: int) -> Ragged:
-        view, positions = view_of(self._store), self._order[first:last]
-        if isinstance(view.snapshot, Sentences):
-            return view.snapshot.tokens(view.rows(positions))
-        return Ragged.of([self._store[position]["tokens"] for position in positions])
+        return self._store.tokens(self._order[first:last])
 
 
-def _cut(lengths: Array, max_sent_len: int, batch_size: int) -> _Runs:
+def _cut_batches(lengths: Array, max_sent_len: int, batch_size: int) -> _BatchIndexes:
     for name, value, least in (("batch_size", batch_size, 1), ("max_sent_len", max_sent_len, 2)):
         if not isinstance(value, Integral) or value < least:
             raise UsageError(f"{name} is {value!r}, but must be a whole number, {least} or more.")
-    if (rises := lengths[:-1] < lengths[1:]).any():
+    rises = lengths[:-1] < lengths[1:]
+    if rises.any():
         _log.warning(
             f"The sentences are not sorted from the longest down: sentence {rises.argmax() + 1:,} "
             "is longer than the one before, so batches may be too large. Use sorted_lm_data.pt."
         )
-    bounds = [0]
-    while bounds[-1] < len(lengths):
-        size = int(icefall_batch_size(int(lengths[bounds[-1]]), batch_size, max_sent_len))
-        bounds.append(min(len(lengths), bounds[-1] + size))
-    return _Runs(np.array(bounds))
+    return _BatchIndexes(batch_bounds(lengths, max_sent_len, batch_size))
 
 
 class LmDatasetCollate:
-    """Makes a list of one item into int64 x and y, of (sentences, longest + 1), and lengths."""
+    """The collate function: one item gives x and y, of (sentences, longest + 1), and lengths."""
 
     def __init__(self, sos_id: int, eos_id: int, blank_id: int) -> None:
         self.sos_id, self.eos_id, self.blank_id = sos_id, eos_id, blank_id
@@ -122,15 +116,9 @@ class LmDatasetCollate:
         if len(batch) != 1:
             raise UsageError("An item is a whole batch already. Give the DataLoader batch_size=1.")
         rows = ragged_of(batch[0], "the item")
-        lengths = rows.lengths
-        padded = np.empty((rows.rows, lengths.max()), np.int32)
-        source = Padded(pad_spans(rows.spans(), lengths, padded), lengths)
-        x, y = (np.empty((rows.rows, padded.shape[1] + 1), np.int64) for _ in range(2))
-        ShiftedFeature(mark=self.sos_id, pad_value=self.blank_id).derive([lengths], x, source)
-        ShiftedFeature(mark=self.eos_id, at="end", pad_value=self.blank_id).derive(
-            [lengths], y, source
-        )
-        return torch.from_numpy(x), torch.from_numpy(y), torch.from_numpy(np.int32(lengths + 1))
+        x, y = lm_batch(rows, start=self.sos_id, end=self.eos_id, blank=self.blank_id)
+        lengths = (rows.lengths + 1).astype(np.int32)
+        return torch.from_numpy(x), torch.from_numpy(y), torch.from_numpy(lengths)
 
 
 def get_dataloader(filename: Store | PathLike, is_distributed: bool, params: Any) -> Any:
@@ -145,9 +133,9 @@ def get_dataloader(filename: Store | PathLike, is_distributed: bool, params: Any
             "its batches never change. For a mix, use voxmill.Loader, which has max_sent_len too."
         )
     sizes = params.max_sent_len, params.batch_size
+    store = filename if isinstance(filename, Store) else open_if_store(as_path(filename))
     dataset: LmDataset
-    if isinstance(filename, Store) or is_store(as_path(filename)):
-        store = filename if isinstance(filename, Store) else open_store(filename)
+    if store is not None:
         dataset = _StoreDataset(store, *sizes)
     else:
         words, sentences, lengths = read_archive(Path(filename))
@@ -160,7 +148,8 @@ def get_dataloader(filename: Store | PathLike, is_distributed: bool, params: Any
 def _distributed_sampler(dataset: LmDataset) -> Any:
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         raise UsageError("is_distributed needs a process group. Call init_process_group first.")
-    batches, ranks = len(dataset), torch.distributed.get_world_size()
+    batches = len(dataset)
+    ranks = torch.distributed.get_world_size()
     if batches < ranks:
         raise UsageError(
             f"{ranks} ranks cannot share {batches} batches, so none would get any. Lower "

@@ -1,4 +1,4 @@
-"""A stand-in for k2's ragged tensors of two axes, and reading an archive of them."""
+"""A replacement for k2's ragged tensors of two axes, and reading an archive of them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,14 +11,16 @@ from voxmill._base.errors import DataError, UsageError
 from voxmill._base.extras import require
 from voxmill._exchange.icefall import integers, read_archive
 from voxmill._storage.paths import PathLike
-from voxmill._store.row import position_in
-from voxmill.dsp._ragged import Ragged
+from voxmill.compat._core import (
+    Ragged,
+    position_in,
+)
 
 torch = require("torch", "torch")
 
 
 class RaggedTensor:
-    """Rows of integers, with those of k2's names that the loader's users read."""
+    """Rows of integers, with the attributes of k2's class that users of the loader read."""
 
     num_axes = 2
 
@@ -59,8 +61,10 @@ class RaggedTensor:
 
 def ragged_of(rows: Any, name: str) -> Ragged:
     """Take our ragged tensor, k2's, or a list of lists."""
-    if isinstance(rows, RaggedTensor | Ragged):
-        return rows if isinstance(rows, Ragged) else rows._rows
+    if isinstance(rows, Ragged):
+        return rows
+    if isinstance(rows, RaggedTensor):
+        return rows._rows
     try:
         if isinstance(rows, Sequence):
             return Ragged.of(rows)

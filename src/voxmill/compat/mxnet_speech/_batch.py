@@ -20,13 +20,10 @@ class SimpleBatch:
         label_names: Sequence[str],
         label: Sequence[Any],
     ) -> None:
-        self.data_names, self.data, self.label_names, self.label = (
-            data_names,
-            data,
-            label_names,
-            label,
-        )
-        self.pad, self.index, self.effective_sample_count = 0, None, None
+        self.data_names, self.data = data_names, data
+        self.label_names, self.label = label_names, label
+        self.pad = 0
+        self.index = self.effective_sample_count = None
 
     @property
     def provide_data(self) -> Shapes:
@@ -42,9 +39,10 @@ def initial_states(rnn_type: str, hidden: Sequence[int] | int, batch_size: int) 
     if rnn_type not in _STATES:
         raise UsageError(f"There is no network {rnn_type!r}. {suggest(rnn_type, _STATES)}")
     hidden = [hidden] if isinstance(hidden, int) else hidden
+    directions = ("forward_", "backward_") if rnn_type.startswith("bi") else ("",)
     return [
         (f"{direction}l{layer}_init_{state}", (batch_size, size))
         for state in _STATES[rnn_type]
-        for direction in (("forward_", "backward_") if rnn_type.startswith("bi") else ("",))
+        for direction in directions
         for layer, size in enumerate(hidden)
     ]

@@ -1,4 +1,4 @@
-"""`DataGenerator`: manifests, statistics and padded batches in NumPy."""
+"""`DataGenerator`: manifests, statistics and padded batches in NumPy, and checking a partition."""
 
 import logging
 import os
@@ -13,23 +13,19 @@ import numpy as np
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural, printable, suggest
 from voxmill._base.threads import run_in_order, thread_count
-from voxmill._corpus.json_files import read_objects
-from voxmill._corpus.records import seconds_of
-from voxmill._exchange.deepspeech import text_bytes
-from voxmill._features.batching import Scaling
-from voxmill._loading.padding import pad
+from voxmill._exchange.deepspeech import Utterance, read_manifest, text_bytes
 from voxmill._storage.outputs import Output
 from voxmill._storage.paths import PathLike
 from voxmill._text.labels import cut_into_pairs
+from voxmill.compat._core import Scaling, describe_misfit, pad
 from voxmill.compat.mxnet_speech._labels import labels_of
 from voxmill.compat.mxnet_speech._spectrograms import Spectrograms, is_saved_array
-
-Utterance = tuple[float, str, str]  # the duration, path and text
 
 _PREFIXES = {"train": "train_", "validation": "val_", "test": "test_"}
 _COUNTS = {"train": "count", "validation": "val_count", "test": "test_count"}
 _LISTS = ("durations", "audio_paths", "texts")
 _EPSILON = 1e-14
+_MOST_LISTED = 20
 
 _log = logging.getLogger("voxmill")
 
@@ -40,6 +36,10 @@ def utterances_of(datagen: Any, partition: str) -> list[Utterance]:
     return list(zip(*lists, strict=True))
 
 
+def empty_partition(partition: str) -> DataError:
+    return DataError(f"The partition {partition} has no utterances. Load a manifest that has.")
+
+
 def _prefix(partition: str) -> str:
     if partition not in _PREFIXES:
         raise UsageError(f"There is no partition {partition!r}. {suggest(partition, _PREFIXES)}")
@@ -47,7 +47,7 @@ def _prefix(partition: str) -> str:
 
 
 class DataGenerator:
-    """Reads manifests of `key`, `duration` and `text`, and makes normalised log spectrograms.
+    """A source of normalised log spectrograms, from manifests of `key`, `duration` and `text`.
 
     `step` and `window` are in milliseconds, at each clip's own rate. `seed` chooses the sample for
     the statistics. `overwrite` is accepted everywhere and changes nothing, as no cache is trusted.
@@ -74,7 +74,7 @@ class DataGenerator:
         self.feats_std: Array = np.ones(self.feat_dim)
         self.max_seq_length = self.max_label_length = 0
         for partition in _PREFIXES:
-            self._keep(partition, [])
+            self._set_partition(partition, [])
         if desc_file is not None:
             self.load_metadata_from_desc_file(desc_file)
 
@@ -83,24 +83,22 @@ class DataGenerator:
     ) -> None:
         """Read a manifest. A line that cannot be read is left out whole, with a warning."""
         _prefix(partition)
-        kept, too_long = [], 0
-        for line, entry in read_objects(Path(desc_file)):
+        kept = []
+        too_long = 0
+        for line, entry in read_manifest(Path(desc_file)):
             place = f"{desc_file}, line {line}"
-            if isinstance(entry, str) or (problem := _problem_of(entry)):
-                _log.warning(
-                    f"{place} is left out: "
-                    f"{printable(entry if isinstance(entry, str) else problem)}."
-                )
-            elif (seconds := seconds_of(entry["duration"]) or 0.0) > max_duration:
+            if isinstance(entry, str):
+                _log.warning(f"{place} is left out: {printable(entry)}.")
+            elif entry[0] > max_duration:
                 too_long += 1
             else:
-                kept.append((seconds, entry["key"], entry["text"]))
-                self._places[partition, entry["key"], entry["text"]] = place
+                kept.append(entry)
+                self._places[partition, *entry[1:]] = place
         if not kept:
             _log.warning(f"{desc_file} gives no utterances.")
         if too_long:
             _log.warning(f"{desc_file}: left out {plural(too_long, 'line')} over {max_duration} s.")
-        self._keep(partition, kept)
+        self._set_partition(partition, kept)
 
     def load_train_data(self, desc_file: PathLike, max_duration: float = 16.0) -> None:
         self.load_metadata_from_desc_file(desc_file, "train", max_duration)
@@ -112,9 +110,8 @@ class DataGenerator:
         self, audio_clip: PathLike, overwrite: bool = False, save_feature_as_csvfile: bool = False
     ) -> Array:
         """Return a clip's log spectrogram, float64 of shape (frames, bins)."""
-        return self._spectrograms.of(
-            os.fspath(audio_clip), exact=True, save=save_feature_as_csvfile
-        )
+        path = os.fspath(audio_clip)
+        return self._spectrograms.of(path, exact=True, save=save_feature_as_csvfile)
 
     @staticmethod
     def sort_by_duration(
@@ -129,8 +126,8 @@ class DataGenerator:
     def get_meta_from_file(self, feats_mean: Array, feats_std: Array) -> None:
         width = self._spectrograms.width
         self.feats_mean, self.feats_std = (
-            _statistic("feats_mean", feats_mean, width),
-            _statistic("feats_std", feats_std, width),
+            _checked_statistic("feats_mean", feats_mean, width),
+            _checked_statistic("feats_std", feats_std, width),
         )
 
     def sample_normalize(self, k_samples: int = 1000, overwrite: bool = False) -> None:
@@ -138,13 +135,14 @@ class DataGenerator:
 
         Files that the example wrote are replaced only with `overwrite`.
         """
-        paths = [path for _, path, _ in self._measured("train", with_validation=False)]
+        paths = [path for _, path, _ in self._to_measure("train", with_validation=False)]
         if not k_samples:
             raise UsageError("k_samples is 0. Give a number of clips, or -1 for all.")
         if 0 < k_samples < len(paths):
             paths = random.Random(self._seed).sample(paths, k_samples)
 
-        prefix, saved = Path(self.model_name), Output("file of statistics")
+        prefix = Path(self.model_name)
+        saved = Output("file of statistics")
         files = [
             prefix / name if prefix.is_absolute() else Path(self.save_dir, f"{prefix}_{name}")
             for name in ("feats_mean", "feats_std")
@@ -154,9 +152,8 @@ class DataGenerator:
 
         def sums(path: str) -> Array:
             frames = self.featurize(path)
-            return np.array(
-                [np.full(frames.shape[1], len(frames)), frames.sum(0), (frames**2).sum(0)]
-            )
+            count = np.full(frames.shape[1], len(frames))
+            return np.array([count, frames.sum(0), (frames**2).sum(0)])
 
         count, total, squares = reduce(np.add, _on_threads(sums, paths))
         self.feats_mean = total / count
@@ -166,7 +163,8 @@ class DataGenerator:
 
     def get_max_seq_length(self, partition: str) -> int:
         """Return and keep the most frames of any clip. "train" covers validation too."""
-        utterances, self.max_seq_length = self._measured(partition), 0
+        utterances = self._to_measure(partition)
+        self.max_seq_length = 0
         for (_, path, text), frames in zip(utterances, self._frame_counts(utterances), strict=True):
             if isinstance(frames, DataError):
                 raise DataError(f"{self._place(partition, path, text)}{frames}")
@@ -182,7 +180,7 @@ class DataGenerator:
             except DataError:  # its map may be loaded later
                 return len(cut_into_pairs(text) if is_bi_graphemes else text)
 
-        self.max_label_length = max(count(text) for _, _, text in self._measured(partition))
+        self.max_label_length = max(count(text) for _, _, text in self._to_measure(partition))
         return self.max_label_length
 
     def prepare_minibatch(
@@ -208,16 +206,16 @@ class DataGenerator:
         x = _padded([*map(self.normalize, features)], audio_paths, "frames", frames, np.float64)
         return _minibatch(x, features, audio_paths, texts, is_bi_graphemes, self.max_label_length)
 
-    def _quick_minibatch(
+    def _float32_minibatch(
         self,
         paths: Sequence[str],
         texts: Sequence[str],
-        pairs: bool,
+        is_bi_graphemes: bool,
         save: bool,
         frames: int,
         labels: int,
     ) -> dict[str, Any]:
-        """Return the same in float32, from all cores."""
+        """Return what `prepare_minibatch` would, but in float32 and made on all cores."""
         spectrograms = self._spectrograms
         features = list(
             _on_threads(lambda path: spectrograms.of(os.fspath(path), save=save), paths)
@@ -225,7 +223,7 @@ class DataGenerator:
         self._check_widths(paths, features)
         scaling = Scaling(self.feats_mean, self.feats_std + _EPSILON, keep_zeros=False)
         x = _padded(features, paths, "frames", frames, np.float32, scaling)
-        return _minibatch(x, features, paths, texts, pairs, labels)
+        return _minibatch(x, features, paths, texts, is_bi_graphemes, labels)
 
     def _frame_counts(self, utterances: Sequence[Utterance]) -> list[int | DataError]:
         """Decode each clip, once, and return its frames or what is wrong with it."""
@@ -237,37 +235,36 @@ class DataGenerator:
             except DataError as error:
                 return error
 
-        paths = list(
-            {path: None for _, path, _ in utterances if not isinstance(self._frames.get(path), int)}
-        )
+        listed = dict.fromkeys(path for _, path, _ in utterances)
+        paths = [path for path in listed if not isinstance(self._frames.get(path), int)]
         self._frames.update(zip(paths, _on_threads(count, paths), strict=True))
         return [self._frames[path] for _, path, _ in utterances]
 
     def _place(self, partition: str, path: str, text: str) -> str:
+        """Return "<manifest>, line <n>: " for an utterance, or nothing if no manifest gave it."""
         keys = ((each, path, text) for each in (partition, *_PREFIXES))
         return next((f"{self._places[key]}: " for key in keys if key in self._places), "")
 
     @property
     def _spectrograms(self) -> Spectrograms:
         if self._current.settings != (self.step, self.window, self.max_freq):
-            self._current, self._frames = Spectrograms(self.step, self.window, self.max_freq), {}
+            self._current = Spectrograms(self.step, self.window, self.max_freq)
+            self._frames = {}
         return self._current
 
-    def _keep(self, partition: str, utterances: list[Utterance]) -> None:
+    def _set_partition(self, partition: str, utterances: list[Utterance]) -> None:
         setattr(self, _COUNTS[partition], len(utterances))
         for at, name in enumerate(_LISTS):
             setattr(self, _PREFIXES[partition] + name, [each[at] for each in utterances])
 
-    def _measured(self, partition: str, *, with_validation: bool = True) -> list[Utterance]:
+    def _to_measure(self, partition: str, *, with_validation: bool = True) -> list[Utterance]:
         utterances = utterances_of(self, partition)
         if partition == "train" and with_validation:
             utterances += utterances_of(self, "validation")
         if partition == "test" and not utterances:  # prediction loads its manifest as training's
             utterances = utterances_of(self, "train")
         if not utterances:
-            raise DataError(
-                f"The partition {partition} has no utterances. Load a manifest that has."
-            )
+            raise empty_partition(partition)
         return utterances
 
     def _check_widths(self, paths: Sequence[str], features: Sequence[Array]) -> None:
@@ -279,7 +276,7 @@ class DataGenerator:
                 )
 
 
-def _statistic(name: str, given: Any, width: int) -> Array:
+def _checked_statistic(name: str, given: Any, width: int) -> Array:
     """Check what a file of statistics held."""
     values = np.asarray(given)
     if values.dtype.kind not in "iuf":
@@ -289,7 +286,8 @@ def _statistic(name: str, given: Any, width: int) -> Array:
             f"{name} has the shape {values.shape}, but needs {width} values, one for each bin. "
             "Is its file whole, and made with this window and max_freq?"
         )
-    if not (finite := np.isfinite(values)).all():
+    finite = np.isfinite(values)
+    if not finite.all():
         raise UsageError(
             f"Value {finite.argmin() + 1} of {name} is {values[finite.argmin()]}. "
             "Measure the statistics again with sample_normalize."
@@ -302,24 +300,15 @@ def _statistic(name: str, given: Any, width: int) -> Array:
     return values
 
 
-def _problem_of(entry: dict[str, Any]) -> str:
-    for key in ("key", "text"):
-        if not isinstance(entry.get(key), str):
-            return (
-                f'it has no "{key}"' if entry.get(key) is None else f'its "{key}" is not a string'
-            )
-    return 'its "duration" is not a number' if seconds_of(entry.get("duration")) is None else ""
-
-
 def _minibatch(
     x: Array,
     features: list[Array],
     paths: Sequence[str],
     texts: Sequence[str],
-    pairs: bool,
+    is_bi_graphemes: bool,
     size: int,
 ) -> dict[str, Any]:
-    labels = [np.array(labels_of(text, pairs)) for text in texts]
+    labels = [np.array(labels_of(text, is_bi_graphemes)) for text in texts]
     lengths = {"input_lengths": [*map(len, features)], "label_lengths": [*map(len, labels)]}
     return {"x": x, "y": _padded(labels, paths, "labels", size, x.dtype), "texts": texts, **lengths}
 
@@ -343,3 +332,53 @@ def _padded(
 def _on_threads(work: Callable[[str], Any], paths: Sequence[str]) -> Iterator[Any]:
     threads = thread_count(None)
     return run_in_order(work, paths, threads=threads, ahead=4 * threads)
+
+
+def check_partition(
+    datagen: DataGenerator,
+    utterances: Sequence[Utterance],
+    *,
+    partition: str,
+    is_bi_graphemes: bool,
+    most_frames: int | None,
+    most_labels: int,
+    subsampling: int,
+    field: int,
+) -> tuple[list[int], list[str]]:
+    """Return each utterance's frames, and the paths of those that CTC cannot fit.
+
+    Raises DataError, naming them all, if any would stop an epoch.
+    """
+    counts = []
+    faults = []
+    misfits = {}
+    for (_, path, text), frames in zip(utterances, datagen._frame_counts(utterances), strict=True):
+        place = datagen._place(partition, path, text)
+        if isinstance(frames, DataError):
+            faults.append(f"{place}{frames}")
+            continue
+        try:
+            labels = labels_of(text, is_bi_graphemes)
+            if most_frames and frames > most_frames:
+                raise DataError(f"It has {frames:,} frames, and seq_length is {most_frames:,}.")
+            if len(labels) > most_labels:
+                raise DataError(f"It has {len(labels):,} labels, and num_label is {most_labels:,}.")
+        except DataError as error:
+            faults.append(f"{place}{path}: {error}")
+            continue
+        counts.append(frames)
+        if misfit := describe_misfit(labels, frames, subsampling, field):
+            misfits[path] = f"{place}{path}: {misfit}."
+    if faults:
+        raise DataError(_listing(f"{plural(len(faults), 'utterance')} cannot be used:", faults))
+    if misfits:
+        heading = f"CTC cannot learn from {plural(len(misfits), 'utterance')}:"
+        _log.warning(_listing(heading, list(misfits.values())))
+    return counts, list(misfits)
+
+
+def _listing(heading: str, lines: list[str]) -> str:
+    shown = [heading, *map(printable, lines[:_MOST_LISTED])]
+    if len(lines) > _MOST_LISTED:
+        shown.append(f"and {len(lines) - _MOST_LISTED:,} more")
+    return "\n  ".join(shown)

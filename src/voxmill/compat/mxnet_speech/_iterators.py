@@ -9,11 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from voxmill._base.errors import DataError, UsageError, plural
+from voxmill._base.errors import UsageError, plural
 from voxmill._base.extras import require
+from voxmill._exchange.deepspeech import Utterance
 from voxmill.compat.mxnet_speech._batch import Shapes, SimpleBatch
-from voxmill.compat.mxnet_speech._checks import check_partition
-from voxmill.compat.mxnet_speech._generator import DataGenerator, Utterance, utterances_of
+from voxmill.compat.mxnet_speech._generator import (
+    DataGenerator,
+    check_partition,
+    empty_partition,
+    utterances_of,
+)
 
 mx = require("mxnet", "mxnet")
 _DataIter: Any = mx.io.DataIter
@@ -21,51 +26,61 @@ _log = logging.getLogger("voxmill")
 
 
 class _Iterator(_DataIter):  # type: ignore[misc]
+    """What both iterators share: checking a partition, and making a batch of its utterances."""
+
     is_first_epoch = False  # training loops set and read it
 
-    def _set_up(
+    def __init__(
         self,
+        count: int,
         datagen: Any,
         batch_size: int,
+        num_label: int,
         init_states: Shapes,
-        sizes: tuple[int | None, int, int],  # frames unless bucketed, labels, and bins
-        partition: str,
-        sort_by_duration: bool,
+        bins: int,
+        is_bi_graphemes: bool,
+        save_feature_as_csvfile: bool,
         seed: int | None,
-        **model: int,
-    ) -> list[tuple[Utterance, int]]:
-        """Return the utterances in order, each with its frames, or with 0 if those are unknown."""
-        if batch_size < 1 or min(model.values()) < 1:
-            raise UsageError("batch_size, subsampling and field must each be 1 or more.")
-        self.datagen, self.batch_size, self.init_states = datagen, batch_size, list(init_states)
-        frames, self.num_label, self._bins = sizes
-        self.init_state_arrays = [mx.nd.zeros(shape) for _, shape in self.init_states]
-        self.provide_label = [("label", (batch_size, self.num_label))]
+    ) -> None:
+        super().__init__()
+        self.count, self.datagen, self.batch_size = count, datagen, batch_size
+        self.num_label, self.init_states, self._bins = num_label, list(init_states), bins
+        self.is_bi_graphemes = is_bi_graphemes
+        self.save_feature_as_csvfile = save_feature_as_csvfile
+        self.provide_label = [("label", (batch_size, num_label))]
         self.label: Any = None
+        self.ctc_misfits: list[str] = []
         self._python = random if seed is None else random.Random(seed)
         self._numpy = np.random if seed is None else np.random.RandomState(seed)
         self._prepared: set[str] = set()
-        utterances = utterances_of(datagen, partition)
+
+    def _set_up(
+        self, partition: str, sort: bool, most_frames: int | None, subsampling: int, field: int
+    ) -> list[tuple[Utterance, int]]:
+        """Return the utterances in order, each with its frames, or with 0 if those are unknown."""
+        if min(self.batch_size, subsampling, field) < 1:
+            raise UsageError("batch_size, subsampling and field must each be 1 or more.")
+        self.init_state_arrays = [mx.nd.zeros(shape) for _, shape in self.init_states]
+        utterances = utterances_of(self.datagen, partition)
         if not utterances:
-            raise DataError(
-                f"The partition {partition} has no utterances. Load a manifest that has."
-            )
-        utterances = sorted(utterances) if sort_by_duration else utterances
-        counts, self.ctc_misfits = [0] * len(utterances), list[str]()
-        if _is_ours(datagen):
-            if datagen.feats_mean.size != self._bins:
-                raise UsageError(
-                    f"width * height is {self._bins}, but there are {datagen.feats_mean.size} bins."
-                )
-            counts, self.ctc_misfits = check_partition(
-                datagen,
-                utterances,
-                partition=partition,
-                is_bi_graphemes=self.is_bi_graphemes,
-                most_frames=frames,
-                most_labels=self.num_label,
-                **model,
-            )
+            raise empty_partition(partition)
+        if sort:
+            utterances.sort()
+        if not _is_ours(self.datagen):
+            return [(utterance, 0) for utterance in utterances]
+        bins = self.datagen.feats_mean.size
+        if bins != self._bins:
+            raise UsageError(f"width * height is {self._bins}, but there are {bins} bins.")
+        counts, self.ctc_misfits = check_partition(
+            self.datagen,
+            utterances,
+            partition=partition,
+            is_bi_graphemes=self.is_bi_graphemes,
+            most_frames=most_frames,
+            most_labels=self.num_label,
+            subsampling=subsampling,
+            field=field,
+        )
         return list(zip(utterances, counts, strict=True))
 
     def _shapes(self, frames: int) -> Shapes:
@@ -74,15 +89,17 @@ class _Iterator(_DataIter):  # type: ignore[misc]
     def _load(self, utterances: Sequence[Utterance], frames: int) -> tuple[list[Any], Any, Any]:
         """Return the inputs, the labels, and the lengths of both."""
         _, paths, texts = map(list, zip(*utterances, strict=True))
-        pairs, save = self.is_bi_graphemes, self.save_feature_as_csvfile
+        save = self.save_feature_as_csvfile
         if _is_ours(self.datagen):
-            made = self.datagen._quick_minibatch(paths, texts, pairs, save, frames, self.num_label)
+            made = self.datagen._float32_minibatch(
+                paths, texts, self.is_bi_graphemes, save, frames, self.num_label
+            )
         else:
             made = self.datagen.prepare_minibatch(
                 paths,
                 texts,
                 overwrite=not self._prepared.issuperset(paths),  # its cache may be stale, once
-                is_bi_graphemes=pairs,
+                is_bi_graphemes=self.is_bi_graphemes,
                 seq_length=frames,
                 save_feature_as_csvfile=save,
             )
@@ -104,7 +121,7 @@ def _is_ours(datagen: Any) -> bool:
 
 
 class STTIter(_Iterator):
-    """Batches of one shape, from a list that is shuffled whenever it runs out.
+    """An iterator of batches of one shape, from a list that is shuffled whenever it runs out.
 
     Beyond the example's arguments, a `seed` decides the order in place of the global generators.
     `subsampling` and `field` are the model's stride and receptive field, in frames: the utterances
@@ -130,17 +147,20 @@ class STTIter(_Iterator):
         subsampling: int = 1,
         field: int = 1,
     ) -> None:
-        super().__init__()
-        self.count, self.is_bi_graphemes = count, is_bi_graphemes
-        self.save_feature_as_csvfile = save_feature_as_csvfile
-        sizes, model = (
-            (seq_length, num_label, width * height),
-            {"subsampling": subsampling, "field": field},
+        super().__init__(
+            count,
+            datagen,
+            batch_size,
+            num_label,
+            init_states,
+            width * height,
+            is_bi_graphemes,
+            save_feature_as_csvfile,
+            seed,
         )
-        listed = self._set_up(
-            datagen, batch_size, init_states, sizes, partition, sort_by_duration, seed, **model
-        )
-        self._list, self._cursor = [utterance for utterance, _ in listed], 0
+        listed = self._set_up(partition, sort_by_duration, seq_length, subsampling, field)
+        self._list = [utterance for utterance, _ in listed]
+        self._cursor = 0
         self.seq_length = seq_length
         self.provide_data = self._shapes(seq_length)
         if not sort_by_duration:
@@ -183,7 +203,7 @@ class STTIter(_Iterator):
 
 
 class BucketSTTIter(_Iterator):
-    """Batches that are padded to their bucket's size. The keywords are those of `STTIter`."""
+    """An iterator of batches that are padded to their bucket's size. Keywords are as in `STTIter`."""
 
     def __init__(
         self,
@@ -205,16 +225,18 @@ class BucketSTTIter(_Iterator):
         subsampling: int = 1,
         field: int = 1,
     ) -> None:
-        super().__init__()
-        self.count, self.is_bi_graphemes = count, is_bi_graphemes
-        self.save_feature_as_csvfile = save_feature_as_csvfile
-        sizes, model = (
-            (None, num_label, width * height),
-            {"subsampling": subsampling, "field": field},
+        super().__init__(
+            count,
+            datagen,
+            batch_size,
+            num_label,
+            init_states,
+            width * height,
+            is_bi_graphemes,
+            save_feature_as_csvfile,
+            seed,
         )
-        listed = self._set_up(
-            datagen, batch_size, init_states, sizes, partition, sort_by_duration, seed, **model
-        )
+        listed = self._set_up(partition, sort_by_duration, None, subsampling, field)
         lengths = [max(int(100 * seconds), frames) for (seconds, _, _), frames in listed]
         shared = [length for length, rows in Counter(lengths).items() if rows >= batch_size]
         self.buckets = sorted(buckets if len(buckets) else shared)
@@ -226,7 +248,8 @@ class BucketSTTIter(_Iterator):
         self.data: list[list[Utterance]] = [[] for _ in range(len(self.buckets) + 1)]
         for (utterance, _), length in zip(listed, lengths, strict=True):
             self.data[bisect.bisect_left(self.buckets, length)].append(utterance)
-        too_long, tails = len(self.data.pop()), sum(len(rows) % batch_size for rows in self.data)
+        too_long = len(self.data.pop())
+        tails = sum(len(rows) % batch_size for rows in self.data)
         if too_long or tails:
             _log.warning(
                 f"Of {plural(len(listed), 'utterance')} in {partition}, each epoch discards "
@@ -242,7 +265,8 @@ class BucketSTTIter(_Iterator):
             raise UsageError(
                 f"No bucket has {batch_size} utterances. Lower batch_size, or change the buckets."
             )
-        self.curr_idx, self.default_bucket_key = 0, self.buckets[-1]
+        self.curr_idx = 0
+        self.default_bucket_key = self.buckets[-1]
         self.provide_data = self._shapes(self.default_bucket_key)
 
     def reset(self) -> None:
@@ -260,7 +284,8 @@ class BucketSTTIter(_Iterator):
             raise StopIteration
         bucket, first = self.idx[self.curr_idx]
         self.curr_idx += 1
-        size, utterances = self.buckets[bucket], self.data[bucket][first : first + self.batch_size]
+        size = self.buckets[bucket]
+        utterances = self.data[bucket][first : first + self.batch_size]
         data, label, lengths = self._load(utterances, size)
         shapes = {"provide_data": self._shapes(size), "provide_label": self.provide_label}
         batch = mx.io.DataBatch(data, label, pad=0, bucket_key=size, **shapes)

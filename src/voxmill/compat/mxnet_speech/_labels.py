@@ -69,7 +69,7 @@ class LabelUtil:
         except UnknownLabelError as error:
             fix = ", or load it with unknown_pairs_as_letters=True" if error.is_pair else ""
             raise DataError(
-                f"In the text {''.join(word)[:60]!r}, {error.args[0]} has no label. Mend the text, "
+                f"In the text {''.join(word)[:60]!r}, {error.args[0]} has no label. Fix the text, "
                 f"or load a map that has it{fix}."
             ) from None
 
@@ -90,8 +90,9 @@ def generate_bi_graphemes_dictionary(label_list: Iterable[str]) -> None:
 
 
 def labels_of(text: str, is_bi_graphemes: bool) -> tuple[int, ...]:
+    """Return a text's ids, by whichever of the two shared maps was loaded last."""
     ours, theirs = LabelUtil.getInstance(), _examples_own()
-    if getattr(theirs, "byIndex", ours.byIndex) is not ours.byIndex:  # theirs was loaded last
+    if getattr(theirs, "byIndex", ours.byIndex) is not ours.byIndex:
         ours.load_unicode_set(theirs.unicodeFilePath)
     return ours.convert_bi_graphemes_to_num(cut_into_pairs(text) if is_bi_graphemes else text)
 

@@ -9,42 +9,48 @@ from pathlib import Path
 
 import numpy as np
 
-from voxmill._audio.decoding import decode
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
 from voxmill._exchange.deepspeech import text_bytes
-from voxmill._features.base import AUDIO
-from voxmill._features.spectrogram import SpectrogramFeature
-from voxmill._recipes.recipe import recipe, settings_of
 from voxmill._storage.files import write_atomically
-from voxmill._storage.named_files import look_up, read_named
+from voxmill._storage.named_files import look_up
 from voxmill._storage.text_files import read_text
-from voxmill.dsp._framing import Framing
-from voxmill.dsp._spectrogram import Spectrogram
+from voxmill.compat._core import (
+    AUDIO,
+    Framing,
+    Pipeline,
+    Spectrogram,
+    decode_file,
+)
 
 
 class Spectrograms:
-    """A CSV file is far slower to read than a spectrogram is to compute, and says nothing of what
-    made it. So one is read only if its audio is gone.
+    """The maker of clips' log spectrograms, for one step, window and max_freq.
+
+    A CSV file is far slower to read than a spectrogram is to compute, and says nothing of what made
+    it. So one is read only if its audio is gone.
     """
 
     def __init__(self, step: float, window: float, max_freq: float) -> None:
         if not 0 < step <= window:
             raise UsageError(f"step is {step}, but must be above 0 and at most window ({window}).")
-        self.settings, self.width = (step, window, max_freq), int(0.001 * window * max_freq) + 1
+        self.settings = step, window, max_freq
+        self.width = int(0.001 * window * max_freq) + 1
         self._by_rate: dict[int, tuple[Spectrogram, Framing, int]] = {}
         self._warned = False
-        self._saved: dict[str, tuple[int, int]] = {}  # the audio's time and size, when it was
+        self._saved: dict[str, tuple[int, int]] = {}  # each clip's mtime and size when it was saved
 
     def of(self, path: str, *, exact: bool = False, save: bool = False) -> Array:
         """Return the feature, in float32 unless it is to be `exact`."""
-        with _naming(path):
-            if self._only_saved(path):
-                return self._read(csv_path(path))
+        with _naming_in_errors(path):
+            if self._has_only_csv(path):
+                return self._read_csv(csv_path(path))
             facts = look_up(Path(), AUDIO, path)[1]
-            samples, rate = decode(*read_named(Path(), AUDIO, path))
-            spectrogram, stamp = self._at(rate)[0], (facts.st_mtime_ns, facts.st_size)
-            save = save and (self._saved.get(path) != stamp or not csv_path(path).exists())
+            samples, rate = decode_file(path)
+            spectrogram, _, _ = self._at_rate(rate)
+            stamp = facts.st_mtime_ns, facts.st_size
+            if save and self._saved.get(path) == stamp and csv_path(path).exists():
+                save = False
             values = spectrogram.unrounded(samples) if exact or save else spectrogram(samples)
             if save:
                 _save(csv_path(path), text_bytes(values))
@@ -53,20 +59,21 @@ class Spectrograms:
 
     def frames(self, path: str) -> int:
         """Count a clip's frames, which must be at least one."""
-        with _naming(path):
-            if self._only_saved(path):
-                return len(self._read(csv_path(path)))
-            samples, rate = decode(*read_named(Path(), AUDIO, path))
-            _, framing, bins = self._at(rate)
+        with _naming_in_errors(path):
+            if self._has_only_csv(path):
+                return len(self._read_csv(csv_path(path)))
+            samples, rate = decode_file(path)
+            _, framing, bins = self._at_rate(rate)
             if bins != self.width:
                 raise DataError(f"at {rate:,} Hz it has {bins} bins, not {self.width}. Resample it")
             return framing.require(len(samples))
 
-    def _only_saved(self, path: str) -> bool:
+    def _has_only_csv(self, path: str) -> bool:
         return not Path(path).exists() and csv_path(path).is_file()
 
-    def _read(self, file: Path) -> Array:
-        text, values = read_text(file), np.empty((0, 0))
+    def _read_csv(self, file: Path) -> Array:
+        text = read_text(file)
+        values = np.empty((0, 0))
         if any(line.partition("#")[0].strip() for line in text.splitlines()):  # or NumPy warns
             with suppress(ValueError):
                 values = np.loadtxt(io.StringIO(text), ndmin=2)
@@ -83,7 +90,7 @@ class Spectrograms:
             )
         return values
 
-    def _at(self, rate: int) -> tuple[Spectrogram, Framing, int]:
+    def _at_rate(self, rate: int) -> tuple[Spectrogram, Framing, int]:
         if rate not in self._by_rate:
             step, window, max_freq = self.settings
             if max_freq > rate / 2:
@@ -91,16 +98,10 @@ class Spectrograms:
                     f"max_freq is {max_freq}, above half of its rate of {rate} Hz. Lower it"
                 )
             changes = {"hop": f"{step}ms", "fft": f"{window}ms", "fmax": max_freq}
-            settings = settings_of(
-                recipe("deepspeech", {"audio.rate": rate, "features.spectrogram": changes})
-            )
-            feature = settings.features["spectrogram"]
-            assert isinstance(feature, SpectrogramFeature)
-            self._by_rate[rate] = (
-                feature.spectrogram(settings),
-                feature.frames(settings),
-                feature.shape(settings)[0],
-            )
+            pipeline = Pipeline("deepspeech", {"audio.rate": rate, "features.spectrogram": changes})
+            name = "spectrogram"
+            (bins,) = pipeline.frame_shape(name)
+            self._by_rate[rate] = pipeline.transform(name), pipeline.framing(name), bins
         return self._by_rate[rate]
 
 
@@ -115,7 +116,7 @@ def is_saved_array(data: bytes) -> bool:
 
 
 def _save(file: Path, data: bytes) -> None:
-    """Replace only a saved feature: whatever else has the name is not ours."""
+    """Write a CSV file, unless a file that is not a saved feature has its name."""
     before = file.read_bytes() if file.exists() else b""
     if before != data and not is_saved_array(before):
         logging.getLogger("voxmill").warning(
@@ -126,7 +127,7 @@ def _save(file: Path, data: bytes) -> None:
 
 
 @contextmanager
-def _naming(path: str) -> Iterator[None]:
+def _naming_in_errors(path: str) -> Iterator[None]:
     try:
         yield
     except DataError as error:

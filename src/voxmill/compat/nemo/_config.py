@@ -2,13 +2,12 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from voxmill._base.errors import UsageError, suggest
 from voxmill._base.extras import require
-from voxmill._recipes.keys import flatten
 from voxmill._storage.paths import PathLike
 from voxmill._storage.text_files import read_text
 from voxmill.compat.nemo._options import KNOWN, names_path, warn_unused
@@ -55,10 +54,10 @@ def load_config(folder: PathLike | None, name: str, overrides: Sequence[str]) ->
 
 
 def _problem(error: Exception) -> str:
-    """YAML's own message calls every text "<unicode string>"."""
+    """Describe an error of YAML or OmegaConf, without the "<unicode string>" that YAML names."""
     if mark := getattr(error, "problem_mark", None):
         where = f"line {mark.line + 1}, column {mark.column + 1}"
-        return f"the YAML cannot be read at {where} ({getattr(error, 'problem', '')}). Mend it."
+        return f"the YAML cannot be read at {where} ({getattr(error, 'problem', '')}). Fix it."
     return " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
 
 
@@ -80,7 +79,8 @@ def _compose(api: Any, folder: Path, name: str, chain: tuple[Path, ...]) -> Any:
     parts = [part for part in own.pop("defaults", None) or () if "hydra" not in str(part)]
     if not all(isinstance(part, str) for part in parts):
         raise UsageError(f"The defaults of {path} may name only files beside it, and _self_.")
-    parts += [] if "_self_" in parts else ["_self_"]
+    if "_self_" not in parts:
+        parts.append("_self_")
     return api.merge(
         *(
             own if part == "_self_" else _compose(api, folder, part, (*chain, path))
@@ -90,6 +90,7 @@ def _compose(api: Any, folder: Path, name: str, chain: tuple[Path, ...]) -> Any:
 
 
 def _apply(api: Any, config: Any, override: str, overrides: Sequence[str]) -> None:
+    """Apply one override to `config`. The others show whether an added key is referred to."""
     match = _OVERRIDE.fullmatch(override)
     if match is None or (match[3] is None and match[1] != "~"):
         raise UsageError(
@@ -102,11 +103,14 @@ def _apply(api: Any, config: Any, override: str, overrides: Sequence[str]) -> No
     if names_path(key) and isinstance(value, int | float):
         value = text  # YAML would make 2024.1 of 2024.10
     tree = api.to_container(config)
-    known = list(dict.fromkeys([*_keys(tree), *_ALWAYS]))
-    for leaf in (leaf for leaf in flatten({key: value}) if leaf not in known):
+    known = list(dict.fromkeys([*_dotted_keys(tree, with_tables=True), *_ALWAYS]))
+    for leaf in _dotted_keys({key: value}, with_tables=False):
+        if leaf in known:
+            continue
         if sign in ("", "~") and key not in known:
             raise UsageError(f"The configuration has no key {key!r}. {suggest(key, known)}")
-        if f"${{{leaf.split('.')[0]}" not in f"{tree}{overrides}" or leaf.startswith("dataset."):
+        is_referred_to = "${" + leaf.split(".")[0] in f"{tree}{overrides}"
+        if not is_referred_to or leaf.startswith("dataset."):
             _check_new(leaf, known)
     api.update(config, key, value, force_add=True)
 
@@ -115,7 +119,7 @@ def _check_new(key: str, known: list[str]) -> None:
     """Refuse an added key that is nearly a known one, and warn of any other that nothing reads."""
     if key.startswith("dataset.text_normalizer_call_kwargs."):
         return
-    words, closest = key.split("."), suggest(key, known)
+    words = key.split(".")
     near = any(
         len(theirs) == len(words)
         and all(
@@ -125,15 +129,13 @@ def _check_new(key: str, known: list[str]) -> None:
         for theirs in (other.split(".") for other in known)
     )
     if near or key.rpartition(".")[0] == "dataset":
-        raise UsageError(f"The configuration has no key {key!r}. {closest}")
+        raise UsageError(f"The configuration has no key {key!r}. {suggest(key, known)}")
     warn_unused("voxmill", key, known)
 
 
-def _keys(tree: dict[Any, Any]) -> list[str]:
-    keys = []
+def _dotted_keys(tree: dict[Any, Any], *, with_tables: bool) -> Iterator[str]:
     for key, value in tree.items():
-        keys += [
-            str(key),
-            *(f"{key}.{k}" for k in (_keys(value) if isinstance(value, dict) else ())),
-        ]
-    return keys
+        if with_tables or not isinstance(value, dict):
+            yield str(key)
+        if isinstance(value, dict):
+            yield from (f"{key}.{inner}" for inner in _dotted_keys(value, with_tables=with_tables))

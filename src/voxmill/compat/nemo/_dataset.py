@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -13,15 +13,18 @@ import numpy as np
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.extras import MissingExtraError, require
-from voxmill._base.hashing import hash64
-from voxmill._features.base import DerivedFeature
-from voxmill._features.batching import RowRandom, Scaling
 from voxmill._formats.torch_files import read_saved
-from voxmill._loading.padding import pad, pad_matrices, pad_time_last
-from voxmill._loading.readings import Readings
-from voxmill._recipes.recipe import recipe, settings_of
+from voxmill._storage.named_files import File
 from voxmill._storage.paths import PathLike
 from voxmill._storage.text_files import read_bytes, read_text
+from voxmill.compat._core import (
+    AUDIO,
+    ItemRandom,
+    Pipeline,
+    Scaling,
+    pad,
+    pad_matrices,
+)
 from voxmill.compat.nemo._config import DEFAULT, load_config
 from voxmill.compat.nemo._entries import Entry, filter_files, naming, read_entries
 from voxmill.compat.nemo._folder import Folder
@@ -34,7 +37,7 @@ _Dataset: Any = torch.utils.data.Dataset
 
 _WITH_LENGTHS = ("audio", "text", "log_mel", "pitch", "energy", "reference_audio")
 # NeMo's arguments after sup_data_path, in its order.
-_LATER = (
+_MORE_POSITIONAL = (
     *("max_duration", "min_duration", "ignore_file"),
     *("trim", "trim_ref", "trim_top_db", "trim_frame_length", "trim_hop_length"),
     *("n_fft", "win_length", "hop_length", "window", "n_mels", "lowfreq", "highfreq"),
@@ -48,11 +51,15 @@ def _name_of(kind: object) -> object:
 
 
 class _TypeList(list[str]):
+    """A list of names of types, in which NeMo's class for a type is found too."""
+
     def __contains__(self, kind: object) -> bool:
         return super().__contains__(_name_of(kind))
 
 
 class _TypeSet(frozenset[str]):
+    """A set of names of types, in which NeMo's class for a type is found too."""
+
     def __contains__(self, kind: object) -> bool:
         return super().__contains__(_name_of(kind))
 
@@ -81,45 +88,46 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
         *later: Any,
         **others: Any,
     ) -> None:
-        if len(later) > len(_LATER):
-            raise UsageError(f"Arguments after {_LATER[-1]} must be given by name.")
-        for name, value in zip(_LATER, later, strict=False):
+        if len(later) > len(_MORE_POSITIONAL):
+            raise UsageError(f"Arguments after {_MORE_POSITIONAL[-1]} must be given by name.")
+        for name, value in zip(_MORE_POSITIONAL, later, strict=False):
             if name in others:
                 raise UsageError(f"{name} is given both by position and by name. Give it once.")
             others[name] = value
         others |= {"manifest_filepath": manifest_filepath, "sample_rate": sample_rate}
         others.setdefault("pitch_variant", self._pitch_variant)
-        options = read_options(
-            others | {"sup_data_types": sup_data_types, "sup_data_path": sup_data_path}
-        )
+        others |= {"sup_data_types": sup_data_types, "sup_data_path": sup_data_path}
+        options = read_options(others)
         self.sample_rate = options.sample_rate
         self.sup_data_types = _TypeList(dict.fromkeys(options.sup_data_types))
         self.sup_data_types_set = _TypeSet(self.sup_data_types)
-        self._folder, entries = Folder(options, trusted=True), read_entries(options)
-        self._entries, self.lengths = entries, [e.size // (options.n_fft // 2) for e in entries]
-        texts = normalised_texts(entries, text_normalizer, text_normalizer_call_kwargs)
-        self._texts = texts
+        self._folder = Folder(options, trusted=True)
+        self._entries = entries = read_entries(options)
+        self.lengths = [entry.size // (options.n_fft // 2) for entry in entries]
+        self._texts = texts = normalised_texts(
+            entries, text_normalizer, text_normalizer_call_kwargs
+        )
         self._tokens = Tokens(entries, texts, text_tokenizer, text_tokenizer_pad_id)
         self.text_tokenizer, self.text_tokenizer_pad_id = text_tokenizer, self._tokens.pad_id
         stretched = options.use_beta_binomial_interpolator or self._tokens.probability is not None
-        form = {"features.prior.form": "interpolated" if stretched else "exact"}
-        self._prior = settings_of(recipe("nemo-fastpitch", form)).features["prior"]
-        self._pitch = _pitch_scales(entries, options)
-        self._ready: dict[str, list[Array]] = {}
+        form = "interpolated" if stretched else "exact"
+        self._prior = Pipeline("nemo-fastpitch", {"features.prior.form": form})
+        self._pitch_scalings = _pitch_scalings(entries, options)
+        self._precomputed: dict[str, list[Array]] = {}
         self._pad_values = {"text": self.text_tokenizer_pad_id}
         if "lm_tokens" in self.sup_data_types:
             self.lm_model_tokenizer = LmTokenizer(options.lm_model)
             self.lm_padding_value = self.lm_model_tokenizer._convert_token_to_id("<pad>")
             self._pad_values["lm_tokens"] = self.lm_padding_value
-            self._ready["lm_tokens"] = self.lm_model_tokenizer.encode_transcripts(
+            self._precomputed["lm_tokens"] = self.lm_model_tokenizer.encode_transcripts(
                 texts, text_tokenizer, pad_with_space=self._tokens.pad_with_space
             )
         if "durations" in self.sup_data_types:
-            self._ready["durations"] = _durations(entries, options.durs_file)
+            self._precomputed["durations"] = _durations(entries, options.durs_file)
         self._references = _references(entries, options)
         self._is_seeded = options.seed is not None
-        self._seed = torch.initial_seed() if options.seed is None else options.seed
-        self._readings = Readings(len(entries))
+        seed = torch.initial_seed() if options.seed is None else options.seed
+        self._random = ItemRandom(len(entries), seed)
 
     @classmethod
     def from_config(
@@ -137,12 +145,14 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
     def _data(self) -> tuple[dict[str, Any], ...]:
         return tuple(
             {
-                "audio_filepath": entry.written,
-                "original_text": entry.raw_text,
+                "audio_filepath": entry.line.audio,
+                "original_text": entry.line.text
+                if entry.line.raw_text is None
+                else entry.line.raw_text,
                 "normalized_text": text,
-                "mel_filepath": entry.mel_file,
-                "duration": entry.seconds,
-                "speaker_id": entry.speaker,
+                "mel_filepath": entry.line.mel_file,
+                "duration": entry.line.seconds,
+                "speaker_id": entry.line.speaker,
             }
             for entry, text in zip(self._entries, self._texts, strict=True)
         )
@@ -155,46 +165,42 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
 
         Until it is called, an item's n-th reading on a rank counts as an epoch of its own.
         """
-        self._readings.move_to(epoch, is_set=True)
+        self._random.set_epoch(epoch)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         entry = self._entries[index]
+        pipeline = self._folder.pipeline
         with naming(entry.place):
             utterance, item, _ = self._folder.fetch(entry)
-            item["audio"], frames = utterance.samples, self._folder.frames(utterance)
-            if "log_mel" in item and entry.mel_file and Path(entry.mel_file).is_file():
-                data = read_bytes(entry.mel_file)
-                item["log_mel"] = self._folder.read(data, entry.mel_file, "log_mel", None)
+            item["audio"] = utterance.samples
+            frames = self._folder.frames(utterance)
+            mel_file = entry.line.mel_file
+            if "log_mel" in item and mel_file and Path(mel_file).is_file():
+                item["log_mel"] = pipeline.read_saved("mel", File(read_bytes(mel_file), mel_file))
         # Workers start each epoch with copies of one generator, so they would repeat its draws.
         in_worker = torch.utils.data.get_worker_info() is not None
-        is_fixed = self._is_seeded or self._readings.is_set
-        row_random = self._row_random(index)
+        is_fixed = self._is_seeded or self._random.has_epoch
+        row_random = self._random.for_item(index, entry.name)
         item["text"] = self._tokens.ids(index, row_random, reseed=in_worker or is_fixed)
         if self._references:
             # NeMo draws from Python's global generator, which PyTorch seeds anew in each worker.
             draws = random.Random(row_random.uniform("reference", 1).item()) if is_fixed else random
             reference = self._entries[draws.choice(self._references[index])]
             with naming(reference.place):
-                item["reference_audio"] = self._folder.samples(reference)
-        item |= {kind: values[index] for kind, values in self._ready.items()}
+                item["reference_audio"] = pipeline.utterance(
+                    {AUDIO: reference.read_audio()}
+                ).samples
+        item |= {kind: values[index] for kind, values in self._precomputed.items()}
         if "log_mel" in item:
             item["log_mel"] = item["log_mel"].T
-        if "pitch" in item and self._pitch:
-            item["pitch"] = self._pitch[entry.speaker].apply(item["pitch"])
+        if "pitch" in item and self._pitch_scalings:
+            item["pitch"] = self._pitch_scalings[entry.line.speaker].apply(item["pitch"])
         if "speaker_id" in self.sup_data_types:
-            item["speaker_id"] = np.array(entry.speaker, np.int64)
+            item["speaker_id"] = np.array(entry.line.speaker, np.int64)
         if "align_prior_matrix" in self.sup_data_types:
-            assert isinstance(self._prior, DerivedFeature)
-            item["align_prior_matrix"] = self._prior.derive_one(
-                (frames, len(item["text"])), "float32"
-            )
+            lengths = frames, len(item["text"])
+            item["align_prior_matrix"] = self._prior.derive("prior", lengths, "float32")
         return {kind: torch.tensor(values) for kind, values in item.items()}
-
-    def _row_random(self, index: int) -> RowRandom:
-        epoch = self._readings.epoch_of(index)
-        return RowRandom(
-            np.array([hash64(self._entries[index].name)], np.uint64), self._seed, epoch
-        )
 
     def general_collate_fn(self, batch: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         """Return a batch by type, with lengths under `<type>_lens`. An unwanted type is None."""
@@ -219,14 +225,15 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
         if kind == "speaker_id":
             return np.stack(arrays)
         if kind == "log_mel":
-            return pad_time_last(arrays, self._folder.recipe["features.mel.pad_value"])
+            value = self._folder.pipeline.recipe["features.mel.pad_value"]
+            return pad_matrices(arrays, value=value)
         if kind == "align_prior_matrix":
-            return pad_matrices(arrays, np.max([array.shape for array in arrays], axis=0))
+            return pad_matrices(arrays)
         return pad(arrays, arrays[0].dtype, value=self._pad_values.get(kind, 0))
 
 
 class MixerTTSXDataset(TTSDataset):
-    """The same, under NeMo's name. `lm_model` is "albert", a SentencePiece file or a hub name."""
+    """`TTSDataset` for Mixer-TTS-X. `lm_model` is "albert", a SentencePiece file or a hub name."""
 
 
 def replace_datasets() -> None:
@@ -247,8 +254,12 @@ def replace_datasets() -> None:
     nemos.TTSDataset, nemos.MixerTTSXDataset = TTSDataset, MixerTTSXDataset
 
 
-def _fields(kinds: Sequence[str]) -> list[str]:
-    return [key for kind in kinds for key in (kind, f"{kind}_lens")[: 1 + (kind in _WITH_LENGTHS)]]
+def _fields(kinds: Sequence[str]) -> Iterator[str]:
+    """Name the fields that these types have in a batch."""
+    for kind in kinds:
+        yield kind
+        if kind in _WITH_LENGTHS:
+            yield f"{kind}_lens"
 
 
 def _references(entries: list[Entry], options: Options) -> list[tuple[int, ...]]:
@@ -259,9 +270,9 @@ def _references(entries: list[Entry], options: Options) -> list[tuple[int, ...]]
         return [(index,) for index in range(len(entries))]
     by_speaker: dict[int | None, set[int]] = {}  # in a set's order, a seed gives NeMo's draws
     for index, entry in enumerate(entries):
-        by_speaker.setdefault(entry.speaker, set()).add(index)
+        by_speaker.setdefault(entry.line.speaker, set()).add(index)
     choices = {speaker: tuple(indexes) for speaker, indexes in by_speaker.items()}
-    return [choices[entry.speaker] for entry in entries]
+    return [choices[entry.line.speaker] for entry in entries]
 
 
 def _durations(entries: list[Entry], path: str | None) -> list[Array]:
@@ -269,24 +280,27 @@ def _durations(entries: list[Entry], path: str | None) -> list[Array]:
         raise UsageError("sup_data_types has durations. Give durs_file.")
     with naming("durs_file"):
         saved = read_saved(read_bytes(path), path)
-    found = [saved.get(Path(e.audio).stem) if isinstance(saved, dict) else None for e in entries]
-    for entry, durations in zip(entries, found, strict=True):
+    found = []
+    for entry in entries:
+        stem = Path(entry.audio).stem
+        durations = saved.get(stem) if isinstance(saved, dict) else None
         if not isinstance(durations, np.ndarray):
-            raise DataError(
-                f"{entry.place}: {path} has no tensor under {Path(entry.audio).stem!r}."
-            )
-    return [np.asarray(durations) for durations in found]
+            raise DataError(f"{entry.place}: {path} has no tensor under {stem!r}.")
+        found.append(durations)
+    return found
 
 
-def _pitch_scales(entries: list[Entry], options: Options) -> dict[int | None, Scaling]:
+def _pitch_scalings(entries: list[Entry], options: Options) -> dict[int | None, Scaling]:
     """Return what normalises each speaker's pitch, if that is wanted."""
     if not options.pitch_norm:
         return {}
-    path, given = options.pitch_stats_path, (options.pitch_mean, options.pitch_std)
-    if (None in given) == (path is None):
+    path = options.pitch_stats_path
+    given = options.pitch_mean, options.pitch_std
+    if (None in given) == (path is None):  # neither, or both
         raise UsageError("pitch_norm needs pitch_mean and pitch_std, or else pitch_stats_path.")
-    saved, scales = read_text(path) if path else "", {}
-    for speaker, entry in {entry.speaker: entry for entry in entries}.items():
+    saved = read_text(path) if path else ""
+    scales = {}
+    for speaker, entry in {entry.line.speaker: entry for entry in entries}.items():
         mean, std = _saved_figures(saved, entry, path) if path else given
         if not std or std < 0:
             raise UsageError(f"pitch_std is {std}, but must be above 0.")
@@ -297,10 +311,10 @@ def _pitch_scales(entries: list[Entry], options: Options) -> dict[int | None, Sc
 def _saved_figures(saved: str, entry: Entry, path: str) -> tuple[float, float]:
     try:
         table = json.loads(saved)
-        own = table.get(str(entry.speaker)) or table["default"]
+        own = table.get(str(entry.line.speaker)) or table["default"]
         return float(own["pitch_mean"]), float(own["pitch_std"])
     except (ValueError, LookupError, TypeError, AttributeError):
         raise DataError(
             f"{entry.place}: {path} has no pitch_mean and pitch_std for the speaker "
-            f'{entry.speaker}, nor under "default". Add them.'
+            f'{entry.line.speaker}, nor under "default". Add them.'
         ) from None

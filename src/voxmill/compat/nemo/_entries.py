@@ -10,17 +10,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from voxmill._audio.decoding import decode
 from voxmill._base.errors import DataError, plural, printable
-from voxmill._corpus.finder import find_root
-from voxmill._corpus.layouts.manifests import read_rows
-from voxmill._corpus.records import seconds_of
-from voxmill._exchange.nemo import file_names
-from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
+from voxmill._exchange.nemo import Line, file_names, read_manifest
 from voxmill._formats.inert_pickle import read_pickle
 from voxmill._storage.named_files import File, look_up, read_named
-from voxmill._storage.paths import PathLike
+from voxmill._storage.paths import AnyPath, PathLike
 from voxmill._storage.text_files import read_bytes, read_lines, read_text
+from voxmill.compat._core import (
+    AUDIO,
+    decode_file,
+)
 from voxmill.compat.nemo._options import Options, in_nemos_words
 
 _ROUNDING = 0.01  # seconds, of a manifest's durations
@@ -30,17 +29,13 @@ _JSON_LINE = re.compile(r"""^[ \t]*[\[{]\s*["'\]]""", re.MULTILINE)
 
 
 class Entry(NamedTuple):
-    place: str
+    """A manifest's line whose audio has been found."""
+
+    line: Line
+    place: str  # the manifest and the line's number
     audio: str  # a path that starts at the working folder
     size: int  # of that file
-    name: str  # of its saved files
-    text: str | None
-    normalised: bool
-    speaker: int | None
-    mel_file: str | None
-    written: str  # the audio's path, as the manifest has it
-    raw_text: str | None
-    seconds: float | None
+    name: str = ""  # of its saved files
 
     def read_audio(self) -> File:
         return read_named(Path(), AUDIO, self.audio)
@@ -48,7 +43,7 @@ class Entry(NamedTuple):
 
 @contextmanager
 def naming(place: str) -> Iterator[None]:
-    """Say in any problem with the data where it is."""
+    """Start the message of any DataError with a place, and put it in NeMo's words."""
     try:
         yield
     except DataError as error:
@@ -59,18 +54,19 @@ def read_entries(options: Options) -> list[Entry]:
     """Return the entries that the duration limits and `ignore_file` leave, in order."""
     ignored = _ignored(options.ignore_file)
     limits = options.min_duration, options.max_duration
-    entries, listed = [], 0
+    entries = []
+    listed = 0
     for manifest in options.manifests:
-        rows = list(read_rows(manifest))
-        listed += len(rows)
-        root = find_root(manifest, [row[AUDIO] for row in rows if AUDIO in row], first=Path())
-        for row in (row for row in rows if _comparable(row.get(AUDIO) or "") not in ignored):
-            place = f"{manifest}, line {row['line']}"
+        root, lines = read_manifest(manifest)
+        listed += len(lines)
+        for line in lines:
+            if _comparable(line.audio) in ignored:
+                continue
+            place = f"{manifest}, line {line.number}"
             with naming(place):
-                entry = _entry(place, root, row, options)
-                if _within_limits(entry.audio, entry.seconds, *limits):
-                    if seconds_of(row.get("offset")):
-                        _refuse_segment(entry)
+                entry = _entry(place, root, line, options)
+                if _within_limits(entry.audio, line.seconds, *limits):
+                    _refuse_segment(entry)
                     entries.append(entry)
     manifests = ", ".join(map(str, options.manifests))
     if not listed:
@@ -88,40 +84,29 @@ def read_entries(options: Options) -> list[Entry]:
             f"The duration limits and ignore_file leave out {listed - len(entries):,} of "
             f"{plural(listed, 'utterance')}."
         )
-    names = file_names([entry.written for entry in entries], [entry.place for entry in entries])
+    names = file_names([entry.line.audio for entry in entries], [entry.place for entry in entries])
     return [entry._replace(name=name) for entry, name in zip(entries, names, strict=True)]
 
 
-def _entry(place: str, root: Path, row: dict[str, Any], options: Options) -> Entry:
-    if "problem" in row:
-        raise DataError(row["problem"])
-    path, facts = look_up(root, AUDIO, row[AUDIO])
-    speaker, normalised = row.get("speaker_id"), row.get(RAW_TEXT) is not None
-    if speaker is None and "speaker_id" in options.sup_data_types:
+def _entry(place: str, root: AnyPath, line: Line, options: Options) -> Entry:
+    if line.problem:
+        raise DataError(line.problem)
+    path, facts = look_up(root, AUDIO, line.audio)
+    if line.speaker is None and "speaker_id" in options.sup_data_types:
         raise DataError(
             'sup_data_types has speaker_id, but the line has no "speaker" number. Add it'
         )
-    return Entry(
-        place,
-        path,
-        facts.st_size,
-        "",
-        row.get(TEXT),
-        normalised,
-        speaker,
-        mel_file=row.get("mel_filepath"),
-        written=row[AUDIO],
-        raw_text=row.get(RAW_TEXT, row.get(TEXT)),
-        seconds=seconds_of(row.get("duration")),
-    )
+    return Entry(line, place, path, facts.st_size)
 
 
 def _refuse_segment(entry: Entry) -> None:
     """NeMo ignores an offset, which is right only for a file that has been cut already."""
-    samples, rate = decode(*entry.read_audio())
-    if entry.seconds is None or abs(len(samples) / rate - entry.seconds) > _ROUNDING:
+    if not entry.line.offset:
+        return
+    seconds = _measure_seconds(entry.audio)
+    if entry.line.seconds is None or abs(seconds - entry.line.seconds) > _ROUNDING:
         raise DataError(
-            f'it has an "offset", but NeMo would pair its text with all of {entry.written}. Cut '
+            f'it has an "offset", but NeMo would pair its text with all of {entry.line.audio}. Cut '
             "the segments out with voxmill prepare and then voxmill export --to nemo"
         )
 
@@ -153,9 +138,13 @@ def _within_limits(
     if not least and not most:
         return True
     if seconds is None:
-        samples, rate = decode(*read_named(Path(), AUDIO, audio))
-        seconds = len(samples) / rate
+        seconds = _measure_seconds(audio)
     return (least or 0) <= seconds <= (most or seconds)
+
+
+def _measure_seconds(audio: str) -> float:
+    samples, rate = decode_file(audio)
+    return len(samples) / rate
 
 
 def _ignored(file: PathLike | None) -> frozenset[str]:
@@ -164,10 +153,12 @@ def _ignored(file: PathLike | None) -> frozenset[str]:
         return frozenset()
     path = Path(file).expanduser()
     try:
-        if (data := read_bytes(path)).startswith(_PICKLE_STARTS):
+        data = read_bytes(path)
+        if data.startswith(_PICKLE_STARTS):
             paths = read_pickle(io.BytesIO(data), frozenset())  # which runs nothing
         elif _JSON_LINE.search(text := read_text(path)):
-            if not isinstance(paths := json.loads(text), list):
+            paths = json.loads(text)
+            if not isinstance(paths, list):
                 raise TypeError("it is a JSON object")
         else:
             paths = [line for _, line in read_lines(path)]

@@ -12,20 +12,21 @@ from typing import Literal
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import digest
 from voxmill._exchange.nemo import SAVED_TYPES, Stamp, as_saved
-from voxmill._features.base import AUDIO
-from voxmill._features.evaluator import Utterance
-from voxmill._features.spectrogram import SpectrogramFeature
-from voxmill._features.supplied import read_frames
 from voxmill._formats.torch_files import read_note, tensor_bytes
-from voxmill._recipes.recipe import evaluator_of, settings_of
 from voxmill._storage.files import write_atomically
+from voxmill._storage.named_files import File
+from voxmill.compat._core import (
+    AUDIO,
+    Utterance,
+)
 from voxmill.compat.nemo._entries import Entry
-from voxmill.compat.nemo._options import Options, audio_recipe
+from voxmill.compat.nemo._options import Options, audio_pipeline
 
 Outcome = Literal["current", "written", "replaced"]
 REPLACED = "_replaced"  # ends the name of the folder that keeps another program's differing files
@@ -33,60 +34,53 @@ _NOT_A_FOLDER = (NotADirectoryError, FileExistsError)
 
 
 class Folder:
-    """If the folder is `trusted`, unstamped files of the right length are used, as in NeMo, and
-    a file that other settings made is an error. Otherwise both are computed again.
+    """The folders that NeMo saves each type of data in, and the pipeline that fills them.
+
+    If they are `trusted`, unstamped files of the right length are used, as in NeMo, and a file
+    that other settings made is an error. Otherwise both are computed again.
     """
 
     def __init__(self, options: Options, *, trusted: bool) -> None:
-        self.folders, self.recipe = options.folders(), audio_recipe(options)
-        self._trusted, evaluator = trusted, evaluator_of(self.recipe)
-        self._settings = {kind: evaluator.fingerprint(SAVED_TYPES[kind]) for kind in self.folders}
+        self.folders = options.folders()
+        self.pipeline = audio_pipeline(options)
+        self._trusted = trusted
+        self._fingerprints = {k: self.pipeline.fingerprint(SAVED_TYPES[k]) for k in self.folders}
 
     def frames(self, utterance: Utterance) -> int:
-        settings = settings_of(self.recipe)
-        mel = settings.known["mel"]
-        assert isinstance(mel, SpectrogramFeature)
-        return mel.frames(settings).count(len(utterance.samples))
-
-    def samples(self, entry: Entry) -> Array:
-        return Utterance(evaluator_of(self.recipe), files={AUDIO: entry.read_audio()}).samples
+        return self.pipeline.framing("mel").count(len(utterance.samples))
 
     def fetch(self, entry: Entry) -> tuple[Utterance, dict[str, Array], list[Outcome]]:
         """Return each saved type's values, time-major, writing the files that are not current."""
         audio = entry.read_audio()
-        utterance = Utterance(evaluator_of(self.recipe), files={AUDIO: audio})
-        heard, path = digest(audio.data), os.fsencode(Path(entry.audio).absolute())
-        values, outcomes = {}, []
+        utterance = self.pipeline.utterance({AUDIO: audio})
+        checksum = digest(audio.data)
+        path = os.fsencode(Path(entry.audio).absolute())
+        values = {}
+        outcomes = []
         for kind, folder in self.folders.items():
-            stamp = Stamp(self._settings[kind], heard, path)
-            with _writing(folder / entry.name, f"sup_data_path, or {kind}_folder if it is set"):
+            stamp = Stamp(self._fingerprints[kind], checksum, path)
+            with _naming_setting(
+                folder / entry.name, f"sup_data_path, or {kind}_folder if it is set"
+            ):
                 values[kind], outcome = self._fetch(folder / entry.name, kind, stamp, utterance)
             outcomes.append(outcome)
         return utterance, values, outcomes
 
-    def read(self, data: bytes, file: Path | str, kind: str, frames: int | None) -> Array:
-        evaluator = evaluator_of(self.recipe)
-        shape = evaluator.features[SAVED_TYPES[kind]].shape(evaluator.context)
-        return read_frames(data, str(file), shape, frames)
-
     def _fetch(
         self, file: Path, kind: str, stamp: Stamp, utterance: Utterance
     ) -> tuple[Array, Outcome]:
-        data, found, saved = b"", None, None
-        with suppress(FileNotFoundError, msgspec.DecodeError):
-            data = file.read_bytes()
-            found = msgspec.json.decode(read_note(data), type=Stamp)
-        if found is not None and (found.settings, found.audio) == (None, stamp.audio):
+        feature = SAVED_TYPES[kind]
+        data, found = _read_stamped(file)
+        if found is not None and found.settings is None and found.audio == stamp.audio:
             found = None  # an export's, which like another program's may have any settings
-        with suppress(DataError):
-            if found is None and data:
-                saved = self.read(data, file, kind, self.frames(utterance))
-            elif found is not None and (found.settings, found.audio) == (
-                stamp.settings,
-                stamp.audio,
-            ):
-                return self.read(data, file, kind, None), "current"
-        if saved is not None and self._trusted:
+        is_unstamped = bool(data) and found is None
+        is_current = found is not None and found == replace(stamp, path=found.path)
+        saved = None
+        if is_current or is_unstamped:
+            with suppress(DataError):
+                frames = None if is_current else self.frames(utterance)
+                saved = self.pipeline.read_saved(feature, File(data, str(file)), frames)
+        if saved is not None and (is_current or self._trusted):
             return saved, "current"
         if found is not None and found.audio != stamp.audio:
             _refuse_clash(file, found, stamp)
@@ -96,20 +90,31 @@ class Folder:
                 "same ones (pitch_variant among them) or another sup_data_path, or run "
                 "python -m voxmill.compat.nemo with these to replace the files"
             )
-        fresh, outcome = utterance[SAVED_TYPES[kind]], "written"
-        if data and found is None and (saved is None or not np.allclose(saved, fresh, 0, 5e-3)):
-            kept, outcome = _keep(file, data), "replaced"
+        fresh = utterance[feature]
+        outcome: Outcome = "written"
+        if is_unstamped and (saved is None or not np.allclose(saved, fresh, 0, 5e-3)):
+            kept = _set_aside(file, data)
+            outcome = "replaced"
             if self._trusted:  # the script counts them instead
                 logging.getLogger("voxmill").warning(
                     f"{file} does not fit the audio and settings, and is made again. The old one "
                     f"is kept as {kept}."
                 )
         write_atomically(file, tensor_bytes(as_saved(fresh), msgspec.json.encode(stamp)))
-        return fresh, outcome  # type: ignore[return-value]
+        return fresh, outcome
 
 
-def _keep(file: Path, data: bytes) -> Path:
-    """Keep another program's file aside, and any that was kept before it too."""
+def _read_stamped(file: Path) -> tuple[bytes, Stamp | None]:
+    """Return a file's contents, which are empty if it is missing, and its stamp if it has one."""
+    data = b""
+    with suppress(FileNotFoundError, msgspec.DecodeError):
+        data = file.read_bytes()
+        return data, msgspec.json.decode(read_note(data), type=Stamp)
+    return data, None
+
+
+def _set_aside(file: Path, data: bytes) -> Path:
+    """Copy another program's file to a folder beside its own, replacing no earlier copy."""
     folder = file.parent.absolute()
     kept = folder.with_name(folder.name + REPLACED) / file.name
     if kept.exists() and kept.read_bytes() != data:
@@ -119,7 +124,7 @@ def _keep(file: Path, data: bytes) -> Path:
 
 
 @contextmanager
-def _writing(file: Path, setting: str) -> Iterator[None]:
+def _naming_setting(file: Path, setting: str) -> Iterator[None]:
     """Name the setting that gave a path which cannot be written."""
     try:
         yield
@@ -129,7 +134,7 @@ def _writing(file: Path, setting: str) -> Iterator[None]:
 
 
 def _refuse_clash(file: Path, found: Stamp, wanted: Stamp) -> None:
-    """A file that is still right for another clip is that clip's."""
+    """Raise DataError if the file is still right for another clip that has the same name."""
     other = Path(os.fsdecode(found.path))
     if found.path != wanted.path and other.is_file() and digest(other.read_bytes()) == found.audio:
         raise DataError(

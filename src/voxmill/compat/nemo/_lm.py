@@ -15,7 +15,7 @@ _ALBERT = "albert-base-v2"
 
 
 class LmTokenizer:
-    """The methods of Transformers' `AlbertTokenizer` that NeMo calls."""
+    """ALBERT's tokeniser, with the methods of Transformers' `AlbertTokenizer` that NeMo calls."""
 
     def __init__(self, lm_model: str) -> None:
         model = _ALBERT if lm_model == "albert" else lm_model

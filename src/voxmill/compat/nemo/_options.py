@@ -1,4 +1,4 @@
-"""The arguments of NeMo's dataset, checked, and the recipe that they describe."""
+"""The arguments of NeMo's dataset, checked, and the pipeline that they describe."""
 
 import logging
 import os
@@ -11,7 +11,9 @@ import msgspec
 
 from voxmill._base.errors import UsageError, suggest
 from voxmill._exchange.nemo import ARGUMENTS, SAVED_TYPES, WINDOWS
-from voxmill._recipes.recipe import Recipe, recipe
+from voxmill.compat._core import (
+    Pipeline,
+)
 
 TYPES = (*SAVED_TYPES, "align_prior_matrix", "speaker_id", "lm_tokens", "durations")
 TYPES += ("reference_audio",)
@@ -32,7 +34,7 @@ _NEMOS_NAMES = {key: name for name, key in _SETTINGS.items()} | {
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True):
-    """All but the arguments about text. None stands for NeMo's default."""
+    """The dataset's arguments, but for those about text. None stands for NeMo's default."""
 
     manifest_filepath: str | list[str]
     sample_rate: int
@@ -98,6 +100,7 @@ KNOWN += ("cache_pitch_augment", "_target_")
 
 
 def read_options(arguments: Mapping[str, Any]) -> Options:
+    """Check the dataset's arguments, and warn of those that nothing reads."""
     for key in arguments:
         if key not in KNOWN:
             warn_unused("The dataset", key, KNOWN)
@@ -111,10 +114,9 @@ def read_options(arguments: Mapping[str, Any]) -> Options:
             raise UsageError(f"{key} is {given[key]!r}, but must be one of: {', '.join(choices)}.")
     if (release := given.get("pitch_variant")) is not None:
         given["pitch_variant"] = _variant(str(release))
+    given = {key: value for key, value in given.items() if value is not None}
     try:
-        options = msgspec.convert(
-            {k: v for k, v in given.items() if v is not None}, Options, strict=False
-        )
+        options = msgspec.convert(given, Options, strict=False)
     except msgspec.ValidationError as error:
         raise UsageError(f"In the dataset's settings: {str(error).replace('$.', '')}.") from None
     for kind in options.sup_data_types:
@@ -139,6 +141,7 @@ def names_path(key: str) -> bool:
 
 
 def _plain(value: Any, key: str) -> Any:
+    """Turn paths, OmegaConf's lists and NumPy's scalars into plain Python values."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Sequence) and not isinstance(value, str):
@@ -157,28 +160,27 @@ def _variant(release: str) -> str:
 
 
 def in_nemos_words(message: str, feature: str | None = None) -> str:
-    """Call settings by NeMo's names. Words about a `feature` give its own without their table."""
+    """Give the settings in a message NeMo's names. Those of `feature` may lack their table's."""
 
     def rename(match: re.Match[str]) -> str:
-        return _NEMOS_NAMES.get(match[0]) or _NEMOS_NAMES.get(
-            f"features.{feature}.{match[0]}", match[0]
-        )
+        key = match[0] if match[0] in _NEMOS_NAMES else f"features.{feature}.{match[0]}"
+        return _NEMOS_NAMES.get(key, match[0])
 
     return re.sub(r"(?<![\w./])(?<!FFT )\w+(?:\.\w+)*", rename, message)
 
 
-def nemo_recipe(changes: Mapping[str, Any]) -> Recipe:
-    """Return NeMo's recipe with changes, or say in NeMo's words what is wrong with them."""
+def nemo_pipeline(changes: Mapping[str, Any]) -> Pipeline:
+    """Return NeMo's pipeline with changes, or say in NeMo's words what is wrong with them."""
     try:
-        return recipe("nemo-fastpitch", changes)
+        return Pipeline("nemo-fastpitch", changes)
     except UsageError as error:
         message = str(error).partition(", ")[2]
         feature = message.split(".")[1] if message.startswith("features.") else None
         raise UsageError(f"In the dataset's settings, {in_nemos_words(message, feature)}") from None
 
 
-def audio_recipe(options: Options) -> Recipe:
-    """Return the recipe of the audio and of the types that are saved."""
+def audio_pipeline(options: Options) -> Pipeline:
+    """Return the pipeline of the audio and of the types that are saved."""
     changes = {key: getattr(options, name) for name, key in _SETTINGS.items()}
     changes = {key: value for key, value in changes.items() if value is not None}
     changes |= {
@@ -193,4 +195,4 @@ def audio_recipe(options: Options) -> Recipe:
         changes |= {"features.mel.fmin": 0, "features.mel.fmax": None}
     for kind, name in SAVED_TYPES.items():
         changes[f"features.{name}.enabled"] = kind in options.sup_data_types
-    return nemo_recipe(changes)
+    return nemo_pipeline(changes)

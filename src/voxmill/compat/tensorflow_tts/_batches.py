@@ -9,9 +9,13 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.extras import require
-from voxmill._features.batching import Scaling
-from voxmill._loading.padding import Recycler, pad, pad_matrices
-from voxmill.dsp._attention import guided_attention
+from voxmill.compat._core import (
+    Recycler,
+    Scaling,
+    guided_attention,
+    pad,
+    pad_matrices,
+)
 
 MapFunction = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -21,6 +25,8 @@ _WORTH_A_CALL = 12 * 2**20
 
 
 class Item(NamedTuple):
+    """One utterance's arrays, before padding."""
+
     name: str
     tokens: Array
     speaker: int
@@ -29,7 +35,9 @@ class Item(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Batcher:
+class Collator:
+    """The function that pads items into a batch, whose arrays are in the order of `fields`."""
+
     bins: int
     reduction_factor: int
     width: float
@@ -43,6 +51,7 @@ class Batcher:
     def fields(self) -> dict[str, tuple[str, tuple[int | None, ...]]]:
         """Return each field's type, and its shape for one item."""
         tokens, frames = self.fixed or (None, None)
+        steps = None if frames is None else frames // self.reduction_factor
         return {
             "utt_ids": ("string", ()),
             "input_ids": ("int32", (tokens,)),
@@ -51,7 +60,7 @@ class Batcher:
             "mel_gts": ("float32", (frames, self.bins)),
             "mel_lengths": ("int32", ()),
             "real_mel_lengths": ("int32", ()),
-            "g_attentions": ("float32", (tokens, frames and frames // self.reduction_factor)),
+            "g_attentions": ("float32", (tokens, steps)),
         }
 
     def __call__(self, items: Sequence[Item]) -> list[Array]:
@@ -59,8 +68,8 @@ class Batcher:
         token_pad, mel_pad, mask_pad = self.pad_values
         lengths, frames = (np.array([*map(len, each)], np.int32) for each in (tokens, mels))
         steps = -(-frames // np.int32(self.reduction_factor))
-        whole = steps * np.int32(self.reduction_factor)
-        most_tokens, most_frames = self.fixed or (int(lengths.max()), int(whole.max()))
+        padded_frames = steps * np.int32(self.reduction_factor)
+        most_tokens, most_frames = self.fixed or (int(lengths.max()), int(padded_frames.max()))
         shape = (most_tokens, most_frames // self.reduction_factor)
         if masks[0] is None:
             attention = self.attention_memory.empty((len(items), *shape), np.float32)
@@ -76,19 +85,19 @@ class Batcher:
             lengths,
             np.array(speakers, np.int32),
             pad(mels, np.float32, most_frames, mel_pad, self.scaling, self.mel_memory),
-            whole,
+            padded_frames,
             frames,
             attention,
         ]
 
 
 @dataclass(frozen=True)
-class Pipeline:
+class DatasetBuilder:
     """The items of a dataset, and the two ways in which they become a `tf.data.Dataset`."""
 
     count: int
     load: Callable[[int], Item]
-    batcher: Batcher
+    collator: Collator
     largest: tuple[int, int]  # the most tokens and frames of any item
     batch_size: int
     drop_remainder: bool
@@ -108,7 +117,7 @@ class Pipeline:
             load = cache(self.load) if self.allow_cache else self.load
             chosen = self._shuffled(positions).batch(self.batch_size, self.drop_remainder)
             batches = _made_in_python(
-                chosen, lambda rows: self.batcher([*map(load, rows.tolist())]), self.batcher
+                chosen, lambda rows: self.collator([*map(load, rows.tolist())]), self.collator
             )
         else:
             batches = self._padded_by_tensorflow(self._items(positions), map_fn)
@@ -118,7 +127,7 @@ class Pipeline:
 
     def _batch_bytes(self) -> int:
         tokens, frames = self.largest
-        values = frames * self.batcher.bins + tokens * frames // self.batcher.reduction_factor
+        values = frames * self.collator.bins + tokens * frames // self.collator.reduction_factor
         return 4 * self.batch_size * values
 
     def _shuffled(self, items: Any) -> Any:
@@ -129,12 +138,12 @@ class Pipeline:
     def _items(self, positions: Any) -> Any:
         """Return the items, unpadded. Only cached ones are shuffled after they are loaded."""
         order = positions if self.allow_cache else self._shuffled(positions)
-        alone = replace(self.batcher, fixed=None)
+        unpadded = replace(self.collator, fixed=None)
 
         def item(position: Array) -> list[Any]:
-            return [values[0] for values in alone([self.load(int(position))])]
+            return [values[0] for values in unpadded([self.load(int(position))])]
 
-        items = _made_in_python(order, item, alone)
+        items = _made_in_python(order, item, unpadded)
         return self._shuffled(items.cache()) if self.allow_cache else items
 
     def _padded_by_tensorflow(self, items: Any, map_fn: MapFunction | None) -> Any:
@@ -142,19 +151,20 @@ class Pipeline:
         items = items if map_fn is None else items.map(map_fn)
         shapes = tf.nest.map_structure(lambda spec: spec.shape, items.element_spec)
         pads = tf.nest.map_structure(lambda spec: tf.zeros((), spec.dtype), items.element_spec)
-        for key, value in zip(_PADDED, self.batcher.pad_values, strict=True):
+        for key, value in zip(_PADDED, self.collator.pad_values, strict=True):
             if isinstance(pads, dict) and key in pads:
                 pads[key] = tf.cast(value, pads[key].dtype)
-                fixed = self.batcher.fields()[key][1]
+                fixed = self.collator.fields()[key][1]
                 if shapes[key].rank == len(fixed):
                     pairs = zip(shapes[key], fixed, strict=True)
                     shapes[key] = [own or size for own, size in pairs]
         return items.padded_batch(self.batch_size, shapes, pads, self.drop_remainder)
 
 
-def _made_in_python(positions: Any, make: Callable[[Array], list[Any]], batcher: Batcher) -> Any:
+def _made_in_python(positions: Any, make: Callable[[Array], list[Any]], collator: Collator) -> Any:
     """Map a dataset of positions to items, or one of lists of positions to batches."""
-    tf, fields = require("tensorflow", "tensorflow"), batcher.fields()
+    tf = require("tensorflow", "tensorflow")
+    fields = collator.fields()
 
     def call(chosen: Any) -> dict[str, Any]:
         values = tf.numpy_function(make, [chosen], [tf.as_dtype(t) for t, _ in fields.values()])

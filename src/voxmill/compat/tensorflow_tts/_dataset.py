@@ -1,4 +1,4 @@
-"""The dataset as its users and subclasses see it."""
+"""`CharactorMelDataset`: its arguments, the checks of its files, and the hooks of subclasses."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -10,12 +10,15 @@ import numpy as np
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural
 from voxmill._base.extras import require
-from voxmill._features.supplied import as_counts
+from voxmill._exchange.tensorflow_tts import mask_of
 from voxmill._storage.paths import PathLike
-from voxmill._store.store import Store
-from voxmill.compat.tensorflow_tts._batches import Batcher, Item, MapFunction, Pipeline
+from voxmill.compat._core import (
+    Store,
+    as_counts,
+    per_step,
+)
+from voxmill.compat.tensorflow_tts._batches import Collator, DatasetBuilder, Item, MapFunction
 from voxmill.compat.tensorflow_tts._sources import LoadFunction, open_source
-from voxmill.dsp._attention import forced_mask, per_step
 
 _FILES = ("charactor_files", "mel_files", "align_files")
 
@@ -56,8 +59,10 @@ class CharactorMelDataset:
         self.mel_pad_value, self.char_pad_value = mel_pad_value, char_pad_value
         self.ga_pad_value, self.g, self.use_fixed_shapes = ga_pad_value, g, use_fixed_shapes
         self._looseness, self._reduce_masks = looseness, reduce_masks
-        forced = [align_query] if align_query and len(align_query) > 1 else []
-        self._source = open_source(root_dir, [charactor_query, mel_query, *forced])
+        queries = [charactor_query, mel_query]
+        if align_query and len(align_query) > 1:
+            queries.append(align_query)
+        self._source = open_source(root_dir, queries)
         self._mel_shapes: dict[str, tuple[int, ...]] = {}
         self.utt_ids = self._source.ids
         self.charactor_files, self.mel_files, self.align_files = [*self._source.files, []][:3]
@@ -88,8 +93,9 @@ class CharactorMelDataset:
         """Yield each utterance's id and files. `create` batches whatever this yields."""
         positions = {name: at for at, name in enumerate(self.utt_ids)}
         for name in utt_ids:
-            if (at := positions.get(_text(name))) is None:
-                raise UsageError(f"The dataset has no utterance {_text(name)!r}.")
+            at = positions.get(_as_str(name))
+            if at is None:
+                raise UsageError(f"The dataset has no utterance {_as_str(name)!r}.")
             yield {
                 "utt_ids": name,
                 "mel_files": self.mel_files[at],
@@ -109,16 +115,16 @@ class CharactorMelDataset:
         """Return a `tf.data.Dataset` of batches. `map_fn` sees each item before it is padded."""
         _require_whole(batch_size=batch_size)
         listed = [
-            tuple(_text(entry.get(key) or "") for key in ("utt_ids", *_FILES))
+            tuple(_as_str(entry.get(key) or "") for key in ("utt_ids", *_FILES))
             for entry in self.generator(*self.get_args())
         ]
         entries = [entry for entry in listed if self._is_long_enough(self._frames(entry[2]))]
-        _report_losses(len(listed), len(entries), batch_size if drop_remainder else 1)
+        _log_dropped(len(listed), len(entries), batch_size if drop_remainder else 1)
 
         def load(position: int) -> Item:
             return self._item(*entries[position])
 
-        batcher = Batcher(
+        collator = Collator(
             bins=next(iter(self._mel_shapes.values()))[1],
             reduction_factor=self.reduction_factor,
             width=self.g,
@@ -126,10 +132,10 @@ class CharactorMelDataset:
             pad_values=(self.char_pad_value, self.mel_pad_value, self.ga_pad_value),
             fixed=(self.max_char_length, self.max_mel_length) if self.use_fixed_shapes else None,
         )
-        pipeline = Pipeline(
+        builder = DatasetBuilder(
             count=len(entries),
             load=load,
-            batcher=batcher,
+            collator=collator,
             largest=(self.max_char_length, self.max_mel_length),
             batch_size=batch_size,
             drop_remainder=drop_remainder,
@@ -137,7 +143,7 @@ class CharactorMelDataset:
             is_shuffle=is_shuffle,
             reshuffle_each_iteration=reshuffle_each_iteration,
         )
-        return pipeline.dataset(map_fn)
+        return builder.dataset(map_fn)
 
     def _item(self, name: str, tokens_file: str, mel_file: str, align_file: str) -> Item:
         tokens = self._source.load(tokens_file, self.charactor_load_fn)
@@ -146,13 +152,13 @@ class CharactorMelDataset:
         if align_file:
             mask = self._source.load(align_file, np.load)
             if mask.ndim == 1:
-                mask = forced_mask(mask.astype(np.int64), len(tokens), looseness=self._looseness).T
+                mask = mask_of(mask.astype(np.int64), len(tokens), self._looseness)
             if self._reduce_masks and mask.shape[1] > self._steps(len(mel)):
                 mask = per_step(mask.T, self.reduction_factor).T
         return Item(name, tokens, self._source.speakers.get(name, 0), mel, mask)
 
     def _tokens(self, file: str) -> Array:
-        return _counts(self._source.load(file, self.charactor_load_fn), file)
+        return _checked_counts(self._source.load(file, self.charactor_load_fn), file)
 
     def _frames(self, file: str) -> int:
         if file not in self._mel_shapes:
@@ -160,26 +166,21 @@ class CharactorMelDataset:
             first, usual = next(iter(self._mel_shapes.items()), (file, shape))
             if len(shape) != 2 or 0 in shape or shape[1] != usual[1]:
                 other = "" if first == file else f" like {first}, which is {usual}"
-                raise DataError(
-                    f"{file} has the shape {shape}, not (frames, bins){other}. Mend it."
-                )
+                raise DataError(f"{file} has the shape {shape}, not (frames, bins){other}. Fix it.")
             self._mel_shapes[file] = shape
         return self._mel_shapes[file][0]
 
     def _check_alignment(self, file: str, tokens: int, frames: int) -> None:
         shape = self._source.shape(file, np.load)
         if len(shape) == 1:
-            shape = (tokens, int(_counts(self._source.load(file, np.load), file).sum()))
+            shape = (tokens, int(_checked_counts(self._source.load(file, np.load), file).sum()))
             if shape[1] != frames:
                 raise DataError(
                     f"The durations in {file} add up to {shape[1]:,} frames, but its mel has "
                     f"{frames:,}. Align it again, with the same hop and trimming."
                 )
-        if (
-            len(shape) != 2
-            or shape[0] != tokens
-            or not 0 < shape[1] <= self._in_whole_steps(frames)
-        ):
+        most = self._in_whole_steps(frames)
+        if len(shape) != 2 or shape[0] != tokens or not 0 < shape[1] <= most:
             raise DataError(
                 f"{file} gives a mask of shape {shape}, but its utterance has {tokens} ids and "
                 f"{frames} frames. Align it again."
@@ -200,14 +201,14 @@ class CharactorMelDataset:
         return self._in_whole_steps(frames) > (self.mel_length_threshold or 0)
 
 
-def _counts(values: Array, file: str) -> Array:
+def _checked_counts(values: Array, file: str) -> Array:
     try:
         return as_counts(values, file)
     except DataError as error:
         raise DataError(f"{error}.") from None
 
 
-def _text(value: str | bytes) -> str:
+def _as_str(value: str | bytes) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
@@ -223,7 +224,7 @@ def _require_whole(**arguments: Any) -> None:
             raise UsageError(f"{name} is {value!r}, but must be a whole number, 1 or more.")
 
 
-def _report_losses(listed: int, kept: int, multiple: int) -> None:
+def _log_dropped(listed: int, kept: int, multiple: int) -> None:
     log = logging.getLogger("voxmill")
     if kept < listed:
         log.warning(

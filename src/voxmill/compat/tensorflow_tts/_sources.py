@@ -11,19 +11,29 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural, suggest
-from voxmill._exchange.tensorflow_tts import KINDS, NORMALISED, Dump, Kind, require_pairs
-from voxmill._exchange.tensorflow_tts import mel_scaling
-from voxmill._features.batching import Scaling
+from voxmill._exchange.tensorflow_tts import (
+    KINDS,
+    NORMALISED,
+    Dump,
+    Kind,
+    mel_scaling,
+    require_pairs,
+)
 from voxmill._formats.torch_files import npy_bytes
-from voxmill._recipes.recipe import settings_of
-from voxmill._storage.paths import PathLike, as_path
-from voxmill._store.manifest import is_store
-from voxmill._store.store import Store, open_store, view_of
+from voxmill._storage.paths import PathLike, RemotePath, as_path
+from voxmill.compat._core import (
+    Scaling,
+    Store,
+    StoreReader,
+    open_if_store,
+)
 
 LoadFunction = Callable[[Any], Any]
 
 
 class Source(Protocol):
+    """The arrays of a dump folder or of a store."""
+
     ids: list[str]
     speakers: dict[str, int]  # by utterance
     files: list[list[str]]  # for each query, one for each utterance
@@ -39,22 +49,26 @@ class Source(Protocol):
 def open_source(root: Store | PathLike, queries: list[str]) -> Source:
     """Open a view, a store, a split of one as in "lj.store/train", or a dump folder."""
     if isinstance(root, Store):
-        return _Stored(root, queries)
+        return _StoreSource(root, queries)
     path = as_path(root)
-    if is_store(path):
-        return _Stored(open_store(path), queries)
-    if is_store(path.parent):
-        splits = open_store(path.parent).splits
+    if (store := open_if_store(path)) is not None:
+        return _StoreSource(store, queries)
+    if (store := open_if_store(path.parent)) is not None:
+        splits = store.splits
         if path.name not in splits:
             advice = suggest(path.name, splits) if splits else "It has none."
             raise UsageError(f"{path.parent} has no split {path.name!r}. {advice}")
-        return _Stored(splits[path.name], queries)
+        return _StoreSource(splits[path.name], queries)
+    if isinstance(path, RemotePath):
+        raise UsageError(f"root_dir is {path}, which is no store. A dump must be on a disk.")
     if not path.is_dir():
         raise UsageError(f"root_dir is {path}, but there is no such folder. Check the path.")
-    return _Folder(path, queries)
+    return _DumpSource(path, queries)
 
 
-class _Folder:
+class _DumpSource:
+    """A dump folder, whose files are paired by utterance."""
+
     def __init__(self, root: Path, queries: list[str]) -> None:
         dump = Dump(root)
         found = {query: dump.find(query) for query in queries}
@@ -80,43 +94,46 @@ class _Folder:
             raise DataError(f"{file} cannot be loaded ({error!r}). Write it again.") from error
 
     def shape(self, file: str, function: LoadFunction) -> tuple[int, ...]:
-        return self.load(file, _map if function is np.load else function).shape
+        return self.load(file, _memory_map if function is np.load else function).shape
 
     def scaling(self, file: str, function: LoadFunction) -> Scaling | None:
         return None
 
 
-def _map(file: str) -> Any:
+def _memory_map(file: str) -> Any:
     return np.load(file, mmap_mode="r")
 
 
-class _Stored:
+class _StoreSource:
     """A store, in the order and under the names that its dump folder would have."""
 
     def __init__(self, store: Store, queries: list[str]) -> None:
         if not len(store):
             raise UsageError("The view has no utterances. Check its filter or split.")
-        self._view, self._features = view_of(store), settings_of(store.recipe).features
-        if settings_of(store.recipe).text.draws_words:
+        self._path = store.path
+        self._reader = StoreReader(store)
+        if self._reader.spells_at_random:
             raise UsageError(f"{store.path} spells words at random. Prepare it with tacotron2.")
-        self._store, self._arrays = store, dict[str, tuple[Kind, str, int]]()
-        self._scaling = mel_scaling(store) if "mel" in self._features else None
-        ids, splits = list(store.ids), store.table["split"].to_pylist()
+        self._scaling = mel_scaling(store) if "mel" in self._reader.features else None
+        ids = list(store.ids)
+        splits = store.table["split"].to_pylist()
         order = sorted(range(len(ids)), key=lambda at: (splits[at] or "", f"{ids[at]}-ids.npy"))
-        self.ids, self.files = [ids[at] for at in order], []
-        self.speakers = dict(zip(ids, self._view.numbers("speaker_id").tolist(), strict=True))
+        self.ids = [ids[at] for at in order]
+        self.speakers = dict(zip(ids, self._reader.numbers("speaker_id").tolist(), strict=True))
+        self.files: list[list[str]] = []
+        self._arrays: dict[str, tuple[Kind, str, int]] = {}  # each file's kind, feature and row
         for query in queries:
             kind, name = self._matching(query)
-            self.files.append([f"{store.path}/{each}{kind.ending}.npy" for each in self.ids])
-            self._arrays |= {
-                f: (kind, name, at) for f, at in zip(self.files[-1], order, strict=True)
-            }
+            files = [f"{store.path}/{each}{kind.ending}.npy" for each in self.ids]
+            self._arrays |= {file: (kind, name, at) for file, at in zip(files, order, strict=True)}
+            self.files.append(files)
 
     def _matching(self, query: str) -> tuple[Kind, str]:
-        kinds = {kind: name for name, kind in KINDS.items() if name in self._features}
-        if "durations" in self._features:
+        """Return the kind of file that a query asks for, and the feature that gives it."""
+        kinds = {kind: name for name, kind in KINDS.items() if name in self._reader.features}
+        if "durations" in self._reader.features:
             kinds.setdefault(KINDS["masks"], "durations")
-        if "mel" in self._features:
+        if "mel" in self._reader.features:
             kinds[NORMALISED] = "mel"
             if self._scaling is None:
                 del kinds[KINDS["mel"]]
@@ -124,17 +141,16 @@ class _Stored:
             if fnmatch.fnmatchcase(f"id{kind.ending}.npy", query):
                 return kind, name
         raise UsageError(
-            f"Nothing in the store {self._store.path} answers to {query!r}. It has: "
+            f"Nothing in the store {self._path} answers to {query!r}. It has: "
             f"{', '.join(kind.query for kind in kinds)}."
         )
 
     def load(self, file: str, function: LoadFunction) -> Array:
         """A function other than `numpy.load` is given a `.npy` file in memory."""
         _, name, position = self._arrays[file]
-        snapshot, row = self._view.snapshot, self._view.rows(position)
-        values = snapshot.read(name, row)
+        values = self._reader.read(name, position)
         if name == "masks":
-            values = values.reshape(-1, snapshot.numbers("tokens_length")[row]).T
+            values = values.reshape(-1, len(self._reader.read("tokens", position))).T
         if function is np.load:
             return values
         if scaling := self.scaling(file, np.load):
