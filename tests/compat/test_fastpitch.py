@@ -154,7 +154,7 @@ def test_a_pitch_file_with_a_batchs_padding_is_named(fastpitch, tmp_path):
 
 
 def test_the_export_matches_what_fastpitchs_script_wrote(fastpitch, tmp_path):
-    """FastPitch's defect 1: the files are the same at any batch size, and hold only their clip."""
+    """Each file holds only its clip, where FastPitch's script keeps a batch's padding."""
     recipe = voxmill.recipe(
         "fastpitch", {"features.pitch.variant": "0.11", "text.phoneme_probability": 0}
     )
@@ -240,7 +240,7 @@ def test_the_arguments_keep_fastpitchs_order():
 
 
 def test_another_rate_hop_and_sample_format_work(own):
-    """FastPitch's defects 7 and 8."""
+    """FastPitch's pitch ignores the rate and hop, and it reads only mono 16-bit audio right."""
     expected = dataset(own, "list.txt")[0]
     samples = soundfile.read(own / "wavs/a.wav")[0]
     soundfile.write(own / "wavs/a.wav", np.stack([samples, samples], 1), 22050, "FLOAT")
@@ -251,7 +251,7 @@ def test_another_rate_hop_and_sample_format_work(own):
 
 
 def test_the_pitch_cache_cannot_go_stale(own):
-    """FastPitch's defect 9."""
+    """FastPitch's own cache outlives a change of the audio or the settings."""
 
     def pitch(cached, **options):
         cache = {"pitch_online_dir": own / "cache"} if cached else {}
@@ -268,7 +268,7 @@ def test_the_pitch_cache_cannot_go_stale(own):
 
 
 def test_ties_keep_their_order_in_a_large_batch(own):
-    """FastPitch's defect 11."""
+    """In FastPitch, texts of equal length have no set order."""
     item = dataset(own, "list.txt")[0]
     assert TTSCollate()([(*item[:7], n) for n in range(40)])[9] == list(range(40))
 
@@ -288,13 +288,13 @@ def test_ties_keep_their_order_in_a_large_batch(own):
     ],
 )
 def test_every_line_is_checked_up_front(own, line, options, message):
-    """FastPitch's defect 13."""
+    """In FastPitch, a speaker can become the text, and a `|` loses part of a transcript."""
     with pytest.raises(voxmill.DataError, match=rf"list\.txt, line 2 \(.\): .*{message}"):
         dataset(own, write_list(own, ["", line], "list.txt"), **options)
 
 
 def test_a_missing_dictionary_is_an_error_and_no_download(own, monkeypatch):
-    """FastPitch's defect 19."""
+    """FastPitch itself starts a download."""
     monkeypatch.chdir(own)
     monkeypatch.setattr(cmudict, "_loaded", None)
     before = files_of(own)

@@ -86,7 +86,7 @@ def test_exports_are_icefalls_files(tmp_path, cli, k2, prefix, source):
             f"text.model={expected('bpe.model')}",
         )
     said = cli("export", tmp_path / "s", tmp_path / "out", "--to", "icefall").out
-    assert ("leaves out the 1 with no token" in said) == bool(prefix)  # defect 8
+    assert ("leaves out the 1 with no token" in said) == bool(prefix)
     for name in ("lm_data", "sorted_lm_data"):
         assert_archive(torch.load(tmp_path / f"out/{name}.pt", weights_only=False), prefix + name)
         assert_archive(load_archive(expected(f"{prefix}{name}.pt")), prefix + name)
@@ -110,7 +110,7 @@ def test_every_reference_batch(tmp_path, caplog, k2, source):
             )
         caplog.clear()
         loader = get_dataloader(file, False, settings)
-        assert ("not sorted" in caplog.text) == (case["name"] == "unsorted")  # defect 5
+        assert ("not sorted" in caplog.text) == (case["name"] == "unsorted")
         dataset = loader.dataset
         if source == "k2":
             saved = torch.load(file, weights_only=False)
@@ -129,7 +129,7 @@ def test_every_reference_batch(tmp_path, caplog, k2, source):
             ):
                 assert_close(
                     found, arrays[f"{case['name']}/{number}/{key}"]
-                )  # defect 11: the types
+                )
 
 
 def test_orders_are_icefalls(monkeypatch, caplog):
@@ -139,7 +139,7 @@ def test_orders_are_icefalls(monkeypatch, caplog):
     numbers = {
         loader.collate_fn([item])[0].numpy().tobytes(): n for n, item in enumerate(loader.dataset)
     }
-    assert len(numbers) == orders["num_batches"]  # defect 10: the loop ends
+    assert len(numbers) == orders["num_batches"]  # icefall's own loop ends in an assertion
 
     def order(loader):
         return [numbers[x.numpy().tobytes()] for x, _, _ in loader]
@@ -156,7 +156,7 @@ def test_orders_are_icefalls(monkeypatch, caplog):
             loader = get_dataloader(file, True, params())
             loader.sampler.set_epoch(case["epoch"])
             assert order(loader) == wanted
-    assert "Each epoch drops 1 of 76 batches" in caplog.text  # defect 2
+    assert "Each epoch drops 1 of 76 batches" in caplog.text
     with pytest.raises(voxmill.UsageError, match="ranks cannot share 1 batches"):
         get_dataloader(expected("edge_sorted_lm_data.pt"), True, params())
 
@@ -172,7 +172,7 @@ def test_lists_serve_as_ragged_tensors():
 
 
 def test_bad_archives_are_named_and_no_code_is_run(small, tmp_path, cli, k2):
-    """Defect 9."""
+    """icefall loads an archive by running its pickled code, and does not check it."""
     good, path = (small / "sorted_lm_data.pt").read_bytes(), tmp_path / "bad.pt"
 
     def refused(message):

@@ -96,14 +96,15 @@ def saved(folder="sup_data/pitch"):
 
 @pytest.mark.parametrize(("variant", "version"), [("0.11", "0.11.0"), ("0.9", "0.9.0")])
 def test_the_script_prints_nemos_statistics(ljspeech, tmp_path, variant, version):
-    """Defect 5 too: the variant is named."""
+    """An option chooses the pitch, where NeMo takes that of the installed librosa."""
     clips = [
         {"audio_filepath": str(p), "text": "", "duration": 1}
         for p in sorted(ljspeech.glob("wavs/*"))
     ]
     write_manifest(tmp_path / "m.json", clips)
     overrides = ["manifest_filepath=m.json", "++dataloader_params.num_workers=4"]
-    overrides += ["dataset.pitch_variant=0.9"] * (variant == "0.9")
+    if variant == "0.9":
+        overrides.append("dataset.pitch_variant=0.9")
     result = python("-X", "importtime", "-m", "voxmill.compat.nemo", *overrides, cwd=tmp_path)
     wanted = json.loads(expected("pitch_stats.json").read_text())[version]
     lines = "PITCH_MEAN={mean}, PITCH_STD={std}\nPITCH_MIN={min}, PITCH_MAX={max}\n".format(
@@ -145,7 +146,7 @@ def test_the_script_writes_every_type_and_adopts_nemos_own_files(
     "case", ["ds_for_fastpitch_align", "ds_for_mixer_tts", "ds_for_mixer_tts_x", "all_types"]
 )
 def test_batches_are_nemos(ljspeech, tmp_path, monkeypatch, case):
-    """Defect 1 too: Mixer-TTS-X works."""
+    """That includes Mixer-TTS-X, whose dataset crashes in NeMo 1.23 and later."""
     monkeypatch.chdir(ljspeech)
     overrides = [
         f"manifest_filepath={expected('files/manifest.json')}",
@@ -173,7 +174,7 @@ def test_a_users_own_configuration_with_another_tokeniser_rate_and_trimming(
     entries, tmp_path, script
 ):
     samples = np.pad(voice(3, 30000, 44100), (9000, 7000))
-    soundfile.write("wavs/a.wav", np.stack([samples, samples], axis=1), 44100, "FLOAT")  # defect 14
+    soundfile.write("wavs/a.wav", np.stack([samples, samples], axis=1), 44100, "FLOAT")
     (tmp_path / "conf").mkdir()
     write_list(
         tmp_path / "conf",
@@ -210,7 +211,7 @@ def test_a_users_own_configuration_with_another_tokeniser_rate_and_trimming(
 def test_statistics_overall_and_by_speaker_serve_the_dataset(entries, script):
     result = script("per_speaker=true", "speaker_stats_path=stats.json", "dataset.hop_length=128")
     pitch = saved()
-    assert len(pitch["a"]) == 1 + 6000 // 128  # defect 4
+    assert len(pitch["a"]) == 1 + 6000 // 128  # NeMo's own pitch ignores hop_length
     table = json.loads(Path("stats.json").read_text())
     for key, names in (("default", "abcd"), ("0", "ac"), ("1", "bd")):
         voiced = torch.cat([torch.tensor(pitch[n][pitch[n] > 0]) for n in names]).double()
@@ -232,7 +233,7 @@ def test_statistics_overall_and_by_speaker_serve_the_dataset(entries, script):
 
 
 def test_saved_files_never_go_stale(entries, tmp_path, script):
-    """Defect 3."""
+    """NeMo trusts any file that it finds."""
     assert "Wrote 4 files" in script().err
     first = saved()
     assert "Wrote 0 files; 4 were current" in script().err
@@ -301,7 +302,7 @@ def test_the_dataset_uses_another_programs_file_only_if_it_fits(entries, tmp_pat
 
 
 def test_names_are_nemos_and_clashes_are_refused(entries, tmp_path, script):
-    """Defect 2."""
+    """In NeMo, two clips can share a file's name, and one gets the other's pitch."""
     for seed, path in enumerate(["d/a/x", "d/b/x", "d/a_x"]):
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         soundfile.write(f"{path}.wav", voice(seed, 5000), 22050)
@@ -319,14 +320,14 @@ def test_names_are_nemos_and_clashes_are_refused(entries, tmp_path, script):
     assert "line 2: d/a_x.wav and d/a/x.wav (train_manifest.json, line 1) would share" in run(
         "d/a/x", "d/a_x", status=1
     )
-    assert "line 2: one of" in run("d/a/x", tmp_path / "d/b/x", status=1)  # defect 14
+    assert "line 2: one of" in run("d/a/x", tmp_path / "d/b/x", status=1)
 
 
 @pytest.mark.parametrize(
     "ignored", [b"wavs/c.wav\n", pickle.dumps(["wavs/c.wav"]), b' [\n"wavs/c.wav"]']
 )
 def test_everything_is_filtered_alike(entries, tmp_path, ignored):
-    """Defect 11."""
+    """In NeMo, one missing duration turns the limits off, and `ignore_file` can run code."""
     del entries[1]["duration"]  # it lasts a third of a second
     write_manifest(tmp_path / "m.json", [*entries, entries[2]])
     (tmp_path / "ignore").write_bytes(ignored)
@@ -407,7 +408,7 @@ def test_a_wrong_call_is_named(entries, script, arguments, status, message):
 
 
 def test_bad_data_is_named(entries, tmp_path, script):
-    """Defect 14."""
+    """NeMo fails on these without saying which line is at fault."""
     del entries[2]["speaker"]
     write_manifest(tmp_path / "train_manifest.json", entries)
     assert (
@@ -423,7 +424,7 @@ def test_bad_data_is_named(entries, tmp_path, script):
 
 
 def test_random_phones_are_seeded_and_differ_between_workers_and_epochs(entries, tmp_path):
-    """Defect 10."""
+    """NeMo's cannot be seeded, and repeat across workers and epochs."""
     write_manifest(tmp_path / "m.json", [e | {"normalized_text": "mill " * 30} for e in entries])
     g2p = {
         "_target_": "EnglishG2p",

@@ -93,7 +93,7 @@ def test_every_reference_batch(tf, tmp_path, source):
 
 @pytest.mark.parametrize("fixed", [False, True])
 def test_one_mask_works_like_many_and_comes_at_the_decoders_rate(fixed):
-    """Defects 2 and 3."""
+    """TensorFlowTTS fails on one mask alone, and its masks ignore the reduction factor."""
     root = reference("dump", "tacotron2") / "valid"
     mask = np.load(root / "alignments/LJ001-0008-alignment.npy")
     (batch,) = batches(
@@ -105,7 +105,7 @@ def test_one_mask_works_like_many_and_comes_at_the_decoders_rate(fixed):
 
 
 def test_a_store_its_splits_and_its_dump_agree_with_the_real_width_and_speakers(small, dump):
-    """Defects 4 and 5."""
+    """TensorFlowTTS pads every mel to 80 bins, and its speaker is always 0."""
     for root, own in (
         (dump, small),
         (dump / "train", small.path / "train"),
@@ -123,7 +123,7 @@ def test_a_store_its_splits_and_its_dump_agree_with_the_real_width_and_speakers(
 
 
 def test_unpaired_and_bad_files_are_named_at_once(dump):
-    """Defects 1 and 6."""
+    """TensorFlowTTS pairs files by their sort order, and meets a bad one in mid-epoch."""
     mel = dump / "train/norm-feats/clip002-norm-feats.npy"
     moved = mel.rename(mel.with_name("zebra-norm-feats.npy"))
     with pytest.raises(
@@ -142,7 +142,7 @@ def test_unpaired_and_bad_files_are_named_at_once(dump):
 
 
 def test_load_functions_and_map_fn_decide_the_contents(tf, small, dump):
-    """Defect 6."""
+    """TensorFlowTTS ignores the load functions, and fails on int64 ids."""
     plain = batches(dump)[0]
     for path in list(dump.rglob("*-ids.npy")):
         np.savetxt(path.with_suffix(".txt"), np.load(path))
@@ -209,7 +209,7 @@ def test_caching_and_shuffling(tf, dump):
 
 
 def test_what_is_dropped_is_reported(dump, caplog):
-    """Defects 7, 8 and 9."""
+    """TensorFlowTTS drops clips silently, counts those it drops, and trains on unlisted ones."""
     np.save(
         dump / "train_utt_ids.npy",
         [n for n in np.load(dump / "train_utt_ids.npy") if n != "clip002"],

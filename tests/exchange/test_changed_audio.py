@@ -14,7 +14,7 @@ import soundfile
 import voxmill
 from support import add_clip, voice, write_list, write_manifest
 from voxmill._audit.notebook import row_html
-from voxmill._storage.files import is_vacant
+from voxmill._storage.writing import is_vacant
 
 
 def wave(seed, channels=1):

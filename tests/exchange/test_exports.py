@@ -59,9 +59,9 @@ def test_an_export_is_a_corpus_of_the_same_utterances(tmp_path, segmented, to):
     ]
     for name in "ab":
         assert_close(again[name]["mel"], segmented[name]["mel"][: len(again[name]["mel"])])
-    assert abs(again.seconds - segmented.seconds) <= 0.075 * (to == "lhotse")
+    assert abs(again.seconds - segmented.seconds) <= (0.075 if to == "lhotse" else 0)
     copied = [path.name for path in (tmp_path / "out").rglob("*.wav")]
-    assert copied == ["c.wav"] * (to != "parquet")  # which alone was resampled
+    assert copied == ([] if to == "parquet" else ["c.wav"])  # which alone was resampled
 
 
 def test_a_manifest_of_segments_names_files_of_just_those(tmp_path, segmented):

@@ -29,7 +29,8 @@ def names(rng, count):
     found = ["Ann"]
     while len(found) < count:
         name = rng.choice([*found, ""]) + "".join(rng.choices(PIECES, k=rng.randint(1, 2)))
-        found += [name] * (name == name.strip() and name not in found)
+        if name == name.strip() and name not in found:
+            found.append(name)
     return found
 
 

@@ -13,8 +13,8 @@ from voxmill._corpus.corpus import is_file_column
 from voxmill._features.base import AUDIO
 from voxmill._preparation.sources import audio_hash, source_hash
 from voxmill._recipes.recipe import evaluator_of
-from voxmill._storage.named_files import read_named
 from voxmill._storage.paths import as_path
+from voxmill._storage.reading import read_named
 from voxmill._store.manifest import FEATURES
 from voxmill._store.shards import describe
 from voxmill._store.store import Store, view_of

@@ -37,7 +37,7 @@ from voxmill._features.supplied import read_array, read_counts
 from voxmill._formats.torch_files import npy_bytes
 from voxmill._recipes.keys import flatten
 from voxmill._recipes.recipe import Recipe, evaluator_of, recipe, settings_of
-from voxmill._storage.files import walk_files
+from voxmill._storage.folders import walk_files
 from voxmill._storage.text_files import read_bytes, read_text
 from voxmill._store.store import Store, view_of
 from voxmill.dsp._attention import forced_mask

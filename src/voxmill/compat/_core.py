@@ -31,8 +31,8 @@ from voxmill._features.supplied import read_frames
 from voxmill._features.tokens import tokenise
 from voxmill._loading.readings import Readings
 from voxmill._recipes.recipe import evaluator_of, recipe, settings_of
-from voxmill._storage.named_files import File, read_named
 from voxmill._storage.paths import AnyPath
+from voxmill._storage.reading import File, read_named
 from voxmill._store.manifest import is_store
 from voxmill._store.statistics import Moments, measure, merge
 from voxmill._store.store import Store, open_store, view_of

@@ -93,7 +93,7 @@ def test_every_reference_batch(mx, monkeypatch, subclassed):
             ]
             for found, field in zip([*batch.data, *batch.label], fields.values(), strict=True):
                 assert_close(found.asnumpy(), arrays[field["key"]], 1e-5)
-            for key in ("pad", "bucket_key", "input_lengths", "label_lengths"):  # defect 12
+            for key in ("pad", "bucket_key", "input_lengths", "label_lengths"):
                 assert getattr(batch, key, None) == wanted[key]
 
 
@@ -115,7 +115,7 @@ class Recorder:
 
 @pytest.mark.parametrize("own_seed", [False, True])
 def test_every_reference_order(own_seed, caplog):
-    """Defects 4 and 7, and that the losses of 5 and 6 are reported."""
+    """The order is the example's, from the global seeds or our own, and its losses are logged."""
     cases = json.loads(expected("orders.json").read_text())
     assert len(cases) == 7
     for case in cases:
@@ -152,7 +152,7 @@ def test_every_reference_order(own_seed, caplog):
 
 
 def test_next_works_and_the_cache_is_written_once(tmp_path):
-    """Defects 4 and 13."""
+    """In the example, `next` stops at once, and each validation pass rewrites the CSV files."""
     generator = speech.DataGenerator("", "", desc_file=speech_manifest(tmp_path, 4))
     batches = iterator(generator, 2, save_feature_as_csvfile=True)
     assert [next(batches).pad, batches.next().index] == [0, None]
@@ -165,7 +165,7 @@ def test_next_works_and_the_cache_is_written_once(tmp_path):
 
 @pytest.mark.parametrize("buckets", [None, [10, 200]])
 def test_faults_are_found_before_training_and_wrong_durations_do_no_harm(tmp_path, caplog, buckets):
-    """Defects 9, 10 and 11."""
+    """In the example, a short duration or an unknown character ends the process in mid-epoch."""
     manifest = speech_manifest(tmp_path, 4)
     entries = [entry | {"duration": 0.05} for entry in json_lines(manifest)]
     entries[3]["text"] = "a" * 25

@@ -147,13 +147,13 @@ def train(settings):
     return model, [*losses, trainer.callback_metrics["val_loss"].item()]
 
 
-def mend_nemos_mixer_dataset(nemos):
-    """NeMo's class unpacks 16 of its parent's 18 values. Keep its tokens, and mend only that."""
+def fix_nemos_mixer_dataset(nemos):
+    """NeMo's class unpacks 16 of its parent's 18 values. Keep its tokens, and fix only that."""
     import torch
 
     parent = nemos.TTSDataset
 
-    class Mended(nemos.MixerTTSXDataset):
+    class Fixed(nemos.MixerTTSXDataset):
         def __getitem__(self, index):
             return parent.__getitem__(self, index), torch.tensor(self.id2lm_tokens[index])
 
@@ -162,14 +162,14 @@ def mend_nemos_mixer_dataset(nemos):
             padded = torch.nn.utils.rnn.pad_sequence(ids, True, self.lm_padding_value)
             return self.join_data(self.general_collate_fn(items) | {"lm_tokens": padded})
 
-    nemos.MixerTTSXDataset = Mended
+    nemos.MixerTTSXDataset = Fixed
 
 
 @pytest.mark.parametrize("name", ["fastpitch", "mixer-tts", "mixer-tts-x"])
 def test_one_call_gives_nemos_own_losses(nemos, corpus, name):
     from voxmill.compat.nemo import TTSDataset, replace_datasets
 
-    mend_nemos_mixer_dataset(nemos)
+    fix_nemos_mixer_dataset(nemos)
     model, wanted = train(configuration(name, "theirs"))
     assert not isinstance(model._train_dl.dataset, TTSDataset)
     replace_datasets()
@@ -195,7 +195,7 @@ def test_every_type_of_data_and_albert_are_nemos(nemos, corpus, pad_with_space):
 
     from voxmill.compat.nemo import MixerTTSXDataset
 
-    mend_nemos_mixer_dataset(nemos)
+    fix_nemos_mixer_dataset(nemos)
     types = "log_mel align_prior_matrix pitch energy speaker_id voiced_mask p_voiced lm_tokens"
     arguments = FRAMING | {"manifest_filepath": "train.json", "lm_model": "albert"}
     arguments["sup_data_types"] = [*types.split(), "reference_audio"]

@@ -14,9 +14,9 @@ from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import digest
 from voxmill._exchange.fastpitch import MEL_FILE, PITCH_FILE, Line, read_list
 from voxmill._formats.torch_files import tensor_bytes
-from voxmill._storage.files import write_atomically
-from voxmill._storage.named_files import File, look_up, read_named
 from voxmill._storage.paths import PathLike
+from voxmill._storage.reading import File, look_up, read_named
+from voxmill._storage.writing import write_atomically
 from voxmill.compat._core import (
     AUDIO,
     Pipeline,

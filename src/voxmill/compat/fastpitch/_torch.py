@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._base.extras import require
+from voxmill._base.errors import require
 from voxmill.compat.fastpitch._items import Item, Items, collate
 
 torch = require("torch", "torch")

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError, UsageError
-from voxmill._base.extras import require
+from voxmill._base.errors import DataError, UsageError, require
 from voxmill._exchange.icefall import integers, read_archive
 from voxmill._storage.paths import PathLike
 from voxmill.compat._core import (

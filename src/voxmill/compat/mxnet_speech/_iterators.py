@@ -9,8 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from voxmill._base.errors import UsageError, plural
-from voxmill._base.extras import require
+from voxmill._base.errors import UsageError, plural, require
 from voxmill._exchange.deepspeech import Utterance
 from voxmill.compat.mxnet_speech._batch import Shapes, SimpleBatch
 from voxmill.compat.mxnet_speech._generator import (

@@ -12,9 +12,9 @@ import numpy as np
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
 from voxmill._exchange.deepspeech import text_bytes
-from voxmill._storage.files import write_atomically
-from voxmill._storage.named_files import look_up
+from voxmill._storage.reading import look_up
 from voxmill._storage.text_files import read_text
+from voxmill._storage.writing import write_atomically
 from voxmill.compat._core import (
     AUDIO,
     Framing,

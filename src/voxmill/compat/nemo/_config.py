@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from voxmill._base.errors import UsageError, suggest
-from voxmill._base.extras import require
+from voxmill._base.errors import UsageError, require, suggest
 from voxmill._storage.paths import PathLike
 from voxmill._storage.text_files import read_text
 from voxmill.compat.nemo._options import KNOWN, names_path, warn_unused

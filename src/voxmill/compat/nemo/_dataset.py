@@ -11,11 +11,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError, UsageError
-from voxmill._base.extras import MissingExtraError, require
+from voxmill._base.errors import DataError, MissingExtraError, UsageError, require
 from voxmill._formats.torch_files import read_saved
-from voxmill._storage.named_files import File
 from voxmill._storage.paths import PathLike
+from voxmill._storage.reading import File
 from voxmill._storage.text_files import read_bytes, read_text
 from voxmill.compat._core import (
     AUDIO,

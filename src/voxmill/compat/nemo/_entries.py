@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from voxmill._base.errors import DataError, plural, printable
 from voxmill._exchange.nemo import Line, file_names, read_manifest
 from voxmill._formats.inert_pickle import read_pickle
-from voxmill._storage.named_files import File, look_up, read_named
 from voxmill._storage.paths import AnyPath, PathLike
+from voxmill._storage.reading import File, look_up, read_named
 from voxmill._storage.text_files import read_bytes, read_lines, read_text
 from voxmill.compat._core import (
     AUDIO,

@@ -19,8 +19,8 @@ from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import digest
 from voxmill._exchange.nemo import SAVED_TYPES, Stamp, as_saved
 from voxmill._formats.torch_files import read_note, tensor_bytes
-from voxmill._storage.files import write_atomically
-from voxmill._storage.named_files import File
+from voxmill._storage.reading import File
+from voxmill._storage.writing import write_atomically
 from voxmill.compat._core import (
     AUDIO,
     Utterance,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill._storage.hub import is_hub_name
+from voxmill._storage.downloads import is_hub_name
 from voxmill._text.albert import AlbertTokeniser
 
 # The name by which NeMo's model loads ALBERT, so that one cached copy or folder serves both.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill._base.extras import require
+from voxmill._base.errors import require
 from voxmill.compat._core import (
     Recycler,
     Scaling,

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError, UsageError, plural
-from voxmill._base.extras import require
+from voxmill._base.errors import DataError, UsageError, plural, require
 from voxmill._exchange.tensorflow_tts import mask_of
 from voxmill._storage.paths import PathLike
 from voxmill.compat._core import (
