@@ -127,13 +127,11 @@ def test_every_reference_batch(tmp_path, caplog, k2, source):
             for found, key in zip(
                 loader.collate_fn([dataset[number]]), ("x", "y", "lengths"), strict=True
             ):
-                assert_close(
-                    found, arrays[f"{case['name']}/{number}/{key}"]
-                )
+                assert_close(found, arrays[f"{case['name']}/{number}/{key}"])
 
 
 def test_orders_are_icefalls(monkeypatch, caplog):
-    """`tests/heavy` has a real process group."""
+    """The process group is a mock, which gives each rank in turn."""
     orders, file = json.loads(expected("orders.json").read_text()), expected("sorted_lm_data.pt")
     loader = get_dataloader(file, False, params())
     numbers = {

@@ -101,7 +101,7 @@ def test_features_from_files_are_checked_against_their_audio_too(tmp_path):
         voxmill.export(store, tmp_path / "after", "kaldi")
 
 
-@pytest.mark.usefixtures("small_segments")
+@pytest.mark.usefixtures("small_shards")
 def test_an_audit_and_a_notebook_do_not_take_a_new_clip_for_the_stored_one(corpus, tmp_path):
     store = voxmill.prepare(corpus, tmp_path / "store", "kaldi-fbank")
     add_clip(corpus, "clip007", 99)

@@ -10,7 +10,10 @@ import soundfile
 
 import voxmill
 from support import add_clip, assert_close, files_of, voice, write_list
+from voxmill._base.progress import Progress
 from voxmill._exchange import parquet
+from voxmill._exchange.exporting import FORMATS
+from voxmill._exchange.writing import Export
 
 AWKWARD = ["../../up", "two words", "a%20b", "/root", "日本\u3000語", "x|"]
 
@@ -159,3 +162,27 @@ def test_pipelines_are_told_of_a_models_pieces_only_what_is_true(cli, corpus, tm
     said = cli("export", store.path, tmp_path / "lists", "--to", "fastpitch")
     assert "--pitch-mean" in said.out + said.err
     assert "--symbol-set" not in said.out + said.err
+
+
+@pytest.mark.parametrize("to", ["parquet", "kaldi", "lhotse"])
+def test_progress_counts_every_row(tmp_path, store, to):
+    progress = Progress("Exporting", len(store))
+    (tmp_path / "staging").mkdir()
+    FORMATS[to](Export(store, tmp_path / "staging", progress))
+    assert progress.done == len(store)
+
+
+def test_a_nemo_export_reads_each_clip_once(corpus, tmp_path, monkeypatch):
+    store = voxmill.prepare(corpus, tmp_path / "nemo.store", "nemo-fastpitch")
+    opened = []
+
+    def counted(file, *arguments, real=open, **options):
+        opened.append(str(file))
+        return real(file, *arguments, **options)
+
+    monkeypatch.setattr("builtins.open", counted)
+    monkeypatch.setattr("io.open", counted)  # which pathlib calls
+    voxmill.export(store, tmp_path / "out", "nemo")
+    clips = sorted({name for name in opened if name.endswith(".wav")})
+    assert len(clips) == len(store)
+    assert [opened.count(name) for name in clips] == [1] * len(store)

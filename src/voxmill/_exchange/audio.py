@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,40 +16,33 @@ from voxmill._audio.clips import Clip, ClipReader
 from voxmill._audio.streams import wav_bytes
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural
-from voxmill._exchange.writing import file_stem, final_path, write_new
+from voxmill._exchange.writing import Export, file_stem
 from voxmill._features.evaluator import Utterance
-from voxmill._recipes.recipe import evaluator_of, settings_of
-from voxmill._store.source_audio import SourceAudio
-from voxmill._store.store import Store, view_of
+from voxmill._recipes.recipe import evaluator_of
 
 _NOT_A_PATH = re.compile(r"[\x00-\x1f]|[\s|\]]$|:[0-9]+$")  # in Kaldi's tables
 
 
-def source_audio(store: Store) -> SourceAudio:
-    return SourceAudio(view_of(store))
-
-
-def require_audio_files(store: Store) -> None:
-    if why := source_audio(store).why_missing():
+def require_audio_files(export: Export) -> None:
+    if why := export.audio.why_missing():
         raise UsageError(
             f"A manifest names audio files, but {why}. Prepare the store again from such files."
         )
 
 
 def unchanged_clips(
-    store: Store, positions: Array | None = None
+    export: Export, positions: Array | None = None
 ) -> Iterator[tuple[int, Clip, ClipReader]]:
     """Yield each row's position, its clip and a reader that holds it, reading each recording once.
 
     Once a clip is found to have changed, the rest are only checked, and DataError names them all.
     """
-    audio = source_audio(store)
-    ids = store.ids
+    ids = export.store.ids
     changed: dict[int, Clip] = {}
-    with closing(audio.open(positions)) as clips:
+    with closing(export.audio.open(positions)) as clips:
         for position, clip, reader in clips:
             try:
-                if audio.has_changed(position, clip, reader):
+                if export.audio.has_changed(position, clip, reader):
                     changed[position] = clip
             except DataError as error:
                 raise DataError(
@@ -78,11 +70,11 @@ def decode_clip(reader: ClipReader, clip: Clip, utterance: str) -> tuple[Array, 
         raise DataError(f"Cannot export the audio of {utterance!r}: {error}.") from None
 
 
-def write_wave(folder: Path, utterance: str, wave: bytes) -> str:
-    """Write a clip into an export's staging folder, and return the path that it will have."""
+def write_wave(export: Export, utterance: str, wave: bytes) -> str:
+    """Write a clip into the export, and return the path that it will have."""
     name = f"wavs/{file_stem(utterance)}.wav"
-    write_new(folder / name, wave, utterance)
-    return final_path(folder, name)
+    export.write_new(name, wave, utterance)
+    return export.final_path(name)
 
 
 class Recording(NamedTuple):
@@ -95,27 +87,27 @@ class Recording(NamedTuple):
 
 
 def recordings_of(
-    store: Store, folder: Path, *, in_16_bits: bool = False, whole_files: bool = False
+    export: Export, *, in_16_bits: bool = False, whole_files: bool = False
 ) -> list[Recording] | None:
     """Return for each row a file with the very samples that its features were made from.
 
     That is the corpus's own file where it will do, and otherwise one written into the export.
     With `whole_files`, a row is never a segment of its file. Returns None if the audio is gone.
     """
-    source = source_audio(store)
-    if why := source.why_missing():
+    store = export.store
+    if why := export.audio.why_missing():
         logging.getLogger("voxmill").warning(f"The export has no audio, since {why}.")
         return None
-    audio = settings_of(store.recipe).audio
+    audio = export.settings.audio
     only_resamples = audio.description().keys() == {"rate"}
-    lengths = store.table["samples"].to_pylist()
+    lengths = export.column("samples")
     read_header = cache(_read_header)
 
     def in_corpus(clip: Clip, length: int) -> Recording | None:
         plain = Clip(clip.file) if whole_files else Clip(clip.file, start=clip.start, end=clip.end)
         if not only_resamples or clip != plain:
             return None
-        whole = read_header((source.root / str(clip.file)).as_posix(), audio.rate)
+        whole = read_header((export.audio.root / str(clip.file)).as_posix(), audio.rate)
         if whole is None:
             return None
         start = round((clip.start or 0) * audio.rate)
@@ -133,11 +125,11 @@ def recordings_of(
             )
         if in_16_bits:
             samples = np.clip(np.round(samples * 32768), -32768, 32767) / 32768
-        return Recording(write_wave(folder, utterance, wav_bytes(samples, audio.rate)), length)
+        return Recording(write_wave(export, utterance, wav_bytes(samples, audio.rate)), length)
 
     recordings = {
         at: in_corpus(clip, lengths[at]) or written(store.ids[at], clip, reader, lengths[at])
-        for at, clip, reader in unchanged_clips(store)
+        for at, clip, reader in unchanged_clips(export)
     }
     return [recordings[position] for position in range(len(store))]
 

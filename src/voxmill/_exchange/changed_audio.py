@@ -16,7 +16,7 @@ from voxmill._recipes.recipe import evaluator_of
 from voxmill._storage.paths import as_path
 from voxmill._storage.reading import read_named
 from voxmill._store.manifest import FEATURES
-from voxmill._store.shards import describe
+from voxmill._store.shards import read_header
 from voxmill._store.store import Store, view_of
 
 
@@ -57,7 +57,7 @@ class AudioKeys:
     def _keys_and_starts(self, segment: int) -> tuple[Array, Array]:
         if segment not in self._read:
             directory, name, size = self._segments[segment]
-            found = describe(self._view.snapshot.folder / FEATURES / directory / name, size)
+            found = read_header(self._view.snapshot.folder / FEATURES / directory / name, size)
             self._read[segment] = found.keys, found.bounds[:-1]
         return self._read[segment]
 

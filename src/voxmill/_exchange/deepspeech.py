@@ -11,23 +11,11 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
-from voxmill._base.progress import Progress
 from voxmill._corpus.columns import seconds_of
 from voxmill._corpus.json_files import read_objects
-from voxmill._exchange.audio import (
-    recordings_of,
-    require_audio_files,
-)
-from voxmill._exchange.writing import (
-    final_path,
-    manifests_of,
-    mean_and_std,
-    require_features,
-    require_statistics,
-    stored_differences,
-)
+from voxmill._exchange.audio import recordings_of, require_audio_files
+from voxmill._exchange.writing import Export, mean_and_std, stored_differences
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
-from voxmill._store.store import Store
 from voxmill._text.labels import label_map_bytes
 
 LABEL_MAPS = {
@@ -64,36 +52,36 @@ def text_bytes(values: Array) -> bytes:
     return file.getvalue()
 
 
-def write(store: Store, folder: Path, progress: Progress) -> str:
+def write(export: Export) -> str:
     """Write a manifest for each split, the map of labels, and the spectrogram's statistics."""
-    require_features(store, ("tokens", "spectrogram"), "DeepSpeech", "deepspeech")
-    require_statistics(store, ["spectrogram"], "DeepSpeech")
+    export.require_features(("tokens", "spectrogram"), "DeepSpeech", "deepspeech")
+    export.require_statistics(["spectrogram"], "DeepSpeech")
+    store, folder = export.store, export.folder
     ours = store.recipe
-    lists = manifests_of(store)
+    lists = export.manifests()
     if ours["text.symbols"] not in LABEL_MAPS:
         raise UsageError(f"{store.path} has no graphemes. Prepare it with the recipe deepspeech.")
     _compare_with_the_example(ours)
-    require_audio_files(store)
+    require_audio_files(export)
     # The example reads each file at its own rate, so it needs the audio that the statistics had.
-    recordings = recordings_of(store, folder, whole_files=True) or []
+    recordings = recordings_of(export, whole_files=True) or []
     lines = {}
-    for row, recording in zip(store, recordings, strict=True):
+    for row, recording in zip(export.rows(), recordings, strict=True):
         entry = {
             "key": recording.path,
             "duration": row["seconds"],
             "text": ours.decode(row["tokens"]),
         }
         lines[row["id"]] = json.dumps(entry) + "\n"
-        progress.advance()
-    lists.write(folder, lines)
+    export.write_lists(lists, lines)
     labels = LABEL_MAPS[ours["text.symbols"]]
     (folder / labels).write_bytes(label_map_bytes(ours.symbols))
     for key, figures in zip(("mean", "std"), mean_and_std(store, "spectrogram"), strict=True):
         values = np.broadcast_to(figures, np.shape(store.stats["spectrogram"].mean))
         (folder / f"feats_{key}").write_bytes(text_bytes(values))
     manifests = {"train_json": lists.training, "val_json": lists.validation}
-    settings = {key: final_path(folder, name) for key, name in manifests.items() if name} | {
-        "prefix": final_path(folder),  # where the statistics are
+    settings = {key: export.final_path(name) for key, name in manifests.items() if name} | {
+        "prefix": export.final_path(),  # where the statistics are
         "overwrite_meta_files": "False",
         "is_bi_graphemes": str(ours["text.symbols"] == "bi_graphemes"),
     }

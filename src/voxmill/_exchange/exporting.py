@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from voxmill._base.errors import DataError, UsageError, suggest
-from voxmill._base.progress import Progress, show_progress
+from voxmill._base.progress import show_progress
 from voxmill._exchange import (
     deepspeech,
     fastpitch,
@@ -18,6 +18,7 @@ from voxmill._exchange import (
     parquet,
     tensorflow_tts,
 )
+from voxmill._exchange.writing import Export
 from voxmill._recipes.recipe import settings_of
 from voxmill._storage.locks import locked_without_trace
 from voxmill._storage.paths import AnyPath, PathLike, RemotePath, as_path
@@ -26,7 +27,7 @@ from voxmill._store.store import Store, open_store
 from voxmill._store.stored_recipe import require_known
 
 # Each tool's module has a `write`, which fills a staging folder and returns advice on using it.
-FORMATS: dict[str, Callable[[Store, Path, Progress], str]] = {
+FORMATS: dict[str, Callable[[Export], str]] = {
     "fastpitch": fastpitch.write,
     "tensorflow-tts": tensorflow_tts.write,
     "nemo": nemo.write,
@@ -61,7 +62,7 @@ def export_with_advice(store: Store, dest: AnyPath, to: str, progress: bool) -> 
         with _locked_and_empty(dest), temporary_path(dest) as staging:
             staging.mkdir()
             with show_progress("Exporting", len(store), enabled=progress) as counter:
-                advice = FORMATS[to](store, staging, counter)
+                advice = FORMATS[to](Export(store, staging, counter))
             for path in sorted(staging.iterdir(), key=Path.is_file):  # lists come last
                 path.rename(dest / path.name)
     except OSError as error:

@@ -2,26 +2,17 @@
 
 import re
 import shlex
-from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from voxmill._base.errors import DataError, plural
-from voxmill._base.progress import Progress
 from voxmill._corpus.delimited import most_common, split_fields
 from voxmill._corpus.layouts.lists import audio_of_mel
-from voxmill._exchange.writing import (
-    file_stem,
-    final_path,
-    require_features,
-    with_trainers_lists,
-    write_new,
-)
+from voxmill._exchange.writing import Export, Row, file_stem
 from voxmill._features.base import AUDIO
 from voxmill._formats.torch_files import tensor_bytes
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of
 from voxmill._storage.text_files import split_lines
-from voxmill._store.store import Store
 
 MEL_FILE, PITCH_FILE = "mel_file", "pitch_file"
 _SPEAKER = re.compile(r"[0-9]{1,9}")
@@ -90,30 +81,29 @@ def _line(number: int, fields: list[str], has_pitch: bool, has_speaker: bool) ->
     return Line(number, name, files, fields[1 + has_pitch], speaker)
 
 
-def write(store: Store, folder: Path, progress: Progress) -> str:
+def write(export: Export) -> str:
     """Write `mels/<id>.pt` (bins, T), `pitch/<id>.pt` (1, T) in Hz, and the lists."""
-    require_features(store, ("mel", "pitch"), "FastPitch", "fastpitch")
-    speakers = max(store.speakers.values()) + 1
+    export.require_features(("mel", "pitch"), "FastPitch", "fastpitch")
+    speakers = max(export.store.speakers.values()) + 1
     lines = {}
-    for row in store:
+    for row in export.rows():
         stem = file_stem(row["id"])
         arrays = {f"mels/{stem}.pt": row["mel"].T, f"pitch/{stem}.pt": row["pitch"][None]}
         speaker = [str(row["speaker_id"])] if speakers > 1 else []
         lines[row["id"]] = "|".join([*arrays, _text(row), *speaker]) + "\n"
         for path, values in arrays.items():
-            write_new(folder / path, tensor_bytes(values), row["id"])
-        progress.advance()
-    lists = with_trainers_lists(
-        store, {f"{_LIST}.txt": store}, f"{_LIST}_train.txt", f"{_LIST}_val.txt"
-    )
-    lists.write(folder, lines)
-    flags = ["--dataset-path", final_path(folder)]
+            export.write_new(path, tensor_bytes(values), row["id"])
+    everything = {f"{_LIST}.txt": export.store}
+    lists = export.trainers_lists(everything, f"{_LIST}_train.txt", f"{_LIST}_val.txt")
+    export.write_lists(lists, lines)
+    flags = ["--dataset-path", export.final_path()]
     if lists.training:
-        flags += ["--training-files", final_path(folder, lists.training)]
+        flags += ["--training-files", export.final_path(lists.training)]
     if lists.validation:
-        flags += ["--validation-files", final_path(folder, lists.validation)]
+        flags += ["--validation-files", export.final_path(lists.validation)]
     flags += ["--load-mel-from-disk", "--load-pitch-from-disk", "--n-speakers", str(speakers)]
-    return f"{lists.note}Give FastPitch's train.py: {shlex.join(flags + _flags(store.recipe))}"
+    flags += _flags(export.store.recipe)
+    return f"{lists.note}Give FastPitch's train.py: {shlex.join(flags)}"
 
 
 def _flags(ours: Recipe) -> list[str]:
@@ -138,7 +128,7 @@ def _pitch_figures(source: Recipe) -> tuple[float, float]:
     return source["features.pitch.mean"], source["features.pitch.std"]
 
 
-def _text(row: Mapping[str, Any]) -> str:
+def _text(row: Row) -> str:
     text: str = row["text"]
     if "|" in text:
         raise DataError(f"The text of {row['id']!r} has a '|', which a FastPitch list cannot hold.")

@@ -10,10 +10,7 @@ import pyarrow as pa
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
-from voxmill._base.progress import Progress
-from voxmill._exchange.writing import (
-    final_path,
-)
+from voxmill._exchange.writing import Export
 from voxmill._formats.inert_pickle import Instance
 from voxmill._formats.torch_files import read_saved, write_saved
 from voxmill._loading.sizing import icefall_batch_size
@@ -21,7 +18,7 @@ from voxmill._preparation.plain_text import read_sentences
 from voxmill._preparation.sentences import Block
 from voxmill._storage.text_files import read_bytes
 from voxmill._store.store import Store, view_of
-from voxmill.dsp._ragged import Ragged, Stack, icefall_order, spell_out
+from voxmill.dsp._ragged import Ragged, RaggedChain, icefall_order, words_to_tokens
 
 _RAGGED = "_k2.ragged.RaggedTensor"
 _KEYS = ("words", "sentences", "sentence_lengths")
@@ -48,7 +45,7 @@ class Archive(NamedTuple):
 
     def tokens(self, first: int, last: int) -> Ragged:
         """Return the tokens of the sentences from `first` up to `last`."""
-        return spell_out(self.sentences.between(first, last), self.words)
+        return words_to_tokens(self.sentences.between(first, last), self.words)
 
     def blocks(self) -> Iterator[Block]:
         words = self.words  # all come with the first block, and none has a spelling
@@ -106,8 +103,9 @@ def batch_bounds(lengths: Array, max_sent_len: int, batch_size: int) -> Array:
     return np.array(bounds)
 
 
-def write(store: Store, folder: Path, progress: Progress) -> str:
+def write(export: Export) -> str:
     """Write the archive in the store's order and sorted, its statistics, and any model."""
+    store, folder = export.store, export.folder
     if store.recipe["text.front_end"] != "sentencepiece":
         raise UsageError(
             f"icefall needs SentencePiece tokens. Prepare {store.path} with the recipe lm."
@@ -118,18 +116,18 @@ def write(store: Store, folder: Path, progress: Progress) -> str:
     lengths = sentences.sums(words.lengths).astype(np.int32)
     _write_archive(folder / "lm_data.pt", Archive(words, sentences, lengths))
     order = icefall_order(lengths)
-    sentences = Stack([sentences]).take(order)
+    sentences = RaggedChain([sentences]).take(order)
     _write_archive(folder / "sorted_lm_data.pt", Archive(words, sentences, lengths[order]))
     (folder / "statistics.txt").write_bytes(_statistics(lengths, len(sentences.values)).encode())
     if model := store.recipe["text.model"]:
         (folder / "bpe.model").write_bytes(read_bytes(model))
         lines = (f"{piece} {number}\n" for number, piece in enumerate(store.recipe.symbols))
         (folder / "tokens.txt").write_bytes("".join(lines).encode())
-    progress.advance(count=len(store))
+    export.progress.advance(count=len(store))
     note = ""
     if blank := len(lengths) - np.count_nonzero(lengths):
         note = f"As in icefall, the histogram leaves out the {blank:,} with no token.\n"
-    flags = ["--lm-data", final_path(folder, "sorted_lm_data.pt")]
+    flags = ["--lm-data", export.final_path("sorted_lm_data.pt")]
     if model:
         flags += ["--vocab-size", str(len(store.recipe.symbols))]
     return (

@@ -15,7 +15,7 @@ from voxmill._preparation.vocabulary import check_marks
 from voxmill._recipes.recipe import Recipe, recipe
 from voxmill._storage.paths import AnyPath, PathLike, as_path
 from voxmill._store.store import Store
-from voxmill._store.writer import claim
+from voxmill._store.writer import open_writer
 
 
 def import_store(
@@ -74,5 +74,5 @@ def _import_archive(
         )
     else:
         check_marks(chosen)
-    with claim(store) as held:
+    with open_writer(store) as held:
         return update_sentences(archive.blocks(), [source], held, chosen, "icefall", progress)

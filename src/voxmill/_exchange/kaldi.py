@@ -11,39 +11,27 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
-from voxmill._base.progress import Progress
-from voxmill._exchange.audio import (
-    Recording,
-    recordings_of,
-)
-from voxmill._exchange.writing import (
-    escape,
-    exported_features,
-    file_stem,
-    final_path,
-    main_spectrogram,
-    require_audio_store,
-)
-from voxmill._store.store import Store, view_of
+from voxmill._exchange.audio import Recording, recordings_of
+from voxmill._exchange.writing import Export, escape, file_stem
 
 _RESERVED = re.compile(r"(?<=(?<![A-Za-z0-9])#)0(?![A-Za-z0-9])|(?<=<)/?s(?=>)")  # #0, <s> and </s>
 _NOT_IN_KEY = re.compile(rf"[\s\x00-\x1f\x7f-\x9f%]|{_RESERVED.pattern}")
 _UP_TO_HASH = re.compile('[!"#]')
 
 
-def write(store: Store, folder: Path, progress: Progress) -> str:
-    require_audio_store(store, "Kaldi")
+def write(export: Export) -> str:
+    export.require_durations("Kaldi")
+    folder = export.folder
     if "\n" in str(folder.absolute()):
         raise UsageError("Kaldi's tables cannot hold a path with a line end. Choose another.")
-    table = store.table
-    recordings = recordings_of(store, folder, in_16_bits=True)
-    ids = [escape(name, _NOT_IN_KEY) for name in store.ids]
+    recordings = recordings_of(export, in_16_bits=True)
+    ids = [escape(name, _NOT_IN_KEY) for name in export.store.ids]
     speakers = ids  # Kaldi's way of saying that they are not known
-    if view_of(store).snapshot.manifest.named_speakers:
-        speakers = [escape(name, _NOT_IN_KEY) for name in table["speaker"].to_pylist()]
+    if export.names_speakers:
+        speakers = [escape(name, _NOT_IN_KEY) for name in export.column("speaker")]
     keys, speakers = _sorting_by_speaker(ids, speakers)
     order = sorted(range(len(keys)), key=keys.__getitem__)  # code points sort as UTF-8 bytes do
-    _write_features(store, folder, keys, order, progress)
+    _write_features(export, keys, order)
     utterances: dict[str, list[str]] = {}
     for row in order:
         utterances.setdefault(speakers[row], []).append(keys[row])
@@ -51,12 +39,13 @@ def write(store: Store, folder: Path, progress: Progress) -> str:
     _write_table(folder / "utt2spk", keys, speakers)
     columns = {"text": "text", "utt2split": "split", "utt2dur": "seconds"}
     for name, column in columns.items():
-        if table[column].null_count < len(table):
+        values = export.column(column)
+        if any(value is not None for value in values):
             absent = "train" if column == "split" else ""
-            values = (absent if v is None else v for v in table[column].to_pylist())
+            values = [absent if value is None else value for value in values]
             _write_table(folder / name, keys, (" ".join(str(value).split()) for value in values))
     if recordings:
-        _write_audio(folder, keys, recordings, store)
+        _write_audio(export, keys, recordings)
     renamed = "" if keys == ids else " Each id starts with its speaker, as Kaldi's order needs."
     return f"It is a Kaldi data folder, whose tables hold its absolute path.{renamed}"
 
@@ -79,24 +68,24 @@ def _write_table(path: Path, keys: Iterable[str], values: Iterable[str]) -> None
             print(f"{key} {value}".rstrip(), file=file)
 
 
-def _write_features(
-    store: Store, folder: Path, keys: Sequence[str], order: list[int], progress: Progress
-) -> None:
-    main = main_spectrogram(store)
-    stems = {n: "feats" if n == main else file_stem(n) for n in exported_features(store)}
+def _write_features(export: Export, keys: Sequence[str], order: list[int]) -> None:
+    """Write an archive and its index for each feature, with the rows in `order`."""
+    folder = export.folder
+    main = export.main_spectrogram
+    stems = {n: "feats" if n == main else file_stem(n) for n in export.features}
     places: dict[str, list[str]] = {name: [] for name in stems}
     frames = []
     with ExitStack() as stack:
         arks = {n: stack.enter_context((folder / f"{s}.ark").open("wb")) for n, s in stems.items()}
-        for at, row in zip(order, store.select(order), strict=True):
+        for at, row in zip(order, export.store.select(order), strict=True):
             for name, ark in arks.items():
                 ark.write(f"{keys[at]} ".encode())
-                places[name].append(f"{final_path(folder, stems[name])}.ark:{ark.tell()}")
+                places[name].append(f"{export.final_path(stems[name])}.ark:{ark.tell()}")
                 values = row[name]
                 ark.write(_binary_entry(values))
                 if name == main:
                     frames.append(str(len(values)))
-            progress.advance()
+            export.progress.advance()
     for name, stem in stems.items():
         _write_table(folder / f"{stem}.scp", sorted(keys), places[name])
     if main:
@@ -120,18 +109,18 @@ def _binary_entry(values: Array) -> bytes:
     return b"\0B" + sizes + sized.tobytes()
 
 
-def _write_audio(folder: Path, keys: list[str], recordings: list[Recording], store: Store) -> None:
+def _write_audio(export: Export, keys: list[str], recordings: list[Recording]) -> None:
     """Write `wav.scp`, and `segments` if any row is only a part of its recording."""
-    rate = store.recipe["audio.rate"]
-    lengths = store.table["samples"].to_pylist()
-    reads = [f"flac -c -d -s {shlex.quote(s.path)} |" if s.is_flac else s.path for s in recordings]
+    rate = export.settings.audio.rate
+    lengths = export.column("samples")
+    reads = [f"flac -c -d -s {shlex.quote(r.path)} |" if r.is_flac else r.path for r in recordings]
     if lengths == [recording.samples for recording in recordings]:
-        _write_table(folder / "wav.scp", keys, reads)
+        _write_table(export.folder / "wav.scp", keys, reads)
         return
     ids = dict(zip(reversed(reads), reversed(keys), strict=True))  # named for a first row
-    _write_table(folder / "wav.scp", ids.values(), ids)
+    _write_table(export.folder / "wav.scp", ids.values(), ids)
     segments = (
         f"{ids[read]} {recording.start / rate:.7f} {(recording.start + length) / rate:.7f}"
         for read, recording, length in zip(reads, recordings, lengths, strict=True)
     )
-    _write_table(folder / "segments", keys, segments)
+    _write_table(export.folder / "segments", keys, segments)

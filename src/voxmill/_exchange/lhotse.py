@@ -2,54 +2,38 @@
 
 import gzip
 import json
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from voxmill._base.errors import UsageError
-from voxmill._base.progress import Progress
 from voxmill._corpus.corpus import RESERVED_COLUMNS
-from voxmill._exchange.audio import (
-    Recording,
-    recordings_of,
-)
-from voxmill._exchange.writing import (
-    exported_features,
-    file_stem,
-    final_path,
-    main_spectrogram,
-    require_audio_store,
-    write_new,
-)
+from voxmill._exchange.audio import Recording, recordings_of
+from voxmill._exchange.writing import Export, Row, file_stem
 from voxmill._formats.torch_files import npy_bytes
-from voxmill._recipes.recipe import settings_of
-from voxmill._store.store import Store
 
 CUTS = "cuts.jsonl.gz"
 
 
-def write(store: Store, folder: Path, progress: Progress) -> str:
-    require_audio_store(store, "Lhotse")
-    settings = settings_of(store.recipe)
+def write(export: Export) -> str:
+    export.require_durations("Lhotse")
+    store, settings = export.store, export.settings
     rate = settings.audio.rate
-    main = main_spectrogram(store)
-    names = exported_features(store)
-    recordings = recordings_of(store, folder)
+    main = export.main_spectrogram
+    recordings = recordings_of(export)
     if not main and not recordings:
         raise UsageError(f"A cut needs audio or a spectrogram, and {store.path} has neither.")
     hop = settings.framings[main].hop if main else 0
     stored = (name for name, feature in settings.stored.items() if not feature.on_the_fly)
     own = RESERVED_COLUMNS - {"split", "raw_text"} | {f"{name}_length" for name in stored}
     extra = [name for name in store.table.column_names if name not in own]
-    with gzip.open(folder / CUTS, "wt", 6, encoding="utf-8", newline="\n") as listing:
-        for at, row in enumerate(store):
+    with gzip.open(export.folder / CUTS, "wt", 6, encoding="utf-8", newline="\n") as listing:
+        for at, row in enumerate(export.rows()):
             # Lhotse counts frames from a cut's duration, so that may not outlast them.
             samples = min(row["samples"], len(row[main]) * hop) if main else row["samples"]
             cut = _cut(row, samples / rate, extra)
             if recordings:
                 cut |= {"start": recordings[at].start / rate}
                 cut["recording"] = _recording(row["id"], recordings[at], rate)
-            arrays = {name: _write_array(folder, name, row) for name in names}
+            arrays = {name: _write_array(export, name, row) for name in export.features}
             if main:
                 frames, bins = arrays[main].pop("shape")
                 cut["features"] = arrays.pop(main) | {
@@ -66,11 +50,10 @@ def write(store: Store, folder: Path, progress: Progress) -> str:
             if arrays:
                 cut["custom"] = arrays
             print(json.dumps(cut), file=listing)
-            progress.advance()
     return f"Read {CUTS} in it with lhotse.CutSet.from_file. It holds this folder's absolute path."
 
 
-def _cut(row: Mapping[str, Any], seconds: float, extra: list[str]) -> dict[str, Any]:
+def _cut(row: Row, seconds: float, extra: list[str]) -> dict[str, Any]:
     place = {"id": row["id"], "start": 0, "duration": seconds, "channel": 0}
     custom = {name: row[name] for name in extra if row[name] is not None}
     labels = {name: custom.pop(name, None) for name in ("language", "gender")}
@@ -91,12 +74,13 @@ def _recording(name: str, recording: Recording, rate: int) -> dict[str, Any]:
     }
 
 
-def _write_array(folder: Path, name: str, row: Mapping[str, Any]) -> dict[str, Any]:
-    subfolder, key = f"features/{file_stem(name)}", f"{file_stem(row['id'])}.npy"
-    write_new(folder / subfolder / key, npy_bytes(row[name]), row["id"])
+def _write_array(export: Export, name: str, row: Row) -> dict[str, Any]:
+    subfolder = f"features/{file_stem(name)}"
+    key = f"{file_stem(row['id'])}.npy"
+    export.write_new(f"{subfolder}/{key}", npy_bytes(row[name]), row["id"])
     return {
         "storage_type": "numpy_files",
-        "storage_path": final_path(folder, subfolder),
+        "storage_path": export.final_path(subfolder),
         "storage_key": key,
         "shape": row[name].shape,
     }

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -18,31 +18,13 @@ from voxmill._audio.streams import wav_bytes
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import digest
-from voxmill._base.progress import Progress
 from voxmill._corpus.columns import seconds_of
 from voxmill._corpus.layouts.manifests import read_rows
 from voxmill._corpus.locate import find_root
-from voxmill._exchange.audio import (
-    decode_clip,
-    require_audio_files,
-    source_audio,
-    unchanged_clips,
-    write_wave,
-)
-from voxmill._exchange.writing import (
-    Lists,
-    final_path,
-    manifests_of,
-    mean_and_std,
-    require_features,
-    require_statistics,
-    stored_differences,
-)
+from voxmill._exchange.audio import decode_clip, require_audio_files, unchanged_clips, write_wave
+from voxmill._exchange.writing import Export, Lists, Row, mean_and_std, stored_differences
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Feature
-from voxmill._features.spectrogram import (
-    spectrogram_under,
-    spectrograms_of,
-)
+from voxmill._features.spectrogram import spectrogram_under, spectrograms_of
 from voxmill._formats.torch_files import tensor_bytes
 from voxmill._recipes.recipe import recipe, settings_of
 from voxmill._storage.paths import AnyPath
@@ -158,16 +140,17 @@ def file_names(paths: Sequence[str], places: Sequence[str]) -> list[str]:
     return names
 
 
-def write(store: Store, folder: Path, progress: Progress) -> str:
+def write(export: Export) -> str:
     """Write a folder for each type that the store has, and a manifest for each of its splits."""
-    require_features(store, ("pitch",), "NeMo", _RECIPE)
-    require_statistics(store, SAVED_TYPES.values(), "NeMo")
+    export.require_features(("pitch",), "NeMo", _RECIPE)
+    export.require_statistics(SAVED_TYPES.values(), "NeMo")
+    store, folder = export.store, export.folder
     types = {kind: name for kind, name in SAVED_TYPES.items() if name in store.stats}
     arguments = _compare_with_nemo(store, types)
     for kind in types:
         (folder / kind).mkdir()
-    lists = manifests_of(store)
-    audio = _audio_files(store, folder, copy_all=False)
+    lists = export.manifests()
+    audio = _audio_files(export, copy_all=False)
     try:
         files = _saved_files(lists, audio)
     except DataError:
@@ -175,18 +158,17 @@ def write(store: Store, folder: Path, progress: Progress) -> str:
             "NeMo would give two clips' files one name, so the audio is copied to wavs/, by id."
         )
         shutil.rmtree(folder / "wavs", ignore_errors=True)
-        audio = _audio_files(store, folder, copy_all=True)
+        audio = _audio_files(export, copy_all=True)
         files = _saved_files(lists, audio)
     lines = {}
-    for row in store:
+    for row in export.rows():
         path, checksum = audio[row["id"]]
         stamp = msgspec.json.encode(Stamp(None, checksum, os.fsencode(path)))
         for kind, feature in types.items():
             for name in files[row["id"]]:
                 (folder / kind / name).write_bytes(tensor_bytes(as_saved(row[feature]), stamp))
-        lines[row["id"]] = _manifest_line(row, path, store.recipe["audio.rate"])
-        progress.advance()
-    lists.write(folder, lines)
+        lines[row["id"]] = _manifest_line(row, path, export.settings.audio.rate)
+    export.write_lists(lists, lines)
     if store.stats["pitch"].count:
         mean, std = mean_and_std(store, "pitch")
         arguments += [f"pitch_mean={mean}", f"pitch_std={std}"]
@@ -197,24 +179,24 @@ def write(store: Store, folder: Path, progress: Progress) -> str:
         )
     names = {"train_dataset": lists.training, "validation_datasets": lists.validation}
     paths = [
-        f"{key}={_for_hydra(final_path(folder, name))}"
+        f"{key}={_for_hydra(export.final_path(name))}"
         for key, name in (names | {"sup_data_path": ""}).items()
         if name is not None
     ]
     return f"{lists.note}Give NeMo's trainer: {shlex.join(paths + arguments)}"
 
 
-def _audio_files(store: Store, folder: Path, *, copy_all: bool) -> dict[str, tuple[str, str]]:
+def _audio_files(export: Export, *, copy_all: bool) -> dict[str, tuple[str, str]]:
     """Return the path and checksum of each utterance's file. A segment is cut into the export."""
-    require_audio_files(store)
-    root = source_audio(store).root
-    ids = list(store.ids)
+    require_audio_files(export)
+    root = export.audio.root
+    ids = list(export.store.ids)
     files = {}
-    for position, clip, reader in unchanged_clips(store):
+    for position, clip, reader in unchanged_clips(export):
         utterance = ids[position]
         if copy_all or clip != Clip(clip.file):
             wave = wav_bytes(*decode_clip(reader, clip, utterance))
-            files[utterance] = write_wave(folder, utterance, wave), digest(wave)
+            files[utterance] = write_wave(export, utterance, wave), digest(wave)
         else:
             files[utterance] = (root / str(clip.file)).as_posix(), digest(reader.fetch(clip))
     return files
@@ -234,7 +216,7 @@ def _saved_files(lists: Lists, audio: Mapping[str, tuple[str, str]]) -> dict[str
     return files
 
 
-def _manifest_line(row: Mapping[str, Any], path: str, rate: int) -> str:
+def _manifest_line(row: Row, path: str, rate: int) -> str:
     entry = {"audio_filepath": path, "duration": row["samples"] / rate}
     entry["text"] = row.get("raw_text") or row["text"]
     if row.get("raw_text") is not None:

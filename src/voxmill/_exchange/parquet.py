@@ -3,65 +3,57 @@
 from collections.abc import Iterator
 from functools import cache
 from itertools import chain, groupby
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from voxmill._base.arrays import Array
-from voxmill._base.progress import Progress
 from voxmill._corpus.corpus import is_file_column
-from voxmill._exchange.audio import (
-    source_audio,
-    unchanged_clips,
-)
-from voxmill._exchange.writing import (
-    exported_features,
-)
+from voxmill._exchange.audio import unchanged_clips
+from voxmill._exchange.writing import Export
 from voxmill._features.base import AUDIO
 from voxmill._storage.paths import AnyPath
-from voxmill._store.store import Store, view_of
+from voxmill._store.source_audio import SourceAudio
+from voxmill._store.store import view_of
 
 _GROUP_BYTES = 2**25  # the most in a row group, which a reader holds in memory
 _GROUP_ROWS = 2**16
 _GROUPS_IN_FILE = 16
 
 
-def write(store: Store, folder: Path, progress: Progress) -> str:
+def write(export: Export) -> str:
     import pyarrow.parquet as pq
 
-    if AUDIO in view_of(store).snapshot.column_names:
-        for _ in unchanged_clips(store, _with_audio(store)):
+    if AUDIO in view_of(export.store).snapshot.column_names:
+        for _ in unchanged_clips(export, _with_audio(export.audio)):
             pass  # it raises if any has changed
-    numbered = enumerate(_row_groups(store))
+    numbered = enumerate(_row_groups(export))
     for part, groups in groupby(numbered, lambda pair: pair[0] // _GROUPS_IN_FILE):
         _, first = next(groups)
         plain = [field.name for field in first.schema if not pa.types.is_list(field.type)]
-        path = folder / f"part-{part:05}.parquet"
+        path = export.folder / f"part-{part:05}.parquet"
         with pq.ParquetWriter(path, first.schema, use_dictionary=plain) as writer:
             for table in chain([first], (table for _, table in groups)):
                 writer.write_table(table)
-                progress.advance(len(table))
+                export.progress.advance(count=len(table))
     return 'Read it with datasets.load_dataset("parquet", data_dir=...), PyArrow, Polars or DuckDB.'
 
 
-def _with_audio(store: Store) -> Array:
+def _with_audio(audio: SourceAudio) -> Array:
     """Return the positions of the rows whose paths lead to a file."""
-    audio = source_audio(store)
     is_there = cache(lambda file: bool(file) and (audio.root / file).is_file())
     return np.flatnonzero([not c.command and is_there(c.file) for c in audio.clips()])
 
 
-def _row_groups(store: Store) -> Iterator[pa.Table]:
-    names = exported_features(store)
-    root = source_audio(store).root
+def _row_groups(export: Export) -> Iterator[pa.Table]:
+    store, names = export.store, export.features
     first = size = 0
     waiting: list[list[Array]] = []
     for last, row in enumerate(store, 1):
         waiting.append([row[name] for name in names])
         size += sum(values.nbytes for values in waiting[-1])
         if size >= _GROUP_BYTES or len(waiting) == _GROUP_ROWS or last == len(store):
-            table = _with_absolute_paths(store[first:last].table, root)
+            table = _with_absolute_paths(store[first:last].table, export.audio.root)
             for name, values in zip(names, zip(*waiting, strict=True), strict=True):
                 table = table.append_column(name, _list_column(values))
             yield table

@@ -14,33 +14,23 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural, printable
-from voxmill._base.progress import Progress
 from voxmill._base.split_names import purposes_of
 from voxmill._corpus.corpus import Corpus, Part, columns_of, join_parts, to_table
-from voxmill._decoded_text.front_end import FrontEnd
-from voxmill._exchange.audio import decode_clip, source_audio, unchanged_clips
-from voxmill._exchange.writing import (
-    column_of,
-    file_stem,
-    final_path,
-    left_out_note,
-    mean_and_std,
-    require_features,
-    require_statistics,
-    write_new,
-)
+from voxmill._exchange.audio import decode_clip, unchanged_clips
+from voxmill._exchange.writing import Export, Row, file_stem, left_out_note, mean_and_std
 from voxmill._features.base import AUDIO
-from voxmill._features.batching import Scaling
 from voxmill._features.evaluator import Utterance
 from voxmill._features.front_ends import build_front_end, symbols_of
 from voxmill._features.supplied import read_array, read_counts
 from voxmill._formats.torch_files import npy_bytes
-from voxmill._recipes.keys import flatten
 from voxmill._recipes.recipe import Recipe, evaluator_of, recipe, settings_of
+from voxmill._recipes.tree import flatten
 from voxmill._storage.folders import walk_files
 from voxmill._storage.text_files import read_bytes, read_text
-from voxmill._store.store import Store, view_of
-from voxmill.dsp._attention import forced_mask
+from voxmill._store.store import Store
+from voxmill._text.front_end import FrontEnd
+from voxmill.dsp._alignment import forced_mask
+from voxmill.dsp._padding import Scaling
 
 SPLITS = ("train", "valid", "test")
 # The mel of an imported dump that had only norm-feats comes from this column.
@@ -48,7 +38,6 @@ NORMALISED_COLUMN = "normalised_mel_file"
 STATISTICS = {"mel": "stats.npy", "pitch": "stats_f0.npy", "energy": "stats_energy.npy"}
 
 Files = dict[str, dict[str, Path]]  # by feature, and then by utterance
-Row = Mapping[str, Any]
 
 _log = logging.getLogger("voxmill")
 
@@ -104,7 +93,7 @@ class Dump:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._files = sorted(walk_files(root), key=str)
+        self._files = sorted(map(Path, walk_files(root)), key=str)
 
     def find(self, query: str) -> dict[str, Path]:
         """Return the files whose names match, by utterance, in the order of their paths."""
@@ -143,7 +132,7 @@ class Dump:
 
         Those are the ones whose pitch or energy is 0 throughout.
         """
-        listed = cache(_listed)
+        listed = cache(lambda split: None if (ids := read_order(split)) is None else set(ids))
         found = set()
         for name, path in tokens.items():
             split = path.absolute().parent.parent
@@ -152,11 +141,6 @@ class Dump:
                 if any(t.is_file() and not _load(t).any() for t in tracks):
                     found.add(name)
         return found
-
-
-def _listed(split: Path) -> set[str] | None:
-    order = read_order(split)
-    return None if order is None else set(order)
 
 
 def read_order(split: Path) -> list[str] | None:
@@ -333,18 +317,18 @@ def _decoded_text(path: Path, front_end: FrontEnd) -> str:
         return ""
 
 
-def write(store: Store, folder: Path, progress: Progress) -> str:
+def write(export: Export) -> str:
     """Write each feature that a dump can hold, the statistics, the lists and the mapper."""
-    require_features(store, ("tokens", "mel"), "TensorFlowTTS", "tacotron2")
-    require_statistics(store, STATISTICS, "TensorFlowTTS")
-    settings = settings_of(store.recipe)
+    export.require_features(("tokens", "mel"), "TensorFlowTTS", "tacotron2")
+    export.require_statistics(STATISTICS, "TensorFlowTTS")
+    store, folder, settings = export.store, export.folder, export.settings
     features = settings.features
     scaling = mel_scaling(store)
     copied = [name for name in KINDS if name in features and (name != "mel" or scaling)]
     looseness = settings.tree()["features"].get("guided_attention", {}).get("looseness", 3.5)
     lists: dict[str, list[tuple[int, int, str]]] = {"train": [], "valid": []}
-    purposes = purposes_of(column_of(store, "split"))
-    for at, row, wave in _rows_and_waves(store):
+    purposes = purposes_of(export.column("split"))
+    for at, row, wave in _rows_and_waves(export):
         stem = file_stem(row["id"])
         split = purposes[row["split"]] or file_stem(row["split"])
         lists.setdefault(split, []).append((row.get("split_position") or 0, at, stem))
@@ -357,8 +341,8 @@ def write(store: Store, folder: Path, progress: Progress) -> str:
         if wave is not None:
             arrays[KINDS["audio"]] = wave
         for kind, values in arrays.items():
-            write_new(kind.path(folder / split, stem), npy_bytes(values), row["id"])
-        progress.advance()
+            export.write_new(kind.path(Path(split), stem), npy_bytes(values), row["id"])
+        export.progress.advance()
     for split, listed in lists.items():
         stems = np.array([stem for *_, stem in sorted(listed)], str)
         np.save(folder / f"{split}_utt_ids.npy", stems)
@@ -366,10 +350,9 @@ def write(store: Store, folder: Path, progress: Progress) -> str:
         # What is measured on normalised values would not undo their normalisation.
         if name != "mel" or scaling or store.recipe["features.mel.mean"] is not None:
             np.save(folder / STATISTICS[name], _statistics(store, name))
-    (folder / "ljspeech_mapper.json").write_text(json.dumps(_mapper(store)), "utf-8")
-    return left_out_note(purposes) + _trainer_advice(
-        folder, [split for split in lists if lists[split]]
-    )
+    (folder / "ljspeech_mapper.json").write_text(json.dumps(_mapper(export)), "utf-8")
+    splits = [split for split in lists if lists[split]]
+    return left_out_note(purposes) + _trainer_advice(export, splits)
 
 
 def mel_scaling(store: Store) -> Scaling | None:
@@ -380,10 +363,10 @@ def mel_scaling(store: Store) -> Scaling | None:
     return Scaling(mean, std, keep_zeros=False)
 
 
-def _trainer_advice(folder: Path, splits: list[str]) -> str:
+def _trainer_advice(export: Export, splits: list[str]) -> str:
     if "train" not in splits:
         return f"It has only {' and '.join(f'{s}/' for s in splits)}, and nothing to train on."
-    train, valid = (shlex.quote(final_path(folder, split)) for split in ("train", "valid"))
+    train, valid = (shlex.quote(export.final_path(split)) for split in ("train", "valid"))
     advice = f"Give TensorFlowTTS's trainer: --train-dir {train}"
     if "valid" in splits:
         return f"{advice} --dev-dir {valid}"
@@ -406,10 +389,11 @@ def mask_of(durations: Array, tokens: int, looseness: float) -> Array:
     return forced_mask(durations, tokens, looseness=looseness).T
 
 
-def _rows_and_waves(store: Store) -> Iterator[tuple[int, Row, Array | None]]:
+def _rows_and_waves(export: Export) -> Iterator[tuple[int, Row, Array | None]]:
     """Yield each row with its position, and its wave from the corpus if the store has none."""
-    stored = "audio" in settings_of(store.recipe).features
-    why = None if stored else source_audio(store).why_missing()
+    store = export.store
+    stored = "audio" in export.settings.features
+    why = None if stored else export.audio.why_missing()
     if why:
         _log.warning(
             f"No waves are written, since {why}. Only vocoders need them; to have them, prepare "
@@ -421,7 +405,7 @@ def _rows_and_waves(store: Store) -> Iterator[tuple[int, Row, Array | None]]:
     changes = {"kind": "audio", "enabled": True, "whole_frames_of": "mel"}
     evaluator = evaluator_of(recipe(store.recipe, {"features.audio": changes}))
     supplied = store.recipe["features.mel.from_column"] is not None
-    for at, clip, reader in unchanged_clips(store):
+    for at, clip, reader in unchanged_clips(export):
         row = store[at]
         utterance = Utterance(evaluator, audio=decode_clip(reader, clip, row["id"]))
         try:
@@ -436,17 +420,17 @@ def _rows_and_waves(store: Store) -> Iterator[tuple[int, Row, Array | None]]:
         yield at, row, wave
 
 
-def _mapper(store: Store) -> dict[str, Any]:
-    text = settings_of(store.recipe).text
+def _mapper(export: Export) -> dict[str, Any]:
+    store = export.store
+    text = export.settings.text
     symbols = store.recipe.symbols if text.model else symbols_of(text)
-    named = view_of(store).snapshot.manifest.named_speakers
     tables: dict[str, Any] = {
         "symbol_to_id": {symbol: number for number, symbol in enumerate(symbols)},
         "id_to_symbol": dict(enumerate(symbols)),
-        "speakers_map": dict(store.speakers) if named else {"ljspeech": 0},
+        "speakers_map": dict(store.speakers) if export.names_speakers else {"ljspeech": 0},
         "processor_name": "LJSpeechProcessor",
     }
     if len(store.speakers) > 1:  # TensorFlowTTS ignores this key
-        speakers = column_of(store, "speaker")
+        speakers = export.column("speaker")
         tables["utterance_speakers"] = dict(zip(map(file_stem, store.ids), speakers, strict=True))
     return tables

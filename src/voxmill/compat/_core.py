@@ -4,7 +4,7 @@
 - `ItemRandom` decides the random choices of a dataset's items.
 - `StoreReader` reads a store in place of a pipeline's own files.
 - `PitchStatistics` measures pitch as a store does.
-- Batches are made by the Loader's own array functions, which `__all__` ends with.
+- `__all__` adds the array functions that the Loader makes its batches with, and some types.
 
 Beside this module, a drop-in imports only plumbing (`_base`, `_storage`, `_formats`) and its own
 pipeline's modules in `_exchange` and `_text`. `lint-imports` checks that.
@@ -13,7 +13,7 @@ pipeline's modules in `_exchange` and `_text`. `lint-imports` checks that.
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,29 +27,42 @@ from voxmill._features.front_ends import build_front_end
 from voxmill._features.shifted import ShiftedFeature
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.spellings import draw_spellings, to_slots
-from voxmill._features.supplied import read_frames
+from voxmill._features.supplied import as_counts, read_frames
 from voxmill._features.tokens import tokenise
 from voxmill._loading.readings import Readings
 from voxmill._recipes.recipe import evaluator_of, recipe, settings_of
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.reading import File, read_named
 from voxmill._store.manifest import is_store
+from voxmill._store.row import position_in
 from voxmill._store.statistics import Moments, measure, merge
 from voxmill._store.store import Store, open_store, view_of
 from voxmill._text.dictionary import Dictionary
 from voxmill._text.nemo import NemoFrontEnd
 from voxmill._text.notices import Notice, describe_notices
+from voxmill.dsp._alignment import describe_misfit, guided_attention, per_decoder_step
 from voxmill.dsp._framing import Framing
-from voxmill.dsp._padding import pad_spans
-from voxmill.dsp._ragged import Ragged
+from voxmill.dsp._padding import Recycler, Scaling, pad, pad_matrices, pad_spans
+from voxmill.dsp._pyin_model import Variant
+from voxmill.dsp._ragged import Ragged, icefall_order
 from voxmill.dsp._spectrogram import Spectrogram
 
-__all__ = [  # noqa: RUF022 - grouped by purpose
-    *("Pipeline", "Utterance", "Spectrogram", "Framing", "Variant", "AUDIO", "decode_file"),
-    *("Tokeniser", "ItemRandom", "RowRandom", "draw_ids", "spelling_seed", "PitchStatistics"),
-    *("Store", "StoreReader", "open_if_store", "position_in", "as_counts", "Ragged", "lm_batch"),
-    *("pad", "pad_matrices", "Scaling", "Recycler", "guided_attention", "per_step"),
-    *("describe_misfit", "icefall_order"),
+__all__ = [
+    "AUDIO",
+    "Ragged",
+    "Recycler",
+    "Scaling",
+    "Store",
+    "Utterance",
+    "Variant",
+    "as_counts",
+    "describe_misfit",
+    "guided_attention",
+    "icefall_order",
+    "pad",
+    "pad_matrices",
+    "per_decoder_step",
+    "position_in",
 ]
 
 
@@ -61,6 +74,7 @@ class Pipeline:
 
     def __init__(self, name: str, changes: Mapping[str, Any]) -> None:
         self.recipe = recipe(name, changes)
+        self._transforms: dict[str, Spectrogram] = {}
 
     def utterance(self, files: Mapping[str, File]) -> Utterance:
         """Return a clip, from its files by column. Indexing it computes a feature, once."""
@@ -91,9 +105,12 @@ class Pipeline:
         """Return where a spectrogram's frames lie, even if it is turned off."""
         return self._spectrogram(spectrogram).frames(settings_of(self.recipe))
 
-    def transform(self, spectrogram: str) -> Spectrogram:
-        """Return the function from samples to a spectrogram, which can also work in float64."""
-        return self._spectrogram(spectrogram).spectrogram(settings_of(self.recipe))
+    def spectrogram(self, name: str, samples: Array, *, in_float64: bool) -> Array:
+        """Return a spectrogram of samples as they are, without the recipe's `audio` table."""
+        if name not in self._transforms:
+            self._transforms[name] = self._spectrogram(name).spectrogram(settings_of(self.recipe))
+        transform = self._transforms[name]
+        return transform.unrounded(samples) if in_float64 else transform(samples)
 
     def notes(self) -> dict[str, list[str]]:
         """Return what a user should know about each feature's settings."""
@@ -129,7 +146,7 @@ class Tokeniser:
         return ids
 
     def spellings(self, text: str, utterance: str) -> Array:
-        """Return each word in both phones and letters, for `draw_ids` to choose between."""
+        """Return each word in both phones and letters, for `Draws.ids` to choose between."""
         assert isinstance(self._front_end, NemoFrontEnd)
         notices: list[Notice] = []
         spellings = to_slots(self._front_end.spellings(text, notices))
@@ -140,6 +157,25 @@ class Tokeniser:
         """Warn of the characters and phones that have given no token."""
         for sentence in describe_notices(self._notices):
             logging.getLogger("voxmill").warning(sentence)
+
+
+class Draws(NamedTuple):
+    """The random choices of one reading of an item."""
+
+    row_random: RowRandom
+
+    def ids(self, spellings: Array, probability: float) -> Array:
+        """Choose from `Tokeniser.spellings`, giving each word its phones with a probability."""
+        row_random = None if probability == 1 else self.row_random
+        return draw_spellings([spellings], probability, row_random)[0]
+
+    def tokeniser_seed(self) -> int:
+        """Return a seed for another library's tokeniser, which draws spellings by itself."""
+        rows, seed, epoch = self.row_random
+        return int(random_bits(rows, "phonemes", seed, epoch)[0])
+
+    def uniform(self, purpose: str) -> float:
+        return float(self.row_random.uniform(purpose, 1).item())
 
 
 class ItemRandom:
@@ -159,20 +195,9 @@ class ItemRandom:
     def set_epoch(self, epoch: int) -> None:
         self._epochs.move_to(epoch, is_set=True)
 
-    def for_item(self, index: int, name: str) -> RowRandom:
-        """Return what decides one reading of an item."""
+    def for_item(self, index: int, name: str) -> Draws:
         epoch = self._epochs.epoch_of(index)
-        return RowRandom(np.array([hash64(name)], np.uint64), self._seed, epoch)
-
-
-def draw_ids(spellings: Array, probability: float, row_random: RowRandom) -> Array:
-    """Return the ids of `Tokeniser.spellings`, giving each word its phones with a probability."""
-    return draw_spellings([spellings], probability, None if probability == 1 else row_random)[0]
-
-
-def spelling_seed(row_random: RowRandom) -> int:
-    """Return a seed for another library's tokeniser, which draws spellings by itself."""
-    return int(random_bits(row_random.rows, "phonemes", row_random.seed, row_random.epoch)[0])
+        return Draws(RowRandom(np.array([hash64(name)], np.uint64), self._seed, epoch))
 
 
 class PitchStatistics:

@@ -17,15 +17,7 @@ from voxmill._formats.torch_files import tensor_bytes
 from voxmill._storage.paths import PathLike
 from voxmill._storage.reading import File, look_up, read_named
 from voxmill._storage.writing import write_atomically
-from voxmill.compat._core import (
-    AUDIO,
-    Pipeline,
-    Tokeniser,
-    Utterance,
-    Variant,
-    pad,
-    pad_matrices,
-)
+from voxmill.compat._core import AUDIO, Pipeline, Tokeniser, Utterance, Variant, pad, pad_matrices
 from voxmill.compat.fastpitch._cmudict import loaded_dictionary
 
 Item = tuple[Any, ...]

@@ -8,9 +8,7 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
 from voxmill._base.threads import run_in_order, thread_count
 from voxmill._storage.paths import PathLike
-from voxmill.compat._core import (
-    Variant,
-)
+from voxmill.compat._core import Variant
 from voxmill.compat.fastpitch._cmudict import cmudict
 from voxmill.compat.fastpitch._items import Items, collate
 

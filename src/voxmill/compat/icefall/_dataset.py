@@ -1,4 +1,4 @@
-"""The dataset, whose items are whole batches; its collate function; and the loader of both."""
+"""A replacement for k2's ragged tensors, the dataset whose items are batches, and its loader."""
 
 import logging
 import os
@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError, UsageError
-from voxmill._exchange.icefall import Archive, batch_bounds, read_archive
+from voxmill._base.errors import DataError, UsageError, require
+from voxmill._exchange.icefall import Archive, batch_bounds, integers, read_archive
 from voxmill._storage.paths import PathLike, as_path
 from voxmill.compat._core import (
     Ragged,
@@ -22,10 +22,78 @@ from voxmill.compat._core import (
     open_if_store,
     position_in,
 )
-from voxmill.compat.icefall._ragged import RaggedTensor, ragged_of, torch, vector_of
 
+torch = require("torch", "torch")
 _Dataset: Any = torch.utils.data.Dataset
 _log = logging.getLogger("voxmill")
+
+
+class RaggedTensor:
+    """Rows of integers, with the attributes of k2's class that users of the loader read."""
+
+    num_axes = 2
+
+    def __init__(self, rows: Sequence[Sequence[int]] | Any) -> None:
+        self._rows = _as_ragged(rows, "rows")
+
+    @property
+    def dim0(self) -> int:
+        return self._rows.rows
+
+    @property
+    def values(self) -> Any:
+        return torch.tensor(self._rows.values)
+
+    @property
+    def shape(self) -> "RaggedTensor":
+        return self
+
+    def row_splits(self, axis: int = 1) -> Any:
+        return torch.tensor(self._rows.bounds, dtype=torch.int32)
+
+    def numel(self) -> int:
+        return len(self._rows.values)
+
+    def tolist(self) -> list[list[int]]:
+        return [row.tolist() for row in np.split(self._rows.values, self._rows.bounds[1:])[:-1]]
+
+    def __len__(self) -> int:
+        return self.dim0
+
+    def __getitem__(self, index: int) -> Any:
+        row = position_in(self.dim0, index)
+        return torch.tensor(self._rows.between(row, row + 1).values)
+
+    def __repr__(self) -> str:
+        return f"<RaggedTensor of {self.dim0:,} rows and {self.numel():,} values>"
+
+
+def _as_ragged(rows: Any, name: str) -> Ragged:
+    """Take our ragged tensor, k2's, or a list of lists."""
+    if isinstance(rows, Ragged):
+        return rows
+    if isinstance(rows, RaggedTensor):
+        return rows._rows
+    try:
+        if isinstance(rows, Sequence):
+            return Ragged.of(rows)
+        bounds = _as_vector(rows.shape.row_splits(1), name).astype(np.int64)
+        ragged = Ragged(bounds, _as_vector(rows.values, name))
+        ragged.check(name)
+    except (AttributeError, TypeError, ValueError, DataError) as error:
+        raise UsageError(f"{name} is not a ragged tensor or a list of lists: {error}.") from None
+    return ragged
+
+
+def _as_vector(values: Any, name: str) -> Array:
+    return integers(np.asarray(values.cpu() if torch.is_tensor(values) else values), name)
+
+
+def load_archive(filename: PathLike) -> dict[str, Any]:
+    """Return what `torch.load` would: `words`, `sentences` and `sentence_lengths`."""
+    words, sentences, lengths = read_archive(Path(filename))
+    ragged = {"words": RaggedTensor(words), "sentences": RaggedTensor(sentences)}
+    return ragged | {"sentence_lengths": torch.tensor(lengths)}
 
 
 class _BatchIndexes(Sequence[list[int]]):
@@ -59,9 +127,9 @@ class LmDataset(_Dataset):  # type: ignore[misc]
     def __init__(
         self, sentences: Any, words: Any, sentence_lengths: Any, max_sent_len: int, batch_size: int
     ) -> None:
-        ragged = ragged_of(words, "words"), ragged_of(sentences, "sentences")
+        ragged = _as_ragged(words, "words"), _as_ragged(sentences, "sentences")
         try:
-            lengths = vector_of(sentence_lengths, "sentence_lengths")
+            lengths = _as_vector(sentence_lengths, "sentence_lengths")
             self._archive = Archive(*ragged, lengths).check()
         except DataError as error:
             raise DataError(f"LmDataset cannot use its arguments: {error}.") from None
@@ -115,7 +183,7 @@ class LmDatasetCollate:
     def __call__(self, batch: Sequence[Any]) -> tuple[Any, Any, Any]:
         if len(batch) != 1:
             raise UsageError("An item is a whole batch already. Give the DataLoader batch_size=1.")
-        rows = ragged_of(batch[0], "the item")
+        rows = _as_ragged(batch[0], "the item")
         x, y = lm_batch(rows, start=self.sos_id, end=self.eos_id, blank=self.blank_id)
         lengths = (rows.lengths + 1).astype(np.int32)
         return torch.from_numpy(x), torch.from_numpy(y), torch.from_numpy(lengths)
@@ -133,9 +201,10 @@ def get_dataloader(filename: Store | PathLike, is_distributed: bool, params: Any
             "its batches never change. For a mix, use voxmill.Loader, which has max_sent_len too."
         )
     sizes = params.max_sent_len, params.batch_size
-    store = filename if isinstance(filename, Store) else open_if_store(as_path(filename))
     dataset: LmDataset
-    if store is not None:
+    if isinstance(filename, Store):
+        dataset = _StoreDataset(filename, *sizes)
+    elif (store := open_if_store(as_path(filename))) is not None:
         dataset = _StoreDataset(store, *sizes)
     else:
         words, sentences, lengths = read_archive(Path(filename))

@@ -1,4 +1,4 @@
-"""`DataGenerator`: manifests, statistics and padded batches in NumPy, and checking a partition."""
+"""`DataGenerator`: manifests, statistics and padded batches in NumPy."""
 
 import logging
 import os
@@ -17,15 +17,16 @@ from voxmill._exchange.deepspeech import Utterance, read_manifest, text_bytes
 from voxmill._storage.outputs import Output
 from voxmill._storage.paths import PathLike
 from voxmill._text.labels import cut_into_pairs
-from voxmill.compat._core import Scaling, describe_misfit, pad
+from voxmill.compat._core import Scaling, pad
 from voxmill.compat.mxnet_speech._labels import labels_of
 from voxmill.compat.mxnet_speech._spectrograms import Spectrograms, is_saved_array
+
+Padded = tuple[Array, list[int]]  # a batch, and each row's length
 
 _PREFIXES = {"train": "train_", "validation": "val_", "test": "test_"}
 _COUNTS = {"train": "count", "validation": "val_count", "test": "test_count"}
 _LISTS = ("durations", "audio_paths", "texts")
 _EPSILON = 1e-14
-_MOST_LISTED = 20
 
 _log = logging.getLogger("voxmill")
 
@@ -125,10 +126,9 @@ class DataGenerator:
 
     def get_meta_from_file(self, feats_mean: Array, feats_std: Array) -> None:
         width = self._spectrograms.width
-        self.feats_mean, self.feats_std = (
-            _checked_statistic("feats_mean", feats_mean, width),
-            _checked_statistic("feats_std", feats_std, width),
-        )
+        mean = _checked_statistic("feats_mean", feats_mean, width)
+        std = _checked_statistic("feats_std", feats_std, width)
+        self.feats_mean, self.feats_std = mean, std
 
     def sample_normalize(self, k_samples: int = 1000, overwrite: bool = False) -> None:
         """Measure each bin over so many training clips, or all if that is negative, and save it.
@@ -198,32 +198,25 @@ class DataGenerator:
         """
         if len(audio_paths) != len(texts) or not len(texts):
             raise UsageError(f"There are {len(audio_paths)} clips and {len(texts)} texts.")
-        features = [
-            self.featurize(path, overwrite, save_feature_as_csvfile) for path in audio_paths
-        ]
+        save = save_feature_as_csvfile
+        features = [self.featurize(path, overwrite, save) for path in audio_paths]
         self._check_widths(audio_paths, features)
+        normalised = [self.normalize(feature) for feature in features]
         frames = seq_length if seq_length > 0 else self.max_seq_length
-        x = _padded([*map(self.normalize, features)], audio_paths, "frames", frames, np.float64)
-        return _minibatch(x, features, audio_paths, texts, is_bi_graphemes, self.max_label_length)
+        _check_lengths(normalised, audio_paths, "frames", frames)
+        x = pad(normalised, np.float64, frames or None)
+        y, lengths = padded_labels(audio_paths, texts, is_bi_graphemes, self.max_label_length)
+        inputs = {"x": x, "y": y, "texts": texts}
+        return inputs | {"input_lengths": [*map(len, features)], "label_lengths": lengths}
 
-    def _float32_minibatch(
-        self,
-        paths: Sequence[str],
-        texts: Sequence[str],
-        is_bi_graphemes: bool,
-        save: bool,
-        frames: int,
-        labels: int,
-    ) -> dict[str, Any]:
-        """Return what `prepare_minibatch` would, but in float32 and made on all cores."""
+    def _float32_inputs(self, paths: Sequence[str], frames: int, save: bool) -> Padded:
+        """Return `x` and `input_lengths` like `prepare_minibatch`, but on threads, in float32."""
         spectrograms = self._spectrograms
-        features = list(
-            _on_threads(lambda path: spectrograms.of(os.fspath(path), save=save), paths)
-        )
+        features = [*_on_threads(lambda path: spectrograms.of(os.fspath(path), save=save), paths)]
         self._check_widths(paths, features)
+        _check_lengths(features, paths, "frames", frames)
         scaling = Scaling(self.feats_mean, self.feats_std + _EPSILON, keep_zeros=False)
-        x = _padded(features, paths, "frames", frames, np.float32, scaling)
-        return _minibatch(x, features, paths, texts, is_bi_graphemes, labels)
+        return pad(features, np.float32, frames or None, scaling=scaling), [*map(len, features)]
 
     def _frame_counts(self, utterances: Sequence[Utterance]) -> list[int | DataError]:
         """Decode each clip, once, and return its frames or what is wrong with it."""
@@ -300,85 +293,21 @@ def _checked_statistic(name: str, given: Any, width: int) -> Array:
     return values
 
 
-def _minibatch(
-    x: Array,
-    features: list[Array],
-    paths: Sequence[str],
-    texts: Sequence[str],
-    is_bi_graphemes: bool,
-    size: int,
-) -> dict[str, Any]:
-    labels = [np.array(labels_of(text, is_bi_graphemes)) for text in texts]
-    lengths = {"input_lengths": [*map(len, features)], "label_lengths": [*map(len, labels)]}
-    return {"x": x, "y": _padded(labels, paths, "labels", size, x.dtype), "texts": texts, **lengths}
+def padded_labels(paths: Sequence[str], texts: Sequence[str], in_pairs: bool, size: int) -> Padded:
+    """Return `y`, in float64, and `label_lengths`. A `size` of 0 pads to the longest."""
+    labels = [np.array(labels_of(text, in_pairs)) for text in texts]
+    _check_lengths(labels, paths, "labels", size)
+    return pad(labels, np.float64, size or None), [*map(len, labels)]
 
 
-def _padded(
-    arrays: list[Array],
-    paths: Sequence[str],
-    unit: str,
-    size: int,
-    dtype: Any,
-    scaling: Scaling | None = None,
-) -> Array:
+def _check_lengths(arrays: list[Array], paths: Sequence[str], unit: str, size: int) -> None:
     for path, array in zip(paths, arrays, strict=True):
         if 0 < size < len(array):
             raise DataError(
                 f"{path} has {len(array):,} {unit}, and a batch holds {size:,}. Raise that."
             )
-    return pad(arrays, dtype, size or None, scaling=scaling)
 
 
 def _on_threads(work: Callable[[str], Any], paths: Sequence[str]) -> Iterator[Any]:
     threads = thread_count(None)
     return run_in_order(work, paths, threads=threads, ahead=4 * threads)
-
-
-def check_partition(
-    datagen: DataGenerator,
-    utterances: Sequence[Utterance],
-    *,
-    partition: str,
-    is_bi_graphemes: bool,
-    most_frames: int | None,
-    most_labels: int,
-    subsampling: int,
-    field: int,
-) -> tuple[list[int], list[str]]:
-    """Return each utterance's frames, and the paths of those that CTC cannot fit.
-
-    Raises DataError, naming them all, if any would stop an epoch.
-    """
-    counts = []
-    faults = []
-    misfits = {}
-    for (_, path, text), frames in zip(utterances, datagen._frame_counts(utterances), strict=True):
-        place = datagen._place(partition, path, text)
-        if isinstance(frames, DataError):
-            faults.append(f"{place}{frames}")
-            continue
-        try:
-            labels = labels_of(text, is_bi_graphemes)
-            if most_frames and frames > most_frames:
-                raise DataError(f"It has {frames:,} frames, and seq_length is {most_frames:,}.")
-            if len(labels) > most_labels:
-                raise DataError(f"It has {len(labels):,} labels, and num_label is {most_labels:,}.")
-        except DataError as error:
-            faults.append(f"{place}{path}: {error}")
-            continue
-        counts.append(frames)
-        if misfit := describe_misfit(labels, frames, subsampling, field):
-            misfits[path] = f"{place}{path}: {misfit}."
-    if faults:
-        raise DataError(_listing(f"{plural(len(faults), 'utterance')} cannot be used:", faults))
-    if misfits:
-        heading = f"CTC cannot learn from {plural(len(misfits), 'utterance')}:"
-        _log.warning(_listing(heading, list(misfits.values())))
-    return counts, list(misfits)
-
-
-def _listing(heading: str, lines: list[str]) -> str:
-    shown = [heading, *map(printable, lines[:_MOST_LISTED])]
-    if len(lines) > _MOST_LISTED:
-        shown.append(f"and {len(lines) - _MOST_LISTED:,} more")
-    return "\n  ".join(shown)

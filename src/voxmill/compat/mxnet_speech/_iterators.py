@@ -9,18 +9,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from voxmill._base.errors import UsageError, plural, require
+from voxmill._base.errors import DataError, UsageError, plural, printable, require
 from voxmill._exchange.deepspeech import Utterance
+from voxmill.compat._core import describe_misfit
 from voxmill.compat.mxnet_speech._batch import Shapes, SimpleBatch
 from voxmill.compat.mxnet_speech._generator import (
     DataGenerator,
-    check_partition,
     empty_partition,
+    padded_labels,
     utterances_of,
 )
+from voxmill.compat.mxnet_speech._labels import labels_of
 
 mx = require("mxnet", "mxnet")
 _DataIter: Any = mx.io.DataIter
+_MOST_LISTED = 20
 _log = logging.getLogger("voxmill")
 
 
@@ -29,23 +32,9 @@ class _Iterator(_DataIter):  # type: ignore[misc]
 
     is_first_epoch = False  # training loops set and read it
 
-    def __init__(
-        self,
-        count: int,
-        datagen: Any,
-        batch_size: int,
-        num_label: int,
-        init_states: Shapes,
-        bins: int,
-        is_bi_graphemes: bool,
-        save_feature_as_csvfile: bool,
-        seed: int | None,
-    ) -> None:
+    def __init__(self, batch_size: int, num_label: int, bins: int, seed: int | None) -> None:
         super().__init__()
-        self.count, self.datagen, self.batch_size = count, datagen, batch_size
-        self.num_label, self.init_states, self._bins = num_label, list(init_states), bins
-        self.is_bi_graphemes = is_bi_graphemes
-        self.save_feature_as_csvfile = save_feature_as_csvfile
+        self.batch_size, self.num_label, self._bins = batch_size, num_label, bins
         self.provide_label = [("label", (batch_size, num_label))]
         self.label: Any = None
         self.ctc_misfits: list[str] = []
@@ -70,17 +59,44 @@ class _Iterator(_DataIter):  # type: ignore[misc]
         bins = self.datagen.feats_mean.size
         if bins != self._bins:
             raise UsageError(f"width * height is {self._bins}, but there are {bins} bins.")
-        counts, self.ctc_misfits = check_partition(
-            self.datagen,
-            utterances,
-            partition=partition,
-            is_bi_graphemes=self.is_bi_graphemes,
-            most_frames=most_frames,
-            most_labels=self.num_label,
-            subsampling=subsampling,
-            field=field,
-        )
+        counts = self._check(utterances, partition, most_frames, subsampling, field)
         return list(zip(utterances, counts, strict=True))
+
+    def _check(
+        self, rows: list[Utterance], partition: str, most: int | None, subsampling: int, field: int
+    ) -> list[int]:
+        """Return each utterance's frames, and note those whose labels CTC cannot fit.
+
+        Raises DataError, naming them all, if any would stop an epoch.
+        """
+        counts = self.datagen._frame_counts(rows)
+        faults = []
+        misfits = {}
+        for (_, path, text), frames in zip(rows, counts, strict=True):
+            place = self.datagen._place(partition, path, text)
+            if isinstance(frames, DataError):
+                faults.append(f"{place}{frames}")
+                continue
+            try:
+                labels = labels_of(text, self.is_bi_graphemes)
+                if most and frames > most:
+                    raise DataError(f"It has {frames:,} frames, and seq_length is {most:,}.")
+                if len(labels) > self.num_label:
+                    raise DataError(
+                        f"It has {len(labels):,} labels, and num_label is {self.num_label:,}."
+                    )
+            except DataError as error:
+                faults.append(f"{place}{path}: {error}")
+                continue
+            if misfit := describe_misfit(labels, frames, subsampling, field):
+                misfits[path] = f"{place}{path}: {misfit}."
+        if faults:
+            raise DataError(_listing(f"{plural(len(faults), 'utterance')} cannot be used:", faults))
+        if misfits:
+            heading = f"CTC cannot learn from {plural(len(misfits), 'utterance')}:"
+            _log.warning(_listing(heading, list(misfits.values())))
+        self.ctc_misfits = list(misfits)
+        return list(counts)
 
     def _shapes(self, frames: int) -> Shapes:
         return [("data", (self.batch_size, frames, self._bins)), *self.init_states]
@@ -90,9 +106,9 @@ class _Iterator(_DataIter):  # type: ignore[misc]
         _, paths, texts = map(list, zip(*utterances, strict=True))
         save = self.save_feature_as_csvfile
         if _is_ours(self.datagen):
-            made = self.datagen._float32_minibatch(
-                paths, texts, self.is_bi_graphemes, save, frames, self.num_label
-            )
+            x, input_lengths = self.datagen._float32_inputs(paths, frames, save)
+            y, label_lengths = padded_labels(paths, texts, self.is_bi_graphemes, self.num_label)
+            made = {"x": x, "y": y, "input_lengths": input_lengths, "label_lengths": label_lengths}
         else:
             made = self.datagen.prepare_minibatch(
                 paths,
@@ -109,6 +125,13 @@ class _Iterator(_DataIter):  # type: ignore[misc]
 
     def __next__(self) -> Any:
         return self.next()
+
+
+def _listing(heading: str, lines: list[str]) -> str:
+    shown = [heading, *map(printable, lines[:_MOST_LISTED])]
+    if len(lines) > _MOST_LISTED:
+        shown.append(f"and {len(lines) - _MOST_LISTED:,} more")
+    return "\n  ".join(shown)
 
 
 def _is_ours(datagen: Any) -> bool:
@@ -146,17 +169,10 @@ class STTIter(_Iterator):
         subsampling: int = 1,
         field: int = 1,
     ) -> None:
-        super().__init__(
-            count,
-            datagen,
-            batch_size,
-            num_label,
-            init_states,
-            width * height,
-            is_bi_graphemes,
-            save_feature_as_csvfile,
-            seed,
-        )
+        super().__init__(batch_size, num_label, width * height, seed)
+        self.count, self.datagen, self.init_states = count, datagen, list(init_states)
+        self.is_bi_graphemes = is_bi_graphemes
+        self.save_feature_as_csvfile = save_feature_as_csvfile
         listed = self._set_up(partition, sort_by_duration, seq_length, subsampling, field)
         self._list = [utterance for utterance, _ in listed]
         self._cursor = 0
@@ -202,7 +218,7 @@ class STTIter(_Iterator):
 
 
 class BucketSTTIter(_Iterator):
-    """An iterator of batches that are padded to their bucket's size. Keywords are as in `STTIter`."""
+    """An iterator of batches padded to their bucket's size, with the keywords of `STTIter`."""
 
     def __init__(
         self,
@@ -224,17 +240,10 @@ class BucketSTTIter(_Iterator):
         subsampling: int = 1,
         field: int = 1,
     ) -> None:
-        super().__init__(
-            count,
-            datagen,
-            batch_size,
-            num_label,
-            init_states,
-            width * height,
-            is_bi_graphemes,
-            save_feature_as_csvfile,
-            seed,
-        )
+        super().__init__(batch_size, num_label, width * height, seed)
+        self.count, self.datagen, self.init_states = count, datagen, list(init_states)
+        self.is_bi_graphemes = is_bi_graphemes
+        self.save_feature_as_csvfile = save_feature_as_csvfile
         listed = self._set_up(partition, sort_by_duration, None, subsampling, field)
         lengths = [max(int(100 * seconds), frames) for (seconds, _, _), frames in listed]
         shared = [length for length, rows in Counter(lengths).items() if rows >= batch_size]

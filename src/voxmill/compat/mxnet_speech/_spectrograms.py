@@ -15,13 +15,9 @@ from voxmill._exchange.deepspeech import text_bytes
 from voxmill._storage.reading import look_up
 from voxmill._storage.text_files import read_text
 from voxmill._storage.writing import write_atomically
-from voxmill.compat._core import (
-    AUDIO,
-    Framing,
-    Pipeline,
-    Spectrogram,
-    decode_file,
-)
+from voxmill.compat._core import AUDIO, Pipeline, decode_file
+
+_FEATURE = "spectrogram"
 
 
 class Spectrograms:
@@ -36,7 +32,7 @@ class Spectrograms:
             raise UsageError(f"step is {step}, but must be above 0 and at most window ({window}).")
         self.settings = step, window, max_freq
         self.width = int(0.001 * window * max_freq) + 1
-        self._by_rate: dict[int, tuple[Spectrogram, Framing, int]] = {}
+        self._by_rate: dict[int, Pipeline] = {}
         self._warned = False
         self._saved: dict[str, tuple[int, int]] = {}  # each clip's mtime and size when it was saved
 
@@ -47,11 +43,10 @@ class Spectrograms:
                 return self._read_csv(csv_path(path))
             facts = look_up(Path(), AUDIO, path)[1]
             samples, rate = decode_file(path)
-            spectrogram, _, _ = self._at_rate(rate)
             stamp = facts.st_mtime_ns, facts.st_size
             if save and self._saved.get(path) == stamp and csv_path(path).exists():
                 save = False
-            values = spectrogram.unrounded(samples) if exact or save else spectrogram(samples)
+            values = self._at_rate(rate).spectrogram(_FEATURE, samples, in_float64=exact or save)
             if save:
                 _save(csv_path(path), text_bytes(values))
                 self._saved[path] = stamp
@@ -63,10 +58,11 @@ class Spectrograms:
             if self._has_only_csv(path):
                 return len(self._read_csv(csv_path(path)))
             samples, rate = decode_file(path)
-            _, framing, bins = self._at_rate(rate)
+            pipeline = self._at_rate(rate)
+            (bins,) = pipeline.frame_shape(_FEATURE)
             if bins != self.width:
                 raise DataError(f"at {rate:,} Hz it has {bins} bins, not {self.width}. Resample it")
-            return framing.require(len(samples))
+            return pipeline.framing(_FEATURE).require(len(samples))
 
     def _has_only_csv(self, path: str) -> bool:
         return not Path(path).exists() and csv_path(path).is_file()
@@ -90,18 +86,16 @@ class Spectrograms:
             )
         return values
 
-    def _at_rate(self, rate: int) -> tuple[Spectrogram, Framing, int]:
+    def _at_rate(self, rate: int) -> Pipeline:
         if rate not in self._by_rate:
             step, window, max_freq = self.settings
             if max_freq > rate / 2:
                 raise DataError(
                     f"max_freq is {max_freq}, above half of its rate of {rate} Hz. Lower it"
                 )
-            changes = {"hop": f"{step}ms", "fft": f"{window}ms", "fmax": max_freq}
-            pipeline = Pipeline("deepspeech", {"audio.rate": rate, "features.spectrogram": changes})
-            name = "spectrogram"
-            (bins,) = pipeline.frame_shape(name)
-            self._by_rate[rate] = pipeline.transform(name), pipeline.framing(name), bins
+            table = {"hop": f"{step}ms", "fft": f"{window}ms", "fmax": max_freq}
+            changes = {"audio.rate": rate, f"features.{_FEATURE}": table}
+            self._by_rate[rate] = Pipeline("deepspeech", changes)
         return self._by_rate[rate]
 
 

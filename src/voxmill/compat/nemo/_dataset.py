@@ -16,20 +16,12 @@ from voxmill._formats.torch_files import read_saved
 from voxmill._storage.paths import PathLike
 from voxmill._storage.reading import File
 from voxmill._storage.text_files import read_bytes, read_text
-from voxmill.compat._core import (
-    AUDIO,
-    ItemRandom,
-    Pipeline,
-    Scaling,
-    pad,
-    pad_matrices,
-)
+from voxmill.compat._core import AUDIO, ItemRandom, Pipeline, Scaling, pad, pad_matrices
 from voxmill.compat.nemo._config import DEFAULT, load_config
 from voxmill.compat.nemo._entries import Entry, filter_files, naming, read_entries
 from voxmill.compat.nemo._folder import Folder
-from voxmill.compat.nemo._lm import LmTokenizer
 from voxmill.compat.nemo._options import TYPES, Options, read_options
-from voxmill.compat.nemo._text import Tokens, normalised_texts
+from voxmill.compat.nemo._text import LmTokenizer, Tokens, normalised_texts
 
 torch = require("torch", "torch")
 _Dataset: Any = torch.utils.data.Dataset
@@ -179,12 +171,12 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
         # Workers start each epoch with copies of one generator, so they would repeat its draws.
         in_worker = torch.utils.data.get_worker_info() is not None
         is_fixed = self._is_seeded or self._random.has_epoch
-        row_random = self._random.for_item(index, entry.name)
-        item["text"] = self._tokens.ids(index, row_random, reseed=in_worker or is_fixed)
+        draws = self._random.for_item(index, entry.name)
+        item["text"] = self._tokens.ids(index, draws, reseed=in_worker or is_fixed)
         if self._references:
             # NeMo draws from Python's global generator, which PyTorch seeds anew in each worker.
-            draws = random.Random(row_random.uniform("reference", 1).item()) if is_fixed else random
-            reference = self._entries[draws.choice(self._references[index])]
+            generator = random.Random(draws.uniform("reference")) if is_fixed else random
+            reference = self._entries[generator.choice(self._references[index])]
             with naming(reference.place):
                 item["reference_audio"] = pipeline.utterance(
                     {AUDIO: reference.read_audio()}

@@ -16,10 +16,7 @@ from voxmill._formats.inert_pickle import read_pickle
 from voxmill._storage.paths import AnyPath, PathLike
 from voxmill._storage.reading import File, look_up, read_named
 from voxmill._storage.text_files import read_bytes, read_lines, read_text
-from voxmill.compat._core import (
-    AUDIO,
-    decode_file,
-)
+from voxmill.compat._core import AUDIO, decode_file
 from voxmill.compat.nemo._options import Options, in_nemos_words
 
 _ROUNDING = 0.01  # seconds, of a manifest's durations

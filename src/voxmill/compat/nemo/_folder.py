@@ -21,10 +21,7 @@ from voxmill._exchange.nemo import SAVED_TYPES, Stamp, as_saved
 from voxmill._formats.torch_files import read_note, tensor_bytes
 from voxmill._storage.reading import File
 from voxmill._storage.writing import write_atomically
-from voxmill.compat._core import (
-    AUDIO,
-    Utterance,
-)
+from voxmill.compat._core import AUDIO, Utterance
 from voxmill.compat.nemo._entries import Entry
 from voxmill.compat.nemo._options import Options, audio_pipeline
 

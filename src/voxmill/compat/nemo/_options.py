@@ -11,9 +11,7 @@ import msgspec
 
 from voxmill._base.errors import UsageError, suggest
 from voxmill._exchange.nemo import ARGUMENTS, SAVED_TYPES, WINDOWS
-from voxmill.compat._core import (
-    Pipeline,
-)
+from voxmill.compat._core import Pipeline
 
 TYPES = (*SAVED_TYPES, "align_prior_matrix", "speaker_id", "lm_tokens", "durations")
 TYPES += ("reference_audio",)

@@ -1,15 +1,18 @@
-"""The dataset's arguments about text: tables from a configuration, or NeMo's own objects."""
+"""The dataset's normaliser and tokenisers: from a configuration's tables, or NeMo's own objects."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
+from voxmill._storage.downloads import is_hub_name
+from voxmill._text.albert import AlbertTokeniser
 from voxmill._text.normaliser import normalise
-from voxmill.compat._core import RowRandom, Tokeniser, draw_ids, spelling_seed
+from voxmill.compat._core import Draws, Tokeniser
 from voxmill.compat.nemo._entries import Entry, naming
 from voxmill.compat.nemo._options import nemo_pipeline, warn_unused
 
@@ -27,6 +30,8 @@ _USED = {
     "EnglishPhonemesTokenizer": ("pad_with_space", "g2p"),
     "EnglishG2p": ("phoneme_dict", "heteronyms", "phoneme_probability"),
 }
+# The name by which NeMo's model loads ALBERT, so that one cached copy or folder serves both.
+_ALBERT = "albert-base-v2"
 
 
 def keys_of(label: str) -> tuple[str, ...]:
@@ -118,14 +123,40 @@ class Tokens:
             self._stored.append(tokeniser.spellings(text, entry.place))
         tokeniser.log_losses()
 
-    def ids(self, index: int, row_random: RowRandom, *, reseed: bool) -> Array:
-        """Return an entry's ids. With `reseed`, NeMo's tokeniser follows `row_random` too."""
+    def ids(self, index: int, draws: Draws, *, reseed: bool) -> Array:
+        """Return an entry's ids. With `reseed`, NeMo's tokeniser follows `draws` too."""
         if self._nemos_tokeniser is not None:
             generator = getattr(getattr(self._nemos_tokeniser, "g2p", None), "_rng", None)
             if reseed and generator is not None:
-                generator.seed(spelling_seed(row_random))
+                generator.seed(draws.tokeniser_seed())
             return np.array(self._nemos_tokeniser(self._texts[index]), np.int64)
         ids = self._stored[index]
         if ids.ndim == 2:
-            ids = draw_ids(ids, 1 if self.probability is None else self.probability, row_random)
+            ids = draws.ids(ids, 1 if self.probability is None else self.probability)
         return ids.astype(np.int64)
+
+
+class LmTokenizer:
+    """ALBERT's tokeniser, with the methods of Transformers' `AlbertTokenizer` that NeMo calls."""
+
+    def __init__(self, lm_model: str) -> None:
+        model = _ALBERT if lm_model == "albert" else lm_model
+        source = model if is_hub_name(model, Path()) else str(Path(model).absolute())
+        self._albert = AlbertTokeniser(source)
+
+    def _convert_token_to_id(self, token: str) -> int:
+        return self._albert.id_of(token)
+
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        ids = self._albert.encode(text, prepend_space=False, append_space=False)
+        if add_special_tokens:
+            return [self._albert.id_of("[CLS]"), *ids, self._albert.id_of("[SEP]")]
+        return ids
+
+    def encode_transcripts(
+        self, texts: Sequence[str], text_tokenizer: Any, *, pad_with_space: bool
+    ) -> list[Array]:
+        """Return each text's ids, after whatever NeMo's own tokeniser first does to a text."""
+        preprocess = getattr(text_tokenizer, "text_preprocessing_func", str)
+        spaces = {"prepend_space": pad_with_space, "append_space": pad_with_space}
+        return [np.array(self._albert.encode(preprocess(t), **spaces), np.int64) for t in texts]

@@ -9,13 +9,7 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import require
-from voxmill.compat._core import (
-    Recycler,
-    Scaling,
-    guided_attention,
-    pad,
-    pad_matrices,
-)
+from voxmill.compat._core import Recycler, Scaling, guided_attention, pad, pad_matrices
 
 MapFunction = Callable[[dict[str, Any]], dict[str, Any]]
 

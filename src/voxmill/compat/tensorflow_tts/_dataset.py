@@ -11,11 +11,7 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural, require
 from voxmill._exchange.tensorflow_tts import mask_of
 from voxmill._storage.paths import PathLike
-from voxmill.compat._core import (
-    Store,
-    as_counts,
-    per_step,
-)
+from voxmill.compat._core import Store, as_counts, per_decoder_step
 from voxmill.compat.tensorflow_tts._batches import Collator, DatasetBuilder, Item, MapFunction
 from voxmill.compat.tensorflow_tts._sources import LoadFunction, open_source
 
@@ -69,9 +65,8 @@ class CharactorMelDataset:
         self.mel_lengths = [self._frames(file) for file in self.mel_files]
         self.max_char_length = max(self.char_lengths)
         self.max_mel_length = self._in_whole_steps(max(self.mel_lengths))
-        for file, *sizes in zip(
-            self.align_files, self.char_lengths, self.mel_lengths, strict=False
-        ):
+        alignments = zip(self.align_files, self.char_lengths, self.mel_lengths, strict=False)
+        for file, *sizes in alignments:
             self._check_alignment(file, *sizes)
 
     def __name__(self) -> str:
@@ -153,7 +148,7 @@ class CharactorMelDataset:
             if mask.ndim == 1:
                 mask = mask_of(mask.astype(np.int64), len(tokens), self._looseness)
             if self._reduce_masks and mask.shape[1] > self._steps(len(mel)):
-                mask = per_step(mask.T, self.reduction_factor).T
+                mask = per_decoder_step(mask.T, self.reduction_factor).T
         return Item(name, tokens, self._source.speakers.get(name, 0), mel, mask)
 
     def _tokens(self, file: str) -> Array:

@@ -1,11 +1,16 @@
-"""Where the dataset's arrays come from. A source knows each array by the name of a file."""
+"""Where the dataset's arrays come from: a dump folder or a store.
+
+A source knows each array by the name of a file. It has `ids`, their `speakers`, and `files`: for
+each query, one for each id. `scaling` is the normalisation that `load` leaves to the collator,
+which does it while padding.
+"""
 
 import fnmatch
 import io
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -21,32 +26,12 @@ from voxmill._exchange.tensorflow_tts import (
 )
 from voxmill._formats.torch_files import npy_bytes
 from voxmill._storage.paths import PathLike, RemotePath, as_path
-from voxmill.compat._core import (
-    Scaling,
-    Store,
-    StoreReader,
-    open_if_store,
-)
+from voxmill.compat._core import Scaling, Store, StoreReader, open_if_store
 
 LoadFunction = Callable[[Any], Any]
 
 
-class Source(Protocol):
-    """The arrays of a dump folder or of a store."""
-
-    ids: list[str]
-    speakers: dict[str, int]  # by utterance
-    files: list[list[str]]  # for each query, one for each utterance
-
-    def load(self, file: str, function: LoadFunction) -> Array: ...
-
-    def shape(self, file: str, function: LoadFunction) -> tuple[int, ...]: ...
-
-    def scaling(self, file: str, function: LoadFunction) -> Scaling | None:
-        """Return the normalisation that `load` leaves to its caller, who can do it sooner."""
-
-
-def open_source(root: Store | PathLike, queries: list[str]) -> Source:
+def open_source(root: Store | PathLike, queries: list[str]) -> "_DumpSource | _StoreSource":
     """Open a view, a store, a split of one as in "lj.store/train", or a dump folder."""
     if isinstance(root, Store):
         return _StoreSource(root, queries)
