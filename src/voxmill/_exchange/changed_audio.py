@@ -9,12 +9,11 @@ import numpy as np
 from voxmill._audio.clips import Clip, ClipReader, clips_of, reading_order
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, plural
-from voxmill._corpus.corpus import is_file_column
 from voxmill._features.base import AUDIO
 from voxmill._preparation.sources import audio_hash, source_hash
 from voxmill._recipes.recipe import evaluator_of
 from voxmill._storage.paths import as_path
-from voxmill._storage.reading import read_named
+from voxmill._storage.reading import is_file_column, read_named
 from voxmill._store.manifest import FEATURES
 from voxmill._store.shards import read_header
 from voxmill._store.store import Store, view_of

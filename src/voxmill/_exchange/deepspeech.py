@@ -11,18 +11,14 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
-from voxmill._corpus.columns import seconds_of
-from voxmill._corpus.json_files import read_objects
+from voxmill._corpus import read_objects, seconds_of
 from voxmill._exchange.audio import recordings_of, require_audio_files
 from voxmill._exchange.writing import Export, mean_and_std, stored_differences
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
-from voxmill._text.labels import label_map_bytes
+from voxmill._text.deepspeech import DeepSpeechSettings, label_map_bytes
 
-LABEL_MAPS = {
-    "graphemes": "unicodemap_en_baidu.csv",
-    "bi_graphemes": "unicodemap_en_baidu_bi_graphemes.csv",
-}
-
+GRAPHEME_MAP = "unicodemap_en_baidu.csv"
+BI_GRAPHEME_MAP = "unicodemap_en_baidu_bi_graphemes.csv"
 
 Utterance = tuple[float, str, str]  # the duration, path and text
 
@@ -59,7 +55,8 @@ def write(export: Export) -> str:
     store, folder = export.store, export.folder
     ours = store.recipe
     lists = export.manifests()
-    if ours["text.symbols"] not in LABEL_MAPS:
+    text = DeepSpeechSettings.of(export.settings.text)
+    if text is None:
         raise UsageError(f"{store.path} has no graphemes. Prepare it with the recipe deepspeech.")
     _compare_with_the_example(ours)
     require_audio_files(export)
@@ -74,7 +71,7 @@ def write(export: Export) -> str:
         }
         lines[row["id"]] = json.dumps(entry) + "\n"
     export.write_lists(lists, lines)
-    labels = LABEL_MAPS[ours["text.symbols"]]
+    labels = BI_GRAPHEME_MAP if text.in_pairs else GRAPHEME_MAP
     (folder / labels).write_bytes(label_map_bytes(ours.symbols))
     for key, figures in zip(("mean", "std"), mean_and_std(store, "spectrogram"), strict=True):
         values = np.broadcast_to(figures, np.shape(store.stats["spectrogram"].mean))
@@ -83,7 +80,7 @@ def write(export: Export) -> str:
     settings = {key: export.final_path(name) for key, name in manifests.items() if name} | {
         "prefix": export.final_path(),  # where the statistics are
         "overwrite_meta_files": "False",
-        "is_bi_graphemes": str(ours["text.symbols"] == "bi_graphemes"),
+        "is_bi_graphemes": str(text.in_pairs),
     }
     return (
         f"{lists.note}Copy {labels} from it into resources/ of MXNet's example, and set in its "

@@ -23,8 +23,8 @@ from voxmill._recipes.recipe import settings_of
 from voxmill._storage.locks import locked_without_trace
 from voxmill._storage.paths import AnyPath, PathLike, RemotePath, as_path
 from voxmill._storage.writing import FILLING_LOCK, is_vacant, remove_leftovers, temporary_path
+from voxmill._store.later_releases import require_known
 from voxmill._store.store import Store, open_store
-from voxmill._store.stored_recipe import require_known
 
 # Each tool's module has a `write`, which fills a staging folder and returns advice on using it.
 FORMATS: dict[str, Callable[[Export], str]] = {

@@ -6,13 +6,13 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from voxmill._base.errors import DataError, plural
-from voxmill._corpus.delimited import most_common, split_fields
-from voxmill._corpus.layouts.lists import audio_of_mel
+from voxmill._corpus import audio_of_mel, most_common, split_fields
 from voxmill._exchange.writing import Export, Row, file_stem
 from voxmill._features.base import AUDIO
 from voxmill._formats.torch_files import tensor_bytes
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of
 from voxmill._storage.text_files import split_lines
+from voxmill._text.fastpitch import FastPitchSettings
 
 MEL_FILE, PITCH_FILE = "mel_file", "pitch_file"
 _SPEAKER = re.compile(r"[0-9]{1,9}")
@@ -108,10 +108,11 @@ def write(export: Export) -> str:
 
 def _flags(ours: Recipe) -> list[str]:
     """Return the trainer's flags for the settings that are not its defaults."""
-    flags = ["--p-arpabet", str(float(settings_of(ours).text.uses_dictionary))]
+    text = settings_of(ours).text
+    flags = ["--p-arpabet", str(float(text.uses_dictionary))]
     defaults = recipe("fastpitch", {"text.cleaner": "english_cleaners"})
     for key, (_, value) in differences(defaults, ours).items():
-        is_foreign = key.startswith("text.") and ours["text.front_end"] != "fastpitch"
+        is_foreign = key.startswith("text.") and FastPitchSettings.of(text) is None
         if key in _FLAGS and value is not None and not is_foreign:
             flags.append(_FLAGS[key])
             if value is not True:  # a switch takes no value

@@ -16,8 +16,9 @@ from voxmill._formats.torch_files import read_saved, write_saved
 from voxmill._loading.sizing import icefall_batch_size
 from voxmill._preparation.plain_text import read_sentences
 from voxmill._preparation.sentences import Block
-from voxmill._storage.text_files import read_bytes
+from voxmill._storage.reading import read_bytes
 from voxmill._store.store import Store, view_of
+from voxmill._text.sentencepiece import SentencePieceSettings
 from voxmill.dsp._ragged import Ragged, RaggedChain, icefall_order, words_to_tokens
 
 _RAGGED = "_k2.ragged.RaggedTensor"
@@ -106,7 +107,7 @@ def batch_bounds(lengths: Array, max_sent_len: int, batch_size: int) -> Array:
 def write(export: Export) -> str:
     """Write the archive in the store's order and sorted, its statistics, and any model."""
     store, folder = export.store, export.folder
-    if store.recipe["text.front_end"] != "sentencepiece":
+    if SentencePieceSettings.of(export.settings.text) is None:
         raise UsageError(
             f"icefall needs SentencePiece tokens. Prepare {store.path} with the recipe lm."
         )

@@ -12,7 +12,7 @@ from voxmill._preparation.report import Report
 from voxmill._preparation.sentences import tokens_name, update_sentences
 from voxmill._preparation.updating import update_store
 from voxmill._preparation.vocabulary import check_marks
-from voxmill._recipes.recipe import Recipe, recipe
+from voxmill._recipes.recipe import Recipe, recipe, settings_of
 from voxmill._storage.paths import AnyPath, PathLike, as_path
 from voxmill._store.store import Store
 from voxmill._store.writer import open_writer
@@ -73,6 +73,6 @@ def _import_archive(
             "Name the model that the archive was made with."
         )
     else:
-        check_marks(chosen)
+        check_marks(settings_of(chosen))
     with open_writer(store) as held:
         return update_sentences(archive.blocks(), [source], held, chosen, "icefall", progress)

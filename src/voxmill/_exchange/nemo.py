@@ -18,9 +18,7 @@ from voxmill._audio.streams import wav_bytes
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import digest
-from voxmill._corpus.columns import seconds_of
-from voxmill._corpus.layouts.manifests import read_rows
-from voxmill._corpus.locate import find_root
+from voxmill._corpus import find_root, read_manifest_rows, seconds_of
 from voxmill._exchange.audio import decode_clip, require_audio_files, unchanged_clips, write_wave
 from voxmill._exchange.writing import Export, Lists, Row, mean_and_std, stored_differences
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Feature
@@ -104,7 +102,7 @@ def read_manifest(path: Path) -> tuple[AnyPath, list[Line]]:
             seconds=seconds_of(row.get("duration")),
             offset=seconds_of(row.get("offset")),
         )
-        for row in read_rows(path)
+        for row in read_manifest_rows(path)
     ]
     return find_root(path, [line.audio for line in lines if line.audio], first=Path()), lines
 

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from voxmill._base.arrays import Array
-from voxmill._corpus.corpus import is_file_column
 from voxmill._exchange.audio import unchanged_clips
 from voxmill._exchange.writing import Export
 from voxmill._features.base import AUDIO
 from voxmill._storage.paths import AnyPath
+from voxmill._storage.reading import is_file_column
 from voxmill._store.source_audio import SourceAudio
 from voxmill._store.store import view_of
 

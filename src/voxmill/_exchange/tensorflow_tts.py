@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from voxmill._base.arrays import Array
+from voxmill._base.arrays import Array, npy_bytes
 from voxmill._base.errors import DataError, UsageError, plural, printable
 from voxmill._base.split_names import purposes_of
 from voxmill._corpus.corpus import Corpus, Part, columns_of, join_parts, to_table
@@ -20,15 +20,14 @@ from voxmill._exchange.audio import decode_clip, unchanged_clips
 from voxmill._exchange.writing import Export, Row, file_stem, left_out_note, mean_and_std
 from voxmill._features.base import AUDIO
 from voxmill._features.evaluator import Utterance
-from voxmill._features.front_ends import build_front_end, symbols_of
 from voxmill._features.supplied import read_array, read_counts
-from voxmill._formats.torch_files import npy_bytes
 from voxmill._recipes.recipe import Recipe, evaluator_of, recipe, settings_of
 from voxmill._recipes.tree import flatten
 from voxmill._storage.folders import walk_files
-from voxmill._storage.text_files import read_bytes, read_text
+from voxmill._storage.reading import read_bytes
+from voxmill._storage.text_files import read_text
 from voxmill._store.store import Store
-from voxmill._text.front_end import FrontEnd
+from voxmill._text.base import Encoder
 from voxmill.dsp._alignment import forced_mask
 from voxmill.dsp._padding import Scaling
 
@@ -214,7 +213,7 @@ def read_dump(root: Path, overrides: Mapping[str, Any]) -> tuple[Corpus, Recipe]
     chosen = recipe(base, changes | dict(overrides))
     used = {name: found for name, found in files.items() if name in settings_of(chosen).features}
     _log_assumptions(chosen, changes | flatten(overrides))
-    rows = _rows(dump, used, columns, build_front_end(settings_of(chosen).text))
+    rows = _rows(dump, used, columns, settings_of(chosen).text.encoder())
     parts = [Part(root, to_table(columns_of(rows)))]
     return join_parts(parts, layout="tensorflow-tts", paths=[root]), chosen
 
@@ -232,7 +231,7 @@ def _shown_settings(dump: Dump, files: Files) -> dict[str, Any]:
     """Return the settings that the files show. A dump does not record the others."""
     mapper = dump.mapper()
     changes: dict[str, Any] = {"corpus.valid_share": 0, "features.guided_attention.enabled": True}
-    if mapper.symbols and mapper.symbols != symbols_of(settings_of(recipe("tacotron2")).text):
+    if mapper.symbols and mapper.symbols != recipe("tacotron2").symbols:
         changes["text.vocabulary"] = mapper.symbols
     if mapper.speakers:
         changes["speakers"] = dict(mapper.speakers)
@@ -267,7 +266,7 @@ def _read_statistics(path: Path, width: int) -> Array:
 
 
 def _rows(
-    dump: Dump, files: Files, columns: Mapping[str, str], front_end: FrontEnd
+    dump: Dump, files: Files, columns: Mapping[str, str], encoder: Encoder
 ) -> list[dict[str, Any]]:
     mapper = dump.mapper()
     left_out = dump.left_out(files["tokens"])
@@ -298,7 +297,7 @@ def _rows(
         if name in left_out:
             row["problem"] = "its pitch or energy is 0 throughout, so TensorFlowTTS unlisted it"
         if "problem" not in row:
-            row["text"] = _decoded_text(files["tokens"][name], front_end)
+            row["text"] = _decoded_text(files["tokens"][name], encoder)
         rows.append(row)
     if mapper.speakers and (nameless := [row["id"] for row in rows if row["speaker"] is None]):
         _log.warning(
@@ -309,10 +308,10 @@ def _rows(
     return rows
 
 
-def _decoded_text(path: Path, front_end: FrontEnd) -> str:
+def _decoded_text(path: Path, encoder: Encoder) -> str:
     """A dump keeps no transcripts, so the text is what the ids spell."""
     try:
-        return front_end.decode(read_counts(read_bytes(path), str(path)).tolist())
+        return encoder.decode(read_counts(read_bytes(path), str(path)).tolist())
     except (DataError, UsageError):  # the row is rejected later, by name
         return ""
 
@@ -423,7 +422,7 @@ def _rows_and_waves(export: Export) -> Iterator[tuple[int, Row, Array | None]]:
 def _mapper(export: Export) -> dict[str, Any]:
     store = export.store
     text = export.settings.text
-    symbols = store.recipe.symbols if text.model else symbols_of(text)
+    symbols = store.recipe.symbols if text.model_source else text.listed_symbols()
     tables: dict[str, Any] = {
         "symbol_to_id": {symbol: number for number, symbol in enumerate(symbols)},
         "id_to_symbol": dict(enumerate(symbols)),

@@ -4,13 +4,14 @@
 - `ItemRandom` decides the random choices of a dataset's items.
 - `StoreReader` reads a store in place of a pipeline's own files.
 - `PitchStatistics` measures pitch as a store does.
-- `__all__` adds the array functions that the Loader makes its batches with, and some types.
+- `__all__` has what is passed on as it is: mostly the array functions of the Loader's batches.
 
 Beside this module, a drop-in imports only plumbing (`_base`, `_storage`, `_formats`) and its own
 pipeline's modules in `_exchange` and `_text`. `lint-imports` checks that.
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,22 +24,20 @@ from voxmill._base.hashing import hash64, random_bits
 from voxmill._features.base import AUDIO
 from voxmill._features.batching import Padded, RowRandom
 from voxmill._features.evaluator import Utterance
-from voxmill._features.front_ends import build_front_end
 from voxmill._features.shifted import ShiftedFeature
 from voxmill._features.spectrogram import SpectrogramFeature
-from voxmill._features.spellings import draw_spellings, to_slots
 from voxmill._features.supplied import as_counts, read_frames
-from voxmill._features.tokens import tokenise
+from voxmill._features.tokens import draw_spellings, to_slots, tokenise
 from voxmill._loading.readings import Readings
 from voxmill._recipes.recipe import evaluator_of, recipe, settings_of
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.reading import File, read_named
 from voxmill._store.manifest import is_store
-from voxmill._store.row import position_in
 from voxmill._store.statistics import Moments, measure, merge
 from voxmill._store.store import Store, open_store, view_of
+from voxmill._store.view import position_in
 from voxmill._text.dictionary import Dictionary
-from voxmill._text.nemo import NemoFrontEnd
+from voxmill._text.fastpitch import FastPitchSettings
 from voxmill._text.notices import Notice, describe_notices
 from voxmill.dsp._alignment import describe_misfit, guided_attention, per_decoder_step
 from voxmill.dsp._framing import Framing
@@ -47,23 +46,10 @@ from voxmill.dsp._pyin_model import Variant
 from voxmill.dsp._ragged import Ragged, icefall_order
 from voxmill.dsp._spectrogram import Spectrogram
 
-__all__ = [
-    "AUDIO",
-    "Ragged",
-    "Recycler",
-    "Scaling",
-    "Store",
-    "Utterance",
-    "Variant",
-    "as_counts",
-    "describe_misfit",
-    "guided_attention",
-    "icefall_order",
-    "pad",
-    "pad_matrices",
-    "per_decoder_step",
-    "position_in",
-]
+__all__ = ["AUDIO", "Ragged", "Store", "Utterance", "Variant"]  # types and constants
+__all__ += ["Recycler", "Scaling", "pad", "pad_matrices"]  # padding and normalising
+__all__ += ["describe_misfit", "guided_attention", "icefall_order", "per_decoder_step"]  # formulas
+__all__ += ["as_counts", "position_in"]  # checks
 
 
 class Pipeline:
@@ -130,32 +116,28 @@ def decode_file(path: str) -> tuple[Array, int]:
 class Tokeniser:
     """A pipeline's text front end, which keeps count of what each utterance's text loses.
 
-    `dictionary` is one that a program has loaded, for settings that name none.
+    `dictionary` is one that a FastPitch program has loaded, in place of a file's name.
     """
 
     def __init__(self, pipeline: Pipeline, dictionary: Dictionary | None = None) -> None:
-        self._front_end = build_front_end(settings_of(pipeline.recipe).text, dictionary)
-        self._notices: list[tuple[str, Notice]] = []
-        self.symbols = self._front_end.symbols
+        text = settings_of(pipeline.recipe).text
+        fastpitch = FastPitchSettings.of(text)
+        self._encoder = text.encoder() if fastpitch is None else fastpitch.encoder(dictionary)
+        self._notices: dict[str, list[Notice]] = defaultdict(list)  # by utterance
+        self.symbols = self._encoder.symbols
 
     def ids(self, text: str, utterance: str) -> Array:
         """Return a text's token ids. Raises DataError if it gives nothing but spaces."""
-        notices: list[Notice] = []
-        ids = tokenise(self._front_end, text, notices)
-        self._notices += [(utterance, notice) for notice in notices]
-        return ids
+        return tokenise(self._encoder, text, self._notices[utterance])
 
     def spellings(self, text: str, utterance: str) -> Array:
         """Return each word in both phones and letters, for `Draws.ids` to choose between."""
-        assert isinstance(self._front_end, NemoFrontEnd)
-        notices: list[Notice] = []
-        spellings = to_slots(self._front_end.spellings(text, notices))
-        self._notices += [(utterance, notice) for notice in notices]
-        return spellings
+        return to_slots(self._encoder.spellings(text, self._notices[utterance]))
 
     def log_losses(self) -> None:
         """Warn of the characters and phones that have given no token."""
-        for sentence in describe_notices(self._notices):
+        notices = [(name, notice) for name, own in self._notices.items() for notice in own]
+        for sentence in describe_notices(notices):
             logging.getLogger("voxmill").warning(sentence)
 
 

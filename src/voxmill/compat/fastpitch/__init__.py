@@ -6,8 +6,7 @@
 from typing import TYPE_CHECKING
 
 from voxmill.compat.fastpitch._cmudict import cmudict
-from voxmill.compat.fastpitch._items import ensure_disjoint
-from voxmill.compat.fastpitch._triton import get_dataloader_fn
+from voxmill.compat.fastpitch._items import ensure_disjoint, get_dataloader_fn
 
 __all__ = [
     "TTSCollate",

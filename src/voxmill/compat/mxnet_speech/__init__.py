@@ -5,8 +5,7 @@ Only the two iterators need MXNet, which is imported when they are used.
 
 from typing import TYPE_CHECKING
 
-from voxmill.compat.mxnet_speech._batch import SimpleBatch, initial_states
-from voxmill.compat.mxnet_speech._generator import DataGenerator
+from voxmill.compat.mxnet_speech._generator import DataGenerator, SimpleBatch, initial_states
 from voxmill.compat.mxnet_speech._labels import (
     LabelUtil,
     generate_bi_graphemes_dictionary,

@@ -1,4 +1,4 @@
-"""`DataGenerator`: manifests, statistics and padded batches in NumPy."""
+"""The example's data in NumPy: `DataGenerator`, a batch, and the recurrent states beside it."""
 
 import logging
 import os
@@ -14,18 +14,20 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural, printable, suggest
 from voxmill._base.threads import run_in_order, thread_count
 from voxmill._exchange.deepspeech import Utterance, read_manifest, text_bytes
-from voxmill._storage.outputs import Output
 from voxmill._storage.paths import PathLike
-from voxmill._text.labels import cut_into_pairs
+from voxmill._storage.writing import Output
+from voxmill._text.deepspeech import cut_into_pairs
 from voxmill.compat._core import Scaling, pad
 from voxmill.compat.mxnet_speech._labels import labels_of
 from voxmill.compat.mxnet_speech._spectrograms import Spectrograms, is_saved_array
 
+Shapes = list[tuple[str, tuple[int, ...]]]
 Padded = tuple[Array, list[int]]  # a batch, and each row's length
 
 _PREFIXES = {"train": "train_", "validation": "val_", "test": "test_"}
 _COUNTS = {"train": "count", "validation": "val_count", "test": "test_count"}
 _LISTS = ("durations", "audio_paths", "texts")
+_STATES = {"gru": "h", "lstm": "ch", "bigru": "h", "bilstm": "ch"}
 _EPSILON = 1e-14
 
 _log = logging.getLogger("voxmill")
@@ -311,3 +313,41 @@ def _check_lengths(arrays: list[Array], paths: Sequence[str], unit: str, size: i
 def _on_threads(work: Callable[[str], Any], paths: Sequence[str]) -> Iterator[Any]:
     threads = thread_count(None)
     return run_in_order(work, paths, threads=threads, ahead=4 * threads)
+
+
+class SimpleBatch:
+    """Named inputs and labels. An iterator's also has `input_lengths` and `label_lengths`."""
+
+    def __init__(
+        self,
+        data_names: Sequence[str],
+        data: Sequence[Any],
+        label_names: Sequence[str],
+        label: Sequence[Any],
+    ) -> None:
+        self.data_names, self.data = data_names, data
+        self.label_names, self.label = label_names, label
+        self.pad = 0
+        self.index = self.effective_sample_count = None
+
+    @property
+    def provide_data(self) -> Shapes:
+        return [(name, x.shape) for name, x in zip(self.data_names, self.data, strict=True)]
+
+    @property
+    def provide_label(self) -> Shapes:
+        return [(name, x.shape) for name, x in zip(self.label_names, self.label, strict=True)]
+
+
+def initial_states(rnn_type: str, hidden: Sequence[int] | int, batch_size: int) -> Shapes:
+    """Return `init_states` for a "gru", "lstm", "bigru" or "bilstm" with layers of these sizes."""
+    if rnn_type not in _STATES:
+        raise UsageError(f"There is no network {rnn_type!r}. {suggest(rnn_type, _STATES)}")
+    hidden = [hidden] if isinstance(hidden, int) else hidden
+    directions = ("forward_", "backward_") if rnn_type.startswith("bi") else ("",)
+    return [
+        (f"{direction}l{layer}_init_{state}", (batch_size, size))
+        for state in _STATES[rnn_type]
+        for direction in directions
+        for layer, size in enumerate(hidden)
+    ]

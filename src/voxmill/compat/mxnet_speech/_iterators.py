@@ -12,9 +12,10 @@ import numpy as np
 from voxmill._base.errors import DataError, UsageError, plural, printable, require
 from voxmill._exchange.deepspeech import Utterance
 from voxmill.compat._core import describe_misfit
-from voxmill.compat.mxnet_speech._batch import Shapes, SimpleBatch
 from voxmill.compat.mxnet_speech._generator import (
     DataGenerator,
+    Shapes,
+    SimpleBatch,
     empty_partition,
     padded_labels,
     utterances_of,

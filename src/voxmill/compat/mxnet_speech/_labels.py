@@ -11,27 +11,25 @@ from pathlib import Path
 from typing import Any
 
 from voxmill._base.errors import DataError
-from voxmill._exchange.deepspeech import LABEL_MAPS
-from voxmill._storage.outputs import Output
+from voxmill._exchange.deepspeech import BI_GRAPHEME_MAP
 from voxmill._storage.paths import PathLike
-from voxmill._text.labels import (
-    LabelFrontEnd,
+from voxmill._storage.writing import Output
+from voxmill._text.deepspeech import (
+    GRAPHEMES,
+    LabelEncoder,
     UnknownLabelError,
     cut_into_pairs,
     label_map_bytes,
     read_label_map,
     with_pairs,
 )
-from voxmill._text.symbols import SYMBOL_SETS
-
-_ENGLISH = SYMBOL_SETS["deepspeech"]["graphemes"]
 
 
 class LabelUtil:
     """A map between symbols and ids. It is English until another is loaded."""
 
     def __init__(self) -> None:
-        self._use(_ENGLISH)
+        self._use(GRAPHEMES)
 
     @staticmethod
     @cache
@@ -46,8 +44,8 @@ class LabelUtil:
             theirs.count, theirs.unicodeFilePath = self.get_count(), path
 
     def _use(self, symbols: Sequence[str], as_letters: bool = False) -> None:
-        self._front_end = LabelFrontEnd(symbols, unknown="letters" if as_letters else "reject")
-        self.byIndex = {n: s for n, s in enumerate(symbols) if s not in LabelFrontEnd.marks}
+        self._encoder = LabelEncoder(symbols, unknown="letters" if as_letters else "reject")
+        self.byIndex = {n: s for n, s in enumerate(symbols) if s not in LabelEncoder.marks}
         self.byChar = {symbol: number for number, symbol in self.byIndex.items()}
 
     def get_count(self) -> int:
@@ -65,7 +63,7 @@ class LabelUtil:
 
     def convert_bi_graphemes_to_num(self, word: Sequence[str]) -> tuple[int, ...]:
         try:
-            return tuple(self._front_end.ids_of([piece for piece in word if piece]))
+            return tuple(self._encoder.ids_of([piece for piece in word if piece]))
         except UnknownLabelError as error:
             fix = ", or load it with unknown_pairs_as_letters=True" if error.is_pair else ""
             raise DataError(
@@ -75,7 +73,7 @@ class LabelUtil:
 
     def convert_num_to_word(self, num_list: Iterable[float]) -> str:
         """Return the text that ids spell. Blanks and padding give nothing."""
-        return self._front_end.decode(int(number) for number in num_list)
+        return self._encoder.decode(int(number) for number in num_list)
 
 
 def generate_bi_graphemes_label(label: str) -> list[str]:
@@ -85,8 +83,8 @@ def generate_bi_graphemes_label(label: str) -> list[str]:
 
 def generate_bi_graphemes_dictionary(label_list: Iterable[str]) -> None:
     """Write the map of these texts' pairs to resources/unicodemap_en_baidu_bi_graphemes.csv."""
-    path = Path("resources", LABEL_MAPS["bi_graphemes"])
-    Output("map of labels").write(path, label_map_bytes(with_pairs(_ENGLISH, label_list)))
+    path = Path("resources", BI_GRAPHEME_MAP)
+    Output("map of labels").write(path, label_map_bytes(with_pairs(GRAPHEMES, label_list)))
 
 
 def labels_of(text: str, is_bi_graphemes: bool) -> tuple[int, ...]:

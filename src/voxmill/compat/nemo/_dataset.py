@@ -14,12 +14,11 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, MissingExtraError, UsageError, require
 from voxmill._formats.torch_files import read_saved
 from voxmill._storage.paths import PathLike
-from voxmill._storage.reading import File
-from voxmill._storage.text_files import read_bytes, read_text
+from voxmill._storage.reading import File, read_bytes
+from voxmill._storage.text_files import read_text
 from voxmill.compat._core import AUDIO, ItemRandom, Pipeline, Scaling, pad, pad_matrices
 from voxmill.compat.nemo._config import DEFAULT, load_config
-from voxmill.compat.nemo._entries import Entry, filter_files, naming, read_entries
-from voxmill.compat.nemo._folder import Folder
+from voxmill.compat.nemo._files import Entry, Folder, filter_files, naming, read_entries
 from voxmill.compat.nemo._options import TYPES, Options, read_options
 from voxmill.compat.nemo._text import LmTokenizer, Tokens, normalised_texts
 

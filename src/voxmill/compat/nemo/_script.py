@@ -15,11 +15,10 @@ from voxmill._base.errors import DataError, UsageError, plural
 from voxmill._base.process import run_command
 from voxmill._base.progress import Progress, show_progress
 from voxmill._base.threads import run_in_order, thread_count
-from voxmill._storage.outputs import Output
+from voxmill._storage.writing import Output
 from voxmill.compat._core import PitchStatistics
 from voxmill.compat.nemo._config import DEFAULT, load_config
-from voxmill.compat.nemo._entries import Entry, naming, read_entries
-from voxmill.compat.nemo._folder import REPLACED, Folder
+from voxmill.compat.nemo._files import REPLACED, Entry, Folder, naming, read_entries
 from voxmill.compat.nemo._options import in_nemos_words, read_options
 
 _MOST_LISTED = 20

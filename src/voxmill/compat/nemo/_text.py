@@ -13,7 +13,7 @@ from voxmill._storage.downloads import is_hub_name
 from voxmill._text.albert import AlbertTokeniser
 from voxmill._text.normaliser import normalise
 from voxmill.compat._core import Draws, Tokeniser
-from voxmill.compat.nemo._entries import Entry, naming
+from voxmill.compat.nemo._files import Entry, naming
 from voxmill.compat.nemo._options import nemo_pipeline, warn_unused
 
 # The values that are reproduced, and NeMo's defaults where those are others.
