@@ -21,7 +21,7 @@ from voxmill._exchange import (
 from voxmill._exchange.writing import Export
 from voxmill._recipes.recipe import settings_of
 from voxmill._storage.locks import locked_without_trace
-from voxmill._storage.paths import AnyPath, PathLike, RemotePath, as_path
+from voxmill._storage.paths import AnyPath, PathLike, as_path, local_path
 from voxmill._storage.writing import FILLING_LOCK, is_vacant, remove_leftovers, temporary_path
 from voxmill._store.later_releases import require_known
 from voxmill._store.store import Store, open_store
@@ -56,8 +56,7 @@ def export_with_advice(store: Store, dest: AnyPath, to: str, progress: bool) -> 
     if not len(store):
         raise UsageError("The view has no utterances. Check its filter or split.")
     require_known(settings_of(store.recipe), ["audio", "text", "features"], "export it")
-    if isinstance(dest, RemotePath):
-        raise UsageError("An export is written to a disk. Name a folder, and then copy it.")
+    dest = local_path(dest, "An export")
     try:
         with _locked_and_empty(dest), temporary_path(dest) as staging:
             staging.mkdir()

@@ -74,5 +74,5 @@ def _import_archive(
         )
     else:
         check_marks(settings_of(chosen))
-    with open_writer(store) as held:
-        return update_sentences(archive.blocks(), [source], held, chosen, "icefall", progress)
+    with open_writer(store) as writer:
+        return update_sentences(archive.blocks(), [source], writer, chosen, "icefall", progress)

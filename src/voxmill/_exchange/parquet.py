@@ -13,7 +13,6 @@ from voxmill._exchange.writing import Export
 from voxmill._features.base import AUDIO
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.reading import is_file_column
-from voxmill._store.source_audio import SourceAudio
 from voxmill._store.store import view_of
 
 _GROUP_BYTES = 2**25  # the most in a row group, which a reader holds in memory
@@ -25,8 +24,7 @@ def write(export: Export) -> str:
     import pyarrow.parquet as pq
 
     if AUDIO in view_of(export.store).snapshot.column_names:
-        for _ in unchanged_clips(export, _with_audio(export.audio)):
-            pass  # it raises if any has changed
+        _check_audio(export)
     numbered = enumerate(_row_groups(export))
     for part, groups in groupby(numbered, lambda pair: pair[0] // _GROUPS_IN_FILE):
         _, first = next(groups)
@@ -39,10 +37,11 @@ def write(export: Export) -> str:
     return 'Read it with datasets.load_dataset("parquet", data_dir=...), PyArrow, Polars or DuckDB.'
 
 
-def _with_audio(audio: SourceAudio) -> Array:
-    """Return the positions of the rows whose paths lead to a file."""
-    is_there = cache(lambda file: bool(file) and (audio.root / file).is_file())
-    return np.flatnonzero([not c.command and is_there(c.file) for c in audio.clips()])
+def _check_audio(export: Export) -> None:
+    """Refuse clips that have changed, among the rows whose paths lead to a file."""
+    is_there = cache(lambda file: bool(file) and (export.audio.root / file).is_file())
+    rows = np.flatnonzero([not c.command and is_there(c.file) for c in export.audio.clips()])
+    list(unchanged_clips(export, rows))
 
 
 def _row_groups(export: Export) -> Iterator[pa.Table]:

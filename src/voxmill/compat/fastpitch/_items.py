@@ -284,32 +284,12 @@ def get_dataloader_fn(
 
     As in FastPitch, `ids` numbers the batch's slots and not its rows, and `OUTPUT__2` is zeros.
     """
+    arguments = dict(locals())  # the dataset takes them under the same names, and ignores the rest
     if batch_size < 1:
         raise UsageError(f"batch_size is {batch_size}, but must be 1 or more.")
     if p_arpabet:
         cmudict.initialize(cmudict_path, heteronyms_path)
-    items = Items(
-        dataset_path,
-        filelist,
-        text_cleaners,
-        n_mel_channels,
-        symbol_set,
-        p_arpabet,
-        n_speakers,
-        load_mel_from_disk,
-        load_pitch_from_disk,
-        pitch_mean,
-        pitch_std,
-        max_wav_value,
-        sampling_rate,
-        filter_length,
-        hop_length,
-        win_length,
-        mel_fmin,
-        mel_fmax,
-        pitch_variant=pitch_variant,
-        transliteration=transliteration,
-    )
+    items = Items(audiopaths_and_text=filelist, **arguments)
     floats = np.float16 if precision == "fp16" else np.float32
 
     def make(first: int) -> TritonBatch:

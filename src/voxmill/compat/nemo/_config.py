@@ -80,12 +80,9 @@ def _compose(api: Any, folder: Path, name: str, chain: tuple[Path, ...]) -> Any:
         raise UsageError(f"The defaults of {path} may name only files beside it, and _self_.")
     if "_self_" not in parts:
         parts.append("_self_")
-    return api.merge(
-        *(
-            own if part == "_self_" else _compose(api, folder, part, (*chain, path))
-            for part in parts
-        )
-    )
+    chain = (*chain, path)
+    tables = (own if part == "_self_" else _compose(api, folder, part, chain) for part in parts)
+    return api.merge(*tables)
 
 
 def _apply(api: Any, config: Any, override: str, overrides: Sequence[str]) -> None:

@@ -94,9 +94,8 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
         self._folder = Folder(options, trusted=True)
         self._entries = entries = read_entries(options)
         self.lengths = [entry.size // (options.n_fft // 2) for entry in entries]
-        self._texts = texts = normalised_texts(
-            entries, text_normalizer, text_normalizer_call_kwargs
-        )
+        texts = normalised_texts(entries, text_normalizer, text_normalizer_call_kwargs)
+        self._texts = texts
         self._tokens = Tokens(entries, texts, text_tokenizer, text_tokenizer_pad_id)
         self.text_tokenizer, self.text_tokenizer_pad_id = text_tokenizer, self._tokens.pad_id
         stretched = options.use_beta_binomial_interpolator or self._tokens.probability is not None
@@ -177,9 +176,8 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
             generator = random.Random(draws.uniform("reference")) if is_fixed else random
             reference = self._entries[generator.choice(self._references[index])]
             with naming(reference.place):
-                item["reference_audio"] = pipeline.utterance(
-                    {AUDIO: reference.read_audio()}
-                ).samples
+                files = {AUDIO: reference.read_audio()}
+                item["reference_audio"] = pipeline.utterance(files).samples
         item |= {kind: values[index] for kind, values in self._precomputed.items()}
         if "log_mel" in item:
             item["log_mel"] = item["log_mel"].T

@@ -73,8 +73,10 @@ class CharactorMelDataset:
         looseness: float = 3.5,
         reduce_masks: bool = True,
     ) -> None:
-        _require_positive(g=g, looseness=looseness)
-        _require_whole(reduction_factor=reduction_factor)
+        for name, value in (("g", g), ("looseness", looseness)):
+            if not value > 0:
+                raise UsageError(f"{name} is {value!r}, but must be above 0.")
+        _require_whole("reduction_factor", reduction_factor)
         self.charactor_load_fn, self.mel_load_fn = charactor_load_fn, mel_load_fn
         self.mel_length_threshold, self.reduction_factor = mel_length_threshold, reduction_factor
         self.mel_pad_value, self.char_pad_value = mel_pad_value, char_pad_value
@@ -87,7 +89,7 @@ class CharactorMelDataset:
         self._mel_shapes: dict[str, tuple[int, ...]] = {}
         self.utt_ids = self._source.ids
         self.charactor_files, self.mel_files, self.align_files = [*self._source.files, []][:3]
-        self.char_lengths = [len(self._tokens(file)) for file in self.charactor_files]
+        self.char_lengths = [len(self._counts(f, charactor_load_fn)) for f in self.charactor_files]
         self.mel_lengths = [self._frames(file) for file in self.mel_files]
         self.max_char_length = max(self.char_lengths)
         self.max_mel_length = self._in_whole_steps(max(self.mel_lengths))
@@ -133,7 +135,7 @@ class CharactorMelDataset:
         drop_remainder: bool = True,
     ) -> Any:
         """Return a `tf.data.Dataset` of batches. `map_fn` sees each item before it is padded."""
-        _require_whole(batch_size=batch_size)
+        _require_whole("batch_size", batch_size)
         listed = [
             tuple(_as_str(entry.get(key) or "") for key in ("utt_ids", *_FILES))
             for entry in self.generator(*self.get_args())
@@ -177,8 +179,13 @@ class CharactorMelDataset:
                 mask = per_decoder_step(mask.T, self.reduction_factor).T
         return Item(name, tokens, self._source.speakers.get(name, 0), mel, mask)
 
-    def _tokens(self, file: str) -> Array:
-        return _checked_counts(self._source.load(file, self.charactor_load_fn), file)
+    def _counts(self, file: str, function: LoadFunction) -> Array:
+        """Load a vector of ids or durations."""
+        values = self._source.load(file, function)
+        try:
+            return as_counts(values, file)
+        except DataError as error:
+            raise DataError(f"{error}.") from None
 
     def _frames(self, file: str) -> int:
         if file not in self._mel_shapes:
@@ -193,7 +200,7 @@ class CharactorMelDataset:
     def _check_alignment(self, file: str, tokens: int, frames: int) -> None:
         shape = self._source.shape(file, np.load)
         if len(shape) == 1:
-            shape = (tokens, int(_checked_counts(self._source.load(file, np.load), file).sum()))
+            shape = (tokens, int(self._counts(file, np.load).sum()))
             if shape[1] != frames:
                 raise DataError(
                     f"The durations in {file} add up to {shape[1]:,} frames, but its mel has "
@@ -221,27 +228,13 @@ class CharactorMelDataset:
         return self._in_whole_steps(frames) > (self.mel_length_threshold or 0)
 
 
-def _checked_counts(values: Array, file: str) -> Array:
-    try:
-        return as_counts(values, file)
-    except DataError as error:
-        raise DataError(f"{error}.") from None
-
-
 def _as_str(value: str | bytes) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def _require_positive(**arguments: Any) -> None:
-    for name, value in arguments.items():
-        if not value > 0:
-            raise UsageError(f"{name} is {value!r}, but must be above 0.")
-
-
-def _require_whole(**arguments: Any) -> None:
-    for name, value in arguments.items():
-        if not isinstance(value, Integral) or value < 1:
-            raise UsageError(f"{name} is {value!r}, but must be a whole number, 1 or more.")
+def _require_whole(name: str, value: Any) -> None:
+    if not isinstance(value, Integral) or value < 1:
+        raise UsageError(f"{name} is {value!r}, but must be a whole number, 1 or more.")
 
 
 def _log_dropped(listed: int, kept: int, multiple: int) -> None:
@@ -289,14 +282,14 @@ class _DumpSource:
                 f"Left out {plural(len(left_out), 'utterance')} that preprocessing unlisted, as "
                 f"pitch or energy is 0 throughout: {', '.join(sorted(left_out)[:10])}."
             )
-        kept = {
-            q: {n: f for n, f in each.items() if n not in left_out} for q, each in found.items()
-        }
-        require_pairs(root, kept)
+        for files in found.values():
+            for name in left_out:
+                files.pop(name, None)
+        require_pairs(root, found)
         mapper = dump.mapper()
-        self.ids = list(kept[queries[0]])
+        self.ids = list(found[queries[0]])
         self.speakers = {n: mapper.speakers.get(mapper.speaker_of(n) or "", 0) for n in self.ids}
-        self.files = [[str(kept[query][name]) for name in self.ids] for query in queries]
+        self.files = [[str(found[query][name]) for name in self.ids] for query in queries]
 
     def load(self, file: str, function: LoadFunction) -> Array:
         try:
