@@ -13,7 +13,7 @@ import soundfile
 
 import voxmill
 from support import add_clip, voice, write_list, write_manifest
-from voxmill._audit.notebook import row_html
+from voxmill._audit.notebook import html_of
 from voxmill._storage.writing import is_vacant
 
 
@@ -109,7 +109,7 @@ def test_an_audit_and_a_notebook_do_not_take_a_new_clip_for_the_stored_one(corpu
     assert [(each["id"], each["check"]) for each in result.findings] == [("clip007", "changed")]
     assert result.ids == []
     assert "1 clip that changed" in voxmill.audit(store, only="clipped").notes[0]
-    shown = [html.unescape(row_html(store[name])) for name in ("clip006", "clip007")]
+    shown = [html.unescape(html_of(store[name])) for name in ("clip006", "clip007")]
     assert ["data:audio/" in page for page in shown] == [True, False]
     for n, name in enumerate(store.ids):
         add_clip(corpus, name, 200 + n)

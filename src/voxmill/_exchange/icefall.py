@@ -13,9 +13,8 @@ from voxmill._base.errors import DataError, UsageError
 from voxmill._exchange.writing import Export
 from voxmill._formats.inert_pickle import Instance
 from voxmill._formats.torch_files import read_saved, write_saved
-from voxmill._loading.sizing import icefall_batch_size
-from voxmill._preparation.plain_text import read_sentences
-from voxmill._preparation.sentences import Block
+from voxmill._loading.icefall import icefall_batch_size
+from voxmill._preparation.plain_text import Block, read_sentences
 from voxmill._storage.reading import read_bytes
 from voxmill._store.store import Store, view_of
 from voxmill._text.sentencepiece import SentencePieceSettings

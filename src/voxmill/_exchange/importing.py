@@ -8,9 +8,9 @@ from typing import Any
 from voxmill._base.errors import UsageError
 from voxmill._exchange.icefall import read_archive
 from voxmill._exchange.tensorflow_tts import read_dump
+from voxmill._preparation.plain_text import tokens_name, update_sentences
+from voxmill._preparation.prepare import Options, update_store
 from voxmill._preparation.report import Report
-from voxmill._preparation.sentences import tokens_name, update_sentences
-from voxmill._preparation.updating import update_store
 from voxmill._preparation.vocabulary import check_marks
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
 from voxmill._storage.paths import AnyPath, PathLike, as_path
@@ -55,7 +55,7 @@ def import_with_report(
         logging.getLogger("voxmill").info(f"Importing {source}.")
     if source.is_dir():
         corpus, chosen = read_dump(source, overrides)
-        return update_store(corpus, store, chosen, jobs=None, strict=strict, progress=progress)
+        return update_store(corpus, store, chosen, Options(strict=strict, progress=progress))
     return _import_archive(source, store, recipe("lm", overrides), progress)
 
 

@@ -28,7 +28,7 @@ from voxmill._features.shifted import ShiftedFeature
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.supplied import as_counts, read_frames
 from voxmill._features.tokens import draw_spellings, to_slots, tokenise
-from voxmill._loading.readings import Readings
+from voxmill._loading.frameworks import ItemEpochs
 from voxmill._recipes.recipe import evaluator_of, recipe, settings_of
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.reading import File, read_named
@@ -36,9 +36,9 @@ from voxmill._store.manifest import is_store
 from voxmill._store.statistics import Moments, measure, merge
 from voxmill._store.store import Store, open_store, view_of
 from voxmill._store.view import position_in
+from voxmill._text.base import Notice, describe_notices
 from voxmill._text.dictionary import Dictionary
 from voxmill._text.fastpitch import FastPitchSettings
-from voxmill._text.notices import Notice, describe_notices
 from voxmill.dsp._alignment import describe_misfit, guided_attention, per_decoder_step
 from voxmill.dsp._framing import Framing
 from voxmill.dsp._padding import Recycler, Scaling, pad, pad_matrices, pad_spans
@@ -168,7 +168,7 @@ class ItemRandom:
 
     def __init__(self, items: int, seed: int) -> None:
         self._seed = seed
-        self._epochs = Readings(items)
+        self._epochs = ItemEpochs(items)
 
     @property
     def has_epoch(self) -> bool:

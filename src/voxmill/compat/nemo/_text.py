@@ -10,7 +10,7 @@ import numpy as np
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
 from voxmill._storage.downloads import is_hub_name
-from voxmill._text.albert import AlbertTokeniser
+from voxmill._text.nemo import AlbertTokeniser
 from voxmill._text.normaliser import normalise
 from voxmill.compat._core import Draws, Tokeniser
 from voxmill.compat.nemo._files import Entry, naming
