@@ -5,6 +5,7 @@ A fault in a row's file is a DataError, which rejects that row and does not stop
 
 import errno
 import gzip
+import hashlib
 import io
 import mmap
 import os
@@ -16,9 +17,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import xxhash
+
 from voxmill._base.arrays import Bytes
 from voxmill._base.errors import DataError, UsageError
-from voxmill._base.threads import run_in_order
+from voxmill._base.running import run_in_order
 from voxmill._storage.object_store import AT_ONCE
 from voxmill._storage.paths import AnyPath, PathLike, RemotePath, as_path, is_url, joined
 
@@ -87,6 +90,12 @@ class _LimitedGzip(gzip.GzipFile):
                 f"{_MOST_PACKING} times its size, which is the limit. If it is the right one, "
                 "unpack it first."
             )
+
+
+def digest_file(path: AnyPath) -> str:
+    """Return the `digest` of a file of any size."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 class File(NamedTuple):

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
+from voxmill._base.arrays import digest
 from voxmill._base.errors import UsageError
-from voxmill._base.hashing import digest
 from voxmill._storage.folders import list_names
 from voxmill._storage.paths import AnyPath, PathLike, RemotePath, as_path
 
