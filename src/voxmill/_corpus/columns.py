@@ -14,11 +14,7 @@ from typing import Any
 from voxmill._base.errors import DataError
 from voxmill._base.split_names import SPLITS
 from voxmill._corpus.corpus import Columns, keys_of, unreserved
-from voxmill._corpus.locate import (
-    composed,
-    split_of,  # noqa: F401  # MOVED
-    stem_of,
-)
+from voxmill._corpus.locate import composed, stem_of
 from voxmill._storage.reading import is_file_column
 
 # What people call the column of each role, the preferred name first.

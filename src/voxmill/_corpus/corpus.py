@@ -67,10 +67,6 @@ class Corpus:
     prefix: str = ""  # the root's path from the folder that holds all those corpora
 
     @property
-    def homes(self) -> Sequence[CorpusLocation]:  # MOVED
-        return self.locations
-
-    @property
     def has_audio(self) -> bool:
         has_files = self.table["audio_file"].null_count < len(self.table)
         return has_files or "audio_command" in self.table.column_names

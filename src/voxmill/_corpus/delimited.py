@@ -356,6 +356,3 @@ class _Guess:
                 "normalised text, though it does not resemble the one before. If that is wrong, "
                 "add a header."
             )
-
-
-usual = most_common  # MOVED

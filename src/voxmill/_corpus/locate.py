@@ -115,8 +115,6 @@ class Folders(FolderCache[AudioListing]):
     def __init__(self) -> None:
         super().__init__(AudioListing)
 
-    facts = FolderCache.object_info  # MOVED
-
 
 @dataclass(frozen=True)
 class Search:

@@ -48,14 +48,12 @@ def read_corpus(
     run_commands: bool = False,
     needs_audio: bool = True,
     allow_unreadable: bool = False,
-    allow_losses: bool = False,  # MOVED
 ) -> Corpus:
     """Read a folder or a list, several in the order given, or rows.
 
     `layout` is found by looking unless given, and so is `root`, where relative paths start. A
     folder, list or shard that cannot be opened is an error, or with `allow_unreadable` a bad row.
     """
-    allow_unreadable |= allow_losses  # MOVED
     given = None if layout is None else layout_named(layout)
     start = None if root is None else as_path(root)
     if start is not None and not start.is_dir():
@@ -260,7 +258,6 @@ def _read_rows(rows: Iterable[Any], root: AnyPath, *, needs_audio: bool) -> Corp
         columns["id_is_file_name"][at] &= columns["id"][at] == str(at)  # if it is only a number
     corpus = join_parts([Part(root, to_table(columns))], layout="rows", paths=[])
     corpus = replace(corpus, spool=spool)
-    corpus = replace(corpus, listings=Folders())  # MOVED
     return with_channels(corpus, [len(corpus.table)]) if needs_audio else corpus
 
 

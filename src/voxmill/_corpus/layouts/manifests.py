@@ -34,9 +34,6 @@ def read_manifest_rows(path: AnyPath) -> Iterator[Row]:
             yield {key: value for key, value in row.items() if value is not None}
 
 
-read_rows = read_manifest_rows  # MOVED
-
-
 def _lists_clips(path: AnyPath) -> bool:
     keys = first_keys(path)
     if keys & {"recording_id", "sources", "supervisions"}:  # Lhotse's
