@@ -1,8 +1,12 @@
 """What a feature declares of its first axis is true of its values."""
 
+import json
+
 import pytest
+import xxhash
 
 import voxmill
+from support import batches_of
 from voxmill._recipes.recipe import settings_of
 
 EXTRA = {
@@ -40,3 +44,15 @@ def test_users_features_count_what_their_shapes_name():
     assert axes["of_tokens"] == axes["tokens"] != axes["codes"] == axes["of_codes"]
     assert axes["loud"] == axes["mask"] == axes["pitch"] == axes["mel"]
     assert (axes["vector"].counts, axes["codes"].counts) == ("fixed", "free")
+
+
+def test_a_feature_loads_though_the_one_that_it_follows_cannot(corpus, tmp_path):
+    changes = {"features.of_tokens": EXTRA["features.of_tokens"]}
+    store = voxmill.prepare(corpus, tmp_path / "s", voxmill.recipe("asr", changes))
+    wanted = batches_of(store, fields=["mel", "of_tokens"], pad_to_multiple=4)
+    manifest = json.loads((tmp_path / "s/manifest.json").read_text("utf-8")) | {"checksum": ""}
+    manifest["features"]["tokens"]["encoding"] = "a later release's"
+    checksum = xxhash.xxh3_128_hexdigest(json.dumps(manifest, sort_keys=True).encode())
+    (tmp_path / "s/manifest.json").write_text(json.dumps(manifest | {"checksum": checksum}))
+    later = voxmill.open(tmp_path / "s")
+    assert batches_of(later, fields=["mel", "of_tokens"], pad_to_multiple=4) == wanted

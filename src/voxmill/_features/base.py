@@ -7,10 +7,9 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from voxmill._audio.conditioning import AudioSettings, Waveform
-from voxmill._base.arrays import Array
+from voxmill._audio.decoding import AudioSettings, Waveform
+from voxmill._base.arrays import Array, random_bits
 from voxmill._base.errors import DataError, SettingError
-from voxmill._base.hashing import random_bits
 from voxmill._base.settings import Positive, Table
 from voxmill._features.encodings import Encoding
 from voxmill._features.supplied import read_frames
@@ -160,6 +159,10 @@ class Context:
     def counting(self, unit: Unit) -> list[str]:
         """Name the features whose first axis counts this, in the recipe's order."""
         return [name for name, axis in self.axes.items() if axis.counts == unit]
+
+    def axis_of(self, name: str) -> Axis:
+        """Return one feature's axis. That of one which only a later release can read is free."""
+        return self.stored[name].axis(self) if name in self.stored else Axis("free", name)
 
     def name_of(self, feature: object) -> str:
         return next(name for name, each in self.known.items() if each is feature)

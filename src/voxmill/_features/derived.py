@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from msgspec import Meta, structs
 
-from voxmill._audio.conditioning import AudioSettings
+from voxmill._audio.decoding import AudioSettings
 from voxmill._base.arrays import Array
 from voxmill._base.settings import Positive
 from voxmill._features.alignments import AlignerFeature

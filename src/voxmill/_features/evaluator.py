@@ -5,11 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from voxmill._audio.conditioning import Waveform, condition
-from voxmill._audio.decoding import decode
-from voxmill._base.arrays import Array
+from voxmill._audio.decoding import Waveform, condition, decode
+from voxmill._base.arrays import Array, fingerprint
 from voxmill._base.errors import DataError
-from voxmill._base.hashing import fingerprint
 from voxmill._features import kind_name
 from voxmill._features.audio import waveform_of
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Compute, Context, Finisher

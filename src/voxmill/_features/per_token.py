@@ -53,7 +53,7 @@ class PerTokenFeature(ScalableFeature, frozen=True, kw_only=True):
         return context.named("of", self.of, FrameFeature, "pitch or energy")
 
     def axis(self, context: Context) -> Axis:
-        return context.stored[self.durations].axis(context)
+        return context.axis_of(self.durations)
 
     def read(self, context: Context, file: File, inputs: Inputs) -> Array:
         return read_frames(*file, (), len(inputs[self.durations]))

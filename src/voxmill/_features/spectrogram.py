@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from msgspec import Meta, structs
 
-from voxmill._audio.conditioning import AudioSettings
+from voxmill._audio.decoding import AudioSettings
 from voxmill._base.arrays import Array
 from voxmill._base.errors import SettingError
 from voxmill._base.settings import Fraction, Milliseconds, NotNegative, Positive, SampleCount, Step

@@ -62,7 +62,7 @@ class PythonFeature(CallsFunction, StoredFeature, frozen=True, kw_only=True):
 
     def axis(self, context: Context) -> Axis:
         if self.follows:
-            return context.stored[self.follows].axis(context)
+            return context.axis_of(self.follows)
         if self.length:
             return Axis("fixed", length=self.length)
         return Axis("free", context.name_of(self))
