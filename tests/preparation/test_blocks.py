@@ -10,7 +10,7 @@ import voxmill
 from support import contents, write_list
 from voxmill._base.progress import Progress
 from voxmill._preparation import worker
-from voxmill._tasks import executors
+from voxmill._tasks import runner
 
 RATE, CLIPS = 1000, 800
 
@@ -78,7 +78,7 @@ def test_a_row_that_has_failed_is_not_given_to_a_later_function(clips, tmp_path)
 
 def test_progress_and_stopping_go_by_the_batch(clips, tmp_path, monkeypatch):
     done, stopping = [], threading.Event()
-    advance, close = Progress.advance, executors.Threads.close
+    advance, close = Progress.advance, runner.Threads.close
     monkeypatch.setattr(Progress, "advance", lambda p, *a: done.append(1) or advance(p, *a))
 
     def interrupted_wait(*_, **__):
@@ -86,7 +86,7 @@ def test_progress_and_stopping_go_by_the_batch(clips, tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     stops = []
-    monkeypatch.setattr(executors.Threads, "close", lambda e: stops.append(e._stop) or close(e))
+    monkeypatch.setattr(runner.Threads, "close", lambda e: stops.append(e._stop) or close(e))
 
     def on_call():
         if len(done) == 64 and not stopping.is_set():
@@ -96,7 +96,7 @@ def test_progress_and_stopping_go_by_the_batch(clips, tmp_path, monkeypatch):
 
     model = Model(on_call)
     with monkeypatch.context() as patch:
-        patch.setattr("voxmill._tasks.runner.wait", interrupted_wait)
+        patch.setattr(runner, "wait", interrupted_wait)
         with pytest.raises(KeyboardInterrupt):
             voxmill.prepare(clips, tmp_path / "s", model.recipe)
     assert (len(model.batches), len(done)) == (3, 96)

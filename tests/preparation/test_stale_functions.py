@@ -11,7 +11,7 @@ import pytest
 
 import voxmill
 from support import add_clip, contents, make_corpus, write_list
-from voxmill._preparation.staleness import is_stale
+from voxmill._preparation.revalidation import is_stale
 
 HEAD = "import functools, pathlib, voxmill\ndef times(k, x):\n    return k * x\n"
 LEVEL = "@voxmill.feature(shape=(1,))\n{}def level(samples):\n    return {}\n"

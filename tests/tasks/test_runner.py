@@ -10,8 +10,7 @@ from tasks.toy_jobs import Squares, Waits
 
 import voxmill
 from voxmill._tasks import runner
-from voxmill._tasks.executors import Job
-from voxmill._tasks.runner import Failure, TaskRunner, cut_into_tasks
+from voxmill._tasks.runner import Failure, Job, TaskRunner, cut_into_tasks
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals")
 anywhere = pytest.mark.parametrize("isolate", [False, True])
@@ -61,7 +60,7 @@ def test_a_job_that_cannot_be_pickled_is_refused_with_its_advice():
 
 
 def test_a_job_may_limit_its_threads():
-    assert len(set(run([["thread"]] * 12, job=Squares(most=2), jobs=6)[0])) <= 2
+    assert len(set(run([["thread"]] * 12, job=Squares(most_at_once=2), jobs=6)[0])) <= 2
 
 
 @posix

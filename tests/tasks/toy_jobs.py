@@ -8,20 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import voxmill
-from voxmill._tasks.executors import Job
+from voxmill._tasks.runner import Job
 
 
 @dataclass
 class Squares(Job):
     """An item that is a word says what goes wrong."""
 
-    most: int | None = None
+    most_at_once: int | None = None
 
     def start(self):
         return lambda task, tick, stop: [self.square(item) for item in task]
-
-    def most_at_once(self):
-        return self.most
 
     def square(self, item):
         if item == "kill":

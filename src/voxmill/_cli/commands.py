@@ -1,9 +1,280 @@
 """The commands. Each imports what it needs, so that `--help` is quick."""
 
+import os
+import re
+from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
-from voxmill._cli import audit, identify, stores
+from voxmill._base.errors import DataError, UsageError
 from voxmill._cli.parsing import Argument, Command, Option
+
+_Checks = list[str] | None
+_Text = str | None
+Json = Annotated[bool, Option(None, "Print one JSON object.")]
+Jobs = Annotated[int | None, Option("N", "Threads. By default, one for each core.")]
+Strict = Annotated[bool, Option(None, "Fail if any utterance is bad.")]
+RunCommands = Annotated[
+    bool, Option(None, "Run commands in wav.scp that voxmill cannot do itself.")
+]
+Changes = Annotated[
+    list[str] | None, Option("KEY=VALUE", "Change a setting. May be repeated.", "--set")
+]
+Layout = Annotated[_Text, Option("NAME", "Such as kaldi, list or text. It is found by looking.")]
+Root = Annotated[_Text, Option("DIR", "Where a list's paths start, if not beside or above it.")]
+
+
+def prepare(
+    paths: Annotated[
+        list[str],
+        Argument(
+            metavar="CORPUS... STORE",
+            help="A folder or a list of clips, or several; then a new folder or a store. "
+            "Any may be a URL, such as s3://bucket/name.",
+        ),
+    ],
+    recipe: Annotated[str, Option("NAME|FILE", "A built-in recipe, a TOML file or a store.")],
+    changes: Changes = None,
+    layout: Layout = None,
+    root: Root = None,
+    run_commands: RunCommands = False,
+    jobs: Jobs = None,
+    exclude: Annotated[
+        _Text, Option("FILE", "Leave out these ids, as `audit --save` lists them.")
+    ] = None,
+    part: Annotated[
+        _Text, Option("I/N", "Do one part, from 1. A last run without it joins them.")
+    ] = None,
+    ray: Annotated[_Text, Option("ADDRESS", "Compute on a Ray cluster, or `auto`.")] = None,
+    isolate: Annotated[bool, Option(None, "Compute in child processes, as after a crash.")] = False,
+    strict: Strict = False,
+    json: Json = False,
+) -> None:
+    """Compute a corpus's features into a store.
+
+    A second run computes only what has changed. Bad utterances are skipped and reported.
+    """
+    from voxmill._cli import output
+    from voxmill._preparation.prepare import Options, prepare_with_report
+    from voxmill._recipes.recipe import recipe as load_recipe
+    from voxmill._storage.paths import as_path
+    from voxmill._store.manifest import is_store
+
+    *corpus, store = map(as_path, paths)
+    if not corpus or any(map(is_store, corpus)):
+        raise UsageError("Name the corpus and then the store: voxmill prepare CORPUS STORE ...")
+    chosen = load_recipe(output.find_recipe(recipe), _overrides(changes))
+    reading = {"layout": layout, "root": root, "run_commands": run_commands}
+    options = Options(jobs, strict, True, exclude or (), _parse_part(part), ray, isolate)
+    output.run_and_report(
+        lambda: prepare_with_report(corpus, store, chosen, reading, options), store, as_json=json
+    )
+
+
+def _parse_part(written: str | None) -> tuple[int, int] | None:
+    if written is None:
+        return None
+    if not (numbers := re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", written)):
+        raise UsageError(f"--part is {written!r}. Write the first of 8 parts as --part 1/8.")
+    return int(numbers[1]), int(numbers[2])
+
+
+def import_(
+    source: Annotated[
+        Path, Argument("A TensorFlowTTS dump folder, or icefall's archive or its folder.")
+    ],
+    store: Annotated[str, Argument("A new folder or a store.")],
+    changes: Changes = None,
+    strict: Strict = False,
+    json: Json = False,
+) -> None:
+    """Make a store from another pipeline's prepared files.
+
+    Use --set for settings that the files do not record, such as audio.rate.
+    """
+    from voxmill._cli import output
+    from voxmill._exchange.importing import import_with_report
+    from voxmill._storage.paths import as_path
+
+    overrides = _overrides(changes)
+    folder = as_path(store)
+    output.run_and_report(
+        lambda: import_with_report(source, folder, overrides, strict, True), folder, as_json=json
+    )
+
+
+def info(
+    path: Annotated[str, Argument(metavar="CORPUS|STORE")],
+    layout: Layout = None,
+    root: Root = None,
+    run_commands: RunCommands = False,
+    json: Json = False,
+) -> None:
+    """Describe a corpus or a store."""
+    from voxmill._cli import output
+    from voxmill._storage.paths import as_path
+    from voxmill._store.manifest import is_store
+    from voxmill._store.store import open_store
+
+    store = open_store(path) if is_store(as_path(path)) else None
+    if store is not None:
+        facts = output.describe_store(store)
+    else:
+        from voxmill._corpus import read_corpus
+        from voxmill._corpus.survey import survey
+
+        corpus = read_corpus(
+            path, layout=layout, root=root, run_commands=run_commands, allow_unreadable=True
+        )
+        facts = survey(corpus)
+    if json:
+        output.print_json(facts)
+    else:
+        output.print_facts(facts, store)
+
+
+def verify(store: str, json: Json = False) -> None:
+    """Check every file of a store against its checksum.
+
+    The exit status is 1 if any is damaged. The next `prepare` then repairs it.
+    """
+    from voxmill._cli import output
+    from voxmill._store.verification import verify as verify_store
+
+    found = verify_store(store)
+    if json:
+        output.print_json({"ok": found.ok, **asdict(found)})
+    else:
+        output.print_verification(store, found)
+    if not found.ok:
+        raise DataError(f"{store} is damaged. Run `voxmill prepare` again to repair it.")
+
+
+def clean(
+    store: str,
+    keep_days: Annotated[
+        float | None, Option("N", "Keep replaced versions and uncommitted work for N days.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Get back the space of a store's previous versions.
+
+    A version that a process has open is kept.
+    """
+    from voxmill._cli import output
+    from voxmill._store.cleaning import clean as clean_store
+
+    done = clean_store(store, keep_days=keep_days)
+    if json:
+        output.print_json(asdict(done))
+    else:
+        output.print_cleaning(store, done)
+
+
+def audit(
+    source: Annotated[str, Argument(metavar="CORPUS|STORE")],
+    html: Annotated[_Text, Option("FILE", "Write a page to look and listen.")] = None,
+    save: Annotated[_Text, Option("FILE", "Write the findings as CSV, to exclude.")] = None,
+    asr: Annotated[
+        _Text, Option("MODEL", "Check transcripts with a Hugging Face recogniser.")
+    ] = None,
+    recipe: Annotated[
+        _Text, Option("NAME|FILE", "For a corpus, check its texts against a recipe.")
+    ] = None,
+    changes: Changes = None,
+    only: Annotated[_Checks, Option("CHECK,...", "Make only these checks.")] = None,
+    skip: Annotated[_Checks, Option("CHECK,...", "Leave these out.")] = None,
+    layout: Layout = None,
+    root: Root = None,
+    run_commands: RunCommands = False,
+    jobs: Jobs = None,
+    strict: Annotated[bool, Option(None, "Exit with 1 on any finding.")] = False,
+    json: Json = False,
+) -> None:
+    """Find what is wrong with a corpus or a store."""
+    from voxmill._audit.auditing import audit as run_audit
+    from voxmill._audit.auditing import check_list
+    from voxmill._audit.page import check_page
+    from voxmill._cli import output
+    from voxmill._recipes.recipe import recipe as load_recipe
+
+    if changes and recipe is None:
+        raise UsageError("--set changes a recipe. Name one with --recipe.")
+    if html and save and os.path.realpath(html) == os.path.realpath(save):
+        raise UsageError(f"--html and --save both name {save}. Give each a file of its own.")
+    if html:
+        check_page(html)
+    if save:
+        check_list(save)
+    overrides = _overrides(changes)
+    result = run_audit(
+        source,
+        recipe=None if recipe is None else load_recipe(output.find_recipe(recipe), overrides),
+        asr=asr,
+        only=only or None,
+        skip=skip or (),
+        layout=layout,
+        root=root,
+        run_commands=run_commands,
+        jobs=jobs,
+    )
+    if json:
+        keys = ("utterances", "seconds", "findings", "notes", "skipped")
+        output.print_json({key: getattr(result, key) for key in keys})
+    else:
+        output.print_audit(result)
+    if html:
+        result.save_html(html)
+        if not json:
+            print(f"Wrote the page {html}.")
+    if save:
+        result.save(save)
+        if not json:
+            advice = f" To leave those out, add --exclude {save} to `voxmill prepare`."
+            print(f"Wrote the list {save}.{advice if result.ids else ''}")
+    if strict and result.findings:
+        raise SystemExit(1)
+
+
+def identify(
+    audio: Annotated[Path, Argument("A clip, in any format and at any rate.")],
+    features: Annotated[
+        Path, Argument("A .npy or .pt spectrogram of that clip, either way round.")
+    ],
+    json: Json = False,
+) -> None:
+    """Say which recipe made a spectrogram from a clip.
+
+    If no built-in recipe did, search for the settings and print them as a recipe file.
+    """
+    from voxmill import _identify
+    from voxmill._audio.decoding import decode
+    from voxmill._cli import output
+    from voxmill._features.supplied import read_array
+
+    for path in (audio, features):
+        if not path.is_file():
+            raise UsageError(f"There is no file {path}. Check the path.")
+    if audio.suffix.lower() in (".npy", ".pt"):
+        raise UsageError("Name the audio and then the array: voxmill identify AUDIO FEATURES")
+    samples, rate = decode(audio.read_bytes(), str(audio))
+    array = read_array(features.read_bytes(), str(features))
+    found = _identify.identify(samples, rate, array, str(features))
+    if json:
+        output.print_json(found)
+    else:
+        output.print_identified(found)
+
+
+def _overrides(changes: list[str] | None) -> dict[str, str]:
+    overrides = {}
+    for change in changes or ():
+        key, equals, value = change.partition("=")
+        if not equals:
+            advice = "Write it as in --set features.mel.hop=200."
+            raise UsageError(f"--set {change} has no value. {advice}")
+        overrides[key.strip()] = value.strip()
+    return overrides
 
 
 def demo(
@@ -19,14 +290,16 @@ def demo(
 
 
 def recipes(
-    name: Annotated[str | None, Argument(help="A name, a TOML file or a store.")] = None,
-    other: Annotated[str | None, Argument(help="Another, to compare it with.")] = None,
+    name: Annotated[_Text, Argument("A name, a TOML file or a store.")] = None,
+    other: Annotated[_Text, Argument("Another, to compare it with.")] = None,
 ) -> None:
     """List the built-in recipes, print one, or compare two."""
     from voxmill._cli import output
+    from voxmill._recipes.recipe import recipe
+    from voxmill._recipes.toml import builtin_names
 
     if name is None:
-        output.print_recipe_list()
+        output.print_columns((each, recipe(each)["description"]) for each in builtin_names())
     elif other is None:
         print(output.find_recipe(name).to_toml(), end="")
     else:
@@ -35,12 +308,12 @@ def recipes(
 
 def export(
     store: str,
-    dest: Annotated[str, Argument(help="A new or empty folder.")],
+    dest: Annotated[str, Argument("A new or empty folder.")],
     to: Annotated[
         str,
         Option(
-            metavar="FORMAT",
-            help="lhotse, kaldi, parquet, fastpitch, tensorflow-tts, nemo, deepspeech or icefall.",
+            "FORMAT",
+            "lhotse, kaldi, parquet, fastpitch, tensorflow-tts, nemo, deepspeech or icefall.",
         ),
     ],
 ) -> None:
@@ -54,15 +327,5 @@ def export(
     print(f"Exported {describe_size(opened).partition(', ')[0]} to {dest}.\n{advice}")
 
 
-COMMANDS: dict[str, Command] = {
-    "demo": demo,
-    "prepare": stores.prepare,
-    "info": stores.info,
-    "audit": audit.audit,
-    "identify": identify.identify,
-    "recipes": recipes,
-    "verify": stores.verify,
-    "clean": stores.clean,
-    "import": stores.import_,
-    "export": export,
-}
+_ALL = demo, prepare, info, audit, identify, recipes, verify, clean, import_, export
+COMMANDS: dict[str, Command] = {command.__name__.rstrip("_"): command for command in _ALL}

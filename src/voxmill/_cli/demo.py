@@ -9,7 +9,6 @@ from voxmill._audit.page import check_page
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
 from voxmill._cli import output
-from voxmill._cli.audit import print_audit
 from voxmill._corpus import read_corpus
 from voxmill._loading.loader import Loader
 from voxmill._preparation.prepare import Options, update_store
@@ -55,7 +54,7 @@ def run_demo(folder: Path) -> None:
     print(f"\n5. voxmill audit {path} --html {page}\n", flush=True)
     result = audit(store)
     result.save_html(page)
-    print_audit(result)
+    output.print_audit(result)
     print(f"Open {page.absolute()} in a browser, to see and hear each clip.")
     print("\nFor a corpus of your own: voxmill prepare CORPUS STORE --recipe fastpitch")
 

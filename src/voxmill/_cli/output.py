@@ -2,7 +2,9 @@
 
 import json
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,11 +18,13 @@ from voxmill._store.manifest import is_store
 from voxmill._store.store import Store, describe_size, open_store, view_of
 
 if TYPE_CHECKING:
+    from voxmill._audit.auditing import Audit
     from voxmill._preparation.report import Report
     from voxmill._store.cleaning import Cleaning
     from voxmill._store.verification import Verification
 
 _LISTED = 20  # utterances, before the rest are left to --json
+_FINDINGS = 10  # likewise, of each check
 
 
 def print_json(value: dict[str, Any]) -> None:
@@ -57,8 +61,6 @@ def run_and_report(
 
 def print_prepared(path: AnyPath, store: Store | None, report: "Report") -> None:
     """Print a report, which with no store is that of one part."""
-    from voxmill._preparation.report import describe_changes
-
     size = f"{plural(report.utterances, 'utterance')} in this part"
     if store is not None:
         size = describe_size(store)
@@ -66,7 +68,7 @@ def print_prepared(path: AnyPath, store: Store | None, report: "Report") -> None
     print(f"{path}: {size}{rejected}.")
     counts = [f"{name} {count:,}" for name, count in report.computed.items() if count]
     print(f"Computed: {', '.join(counts)}." if counts else "Nothing needed computing.")
-    print_columns(([line] for line in describe_changes(report)), "  ")
+    print_columns(([line] for line in report.describe_changes()), "  ")
     if store is None:
         print("When every part is done, run the same command without --part to join them.")
 
@@ -174,10 +176,6 @@ def find_recipe(name: str) -> Recipe:
     return open_store(name).recipe if is_folder else recipe(name)
 
 
-def print_recipe_list() -> None:
-    print_columns((name, recipe(name)["description"]) for name in builtin_names())
-
-
 def print_differences(first: str, second: str) -> None:
     def shown(value: Any) -> str:
         text = "-" if value is None else toml_value(value)
@@ -189,3 +187,47 @@ def print_differences(first: str, second: str) -> None:
         print_columns([("Setting", first, second), *rows])
     else:
         print("They have the same settings.")
+
+
+def print_audit(result: "Audit") -> None:
+    from voxmill._audit.auditing import describe_skipped
+
+    for check, group in groupby(result.findings, lambda finding: finding["check"]):
+        own = list(group)
+        print(f"{check} ({len(own):,}). {own[0]['advice']}")
+        print_columns(((each["id"], each["detail"]) for each in own[:_FINDINGS]), "  ")
+        if len(own) > _FINDINGS:
+            print(f"  and {len(own) - _FINDINGS:,} more, which --json, --save and --html list")
+        print()
+    for note in (*result.notes, *describe_skipped(result.skipped)):
+        print(printable(note))
+    flagged = len({finding["id"] for finding in result.findings})
+    size = f"{plural(result.utterances, 'utterance')}, {format_duration(result.seconds)}"
+    print(f"{size}: {f'{flagged:,} flagged' if flagged else 'nothing found'}.")
+
+
+def print_identified(found: dict[str, Any]) -> None:
+    matches = found["matches"]
+    if not matches:
+        _say("No recipe fits.", *found["notes"])
+        if nearest := found["nearest"]:
+            error = f"The nearest settings leave an error of {nearest['error']:.2g}."
+            _say(" ".join([error, *nearest["notes"]]))
+            print("\n" + textwrap.indent(nearest["recipe"], "    "), end="")
+    elif "audio.rate" in (best := matches[0])["settings"]:
+        fits = f"No built-in recipe fits, but this one does, with an error of {best['error']:.2g}."
+        _say(fits, *best["notes"], prefix="# ")
+        print(f"\n{best['recipe']}", end="")
+    else:
+        for match in matches:
+            changes = {k: v for k, v in match["settings"].items() if not isinstance(v, list)}
+            options = "".join(f" --set {key}={toml_value(value)}" for key, value in changes.items())
+            print(f"{match['recipe']}{options} fits, with an error of {match['error']:.2g}.")
+        if len(matches) > 1:
+            print("They give the same numbers for this clip.")
+        _say(*dict.fromkeys(note for match in matches for note in match["notes"]))
+
+
+def _say(*paragraphs: str, prefix: str = "") -> None:
+    for paragraph in paragraphs:
+        print(textwrap.fill(paragraph, 96, initial_indent=prefix, subsequent_indent=prefix))

@@ -23,9 +23,9 @@ class Argument(NamedTuple):
 class Option(NamedTuple):
     """The annotation of a parameter that is given by a flag, by default its own name."""
 
+    metavar: str | None
+    help: str
     flag: str | None = None
-    help: str | None = None
-    metavar: str | None = None
 
 
 class _Parser(argparse.ArgumentParser):

@@ -96,12 +96,8 @@ def _with_scaling_of_averages(settings: Settings) -> Settings:
     for name, feature in averages_of(settings).items():
         if feature.normalise is None:
             source = feature.averaged(settings)
-            changes[name] = {
-                "by_speaker": source.by_speaker,
-                "normalise": source.normalise,
-                "mean": source.mean if feature.mean is None else feature.mean,
-                "std": source.std if feature.std is None else feature.std,
-            }
+            unset = [key for key in ("normalise", "mean", "std") if getattr(feature, key) is None]
+            changes[name] = {key: getattr(source, key) for key in ("by_speaker", *unset)}
     return settings.with_features(changes)
 
 
@@ -166,9 +162,7 @@ def _with_textgrids(corpus: Corpus, settings: Settings) -> Corpus:
         if len(paths) > 1:
             problems[row] = f"both {paths[0]} and {paths[1]} may be its TextGrid. Remove one"
         elif not paths:
-            problems[row] = (
-                f"there is no {name}{_TEXTGRID} in {folder}. Align it, or remove the line"
-            )
+            problems[row] = f"there is no {name}.TextGrid in {folder}. Align it, or remove the line"
         elif not texts[row]:
             try:
                 texts[row] = _words(files[-1], settings.text.textgrid_tier)

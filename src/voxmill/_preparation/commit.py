@@ -12,12 +12,10 @@ from voxmill._audio.clips import CLIP_COLUMNS
 from voxmill._base.arrays import Array
 from voxmill._base.hashing import digest, fingerprint, hash64
 from voxmill._base.strings import encodable
-from voxmill._corpus.corpus import COLUMNS, UNNAMED_SPEAKER
+from voxmill._corpus.corpus import COLUMNS, UNNAMED_SPEAKER, with_column
 from voxmill._features.base import AUDIO
 from voxmill._preparation.compute import Computed
 from voxmill._preparation.fit import Fitted
-from voxmill._preparation.ids import with_audio_hashes
-from voxmill._preparation.previous import PreviousVersion
 from voxmill._preparation.sources import hashes_of
 from voxmill._recipes.saved import read_files
 from voxmill._recipes.schema import Settings
@@ -38,7 +36,7 @@ from voxmill._store.manifest import (
     setting_of_file,
 )
 from voxmill._store.shard_index import SHARDS_SCHEMA, ShardIndex, locate
-from voxmill._store.snapshot import SPEAKER_STATISTICS
+from voxmill._store.snapshot import SPEAKER_STATISTICS, Snapshot
 from voxmill._store.writer import StoreWriter
 from voxmill._version import __version__
 
@@ -50,29 +48,29 @@ _SPEAKERS = pa.schema({"name": pa.string(), "id": pa.int64()})
 
 
 def commit(
-    computed: Computed,
-    fitted: Fitted,
-    rejected: list[dict[str, Any]],
-    writer: StoreWriter,
-    previous: PreviousVersion,
+    computed: Computed, fitted: Fitted, rejected: list[dict[str, Any]], writer: StoreWriter
 ) -> Manifest:
     """Make the version that holds a run's good rows, whose shards are all on the disk."""
     corpus, indexes, speakers = computed.scan.corpus, computed.shard_indexes, fitted.speakers
-    rows = computed.good_rows()
+    rows, previous = computed.good_rows(), computed.scan.previous.snapshot
     keys = {name: computed.keys(name, rows) for name in indexes}
     entries = {name: index.find(keys[name]) for name, index in indexes.items()}
     samples, id_hashes = computed.samples(rows), hashes_of(speakers.rows["id"])
 
     locations, shards = locate(indexes, entries)
-    tables = {
-        "index": _index(computed, fitted, entries, samples),
-        "locations": pa.table({"id_hash": id_hashes, **locations}),
-    }
+    tables = {"index": _index(computed, fitted, entries, samples)}
+    tables["locations"] = pa.table({"id_hash": id_hashes, **locations})
     left_out = zip(rejected, sorted(computed.problems), strict=True)
     rejected = [each | {"excluded": row in computed.excluded} for each, row in left_out]
-    notices = _notices(speakers.rows["id"], indexes, entries)
+    noticed = [pair for name, index in indexes.items() for pair in index.notices(entries[name])]
+    ids = speakers.rows["id"].take(np.array([row for row, _ in noticed], np.int64)).to_pylist()
+    notices = [{"id": i, **notice._asdict()} for i, (_, notice) in zip(ids, noticed, strict=True)]
     tables |= small_tables(shards, speakers.id_of, rejected, notices) | speakers.tables
-    tables[CLIPS] = with_audio_hashes(computed.scan.clips, computed.sources, rows)
+    tables[CLIPS] = computed.scan.clips
+    if AUDIO in computed.sources.hashes:  # so that a clip is recognised wherever it moves
+        hashes = tables[CLIPS]["audio_hash"].to_numpy().copy()
+        hashes[rows] = computed.sources.hashes[AUDIO][rows]
+        tables[CLIPS] = with_column(tables[CLIPS], "audio_hash", pa.array(hashes))
     if fitted.speaker_statistics is not None:
         tables[SPEAKER_STATISTICS] = fitted.speaker_statistics
 
@@ -145,10 +143,8 @@ def commit_tables(
         **facts,
     )
     written = [store / TABLES / file.name for file in manifest.tables.values()]
-    folders = [store / TABLES, store / FEATURES]
-    if files:
-        folders.append(store / FILES)
-    for path in (*written, *directories, *folders, store):
+    folders = (TABLES, FEATURES, FILES) if files else (TABLES, FEATURES)
+    for path in (*written, *directories, *(store / name for name in folders), store):
         sync(path)
     return writer.commit(manifest)
 
@@ -173,25 +169,14 @@ def _index(
     return pa.table(columns)
 
 
-def _notices(
-    ids: pa.ChunkedArray, indexes: Mapping[str, ShardIndex], entries: Mapping[str, Array]
-) -> list[dict[str, Any]]:
-    noticed = [pair for name, index in indexes.items() for pair in index.notices(entries[name])]
-    own_ids = ids.take(np.array([row for row, _ in noticed], np.int64)).to_pylist()
-    return [
-        {"id": name, "kind": kind, "item": item}
-        for name, (_, (kind, item)) in zip(own_ids, noticed, strict=True)
-    ]
-
-
 def _same_as(
-    name: str, index: ShardIndex, entries: Array, id_hashes: Array, previous: PreviousVersion
+    name: str, index: ShardIndex, entries: Array, id_hashes: Array, before: Snapshot | None
 ) -> str:
     """Return the previous version's fingerprint of some tokens, if new rules have changed none.
 
     The store then keeps its identity, and so saved Loader states still fit it.
     """
-    before, directory = previous.snapshot, index.directory
+    directory = index.directory
     if before is None or (entry := before.manifest.features.get(name)) is None:
         return ""
     if entry.fingerprint == directory.fingerprint:

@@ -48,15 +48,6 @@ def clips_of_index(snapshot: Snapshot) -> pa.Table:
     return pa.table([*clips.columns, *hashes], schema=SCHEMA)
 
 
-def with_audio_hashes(clips: pa.Table, sources: Sources, rows: Array) -> pa.Table:
-    """Record what some rows' audio is, so that it is recognised wherever it moves."""
-    if AUDIO not in sources.hashes:
-        return clips
-    hashes = clips["audio_hash"].to_numpy().copy()
-    hashes[rows] = sources.hashes[AUDIO][rows]
-    return with_column(clips, "audio_hash", pa.array(hashes))
-
-
 def recall_ids(
     corpus: Corpus, known: pa.Table, known_root: AnyPath, hash_cache: HashCache
 ) -> tuple[Corpus, pa.Table]:
@@ -102,9 +93,8 @@ class _Matching:
         rows, lost = self._unmatched_rows(), self._unmatched_clips()
         if not len(rows) or not len(lost):
             return
-        new_records = _records(self._own, rows, self._root)
-        lost_records = _records(self._known, lost, self._known_root)
-        search = _Search(new_records, lost_records, self._hash_audio)
+        new = _records(self._own, rows, self._root)
+        search = _Search(new, _records(self._known, lost, self._known_root), self._hash_audio)
         search.match_numbered(set(np.flatnonzero(self._is_numbered).tolist()))
         search.match_files(self._known, self._matches[self._matches >= 0], self._known_root)
         self._matches[list(search.found)] = list(search.found.values())
@@ -225,12 +215,9 @@ class _Search:
     """
 
     def __init__(
-        self,
-        new: dict[int, _Record],
-        lost: dict[int, _Record],
-        hash_audio: Callable[[Array], Array],
+        self, new: dict[int, _Record], lost: dict[int, _Record], hasher: Callable[[Array], Array]
     ) -> None:
-        self._new, self._lost, self._hash_audio = new, lost, hash_audio
+        self._new, self._lost, self._hash_audio = new, lost, hasher
         self.found: dict[int, int] = {}  # from rows to known clips
         self._moves = defaultdict[str, Counter[str]](Counter)  # where each folder's clips have gone
 
@@ -268,9 +255,7 @@ class _Search:
 
     def _follow_folders(self, unmoved: set[str]) -> None:
         """Look for each clip where the others of its folder have gone, with any extension."""
-        moves = {
-            old: n.most_common(1)[0][0] for old, n in self._moves.items() if old not in unmoved
-        }
+        moves = {old: self._moves[old].most_common(1)[0][0] for old in self._moves.keys() - unmoved}
         self._pair(
             lambda each: (each.folder, each.name),
             lost_key=lambda each: (moves.get(each.folder, each.folder), each.name),
@@ -352,8 +337,6 @@ def _places(values: pa.ChunkedArray, among: pa.ChunkedArray) -> Array:
 def _rebased(clips: pa.Table, old_root: str, new_root: str) -> pa.Table:
     if old_root == new_root:
         return clips
-    paths = [
-        whole_path(old_root, path).removeprefix(f"{new_root}/") if path else path
-        for path in clips["path"].to_pylist()
-    ]
+    paths = clips["path"].to_pylist()
+    paths = [whole_path(old_root, p).removeprefix(f"{new_root}/") if p else p for p in paths]
     return with_column(clips, "path", pa.array(paths, pa.large_string()))

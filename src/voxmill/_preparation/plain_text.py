@@ -56,11 +56,6 @@ class Block(NamedTuple):
     split: str | None = None
 
 
-class _Lines(PlainText):  # MOVED: until PlainText is iterable
-    def __iter__(self) -> Iterator[str]:
-        return self.lines()
-
-
 def update_from_text(
     paths: list[AnyPath], folder: AnyPath, recipe: Recipe, strict: bool, progress: bool
 ) -> tuple[Store, Report]:
@@ -72,7 +67,7 @@ def update_from_text(
             raise UsageError(f"{path} is not a file of text. Check the path.")
         if not any(block.strip() for block in read_blocks(path)):
             raise DataError(f"{path} is empty: it has no words. Is it the right file?")
-    training = _Lines([path for path in paths if _split_of(path) in (None, "train")] or paths)
+    training = PlainText([path for path in paths if _split_of(path) in (None, "train")] or paths)
     with open_writer(folder) as writer:
         settings = settings_of(recipe)
         fitted = fit_from_store(settings, folder) or fit_to_corpus(settings, training, folder)

@@ -16,22 +16,13 @@ from voxmill._preparation.commit import commit, noting_damage
 from voxmill._preparation.compute import compute, ctc_misfits, lost_letters
 from voxmill._preparation.fit import fit_speakers_and_statistics
 from voxmill._preparation.plain_text import update_from_text
-from voxmill._preparation.previous import last_version
-from voxmill._preparation.report import (
-    Report,
-    describe_changes,
-    log_rejected,
-    report_on,
-    require_few_rejected,
-    warnings_about,
-    with_changes,
-)
+from voxmill._preparation.report import Report, report_on, warnings_about, with_changes
 from voxmill._preparation.scan import scan_corpus
 from voxmill._preparation.vocabulary import Transcripts, fit_from_store, fit_to_corpus
 from voxmill._recipes.recipe import Recipe, bind_functions, evaluator_of, settings_of
 from voxmill._recipes.recipe import recipe as load_recipe
 from voxmill._storage.paths import AnyPath, PathLike, as_path
-from voxmill._store.manifest import is_store
+from voxmill._store.manifest import MANIFEST, is_store
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.store import Store
 from voxmill._store.view import View
@@ -64,10 +55,8 @@ class Options:
             raise UsageError(f"part is {self.part!r}, but must be two whole numbers, as in (1, 8).")
         number, parts = self.part
         if not 1 <= number <= parts:
-            raise UsageError(
-                f"There is no part {number} of {parts}. Parts count from 1, so the first of 8 is "
-                "1/8."
-            )
+            advice = "Parts count from 1, so the first of 8 is 1/8."
+            raise UsageError(f"There is no part {number} of {parts}. {advice}")
 
     def runner(self) -> TaskRunner:
         return TaskRunner(self.jobs, isolate=self.isolate, ray=self.ray, progress=self.progress)
@@ -81,29 +70,28 @@ def update_store(
     # A new store's corpus is scanned before its folder is made, so that a mistake leaves none.
     scan = None if is_store(folder) else scan_corpus(corpus, recipe, exclude)
     with open_writer(folder, corpus.folders()) as writer, options.runner() as runner:
-        previous = last_version(folder)
-        if scan is None or previous.clips is not None:
-            scan = scan_corpus(corpus, recipe, exclude, previous, writer.hash_cache)
+        if scan is None or (folder / MANIFEST).exists():  # another process may have come first
+            scan = scan_corpus(corpus, recipe, exclude, writer)
 
         text = fit_from_store(scan.settings, folder)  # None if it has to be learnt from the corpus
-        computed = compute(scan, text, writer, previous, runner)
+        computed = compute(scan, text, writer, runner)
         if text is None:  # it is learnt only now, so that bad clips teach it nothing
             text = fit_to_corpus(scan.settings, Transcripts(computed.good_table()), folder)
-            computed = compute(scan, text, writer, previous, runner, after=computed)
+            computed = compute(scan, text, writer, runner, after=computed)
 
         with noting_damage(writer):
             if options.strict:
                 computed = computed.rejecting(lost_letters(computed))
             computed = computed.rejecting(ctc_misfits(computed))
             report = report_on(computed)
-            require_few_rejected(report, scan.settings.corpus.max_rejected, strict=options.strict)
-            report = with_changes(report, computed, recipe, previous)
-            fitted = fit_speakers_and_statistics(computed, previous)
-            snapshot = Snapshot(folder, commit(computed, fitted, report.rejected, writer, previous))
+            report.require_few_rejected(scan.settings.corpus.max_rejected, strict=options.strict)
+            report = with_changes(report, computed, recipe)
+            fitted = fit_speakers_and_statistics(computed)
+            snapshot = Snapshot(folder, commit(computed, fitted, report.rejected, writer))
         with suppress(OSError):  # the version stands, and the next commit will tidy up
             writer.hash_cache.finish(computed.sources.stamped_hashes())
 
-    log_rejected(report)
+    report.log_rejected()
     for warning in warnings_about(snapshot):
         _log.warning(warning)
     return Store(View(snapshot)), report
@@ -114,17 +102,16 @@ def compute_part(corpus: Corpus, folder: AnyPath, recipe: Recipe, options: Optio
     exclude, part = read_ids(options.exclude), options.part
     scan = None if is_store(folder) else scan_corpus(corpus, recipe, exclude, part=part)
     with open_writer(folder, corpus.folders(), shared=True) as writer, options.runner() as runner:
-        previous = last_version(folder)
-        if scan is None or previous.clips is not None:
-            scan = scan_corpus(corpus, recipe, exclude, previous, writer.hash_cache, part=part)
-        computed = compute(scan, fit_from_store(scan.settings, folder), writer, previous, runner)
+        if scan is None or (folder / MANIFEST).exists():  # another process may have come first
+            scan = scan_corpus(corpus, recipe, exclude, writer, part)
+        computed = compute(scan, fit_from_store(scan.settings, folder), writer, runner)
 
     if options.strict:
         computed = computed.rejecting(lost_letters(computed))
     report = report_on(computed)
     if options.strict and report.bad:
-        require_few_rejected(report, 1, strict=True)
-    log_rejected(report)
+        report.require_few_rejected(1, strict=True)
+    report.log_rejected()
     return report
 
 
@@ -169,7 +156,7 @@ def prepare(
     made, report = prepare_with_report(
         corpus, as_path(store), load_recipe(recipe), reading, options
     )
-    for line in describe_changes(report):
+    for line in report.describe_changes():
         _log.info(line)
     assert made is not None  # only a part makes none
     return made

@@ -16,7 +16,6 @@ from voxmill._features.base import AUDIO, RAW_TEXT, StoredFeature
 from voxmill._features.evaluator import Evaluator
 from voxmill._features.per_token import averages_of
 from voxmill._preparation.compute import Computed
-from voxmill._preparation.previous import PreviousVersion
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of, with_settings
 from voxmill._recipes.schema import Settings
 from voxmill._store.manifest import LOCATIONS
@@ -48,6 +47,51 @@ class Report:
     def bad(self) -> int:
         return len(self.rejected) - self.excluded
 
+    def require_few_rejected(self, max_rejected: float, *, strict: bool) -> None:
+        """Fail the run if it rejected too much."""
+        total = len(self.rejected) + self.utterances
+        if not self.utterances:
+            advice = "None is usable."
+            if "is missing" in self.rejected[-1]["reason"]:
+                advice += " If the audio is elsewhere, give its folder with --root."
+        elif strict and self.bad:
+            advice = "A strict run allows none. Fix them and run again; the other work is kept."
+        elif self.bad > max(_TOLERATED, max_rejected * total):
+            advice = (
+                f"That is more than corpus.max_rejected ({max_rejected:g}) allows. Fix them, or "
+                "go on without them by --set corpus.max_rejected=1; the rest of the work is kept."
+            )
+        else:
+            return
+        raise RejectedError(f"{self._describe_rejected()}\n{advice}", self)
+
+    def log_rejected(self) -> None:
+        if self.rejected:
+            _log.warning(self._describe_rejected())
+
+    def _describe_rejected(self) -> str:
+        count = len(self.rejected)
+        lines = [f"Rejected {count:,} of {plural(count + self.utterances, 'utterance')}:"]
+        for each in self.rejected[:_LISTED]:
+            lines.append(f"  {printable(each['id'])}: {printable(each['reason'])}")
+        if count > _LISTED:
+            lines.append(f"  and {count - _LISTED:,} more, which --json lists")
+        return "\n".join(lines)
+
+    def describe_changes(self) -> list[str]:
+        """Return a line for each reason for computing, and one for the utterances removed."""
+        features: dict[tuple[str, int], list[str]] = {}
+        for name, counts in self.why.items():
+            for reason_and_count in counts.items():
+                features.setdefault(reason_and_count, []).append(name)
+        lines = [
+            f"{', '.join(names)} of {plural(count, 'utterance')}: {reason}"
+            for (reason, count), names in features.items()
+        ]
+        if self.removed:
+            lines.append(f"{plural(self.removed, 'utterance')} of the last version left out")
+        return lines
+
 
 class RejectedError(DataError):
     """The error of a run that rejected too many utterances, and so committed nothing."""
@@ -68,44 +112,9 @@ def report_on(computed: Computed) -> Report:
     return Report(len(rows), rejected, len(computed.excluded), counts, seconds)
 
 
-def require_few_rejected(report: Report, max_rejected: float, *, strict: bool) -> None:
-    """Fail the run if it rejected too much."""
-    total = len(report.rejected) + report.utterances
-    if not report.utterances:
-        advice = "None is usable."
-        if "is missing" in report.rejected[-1]["reason"]:
-            advice += " If the audio is elsewhere, give its folder with --root."
-    elif strict and report.bad:
-        advice = "A strict run allows none. Fix them and run again; the rest of the work is kept."
-    elif report.bad > max(_TOLERATED, max_rejected * total):
-        advice = (
-            f"That is more than corpus.max_rejected ({max_rejected:g}) allows. Fix them, or go on "
-            "without them by --set corpus.max_rejected=1; the rest of the work is kept."
-        )
-    else:
-        return
-    raise RejectedError(f"{_describe_rejected(report)}\n{advice}", report)
-
-
-def log_rejected(report: Report) -> None:
-    if report.rejected:
-        _log.warning(_describe_rejected(report))
-
-
-def _describe_rejected(report: Report) -> str:
-    count = len(report.rejected)
-    lines = [f"Rejected {count:,} of {plural(count + report.utterances, 'utterance')}:"]
-    for each in report.rejected[:_LISTED]:
-        lines.append(f"  {printable(each['id'])}: {printable(each['reason'])}")
-    if count > _LISTED:
-        lines.append(f"  and {count - _LISTED:,} more, which --json lists")
-    return "\n".join(lines)
-
-
-def with_changes(
-    report: Report, computed: Computed, given: Recipe, previous: PreviousVersion
-) -> Report:
+def with_changes(report: Report, computed: Computed, given: Recipe) -> Report:
     """Add to a report how the store differs from its previous version, if it has one."""
+    previous = computed.scan.previous
     if previous.manifest is None:
         return report
     counts = {name: count for name, count in report.computed.items() if count}
@@ -134,21 +143,6 @@ def with_changes(
     return replace(report, why=why, removed=_count_removed(computed, ids))
 
 
-def describe_changes(report: Report) -> list[str]:
-    """Return a line for each reason for computing, and one for the utterances that were removed."""
-    features: dict[tuple[str, int], list[str]] = {}
-    for name, counts in report.why.items():
-        for reason_and_count in counts.items():
-            features.setdefault(reason_and_count, []).append(name)
-    lines = [
-        f"{', '.join(names)} of {plural(count, 'utterance')}: {reason}"
-        for (reason, count), names in features.items()
-    ]
-    if report.removed:
-        lines.append(f"{plural(report.removed, 'utterance')} of the last version left out")
-    return lines
-
-
 def _changed_sources(computed: Computed, name: str) -> str:
     columns = sorted(computed.evaluator.sources(name) - {RAW_TEXT})
     in_words = ("audio" if column == AUDIO else column.replace("_", " ") for column in columns)
@@ -161,12 +155,9 @@ def _changed_settings(computed: Computed, name: str, given: Recipe, before: Reci
     changed, unsure = [], []
     for key, (old, _) in differences(before or now, now).items():
         try:
-            reverted = Evaluator(
-                settings_of(recipe(now, {key: old})),
-                has_audio=computed.scan.has_audio,
-                fingerprints=evaluator.fingerprints,
-            )
-            if reverted.fingerprint(name) != evaluator.fingerprint(name):
+            reverted, stored = settings_of(recipe(now, {key: old})), evaluator.fingerprints
+            other = Evaluator(reverted, has_audio=computed.scan.has_audio, fingerprints=stored)
+            if other.fingerprint(name) != evaluator.fingerprint(name):
                 changed.append(key)
         except (VoxmillError, KeyError):  # its old value does not go with the other new ones
             unsure.append(key)
@@ -184,8 +175,7 @@ def _count_removed(computed: Computed, before: pa.ChunkedArray) -> int:
     gone = removed.filter(pc.invert(pc.is_in(removed, ids))) if len(removed) else removed
     if len(gone):
         some = ", ".join(map(printable, gone[:_NAMED].to_pylist()))
-        if len(gone) > _NAMED:
-            some += ", ..."
+        some += ", ..." if len(gone) > _NAMED else ""
         _log.warning(
             f"The corpus no longer has {len(gone):,} of the store's "
             f"{plural(len(before), 'utterance')} ({some}), so the new version leaves them out. If "

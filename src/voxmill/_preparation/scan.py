@@ -1,10 +1,13 @@
 """The first stage: settling which rows there are, and their ids, columns and splits.
 
-It goes by the corpus's lists. Audio is read only to recognise a clip that has moved.
+It goes by the corpus's lists and the store's previous version. Audio is read only to recognise a
+clip that has moved.
 """
 
 import logging
-from dataclasses import dataclass, replace
+import math
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,21 +15,52 @@ import pyarrow.compute as pc
 
 from voxmill._audio.clips import reading_order
 from voxmill._base.errors import DataError, UsageError, plural, suggest
-from voxmill._corpus.corpus import RESERVED_COLUMNS, Corpus
+from voxmill._corpus.corpus import RESERVED_COLUMNS, UNNAMED_SPEAKER, Corpus, with_column
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._features.evaluator import Evaluator
 from voxmill._preparation.alignments import attach_alignments
-from voxmill._preparation.ids import new_clips, recall_ids
-from voxmill._preparation.previous import PreviousVersion
-from voxmill._preparation.splits import draw_split, record_draw
+from voxmill._preparation.ids import clips_of_index, new_clips, recall_ids
 from voxmill._recipes.recipe import Recipe
-from voxmill._recipes.schema import Settings
-from voxmill._storage.paths import as_path
+from voxmill._recipes.schema import CorpusSettings, Settings
+from voxmill._storage.paths import AnyPath, as_path
 from voxmill._storage.reading import is_file_column
-from voxmill._store.hash_cache import HashCache
-from voxmill._store.known_clips import ids_meant
+from voxmill._store.arrow_files import intact_copy
+from voxmill._store.known_clips import CLIPS, ids_meant
+from voxmill._store.manifest import FILES, TABLES, FeatureEntry, Manifest, read_manifest
+from voxmill._store.snapshot import Snapshot
+from voxmill._store.versions import list_versions
+from voxmill._store.writer import StoreWriter
+
+OWN_SPEAKERS = "own_speakers"  # the table of speakers as it was, while a recipe gives other ids
+_SPLIT_COLUMNS = ("split", "split_position")
 
 _log = logging.getLogger("voxmill")
+
+
+@dataclass
+class PreviousVersion:
+    """The version that a run replaces. What is damaged, or what a new store lacks, is empty."""
+
+    manifest: Manifest | None = None
+    snapshot: Snapshot | None = None  # if all its tables are intact
+    recipe: Recipe | None = None
+    speakers: dict[str, int] = field(default_factory=dict)
+    speaker_tables: dict[str, pa.Table] = field(default_factory=dict)
+    clips: pa.Table | None = None  # the known clips
+
+    @property
+    def features(self) -> dict[str, FeatureEntry]:
+        return self.manifest.features if self.manifest else {}
+
+    @property
+    def unnamed_speakers(self) -> list[tuple[str, str]]:
+        """Their names, and their corpora's folders where those are known."""
+        if self.manifest and (listed := self.manifest.recipe["corpus"].get("unnamed_speakers")):
+            return [(name, folder) for name, folder in listed]
+        return [(UNNAMED_SPEAKER, "")] if UNNAMED_SPEAKER in self.speakers else []
+
+    def shard_names(self) -> set[str]:
+        return {name for _, name, _ in self.snapshot.shards()} if self.snapshot else set()
 
 
 @dataclass(frozen=True)
@@ -40,21 +74,21 @@ class Scan:
     excluded: set[int]  # those of them that are left out on purpose
     has_audio: bool  # of the whole corpus, so that a part has the same fingerprints and keys
     is_part: bool
+    previous: PreviousVersion
 
 
 def scan_corpus(
     corpus: Corpus,
     recipe: Recipe,
     exclude: list[str],
-    previous: PreviousVersion | None = None,
-    hash_cache: HashCache | None = None,
-    *,
+    writer: StoreWriter | None = None,
     part: tuple[int, int] | None = None,
 ) -> Scan:
-    """Match a corpus to a recipe, and to the store's previous version if there is one."""
-    if previous and previous.manifest and previous.clips is not None and hash_cache:
+    """Match a corpus to a recipe, and to the previous version of the writer's store."""
+    previous = _last_version(writer.folder) if writer else PreviousVersion()
+    if writer and previous.manifest and previous.clips is not None:
         previous_root = as_path(previous.manifest.corpus_root)
-        corpus, clips = recall_ids(corpus, previous.clips, previous_root, hash_cache)
+        corpus, clips = recall_ids(corpus, previous.clips, previous_root, writer.hash_cache)
     else:
         clips = new_clips(corpus)
     exclude = ids_meant(exclude, clips, corpus.root)
@@ -62,17 +96,18 @@ def scan_corpus(
     corpus, settings = attach_alignments(corpus, recipe)
     evaluator = Evaluator(settings, has_audio=corpus.has_audio)
     corpus = _with_columns(with_text_from(corpus, settings.corpus.text_column), evaluator)
-    corpus = draw_split(corpus, settings.corpus, clips)
-    clips = record_draw(
-        clips, corpus.table, settings.corpus.valid_share, settings.corpus.split_seed
-    )
+    drawn = settings.corpus
+    corpus = draw_split(corpus, drawn, clips)
+    clips = record_draw(clips, corpus.table, drawn.valid_share, drawn.split_seed)
     _log_notes(corpus, settings, evaluator.columns)
 
     own = _part_of(corpus, *part) if part else corpus
     excluded = _rows_listed(own, exclude, warn=not part)
     problems = own.problems(needs_text=TEXT in evaluator.columns)
     problems |= dict.fromkeys(excluded, "it is in the list of utterances to exclude")
-    return Scan(own, settings, clips, problems, set(excluded), corpus.has_audio, bool(part))
+    return Scan(
+        own, settings, clips, problems, set(excluded), corpus.has_audio, bool(part), previous
+    )
 
 
 def with_text_from(corpus: Corpus, column: str | None) -> Corpus:
@@ -142,3 +177,91 @@ def _rows_listed(corpus: Corpus, ids: list[str], *, warn: bool) -> list[int]:
             f"{unknown[0].as_py()!r}. Check that the list is this corpus's."
         )
     return list(np.flatnonzero(pc.is_in(own, listed).to_numpy()).tolist())
+
+
+def _last_version(folder: AnyPath) -> PreviousVersion:
+    manifest = _last_manifest(folder)
+    previous = PreviousVersion(manifest)
+    if manifest is None:
+        return previous
+    snapshot = Snapshot(folder, manifest)
+    with suppress(DataError):
+        snapshot.small_files()  # which checks their names
+        intact = {n for n, file in manifest.tables.items() if intact_copy(folder / TABLES, file)}
+        if "speakers" not in intact:  # ids must not change, and the index has those in use
+            index = snapshot.table("index").to_pydict() if "index" in intact else {}
+            pairs = zip(index.get("speaker", ()), index.get("speaker_id", ()), strict=True)
+            snapshot.speakers = dict(pairs)
+        previous.speakers = snapshot.speakers
+        for name in intact & {"speakers", OWN_SPEAKERS}:
+            previous.speaker_tables[name] = snapshot.table(name)
+        if CLIPS in intact:
+            previous.clips = snapshot.table(CLIPS)
+        elif {"index", "rejected"} <= intact and not manifest.is_plain_text:
+            drawn = manifest.recipe["corpus"]  # for a version from before the table of clips
+            draw = drawn.get("valid_share", 0), drawn.get("split_seed", 0)
+            previous.clips = record_draw(clips_of_index(snapshot), snapshot.table("index"), *draw)
+        if len(intact) == len(manifest.tables):
+            previous.snapshot = snapshot
+        if all(intact_copy(folder / FILES, file) for file in manifest.files.values()):
+            previous.recipe = snapshot.recipe
+    return previous
+
+
+def _last_manifest(folder: AnyPath) -> Manifest | None:
+    """Return the manifest, or if that is lost its latest copy."""
+    with suppress(DataError):
+        return read_manifest(folder)
+    copies = [each.manifest for each in list_versions(folder) if each.manifest]
+    return copies[-1] if copies else None
+
+
+def draw_split(corpus: Corpus, settings: CorpusSettings, known: pa.Table | None = None) -> Corpus:
+    """Split a corpus that has no splits of its own.
+
+    Every row takes part, good or bad. `split_position` keeps the order in which they were drawn.
+    Rows that the `known` clips record as drawn keep their split, even if others bring their own,
+    and the rest are drawn to make up the share.
+    """
+    if not settings.valid_share:
+        return corpus
+    rows = len(corpus.table)
+    unsplit = pc.is_null(corpus.table["split"]).to_numpy()
+    held_out, positions = np.zeros(rows, bool), np.full(rows, -1)
+    next_position = 0
+    split_column, position_column = _recorded_as(settings.valid_share, settings.split_seed)
+    if known is not None and split_column in known.column_names:
+        was_held_out = np.array(pc.fill_null(pc.equal(known[split_column], "valid"), False))
+        held_out = unsplit & was_held_out[:rows]
+        recorded = pc.fill_null(known[position_column], -1).to_numpy().copy()
+        positions, next_position = recorded[:rows], recorded.max() + 1
+    if not unsplit.all() and (positions[unsplit] < 0).all():
+        return corpus
+    new = np.flatnonzero(unsplit & (positions < 0))
+    # The order of scikit-learn's `train_test_split`, so that TensorFlowTTS's recipes get its own
+    # split. NumPy promises that the legacy generator's streams never change.
+    order = np.argsort(np.random.RandomState(settings.split_seed).permutation(len(new)))
+    held_out[new] = order < math.ceil(settings.valid_share * unsplit.sum()) - held_out.sum()
+    positions[new] = next_position + order
+    drawn = pa.array(["train", "valid"], pa.large_string()).take(held_out.astype(np.int8))
+    table = corpus.with_column("split", pc.coalesce(corpus.table["split"], drawn))
+    table = with_column(table, "split_position", pa.array(positions, mask=~unsplit))
+    return replace(corpus, table=table)
+
+
+def record_draw(known: pa.Table, table: pa.Table, share: float, seed: int) -> pa.Table:
+    """Return the known clips, which start with the table's rows, with any split drawn for those."""
+    if "split_position" not in table.column_names:
+        return known
+    was_drawn = pc.is_valid(table["split_position"])
+    for column, name in zip(_SPLIT_COLUMNS, _recorded_as(share, seed), strict=True):
+        own = pc.if_else(was_drawn, table[column], None)
+        values = pa.chunked_array([*own.chunks, pa.nulls(len(known) - len(own), own.type)])
+        values = pc.coalesce(values, known[name]) if name in known.column_names else values
+        known = with_column(known, name, values)
+    return known
+
+
+def _recorded_as(share: float, seed: int) -> list[str]:
+    """Each share and seed has columns of its own, so that another recipe's draw undoes none."""
+    return [f"{column} {float(share)} {seed}" for column in _SPLIT_COLUMNS]

@@ -40,7 +40,7 @@ class Sources:
     """The hash of each row's text or file, for each column that features use, as far as known."""
 
     def __init__(self, corpus: Corpus, hash_cache: HashCache) -> None:
-        self._corpus, self._hash_cache = corpus, hash_cache
+        self._corpus, self.hash_cache = corpus, hash_cache
         self.hashes: dict[str, Array] = {}
         self.sizes = np.zeros(len(corpus.table), np.int64)  # the bytes in each row's files
         self._stamps: dict[str, Array] = {}  # by column; 0 where one is not to be trusted
@@ -65,7 +65,7 @@ class Sources:
                 except DataError as error:
                     problems[row] = str(error)
             self._stamps[column] = stamps
-            self.hashes[column] = self._hash_cache.hashes(stamps)
+            self.hashes[column] = self.hash_cache.hashes(stamps)
         return problems
 
     def keys(self, columns: Iterable[str], rows: Array) -> Array:

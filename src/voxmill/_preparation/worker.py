@@ -4,6 +4,7 @@ Tasks share nothing and take no lock, so they may run on any thread, process or 
 """
 
 import math
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,9 +17,8 @@ from voxmill._base.errors import DataError, ExcludedError
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._features.evaluator import Evaluator, Utterance
 from voxmill._features.user.functions import Function, remember
-from voxmill._preparation.rejections import Fault, is_transient
+from voxmill._preparation.revalidation import Fault, is_stale, is_transient
 from voxmill._preparation.sources import UNKNOWN
-from voxmill._preparation.staleness import is_stale
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
 from voxmill._recipes.saved import as_local_file, read_files
 from voxmill._recipes.schema import Settings
@@ -29,13 +29,13 @@ from voxmill._store.manifest import DamagedError
 from voxmill._store.row_keys import audio_hash, row_key, source_hash
 from voxmill._store.shard_index import ShardIndex
 from voxmill._store.shards import Shard, ShardWriter
-from voxmill._tasks.executors import Job, Tick, Work
+from voxmill._tasks.runner import Job, Tick, Work
 
 # A block keeps its rows' audio in memory: at most about 256 MiB, and what is made from that. So
 # that many cores do not multiply this, a machine holds no more than 16 blocks, or 4 GiB of audio.
 # More would only wait, since a batched function is called by one thread at a time.
 _BLOCK_SAMPLES = 2**26
-_BLOCKS_AT_ONCE = 16
+BLOCKS_AT_ONCE = 16
 
 
 @dataclass
@@ -78,14 +78,12 @@ class FeatureJob(Job[Row, Outcome]):
     functions: dict[str, tuple[str, Function]]  # users' own with their hashes, by feature
     shared_paths: list[AnyPath]  # that every machine must have
     block_rows: int = 1
-    to_check: tuple[str, ...] = ()
+    most_at_once: int | None = None
+    to_check: Sequence[str] = ()
     files: dict[str, bytes] = field(default_factory=dict)  # the recipe's, for other machines
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"evaluator": None}
-
-    def most_at_once(self) -> int | None:
-        return _BLOCKS_AT_ONCE if self.block_rows > 1 else None
 
     def for_cluster(self) -> tuple["FeatureJob", list[AnyPath]]:
         return replace(self, files=read_files(self.settings)), self.shared_paths
@@ -96,7 +94,7 @@ class FeatureJob(Job[Row, Outcome]):
             remember(code, function)
             if name in self.shard_indexes and self.shard_indexes[name].shards:
                 evaluator.caller(name).has_worked()
-        return lambda rows, tick, stop: _Worker(self, evaluator, tick, stop).run(rows)
+        return lambda rows, tick, stop: _Worker(self, evaluator, rows, tick, stop).run()
 
     def _set_up_process(self) -> Evaluator:
         for path in (self.root, *(each.directory.store for each in self.shard_indexes.values())):
@@ -127,31 +125,33 @@ class _Worker:
     a batched feature waits, for a *block* of rows that can be sorted by length into batches.
     """
 
-    def __init__(self, job: FeatureJob, evaluator: Evaluator, tick: Tick, stop: Event) -> None:
+    def __init__(
+        self, job: FeatureJob, evaluator: Evaluator, rows: list[Row], tick: Tick, stop: Event
+    ) -> None:
         self._job, self._evaluator, self._tick, self._stop = job, evaluator, tick, stop
-        self._indexes = job.shard_indexes
+        self._rows, self._indexes = rows, job.shard_indexes
         self._sources = {name: evaluator.sources(name) for name in self._indexes}
         self._batched = [name for name in self._indexes if evaluator.block_rows([name]) > 1]
         self._outcome = Outcome(computed={name: [] for name in self._indexes})
-
-    def run(self, rows: list[Row]) -> Outcome:
-        root = self._job.root
         clips = ((row, row.cells[AUDIO]) for row in rows if AUDIO in row.cells)
-        remote = ((row, clip) for row, clip in clips if is_url(root) or is_url(clip.file or ""))
+        remote = ((row, c) for row, c in clips if is_url(job.root) or is_url(c.file or ""))
         to_fetch = [clip for row, clip in remote if self._must_read(row)]
-        with closing(ClipReader(root, to_fetch)) as reader:
+        self._reader = ClipReader(job.root, to_fetch)
+
+    def run(self) -> Outcome:
+        with closing(self._reader):
             if self._job.to_check:
-                self._check(rows, reader)
+                self._check(self._rows)
             else:
-                self._compute(rows, reader)
+                self._compute(self._rows)
         return self._outcome
 
-    def _compute(self, rows: list[Row], reader: ClipReader) -> None:
+    def _compute(self, rows: list[Row]) -> None:
         """Write rows in their order. If told to stop, it still writes those that are finished."""
         writers = {name: ShardWriter(index.directory) for name, index in self._indexes.items()}
         done = 0
         while done < len(rows) and not self._stop.is_set():
-            block, taken = self._read_block(rows, done, reader)
+            block, taken = self._read_block(rows, done)
             for name in self._batched:
                 self._compute_batches(name, block)
             for each in block:
@@ -165,9 +165,7 @@ class _Worker:
                 for shard in self._outcome.shards[name]:
                     sync(self._indexes[name].directory.folder / shard.file.name)
 
-    def _read_block(
-        self, rows: list[Row], first: int, reader: ClipReader
-    ) -> tuple[list[_OpenRow], int]:
+    def _read_block(self, rows: list[Row], first: int) -> tuple[list[_OpenRow], int]:
         """Open the next block's rows. Also count them, with those that could not be opened.
 
         The rows that are left are shared equally among blocks, so that none is a small remainder.
@@ -175,7 +173,7 @@ class _Worker:
         block: list[_OpenRow] = []
         left, samples = len(rows) - first, 0
         for taken in range(1, left + 1):
-            if opened := self._open(rows[first + taken - 1], reader):
+            if opened := self._open(rows[first + taken - 1]):
                 block.append(opened)
                 samples += opened.samples
                 if not any(name in opened.missing for name in self._batched):
@@ -186,12 +184,12 @@ class _Worker:
                 break
         return block, taken
 
-    def _open(self, row: Row, reader: ClipReader) -> _OpenRow | None:
+    def _open(self, row: Row) -> _OpenRow | None:
         """Read a row, and decode its audio if it lacks a feature of that. None if it fails."""
         self._outcome.hashes[row.number] = row.hashes
         blamed = None
         try:
-            opened = self._read(row, reader)
+            opened = self._read(row)
             if self._need_audio(opened.missing):
                 blamed = AUDIO
                 opened.samples = len(opened.utterance.samples)
@@ -203,7 +201,7 @@ class _Worker:
             return None
         return opened
 
-    def _read(self, row: Row, reader: ClipReader) -> _OpenRow:
+    def _read(self, row: Row) -> _OpenRow:
         """Read and hash a row's files, and take what it can use of its features from the store."""
         files = {}
         if self._must_read(row):
@@ -211,14 +209,14 @@ class _Worker:
             files = {c: read_named(self._job.root, c, row.cells[c]) for c in columns}
             row.hashes |= {column: source_hash(column, file.data) for column, file in files.items()}
             if AUDIO in row.cells:
-                row.hashes[AUDIO] = audio_hash(reader, row.cells[AUDIO])
+                row.hashes[AUDIO] = audio_hash(self._reader, row.cells[AUDIO])
         utterance = Utterance(
             self._evaluator,
             text=row.cells.get(TEXT, ""),
             normalised=row.cells.get(RAW_TEXT) is not None,
             spelled=row.spelled,
             files=files,
-            audio=partial(reader.decode, row.cells[AUDIO]) if AUDIO in row.cells else None,
+            audio=partial(self._reader.decode, row.cells[AUDIO]) if AUDIO in row.cells else None,
         )
         entries = {name: self._entry(row, name) for name in self._indexes}
         if self._job.to_check:  # which are computed again, as if they were missing
@@ -271,9 +269,8 @@ class _Worker:
         row, utterance = opened.row, opened.utterance
         for name in opened.missing:
             samples = opened.samples if AUDIO in self._sources[name] else 0
-            writers[name].add(
-                self._key(row, name), utterance[name], samples, utterance.notices[name]
-            )
+            key, notices = self._key(row, name), utterance.notices[name]
+            writers[name].add(key, utterance[name], samples, notices)
             self._outcome.computed[name].append(row.number)
 
     def _reject(self, row: Row, error: DataError, blamed: str | None) -> None:
@@ -281,15 +278,16 @@ class _Worker:
         if isinstance(error, DamagedError):  # which is the store's fault
             raise error
         lasts = math.inf if blamed and not is_transient(error) else None
-        is_excluded = isinstance(error, ExcludedError)
-        self._outcome.faults[row.number] = Fault(str(error), is_excluded, blamed, lasts)
+        fault = Fault(str(error), isinstance(error, ExcludedError), blamed, lasts)
+        self._outcome.faults[row.number] = fault
 
-    def _check(self, rows: list[Row], reader: ClipReader) -> None:
+    def _check(self, rows: list[Row]) -> None:
         """Find which users' functions no longer give what is stored for these rows."""
         stored: dict[str, list[tuple[Utterance, Array]]] = {n: [] for n in self._job.to_check}
         for row in rows:
+            self._tick(0)
             with suppress(DataError):  # a row that cannot be read says nothing of a function
-                opened = self._read(row, reader)
+                opened = self._read(row)
                 if self._need_audio(opened.missing):
                     _ = opened.utterance.samples  # while the reader still has the clip
                 for name in opened.missing:
@@ -303,8 +301,6 @@ class _Worker:
                 self._outcome.unchecked[name] = str(error)
             except MemoryError:
                 self._outcome.unchecked[name] = "there is not enough memory"
-        for _row in rows:
-            self._tick(0)
 
     def _must_read(self, row: Row) -> bool:
         """Say whether a row's files are needed, for their hashes or for a feature."""

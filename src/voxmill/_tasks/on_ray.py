@@ -14,12 +14,13 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any, Generic
+from typing import Any
 from urllib.parse import urlsplit
 
 from voxmill._base.errors import UsageError, VoxmillError, describe_error, require
 from voxmill._base.progress import Progress
-from voxmill._tasks.executors import CrashError, Item, Job, Result, Work, portable
+from voxmill._storage.paths import AnyPath
+from voxmill._tasks.runner import CrashError, Executor, Item, Job, Result, Work, portable
 from voxmill._version import __version__
 
 _RECOUNT = 5.0  # seconds between looks at the cluster's size
@@ -70,7 +71,7 @@ def _start(ray: Any, address: str) -> ExitStack:
         return undo.pop_all()
 
 
-class RayCluster(Generic[Item, Result]):
+class RayCluster(Executor[Item, Result]):
     """The executor that gives each task a core of the cluster that this process is connected to."""
 
     def __init__(self, job: Job[Item, Result], progress: Progress) -> None:
@@ -134,23 +135,21 @@ def run_task(job: list[Any], task: list[Any]) -> tuple[Any, list[float]]:
     try:
         if job_id not in _started:
             _started.clear()
-            _started[job_id] = _start_job(require("ray", "ray").get(pickled))
+            _started[job_id] = _start_job(*pickle.loads(require("ray", "ray").get(pickled)))
         ticks: list[float] = []
         return _started[job_id](task, ticks.append, threading.Event()), ticks
     except BaseException as error:  # or Ray would take it for a crash
         raise portable(error) from None
 
 
-def _start_job(pickled: bytes) -> Work[Any, Any]:
-    job, needed = pickle.loads(pickled)
+def _start_job(job: Job[Any, Any], needed: list[AnyPath]) -> Work[Any, Any]:
     for path in needed:
         if not path.exists():
             raise UsageError(
                 f"{_node()} does not have {path}. Put the corpus and the store in object storage, "
                 "or mount them at the same path on every node."
             )
-    work: Work[Any, Any] = job.start()
-    return work
+    return job.start()
 
 
 def _node() -> str:

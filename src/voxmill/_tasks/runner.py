@@ -1,27 +1,206 @@
-"""Cutting work into tasks, running them, and finding the item to blame when one crashes."""
+"""Running a job's tasks, and finding the item to blame when one crashes.
+
+A *task* is a list of items, such as clips. An *executor* runs tasks: on threads, in child processes
+or on Ray. The pickles here go between a process and its own children, never to or from a file.
+"""
 
 import math
+import os
+import pickle
+import signal
+import sys
+import threading
 import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, closing
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
-from typing import Generic
+from subprocess import PIPE, Popen
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError
+from voxmill._base.errors import DataError, UsageError, VoxmillError, describe_error
+from voxmill._base.process import describe_death
 from voxmill._base.progress import Progress, show_progress
 from voxmill._base.threads import thread_count
-from voxmill._tasks.executors import CrashError, Executor, Item, Job, Processes, Result, Threads
+from voxmill._storage.paths import AnyPath
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+Tick = Callable[[float], None]  # counts one item as done, given its seconds of audio
+# Does a task. It ticks each item off, and once the event is set, saves what it can and returns.
+Work = Callable[[list[Item], Tick, threading.Event], Result]
+
+# Not multiprocessing, whose children run the caller's script again.
+_SERVE = "import sys; sys.path[:] = sys.argv[1:]; from voxmill._tasks.runner import serve; serve()"
+# Deaths that come from outside, or from a disk that fails under a mapped file. 0 follows SIGTERM.
+_NO_FAULT = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU", "SIGXFSZ", "SIGBUS", "status 0")
 _TASK_BYTES = 4 * 2**20, 256 * 2**20  # the least and the most
 _LEAST_ITEM_BYTES = 2**16  # bounds the items in a task, however small they are
 _PIECES = 8  # into which a task is cut when it has crashed
 _HOPELESS = 20  # items that crash one after another, with nothing finished between them
 _NO_MEMORY = "there is not enough memory for it. Cut it into segments, or use fewer jobs"
+
+
+class Job(Generic[Item, Result]):
+    """What all the tasks of one piece of work share. It is pickled for other processes."""
+
+    pickling_advice = "Define its functions in a module"  # for the user, if that fails
+    most_at_once: int | None = None  # of its tasks on one machine, if memory limits them
+
+    def start(self) -> Work[Item, Result]:
+        """Return the function that does a task. Each process calls this once; threads share it."""
+        raise NotImplementedError
+
+    def for_cluster(self) -> tuple["Job[Item, Result]", list[AnyPath]]:
+        """Return the job as other machines are sent it, and the paths that each must have."""
+        return self, []
+
+
+class CrashError(Exception):
+    """The death of the process that ran a task. The same is to be expected for `lasts` seconds."""
+
+    def __init__(self, how: str, lasts: float) -> None:
+        super().__init__(how)
+        self.lasts = lasts
+
+
+class Executor(Generic[Item, Result]):
+    """A place where one job's tasks run, and count their items in a `Progress`."""
+
+    def capacity(self) -> int:
+        """Say how many tasks may be submitted and unfinished."""
+        raise NotImplementedError
+
+    def submit(self, task: list[Item]) -> Future[Result]:
+        """Start a task. Its future may raise CrashError or MemoryError."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Stop whatever is unfinished."""
+
+
+class Threads(Executor[Item, Result]):
+    """The executor that runs tasks on threads of this process."""
+
+    def __init__(self, job: Job[Item, Result], count: int, progress: Progress) -> None:
+        self._work, self._count, self._progress = job.start(), count, progress
+        self._pool = ThreadPoolExecutor(count, thread_name_prefix="voxmill")
+        self._stop = threading.Event()
+
+    def capacity(self) -> int:
+        return 3 * self._count
+
+    def submit(self, task: list[Item]) -> Future[Result]:
+        return self._pool.submit(self._work, task, self._progress.advance, self._stop)
+
+    def close(self) -> None:
+        self._stop.set()
+        self._pool.shutdown(cancel_futures=True)
+
+
+class Processes(Executor[Item, Result]):
+    """The executor that runs tasks in child processes, so that a crash loses only one task."""
+
+    def __init__(self, job: Job[Item, Result], count: int, progress: Progress) -> None:
+        try:
+            self._pickled_job = pickle.dumps(job)
+        except (pickle.PicklingError, AttributeError, TypeError):
+            raise UsageError(
+                f"A child process cannot be given a function itself. {job.pickling_advice}, or "
+                "leave isolate out."
+            ) from None
+        self._count, self._progress = count, progress
+        self._pool = ThreadPoolExecutor(count, thread_name_prefix="voxmill")
+        self._children: dict[int, Any] = {}  # one for each thread
+        self._closed = False
+
+    def capacity(self) -> int:
+        return self._count
+
+    def submit(self, task: list[Item]) -> Future[Result]:
+        return self._pool.submit(self._run, task)
+
+    def close(self) -> None:
+        self._closed = True
+        for child in list(self._children.values()):
+            child.terminate()  # which lets it save the items that it has finished
+        self._pool.shutdown(cancel_futures=True)
+        for thread in list(self._children):
+            self._end_child(thread)
+
+    def _run(self, task: list[Item]) -> Result:
+        if len(task) == 1:  # an item is blamed only if it crashes twice
+            with suppress(CrashError):
+                return self._ask_child(task)
+        return self._ask_child(task)
+
+    def _ask_child(self, task: list[Item]) -> Result:
+        thread, request = threading.get_ident(), pickle.dumps(task)
+        if self._closed:
+            raise CrashError("it was stopped", 0)
+        if thread not in self._children:
+            command = [sys.executable, "-c", _SERVE, *sys.path]
+            self._children[thread] = Popen(command, stdin=PIPE, stdout=PIPE)
+            request = self._pickled_job + request
+        child = self._children[thread]
+        try:
+            child.stdin.write(request)
+            child.stdin.flush()
+            answer: tuple[Result, list[float]] | Exception = pickle.load(child.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            how = describe_death(self._end_child(thread))
+            raise CrashError(how, 0 if how in _NO_FAULT else math.inf) from None
+        if isinstance(answer, Exception):
+            self._end_child(thread)  # an error is a child's last answer
+            raise answer
+        result, ticks = answer
+        self._progress.advance(sum(ticks), count=len(ticks))
+        return result
+
+    def _end_child(self, thread: int) -> int:
+        child = self._children.pop(thread)
+        for pipe in (child.stdin, child.stdout):
+            with suppress(OSError):
+                pipe.close()
+        return int(child.wait())
+
+
+def serve() -> None:
+    """Be a child of `Processes`: answer tasks until the parent has no more, or has died."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    requests, answers = os.fdopen(0, "rb", closefd=False), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # so that what a library prints does not get among the answers
+    stop = threading.Event()
+    with suppress(BrokenPipeError), answers:
+        try:
+            work = pickle.load(requests).start()
+            signal.signal(signal.SIGTERM, lambda *_: stop.set())
+            while not stop.is_set() and requests.peek(1):
+                ticks: list[float] = []
+                result = work(pickle.load(requests), ticks.append, stop)
+                if not stop.is_set():  # a task that was cut short is not answered
+                    pickle.dump((result, ticks), answers)
+                    answers.flush()
+        except BaseException as error:  # or it would be taken for a crash
+            pickle.dump(portable(error), answers)
+
+
+def portable(error: BaseException) -> Exception:
+    """Return an error that is sure to unpickle in the process that sent the task."""
+    if isinstance(error, VoxmillError | OSError | MemoryError):
+        with suppress(Exception):
+            copy: Exception = pickle.loads(pickle.dumps(error))
+            if type(copy).__module__.partition(".")[0] in ("voxmill", "builtins"):
+                return copy
+    return VoxmillError(
+        f"A worker failed with {describe_error(error)}. Fix that and run again; the work that is "
+        "done is kept."
+    )
 
 
 def cut_into_tasks(
@@ -30,12 +209,8 @@ def cut_into_tasks(
     """Cut items into runs that shrink towards the end, so that threads finish together.
 
     The cuts do not depend on the number of threads, and so neither do the files that tasks write.
-
-    Args:
-        items: In the order in which they are best read.
-        groups: A number for each, which never falls. Items with the same one stay together.
-        sizes: Each one's bytes, if they are known.
-        least: The fewest items in a task, if there are as many in all.
+    `groups` never fall, and items with the same one stay together. `sizes` are in bytes. A task has
+    at `least` so many items, if there are as many in all.
     """
     sizes = np.zeros(len(items), np.int64) if sizes is None else sizes
     ends = np.cumsum(np.maximum(sizes, _LEAST_ITEM_BYTES))
@@ -66,12 +241,7 @@ class TaskRunner(ExitStack):
     """
 
     def __init__(
-        self,
-        jobs: int | None = None,
-        *,
-        isolate: bool = False,
-        ray: str | None = None,
-        progress: bool = True,
+        self, jobs: int | None, *, isolate: bool, ray: str | None = None, progress: bool = True
     ) -> None:
         super().__init__()
         self._count = thread_count(jobs)
@@ -81,7 +251,6 @@ class TaskRunner(ExitStack):
         self,
         job: Job[Item, Result],
         tasks: Iterable[list[Item]],
-        *,
         label: str,
         total: int,
         is_suspect: Callable[[Item], bool] = lambda _: False,
@@ -106,14 +275,12 @@ class TaskRunner(ExitStack):
 
             self.enter_context(connected(self._ray))
             return RayCluster(job, progress)
-        count = min(self._count, job.most_at_once() or self._count)
+        count = min(self._count, job.most_at_once or self._count)
         return Processes(job, count, progress) if self._isolate else Threads(job, count, progress)
 
 
 def _run_tasks(
-    executor: Executor[Item, Result],
-    tasks: Iterator[list[Item]],
-    is_suspect: Callable[[Item], bool],
+    executor: Executor[Item, Result], tasks: Iterator[list[Item]], suspect: Callable[[Item], bool]
 ) -> Iterator[Result | Failure[Item]]:
     running: dict[Future[Result], list[Item]] = {}
     pieces: deque[list[Item]] = deque()  # of tasks that failed, which go before any new task
@@ -139,7 +306,7 @@ def _run_tasks(
             elif isinstance(error, MemoryError):
                 yield Failure(task[0], _NO_MEMORY)
             else:
-                if not is_suspect(task[0]):
+                if not suspect(task[0]):
                     crashes += 1
                 if crashes >= _HOPELESS:
                     raise DataError(
