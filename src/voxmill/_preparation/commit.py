@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from voxmill._audio.clips import CLIP_COLUMNS
-from voxmill._base.arrays import Array
-from voxmill._base.hashing import digest, fingerprint, hash64
+from voxmill._base.arrays import Array, digest, fingerprint, hash64
 from voxmill._base.strings import encodable
 from voxmill._corpus.corpus import COLUMNS, UNNAMED_SPEAKER, with_column
 from voxmill._features.base import AUDIO

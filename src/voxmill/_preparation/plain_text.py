@@ -15,11 +15,9 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from voxmill._base.arrays import Array
+from voxmill._base.arrays import Array, digest, fingerprint
 from voxmill._base.errors import DataError, UsageError, plural, printable
-from voxmill._base.hashing import digest, digest_file, fingerprint
-from voxmill._base.progress import Progress, show_progress
-from voxmill._base.threads import run_in_order
+from voxmill._base.running import Progress, run_in_order, show_progress
 from voxmill._corpus import plain_text
 from voxmill._corpus.corpus import UNNAMED_SPEAKER
 from voxmill._corpus.locate import split_of
@@ -29,6 +27,7 @@ from voxmill._preparation.report import Report
 from voxmill._preparation.vocabulary import fit_from_store, fit_to_corpus
 from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of, with_settings
 from voxmill._storage.paths import AnyPath, as_path
+from voxmill._storage.reading import digest_file
 from voxmill._storage.text_files import read_blocks
 from voxmill._storage.writing import sync
 from voxmill._store.arrow_files import is_intact, write_table
