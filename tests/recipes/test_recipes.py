@@ -175,15 +175,16 @@ def test_extract_normalises_as_a_batch_does(other_store):
 
 def test_typed_changes_are_resolved_and_checked_as_overrides_are():
     given = voxmill.recipe("kaldi-fbank")
-    changed = settings_of(given).with_feature("mel", stored=False).with_corpus(max_seconds=9)
-    changed = changed.with_speakers({"ann": 3})
-    same = {"features.mel.stored": False, "corpus.max_seconds": 9, "speakers.ann": 3}
+    changed = (
+        settings_of(given).with_features({"mel": {"stored": False}}).with_corpus(max_seconds=9)
+    )
+    same = {"features.mel.stored": False, "corpus.max_seconds": 9}
     assert with_settings(given, changed) == voxmill.recipe(given, same)
     assert changed.hidden == ("audio",)
     assert changed.corpus.min_seconds > 0  # which a frame that is made on the fly needs
-    assert changed.with_feature("mel", stored=True).corpus.min_seconds == 0
+    assert changed.with_features({"mel": {"stored": True}}).corpus.min_seconds == 0
     with pytest.raises(voxmill.UsageError, match=r"kaldi-fbank, features\.mel\.mean has 2 values"):
-        changed.with_feature("mel", mean=(1.0, 2.0))
+        changed.with_features({"mel": {"mean": (1.0, 2.0)}})
 
 
 def test_a_dotted_key_makes_its_tables_and_a_speakers_name_keeps_its_dots():

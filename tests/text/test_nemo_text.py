@@ -7,7 +7,7 @@ import pytest
 
 import voxmill
 from support import add_clip, json_lines, reference, write_manifest
-from voxmill._text import normaliser
+from voxmill._text.base import normalise
 
 pytestmark = pytest.mark.heavy
 
@@ -25,10 +25,10 @@ def test_the_normaliser_runs_on_texts_that_have_no_normalised_form(tmp_path, cli
     texts = [store.recipe.decode(row["tokens"]) for row in store]
     assert texts == ["misses ash paid five dollars.", "mrs. ash paid."]
     assert store.recipe.encode(entries[0]["text"]) == store["a"]["tokens"].tolist()
-    monkeypatch.setattr(normaliser.metadata, "version", lambda package: "99")
+    monkeypatch.setattr("importlib.metadata.version", lambda package: "99")
     assert cli(*command).json["computed"] == {"audio": 0, "tokens": 2, "pitch": 0}
     for case in json_lines(reference("normalizer_cases.jsonl", "nemo")):
-        assert normaliser.normalise(case["text"]) == case["normalized"]
+        assert normalise(case["text"]) == case["normalized"]
 
 
 def test_mixer_tts_x_fetches_albert_by_name(corpus, tmp_path):

@@ -25,10 +25,10 @@ from voxmill._features.base import (
     Context,
     Feature,
     Inputs,
+    RowRandom,
     StoredFeature,
     row_by_row,
 )
-from voxmill._features.batching import RowRandom
 from voxmill._features.supplied import read_counts
 from voxmill._formats.textgrid import Tier, read_tier
 from voxmill._storage.downloads import PIECE_FILES, read_file_or_model

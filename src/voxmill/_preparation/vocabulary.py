@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import digest, fingerprint, hash64
 from voxmill._base.split_names import is_training
-from voxmill._features.shifted import shifted_of
+from voxmill._features.derived import shifted_of
 from voxmill._features.tokens import padded_by_name, tokens_of
 from voxmill._formats.textgrid import read_tier
 from voxmill._recipes.schema import Settings, prefixed_errors, split_text_table
@@ -32,7 +32,7 @@ from voxmill._storage.writing import write_atomically
 from voxmill._store.arrow_files import intact_copy, on_this_machine
 from voxmill._store.fitted import fitted_in
 from voxmill._store.manifest import FILES, MANIFEST, StoredFile, is_store
-from voxmill._text.base import Mark, TextSettings
+from voxmill._text.base import TextSettings
 from voxmill._text.textgrid import TEXTGRID_COLUMN
 
 _Spellings = dict[int, str | None]  # by the hash of their text; None stands for the text itself
@@ -118,8 +118,8 @@ def check_marks(settings: Settings) -> None:
     settings = getattr(settings, "_settings", settings)  # MOVED: it took a Recipe
     marks = []
     for name, feature in shifted_of(settings).items():
-        marks.append(Mark(f"features.{name}.pad_value", "padding", feature.pad_value))
-        marks.append(Mark(f"features.{name}.mark", feature.at, feature.mark))
+        marks.append((f"features.{name}.pad_value", "padding", feature.pad_value))
+        marks.append((f"features.{name}.mark", feature.at, feature.mark))
     settings.text.check_marks(marks)
 
 

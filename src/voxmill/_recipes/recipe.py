@@ -1,8 +1,11 @@
 """The recipe as users hold it."""
 
+import base64
 import re
 import warnings
+import zlib
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
@@ -19,16 +22,31 @@ from voxmill._features.spectrogram import spectrograms_of
 from voxmill._features.tokens import tokens_of
 from voxmill._features.user.functions import Function, bind, load
 from voxmill._recipes.constraints import fixed_extents
-from voxmill._recipes.saved import STATISTICS, Statistics, pack, unpack_statistics
 from voxmill._recipes.schema import Settings, parse, prefixed_errors
-from voxmill._recipes.toml import override, read_recipe, to_toml
-from voxmill._recipes.tree import Tree, flatten, nearest_key
+from voxmill._recipes.toml import PACKED, STATISTICS, override, read_recipe, to_toml
+from voxmill._recipes.tree import Tree, flatten, nearest_key, table_holding
+from voxmill._storage.downloads import read_file_or_model
 from voxmill._storage.paths import PathLike
 from voxmill._storage.writing import Output
 from voxmill._text.base import Encoder, Notice, warnings_of
 from voxmill.dsp._padding import pad
 
 _Functions = Mapping[str, tuple[str, Function]]  # users' functions and hashes, by features' keys
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """A feature's raw values over a whole store, or one of its speakers, in float64.
+
+    Each figure is a float, or for a spectrogram an array with one value for each bin. `count` is
+    the number of frames. Pitch counts voiced frames only; with none, the figures are NaN.
+    """
+
+    count: int
+    mean: Any
+    std: Any
+    min: Any
+    max: Any
 
 
 class Recipe:
@@ -84,7 +102,15 @@ class Recipe:
         It is TOML, and has the vocabulary, speakers and statistics, and any dictionary or model.
         A file that is there is replaced only if voxmill wrote it and nobody has changed it.
         """
-        data = to_toml(pack(self._settings, self._statistics)).encode()
+        tree: Tree = self._settings.tree() | {STATISTICS: {}, PACKED: {}}
+        for key, contents in read_files(self._settings).items():
+            table, setting = table_holding(tree, key)
+            del table[setting]
+            tree[PACKED][key] = base64.b64encode(zlib.compress(contents, 9)).decode()
+        for name, found in self._statistics.items():
+            if found.count:
+                tree[STATISTICS][name] = {k: np.asarray(v).tolist() for k, v in vars(found).items()}
+        data = to_toml(tree).encode()
         Output("recipe", "# {}").write(path, data, lambda old: _only_adds(old, data))
 
     def encode(self, text: str) -> list[int]:
@@ -179,18 +205,12 @@ class Recipe:
         return text.encoder()
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Recipe)
-            and not differences(self, other)
-            and self._labels == other._labels
-        )
+        if not isinstance(other, Recipe) or differences(self, other):
+            return False
+        return (self.name, self._settings.description) == (other.name, other._settings.description)
 
     def __hash__(self) -> int:
-        return hash((self._labels, self._settings.audio, frozenset(self.fields)))
-
-    @property
-    def _labels(self) -> tuple[str, str]:
-        return self.name, self._settings.description
+        return hash((self.name, self._settings.audio, frozenset(self.fields)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recipe, (self._settings.tree(), self._statistics)
@@ -219,7 +239,7 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
         statistics, held = source.stats, source._functions
     else:
         tree, held = read_recipe(source), {}
-        statistics = unpack_statistics(tree.pop(STATISTICS, {}))
+        statistics = _read_statistics(tree.pop(STATISTICS, {}))
     changes, functions = _with_functions(overrides or {}, held, tree)
     override(tree, changes, Path())
     name = tree["name"] if isinstance(source, Recipe) else source
@@ -231,6 +251,19 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
         if overrides or not isinstance(source, Recipe):  # a store with empty filters must open
             _refuse_empty_filters(result._settings)
     return result
+
+
+def _read_statistics(tables: Any) -> dict[str, Statistics]:
+    def figure(value: Any) -> Any:
+        return np.array(value, np.float64) if isinstance(value, list) else value + 0
+
+    try:
+        return {
+            name: Statistics(**{key: figure(value) for key, value in table.items()})
+            for name, table in tables.items()
+        }
+    except (AttributeError, TypeError, ValueError) as error:
+        raise UsageError(f"[{STATISTICS}] is damaged ({error}). Save it again.") from None
 
 
 def _with_functions(
@@ -292,8 +325,16 @@ def _refuse_empty_filters(settings: Settings) -> None:
 
 
 def settings_of(recipe: Recipe) -> Settings:
-    """Return a recipe's settings, for the rest of the package."""
     return recipe._settings
+
+
+def read_files(settings: Settings) -> dict[str, bytes]:
+    """Return the contents of the files that a recipe names, by their settings' keys."""
+    names = settings.text.model_files
+    return {
+        key: read_file_or_model(file, names) if key == "text.model" else read_file_or_model(file)
+        for key, file in settings.files().items()
+    }
 
 
 def with_settings(recipe: Recipe, settings: Settings) -> Recipe:

@@ -4,11 +4,11 @@ import difflib
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
 
@@ -17,28 +17,13 @@ from voxmill._base.errors import SettingError, UsageError, suggest
 from voxmill._base.settings import Fraction, NotNegative, Step, Table
 from voxmill._features import KINDS, kind_name
 from voxmill._features.base import Context, Feature, StoredFeature
+from voxmill._recipes import constraints
 from voxmill._recipes.augment import AugmentSettings
-from voxmill._recipes.constraints import (
-    check_crop,
-    check_needs,
-    hidden_audio,
-    longest_clip,
-    shortest_clip,
-)
-from voxmill._recipes.tree import (
-    Tree,
-    change_table,
-    convert,
-    fields_of,
-    flatten,
-    is_default,
-    nearest_key,
-    one_of,
-    read_table,
-)
+from voxmill._recipes.tree import Tree, convert, fields_of, flatten, nearest_key, read_table
 from voxmill._text import FRONT_ENDS
 from voxmill._text.base import TextSettings
 
+_Table = TypeVar("_Table", bound=Table)
 _SpeakerIds = dict[str, Annotated[int, msgspec.Meta(ge=0, lt=2**31)]]
 
 _FEATURE_NAME = re.compile(r"[a-z][a-z0-9_]*")
@@ -135,7 +120,9 @@ class Settings(Context):
             for name, feature in self.written.items()
         }
         tables = {name: msgspec.structs.asdict(table) for name, table in self.tables.items()}
-        tables["text"] = _text_tree(self.text)
+        defaults = {key: field.default for key, field in text_fields().items()}
+        listed = {key: defaults.get(key) for key in _LISTED_TEXT_KEYS}
+        tables["text"] = listed | {"front_end": self.text.front_end} | tables["text"]
         labels = {"name": self.name, "description": self.description}
         return {**labels, **tables, "features": features, "speakers": dict(self.speakers)}
 
@@ -155,23 +142,23 @@ class Settings(Context):
         return self._with({"text": text}, {})
 
     def with_corpus(self, **changes: Any) -> "Settings":
-        return self._with({"corpus": change_table("corpus", self.tables["corpus"], changes)}, {})
-
-    def with_feature(self, name: str, /, **changes: Any) -> "Settings":
-        return self.with_features({name: changes})
+        return self._with({"corpus": _changed("corpus", self.tables["corpus"], changes)}, {})
 
     def with_features(self, changes: Mapping[str, Mapping[str, Any]]) -> "Settings":
-        """Change several features at once. `changes` has each one's new values, by its name."""
-        changed = {n: change_table(f"features.{n}", self.written[n], changes[n]) for n in changes}
+        """Change features, given each one's new values by its name."""
+        changed = {n: _changed(f"features.{n}", self.written[n], changes[n]) for n in changes}
         return self._with({}, changed) if changed else self
-
-    def with_speakers(self, speakers: Mapping[str, int]) -> "Settings":
-        return replace(self, speakers=_read_speakers(speakers))
 
     def _with(self, tables: Mapping[str, Table], features: Mapping[str, Feature]) -> "Settings":
         tables, features = {**self.tables, **tables}, {**self.written, **features}
         with prefixed_errors(f"In the recipe {self.name}, ", UsageError):
             return _assemble(self.name, self.description, tables, features, self.speakers)
+
+
+def _changed(key: str, table: _Table, changes: Mapping[str, Any]) -> _Table:
+    fields = fields_of(type(table))
+    typed = {n: convert(f"{key}.{n}", value, fields[n].type) for n, value in changes.items()}
+    return msgspec.structs.replace(table, **typed)
 
 
 def _in_reading_order(feature: Feature) -> Tree:
@@ -194,7 +181,7 @@ def parse(tree: Tree) -> Settings:
         convert("description", tree.get("description", ""), str),
         tables,
         {n: read_table(f"features.{n}", tree["features"][n], kind) for n, kind in kinds.items()},
-        _read_speakers(_subtree(tree, "speakers")),
+        MappingProxyType(convert("speakers", _subtree(tree, "speakers"), _SpeakerIds)),
     )
 
 
@@ -203,10 +190,6 @@ def _subtree(tree: Tree, key: str) -> Tree:
     if not isinstance(table, dict):
         raise UsageError(f"{key} is a table of settings, and cannot be set to {table!r}.")
     return table
-
-
-def _read_speakers(speakers: Mapping[str, Any]) -> Mapping[str, int]:
-    return MappingProxyType(convert("speakers", dict(speakers), _SpeakerIds))
 
 
 def _feature_kinds(features: Tree) -> dict[str, type[Feature]]:
@@ -273,30 +256,24 @@ def split_text_table(values: Mapping[str, Any]) -> tuple[type[TextSettings], Tre
     own = {key: value for key, value in values.items() if key not in foreign and key != "front_end"}
     if known is None:
         return kind, own, {"front_end": name}
-    changed = (
-        key for key in values if key in foreign and not is_default(foreign[key], values[key])
-    )
-    return kind, own, {key: values[key] for key in changed}
+    unsuited = {key: value for key, value in values.items() if key in foreign}
+    for key, value in list(unsuited.items()):
+        with suppress(UsageError):
+            default = foreign[key].default
+            if value is default or convert(key, value, foreign[key].type) == default:
+                del unsuited[key]
+    return kind, own, unsuited
 
 
 def _read_text(values: Tree) -> TextSettings:
     kind, own, unsuited = split_text_table(values)
-    if "front_end" in unsuited:
-        choices = one_of([each.front_end for each in FRONT_ENDS], values["front_end"])
-        raise UsageError(f"text.front_end is {values['front_end']!r:.200}, but must be {choices}")
-    if unsuited:
-        key = next(iter(unsuited))
-        convert(f"text.{key}", unsuited[key], text_fields()[key].type)  # which may find it invalid
-        raise UsageError(
-            f"text.{key} has no use with the front end {kind.front_end}. Leave it out."
-        )
+    for key, value in unsuited.items():  # a value that is invalid anyway is refused as that
+        names = tuple(each.front_end for each in FRONT_ENDS)
+        valid = Literal[names] if key == "front_end" else text_fields()[key].type
+        convert(f"text.{key}", value, valid)
+        name = kind.front_end
+        raise UsageError(f"text.{key} has no use with the front end {name}. Leave it out.")
     return read_table("text", own, kind)
-
-
-def _text_tree(text: TextSettings) -> Tree:
-    defaults = {key: field.default for key, field in text_fields().items()}
-    listed = {key: defaults.get(key) for key in _LISTED_TEXT_KEYS}
-    return listed | {"front_end": text.front_end} | msgspec.structs.asdict(text)
 
 
 def _assemble(
@@ -331,42 +308,31 @@ def _assemble(
         if feature.enabled or key in lenders:
             with prefixed_errors(f"features.{key}."):
                 feature.check(settings)
-    return _ready_for_batches(settings)
-
-
-def _ready_for_batches(settings: Settings) -> Settings:
-    """Check what happens at batch time, and add what that needs of a store."""
-    check_needs(settings)
-    if hidden := hidden_audio(settings):
-        settings = replace(
-            settings,
-            features=MappingProxyType({**settings.features, **hidden}),
-            known=MappingProxyType({**settings.known, **hidden}),
-            hidden=tuple(hidden),
-        )
+    # Check what happens at batch time, and add what that needs of a store.
+    constraints.check_needs(settings)
+    if hidden := constraints.hidden_audio(settings):
+        features = MappingProxyType({**settings.features, **hidden})
+        every = MappingProxyType({**known, **hidden})
+        settings = replace(settings, features=features, known=every, hidden=tuple(hidden))
     with prefixed_errors("augment."):
         settings.augment.check(settings, settings.features)
     if settings.batch.crop_frames:
         with prefixed_errors("batch."):
-            check_crop(settings, settings.features, "crop_frames")
+            constraints.check_crop(settings, settings.features, "crop_frames")
     return replace(settings, corpus=_narrowed(settings))
 
 
 def _narrowed(settings: Settings) -> CorpusSettings:
     """Return limits that also leave out the clips which no batch could hold."""
     own, rate = settings.corpus, settings.audio.rate
-    least = shortest_clip(settings, settings.batch.crop_frames, "batch.crop_frames")
-    most = longest_clip(settings)
-    bounds = {}
+    limits, reasons = msgspec.structs.asdict(own), {}
+    least = constraints.shortest_clip(settings, settings.batch.crop_frames, "batch.crop_frames")
     if least and least.samples / rate > own.min_seconds:
-        bounds["min_seconds"] = least
+        limits["min_seconds"], reasons["min_seconds"] = least.samples / rate, least.reason
+    most = constraints.longest_clip(settings)
     if most and most.samples / rate < (own.max_seconds or math.inf):
-        bounds["max_seconds"] = most
-    if not bounds:
-        return own
-    limits = msgspec.structs.asdict(own)
-    limits |= {key: bound.samples / rate for key, bound in bounds.items()}
-    return _NarrowedCorpus(**limits, reasons={key: bound.reason for key, bound in bounds.items()})
+        limits["max_seconds"], reasons["max_seconds"] = most.samples / rate, most.reason
+    return _NarrowedCorpus(**limits, reasons=reasons) if reasons else own
 
 
 def changed_augment(settings: Settings, changes: Tree, used: Collection[str]) -> AugmentSettings:

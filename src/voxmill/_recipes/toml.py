@@ -1,37 +1,43 @@
 """Recipes as TOML: finding, reading, overriding and writing them."""
 
+import base64
+import io
 import json
 import os
 import re
+import tempfile
 import tomllib
+import zlib
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from voxmill._base.errors import UsageError, suggest
+from voxmill._base.errors import DataError, UsageError, suggest
+from voxmill._base.hashing import digest
 from voxmill._base.settings import Table
 from voxmill._features import KINDS
 from voxmill._recipes.augment import AugmentSettings
-from voxmill._recipes.saved import PACKED, STATISTICS, unpack_files
 from voxmill._recipes.schema import front_end_named, text_fields
 from voxmill._recipes.tree import Tree, fields_of, flatten, means_none, table_holding
-from voxmill._storage.downloads import is_hub_name
+from voxmill._storage.downloads import is_hub_name, local_copy
 from voxmill._storage.paths import AnyPath, PathLike, as_path, is_url
 from voxmill._storage.text_files import read_text
 from voxmill._text import FRONT_ENDS
-from voxmill._text.base import TextSettings
 
+PACKED, STATISTICS = "packed", "statistics"  # the tables that only a saved recipe has
+_LARGEST = 2**30  # bytes in a file, unpacked
 _BUILTIN = Path(__file__).parent / "builtin"
+# These settings mean something else to each front end.
+_NEVER_CARRIED_OVER = {"symbols", "vocabulary", "model", "cleaner"}
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 
 
 def builtin_names() -> list[str]:
-    """Name the recipes that come with voxmill."""
     return sorted(path.stem for path in _BUILTIN.glob("*.toml"))
 
 
 def extends_another(name: str) -> bool:
-    """Say whether a built-in recipe starts from another."""
     return "extends" in tomllib.loads(read_text(_BUILTIN / f"{name}.toml"))
 
 
@@ -47,9 +53,8 @@ def read_recipe(
     if not path.is_file():
         if path.suffix or len(Path(source).parts) > 1:
             raise UsageError(f"There is no recipe file {path}. Check the path.")
-        raise UsageError(
-            f"There is no recipe {str(source)!r}. {suggest(str(source), builtin_names())}"
-        )
+        name = str(source)
+        raise UsageError(f"There is no recipe {name!r}. {suggest(name, builtin_names())}")
     if path.resolve() in _chain:
         raise UsageError(f"{path} extends itself. Start from a built-in recipe.")
     try:
@@ -58,7 +63,7 @@ def read_recipe(
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
     base = own.pop("extends", None)
     statistics = own.pop(STATISTICS, None)
-    files = unpack_files(own.pop(PACKED, {}), path)
+    files = _unpack_files(own.pop(PACKED, {}), path)
     tree = {} if base is None else read_recipe(str(base), path.parent, (*_chain, path.resolve()))
     override(tree, {"name": path.stem, "description": "", **own}, path.parent)
     for key, file in files.items():
@@ -98,31 +103,22 @@ def _choose_front_end(tree: Tree, changes: Tree, folder: AnyPath) -> None:
     if not isinstance(text, dict):
         return
     old = front_end_named(text.get("front_end", FRONT_ENDS[0].front_end))
-    new = _front_end_for(changes, old, folder)
+    given = {k.removeprefix("text."): changes[k] for k in changes if k.startswith("text.")}
+    if "front_end" in given:
+        new = front_end_named(given["front_end"])
+    else:
+        given = {key: value for key, value in given.items() if not means_none(value)}
+        if old and not old.takes_model and given.keys() <= fields_of(old).keys():
+            return  # even if one of its own settings is called `model`
+        kinds = (old, *reversed(FRONT_ENDS))
+        new = next((kind for kind in kinds if kind and kind.is_implied_by(given, folder)), None)
     if new is None or new is old:
         return
-    dropped = (text_fields().keys() - fields_of(new).keys()).union(new.not_carried_over)
-    tree["text"] = {key: value for key, value in text.items() if key not in dropped}
-    tree["text"]["front_end"] = new.front_end
+    dropped = (text_fields().keys() - fields_of(new).keys()) | _NEVER_CARRIED_OVER
+    tree["text"] = {k: text[k] for k in text if k not in dropped} | {"front_end": new.front_end}
     if isinstance(features := tree.get("features"), dict):
         for feature in new.added_features:
             _turn_on(features, changes, dict(feature))
-
-
-def _front_end_for(
-    changes: Tree, old: type[TextSettings] | None, folder: AnyPath
-) -> type[TextSettings] | None:
-    if "text.front_end" in changes:
-        return front_end_named(changes["text.front_end"])
-    given = {
-        key.removeprefix("text."): value
-        for key, value in changes.items()
-        if key.startswith("text.") and not means_none(value)
-    }
-    if old and not old.takes_model and given.keys() <= fields_of(old).keys():
-        return old  # which may have a `model` of its own
-    kinds = (old, *reversed(FRONT_ENDS))
-    return next((kind for kind in kinds if kind and kind.is_implied_by(given, folder)), None)
 
 
 def _turn_on(features: Tree, changes: Tree, default: Tree) -> None:
@@ -131,9 +127,7 @@ def _turn_on(features: Tree, changes: Tree, default: Tree) -> None:
     if kind not in (value for key, value in changes.items() if key.endswith(".kind")):
         tables = (table for table in features.values() if isinstance(table, dict))
         table = next((table for table in tables if table.get("kind") == kind), None)
-        if table is None:
-            table = features.setdefault(kind, default)
-        table["enabled"] = True
+        (features.setdefault(kind, default) if table is None else table)["enabled"] = True
 
 
 def _is_path(setting: str, value: Any, folder: AnyPath) -> bool:
@@ -181,3 +175,30 @@ def _key(key: str) -> str:
 def toml_value(value: Any) -> str:
     """Write a value as JSON, which is TOML too but for the character DEL."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def as_local_file(data: bytes) -> Path:
+    """Return a file with these contents, which is named by their checksum as a store's is."""
+    try:
+        copy = local_copy(digest(data), partial(io.BytesIO, data))
+    except DataError:  # as in a container whose home is read-only
+        copy = None
+    if copy is None:
+        copy = Path(tempfile.mkdtemp(prefix="voxmill-"), digest(data))
+        copy.write_bytes(data)
+    return copy
+
+
+def _unpack_files(packed: Any, path: AnyPath) -> dict[str, str]:
+    """Return the settings that name a saved recipe's files."""
+    files = {}
+    try:
+        for key, text in packed.items():
+            stream = zlib.decompressobj()
+            data = stream.decompress(base64.b64decode(text), _LARGEST)
+            if not stream.eof:
+                raise ValueError("it is cut short")
+            files[key] = str(as_local_file(data))
+    except (AttributeError, TypeError, ValueError, zlib.error) as error:
+        raise UsageError(f"[{PACKED}] in {path} is damaged ({error}). Save it again.") from None
+    return files

@@ -109,20 +109,22 @@ def read_table(key: str, values: Mapping[str, Any], kind: type[_Table]) -> _Tabl
     return kind(**{f.name: convert(f"{key}.{f.name}", values[f.name], f.type) for f in fields})
 
 
-def change_table(key: str, table: _Table, changes: Mapping[str, Any]) -> _Table:
-    """Return a table with other values for some of its settings. `key` names it in errors."""
-    fields = fields_of(type(table))
-    typed = {n: convert(f"{key}.{n}", value, fields[n].type) for n, value in changes.items()}
-    return msgspec.structs.replace(table, **typed)
-
-
 def convert(key: str, value: Any, annotation: Any) -> Any:
     """Return a value in a setting's type, or raise UsageError that says what it must be."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
-    for candidate in _interpretations(value):
+    candidates: list[Any] = [None] if means_none(value) else []  # the likeliest first
+    if isinstance(value, str) and value.startswith("["):
+        with suppress(tomllib.TOMLDecodeError):
+            candidates.append(tomllib.loads(f"value = {value}")["value"])
+    candidates.append(value)
+    if type(value) in (int, float):
+        candidates.append(str(value))  # as in variant = 0.9
+    if isinstance(value, str) and re.fullmatch("[0-9]{1,18}", value):
+        candidates.append(int(value))  # last, so that digits stay a string where one would do
+    for candidate in candidates:
         with suppress(msgspec.ValidationError):
             result = msgspec.convert(candidate, annotation, strict=False)
             parts = result if isinstance(result, tuple) else [result]
@@ -135,34 +137,6 @@ def convert(key: str, value: Any, annotation: Any) -> Any:
     raise UsageError(f"{key} is {value!r:.200}, but must be {wanted}")
 
 
-def is_default(field: msgspec.structs.FieldInfo, value: Any) -> bool:
-    """Say whether a value is a setting's default, however it is written."""
-    with suppress(UsageError):
-        return value is field.default or convert(field.name, value, field.type) == field.default
-    return False
-
-
-def _interpretations(value: Any) -> list[Any]:
-    """Return what a value may stand for, the likeliest first."""
-    candidates: list[Any] = [None] if means_none(value) else []
-    if isinstance(value, str) and value.startswith("["):
-        with suppress(tomllib.TOMLDecodeError):
-            candidates.append(tomllib.loads(f"value = {value}")["value"])
-    candidates.append(value)
-    if type(value) in (int, float):
-        candidates.append(str(value))  # as in variant = 0.9
-    if isinstance(value, str) and re.fullmatch("[0-9]{1,18}", value):
-        candidates.append(int(value))  # last, so that digits stay a string where one would do
-    return candidates
-
-
-def one_of(choices: list[str], value: Any) -> str:
-    """Return the words that list a setting's choices, and offer the one nearest to a value."""
-    close = difflib.get_close_matches(str(value), choices, n=1, cutoff=0.8)
-    guess = f" Did you mean {close[0]!r}?" if close else ""
-    return f"one of: {', '.join(choices)}.{guess}"
-
-
 def _describe(kind: inspect.Type, value: Any) -> str:
     """Return the words that follow "must be"."""
     match kind:
@@ -173,12 +147,13 @@ def _describe(kind: inspect.Type, value: Any) -> str:
             optional = any(isinstance(other, inspect.NoneType) for other in others)
             return f"none or {wanted}" if optional else wanted
         case inspect.LiteralType(values=values):
-            return one_of([str(choice) for choice in values], value)
+            choices = [str(choice) for choice in values]
+            close = difflib.get_close_matches(str(value), choices, n=1, cutoff=0.8)
+            guess = f" Did you mean {close[0]!r}?" if close else ""
+            return f"one of: {', '.join(choices)}.{guess}"
         case inspect.IntType() | inspect.FloatType():
             bounds = {"above": kind.gt, "at least": kind.ge, "at most": kind.le}
-            limits = " and ".join(
-                f"{w} {bound:g}" for w, bound in bounds.items() if bound is not None
-            )
+            limits = " and ".join(f"{words} {n:g}" for words, n in bounds.items() if n is not None)
             noun = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
             return f"{noun}, {limits}." if limits else f"{noun}."
         case inspect.TupleType(item_types=items):

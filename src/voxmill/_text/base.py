@@ -1,21 +1,34 @@
 """What every text front end has: its settings, its encoder, and notices of what a text loses."""
 
+import logging
+import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from importlib import metadata
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
-from voxmill._base.errors import SettingError, UsageError, plural, printable
+from voxmill._base.errors import (
+    DataError,
+    SettingError,
+    UsageError,
+    missing_extra,
+    plural,
+    printable,
+    require,
+)
 from voxmill._base.hashing import digest
 from voxmill._base.settings import Table
 from voxmill._storage.downloads import PIECE_FILES, read_file_or_model
 from voxmill._storage.paths import AnyPath
-from voxmill._text.normaliser import normaliser_version
 
 if TYPE_CHECKING:
     from voxmill._text.dictionary import Dictionary
 
+_PACKAGE, _EXTRA = "nemo_text_processing", "nemo-normaliser"  # which any front end may run first
+_LOCK = threading.Lock()  # that normaliser's parser keeps state
 _LISTED = 30  # items, in a sentence that sums notices up
 _SENTENCES = {
     "dropped": "Characters with no symbol were dropped from {}: {}.",
@@ -62,9 +75,8 @@ def describe_notices(notices: Sequence[tuple[str, Notice]]) -> list[str]:
             if len(counts) > _LISTED:
                 items.append(f"and {len(counts) - _LISTED} more")
             first = printable(ids[0]) + (", ..." if len(ids) > 1 else "")
-            sentences.append(
-                sentence.format(f"{plural(len(ids), 'utterance')} ({first})", ", ".join(items))
-            )
+            where = f"{plural(len(ids), 'utterance')} ({first})"
+            sentences.append(sentence.format(where, ", ".join(items)))
     return sentences
 
 
@@ -80,9 +92,9 @@ class TextSettings(Table, frozen=True, kw_only=True):
     takes_model: ClassVar[bool] = False  # its vocabulary is that of a model's tokeniser
     reads_textgrids: ClassVar[bool] = False  # its tokens are an aligner's labels
     model_files: ClassVar[tuple[str, ...]] = PIECE_FILES  # what it takes from a model's folder
-    # A recipe that changes to this front end gains these features, and loses these settings.
+    implied_by: ClassVar[str] = ""  # the setting that chooses it, if no front end is named
+    # The features that a recipe gains by changing to this front end.
     added_features: ClassVar[tuple[dict[str, str], ...]] = ()
-    not_carried_over: ClassVar[tuple[str, ...]] = ("symbols", "vocabulary")
     # Pairs of a symbol set, and the setting whose file a store then keeps for its later versions.
     kept_files: ClassVar[tuple[tuple[str, str], ...]] = ()
 
@@ -98,13 +110,13 @@ class TextSettings(Table, frozen=True, kw_only=True):
     @classmethod
     def is_implied_by(cls, changes: Mapping[str, Any], folder: AnyPath) -> bool:
         """Say whether giving these text settings chooses this front end, with no `front_end`."""
-        return False
+        return cls.implied_by in changes
 
     def check(self) -> None:
         """Raise SettingError if the settings do not go together."""
 
-    def check_marks(self, marks: Iterable["Mark"]) -> None:
-        """Warn or raise if other features put ids around the tokens that mean something else."""
+    def check_marks(self, marks: Iterable[tuple[str, str, int]]) -> None:
+        """Check ids that go around the tokens: each one's setting, "padding" or end, and value."""
 
     def encoder(self) -> "Encoder":
         """Build what turns text into ids. This reads the files that the settings name."""
@@ -149,7 +161,10 @@ class TextSettings(Table, frozen=True, kw_only=True):
 
     def normalisation(self) -> dict[str, str]:
         """Return what decides the text that an encoder is given."""
-        return {"normaliser": f"nemo {normaliser_version()}"} if self.normaliser else {}
+        try:
+            return {"normaliser": f"nemo {metadata.version(_PACKAGE)}"} if self.normaliser else {}
+        except metadata.PackageNotFoundError:
+            raise missing_extra(_PACKAGE, _EXTRA) from None
 
     def wording_notices(self, written: str) -> list[Notice]:
         """Return the words and characters of a text for which there is no sure reading."""
@@ -220,14 +235,6 @@ class TextSettings(Table, frozen=True, kw_only=True):
         if key == "tier":
             return "phones"
         raise AttributeError(key)
-
-
-class Mark(NamedTuple):
-    """An id that the setting `key` of some feature puts around the tokens."""
-
-    key: str
-    role: Literal["padding", "start", "end"]
-    number: int
 
 
 class History(Protocol):
@@ -326,9 +333,7 @@ class Encoder:
         """Return the text that the ids spell, with each run of phones in brackets."""
         opening, closing = self.brackets
         return "".join(
-            opening + " ".join(phone.lstrip("@") for phone in run) + closing
-            if is_phone
-            else "".join(run)
+            opening + " ".join(p.lstrip("@") for p in run) + closing if is_phone else "".join(run)
             for is_phone, run in groupby(self._symbols_of(ids), key=self._is_phone)
         )
 
@@ -347,3 +352,21 @@ class Encoder:
                 raise UsageError(f"{number} is no token id: they end at {len(self.symbols) - 1}.")
             symbols.append(self.symbols[number])
         return [symbol for symbol in symbols if symbol not in self.marks]
+
+
+def normalise(text: str) -> str:
+    """Write out numbers, dates and abbreviations, as NeMo's English configurations do."""
+    with _LOCK:
+        normaliser = _normaliser()
+        try:
+            return str(normaliser.normalize(text, punct_pre_process=True, punct_post_process=True))
+        except Exception as error:  # its grammars raise several types of their own
+            message = f"NeMo's normaliser fails on the text ({error}). Spell it out"
+            raise DataError(message) from None
+
+
+@cache
+def _normaliser() -> Any:
+    module = require(f"{_PACKAGE}.text_normalization.normalize", _EXTRA)
+    logging.getLogger("voxmill").info("Building NeMo's grammars, which takes about a minute.")
+    return module.Normalizer(input_case="cased", lang="en")

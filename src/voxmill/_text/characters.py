@@ -1,7 +1,8 @@
 """The front end `characters`, and what it shares with the others that learn their vocabulary."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import ClassVar, Literal, Self
 
 from msgspec.structs import replace
@@ -20,7 +21,6 @@ class LearntSettings(TextSettings, frozen=True, kw_only=True):
 
     learns = True
     added_features: ClassVar[tuple[dict[str, str], ...]] = ({"kind": "tokens", "pad_value": PAD},)
-    _has_long_symbols: ClassVar[bool] = False  # of more than one character
     _token_key: ClassVar[str]  # the setting that must match for a previous vocabulary to be kept
 
     symbols: Literal["learnt"] = "learnt"
@@ -33,7 +33,7 @@ class LearntSettings(TextSettings, frozen=True, kw_only=True):
         if len(set(self.vocabulary)) < len(self.vocabulary):
             raise SettingError("vocabulary", "has a symbol twice. Remove the second.")
         longer = [symbol for symbol in self.vocabulary[len(RESERVED) :] if len(symbol) != 1]
-        if longer and not self._has_long_symbols:
+        if longer and not self.reads_textgrids:  # whose labels may be long
             raise SettingError("vocabulary", f"has {longer[0]!r}, which is not one character.")
 
     def pad_id(self) -> int:
@@ -45,18 +45,19 @@ class LearntSettings(TextSettings, frozen=True, kw_only=True):
             return text
         if corpus is None:
             return None
-        alike = (each for each, _ in history.previous if text._has_same_tokens(each))
+        own = (each for each, _ in history.previous if type(each) is type(self))
+        token_setting = attrgetter(self._token_key)
+        alike = (each for each in own if token_setting(each) == token_setting(text))
         known = fullest(each.vocabulary or () for each in alike) or RESERVED
         vocabulary = extended(known, text._symbols_in(corpus))
         if added := len(vocabulary) - len(known):
             ending = "." if known == RESERVED else f", of which the last {added:,} are new."
-            logging.getLogger("voxmill").info(
-                f"The vocabulary has {len(vocabulary):,} symbols{ending}"
-            )
+            message = f"The vocabulary has {len(vocabulary):,} symbols{ending}"
+            logging.getLogger("voxmill").info(message)
         return replace(text, vocabulary=vocabulary)
 
     def encoder(self) -> "CharacterEncoder":
-        return CharacterEncoder(self._required_vocabulary(), self.spell)
+        return CharacterEncoder(self)
 
     def spell(self, written: str) -> str:
         """Return the characters that are a text's tokens."""
@@ -64,18 +65,6 @@ class LearntSettings(TextSettings, frozen=True, kw_only=True):
 
     def _symbols_in(self, corpus: CorpusText) -> set[str]:
         return corpus.characters(self, self.spell)
-
-    def _has_same_tokens(self, other: TextSettings) -> bool:
-        key = self._token_key
-        return type(other) is type(self) and getattr(other, key) == getattr(self, key)
-
-    def _required_vocabulary(self) -> tuple[str, ...]:
-        if self.vocabulary is None:
-            raise UsageError(
-                "This recipe learns its vocabulary from a corpus, and has none yet. Prepare a "
-                "store and use store.recipe, or set text.vocabulary."
-            )
-        return self.vocabulary
 
 
 def extended(vocabulary: Sequence[str], symbols: Iterable[str]) -> tuple[str, ...]:
@@ -94,14 +83,19 @@ class CharacterSettings(LearntSettings, WordingSettings, frozen=True, kw_only=Tr
 
 
 class CharacterEncoder(Encoder):
-    """An encoder with an id for each character of what `spell` makes of a text."""
+    """An encoder with an id for each character of a text, as its front end spells it."""
 
     marks = (PAD,)
     advice = "Add its transcript"
 
-    def __init__(self, symbols: Sequence[str], spell: Callable[[str], str]) -> None:
-        super().__init__(symbols)
-        self._spell = spell
+    def __init__(self, text: LearntSettings) -> None:
+        if text.vocabulary is None:
+            raise UsageError(
+                "This recipe learns its vocabulary from a corpus, and has none yet. Prepare a "
+                "store and use store.recipe, or set text.vocabulary."
+            )
+        super().__init__(text.vocabulary)
+        self._spell = text.spell
         del self._ids[PAD]  # no text gives it
 
     def clean(self, text: str, notices: list[Notice]) -> str:

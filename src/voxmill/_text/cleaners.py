@@ -8,6 +8,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Literal
 
 from voxmill._base.errors import DataError
@@ -73,8 +74,12 @@ def collapse(text: str) -> str:
 def _expand_abbreviations(text: str) -> str:
     text = text.replace(" %", "%").replace("%", " percent")
     text = text.replace("&", " and ").replace("@", " at ")
+    return expand_titles(text, _ABBREVIATIONS)
+
+
+def expand_titles(text: str, passes: Iterable[tuple[re.Pattern[str], str]]) -> str:
     if "." in text:
-        for pattern, replacement in _ABBREVIATIONS:
+        for pattern, replacement in passes:
             text = pattern.sub(replacement, text)
     return text
 
@@ -93,24 +98,10 @@ def _acronym(match: re.Match[str]) -> str:
     return spelled + "." if match[0].endswith(".") and not spelled.endswith(".") else spelled
 
 
-def _space_slashes(text: str) -> str:
-    return _SLASHES.sub(" ", text)
-
-
+_V2_WORDS = [separate_quantities, expand_numbers, _expand_abbreviations, _spell_acronyms]
 # Whether each cleaner starts by transliterating, and its other steps.
 CLEANERS: dict[CleanerName, tuple[bool, list[Callable[[str], str]]]] = {
-    "english_cleaners_v2": (
-        True,
-        [
-            separate_quantities,
-            expand_numbers,
-            _expand_abbreviations,
-            _spell_acronyms,
-            str.lower,
-            collapse,
-            _space_slashes,
-        ],
-    ),
+    "english_cleaners_v2": (True, [*_V2_WORDS, str.lower, collapse, partial(_SLASHES.sub, " ")]),
     "english_cleaners": (True, [str.lower, expand_numbers, _expand_abbreviations, collapse]),
     "transliteration_cleaners": (True, [str.lower, collapse]),
     "basic_cleaners": (False, [str.lower, collapse]),

@@ -159,10 +159,8 @@ class UnknownLabelError(DataError):
         return str(self.args[0]).startswith("the pair")
 
     def __str__(self) -> str:
-        fix = (
-            "text.unknown=letters" if self.is_pair else "text.lower_case=true or text.unknown=drop"
-        )
-        return f"{self.args[0]} has no label. Fix the text, or set {fix}"
+        fix = "unknown=letters" if self.is_pair else "lower_case=true or text.unknown=drop"
+        return f"{self.args[0]} has no label. Fix the text, or set text.{fix}"
 
 
 def read_label_map(path: PathLike) -> tuple[str, ...]:
@@ -180,9 +178,8 @@ def read_label_map(path: PathLike) -> tuple[str, ...]:
             if not symbol or any(row[2:]):
                 raise csv.Error("the row should be a symbol and its id. A space is written ' ,2'")
             if not int(number):
-                raise csv.Error(
-                    f"{symbol[:40]!r} has the id 0, which is CTC's blank and has no row"
-                )
+                fault = "has the id 0, which is CTC's blank and has no row"
+                raise csv.Error(f"{symbol[:40]!r} {fault}")
             if not _LABEL.fullmatch(symbol):
                 raise csv.Error(f"{symbol[:40]!r} is no label, which has one or two characters")
             if int(number) in symbols or symbol in seen:
@@ -203,7 +200,6 @@ def read_label_map(path: PathLike) -> tuple[str, ...]:
 
 
 def label_map_bytes(symbols: Sequence[str]) -> bytes:
-    """Return the file that `read_label_map` reads."""
     file = io.StringIO()
     csv.writer(file).writerows((s, n) for n, s in enumerate(symbols) if n)
     return file.getvalue().encode()

@@ -7,6 +7,7 @@ import os
 import re
 import threading
 import unicodedata
+from ctypes import c_char_p, c_void_p
 from functools import cache, lru_cache
 from itertools import takewhile
 from typing import Any, Self
@@ -15,7 +16,6 @@ from msgspec.structs import replace
 
 from voxmill._base.errors import UsageError, suggest
 from voxmill._base.strings import tidy_text
-from voxmill._text import ipa
 from voxmill._text.base import CorpusText, History, Notice
 from voxmill._text.characters import LearntSettings
 from voxmill._text.language import UNDETERMINED, LanguageSettings
@@ -29,7 +29,8 @@ _USUAL_PLACES = (
     r"C:\Program Files\eSpeak NG\libespeak-ng.dll",
 )
 _UTF8 = 1
-_NAMES, _IPA = (ord(ipa.SEPARATOR) << 8 | notation for notation in (0, 2))
+_SEPARATOR = "\t"  # between the phonemes of a word
+_NAMES, _IPA = (ord(_SEPARATOR) << 8 | notation for notation in (0, 2))
 _LOCK = threading.RLock()  # the library has one voice and one set of buffers
 
 # Punctuation is kept from eSpeak, which drops it or takes it as markup. That within a word or a
@@ -106,11 +107,7 @@ class EspeakSettings(LearntSettings, LanguageSettings, frozen=True, kw_only=True
 class _Voice(ctypes.Structure):
     """The start of `espeak_VOICE`."""
 
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("languages", ctypes.c_void_p),
-        ("identifier", ctypes.c_char_p),
-    )
+    _fields_ = (("name", c_char_p), ("languages", c_void_p), ("identifier", c_char_p))
 
 
 class _Engine:
@@ -118,7 +115,7 @@ class _Engine:
 
     def __init__(self) -> None:
         self._library = library = _load()
-        library.espeak_Info.restype = library.espeak_TextToPhonemes.restype = ctypes.c_char_p
+        library.espeak_Info.restype = library.espeak_TextToPhonemes.restype = c_char_p
         library.espeak_ListVoices.restype = ctypes.POINTER(ctypes.POINTER(_Voice))
         library.espeak_ng_InitializePath(None)
         own_locale = locale.setlocale(locale.LC_CTYPE)
@@ -157,9 +154,9 @@ class _Engine:
             return " ".join(self.phonemes(p, voice, repair) for p in (phrase[:cut], phrase[cut:]))
         sounds = " ".join(clauses)
         language = _language_of(voice)
-        if repair and ipa.may_lose(sounds, language):
-            sounds = ipa.repair(sounds, " ".join(self._clauses(phrase, voice, _NAMES)), language)
-        return sounds.replace(ipa.SEPARATOR, "").strip()
+        if repair and (language in _SOUNDS or language in _TONES or "?" in sounds):
+            sounds = _repair(sounds, " ".join(self._clauses(phrase, voice, _NAMES)), language)
+        return sounds.replace(_SEPARATOR, "").strip()
 
     def _clauses(self, phrase: str, voice: bytes, notation: int) -> list[str]:
         if voice != self._voice:
@@ -168,7 +165,7 @@ class _Engine:
                 raise UsageError(f"eSpeak NG cannot load {voice.decode()}. Install it again.")
             self._voice = voice
         data = ctypes.create_string_buffer(phrase.encode(errors="replace"))
-        position = ctypes.c_void_p(ctypes.addressof(data))
+        position = c_void_p(ctypes.addressof(data))
         clauses = []
         while position:
             clause = self._library.espeak_TextToPhonemes(ctypes.byref(position), _UTF8, notation)
@@ -178,7 +175,7 @@ class _Engine:
 
 def _is_full(clause: str) -> bool:
     words = clause.count(" ")
-    return words > _CLAUSE_WORDS or words + clause.count(ipa.SEPARATOR) > _CLAUSE_PHONEMES
+    return words > _CLAUSE_WORDS or words + clause.count(_SEPARATOR) > _CLAUSE_PHONEMES
 
 
 @cache
@@ -203,9 +200,7 @@ def _load() -> Any:
     )
 
 
-@cache
-def _engine() -> _Engine:
-    return _Engine()
+_engine = cache(_Engine)
 
 
 def version() -> str:
@@ -289,3 +284,71 @@ def _is_foreign(character: str, voice: bytes) -> bool:
 def _sounds(text: str, voice: bytes) -> str:
     with _LOCK:
         return re.sub("[ˈˌ ]", "", _engine().phonemes(re.sub(r"[\0-\x1f[]", " ", text), voice))
+
+
+# What eSpeak's IPA loses is put back from its own names for the same phonemes.
+# For each language, a phoneme's name and the IPA that eSpeak gives it, and the right IPA.
+_DZ = {("dz", "dʑ"): "dz"}
+_SOUNDS = {
+    "ar": {("Z", "ð"): "ðˤ"},
+    "bs": _DZ,
+    "cv": {("@", "ɯ"): "ə"},
+    "da": {},  # whose stød needs no table
+    "de": {("UR", "??"): "ʊɐ"},
+    "gd": {("u-:", "ɯ"): "ɯː", ("o-:", "ɤ"): "ɤː"},
+    "hr": _DZ,
+    "hy": {("r", "r"): "ɾ"},
+    "mk": _DZ,
+    "om": {("y", "?"): "j"},
+    "pl": _DZ,
+    "sq": {("R", "r"): "ɾ"},
+    "sr": _DZ,
+    "ta": {("U:", "ʉ"): "ʉː"},
+    "tk": {("@:", "ɯ"): "ɯː"},
+    "vi": {("O#", "ɔ"): "ɔ̆", ("o#", "o"): "ŏ"},
+}
+# A tone ends its vowel's name. Mandarin's are contours, and the others' are numbered.
+_TONES = dict.fromkeys(("chr", "hak", "my", "shn", "th", "vi", "yue"), re.compile("(?<=.)[1-7]$"))
+_TONES["cmn"] = re.compile("(?<=.)(?:214|[1-5]{2})$")
+_REPEATED = re.compile(r"(.+?)\1+")
+
+
+def _repair(ipa: str, names: str, language: str) -> str:
+    """Take one phrase in both notations, and return its IPA with nothing lost.
+
+    Names that are only variants of one sound, such as English I and I2, keep their one IPA symbol.
+    """
+    words = zip(ipa.split(" "), names.split(" "), strict=True)
+    return " ".join(_repair_word(word, named, language) for word, named in words)
+
+
+def _repair_word(ipa: str, names: str, language: str) -> str:
+    repaired = ""
+    pending = names.split(_SEPARATOR)[::-1]
+    for sound in ipa.split(_SEPARATOR):
+        name = pending.pop() if pending else ""
+        if sound.endswith("ʲ") and ";" not in name and pending[-1:] == [";"]:
+            pending.pop()  # a phoneme of its own, though eSpeak puts no separator before ʲ
+        repaired += _repair_phoneme(sound, name.lstrip("',%="), language)
+    return repaired
+
+
+def _repair_phoneme(stressed: str, name: str, language: str) -> str:
+    sound, tone = stressed.lstrip("ˈˌ"), ""
+    stress = stressed.removesuffix(sound)
+    if language in _TONES and (found := _TONES[language].search(name)):
+        vowel = _without_tone(sound, found[0])
+        if vowel != sound:  # or else the digit marks a variant
+            sound, name, tone = vowel, name[: found.start()], found[0]
+    sound = _SOUNDS.get(language, {}).get((name, sound), sound)
+    if name.startswith("?") and sound:  # a glottal stop, or a Danish vowel with stød
+        sound = "ʔ" + sound.lstrip("?ʔ")
+    if "?" in sound:
+        sound = (name or sound).replace("?", "ʔ")
+    return stress + sound + tone
+
+
+def _without_tone(sound: str, tone: str) -> str:
+    """In a tone's place eSpeak has its first digit, or ɜ for 3, or the vowel once more."""
+    repeated = _REPEATED.fullmatch(sound)
+    return sound.removesuffix(repeated[1] if repeated else tone[0].replace("3", "ɜ"))

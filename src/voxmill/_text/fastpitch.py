@@ -33,11 +33,12 @@ _FINALS = "A AI AN ANG AO E EI EN ENG ER I IE IN ING IU O ONG OU U UI UN V VE VN
 _INITIALS = "B P M F D T N L G K H J Q X ZH CH SH R Z C S Y W".split()
 _MANDARIN = ("^", *sorted(_INITIALS + _FINALS), *"12345", *_CHINESE_PUNCTUATION)
 _ENGLISH_BASIC = (*"_-!'(),.:;? ", *LETTERS_AND_PHONES)
+_BILINGUAL = "english_mandarin_basic"
 _SYMBOL_SETS = {
     "english_basic": _ENGLISH_BASIC,
     "english_basic_lowercase": (*"_-!'\"(),.:;? ", *ascii_lowercase, *_MARKED_PHONES),
     "english_expanded": (*"!'\",.:;? #%&*+-/[]()_@©°½—₩€$áçéêëñöøćž", *LETTERS_AND_PHONES),
-    "english_mandarin_basic": (*_ENGLISH_BASIC, *(_MANDARIN_MARK + s for s in _MANDARIN)),
+    _BILINGUAL: (*_ENGLISH_BASIC, *(_MANDARIN_MARK + s for s in _MANDARIN)),
 }
 
 _LETTER = "[A-Za-z\u00c0-\u017e]"
@@ -57,17 +58,12 @@ class FastPitchSettings(DictionarySettings, frozen=True, kw_only=True):
 
     front_end = "fastpitch"
     files = (*DictionarySettings.files, "transliteration")
-    not_carried_over = (*DictionarySettings.not_carried_over, "cleaner")
 
     symbols: Literal[
         "english_basic", "english_basic_lowercase", "english_expanded", "english_mandarin_basic"
     ] = "english_basic"
     cleaner: CleanerName | tuple[CleanerName, ...] = "english_cleaners_v2"
     transliteration: str | None = None
-
-    @property
-    def _reads_pinyin(self) -> bool:
-        return self.symbols == "english_mandarin_basic"
 
     def check(self) -> None:
         super().check()
@@ -80,7 +76,7 @@ class FastPitchSettings(DictionarySettings, frozen=True, kw_only=True):
 
     def encoder(self, dictionary: Dictionary | None = None) -> "FastPitchEncoder":
         """Build the encoder. A `dictionary` is for settings that name none."""
-        kind = MandarinEncoder if self._reads_pinyin else FastPitchEncoder
+        kind = MandarinEncoder if self.symbols == _BILINGUAL else FastPitchEncoder
         return kind(self, self._read_dictionary() or dictionary)
 
     def listed_symbols(self) -> tuple[str, ...]:
@@ -91,7 +87,7 @@ class FastPitchSettings(DictionarySettings, frozen=True, kw_only=True):
         return Table.non_defaults(self, ignoring=ignoring)
 
     def rule_versions(self) -> dict[str, Any]:
-        if not self._reads_pinyin:
+        if self.symbols != _BILINGUAL:
             return {}
         return {"pypinyin": str(require("pypinyin", "mandarin").__version__)}
 
@@ -170,16 +166,13 @@ class FastPitchEncoder(Encoder):
         lost: list[Notice] = []
         if not chunk.startswith("{"):
             for transliterates, steps in (CLEANERS[name] for name in self._cleaners):
-                if transliterates:
-                    chunk = self._transliterate(chunk, lost)
+                if transliterates and self._table is not None:
+                    chunk = transliterate(chunk, self._table, lost)
+                elif transliterates:
+                    chunk = transliterate(chunk, self._rule, lost, unlisted="unsure")
                 for step in steps:
                     chunk = step(chunk)
         return chunk, lost
-
-    def _transliterate(self, text: str, notices: list[Notice]) -> str:
-        if self._table is None:
-            return transliterate(text, self._rule, notices, unlisted="unsure")
-        return transliterate(text, self._table, notices)
 
 
 class MandarinEncoder(FastPitchEncoder):

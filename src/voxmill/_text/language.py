@@ -16,6 +16,12 @@ UNDETERMINED = "und"  # ISO 639's code, for a corpus that is not known to be Eng
 _ENGLISH_VERSION = 3  # raised whenever an English text comes to be read otherwise
 _MONTH_FIRST = ("en", "eng", "english", "en-us", "en-ca")
 _SAMPLED = 500  # texts that decide the language
+_GUESSES = {
+    "en": "The corpus looks English, so numbers and abbreviations are read as English. If it is "
+    "not, set text.language.",
+    UNDETERMINED: "The corpus does not look English, so numbers stay as they are written. If it "
+    "is, set text.language=en.",
+}
 # Common in English, and no common word of another language.
 _TELLING = frozenset(
     """about after and any been before but by could did does down each eight every five four from
@@ -74,20 +80,17 @@ class LanguageSettings(TextSettings, frozen=True, kw_only=True):
         """Fill in the language, if one is needed: the store's, or else the corpus's."""
         language = self.language
         if language is None and self._needs_language:
-            language = self._previous_language(history)
-            if language is None:
-                if corpus is None:
-                    return None
-                language = _guess_language(corpus)
+            texts = (LanguageSettings.of(text) for text, _ in history.previous)
+            if known := [text for text in texts if text and text.language]:
+                # The first that the store had with this front end, or else its latest.
+                language = next((t for t in known if type(t) is type(self)), known[-1]).language
+            elif corpus is None:
+                return None
+            else:
+                language = "en" if looks_english(corpus.sample(_SAMPLED)) else UNDETERMINED
+                logging.getLogger("voxmill").info(_GUESSES[language])
         self._check_language(language)
         return replace(self, language=language)
-
-    def _previous_language(self, history: History) -> str | None:
-        """Return the first language that the store had with this front end, or else its latest."""
-        texts = (LanguageSettings.of(text) for text, _ in history.previous)
-        known = [text for text in texts if text and text.language]
-        own = (text for text in known if type(text) is type(self))
-        return next(own, known[-1]).language if known else None
 
     def _check_language(self, language: str | None) -> None:
         """Raise UsageError if the front end cannot read this language."""
@@ -117,21 +120,6 @@ def _english_reader(language: str | None) -> Callable[[str], str]:
 @cache
 def is_english(language: str | None) -> bool:
     return _code(language).partition("-")[0] in ("en", "eng", "english")
-
-
-def _guess_language(corpus: CorpusText) -> str:
-    log = logging.getLogger("voxmill")
-    if looks_english(corpus.sample(_SAMPLED)):
-        log.info(
-            "The corpus looks English, so numbers and abbreviations are read as English. If it "
-            "is not, set text.language."
-        )
-        return "en"
-    log.info(
-        "The corpus does not look English, so numbers stay as they are written. If it is, set "
-        "text.language=en."
-    )
-    return UNDETERMINED
 
 
 def looks_english(texts: Sequence[str]) -> bool:

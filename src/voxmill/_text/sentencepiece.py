@@ -3,7 +3,8 @@
 import io
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from operator import attrgetter
 from pathlib import Path
@@ -15,8 +16,7 @@ from msgspec.structs import replace
 from voxmill._base.errors import DataError, SettingError, UsageError, require
 from voxmill._base.hashing import digest
 from voxmill._storage.downloads import PIECE_FILES, model_file, read_file_or_model
-from voxmill._storage.paths import AnyPath
-from voxmill._text.base import CorpusText, Encoder, History, Mark, Notice
+from voxmill._text.base import CorpusText, Encoder, History, Notice
 from voxmill._text.language import WordingSettings
 
 # For padding and for the marks at a sentence's ends: icefall's id, and what models call them.
@@ -48,7 +48,6 @@ class ModelSettings(WordingSettings, frozen=True, kw_only=True):
     takes_model = True
     files = ("model",)
     added_features = ({"kind": "tokens", "pad_value": "<pad>"},)
-    not_carried_over = (*WordingSettings.not_carried_over, "model")
     _spells_out_by_default = False
 
     model: str | None = None
@@ -75,12 +74,12 @@ class ModelSettings(WordingSettings, frozen=True, kw_only=True):
             return text
         return replace(text, model=str(model_file(text.model, self.model_files)), symbols="pieces")
 
-    def check_marks(self, marks: Iterable[Mark]) -> None:
+    def check_marks(self, marks: Iterable[tuple[str, str, int]]) -> None:
         """Warn if padding and marks have icefall's ids, 0 and 1, and the model has others there.
 
         A mark that is a piece of ordinary text could not be told from that text, and is refused.
         """
-        marks = [mark for mark in marks if mark.number == _ICEFALL_IDS[mark.role]]
+        marks = [(key, role, number) for key, role, number in marks if number == _ICEFALL_IDS[role]]
         if not marks or not self.model:
             return
         symbols = self.encoder().symbols
@@ -109,14 +108,11 @@ class SentencePieceSettings(ModelSettings, frozen=True, kw_only=True):
     """
 
     front_end = "sentencepiece"
+    implied_by = "model"
     kept_files = (("pieces", "model"),)
 
     symbols: Literal["pieces", "imported"] = "pieces"
     vocabulary_size: Annotated[int, Meta(ge=4, le=2**20)] = 500
-
-    @classmethod
-    def is_implied_by(cls, changes: Mapping[str, Any], folder: AnyPath) -> bool:
-        return "model" in changes
 
     @property
     def takes_plain_text(self) -> bool:
@@ -158,16 +154,18 @@ class SentencePieceSettings(ModelSettings, frozen=True, kw_only=True):
     def _own_model(self, history: History, corpus: CorpusText | None) -> Path | None:
         """Return the model that the store has for these settings, or else train one."""
         lost = None
-        for file in self._previous_models(history):
+        training = attrgetter("vocabulary_size", "lower_case", "spells_out")
+        for text, file in history.previous:
+            if not file or not self.of(text) or training(text) != training(self):
+                continue
             if (kept := history.intact_copy(file)) is None:
                 lost = file
                 break
             pieces = PieceEncoder(str(kept.absolute())).symbols
             # Any other model was not trained here, but only ever named.
             if len(pieces) <= self.vocabulary_size and pieces[:3] == _FIRST_PIECES:
-                _log.info(
-                    "The store's SentencePiece model is kept. For a new one, prepare a new store."
-                )
+                advice = "For a new one, prepare a new store."
+                _log.info(f"The store's SentencePiece model is kept. {advice}")
                 return kept
         if corpus is None:
             return None
@@ -181,23 +179,15 @@ class SentencePieceSettings(ModelSettings, frozen=True, kw_only=True):
             )
         return history.keep(model)
 
-    def _previous_models(self, history: History) -> Iterator[AnyPath]:
-        training = attrgetter("vocabulary_size", "lower_case", "spells_out")
-        for text, file in history.previous:
-            if file and self.of(text) and training(text) == training(self):
-                yield file
-
 
 def load_model(source: str) -> Any:
     """Load a model from a file, a model's folder or a name on the Hugging Face hub."""
     model = require("sentencepiece", "sentencepiece").SentencePieceProcessor()
     data = read_file_or_model(source, PIECE_FILES)
-    try:
-        if data:
+    if data:
+        with suppress(RuntimeError, OSError, ValueError):
             model.load_from_serialized_proto(data)
             return model
-    except (RuntimeError, OSError, ValueError):
-        pass
     raise DataError(f"{source} is not a SentencePiece model, or is cut short. Name a .model file.")
 
 
@@ -219,7 +209,7 @@ class PieceEncoder(Encoder):
         for word in (self._rewrite(text) if self._rewrite else text).split():
             own = self._encode_known_word(word)
             if not own or self.unknown_id in own:
-                notices += self._losses(word)
+                notices += [Notice("unknown", c) for c in word if self._lacks(c)]
             ids += own
         return ids
 
@@ -235,10 +225,9 @@ class PieceEncoder(Encoder):
         text = _BYTES.sub(_from_bytes, "".join(self._symbols_of(ids)))
         return text.replace(WORD_START, " ").strip(" ")
 
-    def _losses(self, word: str) -> list[Notice]:
-        alone = map(self._encode_known_word, word)
-        pairs = zip(word, alone, strict=True)
-        return [Notice("unknown", c) for c, ids in pairs if not ids or self.unknown_id in ids]
+    def _lacks(self, character: str) -> bool:
+        ids = self._encode_known_word(character)
+        return not ids or self.unknown_id in ids
 
 
 def _from_bytes(pieces: re.Match[str]) -> str:
@@ -277,13 +266,11 @@ def train_model(sentences: Iterator[str], size: int) -> bytes:
             minloglevel=2,
         )
     except (RuntimeError, ValueError) as error:
-        reason = (
-            str(error).rpartition("] ")[2].partition(" Increase")[0].strip(" .")
-            or "it has no words"
-        )
+        reason = str(error).rpartition("] ")[2].partition(" Increase")[0].strip(" .")
         raise DataError(
-            f"No SentencePiece model of {size} pieces can be trained on this text ({reason}). "
-            "Raise text.vocabulary_size, or name a model in text.model."
+            f"No SentencePiece model of {size} pieces can be trained on this text "
+            f"({reason or 'it has no words'}). Raise text.vocabulary_size, or name a model in "
+            "text.model."
         ) from None
     finally:
         if faults:

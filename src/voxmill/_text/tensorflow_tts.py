@@ -8,34 +8,18 @@ import re
 from typing import Literal
 
 from voxmill._base.errors import SettingError
+from voxmill._text import cleaners, numbers
 from voxmill._text.base import Encoder, Notice, TextSettings
-from voxmill._text.cleaners import (
-    TITLES,
-    CleanerName,
-    UnidecodeTable,
-    cleaner_names,
-    collapse,
-    read_table,
-    split_at_phones,
-    title_patterns,
-    transliterate,
-)
+from voxmill._text.cleaners import CleanerName, cleaner_names, read_table, split_at_phones
 from voxmill._text.fastpitch import LETTERS_AND_PHONES
-from voxmill._text.numbers import (
-    cardinal,
-    expand_decimals_and_ordinals,
-    join_digit_groups,
-    name_amount,
-    significant,
-    year,
-)
+from voxmill._text.numbers import cardinal, name_amount, significant, year
 
 _SYMBOLS = ("pad", *"-!'(),.:;? ", *LETTERS_AND_PHONES, "eos")
 _CLEANERS = ("english_cleaners", "transliteration_cleaners", "basic_cleaners")
 
 _DOLLARS = re.compile(r"\$([0-9.,]*[0-9])")
 _DIGITS = re.compile(r"[0-9]+")
-_TITLES = title_patterns(short for short in TITLES if short not in ("ms", "sen", "etc"))
+_TITLES = cleaners.title_patterns(t for t in cleaners.TITLES if t not in ("ms", "sen", "etc"))
 
 
 class TensorFlowTTSSettings(TextSettings, frozen=True, kw_only=True):
@@ -43,7 +27,6 @@ class TensorFlowTTSSettings(TextSettings, frozen=True, kw_only=True):
 
     front_end = "tensorflow_tts"
     files = ("transliteration",)
-    not_carried_over = (*TextSettings.not_carried_over, "cleaner")
 
     symbols: Literal["tensorflow_tts"] = "tensorflow_tts"
     cleaner: CleanerName | tuple[CleanerName, ...] = "english_cleaners_v2"  # so it must be set
@@ -74,7 +57,8 @@ class TensorFlowTTSEncoder(Encoder):
         super().__init__(text.listed_symbols())
         self._cleaners = cleaner_names(text.cleaner)
         self._first_line_only = text.whitespace == "original"
-        self._table = read_table(text.transliteration) if text.transliteration else UnidecodeTable()
+        table = text.transliteration
+        self._table = read_table(table) if table else cleaners.UnidecodeTable()
 
     def encode(self, text: str, notices: list[Notice]) -> list[int]:
         ids: list[int] = []
@@ -88,11 +72,11 @@ class TensorFlowTTSEncoder(Encoder):
     def clean(self, text: str, notices: list[Notice]) -> str:
         for name in self._cleaners:
             if name != "basic_cleaners":
-                text = transliterate(text, self._table, notices)
+                text = cleaners.transliterate(text, self._table, notices)
             text = text.lower()
             if name == "english_cleaners":
-                text = _expand_titles(_expand_numbers(text))
-            text = collapse(text)
+                text = cleaners.expand_titles(_expand_numbers(text), _TITLES)
+            text = cleaners.collapse(text)
         return text
 
     def _parts(self, text: str, notices: list[Notice]) -> list[str]:
@@ -106,18 +90,11 @@ class TensorFlowTTSEncoder(Encoder):
         return parts
 
 
-def _expand_titles(text: str) -> str:
-    if "." in text:
-        for pattern, full in _TITLES:
-            text = pattern.sub(full, text)
-    return text
-
-
 def _expand_numbers(text: str) -> str:
     if not _DIGITS.search(text):
         return text
-    text = expand_decimals_and_ordinals(_DOLLARS.sub(_dollars, join_digit_groups(text)))
-    return _DIGITS.sub(_number, text)
+    text = _DOLLARS.sub(_dollars, numbers.join_digit_groups(text))
+    return _DIGITS.sub(_number, numbers.expand_decimals_and_ordinals(text))
 
 
 def _dollars(match: re.Match[str]) -> str:

@@ -1,11 +1,9 @@
 """The front end `textgrid`: a token for each labelled interval of an aligner's TextGrid."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 
-from voxmill._storage.paths import AnyPath
 from voxmill._text.base import CorpusText, Notice
 from voxmill._text.characters import CharacterEncoder, LearntSettings
 
@@ -20,18 +18,14 @@ class TextGridSettings(LearntSettings, frozen=True, kw_only=True):
     reads_textgrids = True
     folders = ("alignments",)
     added_features = (*LearntSettings.added_features, {"kind": "durations"})
-    _has_long_symbols = True
+    implied_by = "alignments"
     _token_key = "tier"
 
     alignments: str | None = None
     tier: str = "phones"
 
-    @classmethod
-    def is_implied_by(cls, changes: Mapping[str, Any], folder: AnyPath) -> bool:
-        return "alignments" in changes
-
     def encoder(self) -> "IntervalEncoder":
-        return IntervalEncoder(self._required_vocabulary(), self.spell)
+        return IntervalEncoder(self)
 
     def _symbols_in(self, corpus: CorpusText) -> set[str]:
         return corpus.labels(self)
