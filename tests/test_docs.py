@@ -1,17 +1,20 @@
 import inspect
+import itertools
 import re
 import shutil
 from unittest.mock import patch
 
+import msgspec
 import pytest
 
 import voxmill
 from support import DEMO, ROOT
 from voxmill._corpus.layouts import LAYOUTS
 from voxmill._features import KINDS
-from voxmill._recipes.toml import builtin_names
+from voxmill._recipes.schema import _TABLES
+from voxmill._text import FRONT_ENDS
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def examples(page):
@@ -25,8 +28,12 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     for name in ("corpus", "LJSpeech-1.1"):
         shutil.copytree(DEMO, name)
     voxmill.prepare("corpus", "demo.store", "fastpitch")
-    with patch.dict(LAYOUTS), patch.dict(KINDS):  # to which one page adds
-        exec("\n".join(examples(page)), {})  # they have their own assertions
+    front_ends = FRONT_ENDS[:]
+    try:
+        with patch.dict(LAYOUTS), patch.dict(KINDS):  # one page adds to all three tables
+            exec("\n".join(examples(page)), {})  # they have their own assertions
+    finally:
+        FRONT_ENDS[:] = front_ends
 
 
 def test_links_lead_somewhere():
@@ -57,8 +64,58 @@ def test_the_reference_has_every_public_name_and_argument():
     assert [each for each in wanted if each not in page] == []
 
 
+def table_rows(pages):
+    """Yield the heading above each row of each table, and the row's cells."""
+    for page in pages:
+        heading = ""
+        for line in page.splitlines():
+            if line.startswith("#"):
+                heading = line
+            elif line.startswith("|"):
+                yield heading, line.strip("|").split(" | ")
+
+
+def in_code(text):
+    return set(re.findall(r"`([\w.]+)[`=]", text))
+
+
+def keys_of(table):
+    return {field.name for field in msgspec.structs.fields(table)}
+
+
+def undocumented_settings(pages):
+    """A setting needs a row of a table: one that starts with its key, or is about its kind."""
+    rows = list(table_rows(pages))
+    defined = set().union(*(in_code(cells[0]) for _, cells in rows))
+    tables = [*_TABLES.items(), *(("text", each) for each in FRONT_ENDS)]
+    missing = {f"{name}.{key}" for name, table in tables for key in keys_of(table)} - defined
+    shared = {key for heading, cells in rows if "Shared by" in heading for key in in_code(cells[0])}
+    for kind, feature in KINDS.items():
+        own = [cells for heading, cells in rows if kind in in_code(heading) | in_code(cells[0])]
+        described = in_code(" ".join(itertools.chain(*own))) | shared
+        missing |= {f"{kind}: {key}" for key in keys_of(feature) - described}
+    return missing
+
+
 def test_every_setting_is_documented():
-    manual = "".join(page.read_text("utf-8") for page in PAGES)
-    printed = "".join(voxmill.recipe(name).to_toml() for name in builtin_names())
-    keys = re.findall(r"^(?:# )?(\w+) (?:=|is not set)", printed, re.M)
-    assert {key for key in keys if f"{key}`" not in manual} <= {"name", "description"}
+    assert undocumented_settings(page.read_text("utf-8") for page in PAGES) == set()
+
+
+@pytest.mark.parametrize(
+    ("row", "lost"),
+    [("| `audio.gain` |", "audio.gain"), ("| `gain`, `remove_dc` |", "spectrogram: gain")],
+)
+def test_a_setting_that_is_only_mentioned_is_not_documented(row, lost):
+    """Both are called `gain`, as is a setting of the feature `audio`."""
+    manual = [page.read_text("utf-8").replace(row, f"See {row}") for page in PAGES]
+    assert lost in undocumented_settings(manual)
+
+
+def test_the_architecture_page_names_only_what_exists():
+    files = list((ROOT / "src/voxmill").rglob("*.py"))
+    known = set(re.findall(r"\w+", "".join(file.read_text("utf-8") for file in files)))
+    known |= {part for file in files for part in (*file.parts, file.stem)} | {"builtin"}
+    prose = re.sub(r"```.*?```", "", (ROOT / "docs/architecture.md").read_text("utf-8"), flags=re.S)
+    named = {part for name in re.findall(r"`([\w/.]+)`", prose) for part in name.split("/")}
+    names = {n for part in named for n in ([part] if part.endswith(".py") else part.split("."))}
+    assert names - {""} <= known
