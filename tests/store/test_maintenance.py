@@ -39,7 +39,7 @@ def size_of(store):
 
 def test_a_flipped_bit_is_traced_to_its_utterance_and_repaired(cli, own, again):
     expected = contents(voxmill.open(own))
-    assert "all sound" in cli("verify", own).out
+    assert "all intact" in cli("verify", own).out
     path, offset = place_of(voxmill.open(own), "mel", "clip005")
     flip(path, offset)
     (found,) = cli("verify", own, "--json", status=1).json["damaged"]

@@ -14,8 +14,7 @@ from support import add_clip, contents, files_of, make_corpus, write_list
 from voxmill._base.hashing import digest
 from voxmill._corpus import read_corpus
 from voxmill._exchange.exporting import FORMATS
-from voxmill._preparation.options import Options
-from voxmill._preparation.updating import compute_part, update_store
+from voxmill._preparation.prepare import Options, compute_part, update_store
 from voxmill._store.writer import open_writer
 
 pytestmark = needs_fork
@@ -37,7 +36,8 @@ def summary(store):
 
 
 def prepare(corpus, folder):
-    store, report = update_store(read_corpus(corpus), folder, recipe(), jobs=1, progress=False)
+    options = Options(jobs=1, progress=False)
+    store, report = update_store(read_corpus(corpus), folder, recipe(), options)
     return [report.computed["mel"], summary(store)]
 
 

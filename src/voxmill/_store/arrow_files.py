@@ -47,8 +47,7 @@ def write_table(folder: AnyPath, table: pa.Table) -> StoredFile:
 def write_and_map(folder: AnyPath, table: pa.Table) -> tuple[StoredFile, pa.Buffer]:
     """Write a table, and return the file's bytes too."""
     if isinstance(folder, RemotePath):
-        memory = pa.BufferOutputStream()
-        _serialise(table, memory)
+        _serialise(table, memory := pa.BufferOutputStream())
         data = memory.getvalue()
         stored = StoredFile(digest(data) + SUFFIX, data.size)
         write_atomically(folder / stored.name, data.to_pybytes())
@@ -93,8 +92,7 @@ def map_head(path: AnyPath, size: int, wanted: Callable[[pa.Buffer], int]) -> pa
     fetch_up_to(_FIRST_LOOK)
     schema = int.from_bytes(sparse[_SCHEMA - 4 : _SCHEMA], "little")
     fetch_up_to(_SCHEMA + schema + _BATCH_HEADER)
-    mapped = pa.py_buffer(sparse)
-    fetch_up_to(wanted(mapped))
+    fetch_up_to(wanted(mapped := pa.py_buffer(sparse)))
     return mapped
 
 
@@ -139,14 +137,6 @@ def checked_file(folder: AnyPath, file: StoredFile) -> Path:
     path = on_this_machine(folder, file)
     check(path, map_file(path))
     return path
-
-
-def checked_table(folder: AnyPath, file: StoredFile) -> pa.Table:
-    """Return the table in a store's file, once that has been seen to match its checksum."""
-    path = on_this_machine(folder, file)
-    mapped = map_file(path)
-    check(path, mapped)
-    return read_table(path, mapped)
 
 
 def check(path: AnyPath, mapped: pa.Buffer) -> None:

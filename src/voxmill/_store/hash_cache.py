@@ -30,10 +30,6 @@ class Rejection(msgspec.Struct, frozen=True, array_like=True, gc=False):
     excluded: bool
     expires: float
 
-    @property
-    def marks(self) -> tuple[int, ...]:  # MOVED
-        return self.causes
-
 
 class _CacheFile(msgspec.Struct):
     """One file of the cache. Shards and other files are known by their paths in the store."""
@@ -150,10 +146,6 @@ class HashCache:
                 return msgspec.msgpack.decode(data, type=_CacheFile)
         return _CacheFile()
 
-    settle, add, record, fold = trust, add_stamps, add_rejection, finish  # MOVED
-    verdicts = property(lambda self: self.rejections)  # MOVED
-    doubted = property(lambda self: self.damaged)  # MOVED
-
 
 def note_damage(store: AnyPath, paths: Iterable[str]) -> None:
     """Tell the next `prepare` which of a store's files to check."""
@@ -175,7 +167,3 @@ def _sorted(pairs: Iterable[Array]) -> Array:
     table = np.concatenate([np.empty(0, "<u8"), *(each.ravel() for each in pairs)]).reshape(-1, 2)
     table = table[(table != 0).all(axis=1)]
     return np.asarray(table[np.argsort(table[:, 0], kind="stable")], "<u8")
-
-
-Verdict = Rejection  # MOVED
-doubt = note_damage  # MOVED

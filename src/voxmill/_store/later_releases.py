@@ -16,17 +16,8 @@ import msgspec
 from voxmill._base.arrays import Array
 from voxmill._base.errors import SettingError, UsageError, VoxmillError
 from voxmill._base.settings import Table
-from voxmill._features import KINDS
-from voxmill._features.base import (
-    AUDIO,
-    TEXT,
-    Axis,
-    Compute,
-    Context,
-    DerivedFeature,
-    Feature,
-    FrameFeature,
-)
+from voxmill._features import KINDS, base
+from voxmill._features.base import AUDIO, TEXT, Axis, Compute, Context, Feature
 from voxmill._features.evaluator import Evaluator
 from voxmill._features.spectrogram import spectrograms_of
 from voxmill._features.tokens import tokens_of
@@ -71,7 +62,7 @@ def require_known(
         refuse(task, cause, advice)
 
 
-class _OpaqueFeature(FrameFeature, frozen=True, kw_only=True):
+class _OpaqueFeature(base.FrameFeature, frozen=True, kw_only=True):
     """A stored feature whose making is unknown, which is still padded and normalised.
 
     A prior may count its steps as frames, but nothing can tell where in the clip they lie.
@@ -81,25 +72,10 @@ class _OpaqueFeature(FrameFeature, frozen=True, kw_only=True):
 
     cause: str
     step: tuple[int, ...]
-    kept_as: str
-    skip_zeros: bool
-    sample_deviation: bool
-
-    @property
-    def ddof(self) -> int:  # type: ignore[override]
-        return int(self.sample_deviation)
-
-    @property
-    def dtype(self) -> str:  # type: ignore[override]
-        return self.kept_as
-
-    @property
-    def batch_dtype(self) -> str:  # type: ignore[override]
-        return "int64" if self.kept_as == "int32" else self.kept_as
-
-    @property
-    def zero_is_missing(self) -> bool:
-        return self.skip_zeros
+    dtype: str  # type: ignore[misc]  # other kinds fix these three for the whole class
+    batch_dtype: str
+    ddof: int  # type: ignore[misc]
+    zero_is_missing: bool
 
     def shape(self, context: Context) -> tuple[int, ...]:
         return self.step
@@ -114,7 +90,7 @@ class _OpaqueFeature(FrameFeature, frozen=True, kw_only=True):
         refuse("compute a feature", self.cause)
 
 
-class _RefusedFeature(DerivedFeature, frozen=True, kw_only=True):
+class _RefusedFeature(base.DerivedFeature, frozen=True, kw_only=True):
     """A feature that no batch can have. Asking for it raises an error that gives the `cause`."""
 
     name: str
@@ -302,12 +278,13 @@ def _replacement(settings: _PartlyKnown, name: str, cause: str) -> Feature:
     values = {key: table[key] for key in _OpaqueFeature.batch_settings if key in table}
     if values.get("pad_value") == "<pad>" and settings.text.learns:
         del values["pad_value"]  # which is the first of a learnt vocabulary
-    own: Tree = {"cause": cause, "step": entry.shape, "kept_as": entry.dtype}
+    own: Tree = {"cause": cause, "step": entry.shape, "dtype": entry.dtype}
+    own["batch_dtype"] = "int64" if entry.dtype == "int32" else entry.dtype
     if written := settings.as_written.scalable.get(name):
-        own |= {"skip_zeros": written.zero_is_missing, "sample_deviation": bool(written.ddof)}
+        own |= {"zero_is_missing": written.zero_is_missing, "ddof": written.ddof}
     else:  # Zeros that its statistics did not meet were left out of them, as pitch's are.
         no_zeros = entry.moments is not None and min(entry.moments.min, default=0) > 0
-        own |= {"skip_zeros": bool(table.get("skip_zeros", no_zeros)), "sample_deviation": False}
+        own |= {"zero_is_missing": bool(table.get("skip_zeros", no_zeros)), "ddof": 0}
     return settings.read(f"features.{name}", values, _OpaqueFeature, **own)
 
 

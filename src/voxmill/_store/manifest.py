@@ -1,16 +1,20 @@
-"""The manifest, and where everything else lies in a store's folder."""
+"""A store's manifest, the copies of it that readers pin, and where all else lies in the folder."""
 
 import json
+import os
 import re
-from typing import Any, NoReturn, get_args
+import weakref
+from contextlib import suppress
+from typing import Any, NamedTuple, NoReturn, TypedDict, get_args
 
 import msgspec
 
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import digest
 from voxmill._features.encodings import Encoding
-from voxmill._recipes.tree import set_key
-from voxmill._storage.paths import AnyPath
+from voxmill._storage.folders import list_files
+from voxmill._storage.locks import try_lock
+from voxmill._storage.paths import AnyPath, RemotePath
 from voxmill._store.statistics import Moments
 
 FORMAT = 1
@@ -25,8 +29,7 @@ VERSIONS = "versions"
 HASH_CACHE = "receipts"
 RUNNING = "running"
 
-# The tables. On disk a shard is called a segment: here, and in the columns `<feature>_segment`.
-INDEX = "index"
+# Tables. On disk a shard is called a segment: here, and in the columns `<feature>_segment`.
 LOCATIONS = "locations"
 SHARDS = "segments"
 LEXICON = "lexicon"  # only plain text has one, and it has no locations
@@ -34,6 +37,7 @@ LEXICON = "lexicon"  # only plain text has one, and it has no locations
 # The paths of the files that are named by their checksums. None can lead out of the folder.
 OWN_PATH = re.compile(rf"({TABLES}|{FILES}|{FEATURES}/[0-9a-f]+)/[0-9a-f]+(\.arrow)?")
 _DTYPE = re.compile("u?int(8|16|32|64)|float(16|32|64)")
+_MOST_PINS = 200  # each takes a descriptor, of which macOS allows a process 256
 
 
 class StoredFile(msgspec.Struct, frozen=True):
@@ -94,20 +98,24 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     def is_plain_text(self) -> bool:
         return LEXICON in self.tables
 
+    def sealed(self, fitted: list[Fitted]) -> "Manifest":
+        """Return it as it is committed: with these fitted values, and with its checksum."""
+        whole = msgspec.structs.replace(self, fitted=fitted)
+        tree = msgspec.json.decode(msgspec.json.encode(whole))
+        return msgspec.structs.replace(whole, checksum=_checksum(tree))
 
-class _Format(msgspec.Struct):
-    """The one key that every release's manifest has."""
+    def copy_in(self, folder: AnyPath) -> AnyPath:
+        """Return the path of the copy that is kept of each committed manifest."""
+        return folder / VERSIONS / f"{self.checksum}.json"
 
-    format: int
+
+class _Format(TypedDict):
+    format: int  # the one key that every release writes
 
 
 def setting_of_file(key: str) -> str:
     """Return the recipe's dotted key for one of a manifest's `files`."""
     return key if "." in key else f"text.{key}"
-
-
-def set_file(recipe: dict[str, Any], key: str, path: str | None) -> None:  # MOVED
-    set_key(recipe, setting_of_file(key), path)
 
 
 def own_path(folder: AnyPath, path: str) -> str:
@@ -140,7 +148,7 @@ def read_manifest(folder: AnyPath) -> Manifest:
 def decode_manifest(data: bytes, path: AnyPath) -> Manifest:
     try:
         tree = msgspec.json.decode(data.decode("utf-8-sig"), type=dict)
-        version = msgspec.convert(tree, _Format).format
+        version = msgspec.convert(tree, _Format)["format"]
         if version > FORMAT and not _is_flipped(tree):
             raise UsageError(
                 f"{path.parent} has format {version}, and this voxmill reads up to format "
@@ -170,16 +178,6 @@ def _is_flipped(tree: dict[str, Any]) -> bool:
     return bool(one_bit and tree.get("checksum") == _checksum(tree | {"format": FORMAT}))
 
 
-def encode_manifest(manifest: Manifest) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n"
-
-
-def sealed(manifest: Manifest) -> Manifest:
-    """Return a manifest with its checksum."""
-    tree = msgspec.json.decode(msgspec.json.encode(manifest))
-    return msgspec.structs.replace(manifest, checksum=_checksum(tree))
-
-
 def _checksum(tree: dict[str, Any]) -> str:
     return digest(json.dumps(tree | {"checksum": ""}, sort_keys=True).encode())
 
@@ -204,3 +202,66 @@ def refuse(task: str, cause: str, advice: str = "") -> NoReturn:
         f"Cannot {task}: the store has {cause}, which this voxmill does not understand. Upgrade "
         f"voxmill{advice}."
     )
+
+
+class Version(NamedTuple):
+    """The copy of a committed manifest."""
+
+    path: AnyPath
+    committed: float  # in seconds since 1970
+    manifest: Manifest | None  # none if it is damaged
+
+
+def list_versions(folder: AnyPath) -> list[Version]:
+    """Return the versions that have not been cleaned away, oldest first."""
+    versions = []
+    for name, info in list_files(folder / VERSIONS).items():
+        if name.endswith(".json"):
+            path = folder / VERSIONS / name
+            manifest = None
+            with suppress(DataError):
+                manifest = decode_manifest(path.read_bytes(), path)
+            versions.append(Version(path, info.modified, manifest))
+    return sorted(versions, key=lambda version: version.committed)
+
+
+class Pin:
+    """A shared lock on a version's file, for as long as this object lives."""
+
+    def __init__(self, descriptor: int) -> None:
+        weakref.finalize(self, os.close, descriptor).atexit = False
+
+
+_pins = weakref.WeakValueDictionary[tuple[int, int], Pin]()
+
+
+def can_pin(folder: AnyPath) -> bool:
+    return not isinstance(folder, RemotePath) and os.name == "posix"
+
+
+def pin(folder: AnyPath, manifest: Manifest) -> Pin | None:
+    """Return a pin, unless the version has gone or the store's file system allows none."""
+    path = manifest.copy_in(folder)
+    if not can_pin(folder):
+        return None
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        new, status = Pin(descriptor), os.fstat(descriptor)
+        key = status.st_dev, status.st_ino
+        if held := _pins.get(key):
+            return held
+        if len(_pins) < _MOST_PINS and try_lock(descriptor, shared=True) and path.exists():
+            return _pins.setdefault(key, new)
+    return None
+
+
+def remove_unless_pinned(version: Version) -> bool:
+    """Say whether a version was removed."""
+    if isinstance(version.path, RemotePath) or not can_pin(version.path):
+        version.path.unlink(missing_ok=True)
+        return True
+    with version.path.open("r+b") as file:
+        if try_lock(file.fileno(), shared=False) is False:
+            return False
+        version.path.unlink()
+    return True

@@ -16,9 +16,8 @@ from voxmill._base.arrays import Array, Spans
 from voxmill._base.errors import DataError
 from voxmill._storage.paths import AnyPath
 from voxmill._store.arrow_files import check, map_file, on_this_machine, read_table
-from voxmill._store.manifest import FEATURES, INDEX, LEXICON, DamagedError, StoredFile
-from voxmill._store.readers import FeatureReader
-from voxmill._store.tables import Index, Tables
+from voxmill._store.manifest import FEATURES, LEXICON, DamagedError, StoredFile
+from voxmill._store.readers import FeatureReader, Tables
 from voxmill.dsp._ragged import Ragged, RaggedChain, bounds_of, words_to_tokens
 
 SPLITS, WORDS = "splits", "words"
@@ -76,11 +75,8 @@ def _as_damage(folder: AnyPath) -> Iterator[None]:
         raise DamagedError(folder, str(error)) from None
 
 
-class PlainText(FeatureReader):
-    """The reader of a store of plain text, which spells each sentence's words out as tokens."""
-
-    def __init__(self, tables: Tables) -> None:
-        self.tables = tables
+class PlainText(Tables, FeatureReader):
+    """A store of plain text: an index that is made from its words, and the reader of its tokens."""
 
     def read(self, rows: Array) -> list[Array]:
         tokens = self.tokens(rows)
@@ -91,59 +87,52 @@ class PlainText(FeatureReader):
         return self.tokens(rows).spans()
 
     def words(self, rows: Array) -> Ragged:
-        with _as_damage(self.tables.folder):
-            return self._shards.take(rows)
+        with _as_damage(self.folder):
+            return self._words.take(rows)
 
     def tokens(self, rows: Array) -> Ragged:
-        with _as_damage(self.tables.folder):
+        with _as_damage(self.folder):
             return words_to_tokens(self.words(rows), self.lexicon)
 
     @cached_property
     def lexicon(self) -> Ragged:
         """Each word's tokens."""
-        tokens = _from_arrow(self.tables[LEXICON]["tokens"])
-        with _as_damage(self.tables.folder):
+        tokens = _from_arrow(self.table(LEXICON)["tokens"])
+        with _as_damage(self.folder):
             tokens.check("its lexicon")
         return tokens
 
     @cached_property
-    def _shards(self) -> _WordShards:
+    def _words(self) -> _WordShards:
         paths = [
-            on_this_machine(self.tables.folder / FEATURES / directory, StoredFile(name, size))
-            for directory, name, size in self.tables.shards
+            on_this_machine(self.folder / FEATURES / directory, StoredFile(name, size))
+            for directory, name, size in self.shards
         ]
-        return _WordShards(paths, self.tables.manifest.utterances)
-
-
-class SentenceIndex(Index):
-    """The index of a store of plain text. Only the lengths are stored, and the rest is made."""
-
-    def __init__(self, text: PlainText) -> None:
-        super().__init__(text.tables)
-        self._text = text
-        self._count = text.tables.manifest.utterances
-        self._constants = {c: np.broadcast_to(v, self._count) for c, v in _CONSTANTS.items()}
+        return _WordShards(paths, self.manifest.utterances)
 
     @property
     def column_names(self) -> list[str]:
-        lengths = self._tables[INDEX].column_names
+        lengths = self.table("index").column_names
         return ["id", "text", "speaker", "speaker_id", "split", "samples", "seconds", *lengths]
 
     def columns(self, names: Sequence[str], rows: Array | None) -> pa.Table:
-        chosen = np.arange(self._count) if rows is None else rows
+        chosen = np.arange(self.manifest.utterances) if rows is None else rows
         return pa.table({name: self._column(name, chosen) for name in names})
 
     def cell(self, column: str, row: int) -> Any:
         return self._column(column, np.array([row]))[0].as_py()
 
-    def numbers(self, column: str) -> Array:
-        return self._constants[column] if column in _CONSTANTS else super().numbers(column)
+    def numbers(self, column: str, table: str = "index") -> Array:
+        if column in _CONSTANTS and (table, column) not in self._columns:
+            same = np.broadcast_to(_CONSTANTS[column], self.manifest.utterances)
+            self._columns[table, column] = same
+        return super().numbers(column, table)
 
     def ids(self, rows: Array) -> list[str]:
         return [f"{row}" for row in rows.tolist()]
 
     def id_hashes(self, rows: Array | None) -> Array:
-        return np.asarray(np.arange(self._count) if rows is None else rows, np.uint64)
+        return np.asarray(np.arange(self.manifest.utterances) if rows is None else rows, np.uint64)
 
     def hash_id(self, utterance: str) -> int:
         return int(utterance) if utterance.isdecimal() and len(utterance) < 19 else 0
@@ -151,18 +140,17 @@ class SentenceIndex(Index):
     def _column(self, name: str, rows: Array) -> pa.Array:
         import pyarrow.compute as pc
 
-        tables = self._tables
         if name == "id":
             return pa.array(rows).cast(pa.large_string())
         if name == "text":
-            words = self._text.words(rows)
-            spelled = tables[LEXICON]["word"].take(words.values).combine_chunks()
+            words = self.words(rows)
+            spelled = self.table(LEXICON)["word"].take(words.values).combine_chunks()
             space = pa.scalar(" ", pa.large_string())
             return pc.binary_join(pa.LargeListArray.from_arrays(words.bounds, spelled), space)
-        if name == "split" and SPLITS in tables.manifest.tables:
-            runs = tables.numbers(SPLITS, "end").searchsorted(rows, "right")
-            return tables[SPLITS]["split"].take(runs).combine_chunks()
+        if name == "split" and SPLITS in self.manifest.tables:
+            runs = self.numbers("end", SPLITS).searchsorted(rows, "right")
+            return self.table(SPLITS)["split"].take(runs).combine_chunks()
         if name in ("speaker", "split"):
-            value = tables["speakers"]["name"][0].as_py() if name == "speaker" else None
+            value = self.table("speakers")["name"][0].as_py() if name == "speaker" else None
             return pa.repeat(pa.scalar(value, pa.large_string()), len(rows))
         return pa.array(self.numbers(name)[rows])

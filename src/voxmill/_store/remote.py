@@ -18,8 +18,7 @@ from voxmill._storage.folders import list_files
 from voxmill._storage.object_store import FileInfo
 from voxmill._storage.paths import RemotePath, as_path
 from voxmill._store.manifest import DamagedError
-from voxmill._store.readers import ShardHeaders, ShardReader
-from voxmill._store.tables import Tables
+from voxmill._store.readers import OpenShards, ShardReader
 
 _LONGEST_REQUEST = 2**23  # bytes, up to which neighbours are fetched as one
 _SET_UP = """
@@ -46,15 +45,10 @@ class _Range(NamedTuple):
 
 
 class RemoteReader(ShardReader):
-    """A reader of shards in object storage, with or without a cache on this machine.
+    """A reader of shards in object storage. It checks rows at each fetch, before it caches them."""
 
-    Rows are checked each time that they are fetched, before they are cached.
-    """
-
-    def __init__(
-        self, tables: Tables, name: str, headers: ShardHeaders, cache: "RangeCache | None"
-    ) -> None:
-        super().__init__(tables, name, headers)
+    def __init__(self, shards: OpenShards, name: str, cache: "RangeCache | None") -> None:
+        super().__init__(shards, name)
         self._cache = cache
         self._listing: dict[str, FileInfo] | None = None
 
@@ -65,7 +59,7 @@ class RemoteReader(ShardReader):
         found: dict[_Range, Bytes] = {r: cached[n] for r, n in names.items() if n in cached}
         fetched = self._fetch(sorted(set(wanted) - found.keys()))
         places = [row.shard for row in fetched], [row.offset for row in fetched]
-        self._headers.check(*places, fetched.values())
+        self._shards.check(*places, fetched.values())
         if self._cache and fetched:
             self._cache.put({names[row]: data for row, data in fetched.items()})
         found |= fetched
@@ -92,7 +86,7 @@ class RemoteReader(ShardReader):
         found: dict[_Range, Bytes] = {}
         for run, (_, start, end), answer in zip(runs, requests, answers, strict=True):
             if len(answer) != end - start:
-                raise DamagedError(self._headers.path(run[0].shard), "it is cut short")
+                raise DamagedError(self._shards.path(run[0].shard), "it is cut short")
             found |= {row: memoryview(answer)[row.offset - start :][: row.size] for row in run}
         return found
 

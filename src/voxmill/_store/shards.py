@@ -1,7 +1,9 @@
-"""Shards: the files that hold a feature's values, with a header that describes their rows."""
+"""Shards, the files that hold a feature's values: writing them, and finding rows by their keys."""
 
 import io
 import math
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,16 +15,29 @@ from voxmill._audio.decoding import decode
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, VoxmillError
 from voxmill._base.hashing import digest, fingerprint, hash64
+from voxmill._base.threads import thread_count
 from voxmill._features.base import Context, StoredFeature
 from voxmill._features.encodings import FULL_SCALE
-from voxmill._storage.paths import AnyPath
-from voxmill._store.arrow_files import map_head, numbers, read_batch, write_and_map
-from voxmill._store.manifest import FEATURES, DamagedError, StoredFile
-from voxmill._store.statistics import Moments, measure
+from voxmill._storage.folders import list_files
+from voxmill._storage.paths import AnyPath, is_url
+from voxmill._storage.reading import in_parallel
+from voxmill._store.arrow_files import (
+    is_intact,
+    is_whole,
+    map_file,
+    map_head,
+    numbers,
+    read_batch,
+    write_and_map,
+)
+from voxmill._store.hash_cache import HashCache
+from voxmill._store.manifest import FEATURES, OWN_PATH, DamagedError, StoredFile
+from voxmill._store.statistics import Moments, measure, merge
 from voxmill._text.base import Notice
 
 _FULL = 16 * 2**20  # the most bytes of values in a shard, unless it has only one row
 _NOTICES = pa.list_(pa.struct({"kind": pa.string(), "item": pa.string()}))
+SHARDS_SCHEMA = pa.schema({"fingerprint": pa.string(), "name": pa.string(), "size": pa.int64()})
 
 
 @dataclass(frozen=True)
@@ -223,7 +238,129 @@ def _wrap(values: Array) -> pa.Array:
     return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
 
 
-describe = read_header  # MOVED
-from voxmill._store.shard_index import SHARDS_SCHEMA as SEGMENTS  # noqa: E402, F401  # MOVED
-from voxmill._store.shard_index import ShardIndex, locate  # noqa: E402, F401  # MOVED
-from voxmill._store.shard_index import intact_shards as adopt  # noqa: E402, F401  # MOVED
+def intact_shards(directory: FeatureDirectory, hash_cache: HashCache) -> list[Shard]:
+    """Describe the shards that can be used. Those that the cache does not trust are read whole."""
+    listed = list_files(directory.folder)
+
+    def if_intact(name: str) -> Shard | None:
+        file, info = directory.folder / name, listed[name]
+        with suppress(DataError, FileNotFoundError):  # then its rows are computed again
+            shard = read_header(file, info.size)
+            if hash_cache.trusts(directory.path_of(name), info, shard.digest):
+                return shard if is_whole(file, info.size) else None
+            if is_intact(file):
+                hash_cache.trust(directory.path_of(name), shard.digest)
+                return shard
+        return None
+
+    names = [name for name in listed if OWN_PATH.fullmatch(directory.path_of(name))]
+    return [each for each in in_parallel(if_intact, names, directory.folder) if each]
+
+
+class ShardIndex:
+    """An index of every row in some shards. An *entry* is a row's number in it.
+
+    Of rows with one key, it finds one in a shard whose name is `preferred`.
+    """
+
+    def __init__(
+        self, directory: FeatureDirectory, shards: Sequence[Shard], preferred: Container[str] = ()
+    ) -> None:
+        self.directory = directory
+        by_name = {shard.file.name: shard for shard in shards}
+        self.shards = [by_name[name] for name in sorted(by_name)]
+        sizes = [len(shard.keys) for shard in self.shards]
+        self._starts = np.cumsum([0, *sizes])
+        self.shard_numbers = np.repeat(np.arange(len(sizes)), sizes)
+        self.lengths, self.samples = self._joined("lengths", "i8"), self._joined("samples", "i8")
+        keys = self.keys()
+        not_preferred = np.repeat([name not in preferred for name in sorted(by_name)], sizes)
+        self._order = np.lexsort((not_preferred, keys))
+        self._sorted_keys = keys[self._order]
+        self._mapped: dict[int, pa.Buffer] = {}  # the shards that were read last
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_mapped": {}}
+
+    def keys(self) -> Array:
+        """Return each entry's key."""
+        return self._joined("keys", "u8")
+
+    def find(self, keys: Array) -> Array:
+        """Return each key's entry, or -1."""
+        if not len(self._order):
+            return np.full(len(keys), -1)
+        at = np.minimum(np.searchsorted(self._sorted_keys, keys), len(self._order) - 1)
+        return np.where(self._sorted_keys[at] == keys, self._order[at], -1)
+
+    def find_one(self, key: int) -> int:
+        return int(self.find(np.array([key], np.uint64))[0]) if self.shards else -1
+
+    def spans(self, entries: Array) -> tuple[Array, Array]:
+        """Return where these entries start in their shards, and their sizes, in bytes."""
+        bounds = self._joined("bounds", "i8")
+        firsts = entries + self.shard_numbers[entries]  # a shard has one more bound than rows
+        return bounds[firsts], bounds[firsts + 1] - bounds[firsts]
+
+    def read(self, entry: int) -> Array:
+        """Return an entry's values, which are checked, since more will be made from them."""
+        number = int(self.shard_numbers[entry])
+        shard, row = self.shards[number], entry - int(self._starts[number])
+        path = self.directory.folder / shard.file.name
+        if (mapped := self._mapped.get(number)) is None:
+            mapped = map_file(path)
+            kept = thread_count(None) if is_url(path) else 1  # each thread may be at its own
+            self._mapped = dict([*list(self._mapped.items())[-kept:], (number, mapped)])
+        if (data := shard.intact_row(mapped, row)) is None:
+            raise DamagedError(path, "a row does not match its checksum")
+        return self.directory.decode(data, shard.lengths[row])
+
+    def moments(self, entries: Array) -> Moments:
+        """Summarise these entries. Only shards that are used in part are read."""
+        uses = np.bincount(entries, minlength=len(self.lengths))
+        parts = []
+        for shard, start in zip(self.shards, self._starts, strict=False):
+            counts = uses[start : start + len(shard.keys)]
+            if not counts.any():
+                continue
+            if (counts == 1).all():
+                parts.append(msgspec.json.decode(shard.moments, type=Moments))
+                continue
+            used = np.repeat(np.arange(len(counts)), counts)
+            for first in range(0, len(used), len(counts)):  # no more at once than it holds
+                rows = used[first : first + len(counts)]
+                arrays = [self.read(start + row) for row in rows.tolist()]
+                skip = self.directory.skip_zeros
+                parts.append(measure(np.concatenate(arrays), shard.lengths[rows], skip_zeros=skip))
+        return merge(parts)
+
+    def notices(self, entries: Array) -> Iterator[tuple[int, Notice]]:
+        """Yield the notices of these entries, each with its position among them."""
+        noticed = {
+            int(start) + row: found
+            for shard, start in zip(self.shards, self._starts, strict=False)
+            for row, found in shard.notices.items()
+        }
+        for position in np.flatnonzero(np.isin(entries, list(noticed))).tolist():
+            yield from ((position, notice) for notice in noticed[entries[position]])
+
+    def _joined(self, field: str, dtype: str) -> Array:
+        return np.concatenate([np.empty(0, dtype), *(getattr(s, field) for s in self.shards)])
+
+
+def locate(
+    shard_indexes: Mapping[str, ShardIndex], entries: Mapping[str, Array]
+) -> tuple[dict[str, Array], list[dict[str, Any]]]:
+    """Return the columns of the table of locations, and the rows of the table of shards."""
+    locations: dict[str, Array] = {}
+    shards: list[dict[str, Any]] = []
+    for name, index in shard_indexes.items():
+        used, numbers = np.unique(index.shard_numbers[entries[name]], return_inverse=True)
+        locations[f"{name}_segment"] = (numbers + len(shards)).astype(np.uint32)
+        locations[f"{name}_offset"], sizes = index.spans(entries[name])
+        if index.directory.encoding == "flac":
+            locations[f"{name}_bytes"] = sizes
+        files = (index.shards[number].file for number in used)
+        fingerprint = index.directory.fingerprint
+        shards += [{"fingerprint": fingerprint, "name": f.name, "size": f.size} for f in files]
+    return locations, shards

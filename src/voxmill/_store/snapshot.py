@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from voxmill._base.arrays import Array, Spans
 from voxmill._recipes.recipe import Recipe, settings_of
@@ -20,18 +19,16 @@ from voxmill._store.arrow_files import checked_file
 from voxmill._store.later_releases import stored_recipe, unknown_in
 from voxmill._store.manifest import (
     FILES,
-    INDEX,
     TABLES,
     DamagedError,
     Manifest,
     own_path,
+    pin,
     read_manifest,
     setting_of_file,
 )
-from voxmill._store.plain_text import PlainText, SentenceIndex
-from voxmill._store.readers import FeatureReader, MappedReader, Mappings, ShardHeaders
-from voxmill._store.tables import Index, ShardFile, Tables
-from voxmill._store.versions import pin
+from voxmill._store.plain_text import PlainText
+from voxmill._store.readers import FeatureReader, MappedReader, OpenShards, ShardFile, Tables
 
 SPEAKER_STATISTICS = "speaker_statistics"
 _LEAST_FRAMES = 50  # that a speaker needs for a scale of their own
@@ -39,7 +36,7 @@ _FIGURES = ("count", "mean", "std", "min", "max")
 
 
 class Snapshot:
-    """One version of a store: its index, a reader for each feature, and its recipe.
+    """One version of a store: its tables, a reader for each feature, and its recipe.
 
     `cache_bytes` is how much of a remote store's values may be kept on this machine.
     """
@@ -47,25 +44,24 @@ class Snapshot:
     def __init__(self, folder: AnyPath, manifest: Manifest, cache_bytes: int = 0) -> None:
         self.folder, self.manifest, self._cache_bytes = folder.absolute(), manifest, cache_bytes
         self.pin = pin(self.folder, manifest)
-        self.tables = Tables(self.folder, manifest)
-        self.headers = ShardHeaders(self.tables)
-        self.plain_text = PlainText(self.tables) if manifest.is_plain_text else None
-        self.index = SentenceIndex(self.plain_text) if self.plain_text else Index(self.tables)
+        self.plain_text = PlainText(self.folder, manifest) if manifest.is_plain_text else None
+        self.tables = tables = self.plain_text or Tables(self.folder, manifest)
+        self.table, self.numbers, self.columns = tables.table, tables.numbers, tables.columns
+        self.ids, self.id_hashes = tables.ids, tables.id_hashes
+        self.open_shards = OpenShards(tables)
         self.readers = self._open_readers()
 
     def _open_readers(self) -> Mapping[str, FeatureReader]:
         """Choose each feature's reader. None of them reads anything yet."""
-        names = self.manifest.features
+        names, room = self.manifest.features, self._cache_bytes
         if self.plain_text:
             return dict.fromkeys(names, self.plain_text)
         if is_url(self.folder):
             from voxmill._store.remote import RangeCache, RemoteReader  # which imports SQLite
 
-            room = self._cache_bytes
             cache = RangeCache(room, self.manifest.identity) if room else None
-            return {name: RemoteReader(self.tables, name, self.headers, cache) for name in names}
-        mappings = Mappings(self.tables)
-        return {name: MappedReader(self.tables, name, self.headers, mappings) for name in names}
+            return {name: RemoteReader(self.open_shards, name, cache) for name in names}
+        return {name: MappedReader(self.open_shards, name) for name in names}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshot, (self.folder, self.manifest, self._cache_bytes)
@@ -80,50 +76,22 @@ class Snapshot:
         }
 
     def shard_files(self) -> dict[str, int]:
-        """Return the sizes of the shards, by their paths in the store."""
         return {shard.path: shard.size for shard in self.shards()}
 
     def check_files(self) -> None:
         """See that every file is there, at its full size."""
         for listing in (self.small_files, self.shard_files):  # a table lists the shards
             files = listing()
-            for (path, size), found in zip(
-                files.items(), sizes_of(self.folder, files), strict=True
-            ):
-                if found != size:
-                    raise DamagedError(self.folder / path, wrong_size(found, size))
-
-    def table(self, name: str) -> pa.Table:
-        return self.tables[name]
+            for path, found in zip(files, sizes_of(self.folder, files), strict=True):
+                if found != files[path]:
+                    raise DamagedError(self.folder / path, wrong_size(found, files[path]))
 
     def shards(self) -> list[ShardFile]:
         return self.tables.shards
 
-    def places(self, name: str, rows: Any) -> tuple[Array, Array, Array]:  # MOVED: tables.places
-        return self.tables.places(name, rows)
-
-    lexicon = property(lambda self: self.plain_text.lexicon)  # MOVED: plain_text.lexicon
-    words = property(lambda self: self.plain_text.words)  # MOVED: plain_text.words
-    tokens = property(lambda self: self.plain_text.tokens)  # MOVED: plain_text.tokens
-
-    def cell(self, column: str, row: int) -> Any:  # MOVED: index.cell
-        return self.index.cell(column, row)
-
     @property
     def column_names(self) -> list[str]:
-        return self.index.column_names
-
-    def columns(self, names: Sequence[str], rows: Array | None) -> pa.Table:
-        return self.index.columns(names, rows)
-
-    def numbers(self, column: str, table: str = INDEX) -> Array:
-        return self.index.numbers(column) if table == INDEX else self.tables.numbers(table, column)
-
-    def ids(self, rows: Array) -> list[str]:
-        return self.index.ids(rows)
-
-    def id_hashes(self, rows: Array | None) -> Array:
-        return self.index.id_hashes(rows)
+        return self.tables.column_names
 
     def spans(self, name: str, rows: Array) -> Spans:
         return self.readers[name].spans(rows)

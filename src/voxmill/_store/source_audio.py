@@ -1,22 +1,40 @@
-"""The audio that a store was made from: where it is, and whether it has changed since."""
+"""What a store's rows were made from: their keys, and finding and checking their audio again."""
 
-from collections.abc import Generator
+import operator
+from collections.abc import Generator, Iterable
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from voxmill._audio.clips import Clip, ClipReader, clips_of, reading_order
 from voxmill._base.arrays import Array
+from voxmill._base.hashing import hash64
 from voxmill._features.base import AUDIO
 from voxmill._recipes.recipe import evaluator_of
 from voxmill._storage.paths import AnyPath, as_path
 from voxmill._storage.reading import is_file_column, read_named
-from voxmill._store.row_keys import audio_hash, row_key, source_hash
 from voxmill._store.view import View
 
+_Hash = TypeVar("_Hash", int, Array)
 OpenClips = Generator[tuple[int, Clip, ClipReader], None, None]
+
+
+def row_key(hashes: Iterable[_Hash]) -> _Hash:
+    """Join the hashes of a feature's sources: those of one row, or arrays of many rows'."""
+    return reduce(operator.xor, hashes)
+
+
+def source_hash(column: str, content: str | bytes) -> int:
+    """Hash a text or a file. Each column has its own seed, so that keys can be joined by XOR."""
+    return hash64(content, hash64(column)) or 1
+
+
+def audio_hash(reader: ClipReader, clip: Clip) -> int:
+    """Hash a clip, as `source_hash` does any other source."""
+    return reader.hash(clip, hash64(AUDIO)) or 1
 
 
 def open_clips(root: AnyPath, table: pa.Table, rows: Array) -> OpenClips:
@@ -56,22 +74,19 @@ class SourceAudio:
         return open_clips(self.root, self._table, chosen)
 
     def has_changed(self, position: int, clip: Clip, reader: ClipReader) -> bool:
-        """Say whether a row's sources give another key than its shard has.
-
-        Raises DataError if one of them cannot be read.
-        """
+        """Say whether a row's sources give another key. Raises DataError if one cannot be read."""
         if self._compared is None:
             return False
         feature, other_columns = self._compared
-        index, row = self._snapshot.index, self._view.rows(position)
+        tables, row = self._snapshot.tables, self._view.rows(position)
         hashes = [audio_hash(reader, clip)]
         for column in other_columns:
-            cell = index.cell(column, row) if column in index.column_names else None
+            cell = tables.cell(column, row) if column in tables.column_names else None
             if is_file_column(column):
                 cell = read_named(self.root, column, cell).data
             hashes.append(source_hash(column, b"\0" if cell is None else cell))
-        shard, offset, _ = map(int, self._snapshot.tables.places(feature, row))
-        return row_key(hashes) not in self._snapshot.headers.keys_at(shard, offset)
+        shard, offset, _ = map(int, tables.places(feature, row))
+        return row_key(hashes) not in self._snapshot.open_shards.keys_at(shard, offset)
 
     @cached_property
     def _table(self) -> pa.Table:

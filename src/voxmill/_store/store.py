@@ -127,7 +127,7 @@ class Store(Displayable):
         A clip's path serves as its id. An id that the store does not have is passed over, unless
         it is a name that several clips share.
         """
-        from voxmill._store.known_clips import ids_in_store
+        from voxmill._store.selection import ids_in_store
 
         meant = ids_in_store(read_ids(ids), self._view.snapshot)
         found = [at for at in map(self._view.find, meant) if at is not None]

@@ -19,10 +19,7 @@ from voxmill._store.snapshot import Snapshot
 
 
 class View:
-    """Some rows of a snapshot, in some order.
-
-    A *position* counts within the view, and a *row* within the whole snapshot.
-    """
+    """Some rows of a snapshot. A *position* counts within it, and a *row* within the snapshot."""
 
     def __init__(self, snapshot: Snapshot, rows: Array | None = None) -> None:
         self.snapshot, self._rows = snapshot, rows
@@ -41,23 +38,23 @@ class View:
 
     def numbers(self, column: str) -> Array:
         """Return a numeric column, for every position."""
-        values = self.snapshot.index.numbers(column)
+        values = self.snapshot.numbers(column)
         return values if self._rows is None else values[self._rows]
 
     def columns(self, names: list[str] | None = None) -> pa.Table:
         """Return columns of the index, by default all, for every position."""
-        return self.snapshot.index.columns(names or self.snapshot.index.column_names, self._rows)
+        return self.snapshot.columns(names or self.snapshot.column_names, self._rows)
 
     def id_hashes(self) -> Array:
-        return self.snapshot.index.id_hashes(self._rows)
+        return self.snapshot.id_hashes(self._rows)
 
     def ids(self, positions: Array) -> list[str]:
-        return self.snapshot.index.ids(self.rows(positions))
+        return self.snapshot.ids(self.rows(positions))
 
     def find(self, utterance: str) -> int | None:
         """Return the position of an id."""
         order, hashes = self._by_hash
-        wanted = np.uint64(self.snapshot.index.hash_id(utterance))
+        wanted = np.uint64(self.snapshot.tables.hash_id(utterance))
         alike = order[hashes.searchsorted(wanted) : hashes.searchsorted(wanted, "right")]
         found = zip(alike.tolist(), self.ids(alike), strict=True)
         return next((position for position, name in found if name == utterance), None)
@@ -131,8 +128,8 @@ class Row(Mapping[str, Any], Displayable):
 
     def __getitem__(self, key: str) -> Any:
         snapshot = self._snapshot
-        if key in snapshot.index.column_names:
-            return snapshot.index.cell(key, self._row)
+        if key in snapshot.column_names:
+            return snapshot.tables.cell(key, self._row)
         settings = settings_of(snapshot.recipe)
         if stored := settings.stored.get(key):
             if stored.on_the_fly:
@@ -156,7 +153,7 @@ class Row(Mapping[str, Any], Displayable):
         return Row, (self._snapshot, self._row)
 
     def __iter__(self) -> Iterator[str]:
-        yield from self._snapshot.index.column_names
+        yield from self._snapshot.column_names
         settings = settings_of(self._snapshot.recipe)
         yield from (name for name in settings.features if refused_in(settings).get(name, True))
 

@@ -10,10 +10,11 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from errno import EACCES, EROFS
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from msgspec.structs import replace
+import msgspec
 
 from voxmill._base.errors import DataError, StorageError, UsageError
 from voxmill._base.hashing import fingerprint
@@ -23,16 +24,7 @@ from voxmill._storage.paths import AnyPath, RemotePath
 from voxmill._storage.writing import is_vacant, remove_leftovers, sync, write_atomically
 from voxmill._store.fitted import fitted_in, passed_on
 from voxmill._store.hash_cache import HashCache
-from voxmill._store.manifest import (
-    LOCK,
-    MANIFEST,
-    RUNNING,
-    Manifest,
-    encode_manifest,
-    is_store,
-    sealed,
-)
-from voxmill._store.versions import record_version
+from voxmill._store.manifest import LOCK, MANIFEST, RUNNING, Manifest, is_store
 
 Role = Literal["writing", "cleaning"]
 
@@ -58,12 +50,16 @@ class StoreWriter:
 
     def commit(self, manifest: Manifest) -> Manifest:
         """Make this the store's version. Every file that it names must be on the disk already."""
-        fitted = passed_on(fitted_in(self.folder) or (), manifest)
-        manifest = sealed(replace(manifest, fitted=fitted))
-        path = self.folder / MANIFEST
-        data = encode_manifest(manifest)
+        manifest = manifest.sealed(passed_on(fitted_in(self.folder) or (), manifest))
+        data = msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n"
+        path, copy = self.folder / MANIFEST, manifest.copy_in(self.folder)
         is_current = path.is_file() and path.read_bytes() == data
-        record_version(self.folder, manifest, data, renew=not is_current)
+        # Versions go by their copies' times, so one that returns must become the latest.
+        must_rewrite = isinstance(copy, RemotePath) and not is_current
+        if must_rewrite or not copy.is_file() or copy.read_bytes() != data:
+            write_atomically(copy, data, durable=True)
+        elif not is_current:
+            os.utime(copy)  # a new file would not have the old one's pins
         if is_current:
             return manifest
         if not isinstance(path, RemotePath):
@@ -124,69 +120,59 @@ def _make(folder: AnyPath) -> None:
         sync(folder)  # or after a power cut, its files might not be known for a store's
 
 
-class _Heartbeat:
-    """An empty file, named after a role, machine and process, which is renewed while that runs.
-
-    Locks may not reach from machine to machine, but files do. Each process writes its own before
-    it looks for others', so of any two at least one sees the other.
-    """
-
-    def __init__(self, store: AnyPath, role: Role) -> None:
-        self.path = store / RUNNING / f"{role}-{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
-
-    def renew(self) -> None:
-        if isinstance(self.path, RemotePath):
-            self.path.write_bytes(b"")
-        else:
-            self.path.touch()
-
-    def others(self, role: Role | None = None) -> list[AnyPath]:
-        """Return the files of live processes, by the server's own clock, and remove the rest."""
-        live = []
-        files = list_files(self.path.parent)
-        own = files.pop(self.path.name, None)
-        for name, info in files.items():
-            if name.startswith(role or ("writing-", "cleaning-")):
-                if (own and own.modified - info.modified > _SILENCE) or _has_ended(name):
-                    with suppress(OSError):
-                        (self.path.parent / name).unlink()
-                else:
-                    live.append(self.path.parent / name)
-        return live
-
-
 @contextmanager
 def _announced(store: AnyPath, role: Role) -> Iterator[list[AnyPath]]:
-    """Keep a heartbeat in a store, and yield the others' files. A writer waits for `clean`."""
+    """Keep a heartbeat in a store, and yield the others'. A writer waits for `clean`.
+
+    A *heartbeat* is an empty file, named after a role, machine and process, and renewed while that
+    runs. Locks may not reach from machine to machine, but files do. Each process writes its own
+    before it looks for others', so of any two at least one sees the other.
+    """
     if isinstance(store, RemotePath) and store.service.has_conditions:
         yield []  # its lease reaches everyone
         return
-    heartbeat = _Heartbeat(store, role)
+    own = store / RUNNING / f"{role}-{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
+    renew = partial(own.write_bytes, b"") if isinstance(own, RemotePath) else own.touch
     finished = threading.Event()
 
     def keep() -> None:
         while not finished.wait(_RENEWAL):
             with suppress(OSError, StorageError):
-                heartbeat.renew()
+                renew()
 
     thread = threading.Thread(target=keep, name="voxmill-presence", daemon=True)
-    _own_heartbeats.add(heartbeat.path.name)
+    _own_heartbeats.add(own.name)
     thread.start()
     try:
         with suppress(OSError):  # a full disk must still be cleaned
-            heartbeat.path.parent.mkdir(exist_ok=True)
-            heartbeat.renew()
-        if role == "writing" and (cleaning := heartbeat.others("cleaning")):
+            own.parent.mkdir(exist_ok=True)
+            renew()
+        if role == "writing" and (cleaning := _others(own, "cleaning")):
             _log.warning(f"Waiting for `voxmill clean` ({cleaning[0]}).")
-            while heartbeat.others("cleaning"):
+            while _others(own, "cleaning"):
                 time.sleep(_RENEWAL / 20)
-        yield heartbeat.others()
+        yield _others(own)
     finally:
         finished.set()
         thread.join()
-        _own_heartbeats.discard(heartbeat.path.name)
+        _own_heartbeats.discard(own.name)
         with suppress(OSError, StorageError):
-            heartbeat.path.unlink()
+            own.unlink()
+
+
+def _others(heartbeat: AnyPath, role: Role | None = None) -> list[AnyPath]:
+    """Return the other live heartbeats, by the server's own clock, and remove the dead ones."""
+    live = []
+    files = list_files(heartbeat.parent)
+    own = files.pop(heartbeat.name, None)
+    for name, info in files.items():
+        if name.startswith(role or ("writing-", "cleaning-")):
+            if (own and own.modified - info.modified > _SILENCE) or _has_ended(name):
+                with suppress(OSError):
+                    (heartbeat.parent / name).unlink()
+            else:
+                live.append(heartbeat.parent / name)
+    return live
 
 
 def _machine() -> str:

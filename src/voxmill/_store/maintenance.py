@@ -1,0 +1,391 @@
+"""Verifying every byte of a store, and getting back the space that it no longer needs."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from numbers import Real
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, StorageError, UsageError
+from voxmill._base.progress import show_progress
+from voxmill._base.threads import run_in_order, thread_count
+from voxmill._recipes.recipe import settings_of
+from voxmill._storage.folders import list_files, list_names, sizes_of
+from voxmill._storage.object_store import FileInfo
+from voxmill._storage.paths import AnyPath, PathLike, as_path
+from voxmill._storage.reading import in_parallel
+from voxmill._storage.writing import sync
+from voxmill._store.arrow_files import is_intact, map_file, write_table
+from voxmill._store.fitted import files_of, fitted_in, passed_on
+from voxmill._store.hash_cache import note_damage
+from voxmill._store.later_releases import unknown_in
+from voxmill._store.manifest import (
+    FEATURES,
+    FILES,
+    LOCATIONS,
+    MANIFEST,
+    OWN_PATH,
+    SHARDS,
+    TABLES,
+    DamagedError,
+    Manifest,
+    can_pin,
+    list_versions,
+    read_manifest,
+    refuse,
+    remove_unless_pinned,
+    unknown_keys,
+)
+from voxmill._store.readers import check_again
+from voxmill._store.shards import (
+    SHARDS_SCHEMA,
+    FeatureDirectory,
+    Shard,
+    ShardIndex,
+    ShardWriter,
+    locate,
+    read_header,
+)
+from voxmill._store.snapshot import Snapshot, current_snapshot, wrong_size
+from voxmill._store.writer import StoreWriter, open_writer
+
+_DAY = 24 * 3600
+_UNSEEN_DAYS = 7  # for which files are kept, in case a process that cannot be seen needs them
+_MOST_UNUSED = 0.1  # the share of a shard's values, beyond which it is rewritten
+
+_log = logging.getLogger("voxmill")
+
+
+@dataclass(frozen=True)
+class Damage:
+    """One damaged file."""
+
+    file: str  # its path within the store
+    problem: str
+    feature: str | None  # none for a table, or a file of the recipe's
+    utterances: list[str]  # whose values are lost, as far as that can be told
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What `verify` found."""
+
+    files: int
+    bytes: int
+    damaged: list[Damage]
+
+    @property
+    def ok(self) -> bool:
+        return not self.damaged
+
+
+def verify(store: PathLike, *, progress: bool = True) -> Verification:
+    """Check every file of a store's current version against its checksum.
+
+    What is damaged is noted in the store, and the next `prepare` computes it again. The result has
+    `ok`, `files`, `bytes` and `damaged`, a list of `file`, `problem`, `feature` and `utterances`.
+    """
+    folder = as_path(store)
+    try:
+        snapshot = current_snapshot(folder)
+        files = snapshot.small_files()
+    except DamagedError as error:
+        return Verification(1, 0, [Damage(MANIFEST, error.how, None, [])])
+    problems = _find_damage(folder, files, progress=False)
+    tables = snapshot.manifest.tables
+    lost = {name for name, file in tables.items() if f"{TABLES}/{file.name}" in problems}
+    damaged = [Damage(path, problem, None, []) for path, problem in problems.items()]
+    if SHARDS in lost:
+        _log.warning("The list of shards is lost, so none was checked.")
+    else:
+        shards = snapshot.shard_files()
+        files |= shards
+        problems = _find_damage(folder, shards, progress=progress)
+        damaged += _name_utterances(snapshot, problems, lost.isdisjoint(("index", LOCATIONS)))
+    if damaged:
+        check_again(folder)
+        try:
+            note_damage(folder, (each.file for each in damaged))
+        except (OSError, StorageError) as error:
+            _log.warning(
+                f"The damage cannot be noted in the store ({error}). Remove the damaged files, or "
+                "verify it where it can be written, so that `voxmill prepare` repairs them."
+            )
+    return Verification(len(files) + 1, sum(files.values()), damaged)
+
+
+def _find_damage(folder: AnyPath, files: dict[str, int], *, progress: bool) -> dict[str, str]:
+    """Say what is wrong with each of these files that is damaged."""
+
+    def problem(file: tuple[str, int | None]) -> str | None:
+        path, found = file
+        if found != files[path]:
+            return wrong_size(found, files[path])
+        return None if is_intact(folder / path) else "it does not match its checksum"
+
+    threads = max(4, thread_count(None))
+    problems = {}
+    sizes = zip(files, sizes_of(folder, files), strict=True)
+    results = run_in_order(problem, sizes, threads=threads, ahead=2 * threads)
+    counter = show_progress("Verifying", len(files), "files", enabled=progress)
+    with counter as shown, closing(results):
+        for path, found in zip(files, results, strict=True):
+            if found:
+                problems[path] = found
+            shown.advance()
+    return problems
+
+
+def _name_utterances(
+    snapshot: Snapshot, problems: dict[str, str], has_index: bool
+) -> Iterator[Damage]:
+    """Describe the damaged shards, each with the utterances whose values it has lost."""
+
+    @cache
+    def by_shard(feature: str) -> tuple[Array, Array]:
+        numbers = snapshot.numbers(f"{feature}_segment", LOCATIONS)
+        order = np.argsort(numbers, kind="stable")
+        return order, numbers[order].astype(np.int64)
+
+    for number, shard in enumerate(snapshot.shards()):
+        if (problem := problems.get(shard.path)) is None:
+            continue
+        if snapshot.plain_text or not has_index:
+            yield Damage(shard.path, problem, None, [])
+            continue
+        for feature, entry in snapshot.manifest.features.items():  # two may have one fingerprint
+            order, numbers = by_shard(feature)
+            rows = order[slice(*numbers.searchsorted([number, number + 1]))]
+            if not len(rows):
+                continue
+            if entry.is_readable:
+                intact = _intact_spans(snapshot.folder / shard.path, shard.size)
+                _, offsets, sizes = snapshot.tables.places(feature, rows)
+                spans = zip(offsets.tolist(), (offsets + sizes).tolist(), strict=True)
+                rows = rows[[span not in intact for span in spans]]
+            yield Damage(shard.path, problem, feature, snapshot.ids(rows))
+
+
+def _intact_spans(path: AnyPath, size: int) -> set[tuple[int, int]]:
+    """Return where a damaged shard's rows lie that still match their own checksums."""
+    try:
+        mapped = map_file(path)
+        shard = read_header(path, size, mapped)
+    except (DataError, OSError):
+        return set()
+    spans = pairwise(shard.bounds.tolist())
+    return {span for row, span in enumerate(spans) if shard.intact_row(mapped, row) is not None}
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    """What `clean` did."""
+
+    freed: int  # bytes, less those of the shards that were rewritten
+    files: int  # that were removed
+    versions_kept: int  # previous ones, which are open or were lately replaced
+    unfinished_kept: int  # bytes of work that is still to be committed
+
+
+def clean(store: PathLike, *, keep_days: float | None = None) -> Cleaning:
+    """Remove the files of a store's previous versions, and the rows that it no longer has.
+
+    A version that some process has open is kept, and so is recent work that is not yet committed.
+    The result has `freed` (bytes), `files`, `versions_kept` and `unfinished_kept` (bytes).
+
+    Args:
+        store: A store's folder or URL.
+        keep_days: Keep the versions that were replaced, and the work that was left uncommitted,
+            within so many days. By default it is 7, but 0 for versions on a local disk, where
+            readers can be seen.
+    """
+    if keep_days is not None and not (isinstance(keep_days, Real) and keep_days >= 0):
+        raise UsageError(f"keep_days is {keep_days!r}, but must be a number, 0 or more.")
+    folder = as_path(store)
+    read_manifest(folder)  # so that a wrong path does not become a store
+    with open_writer(folder, role="cleaning") as writer:
+        if unknown := unknown_keys(folder):  # which may name files
+            refuse(f"clean {folder}", f"the key {unknown[0]} in its manifest")
+        if writer.others:  # which may be about to commit any file that is there
+            _log.warning(
+                f"Nothing is removed, since another process is at work ({writer.others[0]}). Clean "
+                "the store when it has finished."
+            )
+            return Cleaning(0, 0, *_sweep(writer, read_manifest(folder), math.inf, math.inf))
+        if keep_days is None:
+            sees_readers = writer.sees_all and can_pin(folder)
+            days: tuple[float, float] = 0 if sees_readers else _UNSEEN_DAYS, _UNSEEN_DAYS
+        else:
+            days = keep_days, keep_days
+        snapshot = _intact_snapshot(writer.folder, writer.hash_cache.damaged)
+        before = dict(_own_files(folder))
+        manifest = snapshot.manifest
+        if manifest.fitted is None and fitted_in(folder) != passed_on((), manifest):
+            manifest = writer.commit(manifest)  # with the values that only previous versions have
+            snapshot = Snapshot(folder, manifest)
+        kept = _sweep(writer, manifest, *days)  # first, to make room
+        try:
+            compacted = _compact(writer, snapshot)
+        except OSError as error:
+            compacted = manifest
+            _log.warning(f"Rows that are gone still take space: {error.strerror or error}.")
+        del snapshot  # and its pin
+        if compacted != manifest:
+            kept = _sweep(writer, compacted, *days)
+        after = dict(_own_files(folder))
+        gone = before.keys() - after.keys()
+        with suppress(OSError):
+            writer.hash_cache.forget(gone)
+    freed = sum(each.size for each in before.values()) - sum(each.size for each in after.values())
+    return Cleaning(freed, len(gone), *kept)
+
+
+def _sweep(
+    writer: StoreWriter, current: Manifest, version_days: float, work_days: float
+) -> tuple[int, int]:
+    """Remove what is not needed. Count the other versions kept, and the unfinished bytes."""
+    folder = writer.folder
+    known: set[str] = set()
+    wanted = _files_of(folder, current) | files_of(current.fitted or ())
+    kept = _remove_versions(folder, current, version_days, wanted, known)
+    present = dict(_own_files(folder))
+    uncommitted = present.keys() - wanted - known
+    unfinished = {path for path in uncommitted if _is_within(present[path].modified, work_days)}
+    writer.hold.confirm()
+    gone = sorted(present.keys() - wanted - unfinished)
+    list(in_parallel(lambda path: (folder / path).unlink(missing_ok=True), gone, folder))
+    if writer.sees_all:
+        for directory in list_names(folder / FEATURES):
+            with suppress(OSError):  # unless it is empty
+                (folder / FEATURES / directory).rmdir()
+    return kept, sum(present[path].size for path in unfinished)
+
+
+def _intact_snapshot(folder: AnyPath, damaged: set[str]) -> Snapshot:
+    """Return the current version. Refuse a damaged one, whose repair may need the other files."""
+    snapshot = Snapshot(folder, read_manifest(folder))
+    for path in (*snapshot.small_files(), *damaged):
+        if not is_intact(folder / path):
+            raise DamagedError(folder / path, "it is missing, or does not match its checksum")
+    snapshot.check_files()
+    return snapshot
+
+
+def _remove_versions(
+    folder: AnyPath, current: Manifest, keep_days: float, wanted: set[str], known: set[str]
+) -> int:
+    """Count the previous versions that stay. Their files join `wanted`, and the others' `known`."""
+    versions = list_versions(folder)
+    replaced = [*(later.committed for later in versions[1:]), time.time()]
+    kept = 0
+    for version, until in zip(versions, replaced, strict=False):
+        if version.path.stem == current.checksum:
+            continue
+        files = set[str]()
+        with suppress(DataError):  # one that cannot be read serves no reader
+            files = _files_of(folder, version.manifest) if version.manifest else files
+        if _is_within(until, keep_days) or not remove_unless_pinned(version):
+            wanted |= files
+            kept += 1
+        known |= files
+    return kept
+
+
+def _is_within(when: float, days: float) -> bool:
+    """Say whether a time is in the last so many days. Some mounts give 0 for one they lack."""
+    return bool(days) and (when <= 0 or time.time() - when < days * _DAY)
+
+
+def _files_of(folder: AnyPath, manifest: Manifest) -> set[str]:
+    snapshot = Snapshot(folder, manifest)
+    return {*snapshot.small_files(), *snapshot.shard_files()}
+
+
+def _own_files(folder: AnyPath) -> Iterator[tuple[str, FileInfo]]:
+    directories = (f"{FEATURES}/{name}" for name in list_names(folder / FEATURES))
+    for inner in (TABLES, FILES, *directories):
+        listed = ((f"{inner}/{name}", info) for name, info in list_files(folder / inner).items())
+        yield from ((path, info) for path, info in listed if OWN_PATH.fullmatch(path))
+
+
+def _compact(writer: StoreWriter, snapshot: Snapshot) -> Manifest:
+    """Commit a version with the same contents and identity, if any shard is worth rewriting."""
+    manifest = snapshot.manifest
+    # Plain text is always written whole, and a later release's shards may hold more than is known.
+    if manifest.is_plain_text or unknown_in(snapshot.recipe):
+        return manifest
+    indexes, entries = {}, {}
+    changed = False
+    for name in manifest.features:
+        old, used = _index_in_use(snapshot, name)
+        kept, written = _rewrite(old, np.unique(used))
+        indexes[name] = ShardIndex(old.directory, kept + written)
+        entries[name] = indexes[name].find(old.keys()[used])
+        changed |= bool(written)
+    if not changed:
+        return manifest
+    locations, shards = locate(indexes, entries)
+    tables = {
+        LOCATIONS: pa.table({"id_hash": snapshot.id_hashes(None), **locations}),
+        SHARDS: pa.Table.from_pylist(shards, SHARDS_SCHEMA),
+    }
+    folder = writer.folder / TABLES
+    files = {name: write_table(folder, table) for name, table in tables.items()}
+    for path in (*(folder / file.name for file in files.values()), folder):
+        sync(path)
+    return writer.commit(msgspec.structs.replace(manifest, tables=manifest.tables | files))
+
+
+def _index_in_use(snapshot: Snapshot, name: str) -> tuple[ShardIndex, Array]:
+    """Return an index of the shards that a feature uses, and each row's entry in it."""
+    settings = settings_of(snapshot.recipe)
+    fingerprint = snapshot.manifest.features[name].fingerprint
+    directory = FeatureDirectory.of(snapshot.folder, fingerprint, settings.stored[name], settings)
+    numbers, offsets, _ = snapshot.tables.places(name, slice(None))
+    files = [snapshot.shards()[number] for number in np.unique(numbers).tolist()]
+    headers = in_parallel(
+        lambda f: read_header(directory.folder / f.name, f.size), files, directory.folder
+    )
+    index = ShardIndex(directory, list(headers))
+    # A row is matched to its entry by one number: its shard in the index, and then its offset.
+    in_index = {shard.file.name: at for at, shard in enumerate(index.shards)}
+    renumbered = np.array([in_index.get(file.name, 0) for file in snapshot.shards()], np.int64)
+    places = renumbered[numbers] << 40 | offsets
+    known = index.shard_numbers << 40 | index.spans(np.arange(len(index.lengths)))[0]
+    entries = np.minimum(np.searchsorted(known, places), len(known) - 1)
+    if (known[entries] != places).any():
+        raise DamagedError(directory.folder, "its rows are not where the index says")
+    return index, entries
+
+
+def _rewrite(old: ShardIndex, used: Array) -> tuple[list[Shard], list[Shard]]:
+    """Return the shards that stay, and new ones with the `used` entries of the rest."""
+    folder, keys = old.directory.folder, old.keys()
+    _, sizes = old.spans(used)
+    ends = np.searchsorted(old.shard_numbers[used], np.arange(len(old.shards) + 1))
+    writer = ShardWriter(old.directory)
+    kept = []
+    first = 0  # the shard's first entry
+    for shard, start, end in zip(old.shards, ends, ends[1:], strict=False):
+        if sizes[start:end].sum() >= (1 - _MOST_UNUSED) * (shard.bounds[-1] - shard.bounds[0]):
+            kept.append(shard)
+        elif not is_intact(folder / shard.file.name):
+            raise DamagedError(folder / shard.file.name, "it does not match its checksum")
+        else:
+            for entry in used[start:end].tolist():
+                notices = shard.notices.get(entry - first, [])
+                writer.add(int(keys[entry]), old.read(entry), int(old.samples[entry]), notices)
+        first += len(shard.keys)
+    written = writer.finish()
+    for path in (*(folder / shard.file.name for shard in written), folder):
+        sync(path)
+    return kept, written

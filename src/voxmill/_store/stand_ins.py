@@ -1,1 +1,0 @@
-from voxmill._store.manifest import refuse  # noqa: F401  # MOVED
