@@ -116,10 +116,10 @@ def test_exports_go_one_at_a_time_also_after_some_have_failed(corpus, tmp_path, 
     store, folder = voxmill.prepare(corpus, tmp_path / "s", recipe()), tmp_path / "dump"
     busy = tmp_path / "busy"
 
-    def write_and_fail(store, staging, progress):
+    def write_and_fail(export):
         busy.mkdir()  # which fails if another export is here
         for _ in range(20):
-            staging.stat()
+            export.folder.stat()
         busy.rmdir()
         raise voxmill.DataError("gave up")
 

@@ -196,6 +196,3 @@ def _has_ended(name: str) -> bool:
             except OSError as error:
                 return isinstance(error, ProcessLookupError)
     return False
-
-
-claim = open_writer  # MOVED
