@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from support import assert_close, reference
-from voxmill._features.prior import PriorFeature
+from voxmill._features.derived import PriorFeature
 from voxmill.dsp._alignment import forced_mask, guided_attention
 
 EXACT = PriorFeature(extra_outcome=True)
