@@ -9,7 +9,7 @@ from audit.faults import clips_in, plant, write
 import voxmill
 from support import DEMO, write_list
 from voxmill._audit import page as pages
-from voxmill._audit.notebook import html_of
+from voxmill._audit.page import html_of
 
 pytestmark = pytest.mark.heavy
 

@@ -22,7 +22,7 @@ from hypothesis import strategies as st
 import voxmill
 from support import DEMO, shared, write_list
 from voxmill._audit.acoustics import Audio, bandwidth_figures, measure_audio
-from voxmill._audit.flagging import norm_of, robust_centre
+from voxmill._audit.checks import norm_of, robust_centre
 from voxmill._audit.measuring import spoken_length
 from voxmill._audit.recogniser import compare, cut_at_pauses, word_diff
 

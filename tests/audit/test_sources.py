@@ -6,7 +6,7 @@ from audit.faults import clips_in, plant, write
 
 import voxmill
 from support import DEMO, shared, write_list
-from voxmill._audit.notebook import html_of
+from voxmill._audit.page import html_of
 from voxmill._formats.id_lists import read_ids
 from voxmill._recipes.toml import builtin_names
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from voxmill._audit.acoustics import NARROW
-from voxmill._audit.flagging import (
+from voxmill._audit.checks import (
     Flag,
     FlagsAndNotes,
+    check,
     groups,
     norm_of,
     robust_centre,
@@ -24,6 +25,8 @@ from voxmill._base.strings import encodable
 from voxmill._corpus.corpus import UNNAMED_SPEAKER
 
 CLIPS_OF_A_VOICE = 4  # at least, to tell its usual pitch
+_REPLACE = "Replace the clip, or leave it out."
+_TRIM = "Trim it, or set audio.trim."
 _FAINT = -40  # dB. Speech below this is quiet in any corpus
 _LONG_SILENCE = 2  # seconds, in any corpus
 _HALF_EMPTY = 0.55  # of half the rate. A cliff below this is flagged in any corpus
@@ -36,33 +39,39 @@ _SORTS, _BITS = 32, 20  # how often sketches are sorted, and by how many of thei
 _BLOCK = 2**14  # pairs compared at once
 
 
+@check("Rejected", "Fix it, and prepare the store again.")
 def rejected(found: Measurements) -> FlagsAndNotes:
     for row, reason in found.source.problems.items():
         yield Flag(row, None, reason)
 
 
+@check("Audio has changed", "Prepare the store again.")
 def changed(found: Measurements) -> FlagsAndNotes:
     for row, reason in sorted(found.changed.items()):
         yield Flag(row, None, encodable(reason))
 
 
+@check("Unreadable", _REPLACE)
 def unreadable(found: Measurements) -> FlagsAndNotes:
     for row, reason in sorted(found.unreadable.items()):
         yield Flag(row, None, f"{encodable(reason)}.")
 
 
+@check("Silent", _REPLACE)
 def silent(found: Measurements) -> FlagsAndNotes:
     for row in np.flatnonzero(found.silent).tolist():
         level = found["loudest"][row]
         yield Flag(row, level, f"It holds no speech, and never passes {level:.0f} dB.")
 
 
+@check("Stereo cancels", "Keep one channel, or invert one.")
 def cancelling(found: Measurements) -> FlagsAndNotes:
     loss = found["cancelled"]
     for row in worst_first(found.cancels, loss):
         yield Flag(row, loss[row], f"Averaging its channels loses {loss[row]:.0f} dB.")
 
 
+@check("Clipped", "Use a copy with less gain, or leave it out.")
 def clipped(found: Measurements) -> FlagsAndNotes:
     share = found.of_speech("clipped")
     count = np.rint(share * found["seconds"] * found["rate"])
@@ -70,6 +79,7 @@ def clipped(found: Measurements) -> FlagsAndNotes:
         yield Flag(row, share[row], f"{share[row]:.2%} of its samples are at the ceiling.")
 
 
+@check("Very quiet", "Amplify it if it is clean, or leave it out.")
 def quiet(found: Measurements) -> FlagsAndNotes:
     level = found.of_speech("loudness")
     usual = speakers_centres(level, found.speakers[1], reach=12)
@@ -94,14 +104,17 @@ def _silence(found: Measurements, column: str, where: str) -> FlagsAndNotes:
         yield f"Clips usually {where} with {usual} of silence. For synthesis, set audio.trim."
 
 
+@check("Leading silence", _TRIM)
 def leading_silence(found: Measurements) -> FlagsAndNotes:
     return _silence(found, "lead", "start")
 
 
+@check("Trailing silence", _TRIM)
 def trailing_silence(found: Measurements) -> FlagsAndNotes:
     return _silence(found, "trail", "end")
 
 
+@check("DC offset", "Subtract the mean, or filter it out.")
 def dc_offset(found: Measurements) -> FlagsAndNotes:
     offset = found.of_speech("offset")
     limit = np.clip(10 ** (found["loudness"] / 20) / 4, 0.002, 0.008)  # a quarter of the amplitude
@@ -109,9 +122,9 @@ def dc_offset(found: Measurements) -> FlagsAndNotes:
         yield Flag(row, offset[row], f"Its mean sample is {offset[row]:.3f}, and should be 0.")
 
 
+@check("Upsampled", "Find the original, or train at a lower rate, or leave it out.")
 def upsampled(found: Measurements) -> FlagsAndNotes:
-    edge = found.of_speech("bandwidth")
-    mirrored = found.of_speech("mirrored") == 1
+    edge, mirrored = found.of_speech("bandwidth"), found.of_speech("mirrored") == 1
     for rows in groups(found["rate"], edge, least=1):
         usual = np.median(edge[rows])
         nyquist = found["rate"][rows[0]] / 2
@@ -128,6 +141,9 @@ def upsampled(found: Measurements) -> FlagsAndNotes:
             )
 
 
+@check(
+    "Another rate", "See where it came from. Resampling to a higher rate leaves the top band empty."
+)
 def mixed_rates(found: Measurements) -> FlagsAndNotes:
     rate = found["rate"]
     rates, counts = np.unique(rate[~np.isnan(rate)], return_counts=True)
@@ -144,12 +160,12 @@ def mixed_rates(found: Measurements) -> FlagsAndNotes:
         )
 
 
+@check("Unusual pitch", "See whether the speaker and the rate are right.")
 def pitch(found: Measurements) -> FlagsAndNotes:
     names, speakers = found.speakers
     hertz = found.of_speech("pitch")
     semitones = 12 * np.log2(hertz)
-    usual = np.full(len(hertz), np.nan)
-    flagged = np.zeros(len(hertz), bool)
+    usual, flagged = np.full(len(hertz), np.nan), np.zeros(len(hertz), bool)
     mixed = []  # the speakers who seem to be several
     for rows in groups(speakers, semitones, least=CLIPS_OF_A_VOICE):
         name = names[speakers[rows[0]]]
@@ -160,8 +176,7 @@ def pitch(found: Measurements) -> FlagsAndNotes:
         anyone = name == UNNAMED_SPEAKER and found.source.layout != _ONE_VOICE
         most = max(1, 0.15 * len(rows)) if anyone else 0.4 * len(rows)
         if norm.spread <= (2.2 if anyone else 3.5) and far.sum() <= most:
-            usual[rows] = centre
-            flagged[rows] = far
+            usual[rows], flagged[rows] = centre, far
         elif len(rows) >= 8:
             mixed.append(name)
     distance = semitones - usual
@@ -176,7 +191,8 @@ def pitch(found: Measurements) -> FlagsAndNotes:
         yield f"Pitch was not checked for {who}: it varies too much for one voice."
 
 
-def duplicates(found: Measurements) -> FlagsAndNotes:
+@check("Duplicate audio", "Leave this copy out.")
+def duplicate(found: Measurements) -> FlagsAndNotes:
     """Flag copies of a waveform, at any gain or rate, but for the first, or the first held out."""
     seconds = found.of_speech("seconds")
     splits = found.source.strings("split")
@@ -186,7 +202,7 @@ def duplicates(found: Measurements) -> FlagsAndNotes:
     for members in _linked_sets(_alike_pairs(found.sketches, seconds, rows)):
         kept = min(members, key=lambda row: (training[row], row))
         for row in members - {kept}:
-            elsewhere = splits[row] != splits[kept] and splits[kept]
+            elsewhere = splits[kept] not in ("", splits[row])
             where = f", which is in the split {splits[kept]!r}" if elsewhere else ""
             likeness = _correlations(found.sketches, np.array([row]), np.array([kept]))[0]
             detail = f"It has the same audio as {found.ids[kept]!r}{where}."
@@ -221,8 +237,7 @@ def _linked_sets(pairs: Iterator[tuple[int, int]]) -> Iterator[set[int]]:
         links[first].add(second)
         links[second].add(first)
     while links:
-        members = set()
-        waiting = [links.popitem()]
+        members, waiting = set(), [links.popitem()]
         while waiting:
             row, others = waiting.pop()
             members.add(row)

@@ -4,20 +4,22 @@ import csv
 import io
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from voxmill._audit import audio_checks as audio
 from voxmill._audit import page
-from voxmill._audit.checks import Check, choose_checks, impossible_checks, run_check
-from voxmill._audit.flagging import Flag
+from voxmill._audit import text_checks as text
+from voxmill._audit.checks import Check, Flag, groups
 from voxmill._audit.measuring import USUAL_LOUDNESS, Measurements, measure
 from voxmill._audit.recogniser import Recogniser, listen
 from voxmill._audit.sources import corpus_source, store_source
-from voxmill._base.errors import UsageError, plural
+from voxmill._base.errors import UsageError, plural, suggest
 from voxmill._base.threads import thread_count
 from voxmill._corpus import CorpusSource, read_corpus
+from voxmill._features.tokens import tokens_of
 from voxmill._formats.id_lists import csv_bytes
 from voxmill._recipes.recipe import Recipe
 from voxmill._recipes.recipe import recipe as load_recipe
@@ -26,6 +28,17 @@ from voxmill._storage.writing import Output
 from voxmill._store.manifest import is_store
 from voxmill._store.store import Store, open_store, view_of
 
+# In the order of their findings.
+CHECKS = [text.asr, audio.rejected, audio.changed, audio.unreadable, audio.silent, audio.cancelling]
+CHECKS += [audio.duplicate, text.no_text, text.text_too_long, text.text_too_short, audio.clipped]
+CHECKS += [audio.quiet, audio.leading_silence, audio.trailing_silence, audio.dc_offset]
+CHECKS += [audio.upsampled, audio.mixed_rates, audio.pitch]
+CHECKS += [text.dropped_characters, text.missing_words]
+_NEED_AUDIO = ("unreadable", "cancelling", "clipped", "dc_offset", "upsampled", "mixed_rates")
+_NEED_LEVELS = ("silent", "quiet", "leading_silence", "trailing_silence", "duplicate")
+_NEED_TEXT = ("asr", "no_text", "text_too_long", "text_too_short")
+_NEED_RECIPE = ("dropped_characters", "missing_words")
+_FEW = 3  # findings, which say nothing of a whole corpus
 _COLUMNS = ("id", "check", "value", "detail", "advice")
 _LIST = Output("list of findings")
 
@@ -49,11 +62,8 @@ class Audit:
         skipped: dict[str, str],
         threads: int,
     ) -> None:
-        self._found = found
-        self._flags = flags
-        self._threads = threads
-        self.notes = notes
-        self.skipped = skipped
+        self._found, self._flags, self._threads = found, flags, threads
+        self.notes, self.skipped = notes, skipped
         self.utterances = len(found.ids)
         self.seconds = float(np.nansum(found["seconds"]))
         self.findings: list[dict[str, Any]] = []
@@ -63,7 +73,7 @@ class Audit:
             for row, value, detail in own:
                 cells = (found.ids[row], check.name, _rounded(value), detail, check.advice)
                 self.findings.append(dict(zip(_COLUMNS, cells, strict=True)))
-                if check.name == "changed":  # which `prepare` fixes
+                if check is audio.changed:  # which `prepare` fixes
                     continue
                 # A row that was rejected for repeating an id must not take the first with it.
                 if row not in found.source.problems or found.ids[row] not in usable:
@@ -141,10 +151,10 @@ def audit(
     """
     checks = choose_checks(only, skip)
     threads = thread_count(jobs)
-    if asr is None:
-        if only is not None and any(check.name == "asr" for check in checks):
+    if asr is None and text.asr in checks:
+        if only is not None:
             raise UsageError("The check asr needs a recogniser. Name one with --asr.")
-        checks = [check for check in checks if check.name != "asr"]
+        checks.remove(text.asr)
     if isinstance(source, str | os.PathLike) and is_store(as_path(source)):
         source = open_store(source)
     if isinstance(source, Store):
@@ -163,7 +173,7 @@ def audit(
         )
         opened = corpus_source(corpus, chosen)
     recogniser = None
-    if asr is not None and any(check.name == "asr" for check in checks):
+    if asr is not None and text.asr in checks:
         if opened.audio == "none":
             raise UsageError(
                 f"A recogniser needs audio, but {opened.name} holds none, and its corpus's cannot "
@@ -176,21 +186,65 @@ def audit(
     return run_checks(found, checks, threads)
 
 
+def choose_checks(only: Iterable[str] | None, skip: Iterable[str]) -> list[Check]:
+    """Return the checks that are wanted. A string may hold several names, with commas."""
+    known = [check.name for check in CHECKS]
+
+    def names(given: Iterable[str]) -> list[str]:
+        listed = ",".join([given] if isinstance(given, str) else given).replace(",", " ").split()
+        for name in listed:
+            if name not in known:
+                raise UsageError(f"There is no check {name!r}. {suggest(name, known)}")
+        return listed
+
+    wanted = set(known if only is None else names(only)) - set(names(skip))
+    return [check for check in CHECKS if check.name in wanted]
+
+
+def _impossible_checks(found: Measurements) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Yield the names of checks that cannot be made, and why not."""
+    source = found.source
+    if not (found["letters"] > 0).any():
+        yield _NEED_TEXT + _NEED_RECIPE, "there are no transcripts"
+    if source.audio == "stored":
+        yield ("unreadable", "cancelling", "mixed_rates"), "only the store's own audio can be read"
+    if source.audio == "none":
+        yield _NEED_AUDIO, "the store holds no audio, and its corpus's cannot be read"
+        if np.isnan(found["loudness"]).all():
+            yield _NEED_LEVELS, "the store holds no spectrogram"
+        if np.isnan(found["pitch"]).all():
+            yield ("pitch",), "the store holds no pitch"
+    if next(groups(found.speakers[1], found["pitch"], audio.CLIPS_OF_A_VOICE), None) is None:
+        yield ("pitch",), f"no speaker has {audio.CLIPS_OF_A_VOICE} voiced clips"
+    if source.recipe is None:
+        yield _NEED_RECIPE, "no recipe was given"
+    elif not tokens_of(source.settings):
+        yield _NEED_RECIPE, "the recipe has no tokens"
+    elif source.tokens_name is None:
+        yield _NEED_RECIPE, "only `prepare` can make this recipe's tokens"
+    elif not source.settings.text.uses_dictionary:
+        yield ("missing_words",), "the recipe has no dictionary"
+
+
 def run_checks(found: Measurements, checks: list[Check], threads: int) -> Audit:
     """Make those of the checks that the measurements allow."""
     skipped: dict[str, str] = {}
-    for names, why in impossible_checks(found):
+    for names, why in _impossible_checks(found):
         skipped |= {c.name: why for c in checks if c.name in names and c.name not in skipped}
-    flags = {}
-    notes = []
-    for check in checks:
-        if check.name not in skipped:
-            flags[check], own_notes = run_check(check, found)
-            notes += own_notes
+    flags, notes = {}, []
+    for check in (each for each in checks if each.name not in skipped):
+        results = list(check.find(found))
+        flags[check] = own = [each for each in results if isinstance(each, Flag)]
+        notes += [each for each in results if isinstance(each, str)]
+        if len(own) > max(_FEW, len(found.ids) / 2):
+            notes.append(
+                f"{check.title}: {len(own):,} of {len(found.ids):,} utterances. Fix the cause "
+                f"rather than leave them all out, or accept it with --skip {check.name}."
+            )
     if found.source.audio == "none" and "quiet" not in skipped:
         scale = f"scaled so that the median clip has {USUAL_LOUDNESS} dB"
         notes.append(f"Levels come from the spectrogram, {scale}.")
-    if found.changed and not any(check.name == "changed" for check in flags):
+    if found.changed and audio.changed not in flags:
         count = plural(len(found.changed), "clip")
         notes.append(f"Not heard: {count} that changed since the store was made. Prepare it again.")
     return Audit(found, flags, notes, skipped, threads)
@@ -212,6 +266,3 @@ def describe_skipped(skipped: dict[str, str]) -> list[str]:
 def check_list(path: PathLike) -> None:
     """Refuse a path before the work. A list with no checksum may yet have the same findings."""
     _LIST.check(path, lambda old: old.decode("utf-8-sig", "replace").startswith(",".join(_COLUMNS)))
-
-
-judge = run_checks  # MOVED

@@ -1,6 +1,6 @@
-"""The audit's page: a table of every row and details of some, in the frame that `web` holds.
+"""The page of an audit, or of a store or row in a notebook. Its frame and scripts are in `web`.
 
-A row's details are its waveform, spectrogram, pitch, tokens and playable audio.
+It has a table of every row, and for some the waveform, spectrogram, pitch, tokens and audio.
 """
 
 import base64
@@ -21,11 +21,10 @@ import msgspec
 import numpy as np
 
 from voxmill._audit.acoustics import Audio, decibels, evenly, pitch_track
-from voxmill._audit.checks import Check
-from voxmill._audit.flagging import Flag
-from voxmill._audit.measuring import Measurements
+from voxmill._audit.checks import Check, Flag
+from voxmill._audit.measuring import Measurements, measure_texts
 from voxmill._audit.recogniser import compare
-from voxmill._audit.sources import Source
+from voxmill._audit.sources import Source, store_source
 from voxmill._audit.text_checks import pace
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
@@ -37,6 +36,8 @@ from voxmill._features.evaluator import Utterance
 from voxmill._recipes.recipe import evaluator_of
 from voxmill._storage.paths import PathLike
 from voxmill._storage.writing import Output
+from voxmill._store.store import Store, view_of
+from voxmill._store.view import Row, view_of_row
 from voxmill.dsp._framing import Framing
 from voxmill.dsp._resample import resample
 from voxmill.dsp._spectrogram import Spectrogram, bin_centres, mel_filters, window_weights
@@ -45,7 +46,7 @@ FILE_BYTES, NOTEBOOK_BYTES = 14 * 10**6, 2 * 10**6  # a page takes details until
 _LEAST_DETAILS = 0.15  # of those, however large its table is
 _SAMPLED = 32  # rows with details, besides those that are flagged
 _TEXT_LENGTHS = (5000, 160, 50)  # to which texts are cut, until the table fits
-_SCRIPTS = ("dom.js", "charts.js", "detail.js", "table.js", "main.js")
+_FILES = ("page.html", "page.css", "dom.js", "charts.js", "detail.js", "table.js", "main.js")
 _PAGE = Output("page", "<!-- {} -->", comment_last=True)
 
 _LONGEST = 30  # seconds that are shown
@@ -53,6 +54,7 @@ _COLUMNS, _BINS = 600, 96  # of a picture, at most
 _SHADES, _DEPTH = 32, 72  # and the dB that they span
 _TICKS = (1000, 2000, 4000, 8000, 16000)  # Hz
 _MOST_TOKENS = 2000
+_LISTED, _DETAILED = 200, 4  # rows of a store in a notebook
 
 
 def audit_page(
@@ -84,17 +86,37 @@ def audit_page(
     queues = [[flag.row for flag in own] for own in flags.values()]
     queues.append(found.source.rows[evenly(len(found.source.rows), _SAMPLED)].tolist())
     in_turn = dict.fromkeys(row for row in chain(*zip_longest(*queues)) if row is not None)
-    return render(found, data, in_turn, budget=budget, threads=threads, as_stored=False)
+    return _render(found, data, in_turn, budget, threads)
 
 
-def render(
-    found: Measurements,
-    data: dict[str, Any],
-    detailed: Iterable[int],
-    *,
-    budget: int,
-    threads: int,
-    as_stored: bool,
+def html_of(item: Store | Row) -> str:
+    """Return what a notebook shows. Of a store, only an even sample of the rows is read."""
+    if isinstance(item, Row):
+        return _display(Store(view_of_row(item)), {"kind": "row"})
+    view = view_of(item)
+    if not view.snapshot.manifest.samples:
+        totals = [("Sentences", f"{len(item):,}")]
+    else:
+        totals = [
+            ("Utterances", f"{len(item):,}"),
+            ("Audio", format_duration(item.seconds)),
+            ("Speakers", f"{np.count_nonzero(np.bincount(view.numbers('speaker_id'))):,}"),
+        ]
+    totals.append(("Recipe", item.recipe.name))
+    notes = [f"What follows is of {_LISTED} rows, spread evenly."] if len(item) > _LISTED else []
+    sample = Store(view.take(evenly(len(item), _LISTED)))
+    return _display(sample, {"kind": "store", "totals": totals, "notes": notes})
+
+
+def _display(store: Store, data: dict[str, Any]) -> str:
+    found = measure_texts(store_source(store, with_rejected=False))
+    found["pitch"][:] = [found.source.stored_median_pitch(row) for row in range(len(store))]
+    rows = range(min(len(store), _DETAILED))
+    return in_iframe(_render(found, data, rows, NOTEBOOK_BYTES, threads=1))
+
+
+def _render(
+    found: Measurements, data: dict[str, Any], detailed: Iterable[int], budget: int, threads: int
 ) -> str:
     """Return a page of `data` and every row, with the details of as many of `detailed` as fit."""
     title = encodable(found.source.name)
@@ -109,7 +131,7 @@ def render(
     parts = []
 
     def describe(row: int) -> str:
-        details = _details(found.source, row, as_stored=as_stored)
+        details = _details(found.source, row, as_stored=data["kind"] != "audit")
         if row in found.heard:
             details["changes"] = compare(found.texts[row], found.heard[row])[1]
         # With no "<" in it, no text can end the element or start a comment.
@@ -118,8 +140,7 @@ def render(
     readable = (r for r in detailed if r not in found.unreadable and r not in found.source.problems)
     with closing(run_in_order(describe, readable, threads=threads, ahead=threads - 1)) as described:
         for part in described:
-            room -= len(part)
-            if room < 0:
+            if (room := room - len(part)) < 0:
                 break
             parts.append(part)
     template, code = _template()
@@ -150,14 +171,12 @@ def _columns(found: Measurements) -> dict[str, Any]:
 @cache
 def _template() -> tuple[Template, dict[str, str]]:
     """Return the page's frame, and its style and script with the hashes that let only them run."""
-
-    def read(name: str) -> str:
-        return (resources.files("voxmill._audit") / "web" / name).read_text("utf-8")
-
-    code = {"style": read("page.css"), "script": "\n".join(map(read, _SCRIPTS))}
+    web = resources.files("voxmill._audit") / "web"
+    frame, style, *scripts = ((web / name).read_text("utf-8") for name in _FILES)
+    code = {"style": style, "script": "\n".join(scripts)}
     for name, text in list(code.items()):
         code[f"{name}_hash"] = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
-    return Template(read("page.html")), code
+    return Template(frame), code
 
 
 def check_page(path: PathLike) -> None:

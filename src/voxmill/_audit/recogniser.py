@@ -138,8 +138,7 @@ def compare(written: str, heard: str) -> tuple[float, list[Change]]:
     spacing costs little. Digits on one side stand for any words on the other.
     """
     first, second = words_of(written), words_of(heard)
-    changes = []
-    wrong = 0
+    changes, wrong = [], 0
     for _, a, b, c, d in SequenceMatcher(None, first, second, autojunk=False).get_opcodes():
         cost = _cost(first[a:b], second[c:d])
         changes.append((" ".join(first[a:b]), " ".join(second[c:d] if cost else first[a:b])))

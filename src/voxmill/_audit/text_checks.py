@@ -8,9 +8,10 @@ from functools import cache
 
 import numpy as np
 
-from voxmill._audit.flagging import (
+from voxmill._audit.checks import (
     Flag,
     FlagsAndNotes,
+    check,
     groups,
     norm_of,
     speakers_centres,
@@ -18,7 +19,6 @@ from voxmill._audit.flagging import (
 )
 from voxmill._audit.measuring import Measurements
 from voxmill._audit.recogniser import compare, word_diff
-from voxmill._audit.sources import Source
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._text.nemo import strip_accents
@@ -44,8 +44,7 @@ def _speaking_time(found: Measurements) -> Array:
 
 def _pace_flags(found: Measurements, sign: int) -> FlagsAndNotes:
     """Flag texts that would take much longer to say than their audio lasts, or with -1 less."""
-    own = pace(found)
-    seconds = _speaking_time(found)
+    own, seconds = pace(found), _speaking_time(found)
     usual = np.full(len(own), float(_USUAL_PACE))
     margin = np.full(len(own), np.log(3))
 
@@ -65,14 +64,17 @@ def _pace_flags(found: Measurements, sign: int) -> FlagsAndNotes:
         yield Flag(row, own[row], f"{detail}, where {usual[row]:.1f} is usual.")
 
 
+@check("Text too long", "See whether the audio is cut short, or the text is another clip's.")
 def text_too_long(found: Measurements) -> FlagsAndNotes:
     return _pace_flags(found, 1)
 
 
+@check("Text too short", "See whether words are missing, or the text is another clip's.")
 def text_too_short(found: Measurements) -> FlagsAndNotes:
     return _pace_flags(found, -1)
 
 
+@check("No text", "Add its transcript, or leave it out.")
 def no_text(found: Measurements) -> FlagsAndNotes:
     for row in np.flatnonzero(found["letters"] == 0).tolist():
         yield Flag(row, 0, "Its text has no words." if found.texts[row] else "It has no text.")
@@ -94,9 +96,10 @@ def _listed(items: list[str]) -> str:
     return ", ".join(map(repr, distinct[:_LISTED])) + more
 
 
+@check("Dropped characters", "Spell them out, or choose a recipe for this language.")
 def dropped_characters(found: Measurements) -> FlagsAndNotes:
     unspoken = Counter[str]()
-    for row, lost in _lost_characters(found.source, np.flatnonzero(found["letters"] > 0).tolist()):
+    for row, lost in _lost_characters(found):
         if isinstance(lost, DataError):
             yield Flag(row, None, f"The recipe refuses it: {lost}.")
             continue
@@ -108,17 +111,16 @@ def dropped_characters(found: Measurements) -> FlagsAndNotes:
         yield f"The recipe drops some punctuation: {_listed(commonest)}."
 
 
-def _lost_characters(
-    source: Source, rows: list[int]
-) -> Iterator[tuple[int, list[str] | DataError]]:
-    """Yield what the recipe drops from rows, or why it refuses them."""
+def _lost_characters(found: Measurements) -> Iterator[tuple[int, list[str] | DataError]]:
+    """Yield what the recipe drops from each row that has a text, or why it refuses the row."""
+    source = found.source
+    rows = np.flatnonzero(found["letters"] > 0).tolist()
     if source.store is not None:
         lost = defaultdict(list)
         for notice in source.store.notices.to_pylist():
             if notice["kind"] != "unread":  # which keeps its characters
                 lost[notice["id"]].append(notice["item"])
-        ids = source.strings("id")
-        yield from ((row, lost[ids[row]]) for row in rows if ids[row] in lost)
+        yield from ((row, lost[found.ids[row]]) for row in rows)
         return
     name = source.tokens_name
     assert name is not None
@@ -129,10 +131,13 @@ def _lost_characters(
         except DataError as error:
             yield row, error
         else:
-            if items := [item for kind, item in utterance.notices[name] if kind != "unread"]:
-                yield row, items
+            yield row, [item for kind, item in utterance.notices[name] if kind != "unread"]
 
 
+@check(
+    "Not in the dictionary",
+    "Fix the spelling, or add the words. Until then they are spelled with letters.",
+)
 def missing_words(found: Measurements) -> FlagsAndNotes:
     """Flag words that the dictionary lacks, even as the stem of a plural."""
     encoder = found.source.settings.text.encoder()
@@ -150,7 +155,11 @@ def missing_words(found: Measurements) -> FlagsAndNotes:
             yield Flag(row, len(missing), f"The dictionary lacks {_listed(missing)}.")
 
 
-def misheard(found: Measurements) -> FlagsAndNotes:
+@check(
+    "Transcript disagrees",
+    "Listen, and fix the transcript. If most differ, try a model that knows the language.",
+)
+def asr(found: Measurements) -> FlagsAndNotes:
     share = found["disagreement"]
     norm = norm_of(share)
     limit = min(norm.centre + norm.margin(0.2, 0.5), 0.6) if len(found.heard) >= 4 else 0.35

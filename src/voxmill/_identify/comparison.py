@@ -30,8 +30,7 @@ class Clip:
     """One channel of audio, resampled once to each rate that is asked for."""
 
     def __init__(self, samples: Array, rate: int) -> None:
-        self.samples = samples
-        self.rate = rate
+        self.samples, self.rate = samples, rate
         self.seconds = len(samples) / rate
         self._resampled: dict[int, Array] = {}
 
@@ -120,9 +119,8 @@ class RecipeOutput:
         utterance = Utterance(evaluator_of(recipe), audio=(clip.at(rate)[:limit], rate))
         self.values = utterance[name]
         framing = feature.frames(settings)
-        self._hertz = bin_centres(
-            feature.scale, feature.fmin, feature.fmax or rate / 2, self.values.shape[1]
-        )
+        fmax = feature.fmax or rate / 2
+        self._hertz = bin_centres(feature.scale, feature.fmin, fmax, self.values.shape[1])
         # `_inner` frames end within the clip, `_outer` start within it, and `_margin` start before.
         reach = len(utterance.samples) + framing.pad
         self._inner = max(0, 1 + (reach - framing.span) // framing.hop)
@@ -146,19 +144,19 @@ class RecipeOutput:
             notes.append(
                 f"It gives {plural(ours, 'frame')}, and the array has {target.total:,}.{rest}"
             )
-        comparisons = [
+        results = [
             self._compare_frames(target, n, normalisation, clipped) for n in dict.fromkeys(counts)
         ]
-        comparison = max(comparisons, key=lambda each: each.grade)
-        if comparison is not comparisons[0]:
+        result = max(results, key=lambda each: each.grade)
+        if result is not results[0]:
             notes.append("Frames that reach past the clip's end differ, and were left out.")
-        comparison.notes[:0] = notes
-        return comparison
+        result.notes[:0] = notes
+        return result
 
     def _compare_frames(
         self, target: Target, count: int, normalisation: Normalisation, clipped: bool
     ) -> Comparison:
-        comparison = Comparison()
+        result = Comparison()
         ours, theirs = self.values[:count], target.whole[:count]
         rounding, loud = self._fft_rounding(ours)
         middle = np.zeros((count, 1), bool)
@@ -169,10 +167,10 @@ class RecipeOutput:
             weights = (middle + 1e-9) * (1.0 if each else shared) / (1e-8 + rounding**2)
             slope, intercept = fit_line(ours, theirs, weights, each_bin=each)
             if np.median(slope) <= 0:
-                return comparison
+                return result
             ours, rounding = ours * slope + intercept, rounding * np.abs(slope)
-            comparison.std = 1 / np.where(slope > 0, slope, 1)
-            comparison.mean = -intercept * comparison.std
+            result.std = 1 / np.where(slope > 0, slope, 1)
+            result.mean = -intercept * result.std
         gaps = np.abs((np.minimum(ours, theirs.max()) if clipped else ours) - theirs)
         deviation = theirs.std(axis=0 if self.feature.log == "none" else None)
         deviation = np.maximum(deviation, 1e-6 * theirs.std() + 1e-30)
@@ -182,32 +180,28 @@ class RecipeOutput:
             chosen = squares[np.broadcast_to(cells, squares.shape)]
             return float(np.sqrt(chosen.mean())) if chosen.size else np.inf
 
-        comparison.error = error(True)
-        comparison.worst = float((gaps / deviation).max())
+        result.error = error(True)
+        result.worst = float((gaps / deviation).max())
         source, rate = self._rates
-        if comparison.error <= TOLERANCE:
-            comparison.grade = Grade.FULL
+        if result.error <= TOLERANCE:
+            result.grade = Grade.FULL
         elif error(middle) <= TOLERANCE and self.feature.preemphasis:
-            comparison.error = error(middle)
-            comparison.grade = Grade.PARTIAL
-            comparison.notes.append(
+            result.error, result.grade = error(middle), Grade.PARTIAL
+            result.notes.append(
                 "The frames at the ends differ and were left out, as when pre-emphasis is applied "
                 "to the whole clip before it is padded."
             )
         elif error(middle) <= TOLERANCE:
-            comparison.notes.append(
-                "Only the frames at the ends differ: the padding is another kind."
-            )
+            result.notes.append("Only the frames at the ends differ: the padding is another kind.")
         elif source != rate and error(shared & loud) <= RESAMPLED_TOLERANCE and error(shared) < 0.1:
-            comparison.error = error(shared & loud)
-            comparison.grade = Grade.PARTIAL
-            comparison.resampled = True
-            comparison.notes.append(
+            result.error, result.grade = error(shared & loud), Grade.PARTIAL
+            result.resampled = True
+            result.notes.append(
                 f"It is not exact, as when another resampler took the audio from {source:,} to "
                 f"{rate:,} Hz. Faint values, and bins above "
                 f"{SHARED_BAND * min(source, rate) / 2:,.0f} Hz, were left out."
             )
-        return comparison
+        return result
 
     def _shared_bins(self) -> Array:
         """Mark the bins that do not depend on the resampler, and at least the first."""

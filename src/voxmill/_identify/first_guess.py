@@ -27,9 +27,8 @@ class FirstGuesser:
         cells = np.ix_(self._rows, self._columns)
         self._unclipped = target.unclipped[cells]
         self._levels = _levels(target.values[cells], self._unclipped)
-        self.correlation, self._timing = max(
-            map(self._align, (0.012, 0.05, 0.2)), key=lambda a: a[0]
-        )
+        alignments = map(self._align, (0.012, 0.05, 0.2))  # windows, in seconds
+        self.correlation, self._timing = max(alignments, key=lambda each: each[0])
 
     def guesses(self) -> list[Guess]:
         """Return the best filter bank on each scale, with the window that suits the bins best."""
@@ -74,16 +73,16 @@ class FirstGuesser:
     def _loudness(self, length: float, tick: float) -> list[Array]:
         """Return the clip's mean level at each tick: below 4 kHz, and overall."""
         guess = Guess(self._rate, 0, tick, length)
+        top = self._rate / 2
         guess = guess.but(fft=2 ** int(np.ceil(np.log2(guess.width))))
-        rate, fft = guess.rate, guess.fft
         filters = mel_filters(
-            rate=rate, fft=fft, bins=24, fmin=0, fmax=rate / 2, scale="htk", equal_area=False
+            rate=self._rate, fft=guess.fft, bins=24, fmin=0, fmax=top, scale="htk", equal_area=False
         )
         times = np.arange(0, self.clip.seconds + tick, tick)
         parts = np.array_split(times, 1 + len(times) * guess.width // 2**21)
         power = np.concatenate(list(map(analyser(guess, self.clip, filters), parts)))
         levels = np.log(power + 1e-9 * power.max())
-        low = bin_centres("htk", 0, guess.rate / 2, 24) < 4000
+        low = bin_centres("htk", 0, top, 24) < 4000
         return [levels[:, low].mean(axis=1), levels.mean(axis=1)]
 
     def _similarities(self, guess: Guess) -> Array:

@@ -85,9 +85,8 @@ def analyser(guess: Guess, clip: Clip, filters: Array) -> Callable[[Array], Arra
     )
     context = Context(AudioSettings(rate=guess.rate), FastPitchSettings(), {}, {})
     spectrogram = feature.transform(context, filters, power=guess.power, floor=1e-30)
-    frames = sliding_window_view(
-        np.pad(samples, (0, width)) if len(samples) < width else samples, width
-    )
+    padded = np.pad(samples, (0, width)) if len(samples) < width else samples
+    frames = sliding_window_view(padded, width)
 
     def analyse(times: Array) -> Array:
         starts = np.floor(times * guess.rate - width / 2 + 0.5).astype(int)
@@ -131,8 +130,7 @@ class Fitter:
         rows = evenly_spaced(np.flatnonzero(inside & (share >= 0.2 * share.mean())), _MOST_FRAMES)
         counts = target.unclipped[rows].sum(axis=0)
         useful = (counts >= max(FEWEST_FRAMES - 2, len(rows) // 8)) & (hertz < 0.43 * clip.rate)
-        self.rows = rows
-        self.columns = evenly_spaced(np.flatnonzero(useful), _MOST_BINS)
+        self.rows, self.columns = rows, evenly_spaced(np.flatnonzero(useful), _MOST_BINS)
         self.unclipped = target.unclipped[np.ix_(rows, self.columns)]
         self.usable = len(rows) >= FEWEST_FRAMES - 2 and len(self.columns) >= 3
         self._least = float(target.values.min())
@@ -217,9 +215,8 @@ class Fitter:
         analyse = self._analyser(guess.but(first=0.0, step=0.0, knee=None))
         outputs = analyse(guess.first + guess.step * self.rows)
         if guess.knee is not None:
-            outputs = outputs + np.exp(min(guess.knee, 30)) * np.median(
-                outputs[:, : len(self.columns) // 2]
-            )
+            typical = np.median(outputs[:, : len(self.columns) // 2])
+            outputs = outputs + np.exp(min(guess.knee, 30)) * typical
         return standardised(np.log(outputs, dtype=np.float64), self.unclipped)
 
     def _make_analyser(self, guess: Guess) -> Callable[[Array], Array]:
@@ -272,10 +269,8 @@ def least_squares(
         curvature = np.einsum("ik,jk->ij", slopes, slopes)  # BLAS would wake its threads for this
         gradient = np.einsum("ik,k->i", slopes, (now * weights).ravel())
         for damping in (1e-6, 1e-2, 0.3, 5):
-            damped = curvature + np.diag(
-                damping * np.diag(curvature) + 1e-7 * curvature.max() + 1e-12
-            )
-            trial = move(point, -np.linalg.solve(damped, gradient))
+            ridge = damping * np.diag(curvature) + 1e-7 * curvature.max() + 1e-12
+            trial = move(point, -np.linalg.solve(curvature + np.diag(ridge), gradient))
             if misfit(after := residuals(trial)) < before:
                 point, now = trial, after
                 break

@@ -41,13 +41,11 @@ class ScalingFit:
         self._all_raw, self._all = raw[:count], target.values[:count]
         self._all_unclipped, self._all_rounding = target.unclipped[:count], target.rounding[:count]
         self._raw = raw[cells].astype(np.float64) + 1e-38
-        self._sample = target.values[cells]
-        self._rounding = target.rounding[cells]
+        self._sample, self._rounding = target.values[cells], target.rounding[cells]
         self._each_bin = each_bin
-        self._weights = (
-            target.unclipped[cells] * bin_weights / (self._sample.std(axis=0) ** 2 + 1e-300)
-        )
-        self._weights /= (target.unclipped[cells] * bin_weights).sum() + 1e-300
+        weights = target.unclipped[cells] * bin_weights
+        self._weights = weights / (self._sample.std(axis=0) ** 2 + 1e-300)
+        self._weights /= weights.sum() + 1e-300
         best = self._best_offset()
         self._limit = 1.5 * min(self._error(None), self._error(0.0), self._error(best)) + 2e-7
         offsets = chain([None, 0.0], _round_offsets(best))
@@ -74,11 +72,9 @@ class ScalingFit:
         intercept = self._add_intercept(result, slope, power, peak)
         gain = result.table["gain"] ** power
         result.table["offset"] = float(f"{offset * gain:.12g}")
-        if result.table["gain"] * peak in _PEAKS:
-            scaled = result.table["gain"] * peak
-            result.notes.append(
-                f"The audio was scaled to a peak of {scaled:g}: gain suits only this clip."
-            )
+        if (scaled := result.table["gain"] * peak) in _PEAKS:
+            step = f"The audio was scaled to a peak of {scaled:g}"
+            result.notes.append(f"{step}: gain suits only this clip.")
         predicted = slope * _levels(self._all_raw[self._all == self._all.min()], self._offset)
         noise = 3 * self._limit * float(np.median(self._sample.std(axis=0)))
         within = noise + float(self._all_rounding.flat[self._all.argmin()]) + 3e-7 * abs(intercept)
@@ -86,13 +82,12 @@ class ScalingFit:
         floored = predicted.min() + intercept < self._all.min() - 3 * within - alone
         level = (self._all.min() - intercept) / slope
         self._add_floor(result, level if floored else None, within / slope, gain)
-        top = self._all == self._all.max()
-        over = slope * _levels(self._all_raw[top], self._offset) + intercept - self._all.max()
+        ceiling = self._all.max()
+        top = self._all == ceiling
+        over = slope * _levels(self._all_raw[top], self._offset) + intercept - ceiling
         if top.sum() > 1 and over.max() > 0.01 * self._all.std():
             result.clipped = True
-            result.notes.append(
-                f"Values were then cut off at {self._all.max():g}, which no recipe does."
-            )
+            result.notes.append(f"Values were then cut off at {ceiling:g}, which no recipe does.")
         return result
 
     def _line(self, offset: float | None) -> tuple[Any, Any]:
@@ -133,10 +128,9 @@ class ScalingFit:
 
     def _add_intercept(self, result: Scaling, slope: float, power: int, peak: float) -> float:
         """Explain the intercept as a gain, as the loudest value, or as a shift."""
-        table = result.table
+        table, factor = result.table, result.table["factor"]
         found = self._intercept(slope)
         logged = table["log"] != "none"
-        factor = table["factor"]
         gains = [*_GAINS, *(each / peak for each in _PEAKS)] if logged else []
         if self._offset:
             gains.insert(1, self._offset ** (-1 / power))  # log(1 + c * x)
@@ -173,11 +167,8 @@ class ScalingFit:
         levels = _levels(self._all_raw, self._offset)
         slope, intercept = fit_line(levels, self._all, self._all_unclipped, each_bin=True)
         least = self._all.min(axis=0)
-        flat = (
-            ((self._all == least).sum(axis=0) > 1)
-            & (self._all_unclipped.sum(axis=0) > 5)
-            & (slope > 0)
-        )
+        has_ties = (self._all == least).sum(axis=0) > 1
+        flat = has_ties & (self._all_unclipped.sum(axis=0) > 5) & (slope > 0)
         if not flat.any():
             return None, 0.0
         level = float(np.median((least - intercept)[flat] / slope[flat]))
@@ -190,9 +181,8 @@ class ScalingFit:
         table = result.table
         if level is not None and self._offset is None:
             floors = roundings(max(0.0, level) * gain)
-            table["floor"] = next(
-                (f for f in floors if abs(f / gain - level) <= within), floors[-1]
-            )
+            close = (each for each in floors if abs(each / gain - level) <= within)
+            table["floor"] = next(close, floors[-1])
             return
         if level is not None:
             floor = float(np.exp(level)) * gain

@@ -17,9 +17,9 @@ from voxmill.dsp._spectrogram import WindowShape, window_weights
 
 _FFTS = (*(2**n for n in range(6, 15)), 200, 320, 400, 480, 600, 640, 800, 960, 1200, 1280, 1600)
 _FFTS += (1000, 1536, 1920, 2000, 2400)
+_MOST_PADDING = {fft: 8.2 if fft.bit_count() > 1 else 24 for fft in _FFTS}  # FFT over window
 _TIMES = ("first", "step", "length")
 _MOST_CANDIDATES = 6
-
 _SHAPES: tuple[WindowShape, ...] = get_args(WindowShape)
 _LIMITS = ("fmin", "fmax")
 
@@ -98,9 +98,7 @@ def _try_windows(fitter: Fitter, guess: Guess) -> Guess:
     families = [shape for shape in _SHAPES if shape.removesuffix("_symmetric") not in _SHAPES]
     families += [shape for shape in _SHAPES if "_" not in shape]
     trials = [_with_window(guess, shape) for shape in families if shape != guess.window]
-    trials = [
-        each.but(fft=0) if each.length * each.rate > 1.05 * each.fft else each for each in trials
-    ]
+    trials = [t.but(fft=0) if t.length * t.rate > 1.05 * t.fft else t for t in trials]
     close = sorted(trials, key=fitter.misfit)[:2]
     return fitter.best([guess, *(fitter.refine(each, ["length"], 2) for each in close)])
 
@@ -122,7 +120,9 @@ def _rank_ffts(fitter: Fitter, guess: Guess) -> list[Guess]:
             usable = [fft for fft in ffts if max(0.8 * width, 2 * bins - 2) <= fft <= 2**15]
             trials += [_on_bins(timed.but(fft=fft), bins) for fft in usable]
         else:
-            usual = [fft for fft in _FFTS if 0.85 * width <= fft <= _most_padding(fft) * width]
+            usual = [
+                fft for fft, most in _MOST_PADDING.items() if 0.85 * width <= fft <= most * width
+            ]
             trials += [timed.but(fft=fft) for fft in usual if fft > 1.005 * width]
             filled = [fft for fft in usual if fft <= 1.005 * width]
             if not filled or max(filled) <= 0.995 * width:
@@ -130,10 +130,6 @@ def _rank_ffts(fitter: Fitter, guess: Guess) -> list[Guess]:
             trials += [timed.but(fft=fft, length=fft / rate) for fft in filled]
     scores = {each: (fitter.misfit(each) + 2e-3) * _tie_breaker(fitter, each) for each in trials}
     return sorted(scores, key=scores.__getitem__) or [guess.but(fft=guess.size)]
-
-
-def _most_padding(fft: int) -> float:
-    return 8.2 if fft.bit_count() > 1 else 24
 
 
 def _tie_breaker(fitter: Fitter, guess: Guess) -> float:
@@ -230,9 +226,8 @@ def _framings(guess: Guess, hop: int, leeway: int) -> dict[Guess, str]:
     near = {guess.width + by for by in range(-leeway, leeway + 1)}
     near = near | {*map(int, roundings(guess.width, 3))}
     near |= {fft, 4 * hop, 2 ** round(np.log2(guess.width))}
-    widths = [
-        n for n in near if abs(n - guess.width) <= leeway * (1 + guess.width / 50) and 8 <= n <= fft
-    ]
+    reach = leeway * (1 + guess.width / 50)
+    widths = [n for n in near if abs(n - guess.width) <= reach and 8 <= n <= fft]
     windows = list(product(widths, (shape for shape in _SHAPES if shape.startswith(family))))
     # A symmetric window may be the same as a periodic one that is a sample shorter.
     windows.sort(key=lambda w: (w[0] != fft, bool(w[0] % 50 and w[0] % 32), "_" in w[1]))

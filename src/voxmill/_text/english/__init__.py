@@ -7,7 +7,6 @@ cannot account for, stays as it is.
 import re
 
 from voxmill._text.english import words
-from voxmill._text.english.abbreviations import expand_abbreviations
 from voxmill._text.english.amounts import read_amounts
 from voxmill._text.english.dates import read_dates
 from voxmill._text.english.rules import FRACTIONS, NUMERIC, Match, after, any_of, before
@@ -53,8 +52,7 @@ def spell_out(text: str, *, day_first: bool = False) -> str:
         return _MASK
 
     masked = _EXPRESSION.sub(mask_if_unreadable, text)
-    spoken = _read(masked, day_first)
-    if spoken == masked:
+    if (spoken := _read(masked, day_first)) == masked:
         return text
     if text.isupper() and len(re.findall("[A-Z]{2,}", text)) > 1:
         spoken = spoken.upper()
@@ -69,7 +67,7 @@ def unread(text: str) -> list[str]:
 
 
 def _read(text: str, day_first: bool) -> str:
-    text = expand_abbreviations(text)
+    text = words.expand_abbreviations(text)
     return read_amounts(read_dates(text, day_first=day_first)) if NUMERIC.search(text) else text
 
 

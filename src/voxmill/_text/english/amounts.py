@@ -4,27 +4,25 @@ import re
 import unicodedata
 
 from voxmill._text.english import words
-from voxmill._text.english.numerals import (
-    NUMBER,
-    is_year,
-    say,
-    say_fraction,
-    say_ordinal,
-    say_plural,
-    say_year,
-)
 from voxmill._text.english.rules import (
     ALONE,
     DASH,
     END,
     FRACTIONS,
+    NUMBER,
     Match,
     Rules,
     after,
     any_of,
     before,
+    is_year,
     next_word,
     precedes_plural,
+    say,
+    say_fraction,
+    say_ordinal,
+    say_plural,
+    say_year,
 )
 from voxmill._text.numbers import digit_names
 
@@ -130,8 +128,7 @@ def _amount(match: Match, sign: str, number: str, scale: str | None, short: str 
     whole, _, decimals = number.partition(".")
     if next_word(match).lower() in (one, several):
         return _scaled(number, scale, short)
-    if _describes(match):
-        several = one
+    several = one if _describes(match) else several
     if scale or short or len(decimals) > 2 or (decimals and not cent):
         return f"{_scaled(number, scale, short)} {several}"
     hundredths = int(decimals.ljust(2, "0"))
@@ -196,8 +193,6 @@ def _short_year(match: Match) -> str:
 
 
 _UNIT = rf"(?:([ -]?)({any_of(words.UNITS)})(?![\w'’/])((?<=[a-z])\.(?= [a-z]|,))?)"
-
-
 _RATING_WORDS = re.compile(
     r"(?i)\b(?:rat(?:e[ds]?|ing)|scor(?:e[ds]?|ing)|g[ai]ve[ns]?|got|solid)\b"
 )

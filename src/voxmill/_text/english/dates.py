@@ -3,7 +3,6 @@
 import re
 
 from voxmill._text.english import words
-from voxmill._text.english.numerals import say, say_ordinal, say_pair, say_year
 from voxmill._text.english.rules import (
     ALONE,
     DASH,
@@ -15,6 +14,10 @@ from voxmill._text.english.rules import (
     before,
     full_stop,
     precedes_plural,
+    say,
+    say_ordinal,
+    say_pair,
+    say_year,
 )
 
 rule = Rules()
