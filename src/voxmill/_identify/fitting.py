@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from voxmill._audio.conditioning import AudioSettings
+from voxmill._audio.decoding import AudioSettings
 from voxmill._base.arrays import Array
 from voxmill._features.base import Context
 from voxmill._features.spectrogram import SpectrogramFeature
