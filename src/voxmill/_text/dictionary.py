@@ -62,12 +62,11 @@ class DictionarySettings(TextSettings, frozen=True, kw_only=True):
     def _read_dictionary(self) -> "Dictionary | None":
         if self.dictionary is None or not self.uses_dictionary:
             return None
-        return Dictionary(
-            self.dictionary,
-            read_heteronyms(self.heteronyms) if self.heteronyms else (),
-            first_of_several=self.pronunciation == "first",
-            plural_by_sound=self.plural == "by_sound",
-        )
+        heteronyms = read_heteronyms(self.heteronyms) if self.heteronyms else ()
+        dictionary = Dictionary(self.dictionary, heteronyms)
+        dictionary.first_of_several = self.pronunciation == "first"
+        dictionary.plural_by_sound = self.plural == "by_sound"
+        return dictionary
 
 
 class Dictionary:
@@ -77,18 +76,10 @@ class Dictionary:
     unless `plural_by_sound`. A heteronym that is listed with capitals never matches.
     """
 
-    _first_of_several = _plural_by_sound = False
+    first_of_several = plural_by_sound = False
 
-    def __init__(
-        self,
-        path: PathLike,
-        heteronyms: Iterable[str] = (),
-        *,
-        first_of_several: bool = False,
-        plural_by_sound: bool = False,
-    ) -> None:
+    def __init__(self, path: PathLike, heteronyms: Iterable[str] = ()) -> None:
         self._heteronyms = frozenset(heteronyms)
-        self._first_of_several, self._plural_by_sound = first_of_several, plural_by_sound
         self._entries: dict[str, list[str]] = {}  # a word's pronunciations
         for entry in filter(None, map(_ENTRY.match, each_line(path, encoding="latin-1"))):
             self._entries.setdefault(entry[1].upper(), []).append(entry[2])
@@ -106,14 +97,14 @@ class Dictionary:
 
     def phones(self, word: str) -> list[str] | None:
         choices = self._choices(word)
-        usable = len(choices) == 1 or (choices and self._first_of_several)
+        usable = len(choices) == 1 or (choices and self.first_of_several)
         return choices[0].split() if usable else None
 
     def plural(self, phones: list[str]) -> list[str]:
         """Add the sound of a final "s"."""
-        if self._plural_by_sound and phones[-1] in _SIBILANTS:
+        if self.plural_by_sound and phones[-1] in _SIBILANTS:
             return [*phones, "IH0", "Z"]
-        return [*phones, "S" if self._plural_by_sound and phones[-1] in _VOICELESS else "Z"]
+        return [*phones, "S" if self.plural_by_sound and phones[-1] in _VOICELESS else "Z"]
 
     def lines(self) -> Iterator[str]:
         """Yield every pronunciation as CMUdict 0.7b has it: in capitals, after two spaces."""
@@ -122,12 +113,7 @@ class Dictionary:
 
     def _choices(self, word: str) -> list[str]:
         listed = self._entries.get(word.upper(), ())
-        return [phones for phones in listed if _is_arpabet(phones)]
-
-
-def _is_arpabet(phones: str) -> bool:
-    items = phones.split()
-    return bool(items) and PHONES.issuperset(items)
+        return [each for each in listed if each.strip() and PHONES.issuperset(each.split())]
 
 
 def read_heteronyms(path: PathLike) -> list[str]:

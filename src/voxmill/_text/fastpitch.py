@@ -10,18 +10,8 @@ from typing import Any, Literal
 from voxmill._base.errors import DataError, SettingError, require
 from voxmill._base.settings import Table
 from voxmill._text.base import Encoder, Notice
-from voxmill._text.cleaners import (
-    CLEANERS,
-    RULE,
-    RULE_FOR_CHINESE,
-    CleanerName,
-    GroupsOr,
-    cleaner_names,
-    collapse,
-    read_table,
-    split_at_phones,
-    transliterate,
-)
+from voxmill._text import cleaners
+from voxmill._text.cleaners import CLEANERS, CleanerName, GroupsOr, read_table, transliterate
 from voxmill._text.dictionary import PHONES, Dictionary, DictionarySettings
 from voxmill._text.numbers import expand_money
 
@@ -49,6 +39,7 @@ _MOST_PLURALS = 100  # endings that are peeled off one word
 
 _CHINESE = re.compile(f"([\u4e00-\u9fff]+)|([{_CHINESE_PUNCTUATION}]+)")
 _SYLLABLE = re.compile("([ZCS]H|[^AEIOUV])?([A-Z]*)([1-5]?)")
+_SYLLABLE_OR_MARK = re.compile(r" ?(?:([A-Z^][A-Z ]*[1-5])|(\S))")
 _NO_INITIAL, _NEUTRAL_TONE = "^", "5"
 _HUMS = {"N": ["N", "EN"], "NG": ["N", "EN"], "M": ["M", "EN"]}  # syllables without a vowel
 
@@ -95,12 +86,12 @@ class FastPitchSettings(DictionarySettings, frozen=True, kw_only=True):
 class FastPitchEncoder(Encoder):
     """FastPitch's encoder. Text in braces is taken as ARPAbet: "Say {HH AH0 L OW1}"."""
 
-    _rule = RULE  # of transliteration, unless there is a table
+    _rule = cleaners.RULE  # of transliteration, unless there is a table
 
     def __init__(self, text: FastPitchSettings, dictionary: Dictionary | None) -> None:
         super().__init__(text.listed_symbols())
         self.dictionary = dictionary
-        self._cleaners = cleaner_names(text.cleaner)
+        self._cleaners = cleaners.cleaner_names(text.cleaner)
         self._table = read_table(text.transliteration) if text.transliteration else None
         self._before = [self._ids[" "]] if text.prepend_space else []
         self._after = [self._ids[" "]] if text.append_space else []
@@ -113,7 +104,7 @@ class FastPitchEncoder(Encoder):
     def _encode_words(self, text: str, notices: list[Notice]) -> list[int]:
         ids = []
         spelled = self.pronounce(self.clean(text, notices), notices)
-        for position, part in enumerate(split_at_phones(spelled)):
+        for position, part in enumerate(cleaners.split_at_phones(spelled)):
             if position % 2:
                 ids += self.look_up(part.split(), notices, "@")
             else:
@@ -127,7 +118,7 @@ class FastPitchEncoder(Encoder):
             result, lost = self._clean_known_chunk(chunk)
             cleaned.append(result)
             notices += lost
-        return collapse(" ".join(cleaned))
+        return cleaners.collapse(" ".join(cleaned))
 
     def pronounce(self, cleaned: str, notices: list[Notice]) -> str:
         """Replace words by their phones in braces, if there is a dictionary."""
@@ -181,7 +172,7 @@ class MandarinEncoder(FastPitchEncoder):
     English between Chinese passages is read on its own, so it loses the spaces at its ends.
     """
 
-    _rule = RULE_FOR_CHINESE
+    _rule = cleaners.RULE_FOR_CHINESE
 
     def _encode_words(self, text: str, notices: list[Notice]) -> list[int]:
         ids = []
@@ -198,7 +189,7 @@ class MandarinEncoder(FastPitchEncoder):
         for is_chinese, run in groupby(self._symbols_of(ids), lambda s: s[0] == _MANDARIN_MARK):
             if is_chinese:
                 sounds = " ".join(symbol[1:] for symbol in run)
-                text += re.sub(r" ?(?:([A-Z^][A-Z ]*[1-5])|(\S))", _in_braces, sounds)
+                text += _SYLLABLE_OR_MARK.sub(lambda m: f"{{{m[1]}}}" if m[1] else m[2], sounds)
             else:
                 text += super().decode(self._ids[symbol] for symbol in run)
         return text
@@ -217,10 +208,6 @@ def sounds_of(syllable: str) -> list[str]:
     if initial in "JQXY" and final.startswith("U"):
         final = "V" + final[1:]
     return [initial, *([final] if final in _FINALS else [final[:1], final[1:]]), tone]
-
-
-def _in_braces(match: re.Match[str]) -> str:
-    return f"{{{match[1]}}}" if match[1] else match[2]
 
 
 def _sounds(characters: str, notices: list[Notice]) -> list[str]:

@@ -9,13 +9,8 @@ from typing import Any, Literal
 
 from voxmill._base.errors import DataError, UsageError, require, suggest
 from voxmill._base.strings import tidy_text
-from voxmill._storage.downloads import (
-    PIECE_FILES,
-    TOKENISER_FILES,
-    is_hub_name,
-    model_file,
-    read_file_or_model,
-)
+from voxmill._storage import downloads
+from voxmill._storage.downloads import PIECE_FILES, TOKENISER_FILES
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import decode_text, read_start
 from voxmill._text.base import Encoder, Notice
@@ -25,6 +20,7 @@ from voxmill._text.sentencepiece import ModelSettings
 _IGNORED = -100  # the padding of labels in Transformers
 _UNKNOWN_NAMES = ("<unk>", "[UNK]")
 _WHISPER_START = "<|startoftranscript|>"
+_PROMPT = re.compile(r"<\|([a-z]{2,3}|transcribe|translate)\|>")
 _BRACKETED = re.compile(r"<.+>|\[.+\]")
 _WORD = re.compile(r"\w+|\S")
 
@@ -43,10 +39,10 @@ class TokenizerSettings(ModelSettings, frozen=True, kw_only=True):
     def is_implied_by(cls, changes: Mapping[str, Any], folder: AnyPath) -> bool:
         if "model" not in changes:
             return False
-        if is_hub_name(model := str(changes["model"]), folder):
+        if downloads.is_hub_name(model := str(changes["model"]), folder):
             return True
         path = (folder / Path(model).expanduser()).absolute()
-        file = model_file(str(path), (*TOKENISER_FILES, *PIECE_FILES))
+        file = downloads.model_file(str(path), (*TOKENISER_FILES, *PIECE_FILES))
         return read_start(file).lstrip().startswith("{")
 
     def encoder(self) -> Encoder:
@@ -55,7 +51,7 @@ class TokenizerSettings(ModelSettings, frozen=True, kw_only=True):
                 "There is no tokeniser. Set text.model to a tokenizer.json, a model's folder or "
                 "its name on the Hugging Face hub."
             )
-        data = read_file_or_model(source, TOKENISER_FILES)
+        data = downloads.read_file_or_model(source, TOKENISER_FILES)
         try:
             definition = decode_text(data, source)
             table = json.loads(definition)
@@ -111,9 +107,8 @@ class TokenizerEncoder(Encoder):
         code = "" if language == UNDETERMINED else re.split("[-_]", (language or "").lower())[0]
         codes = [s[2:-2] for s in self.symbols if re.fullmatch(r"<\|[a-z]{2,3}\|>", s)]
         if code and code not in codes:
-            raise UsageError(
-                f"text.language is {language!r}, which Whisper lacks. {suggest(code, codes)}"
-            )
+            advice = suggest(code, codes)
+            raise UsageError(f"text.language is {language!r}, which Whisper lacks. {advice}")
         return [self._ids[f"<|{name}|>"] for name in (code, task) if name]
 
     def encode(self, text: str, notices: list[Notice]) -> list[int]:
@@ -124,8 +119,9 @@ class TokenizerEncoder(Encoder):
         if dropped := set(filter(self._is_known_to_drop, set(text))):
             notices += [Notice("dropped", each) for each in text if each in dropped]
         if self._prompt and self._text.special_tokens:
-            rest = (number for number in ids[1:] if not self._is_prompt(number))
-            return [ids[0], *self._prompt, *rest]
+            # A saved template may have a language and a task already.
+            own = {n for n in self._special.intersection(ids) if _PROMPT.fullmatch(self.symbols[n])}
+            return [ids[0], *self._prompt, *(number for number in ids[1:] if number not in own)]
         return ids
 
     def _ids_of(self, text: str, special_tokens: bool = False) -> list[int]:
@@ -154,13 +150,6 @@ class TokenizerEncoder(Encoder):
                 lacking = [c for c in letters if not self._unknown.isdisjoint(self._ids_of(c))]
                 parts += lacking or [word]
         return parts or [text]
-
-    def _is_prompt(self, number: int) -> bool:
-        """Say whether an id is a language or a task, which a saved template may have already."""
-        name = self.symbols[number]
-        return number in self._special and bool(
-            re.fullmatch(r"<\|([a-z]{2,3}|transcribe|translate)\|>", name)
-        )
 
     def decode(self, ids: Iterable[int]) -> str:
         kept = [number for number in ids if number != _IGNORED and number not in self._special]
