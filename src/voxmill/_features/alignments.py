@@ -60,9 +60,7 @@ class AlignerFeature(StoredFeature, frozen=True, kw_only=True):
 class DurationsFeature(AlignerFeature, frozen=True, kw_only=True):
     """The frames that each token lasts. Together they are all the frames."""
 
-    version: ClassVar[int] = 1
     dtype: ClassVar[str] = "int32"
-    batch_dtype: ClassVar[str] = "int64"
     ending: ClassVar[str] = "-durations"
 
     pad_value: int = 0
@@ -122,9 +120,6 @@ def _require_same_length(context: Context, file: File, inputs: Inputs, seconds: 
 class MasksFeature(AlignerFeature, frozen=True, kw_only=True):
     """Forced-alignment masks, for guided attention. Each is (frames, tokens), laid out flat."""
 
-    version: ClassVar[int] = 1
-    dtype: ClassVar[str] = "float32"
-    batch_dtype: ClassVar[str] = "float32"
     in_batches: ClassVar[bool] = False
     ending: ClassVar[str] = "-alignment"
 

@@ -43,10 +43,8 @@ _SLOT = (4,)
 class TokensFeature(StoredFeature, frozen=True, kw_only=True):
     """The text, through the front end that the recipe's `text` table describes."""
 
-    version: ClassVar[int] = 1
     source: ClassVar[str] = TEXT
     dtype: ClassVar[str] = "int32"
-    batch_dtype: ClassVar[str] = "int64"
     needs_fit: ClassVar[bool] = True
 
     pad_value: int | Literal["<pad>"] = 0  # type: ignore[assignment]  # a number once resolved
@@ -109,10 +107,8 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
 class LmTokensFeature(StoredFeature, frozen=True, kw_only=True):
     """ALBERT's ids for the text, which Mixer-TTS-X takes beside its own tokens."""
 
-    version: ClassVar[int] = 1
     source: ClassVar[str] = TEXT
     dtype: ClassVar[str] = "int32"
-    batch_dtype: ClassVar[str] = "int64"
     files: ClassVar[tuple[str, ...]] = ("model",)
 
     model: str = "albert/albert-base-v2"

@@ -115,7 +115,6 @@ def _fit(settings: Settings, store: AnyPath, corpus: "_CorpusText | None") -> Fi
 
 def check_marks(settings: Settings) -> None:
     """Have the front end check the padding and marks of a language model's inputs and targets."""
-    settings = getattr(settings, "_settings", settings)  # MOVED: it took a Recipe
     marks = []
     for name, feature in shifted_of(settings).items():
         marks.append((f"features.{name}.pad_value", "padding", feature.pad_value))
@@ -246,17 +245,3 @@ class _SpellingCache:
 
     def _checksum(self, data: bytes) -> bytes:
         return digest(self._rules + data).encode()
-
-
-def fit_vocabulary(given: Any, texts: Any, store: AnyPath) -> Any:  # MOVED
-    from voxmill._recipes.recipe import settings_of, with_settings
-
-    class Lines:
-        def __iter__(self) -> Any:
-            return texts()
-
-    if (fitted := fit_from_store(settings_of(given), store)) is None:
-        found = texts()
-        found = found if isinstance(found, Transcripts) else Lines()
-        fitted = fit_to_corpus(settings_of(given), found, store)
-    return with_settings(given, fitted.settings)

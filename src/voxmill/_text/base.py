@@ -229,13 +229,6 @@ class TextSettings(Table, frozen=True, kw_only=True):
     def textgrid_tier(self) -> str:
         return "phones"
 
-    def __getattr__(self, key: str) -> Any:  # MOVED: another front end's setting
-        if key in ("model", "alignments", "dictionary"):
-            return None
-        if key == "tier":
-            return "phones"
-        raise AttributeError(key)
-
 
 class History(Protocol):
     """What a store's previous versions were fitted with, for a new one to keep their ids."""

@@ -228,4 +228,3 @@ def _punctuation(marks: str, notices: list[Notice]) -> list[str]:
     return list(marks)
 
 
-FastPitchFrontEnd = FastPitchEncoder  # MOVED

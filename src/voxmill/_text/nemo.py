@@ -196,4 +196,3 @@ class AlbertTokeniser:
         return [first, *rest] if first else rest
 
 
-NemoFrontEnd = NemoEncoder  # MOVED

@@ -1,4 +1,0 @@
-"""Moved."""
-
-# ruff: noqa
-from voxmill._features.tokens import LmTokensFeature  # MOVED

@@ -1,4 +1,0 @@
-"""Moved."""
-
-# ruff: noqa
-from voxmill._text.language import _ENGLISH_VERSION  # MOVED

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from voxmill._preparation.vocabulary import Transcripts  # noqa: F401  # MOVED
