@@ -149,7 +149,7 @@ def test_trimming_other_settings_and_tracks_before_outliers(ljspeech):
 
 def test_splits_are_the_references_and_scikit_learns(tmp_path):
     from voxmill._corpus import read_corpus
-    from voxmill._preparation.splits import draw_split
+    from voxmill._preparation.scan import draw_split
     from voxmill._recipes.schema import CorpusSettings
 
     def split(count, share):

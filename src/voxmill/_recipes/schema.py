@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
 
-from voxmill._audio.conditioning import AudioSettings
+from voxmill._audio.decoding import AudioSettings
 from voxmill._base.errors import SettingError, UsageError, suggest
 from voxmill._base.settings import Fraction, NotNegative, Step, Table
 from voxmill._features import KINDS, kind_name

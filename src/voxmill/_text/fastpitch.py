@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from voxmill._base.errors import DataError, SettingError, require
 from voxmill._base.settings import Table
-from voxmill._text.base import Encoder, Notice
 from voxmill._text import cleaners
+from voxmill._text.base import Encoder, Notice
 from voxmill._text.cleaners import CLEANERS, CleanerName, GroupsOr, read_table, transliterate
 from voxmill._text.dictionary import PHONES, Dictionary, DictionarySettings
 from voxmill._text.numbers import expand_money
@@ -226,5 +226,3 @@ def _punctuation(marks: str, notices: list[Notice]) -> list[str]:
         notices += [Notice("dropped", mark) for mark in marks]
         return []
     return list(marks)
-
-

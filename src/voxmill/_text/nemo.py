@@ -194,5 +194,3 @@ class AlbertTokeniser:
         if not number.startswith(WORD_START):
             first = first.removeprefix(WORD_START)
         return [first, *rest] if first else rest
-
-

@@ -13,8 +13,8 @@ from typing import Annotated, Any, Literal, Self
 from msgspec import Meta
 from msgspec.structs import replace
 
+from voxmill._base.arrays import digest
 from voxmill._base.errors import DataError, SettingError, UsageError, require
-from voxmill._base.hashing import digest
 from voxmill._storage.downloads import PIECE_FILES, model_file, read_file_or_model
 from voxmill._text.base import CorpusText, Encoder, History, Notice
 from voxmill._text.language import WordingSettings
