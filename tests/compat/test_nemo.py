@@ -29,7 +29,8 @@ from support import (
     write_list,
     write_manifest,
 )
-from voxmill.compat.nemo import MixerTTSXDataset, TTSDataset, _script, replace_datasets
+from voxmill.compat.nemo import MixerTTSXDataset, TTSDataset, replace_datasets
+from voxmill.compat.nemo.__main__ import run as run_script
 
 ALL = "sup_data_types=[log_mel,align_prior_matrix,pitch,voiced_mask,p_voiced,energy,speaker_id]"
 TOLERANCES = {
@@ -56,7 +57,7 @@ def script(monkeypatch, capsys):
         monkeypatch.setattr(log, "level", log.level)
         monkeypatch.setattr(sys, "argv", ["nemo", *map(str, arguments)])
         try:
-            _script.run()
+            run_script()
         except SystemExit as stop:
             code = stop.code
         result = capsys.readouterr()

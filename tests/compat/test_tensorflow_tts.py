@@ -8,7 +8,7 @@ import pytest
 
 import voxmill
 from support import assert_close, four_clips, make_corpus, python, reference, write_list
-from voxmill.compat.tensorflow_tts import CharactorMelDataset, _batches
+from voxmill.compat.tensorflow_tts import CharactorMelDataset
 
 pytestmark = pytest.mark.heavy
 
@@ -171,7 +171,7 @@ def test_load_functions_and_map_fn_decide_the_contents(tf, small, dump):
 def cached(request, monkeypatch):
     """Items are cached in one of two places, by the size of a batch."""
     if request.param == "in Python":
-        monkeypatch.setattr(_batches, "_WORTH_A_CALL", 0)
+        monkeypatch.setattr("voxmill.compat.tensorflow_tts._WORTH_A_CALL", 0)
 
 
 @pytest.mark.usefixtures("cached")

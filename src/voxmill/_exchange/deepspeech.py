@@ -12,8 +12,7 @@ import numpy as np
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
 from voxmill._corpus import read_objects, seconds_of
-from voxmill._exchange.audio import recordings_of, require_audio_files
-from voxmill._exchange.writing import Export, mean_and_std, stored_differences
+from voxmill._exchange.writing import Export, mean_and_std, recordings_of, stored_differences
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
 from voxmill._text.deepspeech import DeepSpeechSettings, label_map_bytes
 
@@ -59,7 +58,7 @@ def write(export: Export) -> str:
     if text is None:
         raise UsageError(f"{store.path} has no graphemes. Prepare it with the recipe deepspeech.")
     _compare_with_the_example(ours)
-    require_audio_files(export)
+    export.require_audio_files()
     # The example reads each file at its own rate, so it needs the audio that the statistics had.
     recordings = recordings_of(export, whole_files=True) or []
     lines = {}

@@ -65,9 +65,8 @@ def export_with_advice(store: Store, dest: AnyPath, to: str, progress: bool) -> 
             for path in sorted(staging.iterdir(), key=Path.is_file):  # lists come last
                 path.rename(dest / path.name)
     except OSError as error:
-        raise DataError(
-            f"Cannot write {dest}: {error.strerror}. Fix that and run again."
-        ) from error
+        problem = f"Cannot write {dest}: {error.strerror}."
+        raise DataError(f"{problem} Fix that and run again.") from error
     return advice
 
 

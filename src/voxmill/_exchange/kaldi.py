@@ -11,8 +11,7 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
-from voxmill._exchange.audio import Recording, recordings_of
-from voxmill._exchange.writing import Export, escape, file_stem
+from voxmill._exchange.writing import Export, Recording, escape, file_stem, recordings_of
 
 _RESERVED = re.compile(r"(?<=(?<![A-Za-z0-9])#)0(?![A-Za-z0-9])|(?<=<)/?s(?=>)")  # #0, <s> and </s>
 _NOT_IN_KEY = re.compile(rf"[\s\x00-\x1f\x7f-\x9f%]|{_RESERVED.pattern}")

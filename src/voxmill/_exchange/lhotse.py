@@ -7,8 +7,7 @@ from typing import Any
 from voxmill._base.arrays import npy_bytes
 from voxmill._base.errors import UsageError
 from voxmill._corpus.corpus import RESERVED_COLUMNS
-from voxmill._exchange.audio import Recording, recordings_of
-from voxmill._exchange.writing import Export, Row, file_stem
+from voxmill._exchange.writing import Export, Recording, Row, file_stem, recordings_of
 
 CUTS = "cuts.jsonl.gz"
 

@@ -19,8 +19,14 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import digest
 from voxmill._corpus import find_root, read_manifest_rows, seconds_of
-from voxmill._exchange.audio import decode_clip, require_audio_files, unchanged_clips, write_wave
-from voxmill._exchange.writing import Export, Lists, Row, mean_and_std, stored_differences
+from voxmill._exchange.writing import (
+    Export,
+    Lists,
+    Row,
+    decode_clip,
+    mean_and_std,
+    stored_differences,
+)
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Feature
 from voxmill._features.spectrogram import spectrogram_under, spectrograms_of
 from voxmill._formats.torch_files import tensor_bytes
@@ -186,15 +192,15 @@ def write(export: Export) -> str:
 
 def _audio_files(export: Export, *, copy_all: bool) -> dict[str, tuple[str, str]]:
     """Return the path and checksum of each utterance's file. A segment is cut into the export."""
-    require_audio_files(export)
+    export.require_audio_files()
     root = export.audio.root
     ids = list(export.store.ids)
     files = {}
-    for position, clip, reader in unchanged_clips(export):
+    for position, clip, reader in export.unchanged_clips():
         utterance = ids[position]
         if copy_all or clip != Clip(clip.file):
             wave = wav_bytes(*decode_clip(reader, clip, utterance))
-            files[utterance] = write_wave(export, utterance, wave), digest(wave)
+            files[utterance] = export.write_wave(utterance, wave), digest(wave)
         else:
             files[utterance] = (root / str(clip.file)).as_posix(), digest(reader.fetch(clip))
     return files

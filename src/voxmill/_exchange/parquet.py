@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from voxmill._base.arrays import Array
-from voxmill._exchange.audio import unchanged_clips
 from voxmill._exchange.writing import Export
 from voxmill._features.base import AUDIO
 from voxmill._storage.paths import AnyPath
@@ -24,7 +23,9 @@ def write(export: Export) -> str:
     import pyarrow.parquet as pq
 
     if AUDIO in view_of(export.store).snapshot.column_names:
-        _check_audio(export)
+        is_there = cache(lambda file: bool(file) and (export.audio.root / file).is_file())
+        rows = np.flatnonzero([not c.command and is_there(c.file) for c in export.audio.clips()])
+        list(export.unchanged_clips(rows))  # which raises if any has changed
     numbered = enumerate(_row_groups(export))
     for part, groups in groupby(numbered, lambda pair: pair[0] // _GROUPS_IN_FILE):
         _, first = next(groups)
@@ -37,11 +38,6 @@ def write(export: Export) -> str:
     return 'Read it with datasets.load_dataset("parquet", data_dir=...), PyArrow, Polars or DuckDB.'
 
 
-def _check_audio(export: Export) -> None:
-    """Refuse clips that have changed, among the rows whose paths lead to a file."""
-    is_there = cache(lambda file: bool(file) and (export.audio.root / file).is_file())
-    rows = np.flatnonzero([not c.command and is_there(c.file) for c in export.audio.clips()])
-    list(unchanged_clips(export, rows))
 
 
 def _row_groups(export: Export) -> Iterator[pa.Table]:

@@ -16,8 +16,14 @@ from voxmill._base.arrays import Array, npy_bytes
 from voxmill._base.errors import DataError, UsageError, plural, printable
 from voxmill._base.split_names import purposes_of
 from voxmill._corpus.corpus import Corpus, Part, columns_of, join_parts, to_table
-from voxmill._exchange.audio import decode_clip, unchanged_clips
-from voxmill._exchange.writing import Export, Row, file_stem, left_out_note, mean_and_std
+from voxmill._exchange.writing import (
+    Export,
+    Row,
+    decode_clip,
+    file_stem,
+    left_out_note,
+    mean_and_std,
+)
 from voxmill._features.base import AUDIO
 from voxmill._features.evaluator import Utterance
 from voxmill._features.supplied import read_array, read_counts
@@ -99,8 +105,7 @@ class Dump:
         matches = re.compile(fnmatch.translate(query)).match
         found: dict[str, Path] = {}
         for path in (path for path in self._files if matches(path.name)):
-            first = found.setdefault(_utterance_of(path.name, query), path)
-            if first != path:
+            if (first := found.setdefault(_utterance_of(path.name, query), path)) != path:
                 raise DataError(f"Both {first} and {path} match {query!r}, for one id. Remove one.")
         return found
 
@@ -212,19 +217,15 @@ def read_dump(root: Path, overrides: Mapping[str, Any]) -> tuple[Corpus, Recipe]
     changes = {key: value for key, value in changes.items() if not key.startswith(absent)}
     chosen = recipe(base, changes | dict(overrides))
     used = {name: found for name, found in files.items() if name in settings_of(chosen).features}
-    _log_assumptions(chosen, changes | flatten(overrides))
+    for key, what, unit in (("audio.rate", "rate", "Hz"), ("features.mel.hop", "hop", "samples")):
+        if key not in changes | flatten(overrides):
+            assumed = f"{chosen[key]:,} {unit} is assumed"
+            _log.info(f"The dump does not record its {what}, so {assumed}. For another, set {key}.")
     rows = _rows(dump, used, columns, settings_of(chosen).text.encoder())
     parts = [Part(root, to_table(columns_of(rows)))]
     return join_parts(parts, layout="tensorflow-tts", paths=[root]), chosen
 
 
-def _log_assumptions(chosen: Recipe, given: Mapping[str, Any]) -> None:
-    for key, what, unit in (("audio.rate", "rate", "Hz"), ("features.mel.hop", "hop", "samples")):
-        if key not in given:
-            _log.info(
-                f"The dump does not record its {what}, so {chosen[key]:,} {unit} is assumed. "
-                f"For another, set {key}."
-            )
 
 
 def _shown_settings(dump: Dump, files: Files) -> dict[str, Any]:
@@ -404,7 +405,7 @@ def _rows_and_waves(export: Export) -> Iterator[tuple[int, Row, Array | None]]:
     changes = {"kind": "audio", "enabled": True, "whole_frames_of": "mel"}
     evaluator = evaluator_of(recipe(store.recipe, {"features.audio": changes}))
     supplied = store.recipe["features.mel.from_column"] is not None
-    for at, clip, reader in unchanged_clips(export):
+    for at, clip, reader in export.unchanged_clips():
         row = store[at]
         utterance = Utterance(evaluator, audio=decode_clip(reader, clip, row["id"]))
         try:

@@ -1,24 +1,35 @@
-"""What exports share: `Export`, the names of files, and the lists that a trainer is given."""
+"""What exports share: `Export`, the names of files, a trainer's lists, and the rows' audio.
 
+Stored features are never paired with other audio than they were made from.
+"""
+
+import logging
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import closing
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from voxmill._audio.clips import Clip, ClipReader
+from voxmill._audio.streams import wav_bytes
+from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural
 from voxmill._base.hashing import fingerprint, hash64
 from voxmill._base.progress import Progress
 from voxmill._base.settings import Table
 from voxmill._base.split_names import purposes_of
+from voxmill._features.evaluator import Utterance
 from voxmill._features.spectrogram import spectrograms_of
-from voxmill._recipes.recipe import settings_of
+from voxmill._recipes.recipe import evaluator_of, settings_of
 from voxmill._store.source_audio import SourceAudio
 from voxmill._store.store import Store, view_of
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|%]|^[.\s]|^(?i:con|prn|aux|nul|com\d|lpt\d)(?=$|\.)')
+_NOT_A_PATH = re.compile(r"[\x00-\x1f]|[\s|\]]$|:[0-9]+$")  # in Kaldi's tables
 _LONGEST_STEM = 200  # bytes; most file systems allow 255
 _HELD_OUT_SHARE = 0.05
 _MOST_HELD_OUT = 100
@@ -74,6 +85,12 @@ class Export:
                 "have. Export it to parquet."
             )
 
+    def require_audio_files(self) -> None:
+        if why := self.audio.why_missing():
+            raise UsageError(
+                f"A manifest names audio files, but {why}. Prepare the store again from such files."
+            )
+
     def rows(self) -> Iterator[Row]:
         """Yield the store's rows, and count each as progress."""
         for row in self.store:
@@ -101,6 +118,43 @@ class Export:
                 "one of them."
             ) from None
 
+    def write_wave(self, utterance: str, wave: bytes) -> str:
+        """Write a clip into the export, and return the path that it will have."""
+        name = f"wavs/{file_stem(utterance)}.wav"
+        self.write_new(name, wave, utterance)
+        return self.final_path(name)
+
+    def unchanged_clips(
+        self, positions: Array | None = None
+    ) -> Iterator[tuple[int, Clip, ClipReader]]:
+        """Yield each row's position, its clip and a reader of it, reading each recording once.
+
+        After a clip that has changed the rest are only checked, and DataError names them all.
+        """
+        ids = self.store.ids
+        changed: dict[int, Clip] = {}
+        with closing(self.audio.open(positions)) as clips:
+            for position, clip, reader in clips:
+                try:
+                    if self.audio.has_changed(position, clip, reader):
+                        changed[position] = clip
+                except DataError as error:
+                    raise DataError(
+                        f"Cannot compare the audio of {ids[position]!r} with the store: "
+                        f"{str(error).rstrip('.')}. Then run `voxmill prepare` again."
+                    ) from None
+                if not changed:
+                    yield position, clip, reader
+        if changed:
+            first, *rest = sorted(changed)
+            listed = ", ".join(repr(ids[at]) for at in rest[:5]) + (", ..." if rest[5:] else "")
+            more = f", as has that of {plural(len(rest), 'other')} ({listed})" if rest else ""
+            raise DataError(
+                f"The audio of {ids[first]!r} in {changed[first].name} has changed since the "
+                f"store was made{more}. Run `voxmill prepare` again and export the result, or "
+                "restore it."
+            )
+
     def manifests(self) -> Lists:
         """Name a JSON manifest for each of the store's splits, or one for all of it."""
         if None in self.column("split"):
@@ -124,8 +178,7 @@ class Export:
         if not trains.any():
             note += "It has no split to train on.\n"
         elif not validates.any() and trains.sum() > 1:
-            rows = np.flatnonzero(trains).tolist()
-            ids = list(self.store.ids)
+            rows, ids = np.flatnonzero(trains).tolist(), list(self.store.ids)
             count = min(_MOST_HELD_OUT, math.ceil(_HELD_OUT_SHARE * len(rows)))
             held_out = sorted(rows, key=lambda row: hash64(ids[row]))[:count]
             trains[held_out], validates[held_out] = False, True
@@ -169,9 +222,7 @@ def escape(name: str, unsafe: re.Pattern[str]) -> str:
 def file_stem(utterance: str) -> str:
     """Return a file name for an id: unique, within its folder, and valid on any system."""
     stem = escape(utterance, _UNSAFE)
-    if len(stem.encode()) > _LONGEST_STEM:
-        return f"{stem[:40]}%{fingerprint(utterance)}"
-    return stem
+    return stem if len(stem.encode()) <= _LONGEST_STEM else f"{stem[:40]}%{fingerprint(utterance)}"
 
 
 def mean_and_std(store: Store, name: str) -> tuple[Any, Any]:
@@ -187,3 +238,90 @@ def stored_differences(own: Table, usual: Table, ignoring: Collection[str] = ())
         return {"kind": None}
     keys = (key for key in own.__struct_fields__ if key not in (*ignoring, "reject_flat"))
     return {key: getattr(own, key) for key in keys if getattr(own, key) != getattr(usual, key)}
+
+
+
+
+
+
+
+
+
+
+def decode_clip(reader: ClipReader, clip: Clip, utterance: str) -> tuple[Array, int]:
+    try:
+        return reader.decode(clip)
+    except DataError as error:
+        raise DataError(f"Cannot export the audio of {utterance!r}: {error}.") from None
+
+
+
+
+class Recording(NamedTuple):
+    """A mono file at the recipe's rate, and the sample where a row starts in it."""
+
+    path: str
+    samples: int
+    start: int = 0
+    is_flac: bool = False
+
+
+def recordings_of(
+    export: Export, *, in_16_bits: bool = False, whole_files: bool = False
+) -> list[Recording] | None:
+    """Return for each row a file with the very samples that its features were made from.
+
+    That is the corpus's own file where it will do, and otherwise one written into the export.
+    With `whole_files`, a row is never a segment of its file. Returns None if the audio is gone.
+    """
+    store, audio = export.store, export.settings.audio
+    if why := export.audio.why_missing():
+        logging.getLogger("voxmill").warning(f"The export has no audio, since {why}.")
+        return None
+    only_resamples = audio.description().keys() == {"rate"}
+    lengths = export.column("samples")
+    read_header = cache(_read_header)
+
+    def in_corpus(clip: Clip, length: int) -> Recording | None:
+        plain = Clip(clip.file) if whole_files else Clip(clip.file, start=clip.start, end=clip.end)
+        if not only_resamples or clip != plain:
+            return None
+        whole = read_header((export.audio.root / str(clip.file)).as_posix(), audio.rate)
+        if whole is None:
+            return None
+        start = round((clip.start or 0) * audio.rate)
+        spare = whole.samples - start - length
+        fits = spare == 0 or (spare > 0 and clip.end is not None)
+        return whole._replace(start=start) if fits else None
+
+    def written(utterance: str, clip: Clip, reader: ClipReader, length: int) -> Recording:
+        decoded = decode_clip(reader, clip, utterance)
+        samples = Utterance(evaluator_of(store.recipe), audio=decoded).samples
+        if len(samples) != length:
+            raise DataError(
+                f"The audio of {utterance!r} decodes to {len(samples):,} samples here, and to "
+                f"{length:,} where the store was made. Prepare it into a new store."
+            )
+        if in_16_bits:
+            samples = np.clip(np.round(samples * 32768), -32768, 32767) / 32768
+        return Recording(export.write_wave(utterance, wav_bytes(samples, audio.rate)), length)
+
+    recordings = {
+        at: in_corpus(clip, lengths[at]) or written(store.ids[at], clip, reader, lengths[at])
+        for at, clip, reader in export.unchanged_clips()
+    }
+    return [recordings[position] for position in range(len(store))]
+
+
+def _read_header(path: str, rate: int) -> Recording | None:
+    """Describe a file, if it is one that every toolkit reads: 16-bit mono WAV or FLAC."""
+    import soundfile
+
+    try:
+        info = soundfile.info(path)
+    except (soundfile.LibsndfileError, UnicodeError):
+        return None
+    usual = (info.subtype, info.channels, info.samplerate) == ("PCM_16", 1, rate)
+    if not usual or info.format not in ("WAV", "FLAC") or _NOT_A_PATH.search(path):
+        return None
+    return Recording(path, info.frames, is_flac=info.format == "FLAC")

@@ -1,7 +1,7 @@
 """All that the drop-ins use of voxmill's core.
 
 - `Pipeline` applies a recipe to one clip at a time, and `Tokeniser` to one text.
-- `ItemRandom` decides the random choices of a dataset's items.
+- `Draws` makes an item's random choices, in the epoch that `ItemEpochs` counts.
 - `StoreReader` reads a store in place of a pipeline's own files.
 - `PitchStatistics` measures pitch as a store does.
 - `__all__` has what is passed on as it is: mostly the array functions of the Loader's batches.
@@ -13,8 +13,9 @@ pipeline's modules in `_exchange` and `_text`. `lint-imports` checks that.
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,7 @@ from voxmill.dsp._pyin_model import Variant
 from voxmill.dsp._ragged import Ragged, icefall_order
 from voxmill.dsp._spectrogram import Spectrogram
 
-__all__ = ["AUDIO", "Ragged", "Store", "Utterance", "Variant"]  # types and constants
+__all__ = ["AUDIO", "ItemEpochs", "Ragged", "Store", "Utterance", "Variant"]  # types and constants
 __all__ += ["Recycler", "Scaling", "pad", "pad_matrices"]  # padding and normalising
 __all__ += ["describe_misfit", "guided_attention", "icefall_order", "per_decoder_step"]  # formulas
 __all__ += ["as_counts", "position_in"]  # checks
@@ -141,65 +142,46 @@ class Tokeniser:
             logging.getLogger("voxmill").warning(sentence)
 
 
-class Draws(NamedTuple):
-    """The random choices of one reading of an item."""
+class Draws:
+    """The random choices of one reading of an item, which its name, a seed and an epoch decide."""
 
-    row_random: RowRandom
+    def __init__(self, name: str, seed: int, epoch: int) -> None:
+        self._random = RowRandom(np.array([hash64(name)], np.uint64), seed, epoch)
 
     def ids(self, spellings: Array, probability: float) -> Array:
         """Choose from `Tokeniser.spellings`, giving each word its phones with a probability."""
-        row_random = None if probability == 1 else self.row_random
+        row_random = None if probability == 1 else self._random
         return draw_spellings([spellings], probability, row_random)[0]
 
     def tokeniser_seed(self) -> int:
         """Return a seed for another library's tokeniser, which draws spellings by itself."""
-        rows, seed, epoch = self.row_random
+        rows, seed, epoch = self._random
         return int(random_bits(rows, "phonemes", seed, epoch)[0])
 
     def uniform(self, purpose: str) -> float:
-        return float(self.row_random.uniform(purpose, 1).item())
+        return float(self._random.uniform(purpose, 1).item())
 
 
-class ItemRandom:
-    """The random choices of a PyTorch dataset's items, from a seed, an epoch and an item's name.
-
-    Until an epoch is set, each reading of an item counts as an epoch. Workers share the counts.
-    """
-
-    def __init__(self, items: int, seed: int) -> None:
-        self._seed = seed
-        self._epochs = ItemEpochs(items)
-
-    @property
-    def has_epoch(self) -> bool:
-        return self._epochs.is_set
-
-    def set_epoch(self, epoch: int) -> None:
-        self._epochs.move_to(epoch, is_set=True)
-
-    def for_item(self, index: int, name: str) -> Draws:
-        epoch = self._epochs.epoch_of(index)
-        return Draws(RowRandom(np.array([hash64(name)], np.uint64), self._seed, epoch))
 
 
+@dataclass(frozen=True)
 class PitchStatistics:
     """The statistics of some tracks' voiced frames. They are the same however they are added up."""
 
-    def __init__(self, tracks: Sequence[Array] = ()) -> None:
-        self._moments = Moments()
-        if tracks:
-            lengths = np.array([len(track) for track in tracks])
-            self._moments = measure(np.concatenate(tracks), lengths, skip_zeros=True)
+    moments: Moments = field(default_factory=Moments)
 
-    def add(self, *others: "PitchStatistics") -> None:
-        self._moments = merge([each._moments for each in (self, *others)])
+    @classmethod
+    def of(cls, tracks: Sequence[Array]) -> "PitchStatistics":
+        return cls(measure(np.concatenate(tracks), np.array([*map(len, tracks)]), skip_zeros=True))
+
+    def __add__(self, other: "PitchStatistics") -> "PitchStatistics":
+        return PitchStatistics(merge([self.moments, other.moments]))
 
     def figures(self) -> dict[str, float]:
-        """Return the mean, sample deviation, min and max, or nothing if no frame is voiced."""
-        if not self._moments.count:
-            return {}
-        found = self._moments.statistics((), ddof=1)
-        return {key: getattr(found, key) for key in ("mean", "std", "min", "max")}
+        """Return NeMo's table, rounded to float32 as there, or nothing if no frame is voiced."""
+        found = vars(self.moments.statistics((), ddof=1))
+        table = {f"pitch_{k}": float(np.float32(found[k])) for k in ("mean", "std", "min", "max")}
+        return table if self.moments.count else {}
 
 
 def open_if_store(path: AnyPath) -> Store | None:

@@ -5,8 +5,7 @@
 
 from typing import TYPE_CHECKING
 
-from voxmill.compat.fastpitch._cmudict import cmudict
-from voxmill.compat.fastpitch._items import ensure_disjoint, get_dataloader_fn
+from voxmill.compat.fastpitch._items import cmudict, ensure_disjoint, get_dataloader_fn
 
 __all__ = [
     "TTSCollate",

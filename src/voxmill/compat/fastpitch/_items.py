@@ -1,6 +1,7 @@
-"""FastPitch's items and batches in NumPy, and the generator behind its Triton accuracy checks."""
+"""FastPitch's items and batches in NumPy, its Triton generator, and its shared dictionary."""
 
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -18,8 +19,8 @@ from voxmill._formats.torch_files import tensor_bytes
 from voxmill._storage.paths import PathLike
 from voxmill._storage.reading import File, look_up, read_named
 from voxmill._storage.writing import write_atomically
+from voxmill._text.dictionary import Dictionary, read_heteronyms
 from voxmill.compat._core import AUDIO, Pipeline, Tokeniser, Utterance, Variant, pad, pad_matrices
-from voxmill.compat.fastpitch._cmudict import cmudict, loaded_dictionary
 
 Item = tuple[Any, ...]
 TritonBatch = tuple[Array, dict[str, Array], dict[str, Array]]
@@ -119,7 +120,7 @@ class Items:
         self._pipeline = Pipeline("fastpitch", changes)
         self._root = Path(dataset_path)
         self._cache = None if pitch_online_dir is None else Path(pitch_online_dir)
-        tokeniser = Tokeniser(self._pipeline, loaded_dictionary() if p_arpabet else None)
+        tokeniser = Tokeniser(self._pipeline, _loaded_dictionary() if p_arpabet else None)
         columns = {
             MEL_FILE if load_mel_from_disk else AUDIO,
             PITCH_FILE if load_pitch_from_disk else AUDIO,
@@ -162,8 +163,7 @@ class Items:
         return len(self._entries)
 
     def __getitem__(self, index: int) -> Item:
-        entry = self._entries[index]
-        pipeline = self._pipeline
+        entry, pipeline = self._entries[index], self._pipeline
         first = MEL_FILE if MEL_FILE in entry.files else AUDIO
         try:
             files = {column: read_named(self._root, column, n) for column, n in entry.files.items()}
@@ -226,8 +226,7 @@ def ensure_disjoint(*tts_datasets: Any) -> None:
     owners: dict[str, int] = {}
     for number, dataset in enumerate(tts_datasets, 1):
         for path, *_ in dataset.audiopaths_and_text:
-            owner = owners.setdefault(os.path.normpath(path), number)
-            if owner != number:
+            if (owner := owners.setdefault(os.path.normpath(path), number)) != number:
                 raise DataError(
                     f"The datasets are not disjoint: {path} is in number {owner} and in number "
                     f"{number}. Take it out of one of their lists."
@@ -318,3 +317,57 @@ get_dataloader_fn.__annotations__ |= {
     **dict.fromkeys(("text_cleaners", "pitch_variant", "transliteration"), str),
     **dict.fromkeys(("pitch_mean", "pitch_std", "mel_fmax"), float),
 }
+
+
+
+
+class _CMUDict:
+    """The one dictionary that FastPitch's programs load before they read any text.
+
+    A program may import ours or FastPitch's, and its text may be read by our dataset or, at
+    inference, by FastPitch's own processor. So loading either object serves both.
+    """
+
+    def __init__(self) -> None:
+        self._loaded: Dictionary | None = None
+
+    def initialize(self, file_or_path: PathLike, heteronyms_path: PathLike | None = None) -> None:
+        """Load a CMUdict file and a list of heteronyms. Nothing is ever downloaded."""
+        heteronyms = [] if heteronyms_path is None else read_heteronyms(heteronyms_path)
+        self._loaded = Dictionary(file_or_path, heteronyms)
+        if (theirs := _fastpitchs_own()) is not None:
+            theirs.initialize(self._loaded.lines(), None)
+            theirs.heteronyms = heteronyms
+
+
+cmudict = _CMUDict()
+
+
+class _FastPitchDictionary(Dictionary):
+    """The words that FastPitch's own `cmudict` has loaded."""
+
+    def __init__(self, theirs: Any) -> None:
+        self._heteronyms, self._lookup = frozenset(theirs.heteronyms), theirs.lookup
+
+    def _choices(self, word: str) -> list[str]:
+        return self._lookup(word) or []
+
+
+def _fastpitchs_own() -> Any:
+    """Return FastPitch's `cmudict` if the running program has imported it, and otherwise None."""
+    theirs = getattr(sys.modules.get("common.text"), "cmudict", None)
+    return theirs if hasattr(theirs, "lookup") else None
+
+
+def _loaded_dictionary() -> Dictionary:
+    """Return FastPitch's dictionary if that is loaded, or else ours."""
+    if (theirs := _fastpitchs_own()) is not None:
+        with suppress(ValueError):  # which is its answer until it is initialised
+            if len(theirs):
+                return _FastPitchDictionary(theirs)
+    if cmudict._loaded is None:
+        raise UsageError(
+            "p_arpabet is 1, but no dictionary is loaded. Call cmudict.initialize(cmudict_path, "
+            "heteronyms_path) first, or pass p_arpabet=0 to spell with letters."
+        )
+    return cmudict._loaded

@@ -6,7 +6,7 @@ Only the two iterators need MXNet, which is imported when they are used.
 from typing import TYPE_CHECKING
 
 from voxmill.compat.mxnet_speech._generator import DataGenerator, SimpleBatch, initial_states
-from voxmill.compat.mxnet_speech._labels import (
+from voxmill.compat.mxnet_speech._inputs import (
     LabelUtil,
     generate_bi_graphemes_dictionary,
     generate_bi_graphemes_label,

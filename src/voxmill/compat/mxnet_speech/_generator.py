@@ -18,8 +18,7 @@ from voxmill._storage.paths import PathLike
 from voxmill._storage.writing import Output
 from voxmill._text.deepspeech import cut_into_pairs
 from voxmill.compat._core import Scaling, pad
-from voxmill.compat.mxnet_speech._labels import labels_of
-from voxmill.compat.mxnet_speech._spectrograms import Spectrograms, is_saved_array
+from voxmill.compat.mxnet_speech._inputs import Spectrograms, is_saved_array, labels_of
 
 Shapes = list[tuple[str, tuple[int, ...]]]
 Padded = tuple[Array, list[int]]  # a batch, and each row's length
@@ -33,14 +32,14 @@ _EPSILON = 1e-14
 _log = logging.getLogger("voxmill")
 
 
-def utterances_of(datagen: Any, partition: str) -> list[Utterance]:
-    """Return a partition of any object that has the three lists."""
-    lists = (getattr(datagen, _prefix(partition) + name) for name in _LISTS)
-    return list(zip(*lists, strict=True))
-
-
-def empty_partition(partition: str) -> DataError:
-    return DataError(f"The partition {partition} has no utterances. Load a manifest that has.")
+def utterances_of(datagen: Any, partition: str, *more: str) -> list[Utterance]:
+    """Return partitions of any object that has the three lists. Together they must have some."""
+    found: list[Utterance] = []
+    for prefix in map(_prefix, (partition, *more)):
+        found += zip(*(getattr(datagen, prefix + name) for name in _LISTS), strict=True)
+    if not found:
+        raise DataError(f"The partition {partition} has no utterances. Load a manifest that has.")
+    return found
 
 
 def _prefix(partition: str) -> str:
@@ -49,12 +48,18 @@ def _prefix(partition: str) -> str:
     return _PREFIXES[partition]
 
 
+
+
+
+
 class DataGenerator:
     """A source of normalised log spectrograms, from manifests of `key`, `duration` and `text`.
 
     `step` and `window` are in milliseconds, at each clip's own rate. `seed` chooses the sample for
     the statistics. `overwrite` is accepted everywhere and changes nothing, as no cache is trusted.
     """
+
+    test_texts: Sequence[str]
 
     def __init__(
         self,
@@ -137,7 +142,7 @@ class DataGenerator:
 
         Files that the example wrote are replaced only with `overwrite`.
         """
-        paths = [path for _, path, _ in self._to_measure("train", with_validation=False)]
+        paths = [path for _, path, _ in utterances_of(self, "train")]
         if not k_samples:
             raise UsageError("k_samples is 0. Give a number of clips, or -1 for all.")
         if 0 < k_samples < len(paths):
@@ -252,15 +257,11 @@ class DataGenerator:
         for at, name in enumerate(_LISTS):
             setattr(self, _PREFIXES[partition] + name, [each[at] for each in utterances])
 
-    def _to_measure(self, partition: str, *, with_validation: bool = True) -> list[Utterance]:
-        utterances = utterances_of(self, partition)
-        if partition == "train" and with_validation:
-            utterances += utterances_of(self, "validation")
-        if partition == "test" and not utterances:  # prediction loads its manifest as training's
-            utterances = utterances_of(self, "train")
-        if not utterances:
-            raise empty_partition(partition)
-        return utterances
+    def _to_measure(self, partition: str) -> list[Utterance]:
+        if partition == "test" and not len(self.test_texts):
+            return utterances_of(self, "test", "train")  # where prediction loads its manifest
+        more = ["validation"] if partition == "train" else []
+        return utterances_of(self, partition, *more)
 
     def _check_widths(self, paths: Sequence[str], features: Sequence[Array]) -> None:
         for path, feature in zip(paths, features, strict=True):
@@ -272,7 +273,6 @@ class DataGenerator:
 
 
 def _checked_statistic(name: str, given: Any, width: int) -> Array:
-    """Check what a file of statistics held."""
     values = np.asarray(given)
     if values.dtype.kind not in "iuf":
         raise UsageError(f"{name} is not an array of numbers. Read its file with numpy.loadtxt.")
@@ -281,8 +281,7 @@ def _checked_statistic(name: str, given: Any, width: int) -> Array:
             f"{name} has the shape {values.shape}, but needs {width} values, one for each bin. "
             "Is its file whole, and made with this window and max_freq?"
         )
-    finite = np.isfinite(values)
-    if not finite.all():
+    if not (finite := np.isfinite(values)).all():
         raise UsageError(
             f"Value {finite.argmin() + 1} of {name} is {values[finite.argmin()]}. "
             "Measure the statistics again with sample_normalize."

@@ -12,15 +12,9 @@ import numpy as np
 from voxmill._base.errors import DataError, UsageError, plural, printable, require
 from voxmill._exchange.deepspeech import Utterance
 from voxmill.compat._core import describe_misfit
-from voxmill.compat.mxnet_speech._generator import (
-    DataGenerator,
-    Shapes,
-    SimpleBatch,
-    empty_partition,
-    padded_labels,
-    utterances_of,
-)
-from voxmill.compat.mxnet_speech._labels import labels_of
+from voxmill.compat.mxnet_speech import _generator
+from voxmill.compat.mxnet_speech._generator import DataGenerator, Shapes, SimpleBatch, padded_labels
+from voxmill.compat.mxnet_speech._inputs import labels_of
 
 mx = require("mxnet", "mxnet")
 _DataIter: Any = mx.io.DataIter
@@ -44,15 +38,16 @@ class _Iterator(_DataIter):  # type: ignore[misc]
         self._prepared: set[str] = set()
 
     def _set_up(
-        self, partition: str, sort: bool, most_frames: int | None, subsampling: int, field: int
+        self, partition: str, sort: bool, most: int | None, subsampling: int, field: int
     ) -> list[tuple[Utterance, int]]:
-        """Return the utterances in order, each with its frames, or with 0 if those are unknown."""
+        """Return the utterances in order, each with its frames, or with 0 if those are unknown.
+
+        Raises DataError naming all that would stop an epoch, as by having over `most` frames.
+        """
         if min(self.batch_size, subsampling, field) < 1:
             raise UsageError("batch_size, subsampling and field must each be 1 or more.")
         self.init_state_arrays = [mx.nd.zeros(shape) for _, shape in self.init_states]
-        utterances = utterances_of(self.datagen, partition)
-        if not utterances:
-            raise empty_partition(partition)
+        utterances = _generator.utterances_of(self.datagen, partition)
         if sort:
             utterances.sort()
         if not _is_ours(self.datagen):
@@ -60,20 +55,10 @@ class _Iterator(_DataIter):  # type: ignore[misc]
         bins = self.datagen.feats_mean.size
         if bins != self._bins:
             raise UsageError(f"width * height is {self._bins}, but there are {bins} bins.")
-        counts = self._check(utterances, partition, most_frames, subsampling, field)
-        return list(zip(utterances, counts, strict=True))
-
-    def _check(
-        self, rows: list[Utterance], partition: str, most: int | None, subsampling: int, field: int
-    ) -> list[int]:
-        """Return each utterance's frames, and note those whose labels CTC cannot fit.
-
-        Raises DataError, naming them all, if any would stop an epoch.
-        """
-        counts = self.datagen._frame_counts(rows)
+        counts = self.datagen._frame_counts(utterances)
         faults = []
         misfits = {}
-        for (_, path, text), frames in zip(rows, counts, strict=True):
+        for (_, path, text), frames in zip(utterances, counts, strict=True):
             place = self.datagen._place(partition, path, text)
             if isinstance(frames, DataError):
                 faults.append(f"{place}{frames}")
@@ -97,7 +82,7 @@ class _Iterator(_DataIter):  # type: ignore[misc]
             heading = f"CTC cannot learn from {plural(len(misfits), 'utterance')}:"
             _log.warning(_listing(heading, list(misfits.values())))
         self.ctc_misfits = list(misfits)
-        return list(counts)
+        return list(zip(utterances, counts, strict=True))
 
     def _shapes(self, frames: int) -> Shapes:
         return [("data", (self.batch_size, frames, self._bins)), *self.init_states]

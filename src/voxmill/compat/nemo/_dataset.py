@@ -1,9 +1,9 @@
-"""NeMo's dataset and its collate function."""
+"""NeMo's dataset, with its collate function and its normaliser and tokenisers."""
 
 import json
 import random
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,18 +13,23 @@ import numpy as np
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, MissingExtraError, UsageError, require
 from voxmill._formats.torch_files import read_saved
+from voxmill._storage.downloads import is_hub_name
 from voxmill._storage.paths import PathLike
 from voxmill._storage.reading import File, read_bytes
 from voxmill._storage.text_files import read_text
-from voxmill.compat._core import AUDIO, ItemRandom, Pipeline, Scaling, pad, pad_matrices
-from voxmill.compat.nemo._config import DEFAULT, load_config
+from voxmill._text.nemo import AlbertTokeniser
+from voxmill._text.normaliser import normalise
+from voxmill.compat import _core
+from voxmill.compat._core import AUDIO, Draws, ItemEpochs, Pipeline, Scaling, pad, pad_matrices
+from voxmill.compat.nemo import _options
 from voxmill.compat.nemo._files import Entry, Folder, filter_files, naming, read_entries
-from voxmill.compat.nemo._options import TYPES, Options, read_options
-from voxmill.compat.nemo._text import LmTokenizer, Tokens, normalised_texts
+from voxmill.compat.nemo._options import DEFAULT, TYPES, Options, check_table, load_config
 
 torch = require("torch", "torch")
 _Dataset: Any = torch.utils.data.Dataset
 
+# The name by which NeMo's model loads ALBERT, so that one cached copy or folder serves both.
+_ALBERT = "albert-base-v2"
 _WITH_LENGTHS = ("audio", "text", "log_mel", "pitch", "energy", "reference_audio")
 # NeMo's arguments after sup_data_path, in its order.
 _MORE_POSITIONAL = (
@@ -87,16 +92,16 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
         others |= {"manifest_filepath": manifest_filepath, "sample_rate": sample_rate}
         others.setdefault("pitch_variant", self._pitch_variant)
         others |= {"sup_data_types": sup_data_types, "sup_data_path": sup_data_path}
-        options = read_options(others)
+        options = _options.read_options(others)
         self.sample_rate = options.sample_rate
         self.sup_data_types = _TypeList(dict.fromkeys(options.sup_data_types))
         self.sup_data_types_set = _TypeSet(self.sup_data_types)
         self._folder = Folder(options, trusted=True)
         self._entries = entries = read_entries(options)
         self.lengths = [entry.size // (options.n_fft // 2) for entry in entries]
-        texts = normalised_texts(entries, text_normalizer, text_normalizer_call_kwargs)
+        texts = _normalised_texts(entries, text_normalizer, text_normalizer_call_kwargs)
         self._texts = texts
-        self._tokens = Tokens(entries, texts, text_tokenizer, text_tokenizer_pad_id)
+        self._tokens = _Tokens(entries, texts, text_tokenizer, text_tokenizer_pad_id)
         self.text_tokenizer, self.text_tokenizer_pad_id = text_tokenizer, self._tokens.pad_id
         stretched = options.use_beta_binomial_interpolator or self._tokens.probability is not None
         form = "interpolated" if stretched else "exact"
@@ -115,8 +120,8 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
             self._precomputed["durations"] = _durations(entries, options.durs_file)
         self._references = _references(entries, options)
         self._is_seeded = options.seed is not None
-        seed = torch.initial_seed() if options.seed is None else options.seed
-        self._random = ItemRandom(len(entries), seed)
+        self._seed = torch.initial_seed() if options.seed is None else options.seed
+        self._epochs = ItemEpochs(len(entries))
 
     @classmethod
     def from_config(
@@ -154,11 +159,10 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
 
         Until it is called, an item's n-th reading on a rank counts as an epoch of its own.
         """
-        self._random.set_epoch(epoch)
+        self._epochs.move_to(epoch, is_set=True)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        entry = self._entries[index]
-        pipeline = self._folder.pipeline
+        entry, pipeline = self._entries[index], self._folder.pipeline
         with naming(entry.place):
             utterance, item, _ = self._folder.fetch(entry)
             item["audio"] = utterance.samples
@@ -168,8 +172,8 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
                 item["log_mel"] = pipeline.read_saved("mel", File(read_bytes(mel_file), mel_file))
         # Workers start each epoch with copies of one generator, so they would repeat its draws.
         in_worker = torch.utils.data.get_worker_info() is not None
-        is_fixed = self._is_seeded or self._random.has_epoch
-        draws = self._random.for_item(index, entry.name)
+        is_fixed = self._is_seeded or self._epochs.is_set
+        draws = Draws(entry.name, self._seed, self._epochs.epoch_of(index))
         item["text"] = self._tokens.ids(index, draws, reseed=in_worker or is_fixed)
         if self._references:
             # NeMo draws from Python's global generator, which PyTorch seeds anew in each worker.
@@ -306,3 +310,118 @@ def _saved_figures(saved: str, entry: Entry, path: str) -> tuple[float, float]:
             f"{entry.place}: {path} has no pitch_mean and pitch_std for the speaker "
             f'{entry.line.speaker}, nor under "default". Add them.'
         ) from None
+
+
+
+
+
+
+
+
+
+
+def _normalised_texts(entries: Sequence[Entry], normaliser: Any, keywords: Any) -> list[str]:
+    """Return each entry's normalised text, or else its text through the normaliser, if any."""
+    call: Callable[[str], str] = str
+    if isinstance(normaliser, Mapping):
+        if not all(entry.line.raw_text is not None for entry in entries):
+            check_table(normaliser, "text_normalizer", "Normalizer")
+        call = normalise
+    elif normaliser is not None:
+        call = partial(getattr(normaliser, "normalize", normaliser), **(keywords or {}))
+    texts = []
+    for entry in entries:
+        with naming(entry.place):
+            if entry.line.text is None:
+                raise DataError('it has no "text". Add its transcript')
+            is_normalised = entry.line.raw_text is not None
+            texts.append(entry.line.text if is_normalised else call(entry.line.text))
+    return texts
+
+
+class _Tokens:
+    """Every entry's ids. With a `probability`, words are spelled anew at each access."""
+
+    def __init__(
+        self, entries: Sequence[Entry], texts: list[str], tokeniser: Any, pad_id: int | None
+    ) -> None:
+        self._texts = texts
+        self._stored: list[Array] = []  # ids, or from our own tokeniser both spellings
+        self._nemos_tokeniser = None  # if it has to be called at each access
+        if isinstance(tokeniser, Mapping):
+            self._tokenise(entries, tokeniser)
+            return
+        self.pad_id: Any = getattr(tokeniser, "pad", pad_id)
+        self.probability = getattr(tokeniser, "phoneme_probability", None)
+        self.pad_with_space = bool(getattr(tokeniser, "pad_with_space", False))
+        if not callable(tokeniser) or self.pad_id is None:
+            raise UsageError(
+                "text_tokenizer must be a table with a _target_, NeMo's own tokeniser, or a "
+                "function that is given with text_tokenizer_pad_id."
+            )
+        if self.probability is None:
+            self._stored = [np.array(tokeniser(text), np.int64) for text in texts]
+        else:
+            self._nemos_tokeniser = tokeniser
+
+    def _tokenise(self, entries: Sequence[Entry], table: Mapping[str, Any]) -> None:
+        label = check_table(
+            table, "text_tokenizer", "EnglishCharsTokenizer", "EnglishPhonemesTokenizer"
+        )
+        self.pad_with_space = spaces = bool(table.get("pad_with_space"))
+        changes: dict[str, Any] = {"text.prepend_space": spaces, "text.append_space": spaces}
+        g2p = table.get("g2p") if label == "EnglishPhonemesTokenizer" else {}
+        if label == "EnglishCharsTokenizer":
+            changes["text.symbols"] = "nemo_characters"
+        elif isinstance(g2p, Mapping) and g2p.get("phoneme_dict"):
+            check_table(g2p, "text_tokenizer", "EnglishG2p")
+            changes["text.dictionary"] = g2p["phoneme_dict"]
+            changes["text.heteronyms"] = g2p.get("heteronyms")
+        else:
+            raise UsageError("text_tokenizer needs g2p.phoneme_dict, the path of NeMo's CMUdict.")
+        self.probability = (g2p or {}).get("phoneme_probability")
+        if self.probability is not None and not 0 <= self.probability <= 1:
+            raise UsageError(f"phoneme_probability is {self.probability}, but must be from 0 to 1.")
+        tokeniser = _core.Tokeniser(_options.nemo_pipeline(changes))
+        self.pad_id = tokeniser.symbols.index("<pad>")
+        for entry, text in zip(entries, self._texts, strict=True):
+            self._stored.append(tokeniser.spellings(text, entry.place))
+        tokeniser.log_losses()
+
+    def ids(self, index: int, draws: Draws, *, reseed: bool) -> Array:
+        """Return an entry's ids. With `reseed`, NeMo's tokeniser follows `draws` too."""
+        if self._nemos_tokeniser is not None:
+            generator = getattr(getattr(self._nemos_tokeniser, "g2p", None), "_rng", None)
+            if reseed and generator is not None:
+                generator.seed(draws.tokeniser_seed())
+            return np.array(self._nemos_tokeniser(self._texts[index]), np.int64)
+        ids = self._stored[index]
+        if ids.ndim == 2:
+            ids = draws.ids(ids, 1 if self.probability is None else self.probability)
+        return ids.astype(np.int64)
+
+
+class LmTokenizer:
+    """ALBERT's tokeniser, with the methods of Transformers' `AlbertTokenizer` that NeMo calls."""
+
+    def __init__(self, lm_model: str) -> None:
+        model = _ALBERT if lm_model == "albert" else lm_model
+        source = model if is_hub_name(model, Path()) else str(Path(model).absolute())
+        self._albert = AlbertTokeniser(source)
+
+    def _convert_token_to_id(self, token: str) -> int:
+        return self._albert.id_of(token)
+
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        ids = self._albert.encode(text, prepend_space=False, append_space=False)
+        if add_special_tokens:
+            return [self._albert.id_of("[CLS]"), *ids, self._albert.id_of("[SEP]")]
+        return ids
+
+    def encode_transcripts(
+        self, texts: Sequence[str], text_tokenizer: Any, *, pad_with_space: bool
+    ) -> list[Array]:
+        """Return each text's ids, after whatever NeMo's own tokeniser first does to a text."""
+        preprocess = getattr(text_tokenizer, "text_preprocessing_func", str)
+        spaces = {"prepend_space": pad_with_space, "append_space": pad_with_space}
+        return [np.array(self._albert.encode(preprocess(t), **spaces), np.int64) for t in texts]

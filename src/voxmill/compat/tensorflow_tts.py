@@ -1,18 +1,18 @@
-"""`CharactorMelDataset`, and the two sources of its arrays: a dump folder and a store.
+"""TensorFlowTTS's Tacotron 2 dataset, over a dump folder or a store.
 
-A source knows each array by the name of a file. It has `ids`, their `speakers`, and `files`: for
-each query, one for each id. `scaling` is the normalisation that `load` leaves to the collator,
-which does it while padding.
+A source knows each array by a file's name. It has `ids`, their `speakers`, and for each query their
+`files`. Batches are made in NumPy, and TensorFlow is imported when they are asked for.
 """
 
 import fnmatch
 import io
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,18 +28,17 @@ from voxmill._exchange.tensorflow_tts import (
     require_pairs,
 )
 from voxmill._storage.paths import PathLike, RemotePath, as_path
-from voxmill.compat._core import (
-    Scaling,
-    Store,
-    StoreReader,
-    as_counts,
-    open_if_store,
-    per_decoder_step,
-)
-from voxmill.compat.tensorflow_tts._batches import Collator, DatasetBuilder, Item, MapFunction
+from voxmill.compat import _core
+from voxmill.compat._core import Recycler, Scaling, Store, open_if_store, pad, pad_matrices
+
+__all__ = ["CharactorMelDataset"]
 
 LoadFunction = Callable[[Any], Any]
+MapFunction = Callable[[dict[str, Any]], dict[str, Any]]
 
+_PADDED = ("input_ids", "mel_gts", "g_attentions")
+# A call from tf.data into Python takes about as long as TensorFlow does to pad so many bytes.
+_WORTH_A_CALL = 12 * 2**20
 _FILES = ("charactor_files", "mel_files", "align_files")
 _log = logging.getLogger("voxmill")
 
@@ -115,8 +114,7 @@ class CharactorMelDataset:
         """Yield each utterance's id and files. `create` batches whatever this yields."""
         positions = {name: at for at, name in enumerate(self.utt_ids)}
         for name in utt_ids:
-            at = positions.get(_as_str(name))
-            if at is None:
+            if (at := positions.get(_as_str(name))) is None:
                 raise UsageError(f"The dataset has no utterance {_as_str(name)!r}.")
             yield {
                 "utt_ids": name,
@@ -143,10 +141,7 @@ class CharactorMelDataset:
         entries = [entry for entry in listed if self._is_long_enough(self._frames(entry[2]))]
         _log_dropped(len(listed), len(entries), batch_size if drop_remainder else 1)
 
-        def load(position: int) -> Item:
-            return self._item(*entries[position])
-
-        collator = Collator(
+        collator = _Collator(
             bins=next(iter(self._mel_shapes.values()))[1],
             reduction_factor=self.reduction_factor,
             width=self.g,
@@ -154,9 +149,9 @@ class CharactorMelDataset:
             pad_values=(self.char_pad_value, self.mel_pad_value, self.ga_pad_value),
             fixed=(self.max_char_length, self.max_mel_length) if self.use_fixed_shapes else None,
         )
-        builder = DatasetBuilder(
+        builder = _DatasetBuilder(
             count=len(entries),
-            load=load,
+            load=lambda position: self._item(*entries[position]),
             collator=collator,
             largest=(self.max_char_length, self.max_mel_length),
             batch_size=batch_size,
@@ -167,7 +162,7 @@ class CharactorMelDataset:
         )
         return builder.dataset(map_fn)
 
-    def _item(self, name: str, tokens_file: str, mel_file: str, align_file: str) -> Item:
+    def _item(self, name: str, tokens_file: str, mel_file: str, align_file: str) -> "_Item":
         tokens = self._source.load(tokens_file, self.charactor_load_fn)
         mel = self._source.load(mel_file, self.mel_load_fn)
         mask = None
@@ -176,14 +171,14 @@ class CharactorMelDataset:
             if mask.ndim == 1:
                 mask = mask_of(mask.astype(np.int64), len(tokens), self._looseness)
             if self._reduce_masks and mask.shape[1] > self._steps(len(mel)):
-                mask = per_decoder_step(mask.T, self.reduction_factor).T
-        return Item(name, tokens, self._source.speakers.get(name, 0), mel, mask)
+                mask = _core.per_decoder_step(mask.T, self.reduction_factor).T
+        return _Item(name, tokens, self._source.speakers.get(name, 0), mel, mask)
 
     def _counts(self, file: str, function: LoadFunction) -> Array:
         """Load a vector of ids or durations."""
         values = self._source.load(file, function)
         try:
-            return as_counts(values, file)
+            return _core.as_counts(values, file)
         except DataError as error:
             raise DataError(f"{error}.") from None
 
@@ -313,7 +308,7 @@ class _StoreSource:
         if not len(store):
             raise UsageError("The view has no utterances. Check its filter or split.")
         self._path = store.path
-        self._reader = StoreReader(store)
+        self._reader = _core.StoreReader(store)
         if self._reader.spells_at_random:
             raise UsageError(f"{store.path} spells words at random. Prepare it with tacotron2.")
         self._scaling = mel_scaling(store) if "mel" in self._reader.features else None
@@ -360,8 +355,163 @@ class _StoreSource:
         return np.asarray(function(io.BytesIO(npy_bytes(values))))
 
     def scaling(self, file: str, function: LoadFunction) -> Scaling | None:
+        """Return the normalisation that `load` leaves to the collator, which is quicker at it."""
         normalised = self._arrays[file][0] == NORMALISED
         return self._scaling if normalised and function is np.load else None
 
     def shape(self, file: str, function: LoadFunction) -> tuple[int, ...]:
         return self.load(file, function).shape
+
+
+
+
+
+
+class _Item(NamedTuple):
+    """One utterance's arrays, before padding."""
+
+    name: str
+    tokens: Array
+    speaker: int
+    mel: Array
+    mask: Array | None  # (tokens, decoder steps)
+
+
+@dataclass(frozen=True)
+class _Collator:
+    """The function that pads items into a batch, whose arrays are in the order of `fields`."""
+
+    bins: int
+    reduction_factor: int
+    width: float
+    scaling: Scaling | None  # of mels
+    pad_values: tuple[int, float, float]  # of ids, mels and attention
+    fixed: tuple[int, int] | None  # the tokens and frames of every batch
+    # Apart, so that a mel never takes the larger block that the next attention needs.
+    mel_memory: Recycler = field(default_factory=Recycler)
+    attention_memory: Recycler = field(default_factory=Recycler)
+
+    def fields(self) -> dict[str, tuple[str, tuple[int | None, ...]]]:
+        """Return each field's type, and its shape for one item."""
+        tokens, frames = self.fixed or (None, None)
+        steps = None if frames is None else frames // self.reduction_factor
+        return {
+            "utt_ids": ("string", ()),
+            "input_ids": ("int32", (tokens,)),
+            "input_lengths": ("int32", ()),
+            "speaker_ids": ("int32", ()),
+            "mel_gts": ("float32", (frames, self.bins)),
+            "mel_lengths": ("int32", ()),
+            "real_mel_lengths": ("int32", ()),
+            "g_attentions": ("float32", (tokens, steps)),
+        }
+
+    def __call__(self, items: Sequence[_Item]) -> list[Array]:
+        names, tokens, speakers, mels, masks = zip(*items, strict=True)
+        token_pad, mel_pad, mask_pad = self.pad_values
+        lengths, frames = (np.array([*map(len, each)], np.int32) for each in (tokens, mels))
+        steps = -(-frames // np.int32(self.reduction_factor))
+        padded_frames = steps * np.int32(self.reduction_factor)
+        most_tokens, most_frames = self.fixed or (int(lengths.max()), int(padded_frames.max()))
+        shape = (most_tokens, most_frames // self.reduction_factor)
+        if masks[0] is None:
+            attention = self.attention_memory.empty((len(items), *shape), np.float32)
+            _core.guided_attention(lengths, steps, attention, width=self.width, pad=mask_pad)
+        else:
+            widest = (most_tokens, max(mask.shape[1] for mask in masks))
+            attention = pad_matrices(
+                masks, shape if self.fixed else widest, mask_pad, self.attention_memory
+            )
+        return [
+            np.array([name.encode() for name in names], object),
+            pad(tokens, np.int32, most_tokens, token_pad),
+            lengths,
+            np.array(speakers, np.int32),
+            pad(mels, np.float32, most_frames, mel_pad, self.scaling, self.mel_memory),
+            padded_frames,
+            frames,
+            attention,
+        ]
+
+
+@dataclass(frozen=True)
+class _DatasetBuilder:
+    """The items of a dataset, and the two ways in which they become a `tf.data.Dataset`."""
+
+    count: int
+    load: Callable[[int], _Item]
+    collator: _Collator
+    largest: tuple[int, int]  # the most tokens and frames of any item
+    batch_size: int
+    drop_remainder: bool
+    allow_cache: bool
+    is_shuffle: bool
+    reshuffle_each_iteration: bool
+
+    def dataset(self, map_fn: MapFunction | None) -> Any:
+        """Pad whole batches in Python, unless tf.data would do it sooner or `map_fn` needs that.
+
+        A user's function must see items without padding. Cached items stay in TensorFlow, so that
+        later epochs never enter Python, unless batches are large enough to repay the call.
+        """
+        tf = require("tensorflow", "tensorflow")
+        positions = tf.data.Dataset.range(self.count)
+        tokens, frames = self.largest
+        values = frames * self.collator.bins + tokens * frames // self.collator.reduction_factor
+        is_small = 4 * self.batch_size * values < _WORTH_A_CALL
+        if map_fn is None and not (self.allow_cache and is_small):
+            load = cache(self.load) if self.allow_cache else self.load
+            chosen = self._shuffled(positions).batch(self.batch_size, self.drop_remainder)
+            batches = _made_in_python(
+                chosen, lambda rows: self.collator([*map(load, rows.tolist())]), self.collator
+            )
+        else:
+            batches = self._padded_by_tensorflow(self._items(positions), map_fn)
+        options = tf.data.Options()
+        options.autotune.enabled = False  # nothing is left to tune, and it times every step
+        return batches.prefetch(2).with_options(options)
+
+
+    def _shuffled(self, items: Any) -> Any:
+        if not (self.is_shuffle and self.count):
+            return items
+        return items.shuffle(self.count, None, self.reshuffle_each_iteration)
+
+    def _items(self, positions: Any) -> Any:
+        """Return the items, unpadded. Only cached ones are shuffled after they are loaded."""
+        order = positions if self.allow_cache else self._shuffled(positions)
+        unpadded = replace(self.collator, fixed=None)
+
+        def item(position: Array) -> list[Any]:
+            return [values[0] for values in unpadded([self.load(int(position))])]
+
+        items = _made_in_python(order, item, unpadded)
+        return self._shuffled(items.cache()) if self.allow_cache else items
+
+    def _padded_by_tensorflow(self, items: Any, map_fn: MapFunction | None) -> Any:
+        tf = require("tensorflow", "tensorflow")
+        items = items if map_fn is None else items.map(map_fn)
+        shapes = tf.nest.map_structure(lambda spec: spec.shape, items.element_spec)
+        pads = tf.nest.map_structure(lambda spec: tf.zeros((), spec.dtype), items.element_spec)
+        for key, value in zip(_PADDED, self.collator.pad_values, strict=True):
+            if isinstance(pads, dict) and key in pads:
+                pads[key] = tf.cast(value, pads[key].dtype)
+                fixed = self.collator.fields()[key][1]
+                if shapes[key].rank == len(fixed):
+                    pairs = zip(shapes[key], fixed, strict=True)
+                    shapes[key] = [own or size for own, size in pairs]
+        return items.padded_batch(self.batch_size, shapes, pads, self.drop_remainder)
+
+
+def _made_in_python(positions: Any, make: Callable[[Array], list[Any]], collator: _Collator) -> Any:
+    """Map a dataset of positions to items, or one of lists of positions to batches."""
+    tf = require("tensorflow", "tensorflow")
+    fields = collator.fields()
+
+    def call(chosen: Any) -> dict[str, Any]:
+        values = tf.numpy_function(make, [chosen], [tf.as_dtype(t) for t, _ in fields.values()])
+        for value, (_, shape) in zip(values, fields.values(), strict=True):
+            value.set_shape((*chosen.shape, *shape))
+        return dict(zip(fields, values, strict=True))
+
+    return positions.map(call, num_parallel_calls=2)

@@ -1,4 +1,4 @@
-"""A replacement for k2's ragged tensors, the dataset whose items are batches, and its loader."""
+"""icefall's language-model loader, with its batches and order. It needs PyTorch, and not k2."""
 
 import logging
 import os
@@ -13,15 +13,10 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, require
 from voxmill._exchange.icefall import Archive, batch_bounds, integers, read_archive
 from voxmill._storage.paths import PathLike, as_path
-from voxmill.compat._core import (
-    Ragged,
-    Store,
-    StoreReader,
-    icefall_order,
-    lm_batch,
-    open_if_store,
-    position_in,
-)
+from voxmill.compat import _core
+from voxmill.compat._core import Ragged, Store, position_in
+
+__all__ = ["LmDataset", "LmDatasetCollate", "RaggedTensor", "get_dataloader", "load_archive"]
 
 torch = require("torch", "torch")
 _Dataset: Any = torch.utils.data.Dataset
@@ -152,9 +147,9 @@ class _StoreDataset(LmDataset):
     def __init__(self, store: Store, max_sent_len: int, batch_size: int) -> None:
         if "tokens" not in store.recipe.fields or not len(store):
             raise UsageError(f"{store} has no tokens. Prepare text with the recipe lm.")
-        self._store = StoreReader(store)
+        self._store = _core.StoreReader(store)
         lengths = self._store.numbers("tokens_length")
-        self._order = icefall_order(lengths).astype(np.uint32)
+        self._order = _core.icefall_order(lengths).astype(np.uint32)
         self.batch_indexes = _cut_batches(lengths[self._order], max_sent_len, batch_size)
 
     def _tokens(self, first: int, last: int) -> Ragged:
@@ -165,8 +160,7 @@ def _cut_batches(lengths: Array, max_sent_len: int, batch_size: int) -> _BatchIn
     for name, value, least in (("batch_size", batch_size, 1), ("max_sent_len", max_sent_len, 2)):
         if not isinstance(value, Integral) or value < least:
             raise UsageError(f"{name} is {value!r}, but must be a whole number, {least} or more.")
-    rises = lengths[:-1] < lengths[1:]
-    if rises.any():
+    if (rises := lengths[:-1] < lengths[1:]).any():
         _log.warning(
             f"The sentences are not sorted from the longest down: sentence {rises.argmax() + 1:,} "
             "is longer than the one before, so batches may be too large. Use sorted_lm_data.pt."
@@ -184,7 +178,7 @@ class LmDatasetCollate:
         if len(batch) != 1:
             raise UsageError("An item is a whole batch already. Give the DataLoader batch_size=1.")
         rows = _as_ragged(batch[0], "the item")
-        x, y = lm_batch(rows, start=self.sos_id, end=self.eos_id, blank=self.blank_id)
+        x, y = _core.lm_batch(rows, start=self.sos_id, end=self.eos_id, blank=self.blank_id)
         lengths = (rows.lengths + 1).astype(np.int32)
         return torch.from_numpy(x), torch.from_numpy(y), torch.from_numpy(lengths)
 
@@ -204,7 +198,7 @@ def get_dataloader(filename: Store | PathLike, is_distributed: bool, params: Any
     dataset: LmDataset
     if isinstance(filename, Store):
         dataset = _StoreDataset(filename, *sizes)
-    elif (store := open_if_store(as_path(filename))) is not None:
+    elif (store := _core.open_if_store(as_path(filename))) is not None:
         dataset = _StoreDataset(store, *sizes)
     else:
         words, sentences, lengths = read_archive(Path(filename))
@@ -217,8 +211,7 @@ def get_dataloader(filename: Store | PathLike, is_distributed: bool, params: Any
 def _distributed_sampler(dataset: LmDataset) -> Any:
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         raise UsageError("is_distributed needs a process group. Call init_process_group first.")
-    batches = len(dataset)
-    ranks = torch.distributed.get_world_size()
+    batches, ranks = len(dataset), torch.distributed.get_world_size()
     if batches < ranks:
         raise UsageError(
             f"{ranks} ranks cannot share {batches} batches, so none would get any. Lower "
