@@ -38,8 +38,6 @@ def write(export: Export) -> str:
     return 'Read it with datasets.load_dataset("parquet", data_dir=...), PyArrow, Polars or DuckDB.'
 
 
-
-
 def _row_groups(export: Export) -> Iterator[pa.Table]:
     store, names = export.store, export.features
     first = size = 0

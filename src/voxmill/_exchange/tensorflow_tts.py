@@ -226,8 +226,6 @@ def read_dump(root: Path, overrides: Mapping[str, Any]) -> tuple[Corpus, Recipe]
     return join_parts(parts, layout="tensorflow-tts", paths=[root]), chosen
 
 
-
-
 def _shown_settings(dump: Dump, files: Files) -> dict[str, Any]:
     """Return the settings that the files show. A dump does not record the others."""
     mapper = dump.mapper()

@@ -240,21 +240,11 @@ def stored_differences(own: Table, usual: Table, ignoring: Collection[str] = ())
     return {key: getattr(own, key) for key in keys if getattr(own, key) != getattr(usual, key)}
 
 
-
-
-
-
-
-
-
-
 def decode_clip(reader: ClipReader, clip: Clip, utterance: str) -> tuple[Array, int]:
     try:
         return reader.decode(clip)
     except DataError as error:
         raise DataError(f"Cannot export the audio of {utterance!r}: {error}.") from None
-
-
 
 
 class Recording(NamedTuple):

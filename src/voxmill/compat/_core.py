@@ -22,10 +22,9 @@ import numpy as np
 from voxmill._audio.decoding import decode
 from voxmill._base.arrays import Array
 from voxmill._base.hashing import hash64, random_bits
-from voxmill._features.base import AUDIO
-from voxmill._features.batching import Padded, RowRandom
+from voxmill._features.base import AUDIO, Padded, RowRandom
+from voxmill._features.derived import ShiftedFeature
 from voxmill._features.evaluator import Utterance
-from voxmill._features.shifted import ShiftedFeature
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.supplied import as_counts, read_frames
 from voxmill._features.tokens import draw_spellings, to_slots, tokenise
@@ -160,8 +159,6 @@ class Draws:
 
     def uniform(self, purpose: str) -> float:
         return float(self._random.uniform(purpose, 1).item())
-
-
 
 
 @dataclass(frozen=True)

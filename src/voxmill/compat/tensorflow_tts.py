@@ -363,10 +363,6 @@ class _StoreSource:
         return self.load(file, function).shape
 
 
-
-
-
-
 class _Item(NamedTuple):
     """One utterance's arrays, before padding."""
 
@@ -470,7 +466,6 @@ class _DatasetBuilder:
         options = tf.data.Options()
         options.autotune.enabled = False  # nothing is left to tune, and it times every step
         return batches.prefetch(2).with_options(options)
-
 
     def _shuffled(self, items: Any) -> Any:
         if not (self.is_shuffle and self.count):

@@ -319,8 +319,6 @@ get_dataloader_fn.__annotations__ |= {
 }
 
 
-
-
 class _CMUDict:
     """The one dictionary that FastPitch's programs load before they read any text.
 

@@ -48,10 +48,6 @@ def _prefix(partition: str) -> str:
     return _PREFIXES[partition]
 
 
-
-
-
-
 class DataGenerator:
     """A source of normalised log spectrograms, from manifests of `key`, `duration` and `text`.
 

@@ -90,7 +90,9 @@ def generate_bi_graphemes_label(label: str) -> list[str]:
 def generate_bi_graphemes_dictionary(label_list: Iterable[str]) -> None:
     """Write the map of these texts' pairs to resources/unicodemap_en_baidu_bi_graphemes.csv."""
     path = Path("resources", BI_GRAPHEME_MAP)
-    Output("map of labels").write(path, deepspeech.label_map_bytes(deepspeech.with_pairs(GRAPHEMES, label_list)))
+    Output("map of labels").write(
+        path, deepspeech.label_map_bytes(deepspeech.with_pairs(GRAPHEMES, label_list))
+    )
 
 
 def labels_of(text: str, is_bi_graphemes: bool) -> tuple[int, ...]:
@@ -105,9 +107,6 @@ def _examples_own() -> Any:
     """Return the example's shared object if the program has imported it, and otherwise None."""
     theirs = getattr(sys.modules.get("label_util"), "LabelUtil", LabelUtil)
     return None if theirs is LabelUtil else theirs.getInstance()
-
-
-
 
 
 class Spectrograms:
@@ -203,9 +202,7 @@ def _save(file: Path, data: bytes) -> None:
     """Write a CSV file, unless a file that is not a saved feature has its name."""
     before = file.read_bytes() if file.exists() else b""
     if before != data and not is_saved_array(before):
-        _log.warning(
-            f"{file} is not a saved feature, and is left as it is."
-        )
+        _log.warning(f"{file} is not a saved feature, and is left as it is.")
     elif before != data:
         write_atomically(file, data)
 

@@ -85,8 +85,6 @@ def _extract() -> None:
     _print_statistics(tally.pitch, config)
 
 
-
-
 def _thread_count(workers: Any) -> int:
     """NeMo's workers are processes beside the main one. Here they cap the threads."""
     if workers is not None and (type(workers) is not int or workers < 0):
@@ -171,8 +169,6 @@ def _print_statistics(pitch: dict[int | None, PitchStatistics], config: dict[str
     print("PITCH_MIN={pitch_min}, PITCH_MAX={pitch_max}".format(**table["default"]))
     if path:
         _STATISTICS.write(str(path), json.dumps(table, indent=2).encode())
-
-
 
 
 if __name__ == "__main__":

@@ -312,14 +312,6 @@ def _saved_figures(saved: str, entry: Entry, path: str) -> tuple[float, float]:
         ) from None
 
 
-
-
-
-
-
-
-
-
 def _normalised_texts(entries: Sequence[Entry], normaliser: Any, keywords: Any) -> list[str]:
     """Return each entry's normalised text, or else its text through the normaliser, if any."""
     call: Callable[[str], str] = str

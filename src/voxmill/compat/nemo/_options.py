@@ -159,8 +159,6 @@ def _plain(value: Any, key: str) -> Any:
     return value.item() if hasattr(value, "item") else value
 
 
-
-
 def in_nemos_words(message: str, feature: str | None = None) -> str:
     """Give the settings in a message NeMo's names. Those of `feature` may lack their table's."""
 
@@ -235,8 +233,6 @@ def check_table(table: Mapping[str, Any], argument: str, *labels: str) -> str:
     for key in (key for key in table if key not in _keys_of(label) and table[key] is not None):
         _warn_unused(f"voxmill's {label}", key, _keys_of(label))
     return label
-
-
 
 
 DEFAULT = "ds_for_fastpitch_align"
