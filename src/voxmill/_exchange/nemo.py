@@ -87,7 +87,8 @@ class Line(NamedTuple):
     problem: str | None
     audio: str  # as it is written
     text: str | None  # the normalised one, if there are two
-    raw_text: str | None  # the other
+    raw_text: str | None
+    is_normalised: bool
     speaker: int | None
     mel_file: str | None
     seconds: float | None
@@ -102,7 +103,8 @@ def read_manifest(path: Path) -> tuple[AnyPath, list[Line]]:
             problem=row.get("problem"),
             audio=row.get(AUDIO, ""),
             text=row.get(TEXT),
-            raw_text=row.get(RAW_TEXT),
+            raw_text=row.get(RAW_TEXT, row.get(TEXT)),
+            is_normalised=RAW_TEXT in row,
             speaker=row.get("speaker_id"),
             mel_file=row.get("mel_filepath"),
             seconds=seconds_of(row.get("duration")),

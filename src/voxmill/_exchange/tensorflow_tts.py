@@ -146,6 +146,32 @@ class Dump:
                     found.add(name)
         return found
 
+    def paired(self, queries: list[str]) -> dict[str, dict[str, Path]]:
+        """Return each query's files, which must be of the same utterances. The first finds ids."""
+        files = {query: self.find(query) for query in queries}
+        if left_out := self.left_out(files[queries[0]]):
+            _log.warning(
+                f"Left out {plural(len(left_out), 'utterance')} that preprocessing unlisted, as "
+                f"pitch or energy is 0 throughout: {', '.join(sorted(left_out)[:10])}."
+            )
+        everyone = set().union(*files.values()) - left_out
+        gaps = []
+        for query, found in files.items():
+            files[query] = {name: path for name, path in found.items() if name in everyone}
+            if not files[query]:
+                raise DataError(
+                    f"No file below {self.root} matches {query!r}. Check the folder and the query."
+                )
+            if lacking := sorted(everyone.difference(found)):
+                some = ", ".join(map(printable, lacking[:10])) + (", ..." if lacking[10:] else "")
+                gaps.append(f"no {query!r} file for {plural(len(lacking), 'utterance')} ({some})")
+        if gaps:
+            raise DataError(
+                f"The files below {self.root} do not pair up by id: there is "
+                f"{', and '.join(gaps)}. Restore the missing files, or remove their partners."
+            )
+        return files
+
 
 def read_order(split: Path) -> list[str] | None:
     """Return the ids in a split's list, if it has one that can be read."""
@@ -166,30 +192,6 @@ def _utterance_of(name: str, query: str) -> str:
     ending = re.compile(fnmatch.translate(query.partition("*")[2]))
     ends = (end for end in range(len(name), 0, -1) if ending.match(name, end))
     return name[: next(ends, len(name))].rstrip("-_.") if "*" in query else Path(name).stem
-
-
-def require_pairs(root: Path, files: Mapping[str, Mapping[str, Path]]) -> None:
-    """Raise DataError unless every utterance has a file for each query."""
-    for query, found in files.items():
-        if not found:
-            raise DataError(
-                f"No file below {root} matches {query!r}. Check the folder and the query."
-            )
-    gaps = [
-        f"no {query!r} file for {plural(len(lacking), 'utterance')} ({_first_few(lacking)})"
-        for query, found in files.items()
-        if (lacking := sorted(set().union(*files.values()).difference(found)))
-    ]
-    if gaps:
-        raise DataError(
-            f"The files below {root} do not pair up by id: there is {', and '.join(gaps)}. "
-            "Restore the missing files, or remove their partners."
-        )
-
-
-def _first_few(names: list[str]) -> str:
-    listed = ", ".join(map(printable, names[:10]))
-    return f"{listed}, ..." if len(names) > 10 else listed
 
 
 def read_dump(root: Path, overrides: Mapping[str, Any]) -> tuple[Corpus, Recipe]:

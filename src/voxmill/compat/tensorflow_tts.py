@@ -18,15 +18,7 @@ import numpy as np
 
 from voxmill._base.arrays import Array, npy_bytes
 from voxmill._base.errors import DataError, UsageError, plural, require, suggest
-from voxmill._exchange.tensorflow_tts import (
-    KINDS,
-    NORMALISED,
-    Dump,
-    Kind,
-    mask_of,
-    mel_scaling,
-    require_pairs,
-)
+from voxmill._exchange.tensorflow_tts import KINDS, NORMALISED, Dump, Kind, mask_of, mel_scaling
 from voxmill._storage.paths import PathLike, RemotePath, as_path
 from voxmill.compat import _core
 from voxmill.compat._core import Recycler, Scaling, Store, open_if_store, pad, pad_matrices
@@ -270,17 +262,7 @@ class _DumpSource:
 
     def __init__(self, root: Path, queries: list[str]) -> None:
         dump = Dump(root)
-        found = {query: dump.find(query) for query in queries}
-        left_out = dump.left_out(found[queries[0]])
-        if left_out:
-            _log.warning(
-                f"Left out {plural(len(left_out), 'utterance')} that preprocessing unlisted, as "
-                f"pitch or energy is 0 throughout: {', '.join(sorted(left_out)[:10])}."
-            )
-        for files in found.values():
-            for name in left_out:
-                files.pop(name, None)
-        require_pairs(root, found)
+        found = dump.paired(queries)
         mapper = dump.mapper()
         self.ids = list(found[queries[0]])
         self.speakers = {n: mapper.speakers.get(mapper.speaker_of(n) or "", 0) for n in self.ids}

@@ -7,14 +7,8 @@ from typing import TYPE_CHECKING
 
 from voxmill.compat.fastpitch._items import cmudict, ensure_disjoint, get_dataloader_fn
 
-__all__ = [
-    "TTSCollate",
-    "TTSDataset",
-    "batch_to_gpu",
-    "cmudict",
-    "ensure_disjoint",
-    "get_dataloader_fn",
-]
+__all__ = ["cmudict", "ensure_disjoint", "get_dataloader_fn"]
+__all__ += ["TTSCollate", "TTSDataset", "batch_to_gpu"]  # these need PyTorch
 
 if TYPE_CHECKING:
     from voxmill.compat.fastpitch._torch import TTSCollate, TTSDataset, batch_to_gpu

@@ -12,16 +12,9 @@ from voxmill.compat.mxnet_speech._inputs import (
     generate_bi_graphemes_label,
 )
 
-__all__ = [
-    "BucketSTTIter",
-    "DataGenerator",
-    "LabelUtil",
-    "STTIter",
-    "SimpleBatch",
-    "generate_bi_graphemes_dictionary",
-    "generate_bi_graphemes_label",
-    "initial_states",
-]
+__all__ = ["DataGenerator", "SimpleBatch", "initial_states"]
+__all__ += ["LabelUtil", "generate_bi_graphemes_dictionary", "generate_bi_graphemes_label"]
+__all__ += ["BucketSTTIter", "STTIter"]  # these need MXNet
 
 if TYPE_CHECKING:
     from voxmill.compat.mxnet_speech._iterators import BucketSTTIter, STTIter

@@ -108,7 +108,8 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
         self._prior = Pipeline("nemo-fastpitch", {"features.prior.form": form})
         self._pitch_scalings = _pitch_scalings(entries, options)
         self._precomputed: dict[str, list[Array]] = {}
-        self._pad_values = {"text": self.text_tokenizer_pad_id}
+        mel_pad = self._folder.pipeline.recipe["features.mel.pad_value"]
+        self._pad_values = {"text": self.text_tokenizer_pad_id, "log_mel": mel_pad}
         if "lm_tokens" in self.sup_data_types:
             self.lm_model_tokenizer = LmTokenizer(options.lm_model)
             self.lm_padding_value = self.lm_model_tokenizer._convert_token_to_id("<pad>")
@@ -140,9 +141,7 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
         return tuple(
             {
                 "audio_filepath": entry.line.audio,
-                "original_text": entry.line.text
-                if entry.line.raw_text is None
-                else entry.line.raw_text,
+                "original_text": entry.line.raw_text,
                 "normalized_text": text,
                 "mel_filepath": entry.line.mel_file,
                 "duration": entry.line.seconds,
@@ -216,12 +215,10 @@ class TTSDataset(_Dataset):  # type: ignore[misc]
     def _pad(self, kind: str, arrays: list[Array]) -> Array:
         if kind == "speaker_id":
             return np.stack(arrays)
-        if kind == "log_mel":
-            value = self._folder.pipeline.recipe["features.mel.pad_value"]
+        value = self._pad_values.get(kind, 0)
+        if kind in ("log_mel", "align_prior_matrix"):
             return pad_matrices(arrays, value=value)
-        if kind == "align_prior_matrix":
-            return pad_matrices(arrays)
-        return pad(arrays, arrays[0].dtype, value=self._pad_values.get(kind, 0))
+        return pad(arrays, arrays[0].dtype, value=value)
 
 
 class MixerTTSXDataset(TTSDataset):
@@ -247,7 +244,6 @@ def replace_datasets() -> None:
 
 
 def _fields(kinds: Sequence[str]) -> Iterator[str]:
-    """Name the fields that these types have in a batch."""
     for kind in kinds:
         yield kind
         if kind in _WITH_LENGTHS:
@@ -316,7 +312,7 @@ def _normalised_texts(entries: Sequence[Entry], normaliser: Any, keywords: Any) 
     """Return each entry's normalised text, or else its text through the normaliser, if any."""
     call: Callable[[str], str] = str
     if isinstance(normaliser, Mapping):
-        if not all(entry.line.raw_text is not None for entry in entries):
+        if not all(entry.line.is_normalised for entry in entries):
             check_table(normaliser, "text_normalizer", "Normalizer")
         call = normalise
     elif normaliser is not None:
@@ -326,8 +322,7 @@ def _normalised_texts(entries: Sequence[Entry], normaliser: Any, keywords: Any) 
         with naming(entry.place):
             if entry.line.text is None:
                 raise DataError('it has no "text". Add its transcript')
-            is_normalised = entry.line.raw_text is not None
-            texts.append(entry.line.text if is_normalised else call(entry.line.text))
+            texts.append(entry.line.text if entry.line.is_normalised else call(entry.line.text))
     return texts
 
 
@@ -357,9 +352,8 @@ class _Tokens:
             self._nemos_tokeniser = tokeniser
 
     def _tokenise(self, entries: Sequence[Entry], table: Mapping[str, Any]) -> None:
-        label = check_table(
-            table, "text_tokenizer", "EnglishCharsTokenizer", "EnglishPhonemesTokenizer"
-        )
+        labels = "EnglishCharsTokenizer", "EnglishPhonemesTokenizer"
+        label = check_table(table, "text_tokenizer", *labels)
         self.pad_with_space = spaces = bool(table.get("pad_with_space"))
         changes: dict[str, Any] = {"text.prepend_space": spaces, "text.append_space": spaces}
         g2p = table.get("g2p") if label == "EnglishPhonemesTokenizer" else {}
