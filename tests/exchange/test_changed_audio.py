@@ -13,7 +13,7 @@ import soundfile
 
 import voxmill
 from support import add_clip, voice, write_list, write_manifest
-from voxmill._audit.notebook import html_of
+from voxmill._audit.page import html_of
 from voxmill._storage.writing import is_vacant
 
 

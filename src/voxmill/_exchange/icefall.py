@@ -11,8 +11,7 @@ import pyarrow as pa
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
 from voxmill._exchange.writing import Export
-from voxmill._formats.inert_pickle import Instance
-from voxmill._formats.torch_files import read_saved, write_saved
+from voxmill._formats.torch_files import Instance, read_saved, write_saved
 from voxmill._loading.icefall import icefall_batch_size
 from voxmill._preparation.plain_text import Block, read_sentences
 from voxmill._storage.reading import read_bytes

@@ -17,8 +17,8 @@ from voxmill._storage.downloads import is_hub_name
 from voxmill._storage.paths import PathLike
 from voxmill._storage.reading import File, read_bytes
 from voxmill._storage.text_files import read_text
+from voxmill._text.base import normalise
 from voxmill._text.nemo import AlbertTokeniser
-from voxmill._text.normaliser import normalise
 from voxmill.compat import _core
 from voxmill.compat._core import AUDIO, Draws, ItemEpochs, Pipeline, Scaling, pad, pad_matrices
 from voxmill.compat.nemo import _options

@@ -19,12 +19,10 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from voxmill._base.arrays import Array
+from voxmill._base.arrays import Array, digest
 from voxmill._base.errors import DataError, UsageError, plural, printable
-from voxmill._base.hashing import digest
 from voxmill._exchange.nemo import SAVED_TYPES, Line, Stamp, as_saved, file_names, read_manifest
-from voxmill._formats.inert_pickle import read_pickle
-from voxmill._formats.torch_files import read_note, tensor_bytes
+from voxmill._formats.torch_files import read_note, read_pickle, tensor_bytes
 from voxmill._storage.paths import AnyPath, PathLike
 from voxmill._storage.reading import File, look_up, read_bytes, read_named
 from voxmill._storage.text_files import numbered_lines, read_text
