@@ -35,7 +35,7 @@ from voxmill._store.manifest import is_store
 from voxmill._store.statistics import Moments, measure, merge
 from voxmill._store.store import Store, open_store, view_of
 from voxmill._store.view import position_in
-from voxmill._text.base import Notice, describe_notices
+from voxmill._text.base import Notice, describe_notices, normalise
 from voxmill._text.dictionary import Dictionary
 from voxmill._text.fastpitch import FastPitchSettings
 from voxmill.dsp._alignment import describe_misfit, guided_attention, per_decoder_step
@@ -48,7 +48,7 @@ from voxmill.dsp._spectrogram import Spectrogram
 __all__ = ["AUDIO", "ItemEpochs", "Ragged", "Store", "Utterance", "Variant"]  # types and constants
 __all__ += ["Recycler", "Scaling", "pad", "pad_matrices"]  # padding and normalising
 __all__ += ["describe_misfit", "guided_attention", "icefall_order", "per_decoder_step"]  # formulas
-__all__ += ["as_counts", "position_in"]  # checks
+__all__ += ["as_counts", "position_in", "normalise"]  # two checks, and NeMo's text normaliser
 
 
 class Pipeline:

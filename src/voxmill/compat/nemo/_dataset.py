@@ -17,7 +17,6 @@ from voxmill._storage.downloads import is_hub_name
 from voxmill._storage.paths import PathLike
 from voxmill._storage.reading import File, read_bytes
 from voxmill._storage.text_files import read_text
-from voxmill._text.base import normalise
 from voxmill._text.nemo import AlbertTokeniser
 from voxmill.compat import _core
 from voxmill.compat._core import AUDIO, Draws, ItemEpochs, Pipeline, Scaling, pad, pad_matrices
@@ -314,7 +313,7 @@ def _normalised_texts(entries: Sequence[Entry], normaliser: Any, keywords: Any) 
     if isinstance(normaliser, Mapping):
         if not all(entry.line.is_normalised for entry in entries):
             check_table(normaliser, "text_normalizer", "Normalizer")
-        call = normalise
+        call = _core.normalise
     elif normaliser is not None:
         call = partial(getattr(normaliser, "normalize", normaliser), **(keywords or {}))
     texts = []
