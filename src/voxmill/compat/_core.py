@@ -48,7 +48,7 @@ from voxmill.dsp._spectrogram import Spectrogram
 __all__ = ["AUDIO", "ItemEpochs", "Ragged", "Store", "Utterance", "Variant"]  # types and constants
 __all__ += ["Recycler", "Scaling", "pad", "pad_matrices"]  # padding and normalising
 __all__ += ["describe_misfit", "guided_attention", "icefall_order", "per_decoder_step"]  # formulas
-__all__ += ["as_counts", "position_in", "normalise"]  # two checks, and NeMo's text normaliser
+__all__ += ["as_counts", "normalise", "position_in"]  # two checks, and the text normaliser
 
 
 class Pipeline:
