@@ -58,6 +58,7 @@ def test_filters(store):
     )
     assert store.filter(speaker=[1, 3]).ids == where(lambda r: r["speaker"] in "13")
     assert len(store.filter(max_seconds=None)) == 90
+    assert not store[:0].filter(pc.field("mel_length") < 20, speaker="1", max_seconds=1)
     short = where(lambda r: r["mel_length"] < 20)
     assert store.filter(pc.field("mel_length") < 20).ids == short
     assert store.filter(lambda row: len(row["mel"]) < 20).ids == short

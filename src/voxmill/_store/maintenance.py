@@ -46,21 +46,12 @@ from voxmill._store.manifest import (
     unknown_keys,
 )
 from voxmill._store.readers import check_again
-from voxmill._store.shards import (
-    SHARDS_SCHEMA,
-    FeatureDirectory,
-    Shard,
-    ShardIndex,
-    ShardWriter,
-    locate,
-    read_header,
-)
+from voxmill._store.shards import SHARDS_SCHEMA, FeatureDirectory, ShardIndex, locate, read_header
 from voxmill._store.snapshot import Snapshot, current_snapshot, wrong_size
 from voxmill._store.writer import StoreWriter, open_writer
 
 _DAY = 24 * 3600
 _UNSEEN_DAYS = 7  # for which files are kept, in case a process that cannot be seen needs them
-_MOST_UNUSED = 0.1  # the share of a shard's values, beyond which it is rewritten
 
 _log = logging.getLogger("voxmill")
 
@@ -213,6 +204,7 @@ def clean(store: PathLike, *, keep_days: float | None = None) -> Cleaning:
     folder = as_path(store)
     read_manifest(folder)  # so that a wrong path does not become a store
     with open_writer(folder, role="cleaning") as writer:
+        manifest = read_manifest(folder)
         if unknown := unknown_keys(folder):  # which may name files
             refuse(f"clean {folder}", f"the key {unknown[0]} in its manifest")
         if writer.others:  # which may be about to commit any file that is there
@@ -220,15 +212,19 @@ def clean(store: PathLike, *, keep_days: float | None = None) -> Cleaning:
                 f"Nothing is removed, since another process is at work ({writer.others[0]}). Clean "
                 "the store when it has finished."
             )
-            return Cleaning(0, 0, *_sweep(writer, read_manifest(folder), math.inf, math.inf))
+            return Cleaning(0, 0, *_sweep(writer, manifest, math.inf, math.inf))
         if keep_days is None:
             sees_readers = writer.sees_all and can_pin(folder)
             days: tuple[float, float] = 0 if sees_readers else _UNSEEN_DAYS, _UNSEEN_DAYS
         else:
             days = keep_days, keep_days
-        snapshot = _intact_snapshot(writer.folder, writer.hash_cache.damaged)
+        snapshot = Snapshot(folder, manifest)
+        # A damaged store is refused, since repairing it may need the other files.
+        for path in (*snapshot.small_files(), *writer.hash_cache.damaged):
+            if not is_intact(file := writer.folder / path):
+                raise DamagedError(file, "it is missing, or does not match its checksum")
+        snapshot.check_files()
         before = dict(_own_files(folder))
-        manifest = snapshot.manifest
         if manifest.fitted is None and fitted_in(folder) != passed_on((), manifest):
             manifest = writer.commit(manifest)  # with the values that only previous versions have
             snapshot = Snapshot(folder, manifest)
@@ -254,36 +250,8 @@ def _sweep(
 ) -> tuple[int, int]:
     """Remove what is not needed. Count the other versions kept, and the unfinished bytes."""
     folder = writer.folder
-    known: set[str] = set()
     wanted = _files_of(folder, current) | files_of(current.fitted or ())
-    kept = _remove_versions(folder, current, version_days, wanted, known)
-    present = dict(_own_files(folder))
-    uncommitted = present.keys() - wanted - known
-    unfinished = {path for path in uncommitted if _is_within(present[path].modified, work_days)}
-    writer.hold.confirm()
-    gone = sorted(present.keys() - wanted - unfinished)
-    list(in_parallel(lambda path: (folder / path).unlink(missing_ok=True), gone, folder))
-    if writer.sees_all:
-        for directory in list_names(folder / FEATURES):
-            with suppress(OSError):  # unless it is empty
-                (folder / FEATURES / directory).rmdir()
-    return kept, sum(present[path].size for path in unfinished)
-
-
-def _intact_snapshot(folder: AnyPath, damaged: set[str]) -> Snapshot:
-    """Return the current version. Refuse a damaged one, whose repair may need the other files."""
-    snapshot = Snapshot(folder, read_manifest(folder))
-    for path in (*snapshot.small_files(), *damaged):
-        if not is_intact(folder / path):
-            raise DamagedError(folder / path, "it is missing, or does not match its checksum")
-    snapshot.check_files()
-    return snapshot
-
-
-def _remove_versions(
-    folder: AnyPath, current: Manifest, keep_days: float, wanted: set[str], known: set[str]
-) -> int:
-    """Count the previous versions that stay. Their files join `wanted`, and the others' `known`."""
+    committed: set[str] = set()  # the files of previous versions
     versions = list_versions(folder)
     replaced = [*(later.committed for later in versions[1:]), time.time()]
     kept = 0
@@ -293,11 +261,21 @@ def _remove_versions(
         files = set[str]()
         with suppress(DataError):  # one that cannot be read serves no reader
             files = _files_of(folder, version.manifest) if version.manifest else files
-        if _is_within(until, keep_days) or not remove_unless_pinned(version):
+        committed |= files
+        if _is_within(until, version_days) or not remove_unless_pinned(version):
             wanted |= files
             kept += 1
-        known |= files
-    return kept
+    present = dict(_own_files(folder))
+    uncommitted = present.keys() - wanted - committed
+    unfinished = {path for path in uncommitted if _is_within(present[path].modified, work_days)}
+    writer.hold.confirm()
+    gone = sorted(present.keys() - wanted - unfinished)
+    list(in_parallel(lambda path: (folder / path).unlink(missing_ok=True), gone, folder))
+    if writer.sees_all:
+        for directory in list_names(folder / FEATURES):
+            with suppress(OSError):  # unless it is empty
+                (folder / FEATURES / directory).rmdir()
+    return kept, sum(present[path].size for path in unfinished)
 
 
 def _is_within(when: float, days: float) -> bool:
@@ -327,7 +305,7 @@ def _compact(writer: StoreWriter, snapshot: Snapshot) -> Manifest:
     changed = False
     for name in manifest.features:
         old, used = _index_in_use(snapshot, name)
-        kept, written = _rewrite(old, np.unique(used))
+        kept, written = old.compact(np.unique(used))
         indexes[name] = ShardIndex(old.directory, kept + written)
         entries[name] = indexes[name].find(old.keys()[used])
         changed |= bool(written)
@@ -352,9 +330,8 @@ def _index_in_use(snapshot: Snapshot, name: str) -> tuple[ShardIndex, Array]:
     directory = FeatureDirectory.of(snapshot.folder, fingerprint, settings.stored[name], settings)
     numbers, offsets, _ = snapshot.tables.places(name, slice(None))
     files = [snapshot.shards()[number] for number in np.unique(numbers).tolist()]
-    headers = in_parallel(
-        lambda f: read_header(directory.folder / f.name, f.size), files, directory.folder
-    )
+    folder = directory.folder
+    headers = in_parallel(lambda file: read_header(folder / file.name, file.size), files, folder)
     index = ShardIndex(directory, list(headers))
     # A row is matched to its entry by one number: its shard in the index, and then its offset.
     in_index = {shard.file.name: at for at, shard in enumerate(index.shards)}
@@ -363,29 +340,5 @@ def _index_in_use(snapshot: Snapshot, name: str) -> tuple[ShardIndex, Array]:
     known = index.shard_numbers << 40 | index.spans(np.arange(len(index.lengths)))[0]
     entries = np.minimum(np.searchsorted(known, places), len(known) - 1)
     if (known[entries] != places).any():
-        raise DamagedError(directory.folder, "its rows are not where the index says")
+        raise DamagedError(folder, "its rows are not where the index says")
     return index, entries
-
-
-def _rewrite(old: ShardIndex, used: Array) -> tuple[list[Shard], list[Shard]]:
-    """Return the shards that stay, and new ones with the `used` entries of the rest."""
-    folder, keys = old.directory.folder, old.keys()
-    _, sizes = old.spans(used)
-    ends = np.searchsorted(old.shard_numbers[used], np.arange(len(old.shards) + 1))
-    writer = ShardWriter(old.directory)
-    kept = []
-    first = 0  # the shard's first entry
-    for shard, start, end in zip(old.shards, ends, ends[1:], strict=False):
-        if sizes[start:end].sum() >= (1 - _MOST_UNUSED) * (shard.bounds[-1] - shard.bounds[0]):
-            kept.append(shard)
-        elif not is_intact(folder / shard.file.name):
-            raise DamagedError(folder / shard.file.name, "it does not match its checksum")
-        else:
-            for entry in used[start:end].tolist():
-                notices = shard.notices.get(entry - first, [])
-                writer.add(int(keys[entry]), old.read(entry), int(old.samples[entry]), notices)
-        first += len(shard.keys)
-    written = writer.finish()
-    for path in (*(folder / shard.file.name for shard in written), folder):
-        sync(path)
-    return kept, written

@@ -5,6 +5,7 @@ import math
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -21,6 +22,7 @@ from voxmill._features.encodings import FULL_SCALE
 from voxmill._storage.folders import list_files
 from voxmill._storage.paths import AnyPath, is_url
 from voxmill._storage.reading import in_parallel
+from voxmill._storage.writing import sync
 from voxmill._store.arrow_files import (
     is_intact,
     is_whole,
@@ -36,6 +38,7 @@ from voxmill._store.statistics import Moments, measure, merge
 from voxmill._text.base import Notice
 
 _FULL = 16 * 2**20  # the most bytes of values in a shard, unless it has only one row
+_MOST_UNUSED = 0.1  # the share of a shard's values, beyond which it is worth rewriting
 _NOTICES = pa.list_(pa.struct({"kind": pa.string(), "item": pa.string()}))
 SHARDS_SCHEMA = pa.schema({"fingerprint": pa.string(), "name": pa.string(), "size": pa.int64()})
 
@@ -343,6 +346,26 @@ class ShardIndex:
         }
         for position in np.flatnonzero(np.isin(entries, list(noticed))).tolist():
             yield from ((position, notice) for notice in noticed[entries[position]])
+
+    def compact(self, used: Array) -> tuple[list[Shard], list[Shard]]:
+        """Return the shards that are worth keeping, and new ones with the rest's `used` entries."""
+        folder, keys, sizes = self.directory.folder, self.keys(), self.spans(used)[1]
+        ends = pairwise(np.searchsorted(self.shard_numbers[used], np.arange(len(self._starts))))
+        writer = ShardWriter(self.directory)
+        kept = []
+        for shard, first, (start, end) in zip(self.shards, self._starts, ends, strict=False):
+            if sizes[start:end].sum() >= (1 - _MOST_UNUSED) * (shard.bounds[-1] - shard.bounds[0]):
+                kept.append(shard)
+            elif not is_intact(folder / shard.file.name):
+                raise DamagedError(folder / shard.file.name, "it does not match its checksum")
+            else:
+                for at in used[start:end].tolist():
+                    notices = shard.notices.get(at - int(first), [])
+                    writer.add(int(keys[at]), self.read(at), int(self.samples[at]), notices)
+        written = writer.finish()
+        for path in (*(folder / shard.file.name for shard in written), folder):
+            sync(path)
+        return kept, written
 
     def _joined(self, field: str, dtype: str) -> Array:
         return np.concatenate([np.empty(0, dtype), *(getattr(s, field) for s in self.shards)])

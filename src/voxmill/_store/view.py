@@ -112,9 +112,8 @@ def position_in(length: int, index: Any) -> int:
     try:
         position = operator.index(index)
     except TypeError:
-        raise UsageError(
-            f"{index!r} is not a row number. For several rows, use select()."
-        ) from None
+        message = f"{index!r} is not a row number. For several rows, use select()."
+        raise UsageError(message) from None
     if not -length <= position < length:
         raise OutOfRangeError(f"There is no row {position}: there are {length:,}.")
     return position % length
