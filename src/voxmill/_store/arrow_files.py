@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from voxmill._base.arrays import Array
+from voxmill._base.arrays import Array, digest
 from voxmill._base.errors import DataError
-from voxmill._base.hashing import digest, digest_file
 from voxmill._storage.downloads import local_copy
 from voxmill._storage.paths import AnyPath, RemotePath
+from voxmill._storage.reading import digest_file
 from voxmill._storage.writing import temporary_path, write_atomically
 from voxmill._store.manifest import DamagedError, StoredFile
 

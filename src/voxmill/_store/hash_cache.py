@@ -7,8 +7,7 @@ from contextlib import suppress
 import msgspec
 import numpy as np
 
-from voxmill._base.arrays import Array
-from voxmill._base.hashing import digest
+from voxmill._base.arrays import Array, digest
 from voxmill._storage.folders import list_files
 from voxmill._storage.object_store import FileInfo
 from voxmill._storage.paths import AnyPath, RemotePath

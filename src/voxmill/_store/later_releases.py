@@ -22,8 +22,7 @@ from voxmill._features.evaluator import Evaluator
 from voxmill._features.spectrogram import spectrograms_of
 from voxmill._features.tokens import tokens_of
 from voxmill._recipes.constraints import hidden_audio
-from voxmill._recipes.recipe import Recipe, settings_of
-from voxmill._recipes.saved import Statistics
+from voxmill._recipes.recipe import Recipe, Statistics, settings_of
 from voxmill._recipes.schema import Settings, parse, split_text_table
 from voxmill._recipes.tree import Tree, convert, fields_of
 from voxmill._store.manifest import FeatureEntry, refuse

@@ -12,9 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from voxmill._audio.clips import clip_paths
-from voxmill._base.arrays import Array
+from voxmill._base.arrays import Array, hash64, random_bits
 from voxmill._base.errors import UsageError, plural, suggest
-from voxmill._base.hashing import hash64, random_bits
 from voxmill._base.split_names import in_drawing_order, purposes_of, splits_to_divide
 from voxmill._storage.paths import AnyPath, as_path, real_root, whole_path
 from voxmill._store.snapshot import Snapshot

@@ -13,10 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from voxmill._audio.decoding import decode
-from voxmill._base.arrays import Array
+from voxmill._base.arrays import Array, digest, fingerprint, hash64
 from voxmill._base.errors import DataError, VoxmillError
-from voxmill._base.hashing import digest, fingerprint, hash64
-from voxmill._base.threads import thread_count
+from voxmill._base.running import thread_count
 from voxmill._features.base import Context, StoredFeature
 from voxmill._features.encodings import FULL_SCALE
 from voxmill._storage.folders import list_files

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from voxmill._base.arrays import Array, Spans
-from voxmill._recipes.recipe import Recipe, settings_of
-from voxmill._recipes.saved import Statistics
+from voxmill._recipes.recipe import Recipe, Statistics, settings_of
 from voxmill._recipes.tree import set_key
 from voxmill._storage.folders import sizes_of
 from voxmill._storage.paths import AnyPath, is_url

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill._recipes.saved import Statistics
+from voxmill._recipes.recipe import Statistics
 
 
 class Moments(msgspec.Struct, frozen=True):

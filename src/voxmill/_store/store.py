@@ -11,10 +11,9 @@ import pyarrow as pa
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import NotFoundError, UsageError, plural
-from voxmill._base.progress import format_duration
+from voxmill._base.running import format_duration
 from voxmill._formats.id_lists import read_ids
-from voxmill._recipes.recipe import Recipe
-from voxmill._recipes.saved import Statistics
+from voxmill._recipes.recipe import Recipe, Statistics
 from voxmill._storage.paths import AnyPath, PathLike, as_path
 from voxmill._store.display import Displayable
 from voxmill._store.snapshot import current_snapshot

@@ -16,8 +16,8 @@ from typing import Literal
 
 import msgspec
 
+from voxmill._base.arrays import fingerprint
 from voxmill._base.errors import DataError, StorageError, UsageError
-from voxmill._base.hashing import fingerprint
 from voxmill._storage.folders import list_files
 from voxmill._storage.locks import Hold, locked, locks_reach_everyone
 from voxmill._storage.paths import AnyPath, RemotePath
