@@ -1,25 +1,24 @@
-"""Reading text files as people save them: UTF-8, -16 or -32, any line ends, gzipped or not.
+"""Reading text files as people save them, within limits that keep memory in proportion.
 
-Limits keep the memory that a file takes in proportion to what it says.
+A file may be gzipped and have any line ends. It is UTF-8, unless a byte-order mark says otherwise.
 """
 
 import codecs
-import io
+import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
-from json import detect_encoding  # of any Unicode text, by its first four bytes
 
 from voxmill._base.errors import DataError, UsageError
 from voxmill._storage.paths import PathLike
-from voxmill._storage.reading import open_given
-from voxmill._storage.reading import read_bytes as read_bytes  # MOVED
+from voxmill._storage.reading import open_given, read_bytes
 
 LONGEST_LINE = 2**26  # bytes
 FEW_LINES = 2**20  # so many are read whatever they say: a spreadsheet may save as many empty rows
 _BLOCK = 2**23  # bytes read at once
 _START = 2**14  # bytes that show a file's kind
+_ADVICE = "Save the file with the encoding UTF-8."
 # Files that are given for text by mistake, so that the error can say what they are.
 _NOT_TEXT = {
     re.compile(rb"BZh[1-9]1AY"): "packed by bzip2",
@@ -34,9 +33,16 @@ def read_text(path: PathLike) -> str:
     return decode_text(read_bytes(path), path)
 
 
-def decode_text(data: bytes, name: PathLike) -> str:
-    """Decode a file's contents as `read_text` would. Errors call the file `name`."""
-    return _joined(_decode([data], detect_encoding(data), name))
+def decode_text(data: bytes, name: PathLike, *, encoding: str | None = None, line: int = 1) -> str:
+    """Decode as `read_text` would the contents of the file `name`, or its part from `line` on."""
+    try:
+        text = _with_line_feeds(data.decode(encoding or _encoding_of(data)))
+    except UnicodeDecodeError as error:
+        raise _bad_byte(error, name, line) from None
+    if "\0" in text:
+        line += text.count("\n", 0, text.index("\0"))
+        raise DataError(f"{name}, line {line}: a zero byte is not UTF-8 text. {_ADVICE}")
+    return text.replace("\n\ufeff", "\n").removeprefix("\ufeff")  # joined files keep their marks
 
 
 def read_start(path: PathLike) -> str:
@@ -45,7 +51,7 @@ def read_start(path: PathLike) -> str:
     with suppress(OSError, UsageError, DataError), open_given(path) as file:
         while len(data) < _START and (more := file.read1(_START - len(data))):
             data += more
-    return _decode_leniently(data, detect_encoding(data))
+    return _with_line_feeds(data.decode(_encoding_of(data), "replace"))
 
 
 def numbered_lines(path: PathLike) -> list[tuple[int, str]]:
@@ -55,22 +61,25 @@ def numbered_lines(path: PathLike) -> list[tuple[int, str]]:
 
 
 def split_lines(path: PathLike) -> list[str]:
-    """Return every line of a list, without its end."""
     return list(each_line(path))
 
 
 def each_line(path: PathLike, *, encoding: str = "utf-8") -> Iterator[str]:
-    """Yield the lines of a list. `encoding` is its format's, which a byte-order mark overrides."""
+    """Yield the lines of a list, without their ends. `encoding` is that of a file with no mark."""
     limit = RepeatLimit(path)
-    for lines in _blocks_of_lines(path, encoding):
+    line = 1
+    for block in read_blocks(path, encoding):
+        lines = decode_text(block, path, encoding="utf-8", line=line).removesuffix("\n").split("\n")
         limit.count(lines)
+        line += len(lines)
         yield from lines
 
 
 def check_text(path: PathLike) -> None:
     """Raise DataError at the first line of a file, of any size, that is not text."""
-    for _ in _blocks_of_lines(path, "utf-8"):
-        pass
+    line = 1
+    for block in read_blocks(path):
+        line += decode_text(block, path, encoding="utf-8", line=line).count("\n")
 
 
 def read_blocks(path: PathLike, encoding: str = "utf-8") -> Iterator[bytes]:
@@ -110,63 +119,38 @@ class RepeatLimit:
             )
 
 
-def _blocks_of_lines(path: PathLike, encoding: str) -> Iterator[list[str]]:
-    line = 1
-    for block in read_blocks(path, encoding):
-        lines = _joined(_decode([block], "utf-8", path, line)).removesuffix("\n").split("\n")
-        line += len(lines)
-        yield lines
-
-
 def _utf8_chunks(path: PathLike, encoding: str) -> Iterator[bytes]:
     with open_given(path) as file:
         first = file.read(_BLOCK)
         for start, kind in _NOT_TEXT.items():
             if start.match(first):
                 raise DataError(f"{path} is {kind}. Unpack it, or save it as plain text.")
-        if (marked := detect_encoding(first)) != "utf-8":
-            encoding = marked
-        chunks = chain([first], iter(lambda: file.read(_BLOCK), b""))
+        encoding = _encoding_of(first, encoding).removesuffix("-sig")
+        chunks = chain([first.removeprefix(codecs.BOM_UTF8)], iter(lambda: file.read(_BLOCK), b""))
         if encoding == "utf-8":
             yield from chunks
-        else:
-            yield from map(str.encode, _decode(chunks, encoding, path))
-
-
-def _decode(chunks: Iterable[bytes], encoding: str, path: PathLike, line: int = 1) -> Iterator[str]:
-    """Yield text with line feeds as line ends. `line` is the first one's number, for errors."""
-
-    def refusal(before: str, found: str, expected: str) -> DataError:
-        number = line + before.count("\n")
-        return DataError(
-            f"{path}, line {number}: {found} is not {expected.upper()} text. Save the file with "
-            "the encoding UTF-8."
-        )
-
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
-    for chunk in chain(chunks, [b""]):
+            return
+        line = 1
         try:
-            text = decoder.decode(chunk, final=not chunk)
+            for text in codecs.iterdecode(chunks, encoding):
+                line += text.count("\n")
+                yield text.encode()
         except UnicodeDecodeError as error:
-            before = _decode_leniently(error.object[: error.start], error.encoding)
-            byte = error.object[error.start]
-            raise refusal(before, f"the byte {byte:#04x}", error.encoding) from None
-        if "\0" in text:
-            raise refusal(text[: text.index("\0")], "a zero byte", "utf-8")
-        line += text.count("\n")
-        if text:
-            yield text
+            raise _bad_byte(error, path, line) from None
 
 
-def _decode_leniently(data: bytes, encoding: str) -> str:
-    return io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace").read()
+def _encoding_of(start: bytes, unmarked: str = "utf-8") -> str:
+    """Believe only a mark. From a stray zero byte, `json` would guess UTF-16 and garble UTF-8."""
+    found = json.detect_encoding(start)
+    return found if found in ("utf-8-sig", "utf-16", "utf-32") else unmarked
 
 
-def _joined(pieces: Iterable[str]) -> str:
-    """Join text, without the byte-order marks that concatenating files leaves at lines' starts."""
-    return "".join(pieces).replace("\n\ufeff", "\n").removeprefix("\ufeff")
+def _with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-read_lines = numbered_lines  # MOVED
-find_fault = check_text  # MOVED
-Repeats = RepeatLimit  # MOVED
+def _bad_byte(error: UnicodeDecodeError, path: PathLike, line: int) -> DataError:
+    before = error.object[: error.start].decode(error.encoding, "replace")
+    line += _with_line_feeds(before).count("\n")
+    fault = f"the byte {error.object[error.start]:#04x} is not {error.encoding.upper()} text"
+    return DataError(f"{path}, line {line}: {fault}. {_ADVICE}")
