@@ -199,11 +199,11 @@ def test_a_restart_of_the_server_is_waited_out(s3_server, tmp_path, bucket, uplo
 
 
 def test_of_several_callers_one_works(cli, corpus, bucket):
-    from voxmill._preparation.updating import update_store
+    from voxmill._preparation.prepare import Options, update_store
 
     def call(_):
         found, chosen = read_corpus(corpus), voxmill.recipe("fastpitch")
-        return update_store(found, as_path(f"{bucket}/s"), chosen)[1].computed["mel"]
+        return update_store(found, as_path(f"{bucket}/s"), chosen, Options())[1].computed["mel"]
 
     with ThreadPoolExecutor(4) as pool:
         assert sorted(pool.map(call, range(4))) == [0, 0, 0, 12]

@@ -61,13 +61,8 @@ class Clip(NamedTuple):
         return f"{self.member} in {self.file}"
 
 
-CLIP_COLUMNS = pa.schema(
-    zip(
-        (f"audio_{field}" for field in Clip._fields),
-        [pa.large_string()] * 3 + [pa.int64()] * 2 + [pa.float64()] * 2 + [pa.int64()] * 2,
-        strict=True,
-    )
-)
+_TYPES = [pa.large_string()] * 3 + [pa.int64()] * 2 + [pa.float64()] * 2 + [pa.int64()] * 2
+CLIP_COLUMNS = pa.schema(zip((f"audio_{field}" for field in Clip._fields), _TYPES, strict=True))
 
 
 def clips_of(table: pa.Table) -> Iterator[Clip]:
@@ -115,9 +110,8 @@ def reading_order(table: pa.Table, rows: Array) -> tuple[Array, Array]:
     keys = []
     for clip in clips_of(table.take(rows)):
         # Only a plain tar file is as quick to read in any order.
-        is_sequential = clip.member and (
-            clip.size is None or not str(clip.file).lower().endswith(".tar")
-        )
+        in_tar = clip.size is not None and str(clip.file).lower().endswith(".tar")
+        is_sequential = clip.member and not in_tar
         group = groups.setdefault((clip.file,) if is_sequential else clip.source, len(groups))
         keys.append((clip.start or 0, clip.offset or 0, group))
     columns = np.array(keys, np.float64).reshape(-1, 3).T
@@ -179,11 +173,10 @@ class ClipReader:
             path = joined(self._root, clip.file)
             with suppress(OSError, soundfile.SoundFileError, TypeError), ExitStack() as stack:
                 if is_url(path):
-                    file = soundfile.SoundFile(stack.enter_context(as_path(path).open("rb")))
-                else:
-                    file = soundfile.SoundFile(look_up(self._root, _FILE, clip.file)[0])
-                with file:
-                    return int(file.channels)
+                    return int(
+                        soundfile.info(stack.enter_context(as_path(path).open("rb"))).channels
+                    )
+                return int(soundfile.info(look_up(self._root, _FILE, clip.file)[0]).channels)
         return open_stream(self.fetch(clip)).channels
 
     @property
@@ -225,7 +218,11 @@ class ClipReader:
             if self._table is None or self._table.place != (path, clip.member):
                 self._table = _ParquetColumn(path, clip.member)
             return self._table.cell(clip.offset)
-        file = self._open_archive(path)
+        if self._archive is None or self._archive[0] != path:
+            if self._archive is not None:
+                self._archive[1].close()
+            self._archive = path, open_unpacked(as_path(path))
+        file = self._archive[1]
         file.seek(clip.offset)
         size = clip.size
         if size is None:  # a WAV file within one of Kaldi's archives
@@ -241,16 +238,6 @@ class ClipReader:
         with suppress(DataError):  # it is raised again when its clip is read
             return name, read_or_map(self._root, _FILE, name)
         return name, None
-
-    def _open_archive(self, path: str) -> io.BufferedIOBase:
-        if self._archive is None or self._archive[0] != path:
-            if self._archive is not None:
-                self._archive[1].close()
-            self._archive = path, open_unpacked(as_path(path))
-        return self._archive[1]
-
-
-open_archive = open_unpacked  # MOVED
 
 
 class _ParquetColumn:
@@ -285,16 +272,11 @@ class _ParquetColumn:
 
 def _run_command(command: str, folder: AnyPath) -> bytes:
     """Run a command that the user has allowed in a shell, as Kaldi would, and return its output."""
-    options = ["bash", "-o", "pipefail"] if os.name == "posix" else ["bash"]
-    done = subprocess.run(
-        [*options, "-c", command],
-        cwd=None if is_url(folder) else folder,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-    )
+    shell = ["bash", "-o", "pipefail", "-c"] if os.name == "posix" else ["bash", "-c"]
+    cwd = None if is_url(folder) else folder
+    done = subprocess.run([*shell, command], cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:200]
-        raise DataError(
-            f"the command {command!r} ended with status {done.returncode} ({said}). Fix it"
-        )
+        status = done.returncode
+        raise DataError(f"the command {command!r} ended with status {status} ({said}). Fix it")
     return done.stdout

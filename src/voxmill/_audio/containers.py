@@ -19,23 +19,20 @@ from voxmill._base.errors import DataError
 _UNKNOWN_SIZE = range(0x7F000000, 0x80000001), range(0xFFFFFF00, 0x100000000)
 _BYTE_ORDERS = {b"RIFF": "<", b"RF64": "<", b"BW64": "<", b"RIFX": ">", b"FORM": ">"}
 _MOST_CHUNKS = 10_000
-_SPHERE_FIELD = re.compile(
-    rb"^(sample_count|channel_count|sample_n_bytes) -\w+ ([0-9]{1,18})", re.M
-)
+_SPHERE_FIELD = re.compile(rb"(?m)^(sample_count|channel_count|sample_n_bytes) -\w+ (\d{1,18})")
 _CHUNK_NAME = re.compile(rb"[\w ]{4}")
 _TAGS = re.compile(rb"\0*+(?:TAG|ID3|APETAGEX|LYRICSBEGIN|LIST|id3 |.{0,3}\Z)", re.S)
 _WAV_START = re.compile(rb"RIFF....WAVEfmt ", re.S)
 # What is at the start of a file, and nowhere else in it.
 _FILE_STARTS = [
-    re.compile(start, re.S)
-    for start in (
-        rb"riff\x2e\x91\xcf\x11",  # Wave64
-        rb"NIST_1A\n",
-        rb"caff\0\x01\0\0desc",
-        rb"0&\xb2u\x8e\x66\xcf\x11",  # ASF
-        rb"ftyp(?<=\0\0\0.ftyp)[\w ]{4}",  # MP4
-        rb"\x1aE\xdf\xa3.{1,8}\x42\x86\x81(?!.{,4096}A_OPUS)",  # Matroska, whose Opus can be joined
-    )
+    re.compile(rb"riff\x2e\x91\xcf\x11"),  # Wave64
+    re.compile(rb"NIST_1A\n"),
+    re.compile(rb"caff\0\x01\0\0desc"),
+    re.compile(rb"0&\xb2u\x8e\x66\xcf\x11"),  # ASF
+    re.compile(rb"(?s)ftyp(?<=\0\0\0.ftyp)[\w ]{4}"),  # MP4
+    re.compile(
+        rb"(?s)\x1aE\xdf\xa3.{1,8}\x42\x86\x81(?!.{,4096}A_OPUS)"
+    ),  # Matroska. Opus may join
 ]
 JOINED = "it is several files joined end to end. Use them apart, or join them with SoX or FFmpeg"
 
@@ -76,8 +73,9 @@ def require_whole(data: Bytes) -> None:
     """Raise DataError if a file ends before its header says that it does, or has more audio."""
     magic = bytes(data[:4])
     for pattern in _FILE_STARTS:
-        if own := pattern.match(data) or pattern.match(data, 4):
-            _require_one(pattern, data, own.end())
+        own = pattern.match(data) or pattern.match(data, 4)
+        if own and pattern.search(data, own.end()):
+            raise DataError(JOINED)
     if magic in _BYTE_ORDERS:
         long_size = None
         for tag, start, size in _chunks(data):
@@ -88,19 +86,16 @@ def require_whole(data: Bytes) -> None:
                 _require_bytes(len(data) - start, (long_size or 0) if unknown else size)
                 if (stated := long_size if unknown and long_size else size) > 0:
                     _require_only_chunks(data, start + stated)
-                if unknown and not long_size:
-                    _require_one(_WAV_START, data, start)
+                if unknown and not long_size and _WAV_START.search(data, start):
+                    raise DataError(JOINED)
     elif magic == b"riff" and len(data) >= 24:  # Wave64, whose size is that of the whole file
         (size,) = struct.unpack_from("<Q", data, 16)
-        _require_bytes(
-            len(data) + 7, size if size < 2**62 else 0
-        )  # the last padding may be left out
+        _require_bytes(len(data) + 7, size if size < 2**62 else 0)  # it may lack its last padding
     elif magic == b".snd" and len(data) >= 12:
         start, size = struct.unpack_from(">II", data, 4)
         if size not in _UNKNOWN_SIZE[1]:
             _require_bytes(len(data) - start, size)
-            if not is_only_tags(memoryview(data)[start + size :]):
-                raise _understated(len(data) - start - size)
+            _require_only_tags(data, start + size)
     elif magic == b"NIST" and not is_shortened(data):
         header = bytes(data[:1024])
         fields = {name: int(value) for name, value in _SPHERE_FIELD.findall(header)}
@@ -112,9 +107,8 @@ def after_id3(data: Bytes) -> int:
     """Return where a file's leading ID3 tags end."""
     start = 0
     while data[start : start + 3] == b"ID3" and start + 10 < len(data):
-        start += 10 + sum(
-            (byte & 127) << 7 * (3 - i) for i, byte in enumerate(data[start + 6 : start + 10])
-        )
+        digits = data[start + 6 : start + 10]  # of its size, with seven bits in each
+        start += 10 + sum((byte & 127) << 7 * (3 - i) for i, byte in enumerate(digits))
     return start
 
 
@@ -135,11 +129,6 @@ def _require_bytes(present: int, stated: int) -> None:
         )
 
 
-def _require_one(start_of_file: re.Pattern[bytes], data: Bytes, at: int) -> None:
-    if start_of_file.search(data, at):
-        raise DataError(JOINED)
-
-
 def _require_only_chunks(data: Bytes, at: int) -> None:
     """Refuse anything but chunks, padding and tags after the audio's chunk."""
     size_of = struct.Struct(_BYTE_ORDERS[bytes(data[:4])] + "4xI").unpack_from
@@ -152,15 +141,15 @@ def _require_only_chunks(data: Bytes, at: int) -> None:
         if not is_named or (end := at + 8 + size_of(data, at)[0]) > len(data) + 1:
             break
         at = end
+    _require_only_tags(data, at)
+
+
+def _require_only_tags(data: Bytes, at: int) -> None:
     if not is_only_tags(memoryview(data)[at:]):
-        raise _understated(len(data) - at)
-
-
-def _understated(extra: int) -> DataError:
-    return DataError(
-        f"it has {extra:,} bytes more than its header says, which may be sound. Write it anew "
-        "with them (sox --ignore-length OLD NEW) or without (sox OLD NEW)"
-    )
+        raise DataError(
+            f"it has {len(data) - at:,} bytes more than its header says, which may be sound. Write "
+            "it anew with them (sox --ignore-length OLD NEW) or without (sox OLD NEW)"
+        )
 
 
 def _chunks(data: Bytes) -> Iterator[tuple[bytes, int, int]]:

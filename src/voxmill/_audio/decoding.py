@@ -43,7 +43,8 @@ def decode(
         reason = _too_long(stream.stated_length, stream, data)
         raise DataError(f"{name} cannot be used: by its header, {reason}")
     downmix = _Downmix()
-    samples = _GrowingArray()
+    previous = bytearray()  # grows in place, so that the samples are never held twice
+    latest = np.empty(0, np.float32)  # and a file's only block is not copied
     count = 0
     with _naming(name):
         for block in stream.blocks:
@@ -52,13 +53,17 @@ def decode(
                 raise DataError(_too_long(count, stream, data))
             own = _channel_of(block, channel)
             own = own if stream.is_scaled else _as_floats(own)
-            samples.append(own if own.ndim == 1 else downmix.mean(own))
+            previous += latest.data
+            latest = np.ascontiguousarray(own if own.ndim == 1 else downmix.mean(own))
         if not count:
             raise DataError("there are no samples")
     if (loudest := downmix.loudest_if_cancelled()) is not None:
-        del samples
+        del previous, latest
         return decode(data, name, loudest, trusted=trusted)
-    return samples.whole(), stream.rate
+    if previous:
+        previous += latest.data
+        return np.frombuffer(previous, np.float32), stream.rate
+    return latest, stream.rate
 
 
 class Recording:
@@ -70,6 +75,7 @@ class Recording:
     def __init__(self, data: Bytes, name: str) -> None:
         self._data, self._name = data, name
         self._stream: Stream | None = None
+        self.channels = 0  # until a segment has been cut
         self._fault: DataError | None = None
         self._kept: list[Array] = []
         self._first = self._last = 0  # the range of samples in `_kept`
@@ -81,7 +87,7 @@ class Recording:
                 self._stream = self._guarded(open_stream, self._data)
                 self._kept = []
                 self._first = self._last = 0
-        rate = self._stream.rate
+        rate, self.channels = self._stream.rate, self._stream.channels
         most = _most_samples(self._stream, self._data)
         first = round(start * rate)
         last = first + most + 1 if end is None else round(end * rate)
@@ -110,11 +116,6 @@ class Recording:
             at += len(block)
         with _naming(self._name):
             return _to_mono(_channel_of(np.concatenate(parts), channel)), rate
-
-    @property
-    def channels(self) -> int:
-        """The number of channels, or 0 until a segment has been cut."""
-        return self._stream.channels if self._stream else 0
 
     def _advance(self, stream: Stream, first: int, last: int) -> None:
         """Decode as far as sample `last`, and drop the blocks before `first`."""
@@ -148,24 +149,6 @@ def checked_mono(samples: Any, rate: Any) -> Array:
     if not isinstance(rate, Real) or not RATES[0] <= float(rate) <= RATES[-1]:
         raise UsageError(f"rate is {rate!r}, but must be from {RATES[0]} to {RATES[-1]} Hz.")
     return _to_mono(audio)
-
-
-class _GrowingArray:
-    """An array of float32 built from blocks, never held twice. A single block is not copied."""
-
-    def __init__(self) -> None:
-        self._previous = bytearray()
-        self._latest = np.empty(0, np.float32)
-
-    def append(self, block: Array) -> None:
-        self._previous += self._latest.data
-        self._latest = np.ascontiguousarray(block)
-
-    def whole(self) -> Array:
-        if not self._previous:
-            return self._latest
-        self.append(self._latest[:0])
-        return np.frombuffer(self._previous, np.float32)
 
 
 def _most_samples(stream: Stream, data: Bytes) -> int:
@@ -210,7 +193,10 @@ class _Downmix:
         # For stereo this is `block.mean(axis=1)` to the bit, and far faster.
         mean: Array = (0 + block[:, 0] + block[:, 1]) / 2 if block.shape[1] == 2 else block.mean(1)
         self._count += len(block)
-        self._moments = self._moments + np.array([_moments(each) for each in (*block.T, mean)])
+        self._moments = self._moments + [
+            (each.sum(dtype=np.float64), np.einsum("i,i", each, each, dtype=np.float64))
+            for each in (*block.T, mean)
+        ]
         return mean
 
     def loudest_if_cancelled(self) -> int | None:
@@ -221,10 +207,6 @@ class _Downmix:
         *powers, mixed = np.maximum(squares - sums**2 / self._count, 0)  # without any DC offset
         cancels = mixed * len(powers) ** 2 < _CANCELLED * max(powers)
         return int(np.argmax(powers)) if cancels else None
-
-
-def _moments(samples: Array) -> tuple[float, float]:
-    return samples.sum(dtype=np.float64), np.einsum("i,i", samples, samples, dtype=np.float64)
 
 
 def _as_floats(audio: Array) -> Array:
@@ -269,6 +251,8 @@ class Waveform(NamedTuple):
 
 
 class AudioSettings(Table, frozen=True, kw_only=True):
+    """A recipe's `audio` table: what is done to a clip before any feature is made from it."""
+
     rate: Rate = 22050
     gain: Positive = 1.0
     trim: bool = False

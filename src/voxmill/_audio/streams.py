@@ -1,25 +1,19 @@
-"""Choosing a decoder by a file's contents, and reading it as a stream of blocks."""
+"""Choosing a decoder by a file's contents, and reading it as a stream of blocks.
+
+FLAC has a kernel that is several times as fast as libsndfile, and stricter: each frame must follow
+the last, and have the stream's rate, channels and depth. libsndfile and FFmpeg decode the rest.
+"""
 
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from voxmill._audio import flac
-from voxmill._audio.containers import (
-    OGG_MARK,
-    after_id3,
-    flac_within,
-    is_shortened,
-    ogg_links,
-    read_plain_wav,
-    require_whole,
-    scan_mp3,
-)
+from voxmill._audio import containers
 from voxmill._base.arrays import Array, Bytes
 from voxmill._base.errors import DataError, UsageError, require
 from voxmill._base.settings import RATES
@@ -30,19 +24,18 @@ _BLOCK = 2**20  # values read at once, since a header's length is not to be trus
 _LONGEST_GAP = 0.5  # seconds. In silence, a call's Opus may send a packet only every 0.4
 _NO_LENGTH = 2**62  # or more, is what libsndfile says of a streamed file
 # FFmpeg is told the container, so that it never takes a file for a playlist and opens others.
-_CONTAINERS = (
-    (4, b"ftyp", "mp4"),
-    (4, b"moov", "mp4"),
-    (4, b"wide", "mp4"),
-    (0, b"\x1aE\xdf\xa3", "matroska"),
-    (8, b"AVI ", "avi"),
-    (0, b"FLV\x01", "flv"),
-    (0, b"0&\xb2u", "asf"),
-    (0, b"#!AMR", "amr"),
-    (0, b"wvpk", "wv"),
-    (0, b"\xff\xf1", "aac"),
-    (0, b"\xff\xf9", "aac"),
+_FOR_FFMPEG = re.compile(
+    rb"(?s)(?P<mp4>....(ftyp|moov|wide))|(?P<matroska>\x1aE\xdf\xa3)|(?P<avi>.{8}AVI )|"
+    rb"(?P<flv>FLV\x01)|(?P<asf>0&\xb2u)|(?P<amr>#!AMR)|(?P<wv>wvpk)|(?P<aac>\xff[\xf1\xf9])"
 )
+
+_FLAC_MARK = b"fLaC"
+_FLAC_CHUNK = 2**22  # bytes looked at for a block
+_STREAM_INFO = 34  # bytes of STREAMINFO
+_FRAME_HEADER = 16  # bytes at most
+_MOST_BITS = 24
+_MOST_METADATA = 10_000  # blocks
+_ANOTHER_FLAC = re.compile(_FLAC_MARK + rb"[\x00\x80]\x00\x00\x22")
 
 
 @dataclass
@@ -60,41 +53,50 @@ def open_stream(data: Bytes) -> Stream:
     """Open a file. Raises DataError, now or from the blocks, with a reason but no file name."""
     if not len(data):
         raise DataError("the file is empty")
-    if (tags := after_id3(data)) and data[tags : tags + 4] in (flac.MARK, OGG_MARK, b"RIFF"):
+    tags = containers.after_id3(data)
+    if tags and data[tags : tags + 4] in (_FLAC_MARK, containers.OGG_MARK, b"RIFF"):
         data = memoryview(data)[tags:]
-    require_whole(data)
-    container = next(
-        (name for at, mark, name in _CONTAINERS if data[at : at + len(mark)] == mark), None
-    )
-    if plain := read_plain_wav(data):
+    containers.require_whole(data)
+    if plain := containers.read_plain_wav(data):
         samples, rate = plain
         blocks = (samples[first : first + _BLOCK] for first in range(0, len(samples), _BLOCK))
         stream = Stream(rate, 1, blocks, len(samples))
-    elif data[:4] == flac.MARK:
+    elif data[:4] == _FLAC_MARK:
         stream = _from_flac(data)
-    elif data[:4] == OGG_MARK:
-        stream = _from_ogg(ogg_links(data))
-    elif container or is_shortened(data):
-        stream = _with_ffmpeg(data, container or "nistsphere")
-    elif mp3 := scan_mp3(data):
+    elif data[:4] == containers.OGG_MARK:
+        stream = _from_ogg(containers.ogg_links(data))
+    elif container := _FOR_FFMPEG.match(data):
+        stream = _with_ffmpeg(data, str(container.lastgroup))
+    elif containers.is_shortened(data):
+        stream = _with_ffmpeg(data, "nistsphere")
+    elif mp3 := containers.scan_mp3(data):
         file = _as_file(memoryview(data)[mp3.start : mp3.end], mp3.header)
         stream = _with_libsndfile(file, mp3.least_samples, mp3.skip)
     else:
         stream = _with_libsndfile(_as_file(data))
+    if stream.channels > MOST_CHANNELS:
+        raise DataError(f"it has {stream.channels:,} channels, and the limit is {MOST_CHANNELS}")
     if stream.rate not in RATES:
         raise DataError(f"its header gives a rate of {stream.rate:,} Hz")
     return stream
 
 
 def _from_flac(data: Bytes) -> Stream:
-    info = flac.read_header(data)
-    blocks = flac.flac_blocks(data, info)
-    return Stream(info.rate, info.channels, blocks, info.samples or None, is_scaled=True)
+    flac, start = _flac_header(data)
+
+    def blocks() -> Iterator[Array]:
+        frames = memoryview(data)[start:]
+        if flac.samples and (first := _FlacFrames(flac).header(frames)) and first[0]:
+            for _ in _flac_blocks(frames, flac):  # only the count shows if its first were lost
+                pass
+        yield from _flac_blocks(frames, flac)
+
+    return Stream(flac.rate, flac.channels, blocks(), flac.samples or None, is_scaled=True)
 
 
 def _from_ogg(links: list[Bytes]) -> Stream:
     def open_link(link: Bytes) -> Stream:
-        inner = flac_within(link)
+        inner = containers.flac_within(link)
         return _with_libsndfile(_as_file(link)) if inner is None else _from_flac(inner)
 
     def blocks() -> Iterator[Array]:
@@ -112,8 +114,10 @@ def _require_same(what: str, first: int, later: int) -> None:
         raise DataError(f"its {what} changes midway, from {first} to {later}")
 
 
-def _as_file(data: Bytes, header: bytes = b"") -> RangeFile:
+def _as_file(data: Bytes, header: bytes = b"") -> io.IOBase:
     """Return `header` and then `data` as one file, without copying `data`."""
+    if isinstance(data, bytes) and not header:
+        return io.BytesIO(data)  # which is faster, but would copy a view
     body = memoryview(data)
     skip = len(header)
 
@@ -125,20 +129,7 @@ def _as_file(data: Bytes, header: bytes = b"") -> RangeFile:
     return RangeFile(read_range, skip + len(data))
 
 
-@cache
-def _sequential_file() -> Any:
-    import soundfile
-
-    class Sequential(soundfile.SoundFile):  # type: ignore[misc]
-        """A file that is not sought after each read, which would lose an MP3's place."""
-
-        def seekable(self) -> bool:
-            return False
-
-    return Sequential
-
-
-def _with_libsndfile(source: RangeFile, least: int | None = None, skip: int = 0) -> Stream:
+def _with_libsndfile(source: io.IOBase, least: int | None = None, skip: int = 0) -> Stream:
     """Open a file that must give `least` samples, or all that it states, after the first `skip`."""
     import soundfile
 
@@ -146,10 +137,10 @@ def _with_libsndfile(source: RangeFile, least: int | None = None, skip: int = 0)
         return DataError(error.error_string.removeprefix("Error : ").rstrip("."))
 
     try:
-        file = _sequential_file()(source)
+        file = soundfile.SoundFile(source)
     except soundfile.LibsndfileError as error:
         raise reason(error) from None
-    _check_channels(file.channels)
+    file.seekable = lambda: False  # or it is sought after each read, which loses an MP3's place
     stated = file.frames if file.frames < _NO_LENGTH else None
     if least is None:  # for MPEG audio that was not counted here, libsndfile only guesses
         least = 0 if stated is None or file.format == "MP3" else stated
@@ -189,7 +180,6 @@ def _with_ffmpeg(data: Bytes, container: str) -> Stream:
     except (av.FFmpegError, StopIteration, ValueError) as error:
         raise DataError(getattr(error, "strerror", None) or "it has no sound") from None
     channels = first.layout.nb_channels
-    _check_channels(channels)
 
     def blocks() -> Iterator[Array]:
         count = 0
@@ -220,7 +210,7 @@ def _decoded(file: Any, track: Any) -> Iterator[Any]:
         codec.options = {"err_detect": "crccheck+explode"}
     if codec.name == "flac" and codec.extradata:
         info = codec.extradata
-        order = flac.FrameReader(flac.stream_info(info[8:] if info[:4] == flac.MARK else info))
+        order = _FlacFrames(_stream_info(info[8:] if info[:4] == _FLAC_MARK else info))
     for packet in file.demux(track):
         if order:
             order.check(memoryview(packet))
@@ -244,11 +234,6 @@ def _without_gaps(frames: Iterator[Any], file: Any) -> Iterator[Any]:
         raise DataError(f"it is cut short: {end:.2f} of {stated:.2f} s")
 
 
-def _check_channels(channels: int) -> None:
-    if channels > MOST_CHANNELS:
-        raise DataError(f"it has {channels:,} channels, and the limit is {MOST_CHANNELS}")
-
-
 def wav_bytes(samples: Array, rate: int) -> bytes:
     """Return a mono WAV file: 16-bit if that loses nothing, and otherwise of floats."""
     import soundfile
@@ -264,3 +249,107 @@ def wav_bytes(samples: Array, rate: int) -> bytes:
     time = data.index(b"PEAK") + 12  # that of writing, but the same samples must hash alike
     data[time : time + 4] = bytes(4)
     return bytes(data)
+
+
+class _FlacHeader(NamedTuple):
+    """What a FLAC file says of its stream."""
+
+    rate: int
+    channels: int
+    bits: int
+    sizes_vary: bool  # whether its frames differ in length
+    samples: int  # 0 if it does not say
+
+
+def _flac_header(data: Bytes) -> tuple[_FlacHeader, int]:
+    """Return a FLAC file's header, and where its first frame starts."""
+    start = len(_FLAC_MARK)
+    if len(data) < start + 4 + _STREAM_INFO or data[start] & 127:
+        raise DataError("its FLAC header is damaged")
+    flac = _stream_info(data[start + 4 : start + 4 + _STREAM_INFO])
+    if flac.bits > _MOST_BITS:
+        raise DataError(
+            f"it is FLAC of {flac.bits} bits, and the limit is {_MOST_BITS}. Convert it to WAV"
+        )
+    for _ in range(_MOST_METADATA):
+        if start + 4 > len(data):
+            break
+        is_last = data[start] > 127
+        start += 4 + int.from_bytes(data[start + 1 : start + 4], "big")
+        if is_last:
+            return flac, start
+    raise DataError("its FLAC header is damaged")
+
+
+def _stream_info(block: Bytes) -> _FlacHeader:
+    info = int.from_bytes(block[10:18], "big")  # 20 bits of rate, 3 of channels, 5 of depth
+    vary = block[:2] != block[2:4]
+    return _FlacHeader(info >> 44, (info >> 41 & 7) + 1, (info >> 36 & 31) + 1, vary, info % 2**36)
+
+
+class _FlacFrames:
+    """A reader of frames in order. The first may have any number, as in a piece of a stream."""
+
+    def __init__(self, flac: _FlacHeader) -> None:
+        from voxmill.dsp._kernels import flac as kernels
+
+        self._kernels = kernels
+        self._rate = flac.rate
+        self._stream = np.array([flac.rate, flac.channels, flac.bits, flac.sizes_vary, -1, 1])
+        self.samples = 0
+
+    def header(self, data: Bytes) -> tuple[int, int] | None:
+        """Return the number and samples of a frame, if one starts here. It must be the next."""
+        kernels = self._kernels
+        fault, number, size = kernels.first_header(self._padded(data[:_FRAME_HEADER]), self._stream)
+        if fault == kernels.NO_FRAME:
+            return None
+        if fault == kernels.OUT_OF_ORDER and not self.samples:
+            self._stream[kernels.LAST_NUMBER] = number - 1
+        elif fault:
+            reasons = {
+                kernels.OTHER_RATE: "its rate changes",
+                kernels.OTHER_CHANNELS: "its number of channels changes",
+                kernels.OTHER_BITS: "its bit depth changes",
+                kernels.OUT_OF_ORDER: "a frame is missing, repeated or out of order",
+            }
+            raise self.fault(reasons[fault])
+        return number, size
+
+    def decode(self, data: Bytes, out: Array) -> tuple[int, int]:
+        """Decode the frames that are intact and fit. Return their bytes and samples."""
+        used, count = self._kernels.decode_frames(self._padded(data), self._stream, out)
+        self.samples += count
+        return used, count
+
+    def check(self, frame: Bytes) -> None:
+        """Check a frame that another decoder is given."""
+        if header := self.header(frame):
+            self._stream[self._kernels.LAST_NUMBER :] = header
+            self.samples += header[1]
+
+    def fault(self, reason: str) -> DataError:
+        return DataError(f"{reason} at {self.samples / self._rate:.2f} s")
+
+    def _padded(self, data: Bytes) -> Array:
+        return np.frombuffer(b"".join([data, bytes(self._kernels.SLACK)]), np.uint8)
+
+
+def _flac_blocks(rest: memoryview, flac: _FlacHeader) -> Iterator[Array]:
+    """Yield (n,) or (n, channels) floats: those of every frame, even past the stated length."""
+    frames = _FlacFrames(flac)
+    most = _BLOCK // flac.channels
+    while len(rest) and (header := frames.header(rest)):
+        left = flac.samples - frames.samples
+        size = max(header[1], left if 0 < left < most else most)
+        block = np.empty((size, flac.channels), np.float32)
+        used, count = frames.decode(rest[:_FLAC_CHUNK], block)
+        if not count:
+            raise frames.fault("it is damaged or cut short")
+        yield block[:count, 0] if flac.channels == 1 else block[:count]
+        rest = rest[used:]
+    if _ANOTHER_FLAC.search(rest):
+        raise DataError(containers.JOINED)
+    is_as_stated = 0 < frames.samples == flac.samples
+    if frames.samples < flac.samples or not (is_as_stated or containers.is_only_tags(rest)):
+        raise frames.fault("it is damaged or cut short")

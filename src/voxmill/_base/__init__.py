@@ -1,1 +1,1 @@
-"""What every other layer needs: errors, hashes, settings, threads and progress."""
+"""What every other layer needs: errors, arrays and hashes, settings, and running work."""

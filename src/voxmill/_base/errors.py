@@ -44,8 +44,7 @@ class SettingError(UsageError):
 class NotFoundError(UsageError, KeyError):
     """A name or id that a mapping does not hold."""
 
-    def __str__(self) -> str:
-        return str(self.args[0])  # KeyError would put the message in quotes
+    __str__ = Exception.__str__  # KeyError would put the message in quotes
 
 
 class OutOfRangeError(UsageError, IndexError):

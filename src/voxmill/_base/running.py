@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
 from typing import TypeVar
 
@@ -18,11 +18,10 @@ from voxmill._base.errors import UsageError, VoxmillError, plural
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)  # Ctrl-C, and a scheduler's warning
 interrupted = threading.Event()  # set by either signal, so that no thread goes on waiting
+_LOG_DELAYS = (2.0, 15.0)  # seconds before a log's first line of progress, and between later ones
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
-
-_LOG_DELAYS = (2.0, 15.0)  # seconds before the first line, and between later ones
 
 
 class _Messages(logging.Handler):
@@ -175,7 +174,7 @@ def format_duration(seconds: float) -> str:
 def show_progress(
     label: str, total: int | None, unit: str = "utterances", *, enabled: bool = True
 ) -> Iterator[Progress]:
-    """Yield a counter, and show it until the block ends."""
+    """Yield a counter, and show it until the block ends: as a bar on a terminal, lines in a log."""
     progress = Progress(label, total, unit)
     if not enabled or total == 0 or sys.stderr is None:
         yield progress
@@ -184,8 +183,7 @@ def show_progress(
         yield progress
 
 
-@contextmanager
-def _live_bar(progress: Progress) -> Iterator[None]:
+def _live_bar(progress: Progress) -> AbstractContextManager[object]:
     from rich.console import Console
     from rich.live import Live
     from rich.progress_bar import ProgressBar
@@ -198,8 +196,7 @@ def _live_bar(progress: Progress) -> Iterator[None]:
         return line
 
     console = Console(stderr=True)
-    with Live(get_renderable=draw, console=console, transient=True, redirect_stdout=False):
-        yield
+    return Live(get_renderable=draw, console=console, transient=True, redirect_stdout=False)
 
 
 @contextmanager

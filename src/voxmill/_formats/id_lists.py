@@ -25,9 +25,7 @@ _REWRITTEN = re.compile(
     re.ASCII | re.IGNORECASE | re.VERBOSE,
 )
 _SEPARATORS = ",;\t|"
-_FINDINGS_HEADER = re.compile(
-    r'^[ ",;\t|]*id[ "]*[,;\t|][ "]*check\b', re.IGNORECASE | re.MULTILINE
-)
+_FINDINGS_HEADER = re.compile(r'(?im)^[ ",;\t|]*id[ "]*[,;\t|][ "]*check\b')
 _SEPARATOR_LINE = re.compile(r'\A"?sep=.*\n')  # as Excel allows
 
 
@@ -65,7 +63,12 @@ def read_ids(source: IdSource) -> list[str]:
 def _ids_in(path: PathLike) -> list[str]:
     text = _SEPARATOR_LINE.sub("", "\n".join(split_lines(path)).lstrip())
     if re.match(r'\{\s*"', text):
-        return _ids_in_json(text, path)
+        try:
+            return [str(finding["id"]) for finding in json.loads(text)["findings"]]
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise DataError(
+                f"{path} is not the JSON of `voxmill audit --json`. Give that, or one id to a line."
+            ) from None
     if header := _FINDINGS_HEADER.search(text, 0, 2**12):  # which may lie below a title
         text = text[header.start() :]
     first = text.partition("\n")[0]
@@ -89,12 +92,3 @@ def _column(text: str, separator: str, column: int, width: int) -> list[str]:
         if len(row) > column and (cell := row[column]).strip():
             ids.append(cell[1:] if cell[0] == "'" and _needs_guard(cell[1:]) else cell)
     return ids
-
-
-def _ids_in_json(text: str, path: PathLike) -> list[str]:
-    try:
-        return [str(finding["id"]) for finding in json.loads(text)["findings"]]
-    except (ValueError, KeyError, TypeError, RecursionError):
-        raise DataError(
-            f"{path} is not the JSON of `voxmill audit --json`. Give that, or one id to a line."
-        ) from None

@@ -4,5 +4,4 @@
 from voxmill._formats.torch_files import Global  # noqa: F401  # MOVED
 from voxmill._formats.torch_files import Call  # noqa: F401  # MOVED
 from voxmill._formats.torch_files import Instance  # noqa: F401  # MOVED
-from voxmill._formats.torch_files import Reference  # noqa: F401  # MOVED
 from voxmill._formats.torch_files import read_pickle  # noqa: F401  # MOVED

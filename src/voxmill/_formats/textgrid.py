@@ -18,6 +18,8 @@ SILENCE = "sil"  # the label of an empty interval, and of a gap
 _VALUE = re.compile(
     r'(?:[^"!\[0-9.+-]++|![^\n]*+|\[[^\]\n"]*+\]?)*+("[^"]*+(?:""[^"]*+)*+"|[^\s!]++|\Z)'
 )
+_Interval = tuple[float, float, str]  # its start and end, in seconds, and its label
+_Tiers = list[tuple[str, list[_Interval]]]  # each with its name
 _SLACK = 1e-3  # seconds by which two boundaries may differ, and be one
 
 
@@ -28,41 +30,31 @@ class Tier(NamedTuple):
     ends: list[float]
 
 
-class _Interval(NamedTuple):
-    """A labelled stretch of time, in seconds."""
-
-    start: float
-    end: float
-    label: str
-
-
 def read_tier(file: File, name: str, *, silence: str = SILENCE) -> Tier:
     """Return the interval tier of this name, or the one that is named "speaker - name"."""
     if file.data.startswith(b"ooBinaryFile"):
         raise DataError(f"{file.name} is a binary TextGrid. Save it from Praat as a text file")
     try:
-        text = decode_text(file.data, file.name)
+        start, end, tiers = _parse(decode_text(file.data, file.name))
     except DataError as error:
         raise DataError(str(error).removesuffix(".")) from None
-    try:
-        start, end, tiers = _parse(text)
     except (StopIteration, ValueError):
         raise DataError(
             f"{file.name} is not a TextGrid, or is cut short or damaged. Align it again"
         ) from None
     labels, ends = [], []
     reached = start
-    for each in _choose_tier(tiers, name, file.name):
-        if each.start < reached - _SLACK or not each.start <= each.end <= end + _SLACK:
+    for begins, until, label in _choose_tier(tiers, name, file.name):
+        if begins < reached - _SLACK or not begins <= until <= end + _SLACK:
             raise DataError(
-                f"in {file.name}, the interval from {each.start:g} to {each.end:g} s overlaps "
+                f"in {file.name}, the interval from {begins:g} to {until:g} s overlaps "
                 "another, runs backwards or lies outside the TextGrid. Fix it"
             )
-        if each.start > reached + _SLACK:
+        if begins > reached + _SLACK:
             labels.append(silence)
-            ends.append(each.start - start)
-        reached = max(reached, each.end)
-        labels.append(tidy_text(each.label) or silence)
+            ends.append(begins - start)
+        reached = max(reached, until)
+        labels.append(tidy_text(label) or silence)
         ends.append(reached - start)
     if end > reached + _SLACK:
         labels.append(silence)
@@ -70,8 +62,8 @@ def read_tier(file: File, name: str, *, silence: str = SILENCE) -> Tier:
     return Tier(labels, ends)
 
 
-def _parse(text: str) -> tuple[float, float, list[tuple[str, list[_Interval]]]]:
-    """Return a TextGrid's start, its end and its interval tiers, each with its name."""
+def _parse(text: str) -> tuple[float, float, _Tiers]:
+    """Return a TextGrid's start, its end and its interval tiers."""
     values = filter(None, (match[1] for match in _VALUE.finditer(text)))
 
     def string() -> str:
@@ -92,7 +84,7 @@ def _parse(text: str) -> tuple[float, float, list[tuple[str, list[_Interval]]]]:
     for _ in range(0 if "<absent>" in text[:200] else int(number())):
         kind, name, _, _, count = string(), string(), number(), number(), int(number())
         if kind == "IntervalTier":
-            tiers.append((name, [_Interval(number(), number(), string()) for _ in range(count)]))
+            tiers.append((name, [(number(), number(), string()) for _ in range(count)]))
         else:
             for _ in range(count):
                 number(), string()
@@ -101,9 +93,7 @@ def _parse(text: str) -> tuple[float, float, list[tuple[str, list[_Interval]]]]:
     return start, end, tiers
 
 
-def _choose_tier(
-    tiers: list[tuple[str, list[_Interval]]], wanted: str, file: str
-) -> list[_Interval]:
+def _choose_tier(tiers: _Tiers, wanted: str, file: str) -> list[_Interval]:
     def plain(name: str) -> str:
         return name.strip().lower().removesuffix("s")
 
@@ -118,6 +108,6 @@ def _choose_tier(
             f"{file} has {'more than one' if found else 'no'} interval tier {wanted!r}. Set "
             f"text.tier to one of those that it has: {names}"
         )
-    if not any(each.label.strip() for each in found[0][1]):
+    if not any(label.strip() for _, _, label in found[0][1]):
         raise DataError(f"the tier {wanted!r} of {file} has no labels. Align it again")
     return found[0][1]

@@ -21,7 +21,6 @@ from typing import IO, Any
 import numpy as np
 
 from voxmill._base.arrays import Array, Bytes
-from voxmill._base.arrays import npy_bytes as npy_bytes  # MOVED
 from voxmill._base.errors import DataError
 
 _STORAGES = {
@@ -56,7 +55,7 @@ class Global:
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """A call that the pickle asks for."""
+    """A call that the pickle asks for. "persistent_load" fetches what is kept outside it."""
 
     name: str
     arguments: tuple[Any, ...]
@@ -70,20 +69,13 @@ class Instance:
     state: Any = None
 
 
-@dataclass(frozen=True, eq=False)
-class Reference:
-    """A persistent id: something that is kept outside the pickle."""
-
-    value: Any
-
-
 _LITERALS = {"INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "BINFLOAT", "BINUNICODE"}
 _LITERALS |= {"SHORT_BINUNICODE", "BINSTRING", "SHORT_BINSTRING"}
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 
 
 def read_pickle(file: IO[bytes], allowed: frozenset[str]) -> Any:
-    """Read one pickle, which may name only the `allowed` globals.
+    """Read one pickle as plain data. It may name only the `allowed` globals, and none is imported.
 
     Raises ValueError, or a LookupError or TypeError if the pickle is malformed.
     """
@@ -115,13 +107,11 @@ def read_pickle(file: IO[bytes], allowed: frozenset[str]) -> Any:
                 stack.append(take_marked())
             case "TUPLE1" | "TUPLE2" | "TUPLE3":
                 stack.append(take(int(opcode.name[-1])))
-            case "EMPTY_LIST":
-                stack.append([])
+            case "EMPTY_LIST" | "EMPTY_DICT":
+                stack.append([] if opcode.name == "EMPTY_LIST" else {})
             case "APPEND" | "APPENDS":
                 items = take(1) if opcode.name == "APPEND" else take_marked()
                 list.extend(stack[-1], items)
-            case "EMPTY_DICT":
-                stack.append({})
             case "SETITEM" | "SETITEMS":
                 items = take(2) if opcode.name == "SETITEM" else take_marked()
                 if not all(isinstance(key, str | int) for key in items[::2]):
@@ -146,7 +136,7 @@ def read_pickle(file: IO[bytes], allowed: frozenset[str]) -> Any:
                 stack[-2].state = stack[-1]
                 stack.pop()
             case "BINPERSID":
-                stack.append(Reference(stack.pop()))
+                stack.append(Call("persistent_load", take(1)))
             case name:
                 raise ValueError(f"it uses the pickle instruction {name}, which no tensor needs")
     return stack.pop()
@@ -156,10 +146,8 @@ def read_tensor(data: bytes, name: str) -> Array:
     """Return the tensor that `torch.save` wrote as `data`. Errors call the file `name`."""
     saved = read_saved(data, name)
     if not isinstance(saved, np.ndarray):
-        held = type(saved).__name__.lower()
-        raise DataError(
-            f"{name} cannot be read as a tensor: it holds a {held}, not one tensor. {_ADVICE}"
-        )
+        problem = f"it holds a {type(saved).__name__.lower()}, not one tensor"
+        raise DataError(f"{name} cannot be read as a tensor: {problem}. {_ADVICE}")
     return saved
 
 
@@ -177,10 +165,17 @@ def read_saved(
     """
     file = io.BytesIO(source) if isinstance(source, bytes) else source
     allowed = _GLOBALS.union(instances)
-    zipped = file.read(2) == b"PK"
+    start = file.read(2)
     file.seek(0)
     try:
-        return _read_archive(file, allowed) if zipped else _read_old_format(file, allowed)
+        if start == b"PK":
+            return _read_archive(file, allowed)
+        if not start.startswith(pickle.PROTO) or read_pickle(file, allowed) != _OLD_MAGIC:
+            raise ValueError("torch.save did not write it")
+        _, _, description, _ = (read_pickle(file, allowed) for _ in range(4))
+        if isinstance(description, dict):
+            raise ValueError("it holds a dict, in the format of PyTorch before 1.6")
+        return _to_array(description, lambda key: file.read()[8:], big_endian=False)
     except (ValueError, NotImplementedError, RuntimeError) as error:
         problem = str(error)
     except (zipfile.BadZipFile, OSError, *_MALFORMED):
@@ -208,17 +203,6 @@ def _read_archive(file: IO[bytes], allowed: frozenset[str]) -> Any:
         return convert(description)
 
 
-def _read_old_format(file: IO[bytes], allowed: frozenset[str]) -> Any:
-    pickled = file.read(1) == pickle.PROTO
-    file.seek(0)
-    if not pickled or read_pickle(file, allowed) != _OLD_MAGIC:
-        raise ValueError("torch.save did not write it")
-    _, _, description, _ = (read_pickle(file, allowed) for _ in range(4))
-    if isinstance(description, dict):
-        raise ValueError("it holds a dict, in the format of PyTorch before 1.6")
-    return _to_array(description, lambda key: file.read()[8:], big_endian=False)
-
-
 def _to_array(description: Any, read_storage: Callable[[str], bytes], big_endian: bool) -> Any:
     """Return the array that a pickle describes, or else the description as it is."""
     if isinstance(description, Call) and description.name == _PARAMETER:
@@ -227,7 +211,7 @@ def _to_array(description: Any, read_storage: Callable[[str], bytes], big_endian
         return description
     match description.arguments:
         case (
-            Reference(("storage", Global(kind), str(key), _, int(size), *view)),
+            Call("persistent_load", [("storage", Global(kind), str(key), _, int(size), *view)]),
             int(offset),
             tuple(shape),
             tuple(strides),
@@ -262,10 +246,7 @@ def read_note(data: bytes) -> bytes:
 
 
 def tensor_bytes(array: Array, note: bytes = b"") -> bytes:
-    """Return a file that `torch.load` reads as this array, also with `weights_only=True`.
-
-    The note becomes the ZIP archive's comment, which PyTorch ignores.
-    """
+    """Return a file that `torch.load` reads as this array, also with `weights_only=True`."""
     file = io.BytesIO()
     write_saved(file, array, note)
     return file.getvalue()
@@ -276,7 +257,7 @@ def write_saved(file: IO[bytes], value: Any, note: bytes = b"") -> None:
     storages: list[Array] = []
     description = pickle.PROTO + b"\x02" + _pickled(value, storages) + pickle.STOP
     with zipfile.ZipFile(file, "w") as archive:
-        archive.comment = note
+        archive.comment = note  # which PyTorch ignores
         members: dict[str, Bytes] = {"data.pkl": description, "byteorder": b"little"}
         for key, array in enumerate(storages):
             flat = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1)

@@ -10,11 +10,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from voxmill._base.errors import DataError, UsageError, require
-from voxmill._storage.folders import list_files
+from voxmill._base.errors import DataError, UsageError, describe_error, require
 from voxmill._storage.locks import locked
 from voxmill._storage.paths import AnyPath
-from voxmill._storage.reading import digest_file, read_bytes
+from voxmill._storage.reading import digest_file, list_files, read_bytes
 from voxmill._storage.writing import sync, temporary_path
 
 _KEPT_SECONDS = 30 * 24 * 3600  # since a copy was last asked for
@@ -24,9 +23,7 @@ PIECE_FILES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
 TOKENISER_FILES = ("tokenizer.json", "vocab.json")
 _ANY_FILES = (PIECE_FILES[0], *TOKENISER_FILES, *PIECE_FILES[1:])
 
-_HUB_NAME = re.compile(
-    r"(?:\w[\w.-]*/)?\w[\w.-]*(?<!\.model)(?<!\.gz)(?<!\.spm)(?<!\.json)", re.ASCII
-)
+_HUB_NAME = re.compile(r"(?a)(?:\w[\w.-]*/)?\w[\w.-]*(?<!\.model)(?<!\.gz)(?<!\.spm)(?<!\.json)")
 
 
 def cache_folder() -> Path:
@@ -48,7 +45,9 @@ def local_copy(checksum: str, source: Callable[[], BinaryIO]) -> Path | None:
         with locked(folder.with_suffix(".lock")), temporary_path(folder) as temporary:
             if copy.is_file() and digest_file(copy) == checksum:
                 return copy
-            _forget_old(folder)
+            for name, info in list_files(folder).items():
+                if time.time() - info.modified > _KEPT_SECONDS:
+                    (folder / name).unlink(missing_ok=True)
             with source() as reader, temporary.open("wb") as writer:
                 shutil.copyfileobj(reader, writer, 2**24)
             if digest_file(temporary) != checksum:
@@ -62,12 +61,6 @@ def local_copy(checksum: str, source: Callable[[], BinaryIO]) -> Path | None:
             f"Cannot keep files in {folder}: {error.strerror}. Set VOXMILL_CACHE to another folder."
         ) from None
     return copy
-
-
-def _forget_old(folder: Path) -> None:
-    for name, info in list_files(folder).items():
-        if time.time() - info.modified > _KEPT_SECONDS:
-            (folder / name).unlink(missing_ok=True)
 
 
 def is_hub_name(value: str, folder: AnyPath) -> bool:
@@ -115,18 +108,12 @@ def _hub_failure(error: Exception, errors: Any, offline: bool, names: tuple[str,
                 f"{uncached}, and the hub is switched off. Run once without HF_HUB_OFFLINE and "
                 "TRANSFORMERS_OFFLINE"
             )
-        cause = _first_line(error.__cause__ or error)
-        return f"{uncached}, and the hub cannot be reached ({cause}). Run once while it can"
+        cause = describe_error(error.__cause__ or error)
+        return f"{uncached}, and the hub cannot be reached: {cause}. Run once while it can"
     if isinstance(error, errors.GatedRepoError):
         return "that model is gated. Accept its terms on the Hugging Face hub and set HF_TOKEN"
     if isinstance(error, errors.RepositoryNotFoundError):
-        return (
-            "the Hugging Face hub has no such model. Check the name, set HF_TOKEN if it is private"
-        )
+        return "Hugging Face has no such model. Check the name, set HF_TOKEN if it is private"
     if isinstance(error, errors.EntryNotFoundError):
         return f"that model has no {' or '.join(names)}. Check text.front_end"
-    return f"it cannot be fetched from the Hugging Face hub ({_first_line(error)}). Try again"
-
-
-def _first_line(error: BaseException) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0]
+    return f"it cannot be fetched from the Hugging Face hub: {describe_error(error)}. Try again"

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -18,18 +19,16 @@ from voxmill._storage.paths import AnyPath, RemotePath
 _LEASE_SECONDS = 30.0  # a lease that is not renewed for so long may be taken over
 _MOUNTS = Path("/proc/self/mounts")
 # The file systems that Linux keeps on a machine's own disks or in its memory.
-_LOCAL = (
-    "bcachefs btrfs ecryptfs exfat ext2 ext3 ext4 f2fs fuseblk jfs ntfs3 overlay ramfs tmpfs vfat "
-    "xfs zfs"
-).split()
+_LOCAL = """bcachefs btrfs ecryptfs exfat ext2 ext3 ext4 f2fs fuseblk jfs ntfs3 overlay ramfs tmpfs
+    vfat xfs zfs""".split()
 
 
+@dataclass
 class Hold:
     """A lock that this process holds. On a file system without locks, it is not `real`."""
 
-    def __init__(self, real: bool, file: os.stat_result | None = None) -> None:
-        self.real = real
-        self.file = file
+    real: bool
+    file: os.stat_result | None = None  # of the local file, if that is really locked
 
     def confirm(self) -> None:
         """Raise StorageError if another process has taken the lock over."""
@@ -40,17 +39,17 @@ def locked(
     path: AnyPath, *, shared: bool = False, on_wait: Callable[[], None] = lambda: None
 ) -> Iterator[Hold]:
     """Hold the lock on a file, making the file if need be. A process that dies gives it up."""
+    on_wait = cache(on_wait)  # so that it is called once
     if isinstance(path, RemotePath):
         with _leased(path, shared, on_wait) as hold:
             yield hold
         return
     with path.open("a+b") as file:
-        if (taken := try_lock(file.fileno(), shared=shared)) is False:
+        while (taken := try_lock(file.fileno(), shared=shared)) is False:
             on_wait()
-            while (taken := try_lock(file.fileno(), shared=shared)) is False:
-                time.sleep(0.1)
+            time.sleep(0.1)
         try:
-            yield Hold(bool(taken), os.fstat(file.fileno()))
+            yield Hold(bool(taken), os.fstat(file.fileno()) if taken else None)
         finally:
             if taken and sys.platform != "win32":
                 import fcntl
@@ -69,7 +68,10 @@ def locked_without_trace(path: Path, on_wait: Callable[[], None]) -> Iterator[No
     try:
         while True:
             with locked(path, on_wait=say_once) as hold:
-                if not _still_named(hold, path):
+                try:
+                    if hold.file and not os.path.samestat(hold.file, path.stat()):
+                        continue
+                except FileNotFoundError:
                     continue
                 try:
                     yield
@@ -81,13 +83,6 @@ def locked_without_trace(path: Path, on_wait: Callable[[], None]) -> Iterator[No
         if sys.platform == "win32":  # which removes a file only when nobody has it open
             with suppress(OSError):
                 path.unlink()
-
-
-def _still_named(hold: Hold, path: Path) -> bool:
-    try:
-        return not (hold.real and hold.file) or os.path.samestat(hold.file, path.stat())
-    except FileNotFoundError:
-        return False
 
 
 def try_lock(descriptor: int, *, shared: bool) -> bool | None:
@@ -184,15 +179,12 @@ class _Lease(Hold):
         self._one_at_a_time = threading.Lock()
 
     def take(self, on_wait: Callable[[], None]) -> None:
-        seen = ""  # the holder's latest tag
-        since = time.monotonic()
+        seen, since = "", time.monotonic()  # the holder's latest tag, and when it was first seen
         while True:
             info = self._path.info()
             if info and info.size and info.tag != seen:
-                if not seen:
-                    on_wait()
-                seen = info.tag
-                since = time.monotonic()
+                on_wait()
+                seen, since = info.tag, time.monotonic()
             free = not info or not info.size or time.monotonic() - since > _LEASE_SECONDS
             if free and self._path.write_if(self._sign(), info):
                 return

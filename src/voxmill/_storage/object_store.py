@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from voxmill._base.errors import DeniedError, StorageError, UsageError, require
@@ -38,9 +39,6 @@ class FileInfo(NamedTuple):
     tag: str = ""  # changes whenever the contents do
 
 
-Facts = FileInfo  # MOVED
-
-
 class _PreconditionError(Exception):
     """A conditional write whose condition did not hold."""
 
@@ -55,7 +53,7 @@ class Service:
     """A connection to object storage. Keys start with their bucket."""
 
     def __init__(self, protocol: str) -> None:
-        import fsspec
+        import fsspec.asyn
 
         self._protocol = protocol
         self.has_answered = False  # until it has, a failure is taken for a wrong address
@@ -67,35 +65,36 @@ class Service:
             retries = {"total_max_attempts": 2, "mode": "standard"}  # the rest are made here
             options["config_kwargs"] = {"max_pool_connections": AT_ONCE, "retries": retries} | own
             options["max_concurrency"] = 1  # or each read first asks for the size
-        _recover_from_fork()
+        # Before 2025.3.1, fsspec in a forked process waits for ever on its parent's thread.
+        if (thread := fsspec.asyn.iothread[0]) and not thread.is_alive():
+            fsspec.asyn.reset_lock()
         try:
             self._system = fsspec.filesystem(protocol, **options)
         except ImportError as error:
             raise UsageError(f"{protocol}:// needs another package. {error}.") from None
 
+    def call(self, method: str, key: str, *arguments: Any, **options: Any) -> Any:
+        """Call one of fsspec's methods, such as "cat_file", on a key."""
+        return self._request(
+            key, partial(getattr(self._system, method), key, *arguments, **options)
+        )
+
     def info(self, key: str) -> FileInfo | None:
         """Describe an object, or return None for a folder. Raises FileNotFoundError if neither."""
-        return _file_info(self._request(key, lambda: self._system.info(key)))
+        return _file_info(self.call("info", key))
 
     def list(self, key: str, *, deep: bool = False) -> dict[str, FileInfo | None]:
         """Return a folder's entries, from all pages; if `deep`, every object below it instead."""
-
-        def entries() -> Any:
-            system = self._system
-            return system.find(key, detail=True).values() if deep else system.ls(key, detail=True)
-
         try:
-            found = {each["name"].lstrip("/"): each for each in self._request(key, entries)}
+            entries = self.call("find" if deep else "ls", key, detail=True)
         except FileNotFoundError:
             return {}
+        found = {each["name"].lstrip("/"): each for each in (entries.values() if deep else entries)}
         return {
             name[len(key) + 1 :]: _file_info(entry)
             for name, entry in found.items()
             if name.startswith(f"{key}/") and not name.endswith("/")  # a console's folder marker
         }
-
-    def read(self, key: str) -> bytes:
-        return bytes(self._request(key, lambda: self._system.cat_file(key)))
 
     def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> Sequence[bytes]:
         """Fetch each (key, start, end), many at once. One past its object's end is cut short."""
@@ -117,29 +116,21 @@ class Service:
             self._request(ranges[0][0], fetch_the_rest)
         return found
 
-    def write(self, key: str, data: bytes) -> None:
-        """Write an object, which appears whole or not at all."""
-        self._request(key, lambda: self._system.pipe_file(key, data))
-
     def write_if(self, key: str, data: bytes, tag: str | None) -> bool:
         """Write an object if it still has this tag, or with None if there is none."""
-        if not self.has_conditions:
-            self.write(key, data)
-            return True
-        _require_conditions()
-        condition = {"IfNoneMatch": "*"} if tag is None else {"IfMatch": tag}
+        condition = {}
+        if self.has_conditions:
+            _require_conditions()
+            condition = {"IfNoneMatch": "*"} if tag is None else {"IfMatch": tag}
         try:
-            self._request(key, lambda: self._system.pipe_file(key, data, **condition))
+            self.call("pipe_file", key, data, **condition)
         except _PreconditionError:
-            return self.read(key) == data  # so it was ours, sent twice after a lost answer
+            return bytes(self.call("cat_file", key)) == data  # ours, resent after a lost answer
         except FileNotFoundError:
-            if tag is None:
+            if "IfMatch" not in condition:
                 raise
             return False
         return True
-
-    def remove(self, key: str) -> None:
-        self._request(key, lambda: self._system.rm_file(key))
 
     def _request(self, key: str, request: Callable[[], _Result]) -> _Result:
         """Make a request, and repeat it with growing pauses while it fails for a passing reason."""
@@ -187,9 +178,8 @@ def _file_info(entry: dict[str, Any]) -> FileInfo | None:
     if entry["type"] == "directory":
         return None
     when = next(filter(None, map(entry.get, _TIMES)), None)
-    return FileInfo(
-        entry["size"], _seconds(when), entry.get("ETag") or entry.get("etag") or str(when)
-    )
+    tag = entry.get("ETag") or entry.get("etag") or str(when)
+    return FileInfo(entry["size"], _seconds(when), tag)
 
 
 def _seconds(when: Any) -> float:
@@ -208,14 +198,6 @@ def _require_conditions() -> None:
             f"botocore {version} cannot make the conditional writes that keep a store's writers "
             "apart. To write to S3, run: pip install 'aiobotocore>=2.16'"
         )
-
-
-def _recover_from_fork() -> None:
-    """Before 2025.3.1, fsspec in a forked process waits for ever on its parent's thread."""
-    from fsspec import asyn
-
-    if (thread := asyn.iothread[0]) and not thread.is_alive():
-        asyn.reset_lock()
 
 
 def _status_of(error: BaseException) -> tuple[int | None, str | None]:

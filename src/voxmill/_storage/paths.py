@@ -94,8 +94,6 @@ class RemotePath:
             return self.service.info(self.key)
         return None
 
-    facts = info  # MOVED
-
     def exists(self) -> bool:
         with suppress(FileNotFoundError):
             self.service.info(self.key)
@@ -111,7 +109,7 @@ class RemotePath:
         return False
 
     def read_bytes(self) -> bytes:
-        return self.service.read(self.key)
+        return bytes(self.service.call("cat_file", self.key))
 
     def read_range(self, start: int, end: int) -> bytes:
         return self.service.read_ranges([(self.key, start, end)])[0]
@@ -124,7 +122,7 @@ class RemotePath:
 
     def write_bytes(self, data: bytes) -> None:
         """Write the object, which appears whole or not at all."""
-        self.service.write(self.key, data)
+        self.service.call("pipe_file", self.key, data)
 
     def write_if(self, data: bytes, seen: FileInfo | None) -> bool:
         """Write the object if it is still as `info` described it, and say whether it was."""
@@ -132,7 +130,7 @@ class RemotePath:
 
     def unlink(self, missing_ok: bool = True) -> None:
         with suppress(FileNotFoundError):
-            self.service.remove(self.key)
+            self.service.call("rm_file", self.key)
 
     def mkdir(self, *, parents: bool = False, exist_ok: bool = False) -> None:
         """Do nothing: a folder exists just as long as there are objects in it."""

@@ -15,16 +15,15 @@ from pathlib import Path
 
 from voxmill._base.arrays import digest
 from voxmill._base.errors import UsageError
-from voxmill._storage.folders import list_names
 from voxmill._storage.paths import AnyPath, PathLike, RemotePath, as_path
+from voxmill._storage.reading import list_names
 
 TEMPORARY_NAMES = ".*.voxmill-partial"
 FILLING_LOCK = ".voxmill-lock"  # in a vacant folder, while some process fills it
 _IGNORED = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", FILLING_LOCK}
 _LARGEST_OUTPUT = 2**31  # bytes; a larger file is not read to see whose it is
 
-# Says whether a file that has no mark may be replaced all the same.
-Unmarked = Callable[[bytes], object]
+Unmarked = Callable[[bytes], object]  # says whether a file with no mark may be replaced even so
 
 
 def write_atomically(
@@ -124,20 +123,18 @@ class Output:
 
     def check(self, path: PathLike, unmarked: Unmarked | None = None) -> None:
         """Refuse, before long work, a path that `write` would refuse after it."""
-        with _destination(path) as file:
-            if why := self._why_kept(file, _read(file), unmarked):
+        with _destination(path) as (file, old):
+            if why := self._why_kept(file, old, unmarked):
                 raise _refusal(path, why)
 
     def read_own(self, path: PathLike) -> bytes:
         """Return what voxmill wrote to a path, if that is there unchanged, or else nothing."""
-        with _destination(path) as file:
-            old = _read(file)
+        with _destination(path) as (file, old):
             return b"" if self._why_kept(file, old, None) else self._split(file, old or b"")[0]
 
     def write(self, path: PathLike, data: bytes, unmarked: Unmarked | None = None) -> None:
         """Write a file in one step. Any file that already holds `data` may be replaced."""
-        with _destination(path) as file:
-            old = _read(file)
+        with _destination(path) as (file, old):
             mark = self._mark(data)
             if old != data and (why := self._why_kept(file, old, unmarked)):
                 raise _refusal(path, why)
@@ -185,21 +182,19 @@ def _read(file: AnyPath) -> bytes | None:
 
 
 def _refusal(path: PathLike, why: str) -> UsageError:
-    return UsageError(
-        f"{path} {why}, so it is left as it is. Name another file, or move that one away."
-    )
+    advice = "Name another file, or move that one away"
+    return UsageError(f"{path} {why}, so it is left as it is. {advice}.")
 
 
 @contextmanager
-def _destination(path: PathLike) -> Iterator[AnyPath]:
-    """Yield the file that a path leads to. A link is followed, so that it stays a link."""
+def _destination(path: PathLike) -> Iterator[tuple[AnyPath, bytes | None]]:
+    """Yield the file that a path leads to, and its contents. A link is followed, to stay a link."""
     try:
         file = as_path(path)
         if os.fspath(path).endswith(("/", os.sep)) or file.is_dir():
             raise UsageError(f"Cannot write {path}, which is a folder. Name a file in it.")
-        if isinstance(file, Path):
-            file = _writable(file)
-        yield file
+        file = _writable(file) if isinstance(file, Path) else file
+        yield file, _read(file)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Check the path.") from None
 

@@ -1,1 +1,0 @@
-from voxmill._storage.writing import Output as Output  # MOVED
