@@ -8,7 +8,7 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, VoxmillError
-from voxmill._features.batching import RowRandom
+from voxmill._features.base import RowRandom
 from voxmill._features.spectrogram import spectrograms_of
 from voxmill._loading.dataset import Dataset
 from voxmill._loading.options import Batch, BatchOption

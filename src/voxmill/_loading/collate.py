@@ -13,7 +13,7 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
-from voxmill._features.batching import Padded
+from voxmill._features.base import Padded
 from voxmill._loading.examples import Examples
 from voxmill._loading.options import Batch, BatchOption
 from voxmill._loading.plan import Plan, RankBatch

@@ -10,7 +10,7 @@ import numpy as np
 from voxmill._base.arrays import Array, Spans
 from voxmill._base.errors import DataError, UsageError, plural, suggest
 from voxmill._features.audio import waveform_of
-from voxmill._features.batching import RowRandom
+from voxmill._features.base import RowRandom
 from voxmill._features.evaluator import Utterance
 from voxmill._loading.augment import Augmentation, Speeds
 from voxmill._loading.dataset import Dataset

@@ -9,7 +9,7 @@ from numbers import Real
 from typing import Any
 
 from voxmill._base.errors import UsageError
-from voxmill._base.threads import run_in_order
+from voxmill._base.running import run_in_order
 from voxmill._loading import frameworks, trainers
 from voxmill._loading.collate import Collator
 from voxmill._loading.examples import Examples

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
-from voxmill._features.batching import RowRandom
+from voxmill._features.base import RowRandom
 from voxmill._loading.plan import Draws
 
 Batch = dict[str, Any]
