@@ -25,7 +25,22 @@ class Augmentation(BatchOption):
     is_random = True
 
     def __init__(self, settings: Settings, used: Collection[str], given: Any) -> None:
-        self.table, self._sounds = _read_argument(settings, used, given)
+        self.table = AugmentSettings()
+        self._sounds: dict[str, Sounds] = {}
+        if given is True or isinstance(given, Mapping):
+            items = () if given is True else given.items()
+            changes = {str(key).removeprefix("augment."): value for key, value in items}
+            stores = {key: value for key, value in changes.items() if isinstance(value, Store)}
+            named = {key: repr(stores[key]) for key in self.table.folders if key in stores}
+            self.table = changed_augment(settings, changes | named, used)
+            for key in self.table.folders:
+                if (source := stores.get(key, getattr(self.table, key))) is not None:
+                    self._sounds[key] = Sounds(key, source)
+        elif given is not False and given is not None:
+            raise UsageError(
+                f"augment is {given!r}, but must be True, False or settings such as "
+                "{'speed': [0.9, 1.0, 1.1]}."
+            )
         self.is_on = bool(self.table.effects or self.table.spec_augment)
         self._rate = settings.audio.rate
         self._spectrograms = set(spectrograms_of(settings))
@@ -64,7 +79,10 @@ class Augmentation(BatchOption):
                 samples = reverberate(samples, responses[at])
             if at in noises:
                 sound, place, snr_db = noises[at]
-                samples = add_noise(samples, self._stretch(sound, len(samples), place), snr_db)
+                own_rate, length = self._sounds["noise"].rate, len(samples)
+                # Only as much of a noise is resampled as the clip needs.
+                noise = take_excerpt(sound, resampled_length(length, rate, own_rate), place)
+                samples = add_noise(samples, resample(noise, own_rate, rate)[:length], snr_db)
             yield samples * np.float32(gains[at]) if augment.gain_db else samples
 
     def _responses(self, row_random: RowRandom) -> dict[int, Array]:
@@ -91,33 +109,6 @@ class Augmentation(BatchOption):
         noises = zip(self._sounds["noise"].pick(choice[rows]), place[rows], ratios, strict=True)
         return dict(zip(rows.tolist(), noises, strict=True))
 
-    def _stretch(self, sound: Array, length: int, place: float) -> Array:
-        """Take so many samples of a noise, resampling no more of it than that needs."""
-        rate = self._sounds["noise"].rate
-        stretch = take_excerpt(sound, resampled_length(length, self._rate, rate), place)
-        return resample(stretch, rate, self._rate)[:length]
-
-
-def _read_argument(
-    settings: Settings, used: Collection[str], given: Any
-) -> "tuple[AugmentSettings, dict[str, Sounds]]":
-    """Apply the Loader's argument to the recipe's table, and open the stores that this names."""
-    if given is False or given is None:
-        return AugmentSettings(), {}
-    if given is True:
-        given = {}
-    if not isinstance(given, Mapping):
-        raise UsageError(
-            f"augment is {given!r}, but must be True, False or settings such as "
-            "{'speed': [0.9, 1.0, 1.1]}."
-        )
-    changes = {str(key).removeprefix("augment."): value for key, value in given.items()}
-    keys = AugmentSettings.folders
-    stores = {key: changes[key] for key in keys if isinstance(changes.get(key), Store)}
-    augment = changed_augment(settings, changes | {k: repr(s) for k, s in stores.items()}, used)
-    sources = {key: stores.get(key, getattr(augment, key)) for key in keys}
-    return augment, {key: Sounds(key, each) for key, each in sources.items() if each is not None}
-
 
 class Sounds:
     """The noises or impulse responses of another store, which the setting `key` names."""
@@ -137,8 +128,7 @@ class Sounds:
                 f"augment.{key} is {source!r}, which holds no audio. Prepare it with "
                 "--recipe audio --set features.tokens=none."
             )
-        self._name = names[0]
-        self.rate = self._dataset.settings.audio.rate
+        self._name, self.rate = names[0], self._dataset.settings.audio.rate
         self.identity = self._dataset.identity
 
     def pick(self, draws: Array) -> list[Array]:
@@ -218,5 +208,4 @@ def _intervals(
     draws = row_random.uniform(purpose, 2 * count)
     widths = (draws[0::2] * (widest + 1)).astype(np.int64)
     starts = (draws[1::2] * (room - widths + 1)).astype(np.int64)
-    intervals: list[list[list[int]]] = np.stack([starts, starts + widths]).T.tolist()
-    return intervals
+    return list(np.stack([starts, starts + widths]).T.tolist())

@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._base.arrays import Array
+from voxmill._base.arrays import Array, Spans
 from voxmill._base.errors import DataError
 from voxmill._features.base import Padded
-from voxmill._loading.examples import Examples
+from voxmill._loading.examples import SAMPLES, Examples
 from voxmill._loading.options import Batch, BatchOption
 from voxmill._loading.plan import Plan, RankBatch
 from voxmill._loading.sizing import Sizing
 from voxmill._recipes.recipe import evaluator_of
+from voxmill.dsp._framing import FixedFraming
 from voxmill.dsp._padding import Recycler, pad_spans, spans_of_rows
 
 _MOST_FOR_AN_OUTLIER = 2**27  # bytes, in a batch that has to be full
@@ -30,20 +31,16 @@ class Collator:
 
     def __init__(self, examples: Examples, sizing: Sizing, options: Sequence[BatchOption]) -> None:
         dataset, settings = examples.dataset, examples.dataset.settings
-        self.examples = examples
-        self.sizing = sizing
-        self._options = options
+        self.examples, self.sizing, self._options = examples, sizing, options
         self.stored_fields = [name for name in examples.fields if name in settings.stored]
         # Whether an item must carry its epoch to the collator, for crops or an option.
         self.is_random = bool(examples.crop) or any(option.is_random for option in options)
         self._measured = list(dict.fromkeys([*examples.sized_by, *examples.padded]))
-        self._step_shapes = dict(dataset.stored_shapes)
-        self._by_speaker = {}
-        for name, feature in settings.stored.items():
-            if name not in self._step_shapes:
-                self._step_shapes[name] = feature.shape(settings)
-            if feature.speaker_scalings():
-                self._by_speaker[name] = dataset.speaker_scalings(name)
+        unstored = settings.stored.keys() - dataset.stored_shapes.keys()
+        self._step_shapes = {name: settings.stored[name].shape(settings) for name in unstored}
+        self._step_shapes |= dataset.stored_shapes
+        by_speaker = (name for name, each in settings.stored.items() if each.speaker_scalings())
+        self._by_speaker = {name: dataset.speaker_scalings(name) for name in by_speaker}
         self._memory = Recycler()
 
     def load(self, planned: RankBatch) -> Batch:
@@ -51,11 +48,7 @@ class Collator:
         return self(rows, np.full(len(rows), repeated), self.examples.compute(rows, epoch), epoch)
 
     def __call__(
-        self,
-        rows: Array,
-        repeated: Array,
-        given: Mapping[str, Sequence[Array]],
-        epoch: int | Array = 0,
+        self, rows: Array, repeated: Array, given: Mapping[str, Sequence[Array]], epoch: int | Array
     ) -> Batch:
         """Make a batch of these rows. Fields that are `given` are not read from the store.
 
@@ -87,7 +80,8 @@ class Collator:
             else:
                 lengths[name] = whole_lengths(name)
             if crop and name in crop.steps:
-                lengths[name] = crop.lengths(name, lengths[name], batch["crop_start"])
+                left = lengths[name] - batch["crop_start"] * crop.steps[name]
+                lengths[name] = np.clip(left, 0, examples.fixed[name])
             extents[name] = sizing.extent(name, int(lengths[name].max()), longest)
         padded = {
             name: self._pad(name, batch, given.get(name), lengths[name], extents[name])
@@ -103,8 +97,10 @@ class Collator:
                 derived.derive(along, batch[name], padded[source] if source else None)
                 batch[f"{name}_lengths"] = derived.own_sizes(along)[0]
             else:
-                batch[name] = padded[name].values
-                batch[f"{name}_lengths"] = examples.reported(name, lengths[name], rows, row_random)
+                batch[name], batch[f"{name}_lengths"], _ = padded[name]
+                if isinstance(framing := dataset.settings.framings.get(name), FixedFraming):
+                    # In a fixed span, the lengths are those of its attention mask.
+                    batch[f"{name}_lengths"] = framing.own_counts(whole_lengths(SAMPLES))
         for option in self._options:
             option.finish(batch, row_random)
         return batch
@@ -116,19 +112,17 @@ class Collator:
         dataset, crop = self.examples.dataset, self.examples.crop
         feature = dataset.settings.stored[name]
         if given is None:
-            spans, step_shape = dataset.spans(name, batch["index"]), self._step_shapes[name]
+            spans, shape = dataset.spans(name, batch["index"]), self._step_shapes[name]
         else:
-            spans, step_shape = spans_of_rows(given, feature.dtype)
-        values = self._memory.empty((len(lengths), extent, *step_shape), feature.dtype)
-        if crop and name in crop.steps:
-            step_bytes = values.itemsize * math.prod(step_shape)
-            spans = crop.spans(name, spans, batch["crop_start"], step_bytes)
-        scaling = feature.scaling()
+            spans, shape = spans_of_rows(given, feature.dtype)
+        values = self._memory.empty((len(lengths), extent, *shape), feature.dtype)
+        if crop and name in crop.steps:  # only the crops are copied
+            skip = batch["crop_start"] * (crop.steps[name] * values.itemsize * math.prod(shape))
+            spans = Spans(spans.addresses + skip, spans.sizes - skip, spans.owner)
+        scaling: Any = feature.scaling()
         if scaling and (own := self._by_speaker.get(name)):
-            of_rows = [own.get(speaker, scaling) for speaker in batch["speaker_id"].tolist()]
-            pad_spans(spans, lengths, values, feature.pad_value, of_rows)
-        else:
-            pad_spans(spans, lengths, values, feature.pad_value, scaling)
+            scaling = [own.get(speaker, scaling) for speaker in batch["speaker_id"].tolist()]
+        pad_spans(spans, lengths, values, feature.pad_value, scaling)
         if finish := evaluator_of(dataset.recipe).finisher(name):
             finish(values, lengths)
         return Padded(values.astype(feature.batch_dtype, copy=False), lengths, feature.pad_value)
@@ -159,9 +153,8 @@ class Collator:
         column = "seconds" if seconds else f"{examples.sized_by[0]}_length"
         if taken[worst] > room:
             why = f"more than half of the {2 * room / 1e9:.1f} GB that this process may use"
-            other = (
-                "load fewer fields" if alone.max() > room else "give a lower budget or batch_size"
-            )
+            fits_alone = alone.max() <= room
+            other = "give a lower budget or batch_size" if fits_alone else "load fewer fields"
         else:
             why = "nearly all of it padding, since drop_last and shapes need full batches"
             other = "give a budget such as max_frames"

@@ -4,6 +4,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, count
+from operator import eq
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,8 +27,7 @@ class Dataset:
     """
 
     def __init__(self, views: Sequence[View], quotas: Sequence[int] | None = None) -> None:
-        self.views = views
-        self.quotas = quotas
+        self.views, self.quotas = views, quotas
         self.starts = np.cumsum([0, *map(len, views)])
 
     def __len__(self) -> int:
@@ -73,7 +73,6 @@ class Dataset:
         return np.asarray(hashes, np.uint64)
 
     def spans(self, name: str, positions: Array) -> Spans:
-        """Return where a feature's values lie in memory."""
         if len(self.views) == 1:
             return self.views[0].snapshot.spans(name, self.views[0].rows(positions))
         spans = Spans(np.empty(len(positions), np.int64), np.empty(len(positions), np.int64), [])
@@ -84,7 +83,6 @@ class Dataset:
         return spans
 
     def read(self, name: str, positions: Array) -> list[Array]:
-        """Return a feature's values as they are stored."""
         return list(self._gather(positions, lambda snapshot, rows: snapshot.read_many(name, rows)))
 
     def row(self, position: int) -> Mapping[str, Any]:
@@ -92,37 +90,30 @@ class Dataset:
         row: Any = Store(self.views[source])[position - int(self.starts[source])]
         return ChainMap({"speaker_id": int(self.speaker_ids(np.array([position]))[0])}, row)
 
-    @property
-    def speakers(self) -> dict[str, int]:
-        """The joint table of all the views' speakers, whose ids batches use."""
-        return self._speakers[0]
-
     def speaker_ids(self, positions: Array) -> Array:
         own = self.numbers("speaker_id", positions)
         if len(self.views) == 1:
             return own
         pairs = zip(self.sources(positions).tolist(), own.tolist(), strict=True)
-        return np.array([self._speakers[1][view][id_] for view, id_ in pairs], np.int64)
+        return np.array([self.speakers[1][view][id_] for view, id_ in pairs], np.int64)
 
     def speaker_scalings(self, name: str) -> dict[int, Scaling]:
         """Return each speaker's own scaling of a feature, from the first store that has one."""
         found: dict[int, Scaling] = {}
-        for view, joint_ids in zip(self.views, self._speakers[1], strict=True):
-            if (feature := settings_of(view.snapshot.recipe).stored.get(name)) is None:
-                continue
+        for view, joint_ids in zip(self.views, self.speakers[1], strict=True):
             ids = view.snapshot.speakers
-            for speaker, scaling in feature.speaker_scalings().items():
-                if speaker in ids:
-                    found.setdefault(joint_ids[ids[speaker]], scaling)
+            if feature := settings_of(view.snapshot.recipe).stored.get(name):
+                own = feature.speaker_scalings().items()
+                found = {joint_ids[ids[who]]: each for who, each in own if who in ids} | found
         return found
 
     @cached_property
-    def _speakers(self) -> tuple[dict[str, int], list[dict[int, int]]]:
+    def speakers(self) -> tuple[dict[str, int], list[dict[int, int]]]:
         """Return the joint table of speakers, and for each view a map from its own ids to those."""
         snapshots = [view.snapshot for view in self.views]
-        stores = [
-            next(n for n, s in enumerate(snapshots) if _is_same(s, each)) for each in snapshots
-        ]
+        # Views are of one store if they have the same contents or the same folder.
+        known_by = [(each.manifest.identity, each.folder) for each in snapshots]
+        stores = [next(n for n, b in enumerate(known_by) if any(map(eq, a, b))) for a in known_by]
         listed = [_speakers_of(each, store) for each, store in zip(snapshots, stores, strict=True)]
         is_one_store = not any(stores)
         # Those whom the stores began with come first, so that a later arrival moves nobody.
@@ -131,7 +122,7 @@ class Dataset:
         for speaker in sorted(chain(*listed), key=lambda each: each.joined):
             if speaker.name not in ids:
                 ids[speaker.name] = next(free_ids)
-        return (ids, [{each.id: ids[each.name] for each in own} for own in listed])
+        return ids, [{each.id: ids[each.name] for each in own} for own in listed]
 
     def _gather(self, positions: Array, fetch: Callable[[Snapshot, Array], Any]) -> Any:
         """Fetch values from each view's snapshot, and put them in the order of the positions."""
@@ -173,7 +164,3 @@ def _speakers_of(snapshot: Snapshot, store: int) -> list[_Speaker]:
             is_first = False
         speakers.append(_Speaker(name, row["id"], row.get("joined", 0)))
     return speakers
-
-
-def _is_same(first: Snapshot, second: Snapshot) -> bool:
-    return first.manifest.identity == second.manifest.identity or first.folder == second.folder

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._base.arrays import Array, Spans
+from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural, suggest
 from voxmill._features.audio import waveform_of
 from voxmill._features.base import RowRandom
@@ -18,7 +18,6 @@ from voxmill._recipes import constraints
 from voxmill._recipes.recipe import evaluator_of
 from voxmill._recipes.schema import Settings
 from voxmill._store.later_releases import require_known
-from voxmill.dsp._framing import FixedFraming
 
 SAMPLES = "samples"  # stands where a feature's name would, for the clip itself
 _ALWAYS = ("id", "index", "repeated", "speaker_id", "crop_start")  # in a batch, asked for or not
@@ -33,8 +32,7 @@ class Examples:
 
     def __init__(self, dataset: Dataset, fields: Any, augment: Any, crop: Any, seed: int) -> None:
         settings = dataset.settings
-        self.dataset = dataset
-        self._seed = seed
+        self.dataset, self._seed = dataset, seed
         self.fields = _choose_fields(dataset, fields)
         read = [settings.derived[name].reads() for name in self.fields if name in settings.derived]
         used = list(dict.fromkeys([*self.fields, *filter(None, read)]))
@@ -83,7 +81,8 @@ class Examples:
         if name not in self._from_clip:
             return self.dataset.numbers(f"{name}_length", rows)
         samples = self.dataset.numbers("samples", rows)
-        return self._steps(name, self._speeds.longest(samples) if self._speeds else samples)
+        samples = self._speeds.longest(samples) if self._speeds else samples
+        return self._framings[name].counts(samples) if name in self._framings else samples
 
     def lengths(self, name: str, rows: Array, row_random: RowRandom | None) -> Array:
         """Return a feature's lengths in one epoch, before any crop."""
@@ -92,15 +91,6 @@ class Examples:
         samples = self.dataset.numbers("samples", rows)
         if self._speeds and row_random:
             _, samples = self._speeds.draw(samples, row_random)
-        return self._steps(name, samples)
-
-    def reported(self, name: str, own: Array, rows: Array, row_random: RowRandom | None) -> Array:
-        """Return a batch's lengths: a feature's `own`, or in a fixed span its attention mask's."""
-        if isinstance(framing := self._framings.get(name), FixedFraming):
-            return framing.own_counts(self.lengths(SAMPLES, rows, row_random))
-        return own
-
-    def _steps(self, name: str, samples: Array) -> Array:
         return self._framings[name].counts(samples) if name in self._framings else samples
 
     def row_random(self, rows: Array, epoch: int | Array) -> RowRandom:
@@ -132,11 +122,8 @@ class Examples:
 
 
 def _choose_fields(dataset: Dataset, fields: Sequence[str] | str | None) -> tuple[str, ...]:
-    if fields is None:
-        fields = dataset.recipe.fields
-    elif isinstance(fields, str):
-        fields = [fields]
-    chosen = tuple(name for name in fields if name not in _ALWAYS)
+    asked = [fields] if isinstance(fields, str) else fields
+    chosen = dataset.recipe.fields if asked is None else tuple(n for n in asked if n not in _ALWAYS)
     known = dataset.recipe.fields + dataset.settings.hidden
     for name in chosen:
         if name not in known:
@@ -158,16 +145,6 @@ class Crop:
         room = np.min([lengths_of(name) // step for name, step in self.steps.items()], axis=0)
         choices = np.maximum(room - self.frames, 0) + 1
         return np.asarray(row_random.uniform("crop", 1)[0] * choices, np.int64)
-
-    def lengths(self, name: str, whole: Array, starts: Array) -> Array:
-        """Return what the crop has of rows with these lengths."""
-        step = self.steps[name]
-        return np.asarray(np.clip(whole - starts * step, 0, self.frames * step))
-
-    def spans(self, name: str, whole: Spans, starts: Array, value_bytes: int) -> Spans:
-        """Move spans on to the crops' starts, so that only the crops are copied."""
-        skipped = starts * (self.steps[name] * value_bytes)
-        return Spans(whole.addresses + skipped, whole.sizes - skipped, whole.owner)
 
 
 def _read_crop(settings: Settings, used: Collection[str], given: Any) -> Crop | None:

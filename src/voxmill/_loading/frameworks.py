@@ -1,37 +1,34 @@
-"""Batches for PyTorch, TensorFlow and JAX, each of which is imported only when it is used.
+"""Batches for PyTorch, TensorFlow and JAX, each imported on use, and following their trainers."""
 
-There are three ways in: converted arrays, a `tf.data.Dataset`, and the parts of a `DataLoader`.
-"""
-
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import closing
-from typing import Any, Literal, NamedTuple
+from types import FrameType
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from voxmill._base.errors import UsageError, require, suggest
-from voxmill._loading import trainers
 from voxmill._loading.collate import Collator
 from voxmill._loading.options import Batch
 from voxmill._loading.plan import RankBatch
-from voxmill._loading.sampler import FREE_PEEKS, Sampler
+from voxmill._loading.sampler import FREE_PEEKS, Ranks, Sampler, running_ranks
 from voxmill._store.view import position_in
 
+_Step = Callable[[Batch], Batch]
 Framework = Literal["numpy", "torch", "tensorflow", "jax"]
 
+_ACCELERATE = ("accelerate.",)
+_LIGHTNING = ("lightning.", "pytorch_lightning.", "lightning_fabric.")
+_TORCH = ("torch.utils.data.", "torchdata.")
 _TF_READ_AHEAD = 8  # batches that tf.data may have taken when it gives its first
 _MOST_COUNTERS = 2**20  # of reads; beyond so many rows, several share one
 
 
-class Converter(NamedTuple):
-    """The two steps that turn a batch of NumPy arrays into a framework's."""
-
-    ahead: Callable[[Batch], Batch]  # on a prefetching thread
-    last: Callable[[Batch], Batch]  # on the caller's, whose stream and device scopes then apply
-
-
-def converter(framework: Framework, pin_memory: bool = False, device: Any = None) -> Converter:
-    if framework not in (known := ("numpy", "torch", "tensorflow", "jax")):
+def converter(framework: Framework, pin_memory: bool, device: Any) -> tuple[_Step, _Step]:
+    """Return two steps: for a prefetching thread, and for the caller's, with its device scopes."""
+    if framework not in (known := get_args(Framework)):
         raise UsageError(f"There is no framework {framework!r}. {suggest(str(framework), known)}")
     if pin_memory and framework != "torch":
         raise UsageError("pin_memory needs framework='torch'.")
@@ -41,19 +38,17 @@ def converter(framework: Framework, pin_memory: bool = False, device: Any = None
         return _torch_converter(pin_memory, device)
     if framework == "tensorflow":
         tensor = require("tensorflow", "tensorflow").convert_to_tensor
-        return Converter(_same, lambda batch: {key: tensor(value) for key, value in batch.items()})
+        return dict, lambda batch: {key: tensor(value) for key, value in batch.items()}
     if framework == "jax":
         jax = require("jax", "jax")
         if device is not None and not isinstance(device, (jax.Device, jax.sharding.Sharding)):
             raise UsageError(f"device is {device!r}, but JAX needs one of jax.devices().")
-        return Converter(
-            _same,
-            lambda batch: jax.device_put({k: v for k, v in batch.items() if k != "id"}, device),
-        )
-    return Converter(_same, _same)
+        put = jax.device_put
+        return dict, lambda batch: put({k: v for k, v in batch.items() if k != "id"}, device)
+    return dict, dict  # which only copy a batch
 
 
-def _torch_converter(pin_memory: bool, device: Any) -> Converter:
+def _torch_converter(pin_memory: bool, device: Any) -> tuple[_Step, _Step]:
     torch = require("torch", "torch")
     try:
         target = None if device is None else torch.empty(0, device=device).device
@@ -74,15 +69,11 @@ def _torch_converter(pin_memory: bool, device: Any) -> Converter:
     def move(batch: Batch) -> Batch:
         return _each_array(lambda tensor: tensor.to(target, non_blocking=pin), batch)
 
-    return Converter(wrap, _same if target is None else move)
+    return wrap, dict if target is None else move
 
 
 def _each_array(function: Callable[[Any], Any], batch: Batch) -> Batch:
     return {key: value if key == "id" else function(value) for key, value in batch.items()}
-
-
-def _same(batch: Batch) -> Batch:
-    return batch
 
 
 def make_tf_dataset(
@@ -94,9 +85,8 @@ def make_tf_dataset(
 
     def spec(key: str) -> Any:
         value = np.asarray(example[key])
-        open_axes = 0
-        if collator.sizing.limits.shapes != 1:
-            open_axes = 2 if key in collator.stored_fields else value.ndim
+        varying = 2 if key in collator.stored_fields else value.ndim
+        open_axes = 0 if collator.sizing.limits.shapes == 1 else varying
         shape = (None,) * open_axes + value.shape[open_axes:]
         return tf.TensorSpec(shape, tf.string if key == "id" else value.dtype)
 
@@ -155,7 +145,7 @@ class ItemEpochs:
         counts = self._counts.numpy()
         reads = int(counts[row % len(counts)])
         counts[row % len(counts)] += 1
-        rank, world_size = trainers.running_ranks()  # so that no rank repeats another's draws
+        rank, world_size = running_ranks()  # so that no rank repeats another's draws
         return int(epoch + reads * world_size + rank)
 
 
@@ -163,8 +153,7 @@ class Items:
     """A map-style dataset. An item is a dict of a row's raw stored fields, as its own arrays."""
 
     def __init__(self, collator: Collator, sampler: Sampler) -> None:
-        self._collator = collator
-        self._dataset = collator.examples.dataset
+        self._collator, self._dataset = collator, collator.examples.dataset
         self.sampler = sampler
         self._epochs = None
         if collator.is_random or collator.examples.varying:
@@ -215,11 +204,11 @@ class BatchSampler:
     @property
     def batch_size(self) -> None:
         """There is no one size. Lightning needs the name, and Accelerate must not find it."""
-        if trainers.is_accelerate():
+        if any(_frames(_ACCELERATE)):
             raise AttributeError("batch_size")
 
     def __len__(self) -> int:
-        ranks = trainers.accelerates_ranks()
+        ranks = _accelerates_ranks()
         return self._sampler.steps(ranks) * (ranks[1] if ranks else 1)
 
     def __iter__(self) -> Iterator[list[int]]:
@@ -227,12 +216,14 @@ class BatchSampler:
         return self._batches()
 
     def _batches(self) -> Iterator[list[int]]:
-        sampler, ranks = self._sampler, trainers.accelerates_ranks()
-        if (position := trainers.lightnings_position()) and not sampler.is_midway:
+        sampler, ranks = self._sampler, _accelerates_ranks()
+        if (position := _lightnings_position()) and not sampler.is_midway:
             sampler.skip_to(*position)
-        batches = sampler.follow(
-            lambda planned: (_indexes(each) for each in planned), ranks, trainers.Prefetcher.find()
-        )
+        iterator = _caller(_TORCH, "_BaseDataLoaderIter")
+        wrapper = _caller(_ACCELERATE, "DataLoaderShard.__iter__")  # which looks ahead
+        prefetches = iterator is not None and (wrapper is not None or iterator._num_workers)
+        watch = _Prefetcher(iterator, wrapper) if prefetches else None
+        batches = sampler.follow(lambda planned: (_indexes(each) for each in planned), ranks, watch)
         with closing(batches):
             for indexes in batches:
                 # Accelerate keeps one batch of every `world_size`, whichever is this rank's.
@@ -249,7 +240,9 @@ class BatchSampler:
 
 def _set_epoch(sampler: Sampler, epoch: int) -> None:
     sampler.catch_up()
-    if not trainers.is_counting_its_own_loops():
+    # These wrappers count their own loops from 0, whatever state was loaded.
+    wrappers = (_ACCELERATE, "DataLoaderShard.__iter__"), (_LIGHTNING, "_FabricDataLoader.__iter__")
+    if all(_caller(*wrapper) is None for wrapper in wrappers):
         sampler.set_epoch(epoch)
 
 
@@ -270,3 +263,89 @@ def collate_items(collator: Collator, items: Sequence[Mapping[str, Any]]) -> Bat
     return _each_array(
         require("torch", "torch").from_numpy, collator(rows, repeated, given, epochs)
     )
+
+
+# PyTorch's DataLoader, Accelerate and Lightning each prefetch, shard or count on their own, and
+# tell a sampler nothing of it. Their objects are found on the call stack, once for each loop.
+def _frames(packages: tuple[str, ...]) -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if str(frame.f_globals.get("__name__")).startswith(packages):
+            yield frame
+        frame = frame.f_back
+
+
+def _caller(packages: tuple[str, ...], name: str) -> Any:
+    """Return the nearest object that is in a method of this class, or in this "Class.method"."""
+    for frame in _frames(packages):
+        if f"{frame.f_code.co_qualname}.".startswith(f"{name}."):
+            return frame.f_locals["self"]
+    return None
+
+
+def _accelerates_ranks() -> Ranks | None:
+    """Return the rank and world size by which Accelerate is about to shard what it is given."""
+    dispatcher = _caller(_ACCELERATE, "DataLoaderDispatcher")
+    if dispatcher is not None and dispatcher.state.num_processes > 1:
+        raise UsageError(
+            "With dispatch_batches=True, Accelerate would train on the first rank's batches alone. "
+            "Leave dispatch_batches unset."
+        )
+    shard = _caller(_ACCELERATE, "BatchSamplerShard")
+    return None if shard is None else (shard.process_index, shard.num_processes)
+
+
+class _Prefetcher:
+    """A watch on a DataLoader that asks for batches before the training loop does."""
+
+    def __init__(self, iterator: Any, wrapper: Any) -> None:
+        self._fields: dict[str, Any] | None = vars(iterator)  # which does not keep it alive
+        self._sampler = weakref.ref(iterator._sampler_iter)
+        self._wrapper = wrapper
+        self._skipped = getattr(_caller(_ACCELERATE, "SkipBatchSampler"), "skip_batches", 0)
+        self._used = 0
+        weakref.finalize(iterator, self._release).atexit = False
+
+    def __call__(self) -> tuple[int, bool]:
+        """Return how many batches have reached the training loop, and whether that is over."""
+        fields = self._fields
+        if fields is None or fields["_sampler_iter"] is not self._sampler():
+            return self._used, True
+        held_back = self._wrapper is not None and not self._wrapper.end_of_dataloader
+        if (passed_on := fields["_num_yielded"] - (1 if held_back else 0)) > 0:
+            self._used = max(self._used, self._skipped + passed_on)
+        drained = fields.get("_persistent_workers") and fields["_rcvd_idx"] == fields["_send_idx"]
+        # Accelerate, which looks ahead, shuts the workers down a step before its loop ends.
+        exhausted = self._wrapper is None and fields.get("_shutdown")
+        return self._used, bool(exhausted or (drained and not held_back))
+
+    def _release(self) -> None:
+        self()
+        self._fields = None
+
+
+def _lightnings_position() -> tuple[int, int] | None:
+    """Return the epoch and step at which Lightning starts a DataLoader, if it will not say so.
+
+    It saves no DataLoader's position, and starts the workers before it sets their epoch.
+    """
+    fit = _caller(_LIGHTNING, "_FitLoop")
+    if fit is None or _caller(_LIGHTNING, "_EvaluationLoop") is not None:
+        return None
+    epochs, steps = fit.epoch_progress.current, fit.epoch_loop.batch_progress
+    if not fit.restarting:
+        is_early = _caller(_LIGHTNING, "_FitLoop.setup_data") is not None
+        return (epochs.processed, 0) if is_early else None
+    if steps.is_last_batch:
+        return (epochs.processed + 1 if epochs.started > epochs.processed else epochs.processed), 0
+    return epochs.processed, steps.current.processed
+
+
+def correct_lightnings_count(steps: int, steps_left: int) -> None:
+    """Make Lightning end a resumed epoch with its loader: its count is of the old run's steps."""
+    if (fit := _caller(_LIGHTNING, "_FitLoop.setup_data")) is None:
+        return
+    lengths = [len(each) for each in fit._combined_loader.flattened if isinstance(each, Sized)]
+    if steps == max(lengths):  # the longest of several decides
+        counts = fit.epoch_loop.batch_progress.current
+        counts.increment_by(steps - steps_left - counts.ready)

@@ -10,15 +10,15 @@ from typing import Any
 
 from voxmill._base.errors import UsageError
 from voxmill._base.running import run_in_order
-from voxmill._loading import frameworks, trainers
+from voxmill._loading import frameworks
 from voxmill._loading.collate import Collator
 from voxmill._loading.examples import Examples
 from voxmill._loading.frameworks import BatchSampler, Framework, converter
 from voxmill._loading.icefall import MaxSentLen
 from voxmill._loading.mix import Mix, Quotas, dataset_of
-from voxmill._loading.options import Batch, BatchOption, optional_count, whole_number
-from voxmill._loading.plan import Ordering, Plan, RankBatch
-from voxmill._loading.sampler import Sampler
+from voxmill._loading.options import Batch, optional_count, whole_number
+from voxmill._loading.plan import Ordering, RankBatch
+from voxmill._loading.sampler import Sampler, given_ranks
 from voxmill._loading.sizing import Limits, Sizing, padding_multiples
 from voxmill._store.store import Store
 
@@ -133,9 +133,9 @@ class Loader:
             settings["counted"] = sizing.counted
         set_apart = bool(sizing.full_size) and not (drop_last or shapes or sizing.pads_all_alike)
         plan = sizing.plan(ordering, set_apart=set_apart)
-        first_plan = partial(_first_plan, examples, limits, options, ordering)
+        first_plan = partial(sizing.first_plan, ordering)
         previous = (first_plan,) if plan.has_outliers or sizing.counted else ()
-        self._sampler = Sampler(plan, settings, trainers.given_ranks(rank, world_size), previous)
+        self._sampler = Sampler(plan, settings, given_ranks(rank, world_size), previous)
         len(self)  # which refuses an epoch with no steps
         self._collator = Collator(examples, sizing, options)
         self._collator.check_memory(plan)
@@ -182,7 +182,7 @@ class Loader:
         """Make the next loop yield what the saved loop had left, on any number of ranks."""
         self._sampler.restore(state)
         if self._sampler.resumes_other_steps:
-            trainers.correct_lightnings_count(len(self), self.steps_left)
+            frameworks.correct_lightnings_count(len(self), self.steps_left)
 
     def as_tf_dataset(self) -> Any:
         """Return a `tf.data.Dataset`, each pass over which is a loop over this loader.
@@ -215,13 +215,6 @@ class Loader:
                 yield from map(last, made)
 
         return self._sampler.follow(make_all)
-
-
-def _first_plan(
-    examples: Examples, limits: Limits, options: list[BatchOption], ordering: Ordering
-) -> Plan:
-    """Return the order that a state of version 1 counts in, which ignored fields and outliers."""
-    return Sizing(examples, limits, options, loaded=[]).plan(ordering, set_apart=False)
 
 
 def _seconds(value: Any) -> float | None:

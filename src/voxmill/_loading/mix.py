@@ -54,7 +54,7 @@ class Mix:
     @property
     def speakers(self) -> Mapping[str, int]:
         """The ids that batches use. None of them moves when a store gains a speaker."""
-        return MappingProxyType(self._dataset.speakers)
+        return MappingProxyType(self._dataset.speakers[0])
 
 
 def mix(
@@ -122,8 +122,7 @@ def _check_alike(first: Store, other: Store) -> None:
                 "its model, so their ids may mean different things. Import it with text.model set."
             )
     a, b = (manifest.features for manifest in manifests)
-    unlike = [name for name in a if name not in b or a[name].fingerprint != b[name].fingerprint]
-    if unlike:
+    if unlike := [n for n in a if n not in b or a[n].fingerprint != b[n].fingerprint]:
         found = differences(first.recipe, other.recipe)
         keys = [key for key in found if not key.endswith(("speakers", ".mean", ".std", "_scales"))]
         settings = ", ".join(keys[:6]) or "the version of voxmill"
@@ -137,14 +136,11 @@ class Quotas(BatchOption):
     """The option that a mix brings: an epoch has each store's quota, and not each row once."""
 
     def __init__(self, dataset: Dataset, seed: int) -> None:
-        self._dataset = dataset
-        self._seed = seed
+        self._starts, self._quotas, self._seed = dataset.starts, dataset.quotas or (), seed
         self.is_on = dataset.quotas is not None
 
     def draws(self, usual: Draws) -> Draws:
-        return QuotaDraws(
-            usual.lengths, self._dataset.starts, self._dataset.quotas or (), self._seed
-        )
+        return QuotaDraws(usual.lengths, self._starts, self._quotas, self._seed)
 
 
 class QuotaDraws(Draws):
@@ -175,8 +171,7 @@ class _Cycle:
     """One store's endless round of its `rows`, which are given longest first."""
 
     def __init__(self, rows: Array, quota: int, seeds: tuple[int, int]) -> None:
-        self._rows = rows
-        self._quota = quota
+        self._rows, self._quota = rows, quota
         n = len(rows)
         self._start = int(fingerprint(("cycle", *seeds)), 16) % n
         coprime = (a for a in count(max(1, n * 618034 // 10**6)) if math.gcd(a, n) == 1)

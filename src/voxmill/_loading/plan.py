@@ -85,23 +85,39 @@ class Plan:
         self.pads_to_an_outlier = has_outlier and not self.set_apart
         limit = _OUTLIER * max(upper_quartile, 1) if self.set_apart else None
         if ordering.shuffle or ordering.shortest_first:
-            self._buckets, self._sizes, self.has_outliers = _buckets(
-                ceiling[: self.utterances], self.padded, self.capacity, limit
-            )
+            self.has_outliers = False
+            self._cut_buckets(ceiling[: self.utterances], limit)
         else:
             rows = np.sort(self.draws.rows(0))[: self.utterances]
             outliers = np.flatnonzero(lengths[rows] > limit) if limit else np.empty(0, np.int64)
             self.has_outliers = len(outliers) > 0
             self._sizes = _fill_in_order(self.capacity(lengths[rows]), full_size, outliers)
-            self._fixed = Epoch(rows, _starts(self._sizes), self._sizes)
+            self._fixed = Epoch(rows, np.cumsum(self._sizes) - self._sizes, self._sizes)
+        self.largest_size = int(self._sizes.max(initial=0))
 
     def __len__(self) -> int:
-        """Count the batches in an epoch."""
         return len(self._sizes)
 
-    @property
-    def largest_size(self) -> int:
-        return int(self._sizes.max(initial=0))
+    def _cut_buckets(self, lengths: Array, limit: int | None) -> None:
+        """Cut falling lengths into buckets. Only a length above `limit` can be an outlier's."""
+        total = len(lengths)
+        firsts = np.flatnonzero(np.diff(lengths, prepend=-1))  # of each run of equal lengths
+        costs = -self.padded(lengths[firsts])  # negative, so that they rise
+        run_bounds = np.append(firsts, total)
+        bounds, sizes = [0], [np.empty(0, np.int64)]
+        while (start := bounds[-1]) < total:
+            longest = lengths[start : start + 1]
+            size = int(self.capacity(longest)[0])
+            runs = costs.searchsorted(-self.padded(longest)[0] / _BUCKET_SPREAD, "right")
+            end = start + size * max(2, -(-(int(run_bounds[runs]) - start) // size))
+            if total - end <= size:  # too few for a bucket of their own
+                end = total
+            if limit and longest[0] > max(limit, _OUTLIER * lengths[(start + end) // 2]):
+                end = start + int((lengths[start:end] > longest // 2).sum())
+                self.has_outliers = True
+            bounds.append(end)
+            sizes.append(_cut_evenly(end - start, size))
+        self._bounds, self._sizes = bounds, np.concatenate(sizes)
 
     def epoch(self, epoch: int) -> Epoch:
         if self._fixed is not None:
@@ -109,19 +125,33 @@ class Plan:
         ordering = self.ordering
         seeds = (ordering.seed, epoch)
         rows = self.draws.rows(epoch)
-        starts = _starts(self._sizes)
+        starts = np.cumsum(self._sizes) - self._sizes
         if self._surplus:
             rows = np.delete(rows, _shuffled(len(rows), *seeds, "surplus")[: self._surplus])
         if epoch < ordering.shortest_first or not ordering.shuffle:
             return Epoch(rows[::-1], len(rows) - (starts + self._sizes)[::-1], self._sizes[::-1])
 
-        keys = _ShuffleKeys(len(self.draws.lengths), ordering.shuffle_window, seeds)
+        # Blocks of neighbouring rows go at random to windows, which come one after another. So a
+        # corpus far larger than memory is read a window's worth of files at a time.
+        total, window = len(self.draws.lengths), ordering.shuffle_window
+        block = min(_BLOCK_ROWS, max(1, window // 64))
+        windows, blocks = -(-total // window), -(-total // block)
+        places = _shuffled(blocks, *seeds, "blocks").astype(np.uint64)
+        window_of_block = places * np.uint64(windows) // np.uint64(blocks)
+        window_bits = np.uint64((windows - 1).bit_length())
+
+        def random_order(rows: Array, counters: Array, purpose: str) -> Array:
+            keys = random_bits(counters, *seeds, purpose)
+            if window_bits:  # which lead each key
+                keys >>= window_bits
+                keys |= window_of_block[rows // block] << (np.uint64(64) - window_bits)
+            return _sort_positions(keys)
+
         rows = rows.copy()
-        for start, end in pairwise(self._buckets):
+        for start, end in pairwise(self._bounds):
             members = rows[start:end]
-            members[:] = members[_sort_positions(keys.of(members, np.arange(start, end), "rows"))]
-        middles = rows[starts + self._sizes // 2]
-        order = _sort_positions(keys.of(middles, np.arange(len(starts)), "batches"))
+            members[:] = members[random_order(members, np.arange(start, end), "rows")]
+        order = random_order(rows[starts + self._sizes // 2], np.arange(len(starts)), "batches")
         return Epoch(rows, starts[order], self._sizes[order])
 
 
@@ -145,9 +175,7 @@ class SharedEpoch:
     """
 
     def __init__(self, epoch: Epoch, offset: int, world_size: int, *, drop_last: bool) -> None:
-        self._rows = epoch.rows
-        self._offset = offset
-        self._world_size = world_size
+        self._rows, self._offset, self._world_size = epoch.rows, offset, world_size
         ends = np.cumsum(epoch.sizes)
         first = int(ends.searchsorted(offset, "right"))
         sizes = np.minimum(epoch.sizes[first:], ends[first:] - offset)
@@ -174,30 +202,6 @@ class SharedEpoch:
         return -(-int(self._ends.searchsorted(offset, "right")) // self._world_size)
 
 
-class _ShuffleKeys:
-    """Random keys to sort an epoch by, for a shuffle in two levels.
-
-    Blocks of neighbouring rows are put at random into windows, which come one after another. So
-    a corpus far larger than memory is read a window's worth of files at a time.
-    """
-
-    def __init__(self, rows: int, window: int, seeds: tuple[int, int]) -> None:
-        self._seeds = seeds
-        self._block = min(_BLOCK_ROWS, max(1, window // 64))
-        windows, blocks = -(-rows // window), -(-rows // self._block)
-        self._shift = np.uint64((windows - 1).bit_length())
-        places = _shuffled(blocks, *seeds, "blocks").astype(np.uint64)
-        self._windows = places * np.uint64(windows) // np.uint64(blocks)
-
-    def of(self, rows: Array, counters: Array, purpose: str) -> Array:
-        """Return a 64-bit key for each counter, whose highest bits are its row's window."""
-        keys = random_bits(counters, *self._seeds, purpose)
-        if self._shift:
-            keys >>= self._shift
-            keys |= self._windows[rows // self._block] << (np.uint64(64) - self._shift)
-        return keys
-
-
 def longest_first(lengths: Array) -> Array:
     """Return the positions by falling length, and by rising position among equals."""
     return _sort_positions((lengths.max() - lengths).astype(np.uint64) << np.uint64(32))
@@ -219,41 +223,6 @@ def _sort_positions(keys: Array) -> Array:
 
 def _shuffled(count: int, *seeds: int | str) -> Array:
     return _sort_positions(random_bits(np.arange(count), *seeds))
-
-
-def _starts(sizes: Array) -> Array:
-    return np.asarray(np.cumsum(sizes) - sizes)
-
-
-def _buckets(
-    lengths: Array,
-    padded: Callable[[Array], Array],
-    capacity: Callable[[Array], Array],
-    limit: int | None,
-) -> tuple[list[int], Array, bool]:
-    """Cut falling lengths into buckets. Only a length above `limit` can be an outlier's.
-
-    Returns their bounds, the size of every batch, and whether there are outliers.
-    """
-    total = len(lengths)
-    firsts = np.flatnonzero(np.diff(lengths, prepend=-1))  # of each run of equal lengths
-    costs = -padded(lengths[firsts])  # negative, so that they rise
-    bounds_of_runs = np.append(firsts, total)
-    bounds, sizes = [0], [np.empty(0, np.int64)]
-    has_outliers = False
-    while (start := bounds[-1]) < total:
-        longest = lengths[start : start + 1]
-        size = int(capacity(longest)[0])
-        alike = bounds_of_runs[costs.searchsorted(-padded(longest)[0] / _BUCKET_SPREAD, "right")]
-        end = start + size * max(2, -(-(int(alike) - start) // size))
-        if total - end <= size:  # too few for a bucket of their own
-            end = total
-        if limit and longest[0] > max(limit, _OUTLIER * lengths[(start + end) // 2]):
-            end = start + int((lengths[start:end] > longest // 2).sum())
-            has_outliers = True
-        bounds.append(end)
-        sizes.append(_cut_evenly(end - start, size))
-    return bounds, np.concatenate(sizes), has_outliers
 
 
 def _cut_evenly(rows: int, size: int) -> Array:

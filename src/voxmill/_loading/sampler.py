@@ -7,6 +7,7 @@ position to the outer one.
 
 import copy
 import logging
+import opcode
 import sys
 import threading
 from collections import Counter
@@ -14,6 +15,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from numbers import Integral
+from types import FrameType
 from typing import Annotated, Any
 
 import msgspec
@@ -21,12 +23,13 @@ import msgspec
 from voxmill._base.errors import UsageError, plural
 from voxmill._loading.options import whole_number
 from voxmill._loading.plan import Plan, RankBatch, SharedEpoch, step_count
-from voxmill._loading.trainers import Ranks, is_in_for_statement, running_ranks
 
 FREE_PEEKS = 3  # in a row. More are taken for training steps, and each gets another batch
 _MOST_PEEKS = 1000  # in a row, at a batch that no epoch changes
 _INNER_LOOPS = 3  # that may run in one step of a `for` statement before it is taken for abandoned
 _SAVED_ONLY_IF_SET = ("augment", "crop", "counted")  # keys of a state
+_LOOPING = {opcode.opmap["FOR_ITER"], opcode.opmap["SEND"]}  # `for`, and `yield from`
+Ranks = tuple[int, int]  # a rank, and the number of them
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -78,12 +81,6 @@ class Loop:
         return msgspec.structs.replace(self.start, offset=offset)
 
     @property
-    def may_be_ahead(self) -> bool:
-        """Whether another thread is part of the way through it, and nothing says what is used."""
-        is_foreign = self.watch is None and self.thread != threading.get_ident()
-        return is_foreign and self.handed_out < len(self)
-
-    @property
     def may_go_on(self) -> bool:
         """Whether it is likelier to be an outer loop than an iterator that nobody has dropped."""
         if self.in_for:
@@ -129,11 +126,6 @@ class Loops:
             return outer[0]
         return running[-1] if running else None
 
-    def place(self) -> Place:
-        """Return the place after the batches that were used, even if their loop was left."""
-        loop = self.under_way() or self.latest
-        return self.next if loop is None or loop.finished else loop.place_after(loop.used)
-
     def _use_epoch(self, loop: Loop) -> None:
         if loop.is_peek:
             for earlier in self.open[: self.open.index(loop)]:
@@ -159,7 +151,6 @@ class Sampler:
     previous_plans: tuple[Callable[[], Plan], ...] = ()
 
     def __post_init__(self) -> None:
-        self._drop_last = self.plan.ordering.drop_last
         self._version = len(self.previous_plans) + 1
         self._loops = Loops(Place(0))
         self._listeners: list[Callable[[int, bool], None]] = []
@@ -174,7 +165,7 @@ class Sampler:
     def steps(self, ranks: Ranks | None) -> int:
         """Count the steps of a whole epoch, on the loader's own ranks or on these."""
         world_size = self._rank_and_world_size(ranks)[1]
-        steps = step_count(len(self.plan), world_size, drop_last=self._drop_last)
+        steps = step_count(len(self.plan), world_size, drop_last=self.plan.ordering.drop_last)
         if not steps:
             raise UsageError(
                 f"With drop_last there is no full step: {plural(world_size, 'rank')} would share "
@@ -185,12 +176,10 @@ class Sampler:
     @property
     def epoch(self) -> int:
         loops = self.catch_up()
-        loop = loops.under_way()
-        return (loops.next if loop is None else loop.start).epoch
+        return (loops.next if (loop := loops.under_way()) is None else loop.start).epoch
 
     @property
     def steps_left(self) -> int:
-        """Count the steps that the next loop will have."""
         place = self.catch_up().next
         return len(self._loop_from(place)) if place.offset else len(self)
 
@@ -241,9 +230,8 @@ class Sampler:
         """Run one loop: yield what `make` makes of its batches' rows, and count what is used."""
         loops = self.catch_up()
         loop = self._loop_from(loops.next, ranks)
-        loop.in_for = watch is None and is_in_for_statement(sys._getframe(1))
-        loop.watch = watch
-        loop.resumes_other_steps = self.resumes_other_steps
+        loop.watch, loop.resumes_other_steps = watch, self.resumes_other_steps
+        loop.in_for = watch is None and _is_looping(sys._getframe(1))
         loops.open.append(loop)
         finished = False
         is_exiting = sys.is_finalizing  # by then this module's names are gone
@@ -306,9 +294,12 @@ class Sampler:
         for step in range(1, len(loop)):
             yield loop.batch(0 if step == later else step)
 
-    def _place_after(self, steps: int) -> Place:
+    def _place_after(self, steps: int | None) -> Place:
         """Count in the latest loop, or in the one before if only a prefetcher has gone beyond."""
         loops = self._loops
+        if steps is None:  # those that were used, even if their loop was left
+            last = loops.under_way() or loops.latest
+            return loops.next if last is None or last.finished else last.place_after(last.used)
         latest = [*loops.recent, *filter(None, [loops.under_way()])]
         for loop in reversed(latest):
             if isinstance(steps, Integral) and 0 <= steps <= loop.handed_out:
@@ -324,13 +315,14 @@ class Sampler:
 
     def state(self, steps: int | None) -> dict[str, Any]:
         loop = self.catch_up().under_way()
-        if steps is None and loop is not None and loop.may_be_ahead:
+        is_foreign = loop is not None and not loop.watch and loop.thread != threading.get_ident()
+        if steps is None and loop and is_foreign and loop.handed_out < len(loop):
             raise UsageError(
                 "Another thread takes this loader's batches, as tf.data and prefetchers do, so it "
                 "cannot know how many were used. Say so with state_dict(steps=n), counting from "
                 "the start of the latest loop."
             )
-        place = self._loops.place() if steps is None else self._place_after(steps)
+        place = self._place_after(steps)
         position = msgspec.structs.asdict(place) | {"version": place.version or self._version}
         return position | copy.deepcopy(self.settings)
 
@@ -382,5 +374,41 @@ class Sampler:
             place = msgspec.structs.replace(place, world_size=world_size, dealt_from=place.offset)
         plan = self.previous_plans[place.version - 1]() if place.version else self.plan
         epoch = plan.epoch(place.epoch)
-        shared = SharedEpoch(epoch, place.dealt_from, world_size, drop_last=self._drop_last)
+        shared = SharedEpoch(
+            epoch, place.dealt_from, world_size, drop_last=self.plan.ordering.drop_last
+        )
         return Loop(place, shared, rank, shared.steps_before(place.offset))
+
+
+def _is_looping(frame: FrameType) -> bool:
+    return frame.f_code.co_code[frame.f_lasti] in _LOOPING
+
+
+def running_ranks() -> Ranks:
+    """Return the rank and world size of `torch.distributed` or JAX, if either is running."""
+    torch = sys.modules.get("torch.distributed")
+    if torch is not None and torch.is_available() and torch.is_initialized():
+        return torch.get_rank(), torch.get_world_size()
+    jax = sys.modules.get("jax")
+    if jax is not None and jax.distributed.is_initialized():
+        return jax.process_index(), jax.process_count()
+    return 0, 1
+
+
+def given_ranks(rank: int | None, world_size: int | None) -> Ranks | None:
+    """Check the Loader's arguments. None leaves both to the process group."""
+    if rank is None and world_size is None:
+        return None
+    if rank is None or world_size is None:
+        running = running_ranks()
+        if running[1] == 1 and (rank, world_size) not in ((0, None), (None, 1)):
+            raise UsageError("Give both rank and world_size, since no process group is running.")
+        if rank is None:
+            rank = 0 if world_size == 1 else running[0]
+        world_size = running[1] if world_size is None else world_size
+    rank, world_size = whole_number("rank", rank, least=0), whole_number("world_size", world_size)
+    if rank >= world_size:
+        raise UsageError(
+            f"rank is {rank}, but with {world_size} ranks it ends at {world_size - 1}."
+        )
+    return rank, world_size

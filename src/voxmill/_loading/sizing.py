@@ -86,9 +86,7 @@ class Sizing:
         self, examples: Examples, limits: Limits, options: Sequence[BatchOption], loaded: list[str]
     ) -> None:
         dataset, settings = examples.dataset, examples.dataset.settings
-        self._examples = examples
-        self.limits = limits
-        self._options = options
+        self._examples, self.limits, self._options = examples, limits, options
         self._most_rows = limits.batch_size or sum(dataset.quotas or [len(dataset)])
         self._argument, limit = next(iter(limits.budgets().items()), ("batch_size", None))
         self._sized_by_options = {option.sizes_by for option in options if option.sizes_by}
@@ -122,12 +120,16 @@ class Sizing:
                 self._longest[name] = np.maximum.accumulate(longest)
         self._refuse_what_cannot_fit(lengths)
 
-    def plan(self, ordering: Ordering, *, set_apart: bool) -> Plan:
+    def plan(self, ordering: Ordering, *, set_apart: bool = False) -> Plan:
         """Return the batches of every epoch, at these sizes."""
         draws = Draws(self.lengths())
         for option in self._options:
             draws = option.draws(draws)
         return Plan(draws, ordering, self.padded, self.capacity, self.full_size, set_apart)
+
+    def first_plan(self, ordering: Ordering) -> Plan:
+        """Return the plan that a state of version 1 counts in: it ignored fields and outliers."""
+        return Sizing(self._examples, self.limits, self._options, []).plan(ordering)
 
     def lengths(self, rows: Array | None = None) -> Array:
         """Return the lengths of some rows, or of all: the most that each can have in any epoch."""
@@ -208,9 +210,8 @@ class Sizing:
             alike = sorted((n for n in loaded if n in framings), key=lambda n: framings[n].hop)[:1]
             loaded = [n for n in loaded if n not in samples]  # frames stand for their audio
         elif self._argument == "max_tokens":
-            alike = [name for name in loaded if name in tokens]
-            if not alike:
-                alike = [name for name in loaded if name not in (*framings, *samples)]
+            untimed = [name for name in loaded if name not in (*framings, *samples)]
+            alike = [name for name in untimed if name in tokens] or untimed
         else:
             return []
         if not usual or alike == usual:
