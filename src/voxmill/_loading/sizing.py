@@ -249,10 +249,6 @@ class Sizing:
         )
 
 
-def icefall_batch_size(longest: Any, batch_size: int, max_sent_len: int) -> Any:  # MOVED
-    return np.minimum(batch_size, batch_size // (longest // max_sent_len + 1) + 1)
-
-
 def _best_tops(lengths: Array, count: int) -> Array:
     """Choose at most `count` lengths to pad up to, with the least padding in all."""
     ordered = np.sort(lengths)

@@ -11,7 +11,7 @@ from voxmill._features.audio import AudioFeature, waveform_of
 from voxmill._features.base import Context, Feature
 from voxmill._features.spectrogram import spectrogram_under
 from voxmill._recipes.augment import can_be_on_the_fly, depends_on_timing
-from voxmill.dsp._framing import FixedFraming, Framing
+from voxmill.dsp._framing import FixedFraming
 
 
 class Bound(NamedTuple):
@@ -19,10 +19,6 @@ class Bound(NamedTuple):
 
     samples: int
     reason: str
-
-
-def framings(context: Context) -> dict[str, Framing]:  # MOVED: write context.framings
-    return context.framings
 
 
 def sized_by(context: Context, field: str) -> tuple[str, ...]:

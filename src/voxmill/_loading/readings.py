@@ -1,3 +1,0 @@
-"""Moved."""
-
-from voxmill._loading.frameworks import ItemEpochs as Readings  # noqa: F401  # MOVED
