@@ -219,10 +219,7 @@ class BatchSampler:
         sampler, ranks = self._sampler, _accelerates_ranks()
         if (position := _lightnings_position()) and not sampler.is_midway:
             sampler.skip_to(*position)
-        iterator = _caller(_TORCH, "_BaseDataLoaderIter")
-        wrapper = _caller(_ACCELERATE, "DataLoaderShard.__iter__")  # which looks ahead
-        prefetches = iterator is not None and (wrapper is not None or iterator._num_workers)
-        watch = _Prefetcher(iterator, wrapper) if prefetches else None
+        watch = _find_prefetcher()
         batches = sampler.follow(lambda planned: (_indexes(each) for each in planned), ranks, watch)
         with closing(batches):
             for indexes in batches:
@@ -322,6 +319,14 @@ class _Prefetcher:
     def _release(self) -> None:
         self()
         self._fields = None
+
+
+def _find_prefetcher() -> _Prefetcher | None:
+    """Look in a frame of its own: a generator's variables would keep the iterator alive."""
+    iterator = _caller(_TORCH, "_BaseDataLoaderIter")
+    wrapper = _caller(_ACCELERATE, "DataLoaderShard.__iter__")  # which looks ahead
+    prefetches = iterator is not None and (wrapper is not None or iterator._num_workers)
+    return _Prefetcher(iterator, wrapper) if prefetches else None
 
 
 def _lightnings_position() -> tuple[int, int] | None:

@@ -124,8 +124,7 @@ class Plan:
             return self._fixed
         ordering = self.ordering
         seeds = (ordering.seed, epoch)
-        rows = self.draws.rows(epoch)
-        starts = np.cumsum(self._sizes) - self._sizes
+        rows, starts = self.draws.rows(epoch), np.cumsum(self._sizes) - self._sizes
         if self._surplus:
             rows = np.delete(rows, _shuffled(len(rows), *seeds, "surplus")[: self._surplus])
         if epoch < ordering.shortest_first or not ordering.shuffle:

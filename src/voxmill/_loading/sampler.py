@@ -104,8 +104,7 @@ class Loops:
     def advance(self, loop: Loop, used: int) -> None:
         """Note that the training loop has had so many of a loop's batches."""
         if used > loop.used:
-            loop.used = used
-            loop.overtaken = 0
+            loop.used, loop.overtaken = used, 0
             if used > 1:
                 self._use_epoch(loop)
 
