@@ -1,18 +1,15 @@
 """Corpora: finding what is in a folder, and reading it as rows.
 
 `reading.read_corpus` has `detect` choose one of the `layouts`, which reads each list as a part.
-`delimited` and `json_files` parse lists, `guessing` and `columns` say what their columns are for,
-and `locate` finds their audio. `corpus` joins the parts into a `Corpus`.
+`columns` says what a list's columns are for, `locate` finds its audio, and `corpus` joins parts.
 
 The names below are the way in. All but the first three serve the drop-ins in `compat`, which read
 one project's lists by that project's rules.
 """
 
 from voxmill._corpus.columns import seconds_of
-from voxmill._corpus.delimited import most_common, split_fields
-from voxmill._corpus.json_files import read_objects
-from voxmill._corpus.layouts.lists import audio_of_mel
-from voxmill._corpus.layouts.manifests import read_manifest_rows
+from voxmill._corpus.layouts.lists import audio_of_mel, most_common, split_fields
+from voxmill._corpus.layouts.manifests import read_manifest_rows, read_objects
 from voxmill._corpus.locate import find_root
 from voxmill._corpus.reading import CorpusSource, paths_or_rows, read_corpus
 

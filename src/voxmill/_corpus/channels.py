@@ -49,18 +49,16 @@ class _Case(NamedTuple):
 
 
 def with_channels(corpus: Corpus, sizes: list[int]) -> Corpus:
-    """Fill `audio_channel` from the corpus's own columns.
-
-    `sizes` are the rows of each folder or list that was named, which may number in its own way.
-    """
+    """Fill `audio_channel` from the corpus's own columns. `sizes` count each named path's rows."""
     table = corpus.table
-    names = [name for name in table.column_names if _may_name_channels(name)]
+    own = {n for n in table.column_names if role_of(n.removeprefix("corpus_")) == "channel"}
+    names = [n for n in table.column_names if n in own - {"audio_channel"} or n == KALDI_CHANNEL]
     if not names:
         return corpus
     if "audio_channel" not in table.column_names:
         table = table.append_column("audio_channel", pa.nulls(len(table), pa.int64()))
     tables = []
-    for size, end in zip(sizes, accumulate(sizes), strict=True):
+    for size, end in zip(sizes, accumulate(sizes), strict=True):  # each may number in its own way
         part = replace(corpus, table=table.slice(end - size, size))
         for name in names:
             part = _apply_column(part, name)
@@ -71,11 +69,6 @@ def with_channels(corpus: Corpus, sizes: list[int]) -> Corpus:
     if KALDI_CHANNEL in names:
         table = table.drop_columns(KALDI_CHANNEL)
     return replace(corpus, table=table)
-
-
-def _may_name_channels(column: str) -> bool:
-    own = role_of(column.removeprefix("corpus_")) == "channel" and column != "audio_channel"
-    return own or column == KALDI_CHANNEL
 
 
 def _apply_column(corpus: Corpus, column: str) -> Corpus:
@@ -90,17 +83,13 @@ def _apply_column(corpus: Corpus, column: str) -> Corpus:
         if wanted and value.lower() not in _ALL_CHANNELS
     }
     values = Counter(value for value, _ in asked.values())
-    names = [
-        value for value in values if _parse(value) == _Cell() and not _SEVERAL.fullmatch(value)
-    ]
-    if 2 * sum(values[name] for name in names) > len(asked) and column not in _DEFINED:
+    names = sum(n for v, n in values.items() if _parse(v) == _Cell() and not _SEVERAL.fullmatch(v))
+    if 2 * names > len(asked) and column not in _DEFINED:
         _refuse_names(corpus, column, asked)
         return corpus
     counts = _count_channels(corpus.root, list(dict.fromkeys(c for _, c in asked.values())))
     least = 2 if column == KALDI_CHANNEL else 1  # it names a side even if the file has only that
-    cases = {
-        row: _Case(v, counts[clip]) for row, (v, clip) in asked.items() if counts[clip] >= least
-    }
+    cases = {row: _Case(v, counts[c]) for row, (v, c) in asked.items() if counts[c] >= least}
     tally = Counter(cases.values())
     if not tally or (column not in _DEFINED and not _chooses_channels(tally)):
         return corpus
@@ -111,8 +100,7 @@ def _apply_column(corpus: Corpus, column: str) -> Corpus:
         channels[row], problems[row] = outcomes[case]
     table = with_column(table, "audio_channel", pa.array(channels, pa.int64()))
     table = with_column(table, "problem", pa.array(problems, pa.large_string()))
-    table = _with_letters_in_ids(table, {row: channels[row] for row in cases})
-    return replace(corpus, table=table)
+    return replace(corpus, table=_with_letters_in_ids(table, {row: channels[row] for row in cases}))
 
 
 def _with_letters_in_ids(table: pa.Table, channels: dict[int, int | None]) -> pa.Table:
@@ -141,9 +129,7 @@ def _chooses_channels(tally: Counter[_Case]) -> bool:
     """Tell a choice of channel from a count, a station's number, or a note on mono files."""
     several = {case: n for case, n in tally.items() if case.channels > 1}
     is_count = all(_parse(value).number == channels for value, channels in tally)
-    beyond = sum(
-        n for case, n in several.items() if (_parse(case.value).number or 0) > case.channels
-    )
+    beyond = sum(n for (v, channels), n in several.items() if (_parse(v).number or 0) > channels)
     varies = len({case.channels for case in tally}) > 1
     return 2 * beyond < sum(several.values()) and not (is_count and varies)
 
@@ -172,9 +158,8 @@ def _first_number(corpus: Corpus, column: str, cases: dict[int, _Case]) -> int:
     if (last and not may_be_counts) or column == KALDI_CHANNEL:
         return 1
     doubt = "is a channel or a count of them" if last else "counts from 0 or from 1"
-    raise DataError(
-        f"{describe(last or next(iter(numbers)))}. Nothing shows whether that {doubt}. {_ADVICE}"
-    )
+    example = describe(last or next(iter(numbers)))
+    raise DataError(f"{example}. Nothing shows whether that {doubt}. {_ADVICE}")
 
 
 def _channel_or_problem(column: str, case: _Case, first: int) -> tuple[int | None, str | None]:

@@ -1,7 +1,4 @@
-"""From named columns, as lists, manifests and tables have them, to a corpus's own.
-
-A column's role (audio, text, speaker and so on) follows from its name, by the table `ROLES`.
-"""
+"""From the named columns of lists and tables to a corpus's own. `ROLES` says what each is for."""
 
 import json
 import math
@@ -34,14 +31,16 @@ ROLES = {
     "channel_number channel_no chan",
 }
 MOST_COLUMNS = 1000
-WHOLE_NUMBER = re.compile(r"([0-9]{1,9})(?:[.,]0+)?")  # pandas writes 7.0, in a column with gaps
+_WHOLE_NUMBER = re.compile(r"([0-9]{1,9})(?:[.,]0+)?")  # pandas writes 7.0, in a column with gaps
 _ROLE_OF = {name: role for role, names in ROLES.items() for name in names.split()}
 _WITH_UNIT = re.compile(
     r"((?:start|begin|end|offset|duration)(?:_time)?)[_(\[]+(?:s|secs?|seconds|ms)[)\]]?"
 )
+_IN_MS = re.compile(r"(?i)ms\W?\s*$")
 _CLOCK = re.compile(r"(?:([0-9]{1,4}):)?([0-9]{1,4}):([0-5][0-9](?:\.[0-9]+)?)")
 _FEW_CELLS = 2**24
 _BLANK = (None, "")
+Entry = tuple[int, dict[str, Any] | str]  # a line's number, and its object or why it has none
 
 
 def role_of(name: str) -> str | None:
@@ -73,21 +72,24 @@ class Records:
         return [own[name] for name in ROLES[role].split() if name in own]
 
     def take(self, names: list[str]) -> list[str | None]:
-        """Return the first of these columns as strings, or all None if there is none.
-
-        Where its lines use different names for one thing, the other columns fill its gaps.
-        """
+        """Return the first of these columns as strings, or all None if there is none."""
         if not names:
             return [None] * len(self.lines)
         self.used.add(names[0])
         first, values = self.columns[names[0]], self._strings(names[0])
-        for name in names[1:]:
+        for name in names[1:]:  # where lines use different names for one thing, these fill its gaps
             pairs = zip(first, self.columns[name], strict=True)
             if None in first and all(a is None or b is None for a, b in pairs):
                 self.used.add(name)
                 more = self._strings(name)
                 values = [b if a is None else a for a, b in zip(values, more, strict=True)]
         return values
+
+    def require_numbered_speakers(self) -> None:
+        problem = "its speaker is {!r}, where others have a number. Fix it"
+        for at, name in enumerate(self.columns["speaker"]):
+            if not (name.isdigit() or _WHOLE_NUMBER.fullmatch(name)):
+                self.problems.setdefault(at, problem.format(name[:40]))
 
     def _strings(self, name: str) -> list[str | None]:
         values = self.columns[name]
@@ -109,7 +111,7 @@ class Records:
         return strings
 
 
-def records_of(origin: str, entries: Iterable[tuple[int, Mapping[str, Any] | str]]) -> Records:
+def records_of(origin: str, entries: Iterable[Entry]) -> Records:
     """Gather numbered objects. A string in place of one says why it cannot be read."""
     records = Records(origin, [], {})
     objects: list[Mapping[str, Any]] = []
@@ -149,7 +151,8 @@ def interpret(
     files = [file and file.strip().replace("\\", "/") for file in records.take(audio)]
     columns = _ids(records, files) | _texts(records) | _speakers(records)
     if names := records.named_for("split"):
-        columns["split"] = [_split(split) for split in records.take(names)]
+        splits = ((split or "").strip() for split in records.take(names))
+        columns["split"] = [s.lower() if s.lower() in SPLITS else s or None for s in splits]
     if spans:
         columns |= _spans(records, columns, files)
     if not has_audio:
@@ -179,10 +182,8 @@ def _ids(records: Records, files: list[str | None]) -> Columns:
     given = list(filter(None, ids))
     if len(set(given)) < 0.8 * len(given) and len(set(stems)) == len(stems):
         return by_file | {"corpus_id": ids}  # as in FLEURS: it numbers sentences that several read
-    return {
-        "id": [own or stem for own, stem in zip(ids, stems, strict=True)],
-        "id_is_file_name": [not own for own in ids],
-    }
+    either = [own or stem for own, stem in zip(ids, stems, strict=True)]
+    return {"id": either, "id_is_file_name": [not own for own in ids]}
 
 
 def _texts(records: Records) -> Columns:
@@ -191,8 +192,7 @@ def _texts(records: Records) -> Columns:
     if not records.named_for("normalised"):
         return {"text": written}
     normalised = records.take(records.named_for("normalised"))
-    pairs = zip(normalised, written, strict=True)
-    raw = [(old or "") if new else None for new, old in pairs]
+    raw = [(old or "") if new else None for new, old in zip(normalised, written, strict=True)]
     return {"text": [a or b for a, b in zip(normalised, written, strict=True)], "raw_text": raw}
 
 
@@ -205,27 +205,21 @@ def _speakers(records: Records) -> Columns:
     numbers: dict[str | None, int] = {}
     for speaker in filter(None, set(written)):
         names[speaker] = composed(speaker.strip()) or None
-        if number := WHOLE_NUMBER.fullmatch(speaker.strip()):
+        if number := _WHOLE_NUMBER.fullmatch(speaker.strip()):
             names[speaker], numbers[speaker] = number[1], int(number[1])
     return {"speaker": [*map(names.get, written)], "speaker_id": [*map(numbers.get, written)]}
 
 
-def _split(written: str | None) -> str | None:
-    name = (written or "").strip()
-    return name.lower() if name.lower() in SPLITS else name or None
-
-
 def _spans(records: Records, columns: Columns, files: list[str | None]) -> Columns:
     """Return the segments' times in seconds. An id that is a file's name gains its start."""
-    start, end, duration = (
-        next(iter(records.named_for(role)), "") for role in ("start", "end", "duration")
-    )
+    named = (records.named_for(role) for role in ("start", "end", "duration"))
+    start, end, duration = (names[0] if names else "" for names in named)
     if not start or not (end or duration or _plain_name(start) in ("offset", "audio_start")):
         return {}
     records.used.update((start, end))
     firsts = records.columns[start]
     lasts = records.columns[end or duration] if end or duration else [None] * len(files)
-    first_unit, last_unit = _units_in_a_second(start), _units_in_a_second(end or duration)
+    first_unit, last_unit = (1000 if _IN_MS.search(n) else 1 for n in (start, end or duration))
     cut_files = {file for file, first in zip(files, firsts, strict=True) if first not in _BLANK}
     starts: list[float | None] = [None] * len(files)
     ends = starts.copy()
@@ -244,10 +238,6 @@ def _spans(records: Records, columns: Columns, files: list[str | None]) -> Colum
         elif columns["id_is_file_name"][at] and columns["id"][at]:
             columns["id"][at] += f"-{round(1000 * (begins or 0)):08}"  # in milliseconds
     return {"audio_start": starts, "audio_end": ends}
-
-
-def _units_in_a_second(column: str) -> int:
-    return 1000 if re.search(r"(?i)ms\W?$", column.strip()) else 1
 
 
 def seconds_of(value: Any, units_in_a_second: int = 1) -> float | None:

@@ -52,10 +52,7 @@ Columns = dict[str, list[Any]]
 
 @dataclass(frozen=True)
 class Corpus:
-    """The utterances of some folders or lists: where each one's audio is, and what is known of it.
-
-    Rows that cannot be used stay in the table, so that they can be reported.
-    """
+    """The utterances of some folders or lists. Those that cannot be used stay, to be reported."""
 
     layout: str
     paths: list[AnyPath]  # as the user gave them
@@ -103,14 +100,10 @@ class Corpus:
 
     def rejections(self, problems: dict[int, str]) -> list[dict[str, Any]]:
         """Describe rejected rows, in corpus order."""
-        return [
-            {
-                "id": self.table["id"][row].as_py(),
-                "line": self.table["line"][row].as_py(),
-                "reason": f"{self.place(row)}: {encodable(problem)}.",
-            }
-            for row, problem in sorted(problems.items())
-        ]
+        rows = sorted(problems)
+        named = self.table.select(["id", "line"]).take(pa.array(rows, pa.int64())).to_pylist()
+        reasons = (f"{self.place(row)}: {encodable(problems[row])}." for row in rows)
+        return [each | {"reason": reason} for each, reason in zip(named, reasons, strict=True)]
 
     def place(self, row: int) -> str:
         """Say where a row is written, as in "metadata.csv, line 3"."""
@@ -122,10 +115,8 @@ class Corpus:
         """Return the corpus's own folders: those that were named, and those of sampled clips."""
         sample = np.arange(0, len(self.table), len(self.table) // 200 + 1)
         files = self.table["audio_file"].take(sample)
-        found: set[AnyPath] = set()
-        for file in self.unless_spooled(files, files).to_pylist():
-            if file and "\0" not in file:
-                found.add(as_path(real_root(as_path(joined(self.root, file)).parent)))
+        names = [f for f in self.unless_spooled(files, files).to_pylist() if f and "\0" not in f]
+        found = {as_path(real_root(as_path(joined(self.root, name)).parent)) for name in names}
         found -= {self.root.resolve(), *self.root.resolve().parents}
         return found | {path for path in self.paths if path.is_dir()}
 
@@ -144,7 +135,6 @@ class Corpus:
         return posixpath.normpath(posixpath.join(self.prefix, path))
 
     def with_column(self, name: str, values: pa.Array) -> pa.Table:
-        """Return the table with a column added or replaced."""
         return with_column(self.table, name, values)
 
 
@@ -232,7 +222,12 @@ def join_parts(
     root = (root or parts[0].root).absolute()
     tables = _with_common_types([_rebased(part, root) for part in parts])
     table = pa.concat_tables(tables, promote_options="default").combine_chunks()
-    corpus = Corpus(layout, paths, root, table, prefix=_path_from_common_folder(root, parts))
+    prefix = ""
+    if not is_url(root):
+        roots = dict.fromkeys([root, *(part.root for part in parts)])
+        names = [real_root(each).split("/") for each in roots if not is_url(each)]
+        prefix = "/".join(names[0][len(posixpath.commonprefix(names)) :])
+    corpus = Corpus(layout, paths, root, table, prefix=prefix)
     return _with_paths_as_shared_ids(_with_unnamed_speakers(corpus, parts))
 
 
@@ -269,15 +264,6 @@ def _with_common_types(tables: list[pa.Table]) -> list[pa.Table]:
             if name in table.column_names:
                 tables[at] = with_column(table, name, table[name].cast(common, safe=False))
     return tables
-
-
-def _path_from_common_folder(root: AnyPath, parts: list[Part]) -> str:
-    """Return the root's path from the folder that holds it and the roots of all the parts."""
-    if is_url(root):
-        return ""
-    roots = dict.fromkeys([root, *(part.root for part in parts)])
-    names = [real_root(each).split("/") for each in roots if not is_url(each)]
-    return "/".join(names[0][len(posixpath.commonprefix(names)) :])
 
 
 def _with_unnamed_speakers(corpus: Corpus, parts: list[Part]) -> Corpus:

@@ -1,7 +1,4 @@
-"""Finding a corpus's layout by looking, and noticing what of it cannot be opened.
-
-Nothing here knows any layout by name: each says what it recognises, and its `Precedence`.
-"""
+"""Finding a corpus's layout by asking each of them, and noticing what of it cannot be opened."""
 
 import os
 import re
@@ -9,7 +6,7 @@ import re
 from voxmill._base.errors import DataError, UsageError, printable, suggest
 from voxmill._base.split_names import split_named
 from voxmill._corpus import plain_text
-from voxmill._corpus.corpus import Part, columns_of, to_table
+from voxmill._corpus.corpus import Part, to_table
 from voxmill._corpus.layouts import LAYOUTS
 from voxmill._corpus.layouts.base import Precedence, lists_everything
 from voxmill._corpus.locate import MOST_DEPTH, Search, folded, is_audio_name, split_audio_name
@@ -35,12 +32,10 @@ def layout_named(given: str) -> str:
     return names[given]
 
 
-def detect(
-    search: Search, given: str | None, *, allow_unreadable: bool
-) -> tuple[str, list[AnyPath], list[AnyPath]]:
-    """Return the layout of `search.top`, the paths to read, and those that cannot be opened.
+def detect(search: Search, given: str | None, allow_unreadable: bool) -> tuple[str, list[AnyPath]]:
+    """Fill `search.lists`, and return their layout and the paths that cannot be opened.
 
-    Each of the last may hold any number of clips, and so is an error unless that is allowed.
+    Each of those may hold any number of clips, and so is an error unless that is allowed.
     """
     try:
         name, paths = _find_layout(search, given)
@@ -48,12 +43,12 @@ def detect(
         if not search.unreadable:
             raise
         raise _refusal(search.unreadable, search, can_go_on=False) from None
-    unreadable = _without_transcripts(search)
+    unreadable = _without_transcripts(search) if search.unreadable else []
     skipped = set(unreadable)
-    paths = [path for path in paths if path not in skipped]
-    if unreadable and not (allow_unreadable and paths):
-        raise _refusal(unreadable, search, can_go_on=bool(paths))
-    return name, paths, unreadable
+    search.lists.extend(path for path in paths if path not in skipped)
+    if unreadable and not (allow_unreadable and search.lists):
+        raise _refusal(unreadable, search, can_go_on=bool(search.lists))
+    return name, unreadable
 
 
 def _find_layout(search: Search, given: str | None) -> tuple[str, list[AnyPath]]:
@@ -74,9 +69,8 @@ def _find_layout(search: Search, given: str | None) -> tuple[str, list[AnyPath]]
     if found:
         return found.popitem()
     if given:
-        raise DataError(
-            f"Nothing in {top} is in the layout {given}. Leave it to be found by looking."
-        )
+        advice = "Leave it to be found by looking."
+        raise DataError(f"Nothing in {top} is in the layout {given}. {advice}")
     for name in last_resorts:
         if paths := LAYOUTS[name].find(top, search):
             return name, paths
@@ -93,9 +87,13 @@ def _look_below(search: Search, names: list[str]) -> _Found:
         if (real := os.path.realpath(folder)) in seen:
             continue
         seen.add(real)
-        here = _look_in(folder, names, search)
-        for name, paths in here.items():
-            found.setdefault(name, []).extend(paths)
+        here: _Found = {}
+        for name in names:
+            is_known = any(LAYOUTS[other].precedence is Precedence.SPECIFIC for other in here)
+            gives_way = is_known and LAYOUTS[name].precedence is Precedence.LIST
+            if not gives_way and (paths := LAYOUTS[name].find(folder, search)):
+                here[name] = paths
+                found.setdefault(name, []).extend(paths)
         search.unreadable.extend(_unreadable_parts(folder, here, search))
         for subfolder in reversed(search.folders[folder].folders):
             wanted = _continuing_in(subfolder, here) if here else names
@@ -106,27 +104,14 @@ def _look_below(search: Search, names: list[str]) -> _Found:
     return found
 
 
-def _look_in(folder: AnyPath, names: list[str], search: Search) -> _Found:
-    here: _Found = {}
-    for name in names:
-        is_known = any(LAYOUTS[other].precedence is Precedence.SPECIFIC for other in here)
-        if is_known and LAYOUTS[name].precedence is Precedence.LIST:
-            continue
-        if paths := LAYOUTS[name].find(folder, search):
-            here[name] = paths
-    return here
-
-
 def _continuing_in(subfolder: str, here: _Found) -> list[str]:
     """Return the layouts that may have more in a subfolder: shards, or a split that they lack."""
-    names = []
-    for name, paths in here.items():
-        if not LAYOUTS[name].is_sharded:
-            splits = {split_named(path.name) for path in paths}
-            if None in splits or split_named(subfolder) in (None, *splits):
-                continue
-        names.append(name)
-    return names
+
+    def lacks_it(paths: list[AnyPath]) -> bool:
+        splits = {split_named(path.name) for path in paths}
+        return None not in splits and split_named(subfolder) not in (None, *splits)
+
+    return [name for name, paths in here.items() if LAYOUTS[name].is_sharded or lacks_it(paths)]
 
 
 def _unreadable_parts(folder: AnyPath, here: _Found, search: Search) -> list[AnyPath]:
@@ -152,16 +137,14 @@ def _unreadable_in(folder: AnyPath, search: Search) -> list[AnyPath]:
         return [folder] if may_hold_data(folder.name) else []
     names = {name for name in listing.broken if not is_audio_name(name)}
     if not is_url(folder):
-        for name in filter(_TEXT_FILE.fullmatch, listing.files):
-            if not os.access(f"{folder}/{name}", os.R_OK) and why_unreadable(folder / name):
-                names.add(name)
+        texts = filter(_TEXT_FILE.fullmatch, listing.files)
+        denied = (name for name in texts if not os.access(f"{folder}/{name}", os.R_OK))
+        names |= {name for name in denied if why_unreadable(folder / name)}
     return [folder / name for name in sorted(names) if may_hold_data(name)]
 
 
 def _without_transcripts(search: Search) -> list[AnyPath]:
     """Return what was unreadable, less the transcripts of single clips, whose rows report them."""
-    if not search.unreadable:
-        return []
     clips = {stem for _, listing in search.walk(search.top) for stem in listing.audio}
     clips |= {re.sub("_mic[12]$", "", stem) for stem in clips}  # as in VCTK
 
@@ -183,12 +166,10 @@ def _refusal(paths: list[AnyPath], search: Search, *, can_go_on: bool) -> DataEr
 
 def unreadable_part(paths: list[AnyPath], root: AnyPath, search: Search) -> Part:
     """Make a row with a problem for each path, so that it is listed among the rejected."""
-    rows = []
-    for path in paths:
-        name = path.relative_to(search.top).as_posix() if search.top in path.parents else str(path)
-        problem = f"{_reason(path, search)}. Restore or remove it"
-        rows.append({"id": name, "origin": name, "problem": problem})
-    return Part(root, to_table(columns_of(rows)))
+    top = search.top
+    names = [p.relative_to(top).as_posix() if top in p.parents else str(p) for p in paths]
+    problems = [f"{_reason(path, search)}. Restore or remove it" for path in paths]
+    return Part(root, to_table({"id": names, "origin": names, "problem": problems}))
 
 
 def _reason(path: AnyPath, search: Search) -> str:

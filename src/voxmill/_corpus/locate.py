@@ -22,15 +22,15 @@ from voxmill._storage.paths import AnyPath, is_url, joined
 
 # In the order of preference. These only say which files to try: contents decide the format.
 AUDIO_ENDINGS = tuple(
-    f".{ending}"
-    for ending in "wav flac sph wv1 wv2 aif aiff aifc au caf w64 rf64 wave wv ogg oga opus "
-    "mp3 m4a m4b aac amr wma mp4 mkv mka webm mov avi flv".split()
+    ".wav .flac .sph .wv1 .wv2 .aif .aiff .aifc .au .caf .w64 .rf64 .wave .wv .ogg .oga .opus "
+    ".mp3 .m4a .m4b .aac .amr .wma .mp4 .mkv .mka .webm .mov .avi .flv".split()
 )
 MOST_DEPTH = 64  # of folders below a corpus's
 _AUDIO = frozenset(AUDIO_ENDINGS)
 _CLIP_FOLDERS = ("", "wavs/", "wav/", "audio/", "clips/")
 _LEVELS_UP, _LEVELS_DOWN = 4, 4
 _SAMPLE = 200
+_Names = list[str | None]  # of the audio in a list's rows, as they are written
 _log = logging.getLogger("voxmill")
 
 
@@ -68,10 +68,8 @@ def split_of(path: AnyPath, top: AnyPath) -> str | None:
     if split := split_named(path.name) or SPLITS.get(path.parent.name.lower()):
         return split
     folders = path.relative_to(top).parts[:-1] if path.is_relative_to(top) else ()
-    for name in reversed(folders):
-        if re.split("[^a-z]", name.lower())[0] in SPLITS:
-            return split_named(name)
-    return None
+    named = [name for name in folders if re.split("[^a-z]", name.lower())[0] in SPLITS]
+    return split_named(named[-1]) if named else None
 
 
 class AudioListing(Listing):
@@ -109,13 +107,6 @@ class AudioListing(Listing):
         return {folded(name): name for name in reversed(self.files)}
 
 
-class Folders(FolderCache[AudioListing]):
-    """The listings of a corpus's folders, each made once."""
-
-    def __init__(self) -> None:
-        super().__init__(AudioListing)
-
-
 @dataclass(frozen=True)
 class Search:
     """One search of a path that the user named: their options, and what it has found so far."""
@@ -124,12 +115,29 @@ class Search:
     root: AnyPath | None = None  # where relative paths start, if the user said
     run_commands: bool = False
     needs_audio: bool = True
-    folders: Folders = field(default_factory=Folders)  # `folders[path].files` lists a folder
-    lists: set[AnyPath] = field(default_factory=set)  # all that will be read
+    folders: FolderCache[AudioListing] = field(default_factory=lambda: FolderCache(AudioListing))
+    lists: list[AnyPath] = field(default_factory=list)  # all that will be read
     unreadable: list[AnyPath] = field(default_factory=list)  # what could not be opened
 
     def walk(self, folder: AnyPath) -> Iterator[tuple[AnyPath, AudioListing]]:
         return self.folders.walk(folder, MOST_DEPTH)
+
+    def locate(self, columns: Columns, listed_in: AnyPath) -> Part:
+        """Find the audio of a list's rows, and give them its name and split if they have none."""
+        count = len(columns["id"])
+        columns.setdefault("problem", [None] * count)
+        root, columns["audio_file"] = _find_audio(columns, listed_in, self)
+        columns.setdefault("origin", [listed_in.name] * count)
+        columns.setdefault("split", [split_of(listed_in, self.top)] * count)
+        return Part(root, to_table(columns))
+
+    def names_any_audio(self, names: _Names, listed_in: AnyPath) -> bool:
+        """Say whether any of a list's names is of audio that is there, or behind a broken link."""
+        lookup = _choose_lookup(names, listed_in, self)
+        if lookup and any(is_audio_name(f) for name in names if name for f in lookup.find(name)):
+            return True
+        clips: _Names = [name for name in names if name and is_audio_name(name)]
+        return _unreadable_folder(clips, self.root or listed_in.parent, self) is not None
 
 
 def locate_rows(rows: Iterable[Row], listed_in: AnyPath, search: Search) -> Part:
@@ -138,29 +146,7 @@ def locate_rows(rows: Iterable[Row], listed_in: AnyPath, search: Search) -> Part
     The keys are `id`, `audio_file` (a path or a bare name, as it is written), any others of
     `corpus.COLUMNS` such as `text`, `speaker` and `line`, and any of the corpus's own.
     """
-    return locate_columns(columns_of(rows), listed_in, search)
-
-
-def locate_columns(columns: Columns, listed_in: AnyPath, search: Search) -> Part:
-    """Find the audio of a list's rows, and give them its name and split if they have none."""
-    count = len(columns["id"])
-    root, columns["audio_file"], ambiguous = _find_audio(columns["audio_file"], listed_in, search)
-    problems = columns.setdefault("problem", [None] * count)
-    for at, problem in ambiguous.items():
-        problems[at] = problems[at] or problem
-    columns.setdefault("origin", [listed_in.name] * count)
-    columns.setdefault("split", [split_of(listed_in, search.top)] * count)
-    return Part(root, to_table(columns))
-
-
-def names_any_audio(names: Sequence[str | None], listed_in: AnyPath, search: Search) -> bool:
-    """Say whether any of a list's names is of audio that is there, or is behind a broken link."""
-    if lookup := _choose_lookup(names, listed_in, search):
-        files = (file for name in filter(None, names) for file in lookup.find(name))
-        if any(map(is_audio_name, files)):
-            return True
-    clips = [name for name in names if name and is_audio_name(name)]
-    return _unreadable_folder(clips, search.root or listed_in.parent, search.folders) is not None
+    return search.locate(columns_of(rows), listed_in)
 
 
 def find_root(path: AnyPath, files: list[str], *, first: AnyPath) -> AnyPath:
@@ -181,45 +167,36 @@ class _Lookup(NamedTuple):
     by_name: bool = False  # whether a file is taken wherever it lies
 
 
-def _find_audio(
-    names: Sequence[str | None], listed_in: AnyPath, search: Search
-) -> tuple[AnyPath, list[str | None], dict[int, str]]:
-    """Return the root, each name's file, and a problem for each name that could be several.
-
-    A file that is not found gets the path where it was expected.
-    """
+def _find_audio(columns: Columns, listed_in: AnyPath, search: Search) -> tuple[AnyPath, _Names]:
+    """Return the root, and each row's file or where it was expected. Ambiguity is a problem."""
+    names, problems = columns["audio_file"], columns["problem"]
     lookup = _choose_lookup(names, listed_in, search)
     own_root = search.root or listed_in.parent
-    if lookup is None or lookup.by_name or lookup.root != own_root:
-        prefix = _unreadable_folder(names, own_root, search.folders)
-        if prefix is not None:
-            return own_root, [name and prefix + _expected_path(name, "") for name in names], {}
+    is_elsewhere = lookup is None or lookup.by_name or lookup.root != own_root
+    if is_elsewhere and (prefix := _unreadable_folder(names, own_root, search)) is not None:
+        return own_root, [name and prefix + _expected_path(name, "") for name in names]
     if lookup is None:
-        return own_root, [name and _expected_path(name, "wavs/") for name in names], {}
+        return own_root, [name and _expected_path(name, "wavs/") for name in names]
     root = lookup.root
     if lookup.by_name and any(name and "/" in name for name in names[:_SAMPLE]):
-        _log.warning(
-            f"The paths in {listed_in} lead nowhere, so clips are found by name in {root}."
-        )
+        outcome = f"so clips are found by name in {root}"
+        _log.warning(f"The paths in {listed_in} lead nowhere, {outcome}.")
     elif root not in (listed_in.parent, search.root, search.top):
         _log.info(f"The paths in {listed_in} start at {root}.")
-    files, unsure = _like_the_first(names, lookup, search.folders)
-    problems = {}
+    files, unsure = _like_the_first(names, lookup, search)
     for at in unsure:
         name = names[at]
         found = lookup.find(name) if name else []
-        if len(found) > 1:
+        if len(found) > 1 and not problems[at]:
             problems[at] = f"{name} could be {found[0]} or {found[1]}. Write its whole path"
         files[at] = found[0] if found else None
     if None in files:
         folder = _folder_of(next(filter(None, files)))
         files = [f or (n and _expected_path(n, folder)) for f, n in zip(files, names, strict=True)]
-    return root, files, problems
+    return root, files
 
 
-def _choose_lookup(
-    names: Sequence[str | None], listed_in: AnyPath, search: Search
-) -> _Lookup | None:
+def _choose_lookup(names: _Names, listed_in: AnyPath, search: Search) -> _Lookup | None:
     """Return the first folder in which any of the names is, or else find most of them by name."""
     sample = _sample([name for name in names if name])
     bare = 2 * sum("/" not in name for name in sample) > len(sample)
@@ -227,7 +204,7 @@ def _choose_lookup(
     prefixes = dict.fromkeys(("wavs/", *_CLIP_FOLDERS)) if are_ids else _CLIP_FOLDERS
     for root in _possible_roots(listed_in, search, bare):
         for prefix in prefixes:
-            lookup = _in_folder(root, prefix, search.folders)
+            lookup = _in_folder(root, prefix, search)
             if any(map(lookup.find, sample)):
                 return lookup
     lookup = _by_name(listed_in, search)
@@ -245,7 +222,7 @@ def _possible_roots(listed_in: AnyPath, search: Search, bare: bool) -> Iterator[
         yield from above[1:_LEVELS_UP]
 
 
-def _in_folder(root: AnyPath, prefix: str, folders: Folders) -> _Lookup:
+def _in_folder(root: AnyPath, prefix: str, search: Search) -> _Lookup:
     """Follow each name's own path, from the folder `prefix` in the root."""
     known: dict[str, tuple[str, AudioListing]] = {}
 
@@ -254,28 +231,26 @@ def _in_folder(root: AnyPath, prefix: str, folders: Folders) -> _Lookup:
         written, leaf = name[:cut], name[cut:]
         if written not in known:
             folder = written if _is_absolute(written) else prefix + written
-            real = _as_on_disk(root, folder, folders)
-            known[written] = real, folders[joined(root, real)]
+            real = _as_on_disk(root, folder, search)
+            known[written] = real, search.folders[joined(root, real)]
         folder, listing = known[written]
-        if leaf in listing.names and leaf.endswith(AUDIO_ENDINGS):
-            return [folder + leaf]
-        if leaf + ".wav" in listing.names:
-            return [f"{folder}{leaf}.wav"]
-        if leaf in listing.names:
-            return [folder + leaf]
+        tried = (leaf, f"{leaf}.wav") if leaf.endswith(AUDIO_ENDINGS) else (f"{leaf}.wav", leaf)
+        for each in tried:
+            if each in listing.names:
+                return [folder + each]
         return [folder + each for each in _closest(leaf, listing.audio)] if listing.files else []
 
     return _Lookup(root, find)
 
 
-def _as_on_disk(root: AnyPath, folder: str, folders: Folders) -> str:
+def _as_on_disk(root: AnyPath, folder: str, search: Search) -> str:
     """Spell a folder's path, which ends in a slash, as the disk does."""
-    listing = folders[joined(root, folder)]
+    listing = search.folders[joined(root, folder)]
     above, slash, name = folder[:-1].rpartition("/")
     if listing.files or listing.folders or not name or folder.count("/") > MOST_DEPTH:
         return folder
-    above = _as_on_disk(root, above + slash, folders)
-    beside = folders[joined(root, above)].folders
+    above = _as_on_disk(root, above + slash, search)
+    beside = search.folders[joined(root, above)].folders
     if name not in beside:
         name = next((each for each in beside[:1000] if folded(each) == folded(name)), name)
     return f"{above}{name}/"
@@ -318,34 +293,29 @@ def _closest(leaf: str, audio: dict[str, list[str]]) -> list[str]:
     return [path for path in found if distance(path) == least]
 
 
-def _like_the_first(
-    names: Sequence[str | None], lookup: _Lookup, folders: Folders
-) -> tuple[list[str | None], Iterable[int]]:
-    """Guess that each file is named as the first is, and return the rows for which that fails.
-
-    Most lists have whole paths, or ids of WAV files in one folder. Those are checked all at once.
-    """
+def _like_the_first(names: _Names, lookup: _Lookup, search: Search) -> tuple[_Names, Iterable[int]]:
+    """Guess that each file is named as the first is, and return the rows for which that fails."""
     found = lookup.find(names[0]) if names[0] else []
     before, _, after = found[0].rpartition(names[0] or "") if found else ("", "", "")
     alike = (name and lookup.find(name) == [before + name + after] for name in names[:_SAMPLE])
     if lookup.by_name or after not in ("", ".wav") or not all(alike):
         return list(names), range(len(names))
     files = [name and before + name + after for name in names] if before or after else list(names)
-    present: list[str] = []
+    present: list[str] = []  # most lists have whole paths or ids of WAV files: check all at once
     for folder in {file[: file.rfind("/") + 1] for file in files if file}:
-        present += map(folder.__add__, folders[joined(lookup.root, folder)].files)
+        present += map(folder.__add__, search.folders[joined(lookup.root, folder)].files)
     missing = set(files).difference(present)
     return files, [at for at, file in enumerate(files) if file in missing] if missing else ()
 
 
-def _unreadable_folder(names: Sequence[str | None], root: AnyPath, folders: Folders) -> str | None:
+def _unreadable_folder(names: _Names, root: AnyPath, search: Search) -> str | None:
     """Return the folder of clips in which names meet a broken link, or one that cannot be listed.
 
     Their clips are there, whatever files of the same names lie elsewhere.
     """
     written = {_folder_of(name) for name in _sample(names) if name and not _is_absolute(name)}
     for prefix in _CLIP_FOLDERS:
-        if any(folders[joined(root, prefix + folder)].fault for folder in written):
+        if any(search.folders[joined(root, prefix + folder)].fault for folder in written):
             return prefix
     return None
 

@@ -1,7 +1,4 @@
-"""Reading a corpus: detect each path's layout, read its parts, join them, and check the whole.
-
-Rows may be given in Python too. Audio that they hold is moved out of memory, to a temporary file.
-"""
+"""Reading a corpus: from paths, or from rows in Python, whose audio moves to a temporary file."""
 
 import gc
 import logging
@@ -25,12 +22,12 @@ from voxmill._audio.streams import wav_bytes
 from voxmill._base.errors import DataError, UsageError, VoxmillError, plural
 from voxmill._base.split_names import purposes_of
 from voxmill._corpus.channels import with_channels
-from voxmill._corpus.columns import interpret, records_of, role_of
+from voxmill._corpus.columns import Entry, interpret, records_of, role_of
 from voxmill._corpus.corpus import Corpus, Part, Row, join_parts, prefixed, to_table, with_column
 from voxmill._corpus.detect import detect, layout_named, unreadable_part
-from voxmill._corpus.json_files import Entry
 from voxmill._corpus.layouts import LAYOUTS
-from voxmill._corpus.locate import AUDIO_ENDINGS, Folders, Search, split_audio_name
+from voxmill._corpus.locate import AUDIO_ENDINGS, AudioListing, Search, split_audio_name
+from voxmill._storage.folders import FolderCache
 from voxmill._storage.paths import AnyPath, PathLike, as_path
 from voxmill._storage.reading import why_unreadable
 
@@ -62,15 +59,14 @@ def read_corpus(
     if not paths:
         return _read_rows(rows, start or Path(), needs_audio=needs_audio)
 
-    folders = Folders()
+    folders = FolderCache(AudioListing)
     parts: list[Part] = []
     sizes = []
     for path in paths:
         folders.prefetch(path)
         search = Search(path, start, run_commands, needs_audio, folders)
-        name, lists, unreadable = detect(search, given, allow_unreadable=allow_unreadable)
-        search.lists.update(lists)
-        own = [_read_part(name, each, search) for each in lists]
+        name, unreadable = detect(search, given, allow_unreadable)
+        own = [_read_part(name, each, search) for each in search.lists]
         if unreadable:
             own.append(unreadable_part(unreadable, own[0].root, search))
         parts += own
@@ -91,30 +87,14 @@ def read_corpus(
     return found
 
 
-def paths_or_rows(corpus: CorpusSource) -> tuple[list[AnyPath], Iterable[Any]]:
-    """Return a corpus's paths, which must exist, or else no paths and its rows.
+def paths_or_rows(corpus: Any) -> tuple[list[AnyPath], Iterable[Any]]:
+    """Return a `CorpusSource`'s paths, which must exist, or else no paths and its rows.
 
     The second value stands for `corpus` from then on, since an iterator's first item is taken.
     """
-    items = iter([corpus] if isinstance(corpus, str | os.PathLike) else _as_iterable(corpus))
-    first = next(items, None)
-    if first is None:
-        raise UsageError("No corpus was given. Name a folder or a list of clips, or give rows.")
-    if not isinstance(first, str | os.PathLike):
-        return [], chain([first], items)
-    paths = [as_path(path) for path in (first, *items)]
-    for path in paths:
-        reason = why_unreadable(path)
-        if reason and not os.path.isdir(path):  # noqa: PTH112 - it never raises
-            raise UsageError(f"{reason}. Restore it, or check the path.")
-        if not path.exists():
-            raise UsageError(f"There is no corpus at {path}. Check the path.")
-    return paths, paths
-
-
-def _as_iterable(corpus: Any) -> Any:
-    """Return a table's rows, a dataset that leaves its audio undecoded, or the iterable itself."""
-    if hasattr(corpus, "to_pylist"):  # PyArrow's table
+    if isinstance(corpus, str | os.PathLike):
+        corpus = [corpus]
+    elif hasattr(corpus, "to_pylist"):  # PyArrow's table
         corpus = corpus.to_pylist()
     elif hasattr(corpus, "iterrows"):  # pandas's
         corpus = corpus.to_dict("records")
@@ -126,7 +106,19 @@ def _as_iterable(corpus: Any) -> Any:
                 corpus = corpus.cast_column(name, type(kind)(decode=False))
     elif not isinstance(corpus, Iterable) and not hasattr(corpus, "__getitem__"):
         raise UsageError(f"The corpus is {corpus!r}. Give a path, several, or an iterable of rows.")
-    return corpus
+    items = iter(corpus)
+    if (first := next(items, None)) is None:
+        raise UsageError("No corpus was given. Name a folder or a list of clips, or give rows.")
+    if not isinstance(first, str | os.PathLike):
+        return [], chain([first], items)
+    paths = [as_path(path) for path in (first, *items)]
+    for path in paths:
+        reason = why_unreadable(path)
+        if reason and not os.path.isdir(path):  # noqa: PTH112 - it never raises
+            raise UsageError(f"{reason}. Restore it, or check the path.")
+        if not path.exists():
+            raise UsageError(f"There is no corpus at {path}. Check the path.")
+    return paths, paths
 
 
 def _read_part(layout: str, path: AnyPath, search: Search) -> Part:
@@ -144,9 +136,8 @@ def _read_part(layout: str, path: AnyPath, search: Search) -> Part:
     finally:
         if was_collecting:
             gc.enable()
-    raise DataError(
-        f"{path} lists more than fits in memory. Is it the right one? If so, use a larger machine."
-    )
+    advice = "Is it the right one? If so, use a larger machine."
+    raise DataError(f"{path} lists more than fits in memory. {advice}")
 
 
 def _without_repeated_rows(corpus: Corpus) -> Corpus:
@@ -157,10 +148,8 @@ def _without_repeated_rows(corpus: Corpus) -> Corpus:
     table = corpus.table
     purposes = purposes_of(pc.unique(table["origin"]).to_pylist())
     held_out = [origin for origin, purpose in purposes.items() if purpose not in (None, "train")]
-    is_held_out = pc.and_(
-        pc.is_in(table["origin"], pa.array(held_out, pa.large_string())),
-        pc.not_equal(pc.fill_null(table["split"], "train"), "train"),
-    )
+    is_listed = pc.is_in(table["origin"], pa.array(held_out, pa.large_string()))
+    is_held_out = pc.and_(is_listed, pc.not_equal(table["split"].fill_null("train"), "train"))
     order = pc.sort_indices(pc.invert(is_held_out))
     kept = order.take(pc.index_in(table["id"], table["id"].take(order)))  # for each row's id
 
@@ -191,14 +180,12 @@ def _warn_of_unlisted_audio(corpus: Corpus, search: Search) -> None:
     if sum(map(len, clips.values())) <= len(files) or "audio_command" in corpus.table.column_names:
         return
     real_folder = cache(lambda written: os.path.realpath(corpus.root / written))
-    listed: dict[str, set[str]] = {}  # stems, by their real folder
-    for file in files.to_pylist():
-        written, name = os.path.split(file.replace("\0", ""))
-        listed.setdefault(real_folder(written), set()).add(split_audio_name(name)[0])
+    paths = (os.path.split(file.replace("\0", "")) for file in files.to_pylist())
+    listed = {(real_folder(written), split_audio_name(name)[0]) for written, name in paths}
     unlisted = []
     for folder, names in clips.items():
-        stems = listed.get(os.path.realpath(folder), ())
-        unlisted += [(folder, name) for name in names if split_audio_name(name)[0] not in stems]
+        real = os.path.realpath(folder)
+        unlisted += [(folder, n) for n in names if (real, split_audio_name(n)[0]) not in listed]
     if unlisted:
         folder, name = unlisted[0]
         _log.warning(
@@ -208,18 +195,6 @@ def _warn_of_unlisted_audio(corpus: Corpus, search: Search) -> None:
         )
 
 
-class _Spool:
-    """A temporary file that lasts as long as this object, and is closed before it is read.
-
-    Windows lets nobody else open a `NamedTemporaryFile`.
-    """
-
-    def __init__(self) -> None:
-        descriptor, self.name = tempfile.mkstemp(prefix="voxmill-", suffix=".tar")
-        self.file = os.fdopen(descriptor, "wb")
-        weakref.finalize(self, _remove, self.name, os.getpid())
-
-
 def _remove(name: str, owner: int) -> None:
     if os.getpid() == owner:  # and not a forked child that ends first
         with suppress(OSError):
@@ -227,7 +202,9 @@ def _remove(name: str, owner: int) -> None:
 
 
 def _read_rows(rows: Iterable[Any], root: AnyPath, *, needs_audio: bool) -> Corpus:
-    spool = _Spool()
+    # Windows lets nobody else open it unless it is closed first, so `_remove` deletes it.
+    spool = tempfile.NamedTemporaryFile(prefix="voxmill-", suffix=".tar", delete=False)  # noqa: SIM115
+    weakref.finalize(spool, _remove, spool.name, os.getpid())
     spooled: dict[int, tuple[int, int]] = {}  # each row's offset and size there
 
     def entries() -> Iterator[Entry]:
@@ -244,10 +221,10 @@ def _read_rows(rows: Iterable[Any], root: AnyPath, *, needs_audio: bool) -> Corp
                 yield at + 1, f"its audio cannot be used: {str(error).rstrip('.')}"
                 continue
             if data is not None:
-                spooled[at] = spool.file.tell(), spool.file.write(data)
+                spooled[at] = spool.tell(), spool.write(data)
             yield at + 1, row
 
-    with spool.file:
+    with spool:
         columns = interpret(records_of("The iterable", entries()), needs_audio=needs_audio)
     for name in ("audio_member", "audio_offset", "audio_size"):
         columns[name] = [None] * len(columns["id"])
@@ -256,8 +233,8 @@ def _read_rows(rows: Iterable[Any], root: AnyPath, *, needs_audio: bool) -> Corp
         columns["audio_member"][at] = f"row {at + 1}"
         columns["audio_offset"][at], columns["audio_size"][at] = offset, size
         columns["id_is_file_name"][at] &= columns["id"][at] == str(at)  # if it is only a number
-    corpus = join_parts([Part(root, to_table(columns))], layout="rows", paths=[])
-    corpus = replace(corpus, spool=spool)
+    part = Part(root, to_table(columns))
+    corpus = replace(join_parts([part], layout="rows", paths=[]), spool=spool)
     return with_channels(corpus, [len(corpus.table)]) if needs_audio else corpus
 
 
@@ -277,27 +254,21 @@ def _take_audio(row: Row, number: int) -> bytes | None:
 
 
 def _name_and_bytes(audio: Any, row: Row) -> tuple[str | None, bytes | None]:
+    """Samples become a WAV file, in one channel unless the row has a column that may choose one."""
     if isinstance(audio, bytes | bytearray | memoryview):
         return None, bytes(audio)
+    name = None
+    holder = audio if isinstance(audio, Mapping) else row
+    rate: Any = next((holder[key] for key in _RATE_KEYS if key in holder), None)
     if isinstance(audio, tuple) and len(audio) == 2:
-        return None, _as_wav(audio[0], audio[1], row)
-    if isinstance(audio, Mapping):  # Hugging Face's dictionary, decoded or not
-        data = (
-            _as_wav(audio["array"], _rate(audio), row) if "array" in audio else audio.get("bytes")
-        )
-        return audio.get("path"), data
-    if hasattr(audio, "get_all_samples"):  # its decoder
-        return None, _as_wav(audio["array"], audio["sampling_rate"], row)
-    return None, _as_wav(audio, _rate(row), row)
-
-
-def _as_wav(given: Any, rate: Any, row: Row) -> bytes:
-    """Channels are mixed, unless the row has a column that may choose one."""
-    samples = checked_mono(given, rate)
-    if np.ndim(given) == 2 and any(role_of(str(key)) == "channel" for key in row):
-        samples = np.stack([checked_mono(each, rate) for each in np.asarray(given).T], 1)
-    return wav_bytes(samples, int(rate))
-
-
-def _rate(holder: Mapping[str, Any]) -> Any:
-    return next((holder[key] for key in _RATE_KEYS if key in holder), None)
+        audio, rate = audio
+    elif isinstance(audio, Mapping):  # Hugging Face's dictionary, decoded or not
+        if "array" not in audio:
+            return audio.get("path"), audio.get("bytes")
+        name, audio = audio.get("path"), audio["array"]
+    elif hasattr(audio, "get_all_samples"):  # its decoder
+        audio, rate = audio["array"], audio["sampling_rate"]
+    samples = checked_mono(audio, rate)
+    if np.ndim(audio) == 2 and any(role_of(str(key)) == "channel" for key in row):
+        samples = np.stack([checked_mono(each, rate) for each in np.asarray(audio).T], 1)
+    return name, wav_bytes(samples, int(rate))

@@ -1,7 +1,4 @@
-"""Where a list's corpus lies, which tells the unnamed speakers of two corpora apart.
-
-Rows with no speaker are taken to be of one person if their audio lies in one corpus's folder.
-"""
+"""Where a list's corpus lies. Rows with no speaker are taken to be one person's in each corpus."""
 
 import os
 import posixpath

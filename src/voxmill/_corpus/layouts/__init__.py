@@ -1,16 +1,11 @@
 """The table of layouts. To add one, write a `Layout` in a file here, and give it a line below."""
 
 from voxmill._corpus.layouts.base import Layout
-from voxmill._corpus.layouts.commonvoice import CommonVoice
-from voxmill._corpus.layouts.folder import AudioFolder
 from voxmill._corpus.layouts.kaldi import Kaldi
-from voxmill._corpus.layouts.lhotse import Lhotse
-from voxmill._corpus.layouts.librispeech import LibriSpeech
 from voxmill._corpus.layouts.lists import DelimitedList
-from voxmill._corpus.layouts.manifests import JsonManifest
-from voxmill._corpus.layouts.parquet import Parquet
-from voxmill._corpus.layouts.vctk import Vctk
-from voxmill._corpus.layouts.webdataset import WebDataset
+from voxmill._corpus.layouts.manifests import JsonManifest, Lhotse
+from voxmill._corpus.layouts.shards import Parquet, WebDataset
+from voxmill._corpus.layouts.trees import AudioFolder, CommonVoice, LibriSpeech, Vctk
 
 # By the name that `--layout` takes. The order matters only among layouts of one precedence: a
 # file that the user names is in the first that fits it.

@@ -5,13 +5,11 @@ import re
 from abc import ABC, abstractmethod
 from enum import IntEnum
 
-from voxmill._base.errors import DataError, UsageError
+from voxmill._base.errors import UsageError
 from voxmill._base.split_names import split_named
-from voxmill._corpus.corpus import Part, Row
-from voxmill._corpus.json_files import is_json_name
+from voxmill._corpus.corpus import Part
 from voxmill._corpus.locate import Search
 from voxmill._storage.paths import AnyPath
-from voxmill._storage.text_files import numbered_lines
 
 MOST_LISTS = 50  # in a folder; if there are more, each is about one clip
 
@@ -78,18 +76,3 @@ def choose_lists(paths: list[AnyPath]) -> list[AnyPath]:
         logging.getLogger("voxmill").warning(f"Reading {names}, and not {', '.join(others)}.")
     order = ("train", "valid", "test", "eval", None)
     return sorted(chosen, key=lambda path: order.index(split_named(path.name)))
-
-
-def json_files(folder: AnyPath, search: Search) -> list[AnyPath]:
-    """Return the JSON files in a folder that may be manifests. Lhotse's cuts may be many."""
-    listing = search.folders[folder]
-    names = [name for name in listing.files if is_json_name(name) and not listing.is_sidecar(name)]
-    return [folder / name for name in names if len(names) <= MOST_LISTS or "cuts" in name]
-
-
-def read_transcript(path: AnyPath) -> Row:
-    """Return a row's text, from a file of its own with the lines joined, or else its problem."""
-    try:
-        return {"text": " ".join(line for _, line in numbered_lines(path))}
-    except (DataError, UsageError) as error:
-        return {"problem": str(error).rstrip(".")}

@@ -1,21 +1,47 @@
-"""Delimited lists: LJ Speech's, FastPitch's, VITS's, FastSpeech 2's, Coqui's, a spreadsheet's."""
+"""Delimited lists, however they were saved: LJ Speech's, FastPitch's, VITS's, a spreadsheet's.
 
+`split_fields` finds a list's separator, its quoting, and any title and header. `records_of_list`
+then names its columns: by the header, or else by guessing from their contents.
+"""
+
+import csv
 import logging
 import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import NamedTuple, TypeVar
 
-from voxmill._base.errors import DataError
-from voxmill._corpus.columns import interpret
+from voxmill._base.errors import DataError, plural
+from voxmill._corpus.columns import MOST_COLUMNS, Records, check_filled, interpret, role_of
 from voxmill._corpus.corpus import Part
-from voxmill._corpus.delimited import most_common, records_of_list, split_fields
 from voxmill._corpus.layouts.base import MOST_LISTS, Layout, Precedence, choose_lists
-from voxmill._corpus.locate import Search, is_audio_name, locate_columns, names_any_audio
+from voxmill._corpus.locate import (
+    AUDIO_ENDINGS,
+    Search,
+    is_audio_name,
+)
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import read_start, split_lines
 
-_LIST = re.compile(
-    r"(?!readme|licen[cs]e|changelog).*\.(csv|tsv|psv|txt|list|lst|cleaned)(\.gz)?", re.IGNORECASE
-)
+_LIST = re.compile(r"(?i)(?!readme|licen[cs]e|changelog).*\.([ctp]sv|txt|list|lst|cleaned)(\.gz)?")
 _METADATA = re.compile(r"metadata\.(csv|tsv|txt)(\.gz)?", re.IGNORECASE)
+_Form = TypeVar("_Form")
+_Parsed = list[tuple[str, bool]]  # each field of a row, and whether it had quotes
+_SEPARATORS = "|\t;,"
+_ENDINGS = "|".join(ending[1:] for ending in AUDIO_ENDINGS)
+_AFTER_FILE = re.compile(rf"(?i)\.(?:{_ENDINGS}|pt)\"? *([|\t;,]|$)")
+_FIRST_BREAK = re.compile(r'(?:"[^"]*"|[^;,\s"]*) *([;,])|\S+( )')
+_IN_QUOTES = r'[^"]*+(?:""[^"]*+)*+'  # with any quote of its own doubled
+_SAMPLE = 200  # lines
+_MOST_TITLES = 20  # lines above a header
+_MOST_IN_FIELD = 50  # lines
+_WORD = re.compile(r"[^\W\d]+")
+_NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
+_FRACTION = re.compile(r"[.,]0*[1-9]")
+_PHONES = re.compile(r"\{[^{}]*\}")
+_SENTENCE = re.compile(r"(\s.*?){3}|[.!?。]$")
+_SPEECH = re.compile(r"[\s\u2e80-\U0003ffff]|[.!?]$")  # spaces, a script without them, or a stop
 
 
 class DelimitedList(Layout):
@@ -55,7 +81,7 @@ class DelimitedList(Layout):
         if fields.separator == "|" and not fields.header:
             has_endings = most_common(is_audio_name(f or "") for f in columns["audio_file"][:200])
             label = "fastpitch" if has_endings else "ljspeech"
-        return locate_columns(columns, path, search)._replace(label=label)
+        return search.locate(columns, path)._replace(label=label)
 
 
 def audio_of_mel(mel: str) -> str:
@@ -76,4 +102,293 @@ def _lists_clips(path: AnyPath, search: Search) -> bool:
         return False
     files = [audio_of_mel(f) if f and f.endswith(".pt") else f for f in columns["audio_file"]]
     is_list = any(columns["text"]) or len(fields.rows[0]) == 1
-    return is_list and names_any_audio(files, path, search)
+    return is_list and search.names_any_audio(files, path)
+
+
+class Fields(NamedTuple):
+    """A list, cut into rows of fields."""
+
+    separator: str
+    header: list[str] | None
+    numbers: list[int]  # of the line that each row starts on
+    rows: list[list[str]]  # not yet stripped, or of one width
+
+
+def most_common(forms: Iterable[_Form]) -> _Form | None:
+    """Return the form that most lines have; of equals, the one that comes first."""
+    return next((form for form, _ in Counter(forms).most_common(1)), None)
+
+
+def split_fields(lines: list[str], separator: str | None = None) -> Fields:
+    """Cut a file's lines into rows, leaving out empty ones."""
+    start, separator, header = _find_header(lines, separator)
+    separator = separator or _separator_of([line for line in lines[: 20 * _SAMPLE] if line.strip()])
+    quoted, continued = _quoted_rows(lines, start, separator)
+    filler = f' \t"{separator}\xa0'
+    header_line = lines[start - 1] if header else None  # which joined files repeat
+    numbers = [
+        at + 1
+        for at in range(start, len(lines))
+        if lines[at].lstrip(filler) and lines[at] != header_line and at not in continued
+    ]
+    cut = (None, 1) if separator == " " else (separator, MOST_COLUMNS)
+    rows = [quoted.get(number - 1) or lines[number - 1].split(*cut) for number in numbers]
+    return Fields(separator, header, numbers, rows)
+
+
+def _find_header(lines: list[str], given: str | None) -> tuple[int, str | None, list[str] | None]:
+    """Return where the rows start, and the separator and names of a header, if there is one."""
+    for at, line in enumerate(lines[:_MOST_TITLES]):
+        if _AFTER_FILE.search(line):
+            break
+        for separator in given or _SEPARATORS:
+            names = [n.strip().strip('"').strip() for n in line.split(separator, MOST_COLUMNS)]
+            roles = {role_of(name) for name in names} - {None}
+            if len(names) == 1 and roles == {"audio"}:
+                return at + 1, "|", names
+            clips_follow = any(
+                _AFTER_FILE.search(each) or each.partition(separator)[0][-1:].isdigit()
+                for each in lines[at + 1 : at + 3]
+            )
+            if roles == {"text"} and (any(map(str.isdigit, names[0])) or not clips_follow):
+                continue  # a row, whose text happens to be a word such as "text"
+            if sum(map(bool, names)) > 1 and (roles & {"audio", "text"} or len(roles) > 1):
+                return at + 1, separator, names
+    return 0, given, None
+
+
+def _separator_of(lines: list[str]) -> str:
+    """Take what follows a file's name, or else a common '|' or tab, or else the first break."""
+    sample = lines[:: len(lines) // _SAMPLE + 1]
+    after_file = most_common(match and match[1] for match in map(_AFTER_FILE.search, sample))
+    if after_file is not None and (after_file or not any("|" in line for line in sample)):
+        earliest = after_file or most_common(map(_first_break, sample))  # the file may come last
+        return earliest if earliest and earliest in _SEPARATORS else "|"
+    for separator in "|\t":
+        if 2 * sum(separator in line.strip() for line in sample) >= max(1, len(sample)):
+            return separator
+    return most_common(map(_first_break, sample)) or "|"
+
+
+def _first_break(line: str) -> str | None:
+    if "\t" in line.strip():
+        return "\t"
+    match = _FIRST_BREAK.match(line.strip())
+    return match and (match[1] or match[2])
+
+
+def _quoted_rows(
+    lines: list[str], start: int, separator: str
+) -> tuple[dict[int, list[str]], set[int]]:
+    """Return the rows that are quoted as CSV quotes them, and the lines that continue their fields.
+
+    With commas and semicolons, any line that reads so is. With other separators, quotes are part of
+    the text unless all of them read so, and some field needed them or all of a column has them.
+    """
+    if separator == " ":
+        return {}, set()
+    marked = [at for at in range(start, len(lines)) if '"' in lines[at]]
+    rows = {}
+    if separator in ",;":  # Python's own parser is far faster, for the lines that leave no doubt
+        cell = rf'(?:"{_IN_QUOTES}"|[^"{separator}]*+)'
+        strict = re.compile(rf"{cell}(?:{separator}{cell})*+").fullmatch
+        most = csv.field_size_limit()
+        sure = [at for at in marked if strict(s := lines[at]) and "\\" not in s and len(s) < most]
+        parsed = csv.reader((lines[at] for at in sure), delimiter=separator)
+        rows = dict(zip(sure, parsed, strict=True))
+    continued: set[int] = set()
+    quoted_in_column = Counter[int]()
+    needed = False
+    for at in marked:
+        if at in continued or at in rows:
+            continue
+        fields, last = _parse_row(lines, at, separator)
+        if fields is None:
+            if separator not in ",;":
+                return {}, set()
+            continue
+        rows[at] = [field for field, _ in fields]
+        continued.update(range(at + 1, last + 1))
+        quoted_in_column.update(number for number, (_, quoted) in enumerate(fields) if quoted)
+        needed = needed or any(q and any(c in f for c in f'"\n{separator}') for f, q in fields)
+    if separator in ",;" or needed:
+        return rows, continued
+    count = sum(1 for line in lines[start:] if line.strip(f' "{separator}')) - len(continued)
+    everywhere = any(n >= count and (count > 2 or c == 0) for c, n in quoted_in_column.items())
+    return (rows, continued) if everywhere else ({}, set())
+
+
+@cache
+def _patterns(separator: str) -> tuple[re.Pattern[str], ...]:
+    """Match a field with doubled quotes, one with backslashes, an open one, and a row's start."""
+    s = re.escape(separator)
+    end = rf" *+(?:({s})|\Z)"
+    doubled = rf' *+(?:"({_IN_QUOTES})"|([^"{s}]*+)){end}'
+    escaped = rf' *+(?:"((?:[^"\\]|\\.)*+)"|((?:[^"\\{s}]|\\"?)*+)){end}'
+    unclosed = rf'(?: *+(?:"{_IN_QUOTES}" *+|[^"{s}]*+){s})*+ *+"{_IN_QUOTES}\Z'
+    row = rf'[^\s"{s}]+{s}\S' if separator in ",;" else rf'[^"]*{s}'
+    return tuple(re.compile(pattern, re.DOTALL) for pattern in (doubled, escaped, unclosed, row))
+
+
+def _parse_row(lines: list[str], first: int, separator: str) -> tuple[_Parsed | None, int]:
+    """Parse a row, taking in more lines while a quote is open, and return its last line too."""
+    _, _, unclosed, row_start = _patterns(separator)
+    text = lines[first]
+    for last in range(first, first + _MOST_IN_FIELD + 1):
+        fields = _parse(text, separator)
+        if fields or last + 1 == len(lines):
+            break
+        if not unclosed.match(text) or row_start.match(lines[last + 1]):
+            break
+        text += "\n" + lines[last + 1]
+    return fields, last
+
+
+def _parse(text: str, separator: str) -> _Parsed | None:
+    """Parse one row's text, or return None if some quote is bare."""
+    doubled, escaped, _, _ = _patterns(separator)
+    styles = [(escaped, '\\"'), (doubled, '""')] if '\\"' in text else [(doubled, '""')]
+    for pattern, quote in styles:
+        fields: _Parsed = []
+        at = 0
+        while len(fields) <= MOST_COLUMNS and (match := pattern.match(text, at)):
+            inner, plain, more = match.groups()
+            field = plain if inner is None else inner
+            fields.append((field.replace(quote, '"'), inner is not None or quote in field))
+            if not more:
+                return fields
+            at = match.end()
+    return None
+
+
+def records_of_list(path: AnyPath, fields: Fields) -> Records:
+    """Name a list's columns, and give a problem to each row that does not fit them."""
+    separator, header, lines, rows = fields
+    while header and not header[-1]:
+        header = header[:-1]
+    sample = rows[:: len(rows) // 500 + 1]
+    width = len(header) if header else _width(sample, separator)
+    check_filled(str(path), rows, width)
+    guess = _Guess(path, header or [""] * width, [_fitted(row, width, separator) for row in sample])
+    if header:
+        guess.complete_header(header)
+    else:
+        guess.name_all()
+    roles = [role_of(name) for name in guess.names]
+    least = width
+    if header or roles[-1] == "normalised":  # then a row may stop after its text
+        least = roles.index("text") + 1 if "text" in roles else 1
+    text_takes_the_rest = roles[-1] == "text" and separator in ",;"
+    form = separator.join(guess.names)
+    problems = {}
+    for at in [at for at, row in enumerate(rows) if len(row) != width]:
+        has_surplus = any(field.strip() for field in rows[at][width:])
+        if len(rows[at]) < least or (has_surplus and not text_takes_the_rest):
+            problems[at] = (
+                f"the line has {plural(len(rows[at]), 'field')}, and does not read as "
+                f"{form!r}. A text that holds {separator!r} must be in quotes"
+            )
+        rows[at] = _fitted(rows[at], width, separator)
+    columns = {name: [row[at].strip() for row in rows] for at, name in enumerate(guess.names)}
+    records = Records(path.name, lines, columns, problems)
+    if guess.speakers_are_numbers:
+        records.require_numbered_speakers()
+    return records
+
+
+def _width(sample: list[list[str]], separator: str) -> int:
+    """Count the fields of most rows. A comma before a space is the text's own."""
+
+    def count(row: list[str]) -> int:
+        filled = max((at for at, field in enumerate(row) if field.strip()), default=0) + 1
+        spaced = [at for at in range(2, filled) if row[at].startswith(" ")]
+        return spaced[0] if spaced and separator in ",;" and not row[1].startswith(" ") else filled
+
+    counts = [count(row) for row in sample]
+    if len({len(row) for row in sample}) == 1:  # a column that is mostly empty is still one
+        return max(counts)
+    return most_common(count for count in counts if count > 1) or 1
+
+
+def _fitted(row: list[str], width: int, separator: str) -> list[str]:
+    """Pad a row with empty fields, or join its surplus ones to the last."""
+    if not any(row[width:]):
+        return row[:width] + [""] * (width - len(row))
+    return [*row[: width - 1], separator.join(row[width - 1 :]).rstrip(f" {separator}")]
+
+
+class _Guess:
+    """The names of a list's columns, while they are being worked out from a sample of its rows."""
+
+    def __init__(self, path: AnyPath, header: list[str], sample: list[list[str]]) -> None:
+        self.path = path
+        self.sample = sample
+        self.values = [[v for r in sample if (v := r[at].strip())] for at in range(len(header))]
+        names = [name or f"column_{at + 1}" for at, name in enumerate(header)]
+        self.names = [f"{n}_{at + 1}" if n in names[:at] else n for at, n in enumerate(names)]
+        self.free = [at for at, name in enumerate(self.names) if role_of(name) is None]
+        self.speakers_are_numbers = False
+
+    def mostly(self, test: Callable[[str], object]) -> list[int]:
+        """Return the columns with no role yet, in which most values pass a test."""
+        passed = {at: sum(bool(test(value)) for value in self.values[at]) for at in self.free}
+        return [at for at, count in passed.items() if 2 * count > len(self.values[at])]
+
+    def assign(self, name: str, candidates: list[int]) -> int | None:
+        """Give a name to the first of some columns, if there is one, and return which it is."""
+        if not candidates:
+            return None
+        self.names[candidates[0]] = name
+        self.free.remove(candidates[0])
+        return candidates[0]
+
+    def complete_header(self, header: list[str]) -> None:
+        """Find the audio and the text, where a header has names for them that are not known."""
+        roles = set(map(role_of, self.names))
+        if "audio" not in roles:
+            named = [] if "id" in roles else [at for at in self.free if header[at]]
+            self.assign("audio", self.mostly(is_audio_name) or named)
+        if not roles & {"text", "normalised"}:
+            self.assign("text", self.mostly(_SPEECH.search))
+
+    def name_all(self) -> None:
+        """Name the columns of a list that has no header."""
+        is_prose = self.mostly(lambda value: " " in value and not is_audio_name(value))
+        if len(self.names) == 1 and is_prose:
+            advice = "If it is plain text, prepare it with the recipe lm."
+            raise DataError(f"{self.path} does not name clips. {advice}")
+        audio = self.assign("audio", self.mostly(is_audio_name) or [0])
+        first_is_unique = len(set(self.values[0])) == len(self.values[0])
+        if audio != 0 and first_is_unique and 0 not in self.mostly(_SPEECH.search):
+            self.assign("id", [0])
+        self.assign("pitch_file", self.mostly(lambda v: v.lower().endswith((".pt", ".npy"))))
+        if len(self.free) > 2:  # as in FastSpeech 2's lists, beside a speaker and the text
+            self.assign("phones", self.mostly(_PHONES.fullmatch))
+        numbers = self.mostly(_NUMBER.fullmatch)
+        self._name_texts([at for at in self.free if at not in numbers] or self.free[:1])
+        fractions = [at for at in numbers if any(map(_FRACTION.search, self.values[at]))]
+        not_speakers = fractions + self.mostly(_SENTENCE.search)
+        speakers = [at for at in self.free if self.values[at] and at not in not_speakers]
+        self.speakers_are_numbers = self.assign("speaker", speakers) in numbers
+        self.assign("duration", [at for at in self.free if at in fractions])
+
+    def _name_texts(self, candidates: list[int]) -> None:
+        """The text is the first column that reads as speech, and varies about as much as any."""
+        spoken = [at for at in self.mostly(_SPEECH.search) if at in candidates]
+        variety = {at: len(set(self.values[at])) for at in spoken or candidates}
+        most = max(variety.values(), default=0)
+        text = self.assign("text", [at for at in variety if 2 * variety[at] > most])
+        if text is None or text + 1 not in candidates:
+            return
+        # The next column may be that text normalised, as in LJ Speech.
+        pairs = [(row[text], row[text + 1]) for row in self.sample if row[text + 1].strip()]
+        words = [[set(_WORD.findall(field.lower())) for field in pair] for pair in pairs]
+        if 2 * sum(bool(a & b) or not a for a, b in words) >= len(words):
+            self.assign("normalised", [text + 1])
+        elif text + 1 in spoken and 2 * len({second for _, second in pairs}) > most:
+            self.assign("normalised", [text + 1])
+            logging.getLogger("voxmill").warning(
+                f"{self.path}: field {text + 2}, as in {pairs[0][1][:60]!r}, is taken as the "
+                "normalised text, though it does not resemble the one before. If that is wrong, "
+                "add a header."
+            )

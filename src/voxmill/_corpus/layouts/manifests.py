@@ -1,13 +1,32 @@
-"""JSON manifests, such as NeMo's, DeepSpeech's and WeNet's."""
+"""JSON manifests: those with an object for each clip (NeMo, DeepSpeech, WeNet), and Lhotse's."""
 
+import json
+import os
+import re
 from collections.abc import Iterator
+from typing import Any
 
-from voxmill._corpus.columns import Records, interpret, records_of, role_of
-from voxmill._corpus.corpus import Part, Row, to_table
-from voxmill._corpus.json_files import first_keys, is_json_name, read_objects
-from voxmill._corpus.layouts.base import Layout, Precedence, choose_lists, json_files
-from voxmill._corpus.locate import Search, locate_columns
+import msgspec
+
+from voxmill._base.errors import DataError
+from voxmill._corpus.columns import Entry, Records, check_span, interpret, records_of, role_of
+from voxmill._corpus.corpus import Part, Row, as_text, columns_of, to_table, unreserved
+from voxmill._corpus.layouts.base import MOST_LISTS, Layout, Precedence, choose_lists
+from voxmill._corpus.layouts.kaldi import command_columns
+from voxmill._corpus.locate import Search
 from voxmill._storage.paths import AnyPath
+from voxmill._storage.reading import why_unreadable
+from voxmill._storage.text_files import RepeatLimit, each_line, read_start, read_text
+
+_EXAMPLE = 'Write one object to a line, as in {"audio_filepath": "a.wav", "text": "Hello."}'
+_JSON_NAME = re.compile(r"\.jsonl?(\.gz)?\Z", re.IGNORECASE)
+_AT_ONCE = 2**14  # entries
+_NEXT_ENTRY = re.compile(r"[^\s,]|\Z")
+_KEY = re.compile(r'"([^"\\]{1,40})"\s*:')
+# The start of one array or table for the whole file.
+_ONE_VALUE = re.compile(
+    r'\s*(\[\s*[{\]]|\{\s*\n|\{\s*"[^"]*"\s*:\s*(\{\s*"(?!bytes|path|array)|\[\s*\{))'
+)
 
 
 class JsonManifest(Layout):
@@ -17,14 +36,14 @@ class JsonManifest(Layout):
     precedence = Precedence.FORMAT
 
     def fits(self, file: AnyPath) -> bool:
-        return bool(first_keys(file)) or is_json_name(file.name)
+        return bool(_first_keys(file) or _JSON_NAME.search(file.name))
 
     def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
-        return choose_lists([path for path in json_files(folder, search) if _lists_clips(path)])
+        return choose_lists([path for path in _json_files(folder, search) if _lists_clips(path)])
 
     def read(self, path: AnyPath, search: Search) -> Part:
         columns = interpret(_records(path), needs_audio=search.needs_audio)
-        return locate_columns(columns, path, search)
+        return search.locate(columns, path)
 
 
 def read_manifest_rows(path: AnyPath) -> Iterator[Row]:
@@ -35,7 +54,7 @@ def read_manifest_rows(path: AnyPath) -> Iterator[Row]:
 
 
 def _lists_clips(path: AnyPath) -> bool:
-    keys = first_keys(path)
+    keys = _first_keys(path)
     if keys & {"recording_id", "sources", "supervisions"}:  # Lhotse's
         return False
     roles = set(map(role_of, keys))
@@ -49,3 +68,195 @@ def _records(path: AnyPath) -> Records:
         if dict in set(map(type, values)):  # Hugging Face writes {"path": ...}
             records.columns[name] = [v.get("path", v) if isinstance(v, dict) else v for v in values]
     return records
+
+
+def _json_files(folder: AnyPath, search: Search) -> list[AnyPath]:
+    """Return the JSON files in a folder that may be manifests. Lhotse's cuts may be many."""
+    listing = search.folders[folder]
+    names = [n for n in listing.files if _JSON_NAME.search(n) and not listing.is_sidecar(n)]
+    return [folder / name for name in names if len(names) <= MOST_LISTS or "cuts" in name]
+
+
+class Lhotse(Layout):
+    """Cuts, or recordings with their supervisions. Each supervision is a row."""
+
+    precedence = Precedence.FORMAT
+
+    def fits(self, file: AnyPath) -> bool:
+        return _kind(file) is not None
+
+    def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
+        kinds = {path: _kind(path) for path in _json_files(folder, search)}
+        best = [kind for kind in ("cuts", "supervisions", "recordings") if kind in kinds.values()]
+        return [path for path, kind in kinds.items() if kind in best[:1]]
+
+    def read(self, path: AnyPath, search: Search) -> Part:
+        kind = _kind(path)
+        if kind == "recordings" and (supervisions := _twin(path, kind, "supervisions")):
+            return self.read(supervisions, search)
+        recordings = _recordings_beside(path, search) if kind == "supervisions" else {}
+        rows = []
+        for line, entry in read_objects(path):
+            place = {"id": f"{path.name}:{line}", "origin": path.name, "line": line}
+            try:
+                if isinstance(entry, str):
+                    raise DataError(entry)
+                place["id"] = str(entry["id"])
+                rows += [place | row for row in _rows(kind, entry, recordings, search)]
+            except DataError as error:
+                rows.append(place | {"problem": str(error)})
+            except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+                problem = f"it is not as Lhotse writes it ({error!r}). Write it again"
+                rows.append(place | {"problem": problem})
+        columns = columns_of(rows)
+        if not any(columns.get("split", ())):
+            columns.pop("split", None)  # so that the file's name gives it
+        return search.locate(columns, path)
+
+
+def _twin(path: AnyPath, kind: str, other: str) -> AnyPath | None:
+    """Return the other kind's manifest. A broken link counts, so that reading it says so."""
+    twin = path.with_name(path.name.replace(kind, other))
+    return twin if twin != path and (os.path.lexists(twin) or twin.is_file()) else None
+
+
+def _recordings_beside(supervisions: AnyPath, search: Search) -> dict[str, Row]:
+    twin = _twin(supervisions, "supervisions", "recordings")
+    files = [twin] if twin else _json_files(supervisions.parent, search)
+    files = [file for file in files if _kind(file) == "recordings" or why_unreadable(file)]
+    entries = (entry for file in files for _, entry in read_objects(file))
+    return {str(entry.get("id")): entry for entry in entries if isinstance(entry, dict)}
+
+
+def _kind(path: AnyPath) -> str | None:
+    keys = _first_keys(path)
+    if keys & {"supervisions", "tracks"} or {"sources", "recording"} <= keys:
+        return "cuts"
+    if "sources" in keys and keys & {"sampling_rate", "source"}:
+        return "recordings"
+    if keys & {"storage_type", "audio_filepath"}:  # a manifest of features, or NeMo's
+        return None
+    return "supervisions" if {"recording_id", "start", "duration", "id"} <= keys else None
+
+
+def _rows(kind: str | None, entry: Row, beside: dict[str, Row], search: Search) -> Iterator[Row]:
+    recording, channel = entry.get("recording"), entry.get("channel")
+    if kind == "recordings":
+        yield _audio(entry, entry.get("channel_ids"), 0, entry["duration"], search)
+    elif kind == "supervisions":
+        if (name := entry["recording_id"]) not in beside:
+            raise DataError(f"no manifest beside it has its recording {name!r}. Add one")
+        yield _supervised(entry, beside[name], 0, search)
+    elif not recording:
+        raise DataError("it is a mix, padding or features alone. Export cuts of single recordings")
+    elif not entry.get("supervisions"):
+        yield _audio(recording, channel, entry["start"], entry["duration"], search)
+    else:
+        for each in entry["supervisions"]:
+            yield _supervised({"channel": channel} | each, recording, entry["start"], search)
+
+
+def _supervised(entry: Row, recording: Row, offset: float, search: Search) -> Row:
+    row = {key: as_text(entry.get(key)) for key in ("id", "text", "speaker", "language", "gender")}
+    row |= {unreserved(key): value for key, value in (entry.get("custom") or {}).items()}
+    row["split"] = as_text(row.pop("corpus_split", None))
+    start = offset + entry["start"]
+    return row | _audio(recording, entry.get("channel"), start, entry["duration"], search)
+
+
+def _audio(recording: Row, channel: Any, start: float, duration: float, search: Search) -> Row:
+    """Return the `audio_` columns for a span of a recording. `channel` may be a list, or None."""
+    if changes := {each["name"] for each in recording.get("transforms") or ()} - {"Resample"}:
+        names = ", ".join(sorted(changes))
+        raise DataError(f"its recording is changed by {names}. Use the original cuts")
+    wanted = set(channel) if isinstance(channel, list) else {channel} - {None}
+    sources = [s for s in recording["sources"] if not wanted or wanted & set(s["channels"])]
+    channels = sources[0]["channels"] if len(sources) == 1 else []
+    if not channels or (len(wanted) > 1 and wanted != set(channels)):
+        problem = "its channels are not one, or all of one file. Make it a cut of one channel"
+        raise DataError(problem)
+    source = str(sources[0]["source"])
+    if sources[0]["type"] == "command":
+        row = command_columns(source, may_run=search.run_commands)
+    elif sources[0]["type"] == "file":
+        row = {"audio_file": source.replace("\\", "/")}
+    else:
+        raise DataError(f"its audio is of the type {sources[0]['type']!r}. Save it as a file")
+    if len(wanted) == 1 and len(channels) > 1:
+        row.setdefault("audio_channel", channels.index(*wanted))
+    if start or abs(duration - recording["duration"]) * recording["sampling_rate"] >= 0.5:
+        if fault := check_span(start, start + duration):
+            raise DataError(fault)
+        row |= {"audio_start": float(start), "audio_end": float(start + duration)}
+    return row
+
+
+def _first_keys(path: AnyPath) -> set[str]:
+    """Return the keys near a file's start, if it is JSON, without reading all of it."""
+    start = read_start(path).lstrip()
+    return set(_KEY.findall(start)) if start.startswith(("{", "[")) else set()
+
+
+def read_objects(path: AnyPath) -> Iterator[Entry]:
+    """Yield each object with its line's number. A bad line gives the reason in place of one."""
+    start = read_start(path)
+    has_lines = re.search(r"\}[ \t]*\n\s*\{\"", start)
+    if _ONE_VALUE.match(start) and not has_lines:
+        yield from _from_whole_text(path, read_text(path).rstrip())
+        return
+    decode = msgspec.json.Decoder().decode
+    for number, line in enumerate(each_line(path), 1):
+        try:
+            yield number, _checked(decode(line))
+        except (msgspec.DecodeError, RecursionError):
+            if line.strip():
+                yield number, _from_line(line)
+
+
+def _from_line(line: str) -> Row | str:
+    """Python's own parser allows NaN, as Python writes it, and says where a line goes wrong."""
+    try:
+        return _checked(json.loads(line.rstrip().removesuffix(",")))
+    except json.JSONDecodeError as error:
+        return f"it is not JSON ({error.msg}, at column {error.colno}). {_EXAMPLE}"
+    except (RecursionError, ValueError):
+        return f"it is nested too deeply, or has too long a number. {_EXAMPLE}"
+
+
+def _checked(entry: Any) -> Row | str:
+    return entry if isinstance(entry, dict) else f"it is not a JSON object. {_EXAMPLE}"
+
+
+def _from_whole_text(path: AnyPath, text: str) -> Iterator[Entry]:
+    """Decode an array's entries, or values that follow each other, one by one to number them."""
+    decode = json.JSONDecoder().raw_decode
+    is_array = text.lstrip().startswith("[")
+    at = text.index("[") + 1 if is_array else 0
+    line, counted = 1, 0  # the line at that position
+    repeats = RepeatLimit(path)
+    written: list[str] = []
+    try:
+        while ahead := _NEXT_ENTRY.search(text, at):
+            at = ahead.start()
+            if text[at : at + 2] == ("]" if is_array else ""):  # the text ends here
+                return
+            line, counted = line + text.count("\n", counted, at), at
+            entry, at = decode(text, at)
+            written.append(text[counted:at])
+            if len(written) == _AT_ONCE:
+                repeats.count(written)
+                written.clear()
+            yield from ((line, _checked(each)) for each in _unwrapped(entry))
+    except json.JSONDecodeError as error:
+        reason = f"{path}, line {error.lineno}: it is not JSON ({error.msg}). Fix it."
+        raise DataError(reason) from None
+    except (RecursionError, ValueError):
+        raise DataError(f"{path}, line {line}: it is nested too deeply. {_EXAMPLE}.") from None
+
+
+def _unwrapped(entry: Any) -> list[Any]:
+    """Open up a table from ids to objects, or one whose only value is their array."""
+    values = list(entry.values()) if isinstance(entry, dict) else []
+    if values and all(isinstance(value, dict) for value in values):
+        return [{"id": key, **value} for key, value in entry.items()]
+    return values[0] if len(values) == 1 and isinstance(values[0], list) else [entry]
