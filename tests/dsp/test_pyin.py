@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import voxmill
 from support import C2, C7, DEMO, FOUR_CLIPS, read_audio, reference, shared, voice
 from voxmill.dsp import _pyin, pyin
-from voxmill.dsp._beta import beta_distribution
+from voxmill.dsp._pyin_model import beta_distribution
 
 PIPELINE = {"fmin": C2, "fmax": C7, "frame_length": 1024}
 NARROW = {"fmin": 100, "fmax": 500, "frame_length": 1024}  # few bins keep librosa quick

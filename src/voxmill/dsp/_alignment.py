@@ -28,7 +28,7 @@ def exact_prior(frames: Array, tokens: Array, out: Array, *, extra_outcome: bool
 
     With `extra_outcome` there are `tokens` trials, as in FastPitch, and the last outcome is lost.
     """
-    from voxmill.dsp._kernels.prior import beta_binomial
+    from voxmill.dsp._kernels.alignment import beta_binomial
 
     beta_binomial(*_checked_sizes(frames, tokens, out), int(extra_outcome), out)
 
@@ -41,7 +41,7 @@ def interpolated_prior(
     It is the exact prior with time and text swapped, at sizes rounded to multiples of `grid`
     (halves to even), and stretched to (frames, tokens).
     """
-    from voxmill.dsp._kernels.prior import stretch
+    from voxmill.dsp._kernels.alignment import stretch
 
     heights, widths = (
         (step * np.maximum(1, np.rint((sizes + 1) / step))).astype(np.int64)
@@ -79,7 +79,7 @@ def guided_attention(rows: Array, columns: Array, out: Array, *, width: float, p
     Tachibana et al., "Efficiently trainable text-to-speech system based on deep convolutional
     networks with guided attention", 2018. Either axis may be time.
     """
-    from voxmill.dsp._kernels.attention import diagonal
+    from voxmill.dsp._kernels.alignment import diagonal
 
     sizes = np.array([rows, columns], np.int64)
     if sizes.shape[1] != len(out) or (sizes.max(axis=1) > out.shape[1:]).any():
@@ -94,7 +94,7 @@ def forced_mask(durations: Array, tokens: int, *, looseness: float) -> Array:
     percent of frames plus tokens, and at most 1. If there are not as many durations as tokens, the
     path is stretched over the tokens: it is wherever a cubic spline through it reaches one half.
     """
-    from voxmill.dsp._kernels.attention import distance_from_boxes
+    from voxmill.dsp._kernels.alignment import distance_from_boxes
 
     count = len(durations)
     ends = np.cumsum(durations, dtype=np.int64)
@@ -103,15 +103,8 @@ def forced_mask(durations: Array, tokens: int, *, looseness: float) -> Array:
     # The spline continues its ends, so there it is a step, which is one half midway.
     high[0], low[-1] = 0.5 + 1e-9, count - 1.5 - 1e-9
     low[0], high[-1] = -np.inf, np.inf
-    boxes = np.stack(
-        [
-            ends - durations,
-            ends,
-            positions.searchsorted(low),
-            positions.searchsorted(high, "right"),
-        ],
-        axis=1,
-    )
+    left, right = positions.searchsorted(low), positions.searchsorted(high, "right")
+    boxes = np.stack([ends - durations, ends, left, right], axis=1)
     out = np.ones((int(ends[-1]), tokens), np.float32)
     distance_from_boxes(boxes.astype(np.int64), looseness / 100 * sum(out.shape), out)
     return out

@@ -73,13 +73,11 @@ def _block_powers(samples: Array, rate: int) -> Array:
     edges = np.arange(len(samples) * 10 // rate + 1, dtype=np.int64) * rate // 10
     steps = 4  # of 100 ms in a block
     if len(edges) <= steps:
-        edges = np.array([0, len(samples)], np.int64)
-        steps = 1
+        edges, steps = np.array([0, len(samples)], np.int64), 1
     energies = np.empty(len(edges) - 1)
     filtered_energies(as_signal(samples, "float32"), k_weighting(rate), edges, energies)
-    return np.asarray(
-        np.convolve(energies, np.ones(steps), "valid") / (edges[steps:] - edges[:-steps])
-    )
+    sums = np.convolve(energies, np.ones(steps), "valid")
+    return np.asarray(sums / (edges[steps:] - edges[:-steps]))
 
 
 def _gated_loudness(powers: Array) -> float:

@@ -83,9 +83,16 @@ def pyin(
         switch_prob=switch_prob,
         no_trough_prob=no_trough_prob,
     )
-    if caution := settings.caution():
-        warnings.warn(f"In pYIN, {caution}", stacklevel=2)
-    audio = _checked_audio(y)
+    if warning := settings.short_frame_warning():
+        warnings.warn(f"In pYIN, {warning}", stacklevel=2)
+    audio = np.asarray(y)
+    if audio.dtype.kind != "f" or audio.ndim == 0:
+        raise UsageError(
+            f"y is {audio.dtype} of shape {audio.shape}, but must be an array of floats. "
+            "Divide 16-bit samples by 32768."
+        )
+    if not np.isfinite(audio).all():
+        raise UsageError("y holds NaN or infinity. Fix or replace those samples.")
     framing = Framing(frame_length, settings.hop_length, frame_length // 2 if center else 0)
     frames = framing.count(audio.shape[-1])
     if frames == 0:
@@ -114,18 +121,6 @@ def _number(value: Any) -> Any:
     return value.item() if isinstance(value, np.ndarray | np.generic) else value
 
 
-def _checked_audio(y: ArrayLike) -> Array:
-    audio = np.asarray(y)
-    if audio.dtype.kind != "f" or audio.ndim == 0:
-        raise UsageError(
-            f"y is {audio.dtype} of shape {audio.shape}, but must be an array of floats. "
-            "Divide 16-bit samples by 32768."
-        )
-    if not np.isfinite(audio).all():
-        raise UsageError("y holds NaN or infinity. Fix or replace those samples.")
-    return audio
-
-
 class _Candidates(NamedTuple):
     """The possible pitches of a chunk's frames. A frame's span indexes `bins` and `scores`."""
 
@@ -145,12 +140,10 @@ def track_pitch(
     signal = as_signal(samples, "float64" if samples.itemsize >= 8 else "float32")
     model = build_model(settings, signal.dtype.char)
     start = centre - model.lags.frame // 2
-    chunks = [
-        _candidates(
-            signal, start + first * model.lags.hop, min(_CHUNK_FRAMES, frames - first), model
-        )
-        for first in range(0, frames, _CHUNK_FRAMES)
-    ]
+    chunks = []
+    for first in range(0, frames, _CHUNK_FRAMES):
+        count = min(_CHUNK_FRAMES, frames - first)
+        chunks.append(_candidates(signal, start + first * model.lags.hop, count, model))
     path = _best_path(chunks, model)
     probability = np.concatenate([chunk.voiced_probability for chunk in chunks])
     return model.frequencies.take(path, mode="wrap"), path < model.moves.bins, probability

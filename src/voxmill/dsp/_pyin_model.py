@@ -10,7 +10,6 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import SettingError
-from voxmill.dsp._beta import beta_distribution
 
 Variant = Literal["0.9", "0.11"]
 
@@ -80,8 +79,8 @@ class PyinSettings:
     def longest_lag(self) -> int:
         return min(math.ceil(self.sr / self.fmin), self.frame_length - self.window - 1)
 
-    def caution(self) -> str | None:
-        """Say so if the frame is too short for the lowest pitch to be found well."""
+    def short_frame_warning(self) -> str | None:
+        """Return a warning if the frame is too short for the lowest pitch to be found well."""
         period = self.sr / self.fmin
         if period < self.frame_length - (self.window or math.ceil(self.frame_length / 2)):
             return None
@@ -90,6 +89,8 @@ class PyinSettings:
             f"({self.fmin:.1f} Hz at a rate of {self.sr:g}), so low pitch may be missed. "
             f"Raise fmin, or raise frame_length to {2 * math.ceil(period) + 2} or more."
         )
+
+    caution = short_frame_warning  # MOVED
 
 
 class Lags(NamedTuple):
@@ -131,6 +132,8 @@ class Moves(NamedTuple):
 
 
 class Model(NamedTuple):
+    """All the tables that pYIN's kernels read, for one choice of settings."""
+
     lags: Lags
     troughs: Troughs
     moves: Moves
@@ -204,3 +207,27 @@ def _moves(settings: PyinSettings, per_semitone: int, bins: int) -> Moves:
 def _padded(values: Array, multiple: int) -> Array:
     tail = np.full(-len(values) % multiple, -np.inf)
     return np.concatenate([values, tail]).astype(np.float32)
+
+
+def beta_distribution(x: float, a: float, b: float) -> float:
+    """Return the regularised incomplete beta function I_x(a, b), without needing SciPy.
+
+    It sums the hypergeometric series of DLMF 8.17.8, whose terms are all positive, on the side of
+    the mean where that converges quickly.
+    """
+    if x <= 0 or x >= 1:
+        return float(x >= 1)
+    if x > (a + 1) / (a + b + 2):
+        return 1 - _beta_series(1 - x, b, a)
+    return _beta_series(x, a, b)
+
+
+def _beta_series(x: float, a: float, b: float) -> float:
+    total = term = 1.0
+    n = 0
+    while term > 1e-17 * total:
+        term *= x * (a + b + n) / (a + 1 + n)
+        total += term
+        n += 1
+    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+    return math.exp(a * math.log(x) + b * math.log1p(-x) - log_beta) * total / a

@@ -80,9 +80,8 @@ class RaggedChain:
     def take(self, rows: Array) -> Ragged:
         from voxmill.dsp._kernels.ragged import take_rows
 
-        bounds, values, valid = take_rows(
-            self._first_rows, self._addresses, _read_only(rows.astype(np.int64))
-        )
+        rows = _read_only(rows.astype(np.int64))
+        bounds, values, valid = take_rows(self._first_rows, self._addresses, rows)
         if not valid:
             raise DataError("a sentence lies outside its file")
         return Ragged(bounds, values)

@@ -112,9 +112,7 @@ class Spectrogram:
         log: Logarithm = "none",
         precision: Precision = "float32",
     ) -> None:
-        self._framing = framing
-        self._reflect = reflect
-        self._precision = precision
+        self._framing, self._reflect, self._precision = framing, reflect, precision
         self._width = len(filters)
         # An even length is transformed as half as many complex numbers.
         fft = fft or framing.span

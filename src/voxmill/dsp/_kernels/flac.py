@@ -1,8 +1,11 @@
 """FLAC's frames (RFC 9639), of up to 24 bits.
 
 A *position* counts bits from the start of `data`, which ends with `SLACK` bytes that are not the
-file's. A function that meets anything amiss, or the end of the data, returns a position below 0.
+file's. A function that meets anything invalid, or the end of the data, returns a position below 0.
 A *stream* is the integers that the next frame is checked against, from `_RATE` to `LAST_SIZE`.
+
+In linear prediction each sample waits for the one before, so each lane has its own signal.
+Float64 is exact here, in any order: 32 products of 25 and 15 bits have a sum of 45.
 """
 
 from typing import Any
@@ -14,17 +17,19 @@ from numba.core import cgutils
 
 from voxmill._base.arrays import Array
 from voxmill.dsp._kernels.jit import helper, kernel, primitive
-from voxmill.dsp._kernels.prediction import MOST_ORDER, STRIDE, predict
-from voxmill.dsp._kernels.simd import gather, lanes, new_strip, store
+from voxmill.dsp._kernels.simd import floor, fma, gather, lanes, load, new_strip, scatter, store
 
 SLACK = 512  # more than is read between two checks of the position
 _SURE = 57  # bits of a word that are the data's, at any position
 _LEFT_SIDE, _SIDE_RIGHT, _MID_SIDE = 8, 9, 10
 _SLOTS = 8  # subframes that are predicted together: whole vectors, and the most channels
-_SIZE, _LAYOUT, _ORDER, _WASTED = range(4)  # the facts of each
+_SIZE, _LAYOUT, _ORDER, _WASTED = range(4)  # the fields of each one's `info`
 _RATE, _CHANNELS, _BITS, _SIZES_VARY, LAST_NUMBER, LAST_SIZE = range(6)
 NO_FRAME, OTHER_RATE, OTHER_CHANNELS, OTHER_BITS, OUT_OF_ORDER = range(-1, -6, -1)
 _RATES = np.array([0, 88200, 176400, 192000, 8000, 16000, 22050, 24000, 32000, 44100, 48000, 96000])
+
+MOST_ORDER = 32
+STRIDE = MOST_ORDER + 2**16 + 16  # the longest signal, and a little so that rows share no cache set
 
 
 def _crc_tables() -> Array:
@@ -72,11 +77,13 @@ def _top(word: int, count: int) -> int:
 
 @kernel
 def decode_frames(data: Array, stream: Array, out: Array) -> tuple[int, int]:
-    """Decode frames into `out` (samples, channels), at full scale 1, for as long as they are sound
-    and fit. Return the bytes that were used, and the samples."""
+    """Decode frames into `out` (samples, channels), at full scale 1, while they are valid and fit.
+
+    Return the bytes that were used, and the samples.
+    """
     end, channels, bits = 8 * (len(data) - SLACK), out.shape[1], stream[_BITS]
     signals, weights = np.empty((_SLOTS, STRIDE), np.int32), np.zeros((_SLOTS, MOST_ORDER))
-    facts = np.zeros((_SLOTS, 4), np.int64)
+    info = np.zeros((_SLOTS, 4), np.int64)
     start = done = 0
     while True:
         filled, room = 0, len(out) - done
@@ -86,7 +93,7 @@ def decode_frames(data: Array, stream: Array, out: Array) -> tuple[int, int]:
                 break
             for slot in range(filled, filled + channels):
                 is_side = layout >= 8 and slot - filled == (0 if layout == _SIDE_RIGHT else 1)
-                own = facts[slot]
+                own = info[slot]
                 own[_SIZE], own[_LAYOUT] = size, layout
                 if at >= 0:
                     at = _subframe(data, at, end, bits + is_side, signals[slot], weights[slot], own)
@@ -97,15 +104,15 @@ def decode_frames(data: Array, stream: Array, out: Array) -> tuple[int, int]:
             stream[LAST_NUMBER], stream[LAST_SIZE] = number, size
         if not filled:
             return start // 8, done
-        _predict(signals, weights, facts[:filled])
+        _predict(signals, weights, info[:filled])
         for slot in range(0, filled, channels):
-            _write(signals[slot:], facts[slot:], bits, out[done:])
-            done += facts[slot, _SIZE]
+            _write(signals[slot:], info[slot:], bits, out[done:])
+            done += info[slot, _SIZE]
 
 
 @kernel
 def first_header(data: Array, stream: Array) -> tuple[int, int, int]:
-    """Return what is amiss with the first frame's header or 0, its number and its samples."""
+    """Return what is wrong with the first frame's header or 0, its number and its samples."""
     at, number, size, _ = _header(data, np.int64(0), stream)  # type: ignore[arg-type]
     return min(at, 0), number, size
 
@@ -145,10 +152,10 @@ def _header(data: Array, at: int, stream: Array) -> tuple[int, int, int, int]:
 
 @helper
 def _subframe(
-    data: Array, at: int, end: int, bits: int, signal: Array, weights: Array, facts: Array
+    data: Array, at: int, end: int, bits: int, signal: Array, weights: Array, info: Array
 ) -> int:
     """Read one channel as `predict` takes it: its first samples end where its residuals begin."""
-    head, size = _top(_word(data, at), 8), facts[_SIZE]
+    head, size = _top(_word(data, at), 8), info[_SIZE]
     kind, wasted = head >> 1, _zeros(_word(data, at + 8)) + 1 if head & 1 else 0
     order = kind - 31 if kind >= 32 else kind - 8 if kind >= 8 else 0
     plain = order if kind >= 8 else size if kind else 1
@@ -158,7 +165,7 @@ def _subframe(
     if at + plain * bits > end:
         return -1
     samples = signal[MOST_ORDER - order :]
-    facts[_ORDER], facts[_WASTED] = order, wasted
+    info[_ORDER], info[_WASTED] = order, wasted
     for i in range(plain):
         samples[i] = _word(data, at) >> (64 - bits)
         at += bits
@@ -230,31 +237,31 @@ def _rice(data: Array, at: int, end: int, k: int, out: Array) -> int:
 
 
 @helper
-def _predict(signals: Array, weights: Array, facts: Array) -> None:
-    """Predict the subframes that have `facts`, a vector's worth at a time."""
+def _predict(signals: Array, weights: Array, info: Array) -> None:
+    """Predict the subframes that have `info`, a vector's worth at a time."""
     factors, history = new_strip(weights, MOST_ORDER), new_strip(weights, 2 * MOST_ORDER)
-    for first in range(0, len(facts), lanes(weights)):
+    for first in range(0, len(info), lanes(weights)):
         size = order = 0
-        for slot in range(first, min(first + lanes(weights), len(facts))):
-            size, order = max(size, facts[slot, _SIZE]), max(order, facts[slot, _ORDER])
+        for slot in range(first, min(first + lanes(weights), len(info))):
+            size, order = max(size, info[slot, _SIZE]), max(order, info[slot, _ORDER])
         for j in range(MOST_ORDER):
             store(factors, j, gather(weights, first * MOST_ORDER + j, MOST_ORDER, weights))
         predict(signals[first], size, factors, order, history)
 
 
 @helper
-def _write(signals: Array, facts: Array, bits: int, out: Array) -> None:
+def _write(signals: Array, info: Array, bits: int, out: Array) -> None:
     """Write the frame whose channels are the first signals."""
-    size, layout, channels = facts[0, _SIZE], facts[0, _LAYOUT], out.shape[1]
+    size, layout, channels = info[0, _SIZE], info[0, _LAYOUT], out.shape[1]
     for channel in range(channels):
-        samples, wasted = _samples(signals, facts, channel), facts[channel, _WASTED]
+        samples, wasted = _samples(signals, info, channel), info[channel, _WASTED]
         for i in range(size if wasted else 0):
             samples[i] <<= wasted
     if layout >= 8:
-        _undo_stereo(_samples(signals, facts, 0), _samples(signals, facts, 1), size, layout)
+        _undo_stereo(_samples(signals, info, 0), _samples(signals, info, 1), size, layout)
     scale = np.float32(1 / (1 << bits - 1))
     for channel in range(channels):
-        samples = _samples(signals, facts, channel)
+        samples = _samples(signals, info, channel)
         if channels == 1:  # which is vectorised
             flat = out.reshape(-1)
             for i in range(size):
@@ -265,8 +272,8 @@ def _write(signals: Array, facts: Array, bits: int, out: Array) -> None:
 
 
 @helper
-def _samples(signals: Array, facts: Array, slot: int) -> Array:
-    return signals[slot, MOST_ORDER - facts[slot, _ORDER] :]
+def _samples(signals: Array, info: Array, slot: int) -> Array:
+    return signals[slot, MOST_ORDER - info[slot, _ORDER] :]
 
 
 @helper
@@ -294,3 +301,31 @@ def _crc(data: Array, start: int, end: int) -> int:
     for at in range(start, end, 8):
         crc = crc << 8 & 0xFFFF ^ _CRC[0, np.uint64(crc >> 8 ^ _top(_word(data, at), 8))]
     return crc
+
+
+@helper
+def predict(signals: Array, count: int, weights: Array, order: int, history: Array) -> None:
+    """Turn residuals into samples: `x[i] += floor(sum(weights[j] * x[i - 1 - j]))`.
+
+    A lane's signal starts every `STRIDE` elements: `MOST_ORDER` samples, then `count` residuals.
+    `weights` is a strip whose rows from `order` on are 0, and `history` one of twice `MOST_ORDER`.
+    """
+    for i in range(MOST_ORDER):
+        store(history, i, gather(signals, i, STRIDE, history))
+    latest = load(history, MOST_ORDER - 1)
+    for i in range(count):
+        oldest = i & (MOST_ORDER - 1)  # a ring that is written twice can be read without wrapping
+        total = gather(signals, MOST_ORDER + i, STRIDE, history)
+        last = oldest + MOST_ORDER - 1
+        for j in range((order - 1) // 4 * 4, 0, -4):
+            total = fma(load(weights, j + 3), load(history, last - j - 3), total)
+            total = fma(load(weights, j + 2), load(history, last - j - 2), total)
+            total = fma(load(weights, j + 1), load(history, last - j - 1), total)
+            total = fma(load(weights, j), load(history, last - j), total)
+        total = fma(load(weights, 3), load(history, last - 3), total)
+        total = fma(load(weights, 2), load(history, last - 2), total)
+        total = fma(load(weights, 1), load(history, last - 1), total)
+        latest = floor(fma(load(weights, 0), latest, total))
+        store(history, oldest, latest)
+        store(history, oldest + MOST_ORDER, latest)
+        scatter(signals, MOST_ORDER + i, STRIDE, latest)

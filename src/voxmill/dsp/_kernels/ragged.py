@@ -1,4 +1,4 @@
-"""Gathering rows of integers. Each kernel checks its indexes, and says whether they were sound."""
+"""Gathering rows of integers. Each kernel says whether its indexes were valid."""
 
 import numba
 import numpy as np
@@ -23,25 +23,25 @@ def sum_rows(bounds: Array, values: Array, weights: Array, out: Array) -> bool:
 
 
 @kernel
-def take_rows(firsts: Array, places: Array, rows: Array) -> tuple[Array, Array, bool]:
-    """Part p has the rows from `firsts[p]` on. `places[p]` locates its bounds and its values."""
+def take_rows(firsts: Array, addresses: Array, rows: Array) -> tuple[Array, Array, bool]:
+    """Part p has the rows from `firsts[p]` on. `addresses[p]` locates its bounds and its values."""
     bounds, sources = np.zeros(len(rows) + 1, np.int64), np.empty(len(rows), np.int64)
     values = np.empty(0, np.int32)
     for i in range(len(rows)):
         if not 0 <= rows[i] < firsts[-1]:
             return bounds, values, False
-        part, span = 0, len(places)
+        part, span = 0, len(addresses)
         while span > 1:  # a search without branches, so that several rows are fetched at once
             half = span // 2
             part, span = part + half * (firsts[part + half] <= rows[i]), span - half
         sources[i] = part
-        prefetch(places[part, 0] + 8 * (rows[i] - firsts[part]))
+        prefetch(addresses[part, 0] + 8 * (rows[i] - firsts[part]))
     for i in range(len(rows)):
         part = sources[i]
-        pair = numba.carray(pointer(places[part, 0] + 8 * (rows[i] - firsts[part]), bounds), 2)
-        if not 0 <= pair[0] <= pair[1] <= places[part, 2]:
+        pair = numba.carray(pointer(addresses[part, 0] + 8 * (rows[i] - firsts[part]), bounds), 2)
+        if not 0 <= pair[0] <= pair[1] <= addresses[part, 2]:
             return bounds, values, False
-        sources[i], bounds[i + 1] = places[part, 1] + 4 * pair[0], bounds[i] + pair[1] - pair[0]
+        sources[i], bounds[i + 1] = addresses[part, 1] + 4 * pair[0], bounds[i] + pair[1] - pair[0]
         prefetch(sources[i])
         prefetch(sources[i] + 64)
     values = np.empty(bounds[-1], np.int32)

@@ -41,6 +41,8 @@ _INT32 = ir.IntType(32)
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
+    """Numba's type for one register of floats."""
+
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         self.lanes = VECTOR_BYTES * 8 // dtype.bitwidth
@@ -49,6 +51,8 @@ class _VectorType(types.Type):  # type: ignore[misc]
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    """The LLVM vector that holds a `_VectorType`."""
+
     def __init__(self, manager: Any, vector: _VectorType) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))

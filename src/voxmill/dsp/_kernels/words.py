@@ -76,7 +76,7 @@ def number_words(
                 continue
             length = _length(base + at)
             head, tail = _key(base + at, length)
-            slot = _home(head, tail) & mask
+            slot = _hash(head, tail) & mask
             prefetch(np.int64(slots.ctypes.data) + 16 * np.int64(slot))
             found[_U(count), 0], found[_U(count), 1], found[_U(count), 2] = head, tail, slot
             found[_U(count), 3], found[_U(count), 4] = base + at, length
@@ -108,7 +108,7 @@ def rehash(old: Array, new: Array) -> None:
     mask = _U(len(new) - 1)
     for i in range(len(old)):
         if old[i, 0]:
-            slot = _home(old[i, 0], old[i, 1] >> _U(32)) & mask
+            slot = _hash(old[i, 0], old[i, 1] >> _U(32)) & mask
             while new[slot, 0]:
                 slot = (slot + _U(1)) & mask
             new[slot, 0], new[slot, 1] = old[i, 0], old[i, 1]
@@ -150,12 +150,12 @@ def _key(word: Any, length: Any) -> Any:
         return head, _eight(word + 8) & (_U(1) << _U(8 * max(0, length - 8))) - _U(1)
     head = _eight(word + length - 8) + _U(length)
     for k in range(0, length - 7, 8):
-        head = _home(head, head) + head * _GOLDEN + _eight(word + k)
+        head = _hash(head, head) + head * _GOLDEN + _eight(word + k)
     return head | _U(1), _LOW_HALF
 
 
 @helper
-def _home(head: Any, tail: Any) -> Any:
+def _hash(head: Any, tail: Any) -> Any:
     mixed = (head ^ tail * _GOLDEN) * _GOLDEN
     return ((mixed ^ mixed >> _U(32)) * _GOLDEN) >> _U(32)
 
