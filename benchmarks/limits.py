@@ -13,7 +13,7 @@ import voxmill
 from harness import C2, C7, RATE, arguments, clips, corpus, cpu_seconds, report
 from voxmill._features.evaluator import Evaluator
 from voxmill._recipes.recipe import settings_of
-from voxmill.dsp import _prior, _pyin
+from voxmill.dsp import _alignment, _pyin
 from voxmill.dsp._kernels.simd import VECTOR_BYTES, fma, largest, splat
 from voxmill.dsp._pyin_model import PyinSettings, build_model
 from voxmill.dsp._spectrogram import as_signal
@@ -74,7 +74,7 @@ def in_memory(args):
     yield (
         "Exact priors",
         out.nbytes,
-        lambda: _prior.exact_prior(frames, tokens, out, extra_outcome=False),
+        lambda: _alignment.exact_prior(frames, tokens, out, extra_outcome=False),
     )
 
 

@@ -24,10 +24,9 @@ if TYPE_CHECKING:
     from voxmill._loading.mix import Mix, mix
     from voxmill._preparation.prepare import prepare
     from voxmill._recipes.recipe import Recipe, recipe
-    from voxmill._store.cleaning import clean
+    from voxmill._store.maintenance import clean, verify
     from voxmill._store.store import Store
     from voxmill._store.store import open_store as open
-    from voxmill._store.verification import verify
 
 __all__ = [
     "DataError",
@@ -59,7 +58,7 @@ _HOMES = {
     "Recipe": "_recipes.recipe:Recipe",
     "Store": "_store.store:Store",
     "audit": "_audit.auditing:audit",
-    "clean": "_store.cleaning:clean",
+    "clean": "_store.maintenance:clean",
     "compat": "compat:",
     "dsp": "dsp:",
     "export": "_exchange.exporting:export",
@@ -69,13 +68,13 @@ _HOMES = {
     "open": "_store.store:open_store",
     "prepare": "_preparation.prepare:prepare",
     "recipe": "_recipes.recipe:recipe",
-    "verify": "_store.verification:verify",
+    "verify": "_store.maintenance:verify",
 }
 
 
 def _html_of(item: Any) -> str:
     """Draw a store or a row in a notebook, as the audit's page does."""
-    from voxmill._audit.notebook import html_of
+    from voxmill._audit.page import html_of
 
     return html_of(item)
 

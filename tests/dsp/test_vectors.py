@@ -65,13 +65,13 @@ def test_the_arithmetic_is_in_the_widest_registers(tmp_path, processor, features
 # The kernels are built for this processor, with vectors of the given size.
 HASHES = """
 import sys, numpy, voxmill
-from voxmill._audio.flac import flac_blocks, read_header
-from voxmill._base.hashing import digest
+from voxmill._audio.streams import open_stream
+from voxmill._base.arrays import digest
 from voxmill.dsp._kernels import simd
 
 simd.VECTOR_BYTES = int(sys.argv[1])
 data = open(sys.argv[2], "rb").read()
-samples = numpy.concatenate(list(flac_blocks(data, read_header(data))))
+samples = numpy.concatenate(list(open_stream(data).blocks))
 print(len(samples), digest(samples))
 for name in ("fastpitch", "kaldi-fbank", "whisper"):
     for values in voxmill.recipe(name).extract(samples, 22050, raw=True).values():

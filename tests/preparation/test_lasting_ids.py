@@ -80,7 +80,9 @@ def test_the_id_of_a_clip_that_is_away_waits_for_it(m, tmp_path, away):
         (m / "007.wav").write_text("noise")
     add(m.parent / "a")
     for settings in ({"features.mel.bins": 20}, None):
-        store = prepare(m.parent, tmp_path / "s", settings, exclude=["007"] * (away != "damaged"))
+        store = prepare(
+            m.parent, tmp_path / "s", settings, exclude=[] if away == "damaged" else ["007"]
+        )
         assert ("007" in store, "a/007.wav" in store) == (False, True)
         voxmill.clean(store.path, keep_days=0)
     add(m)
@@ -99,7 +101,7 @@ def test_ids_follow_clips_that_move(m, tmp_path, change):
     prepare(corpus(root), tmp_path / "s")
     add(root / "a")
     before = audio_by_id(prepare(corpus(root), tmp_path / "s"))
-    prepare(corpus(root), tmp_path / "s", exclude=["003"] * (change != "released"))
+    prepare(corpus(root), tmp_path / "s", exclude=[] if change == "released" else ["003"])
     if change == "folder":
         m.rename(root / "b")
     elif change == "extension":

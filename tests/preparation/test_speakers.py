@@ -132,7 +132,8 @@ def test_no_id_in_a_mix_moves_when_a_store_gains_a_speaker(tmp_path):
     speakers, expected = ["ab", "cb", "d"], "abcd"
     for store, newcomer in [(0, ""), (1, "e"), (0, "f"), (0, "d"), (2, "g"), (1, "f")]:
         speakers[store] += newcomer
-        expected += newcomer * (newcomer not in expected)
+        if newcomer not in expected:
+            expected += newcomer
         stores = [
             voxmill.prepare(spoken_by(own), tmp_path / str(at), "kaldi-fbank")
             for at, own in enumerate(speakers)

@@ -139,7 +139,7 @@ def verify(store: str, json: Json = False) -> None:
     The exit status is 1 if any is damaged. The next `prepare` then repairs it.
     """
     from voxmill._cli import output
-    from voxmill._store.verification import verify as verify_store
+    from voxmill._store.maintenance import verify as verify_store
 
     found = verify_store(store)
     if json:
@@ -162,7 +162,7 @@ def clean(
     A version that a process has open is kept.
     """
     from voxmill._cli import output
-    from voxmill._store.cleaning import clean as clean_store
+    from voxmill._store.maintenance import clean as clean_store
 
     done = clean_store(store, keep_days=keep_days)
     if json:

@@ -20,8 +20,7 @@ from voxmill._store.store import Store, describe_size, open_store, view_of
 if TYPE_CHECKING:
     from voxmill._audit.auditing import Audit
     from voxmill._preparation.report import Report
-    from voxmill._store.cleaning import Cleaning
-    from voxmill._store.verification import Verification
+    from voxmill._store.maintenance import Cleaning, Verification
 
 _LISTED = 20  # utterances, before the rest are left to --json
 _FINDINGS = 10  # likewise, of each check

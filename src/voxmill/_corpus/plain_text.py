@@ -33,8 +33,6 @@ class PlainText:
             except UnicodeDecodeError:
                 self.refuse()
 
-    lines = __iter__  # MOVED
-
     def refuse(self) -> None:
         """Raise the error that names the first line that is not text."""
         for path in self.paths:

@@ -14,8 +14,7 @@ from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Compute, Context, Fini
 from voxmill._features.encodings import rounded
 from voxmill._features.user.calling import Caller
 from voxmill._storage.reading import File
-from voxmill._text.base import Notice
-from voxmill._text.normaliser import normalise
+from voxmill._text.base import Notice, normalise
 
 _Shared = TypeVar("_Shared")
 

@@ -36,8 +36,8 @@ class PitchFeature(FrameAlignedFeature, frozen=True, kw_only=True):
         self._settings(context)
 
     def notes(self, context: Context) -> list[str]:
-        caution = self._settings(context).caution()
-        return [f"For pitch, {caution}"] if caution and not self.from_column else []
+        warning = self._settings(context).short_frame_warning()
+        return [f"For pitch, {warning}"] if warning and not self.from_column else []
 
     def build(self, context: Context) -> Compute:
         track = self.tracker(context)

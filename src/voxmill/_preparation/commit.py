@@ -16,14 +16,13 @@ from voxmill._features.base import AUDIO
 from voxmill._preparation.compute import Computed
 from voxmill._preparation.fit import Fitted
 from voxmill._preparation.sources import hashes_of
-from voxmill._recipes.saved import read_files
+from voxmill._recipes.recipe import read_files
 from voxmill._recipes.schema import Settings
 from voxmill._recipes.tree import set_key
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.writing import sync, write_atomically
 from voxmill._store.arrow_files import write_table
 from voxmill._store.hash_cache import note_damage
-from voxmill._store.known_clips import CLIPS
 from voxmill._store.manifest import (
     FEATURES,
     FILES,
@@ -34,7 +33,8 @@ from voxmill._store.manifest import (
     StoredFile,
     setting_of_file,
 )
-from voxmill._store.shard_index import SHARDS_SCHEMA, ShardIndex, locate
+from voxmill._store.selection import CLIPS
+from voxmill._store.shards import SHARDS_SCHEMA, ShardIndex, locate
 from voxmill._store.snapshot import SPEAKER_STATISTICS, Snapshot
 from voxmill._store.writer import StoreWriter
 from voxmill._version import __version__

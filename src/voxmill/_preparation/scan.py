@@ -25,10 +25,16 @@ from voxmill._recipes.schema import CorpusSettings, Settings
 from voxmill._storage.paths import AnyPath, as_path
 from voxmill._storage.reading import is_file_column
 from voxmill._store.arrow_files import intact_copy
-from voxmill._store.known_clips import CLIPS, ids_meant
-from voxmill._store.manifest import FILES, TABLES, FeatureEntry, Manifest, read_manifest
+from voxmill._store.manifest import (
+    FILES,
+    TABLES,
+    FeatureEntry,
+    Manifest,
+    list_versions,
+    read_manifest,
+)
+from voxmill._store.selection import CLIPS, ids_meant
 from voxmill._store.snapshot import Snapshot
-from voxmill._store.versions import list_versions
 from voxmill._store.writer import StoreWriter
 
 OWN_SPEAKERS = "own_speakers"  # the table of speakers as it was, while a recipe gives other ids

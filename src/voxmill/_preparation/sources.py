@@ -24,9 +24,7 @@ from voxmill._features.base import AUDIO
 from voxmill._storage.paths import is_url, joined
 from voxmill._storage.reading import is_file_column, look_up, missing_file
 from voxmill._store.hash_cache import HashCache
-from voxmill._store.row_keys import audio_hash, source_hash  # noqa: F401  # MOVED
-
-from voxmill._store.row_keys import row_key  # isort: skip
+from voxmill._store.source_audio import row_key
 
 UNKNOWN = 0  # the hash of a file that has yet to be read
 _WHOLE_FILE = Clip()[1:]

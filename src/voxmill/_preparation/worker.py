@@ -19,16 +19,15 @@ from voxmill._features.evaluator import Evaluator, Utterance
 from voxmill._features.user.functions import Function, remember
 from voxmill._preparation.revalidation import Fault, is_stale, is_transient
 from voxmill._preparation.sources import UNKNOWN
-from voxmill._recipes.recipe import Recipe, recipe, settings_of
-from voxmill._recipes.saved import as_local_file, read_files
+from voxmill._recipes.recipe import Recipe, read_files, recipe, settings_of
 from voxmill._recipes.schema import Settings
+from voxmill._recipes.toml import as_local_file
 from voxmill._storage.paths import AnyPath, RemotePath, is_url
 from voxmill._storage.reading import is_file_column, read_named
 from voxmill._storage.writing import sync
 from voxmill._store.manifest import DamagedError
-from voxmill._store.row_keys import audio_hash, row_key, source_hash
-from voxmill._store.shard_index import ShardIndex
-from voxmill._store.shards import Shard, ShardWriter
+from voxmill._store.shards import Shard, ShardIndex, ShardWriter
+from voxmill._store.source_audio import audio_hash, row_key, source_hash
 from voxmill._tasks.runner import Job, Tick, Work
 
 # A block keeps its rows' audio in memory: at most about 256 MiB, and what is made from that. So

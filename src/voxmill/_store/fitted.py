@@ -9,8 +9,7 @@ import msgspec
 from voxmill._base.errors import DataError
 from voxmill._recipes.schema import split_text_table
 from voxmill._storage.paths import AnyPath
-from voxmill._store.manifest import FILES, OWN_PATH, Fitted, Manifest, read_manifest
-from voxmill._store.versions import list_versions
+from voxmill._store.manifest import FILES, OWN_PATH, Fitted, Manifest, list_versions, read_manifest
 
 
 def fitted_in(folder: AnyPath) -> list[Fitted] | None:

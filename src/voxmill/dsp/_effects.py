@@ -7,8 +7,7 @@ import math
 
 import numpy as np
 
-from voxmill._base.arrays import Array
-from voxmill._base.hashing import random_bits
+from voxmill._base.arrays import Array, random_bits
 from voxmill.dsp._framing import Framing
 from voxmill.dsp._spectrogram import as_signal, frame_norms
 
@@ -163,7 +162,3 @@ def room_response(rt60: float, rate: int, seed: int) -> Array:
 def _fast_length(least: int) -> int:
     """Return a length for an FFT that is a small odd number times a power of two."""
     return min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5, 9, 15))
-
-
-norm = l2_norm  # MOVED
-stretch_of = take_excerpt  # MOVED

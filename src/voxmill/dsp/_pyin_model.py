@@ -90,8 +90,6 @@ class PyinSettings:
             f"Raise fmin, or raise frame_length to {2 * math.ceil(period) + 2} or more."
         )
 
-    caution = short_frame_warning  # MOVED
-
 
 class Lags(NamedTuple):
     """Where the difference function is taken, in samples."""

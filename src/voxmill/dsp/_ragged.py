@@ -190,7 +190,3 @@ def _with_room(array: Array, used: int, more: int) -> Array:
     larger = np.empty(2 * used + more, array.dtype)
     larger[:used] = array[:used]
     return larger
-
-
-Stack = RaggedChain  # MOVED
-spell_out = words_to_tokens  # MOVED

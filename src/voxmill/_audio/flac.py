@@ -1,3 +1,0 @@
-# ruff: noqa: I001, E501, RUF100
-# fmt: off
-flac_blocks = lambda data, stream: stream.blocks  # noqa  # MOVED

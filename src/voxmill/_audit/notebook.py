@@ -1,3 +1,0 @@
-"""Moved."""
-
-from voxmill._audit.page import html_of as html_of  # MOVED

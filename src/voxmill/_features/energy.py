@@ -1,1 +1,0 @@
-from voxmill._features.prosody import EnergyFeature as EnergyFeature  # noqa  # MOVED

@@ -1,1 +1,0 @@
-from voxmill._features.derived import GuidedAttentionFeature as GuidedAttentionFeature  # noqa  # MOVED

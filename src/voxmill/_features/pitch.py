@@ -1,1 +1,0 @@
-from voxmill._features.prosody import PitchFeature as PitchFeature  # noqa  # MOVED

@@ -1,1 +1,0 @@
-from voxmill._features.derived import PriorFeature as PriorFeature  # noqa  # MOVED

@@ -1,1 +1,0 @@
-from voxmill._features.derived import ShiftedFeature as ShiftedFeature, shifted_of as shifted_of  # noqa  # MOVED

@@ -1,1 +1,0 @@
-from voxmill._features.prosody import VoicingFeature as VoicingFeature  # noqa  # MOVED

@@ -1,1 +1,0 @@
-from voxmill._features.prosody import WorldFeature as WorldFeature  # noqa  # MOVED

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from voxmill._preparation.prepare import Options  # noqa: F401  # MOVED

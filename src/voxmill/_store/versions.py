@@ -1,1 +1,0 @@
-from voxmill._store.manifest import list_versions  # noqa: F401  # MOVED

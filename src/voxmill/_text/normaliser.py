@@ -1,4 +1,0 @@
-"""Moved."""
-
-# ruff: noqa
-from voxmill._text.base import normalise  # MOVED

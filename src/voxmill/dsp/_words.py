@@ -1,3 +1,0 @@
-"""Moved."""
-
-from voxmill.dsp._ragged import WordNumberer as WordNumberer  # noqa: F401  # MOVED
