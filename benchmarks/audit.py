@@ -10,8 +10,7 @@ import pyarrow as pa
 
 import voxmill
 from harness import DEMO_CORPUS, arguments, corpus, cpu_seconds, report, run_command
-from voxmill._audit.auditing import run_checks
-from voxmill._audit.checks import choose_checks
+from voxmill._audit.auditing import choose_checks, run_checks
 from voxmill._audit.measuring import Measurements
 
 QUIETLY = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]

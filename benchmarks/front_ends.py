@@ -10,7 +10,8 @@ from praatio import textgrid
 import voxmill
 from harness import arguments, cpu_seconds, report
 from voxmill._formats.textgrid import read_tier
-from voxmill._preparation.vocabulary import Transcripts, fit_vocabulary
+from voxmill._preparation.vocabulary import Transcripts, fit_to_corpus
+from voxmill._recipes.recipe import settings_of
 from voxmill._storage.reading import File
 from voxmill._text import espeak
 
@@ -25,10 +26,10 @@ def sentences(args, count):
 def learning(args):
     table = pa.table({"text": sentences(args, args.rows), "split": pa.nulls(args.rows, "string")})
     (args.work / "spellings.cache").unlink(missing_ok=True)
-    recipe, fitted = voxmill.recipe("tts", {"text.language": "en"}), [None]
+    settings = settings_of(voxmill.recipe("tts", {"text.language": "en"}))
 
     def fit():
-        fitted.append(fit_vocabulary(recipe, lambda: Transcripts(table), args.work, fitted[-1]))
+        fit_to_corpus(settings, Transcripts(table), args.work)
 
     figures = f"{cpu_seconds(fit):.2f} s, and {cpu_seconds(fit):.2f} s on a rerun"
     return f"Learning characters from {args.rows:,} texts", figures, "0.5 s on a rerun"
