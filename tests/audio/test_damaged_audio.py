@@ -198,7 +198,7 @@ def test_matroska_with_a_hole_or_no_end():
     assert len(decode(data, "x")[0]) >= 6 * len(WHOLE) * 3  # at 48 kHz
     assert len(decode(data + encoded("matroska", "libopus"), "x")[0]) >= 7 * len(WHOLE) * 3
     at = len(data) // 2
-    assert_refused(data[:at] + bytes(999) + data[at + 999 :], "sound is missing from")
+    assert_refused(data[:at] + bytes(999) + data[at + 999 :], "audio is missing from")
     assert_refused(data[:at], "cut short")
 
 

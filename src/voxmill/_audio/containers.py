@@ -125,7 +125,7 @@ def is_shortened(data: Bytes) -> bool:
 def _require_bytes(present: int, stated: int) -> None:
     if stated > present:
         raise DataError(
-            f"it is cut short: {max(0, present):,} of the {stated:,} bytes of sound in its header"
+            f"it is cut short: {max(0, present):,} of the {stated:,} bytes of audio in its header"
         )
 
 
@@ -147,7 +147,7 @@ def _require_only_chunks(data: Bytes, at: int) -> None:
 def _require_only_tags(data: Bytes, at: int) -> None:
     if not is_only_tags(memoryview(data)[at:]):
         raise DataError(
-            f"it has {len(data) - at:,} bytes more than its header says, which may be sound. Write "
+            f"it has {len(data) - at:,} bytes more than its header says, which may be audio. Write "
             "it anew with them (sox --ignore-length OLD NEW) or without (sox OLD NEW)"
         )
 

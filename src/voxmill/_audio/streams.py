@@ -173,12 +173,12 @@ def _with_ffmpeg(data: Bytes, container: str) -> Stream:
     try:
         file = av.open(_as_file(data), format=container)
         if not file.streams.audio:
-            raise DataError("it has no sound track")
+            raise DataError("it has no audio track")
         track = file.streams.audio[0]
         frames = _decoded(file, track)
         first = next(frames)
     except (av.FFmpegError, StopIteration, ValueError) as error:
-        raise DataError(getattr(error, "strerror", None) or "it has no sound") from None
+        raise DataError(getattr(error, "strerror", None) or "it has no audio") from None
     channels = first.layout.nb_channels
 
     def blocks() -> Iterator[Array]:
@@ -224,7 +224,7 @@ def _without_gaps(frames: Iterator[Any], file: Any) -> Iterator[Any]:
         if frame.time is not None:
             if end is not None and frame.time > end + _LONGEST_GAP:
                 raise DataError(
-                    f"its sound is missing from {end:.2f} to {frame.time:.2f} s. Replace the file, "
+                    f"its audio is missing from {end:.2f} to {frame.time:.2f} s. Replace the file, "
                     "or fill the gap with silence: ffmpeg -i OLD -af aresample=async=1 NEW.flac"
                 )
             end = max(end or 0, frame.time + frame.samples / frame.sample_rate)

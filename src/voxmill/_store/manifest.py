@@ -110,7 +110,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class _Format(TypedDict):
-    format: int  # the one key that every release writes
+    """The one key of a manifest that every release writes."""
+
+    format: int
 
 
 def setting_of_file(key: str) -> str:

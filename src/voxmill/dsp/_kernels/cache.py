@@ -41,6 +41,8 @@ def explain_pause() -> None:
 
 
 class _NamedFiles:
+    """One kernel's compiled files, which take the place of Numba's index."""
+
     def __init__(self, folder: Path, name: str) -> None:
         self._folder, self._name = folder, name
 
