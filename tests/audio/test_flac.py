@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from support import assert_close, shared, voice
 from voxmill import DataError
 from voxmill._audio import streams
+from voxmill._audio.flac import flac_header
 from voxmill._audio.streams import open_stream
 
 
@@ -85,14 +86,14 @@ def test_real_files():
 
 def test_a_long_file_comes_in_blocks(monkeypatch):
     data = written(signal(0, 100_000, 2))
-    for name, size in (("_FLAC_CHUNK", 20_000), ("_BLOCK", 10_000)):
-        monkeypatch.setattr(streams, name, size)
+    for name, size in (("flac._FLAC_CHUNK", 20_000), ("streams._BLOCK", 10_000)):
+        monkeypatch.setattr(f"voxmill._audio.{name}", size)
         assert_close(by_kernel(data), by_libsndfile(data))
 
 
 def test_damage_is_refused_or_harmless():
     data, random = written(signal(3, 20_000, 2)), np.random.default_rng(0)
-    intact, start, refused = by_libsndfile(data), streams._flac_header(data)[1], 0
+    intact, start, refused = by_libsndfile(data), flac_header(data)[1], 0
     for _ in range(300):
         changed, at = bytearray(data), int(random.integers(start, len(data)))
         changed[at : at + int(random.choice([1, 40, 10**6]))] = random.bytes(random.choice([1, 40]))

@@ -8,7 +8,7 @@ import tomllib
 import pytest
 
 from support import DEMO, python, write_list
-from voxmill._base import running
+from voxmill._base import progress
 from voxmill._formats.id_lists import read_ids
 
 
@@ -130,9 +130,9 @@ def test_progress_shows_a_rate_and_the_time_left(monkeypatch, terminal):
     monkeypatch.setattr(sys, "stderr", screen)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "120")
-    monkeypatch.setattr(running, "_LOG_DELAYS", (0.01, 0.01))
+    monkeypatch.setattr(progress, "_LOG_DELAYS", (0.01, 0.01))
     wanted = re.compile(r"Preparing.* 1/4, [\d,.]+ utterances/s \(.* real time\), [\d.]+ s left")
-    with running.show_progress("Preparing", 4) as counter:
+    with progress.show_progress("Preparing", 4) as counter:
         counter.advance(2.0)
         for _ in range(1000):
             if wanted.search(screen.getvalue()):

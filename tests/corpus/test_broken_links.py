@@ -15,7 +15,7 @@ import soundfile
 import voxmill
 from support import python, voice
 from voxmill._corpus import read_corpus
-from voxmill._storage.reading import walk_files
+from voxmill._storage.folders import walk_files
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs links and modes")
 

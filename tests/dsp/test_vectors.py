@@ -66,7 +66,7 @@ def test_the_arithmetic_is_in_the_widest_registers(tmp_path, processor, features
 HASHES = """
 import sys, numpy, voxmill
 from voxmill._audio.streams import open_stream
-from voxmill._base.arrays import digest
+from voxmill._base.hashing import digest
 from voxmill.dsp._kernels import simd
 
 simd.VECTOR_BYTES = int(sys.argv[1])

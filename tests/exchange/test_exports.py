@@ -10,7 +10,7 @@ import soundfile
 
 import voxmill
 from support import add_clip, assert_close, files_of, voice, write_list
-from voxmill._base.running import Progress
+from voxmill._base.progress import Progress
 from voxmill._exchange import parquet
 from voxmill._exchange.exporting import FORMATS
 from voxmill._exchange.writing import Export

@@ -8,7 +8,7 @@ import soundfile
 
 import voxmill
 from support import contents, write_list
-from voxmill._base.running import Progress
+from voxmill._base.progress import Progress
 from voxmill._preparation import worker
 from voxmill._tasks import runner
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from voxmill import UsageError
+from voxmill._storage.folders import walk_files
 from voxmill._storage.paths import as_path, local_path
-from voxmill._storage.reading import walk_files
 
 
 @pytest.fixture(params=["", "memory://paths"], ids=["disk", "remote"])

@@ -11,7 +11,7 @@ from turns import needs_fork, random_turns, take_turns
 
 import voxmill
 from support import add_clip, contents, files_of, make_corpus, write_list
-from voxmill._base.arrays import digest
+from voxmill._base.hashing import digest
 from voxmill._corpus import read_corpus
 from voxmill._exchange.exporting import FORMATS
 from voxmill._preparation.prepare import Options, compute_part, update_store

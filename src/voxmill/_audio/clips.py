@@ -14,9 +14,10 @@ import pyarrow.compute as pc
 
 from voxmill._audio.decoding import Recording, decode
 from voxmill._audio.streams import open_stream
-from voxmill._base.arrays import Array, Bytes, hash64
+from voxmill._base.arrays import Array, Bytes
 from voxmill._base.errors import DataError
-from voxmill._base.running import run_in_order
+from voxmill._base.hashing import hash64
+from voxmill._base.threads import run_in_order
 from voxmill._storage.paths import AnyPath, as_path, is_url, joined
 from voxmill._storage.reading import look_up, open_unpacked, read_or_map
 from voxmill.dsp._resample import resample

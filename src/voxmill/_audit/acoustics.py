@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxmill._base.arrays import Array, random_bits
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import random_bits
 from voxmill.dsp._framing import Framing
 from voxmill.dsp._pyin import track_pitch
 from voxmill.dsp._pyin_model import PyinSettings

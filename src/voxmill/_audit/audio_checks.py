@@ -17,8 +17,9 @@ from voxmill._audit.checks import (
     worst_first,
 )
 from voxmill._audit.measuring import Measurements
-from voxmill._base.arrays import Array, random_bits
+from voxmill._base.arrays import Array
 from voxmill._base.errors import plural
+from voxmill._base.hashing import random_bits
 from voxmill._base.split_names import is_training
 from voxmill._base.strings import encodable
 from voxmill._corpus.corpus import UNNAMED_SPEAKER

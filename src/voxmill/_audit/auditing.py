@@ -17,7 +17,7 @@ from voxmill._audit.measuring import USUAL_LOUDNESS, Measurements, measure
 from voxmill._audit.recogniser import Recogniser, listen
 from voxmill._audit.sources import corpus_source, store_source
 from voxmill._base.errors import UsageError, plural, suggest
-from voxmill._base.running import thread_count
+from voxmill._base.threads import thread_count
 from voxmill._corpus import CorpusSource, read_corpus
 from voxmill._features.tokens import tokens_of
 from voxmill._formats.id_lists import csv_bytes

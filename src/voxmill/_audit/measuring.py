@@ -15,9 +15,11 @@ import pyarrow.compute as pc
 from voxmill._audio.clips import reading_order
 from voxmill._audit.acoustics import SKETCH_SIZE, Audio, envelope_figures, measure_audio
 from voxmill._audit.sources import ChangedError, Source
-from voxmill._base.arrays import Array, hash64, random_bits
+from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
-from voxmill._base.running import run_in_order, show_progress
+from voxmill._base.hashing import hash64, random_bits
+from voxmill._base.progress import show_progress
+from voxmill._base.threads import run_in_order
 from voxmill._corpus.corpus import UNNAMED_SPEAKER
 from voxmill._store.manifest import DamagedError
 from voxmill._tasks.runner import cut_into_tasks

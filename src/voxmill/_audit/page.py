@@ -28,8 +28,9 @@ from voxmill._audit.sources import Source, store_source
 from voxmill._audit.text_checks import pace
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
-from voxmill._base.running import format_duration, run_in_order
+from voxmill._base.progress import format_duration
 from voxmill._base.strings import encodable
+from voxmill._base.threads import run_in_order
 from voxmill._corpus.corpus import UNNAMED_SPEAKER
 from voxmill._features.evaluator import Utterance
 from voxmill._recipes.recipe import evaluator_of

@@ -15,7 +15,7 @@ import numpy as np
 from voxmill._audit.measuring import TAG, Measurements
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError, require
-from voxmill._base.running import show_progress
+from voxmill._base.progress import show_progress
 from voxmill.dsp._resample import resample
 
 _LONGEST, _SHORTEST = 30, 0.2  # seconds that are heard at once. Whisper takes no more

@@ -7,7 +7,7 @@ import sys
 import threading
 from typing import Any
 
-from voxmill._base.running import STOP_SIGNALS, as_process, describe_death, run_command
+from voxmill._base.process import STOP_SIGNALS, as_process, describe_death, run_command
 
 _MARK = "VOXMILL_SUPERVISED"  # in the child's environment: its end of a pipe from the parent
 _CRASHES = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL", "SIGTRAP")

@@ -13,7 +13,7 @@ from voxmill._corpus import read_corpus
 from voxmill._loading.loader import Loader
 from voxmill._preparation.prepare import Options, update_store
 from voxmill._recipes.recipe import recipe
-from voxmill._storage.reading import walk_files
+from voxmill._storage.folders import walk_files
 from voxmill._storage.writing import is_vacant
 from voxmill._store.store import Store
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from voxmill._base.errors import plural, printable
-from voxmill._base.running import format_duration
+from voxmill._base.progress import format_duration
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of
 from voxmill._recipes.toml import builtin_names, toml_value
 from voxmill._storage.paths import AnyPath, as_path

@@ -8,8 +8,10 @@ one project's lists by that project's rules.
 """
 
 from voxmill._corpus.columns import seconds_of
-from voxmill._corpus.layouts.lists import audio_of_mel, most_common, split_fields
-from voxmill._corpus.layouts.manifests import read_manifest_rows, read_objects
+from voxmill._corpus.delimited import most_common, split_fields
+from voxmill._corpus.json_files import read_objects
+from voxmill._corpus.layouts.lists import audio_of_mel
+from voxmill._corpus.layouts.manifests import read_manifest_rows
 from voxmill._corpus.locate import find_root
 from voxmill._corpus.reading import CorpusSource, paths_or_rows, read_corpus
 

@@ -18,8 +18,9 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._base.strings import encodable
 from voxmill._corpus.unnamed_speakers import CorpusLocation, location_of, merge_locations
+from voxmill._storage.folders import FolderCache, Listing
 from voxmill._storage.paths import AnyPath, as_path, is_url, joined, real_root
-from voxmill._storage.reading import FolderCache, Listing, is_file_column
+from voxmill._storage.reading import is_file_column
 
 UNNAMED_SPEAKER = "default"
 

@@ -10,8 +10,9 @@ from voxmill._corpus.corpus import Part, to_table
 from voxmill._corpus.layouts import LAYOUTS
 from voxmill._corpus.layouts.base import Precedence, lists_everything
 from voxmill._corpus.locate import MOST_DEPTH, Search, folded, is_audio_name, split_audio_name
+from voxmill._storage.folders import may_hold_data
 from voxmill._storage.paths import AnyPath, is_url
-from voxmill._storage.reading import may_hold_data, why_unreadable
+from voxmill._storage.reading import why_unreadable
 
 _Found = dict[str, list[AnyPath]]  # what there is to read, by its layout's name
 

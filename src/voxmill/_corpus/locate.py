@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 from voxmill._base.split_names import SPLITS, split_named
 from voxmill._corpus.corpus import Columns, Part, Row, columns_of, to_table
+from voxmill._storage.folders import FolderCache, Listing
 from voxmill._storage.paths import AnyPath, is_url, joined
-from voxmill._storage.reading import FolderCache, Listing
 
 # In the order of preference. These only say which files to try: contents decide the format.
 AUDIO_ENDINGS = tuple(

@@ -27,8 +27,9 @@ from voxmill._corpus.corpus import Corpus, Part, Row, join_parts, prefixed, to_t
 from voxmill._corpus.detect import detect, layout_named, unreadable_part
 from voxmill._corpus.layouts import LAYOUTS
 from voxmill._corpus.locate import AUDIO_ENDINGS, AudioListing, Search, split_audio_name
+from voxmill._storage.folders import FolderCache
 from voxmill._storage.paths import AnyPath, PathLike, as_path
-from voxmill._storage.reading import FolderCache, why_unreadable
+from voxmill._storage.reading import why_unreadable
 
 CorpusSource = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]]
 

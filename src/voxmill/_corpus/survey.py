@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from voxmill._audio.clips import CLIP_COLUMNS, ClipReader, clips_of, reading_order
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
-from voxmill._base.running import run_in_order, show_progress, thread_count
+from voxmill._base.progress import show_progress
+from voxmill._base.threads import run_in_order, thread_count
 from voxmill._corpus.corpus import COLUMNS, Corpus
 from voxmill._tasks.runner import cut_into_tasks
 

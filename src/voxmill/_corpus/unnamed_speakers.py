@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._base.arrays import hash64
+from voxmill._base.hashing import hash64
 from voxmill._base.split_names import SPLITS, split_named
 from voxmill._base.strings import encodable
 from voxmill._storage.paths import AnyPath, as_path, is_url, real_root, whole_path

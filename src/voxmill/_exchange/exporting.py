@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from voxmill._base.errors import DataError, UsageError, suggest
-from voxmill._base.running import show_progress
+from voxmill._base.progress import show_progress
 from voxmill._exchange import (
     deepspeech,
     fastpitch,

@@ -15,8 +15,9 @@ import msgspec
 
 from voxmill._audio.clips import Clip
 from voxmill._audio.streams import wav_bytes
-from voxmill._base.arrays import Array, digest
+from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
+from voxmill._base.hashing import digest
 from voxmill._corpus import find_root, read_manifest_rows, seconds_of
 from voxmill._exchange.writing import (
     Export,

@@ -29,7 +29,8 @@ from voxmill._features.evaluator import Utterance
 from voxmill._features.supplied import read_array, read_counts
 from voxmill._recipes.recipe import Recipe, evaluator_of, recipe, settings_of
 from voxmill._recipes.tree import flatten
-from voxmill._storage.reading import read_bytes, walk_files
+from voxmill._storage.folders import walk_files
+from voxmill._storage.reading import read_bytes
 from voxmill._storage.text_files import read_text
 from voxmill._store.store import Store
 from voxmill._text.base import Encoder

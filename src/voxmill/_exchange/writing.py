@@ -16,9 +16,10 @@ import numpy as np
 
 from voxmill._audio.clips import Clip, ClipReader
 from voxmill._audio.streams import wav_bytes
-from voxmill._base.arrays import Array, fingerprint, hash64
+from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural
-from voxmill._base.running import Progress
+from voxmill._base.hashing import fingerprint, hash64
+from voxmill._base.progress import Progress
 from voxmill._base.settings import Table
 from voxmill._base.split_names import purposes_of
 from voxmill._features.evaluator import Utterance

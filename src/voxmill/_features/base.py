@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 
 from voxmill._audio.decoding import AudioSettings, Waveform
-from voxmill._base.arrays import Array, random_bits
+from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, SettingError
+from voxmill._base.hashing import random_bits
 from voxmill._base.settings import Positive, Table
 from voxmill._features.encodings import Encoding
 from voxmill._features.supplied import read_frames

@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from typing import Any, TypeVar
 
 from voxmill._audio.decoding import Waveform, condition, decode
-from voxmill._base.arrays import Array, fingerprint
+from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
+from voxmill._base.hashing import fingerprint
 from voxmill._features import kind_name
 from voxmill._features.audio import waveform_of
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Compute, Context, Finisher

@@ -15,8 +15,9 @@ import msgspec
 import numpy as np
 
 from voxmill._audio.decoding import AudioSettings
-from voxmill._base.arrays import Array, digest, random_bits
+from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
+from voxmill._base.hashing import digest, random_bits
 from voxmill._features.base import (
     TEXT,
     Axis,

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from voxmill._base.arrays import Array, Spans, fingerprint
+from voxmill._base.arrays import Array, Spans
+from voxmill._base.hashing import fingerprint
 from voxmill._corpus.corpus import UNNAMED_SPEAKER
 from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._recipes.schema import Settings

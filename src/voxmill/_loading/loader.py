@@ -9,8 +9,8 @@ from numbers import Real
 from typing import Any
 
 from voxmill._base.errors import UsageError
-from voxmill._base.running import run_in_order
-from voxmill._loading import frameworks
+from voxmill._base.threads import run_in_order
+from voxmill._loading import frameworks, trainers
 from voxmill._loading.collate import Collator
 from voxmill._loading.examples import Examples
 from voxmill._loading.frameworks import BatchSampler, Framework, converter
@@ -182,7 +182,7 @@ class Loader:
         """Make the next loop yield what the saved loop had left, on any number of ranks."""
         self._sampler.restore(state)
         if self._sampler.resumes_other_steps:
-            frameworks.correct_lightnings_count(len(self), self.steps_left)
+            trainers.correct_lightnings_count(len(self), self.steps_left)
 
     def as_tf_dataset(self) -> Any:
         """Return a `tf.data.Dataset`, each pass over which is a loop over this loader.

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._base.arrays import Array, fingerprint
+from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError, plural
+from voxmill._base.hashing import fingerprint
 from voxmill._loading.dataset import Dataset
 from voxmill._loading.options import BatchOption
 from voxmill._loading.plan import Draws, longest_first

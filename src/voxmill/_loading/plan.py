@@ -17,7 +17,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxmill._base.arrays import Array, random_bits
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import random_bits
 
 _BUCKET_SPREAD = 1.03  # a bucket's longest over its shortest, unless it would be under two batches
 _OUTLIER = 4  # times the length of both its bucket's median and the store's upper quartile

@@ -20,8 +20,9 @@ from voxmill._features.tokens import tokens_of
 from voxmill._formats.textgrid import read_tier
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
 from voxmill._recipes.schema import Settings
+from voxmill._storage.folders import walk_files
 from voxmill._storage.paths import AnyPath
-from voxmill._storage.reading import read_named, walk_files
+from voxmill._storage.reading import read_named
 from voxmill._text.textgrid import TEXTGRID_COLUMN
 
 _ARRAYS, _TEXTGRID = (".npy", ".pt"), ".TextGrid"

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from voxmill._audio.clips import CLIP_COLUMNS
-from voxmill._base.arrays import Array, digest, fingerprint, hash64
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import digest, fingerprint, hash64
 from voxmill._base.strings import encodable
 from voxmill._corpus.corpus import COLUMNS, UNNAMED_SPEAKER, with_column
 from voxmill._features.base import AUDIO
@@ -23,6 +24,7 @@ from voxmill._storage.paths import AnyPath
 from voxmill._storage.writing import sync, write_atomically
 from voxmill._store.arrow_files import write_table
 from voxmill._store.hash_cache import note_damage
+from voxmill._store.known_clips import CLIPS
 from voxmill._store.manifest import (
     FEATURES,
     FILES,
@@ -33,7 +35,6 @@ from voxmill._store.manifest import (
     StoredFile,
     setting_of_file,
 )
-from voxmill._store.selection import CLIPS
 from voxmill._store.shards import SHARDS_SCHEMA, ShardIndex, locate
 from voxmill._store.snapshot import SPEAKER_STATISTICS, Snapshot
 from voxmill._store.writer import StoreWriter

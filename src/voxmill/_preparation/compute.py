@@ -30,7 +30,7 @@ from voxmill._preparation.sources import Sources, cells_of
 from voxmill._preparation.vocabulary import FittedText
 from voxmill._preparation.worker import BLOCKS_AT_ONCE, FeatureJob, Outcome, Row
 from voxmill._recipes.schema import Settings
-from voxmill._storage.reading import list_names
+from voxmill._storage.folders import list_names
 from voxmill._store.manifest import FEATURES, LOCK
 from voxmill._store.shards import FeatureDirectory, ShardIndex, intact_shards
 from voxmill._store.writer import StoreWriter

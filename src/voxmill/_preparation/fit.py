@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._base.arrays import Array, digest, fingerprint
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import digest, fingerprint
 from voxmill._base.split_names import is_training
 from voxmill._corpus.corpus import UNNAMED_SPEAKER, with_column
 from voxmill._corpus.unnamed_speakers import anonymise_folder, folder_is_gone, restore_folder

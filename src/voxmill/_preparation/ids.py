@@ -24,7 +24,7 @@ from voxmill._features.base import AUDIO
 from voxmill._preparation.sources import UNKNOWN, Sources, hashes_of
 from voxmill._storage.paths import AnyPath, real_root, whole_path
 from voxmill._store.hash_cache import HashCache
-from voxmill._store.selection import SCHEMA, clips_in_index
+from voxmill._store.known_clips import SCHEMA, clips_in_index
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.source_audio import audio_hash
 

@@ -15,9 +15,11 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from voxmill._base.arrays import Array, digest, fingerprint
+from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural, printable
-from voxmill._base.running import Progress, run_in_order, show_progress
+from voxmill._base.hashing import digest, fingerprint
+from voxmill._base.progress import Progress, show_progress
+from voxmill._base.threads import run_in_order
 from voxmill._corpus import plain_text
 from voxmill._corpus.corpus import UNNAMED_SPEAKER
 from voxmill._corpus.locate import split_of

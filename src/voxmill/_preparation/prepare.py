@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from voxmill._base.errors import UsageError
-from voxmill._base.running import thread_count
+from voxmill._base.threads import thread_count
 from voxmill._corpus import CorpusSource, paths_or_rows, plain_text, read_corpus
 from voxmill._corpus.corpus import Corpus
 from voxmill._features.base import AUDIO

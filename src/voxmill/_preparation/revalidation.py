@@ -20,8 +20,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._base.arrays import Array, hash64
+from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, StorageError, VoxmillError, describe_error
+from voxmill._base.hashing import hash64
 from voxmill._features.base import AUDIO, Inputs
 from voxmill._features.encodings import rounded
 from voxmill._features.evaluator import Evaluator

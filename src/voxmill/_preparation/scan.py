@@ -25,6 +25,7 @@ from voxmill._recipes.schema import CorpusSettings, Settings
 from voxmill._storage.paths import AnyPath, as_path
 from voxmill._storage.reading import is_file_column
 from voxmill._store.arrow_files import intact_copy
+from voxmill._store.known_clips import CLIPS, ids_meant
 from voxmill._store.manifest import (
     FILES,
     TABLES,
@@ -33,7 +34,6 @@ from voxmill._store.manifest import (
     list_versions,
     read_manifest,
 )
-from voxmill._store.selection import CLIPS, ids_meant
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.writer import StoreWriter
 

@@ -17,8 +17,9 @@ import pyarrow as pa
 import xxhash
 
 from voxmill._audio.clips import CLIP_COLUMNS, Clip, clips_of
-from voxmill._base.arrays import Array, hash64
+from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
+from voxmill._base.hashing import hash64
 from voxmill._corpus.corpus import Corpus
 from voxmill._features.base import AUDIO
 from voxmill._storage.paths import is_url, joined

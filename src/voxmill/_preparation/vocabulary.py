@@ -18,8 +18,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._base.arrays import digest, fingerprint, hash64
 from voxmill._base.errors import DataError, UsageError
+from voxmill._base.hashing import digest, fingerprint, hash64
 from voxmill._base.split_names import is_training
 from voxmill._features.derived import shifted_of
 from voxmill._features.tokens import padded_by_name, tokens_of

@@ -13,8 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from voxmill._base.arrays import digest
 from voxmill._base.errors import DataError, UsageError, suggest
+from voxmill._base.hashing import digest
 from voxmill._base.settings import Table
 from voxmill._features import KINDS
 from voxmill._recipes.augment import AugmentSettings

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from voxmill._base.errors import DataError, UsageError, describe_error, require
+from voxmill._storage.folders import list_files
 from voxmill._storage.locks import locked
 from voxmill._storage.paths import AnyPath
-from voxmill._storage.reading import digest_file, list_files, read_bytes
+from voxmill._storage.reading import digest_file, read_bytes
 from voxmill._storage.writing import sync, temporary_path
 
 _KEPT_SECONDS = 30 * 24 * 3600  # since a copy was last asked for

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from voxmill._base.errors import DeniedError, StorageError, UsageError, require
-from voxmill._base.running import interrupted
+from voxmill._base.process import interrupted
 
 AT_ONCE = 64  # concurrent requests
 _RETRY_SECONDS = 300.0  # only for a server that has answered before

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
-from voxmill._base.arrays import digest
 from voxmill._base.errors import UsageError
+from voxmill._base.hashing import digest
+from voxmill._storage.folders import list_names
 from voxmill._storage.paths import AnyPath, PathLike, RemotePath, as_path
-from voxmill._storage.reading import list_names
 
 TEMPORARY_NAMES = ".*.voxmill-partial"
 FILLING_LOCK = ".voxmill-lock"  # in a vacant folder, while some process fills it

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from voxmill._base.arrays import Array, digest
+from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
+from voxmill._base.hashing import digest
 from voxmill._storage.downloads import local_copy
 from voxmill._storage.paths import AnyPath, RemotePath
 from voxmill._storage.reading import digest_file

@@ -7,10 +7,12 @@ from contextlib import suppress
 import msgspec
 import numpy as np
 
-from voxmill._base.arrays import Array, digest
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import digest
+from voxmill._storage.folders import list_files
 from voxmill._storage.object_store import FileInfo
 from voxmill._storage.paths import AnyPath, RemotePath
-from voxmill._storage.reading import in_parallel, list_files
+from voxmill._storage.reading import in_parallel
 from voxmill._storage.writing import sync, write_atomically
 from voxmill._store.arrow_files import is_intact
 from voxmill._store.manifest import HASH_CACHE, OWN_PATH

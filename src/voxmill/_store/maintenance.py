@@ -16,11 +16,13 @@ import pyarrow as pa
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, StorageError, UsageError
-from voxmill._base.running import run_in_order, show_progress, thread_count
+from voxmill._base.progress import show_progress
+from voxmill._base.threads import run_in_order, thread_count
 from voxmill._recipes.recipe import settings_of
+from voxmill._storage.folders import list_files, list_names, sizes_of
 from voxmill._storage.object_store import FileInfo
 from voxmill._storage.paths import AnyPath, PathLike, as_path
-from voxmill._storage.reading import in_parallel, list_files, list_names, sizes_of
+from voxmill._storage.reading import in_parallel
 from voxmill._storage.writing import sync
 from voxmill._store.arrow_files import is_intact, map_file, write_table
 from voxmill._store.fitted import files_of, fitted_in, passed_on

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, NoReturn, TypedDict, get_args
 
 import msgspec
 
-from voxmill._base.arrays import digest
 from voxmill._base.errors import DataError, UsageError
+from voxmill._base.hashing import digest
 from voxmill._features.encodings import Encoding
+from voxmill._storage.folders import list_files
 from voxmill._storage.locks import try_lock
 from voxmill._storage.paths import AnyPath, RemotePath
-from voxmill._storage.reading import list_files
 from voxmill._store.statistics import Moments
 
 FORMAT = 1

@@ -15,7 +15,8 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from voxmill._base.arrays import Array, Spans, hash64, span_of, spans_of
+from voxmill._base.arrays import Array, Spans, span_of, spans_of
+from voxmill._base.hashing import hash64
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.reading import in_parallel
 from voxmill._store.arrow_files import checked_file, map_file, numbers, read_table

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxmill._base.arrays import Array, Bytes, digest
+from voxmill._base.arrays import Array, Bytes
+from voxmill._base.hashing import digest
 from voxmill._storage.downloads import cache_folder
+from voxmill._storage.folders import list_files
 from voxmill._storage.object_store import FileInfo
 from voxmill._storage.paths import RemotePath, as_path
-from voxmill._storage.reading import list_files
 from voxmill._store.manifest import DamagedError
 from voxmill._store.readers import OpenShards, ShardReader
 

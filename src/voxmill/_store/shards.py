@@ -13,13 +13,15 @@ import numpy as np
 import pyarrow as pa
 
 from voxmill._audio.decoding import decode
-from voxmill._base.arrays import Array, digest, fingerprint, hash64
+from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, VoxmillError
-from voxmill._base.running import thread_count
+from voxmill._base.hashing import digest, fingerprint, hash64
+from voxmill._base.threads import thread_count
 from voxmill._features.base import Context, StoredFeature
 from voxmill._features.encodings import FULL_SCALE
+from voxmill._storage.folders import list_files
 from voxmill._storage.paths import AnyPath, is_url
-from voxmill._storage.reading import in_parallel, list_files
+from voxmill._storage.reading import in_parallel
 from voxmill._storage.writing import sync
 from voxmill._store.arrow_files import (
     is_intact,

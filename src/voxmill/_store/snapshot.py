@@ -12,8 +12,8 @@ import numpy as np
 from voxmill._base.arrays import Array, Spans
 from voxmill._recipes.recipe import Recipe, Statistics, settings_of
 from voxmill._recipes.tree import set_key
+from voxmill._storage.folders import sizes_of
 from voxmill._storage.paths import AnyPath, is_url
-from voxmill._storage.reading import sizes_of
 from voxmill._store.arrow_files import checked_file
 from voxmill._store.later_releases import stored_recipe, unknown_in
 from voxmill._store.manifest import (

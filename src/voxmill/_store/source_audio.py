@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from voxmill._audio.clips import Clip, ClipReader, clips_of, reading_order
-from voxmill._base.arrays import Array, hash64
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import hash64
 from voxmill._features.base import AUDIO
 from voxmill._recipes.recipe import evaluator_of
 from voxmill._storage.paths import AnyPath, as_path

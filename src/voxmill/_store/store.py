@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import NotFoundError, UsageError, plural
-from voxmill._base.running import format_duration
+from voxmill._base.progress import format_duration
 from voxmill._formats.id_lists import read_ids
 from voxmill._recipes.recipe import Recipe, Statistics
 from voxmill._storage.paths import AnyPath, PathLike, as_path
@@ -126,7 +126,7 @@ class Store(Displayable):
         A clip's path serves as its id. An id that the store does not have is passed over, unless
         it is a name that several clips share.
         """
-        from voxmill._store.selection import ids_in_store
+        from voxmill._store.known_clips import ids_in_store
 
         meant = ids_in_store(read_ids(ids), self._view.snapshot)
         found = [at for at in map(self._view.find, meant) if at is not None]

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from voxmill._base.arrays import Array, digest, fingerprint
+from voxmill._base.arrays import Array
 from voxmill._base.errors import NotFoundError, OutOfRangeError, UsageError, suggest
+from voxmill._base.hashing import digest, fingerprint
 from voxmill._features.evaluator import Utterance
 from voxmill._recipes.recipe import evaluator_of, settings_of
 from voxmill._store.display import Displayable

@@ -16,11 +16,11 @@ from typing import Literal
 
 import msgspec
 
-from voxmill._base.arrays import fingerprint
 from voxmill._base.errors import DataError, StorageError, UsageError
+from voxmill._base.hashing import fingerprint
+from voxmill._storage.folders import list_files
 from voxmill._storage.locks import Hold, locked, locks_reach_everyone
 from voxmill._storage.paths import AnyPath, RemotePath
-from voxmill._storage.reading import list_files
 from voxmill._storage.writing import is_vacant, remove_leftovers, sync, write_atomically
 from voxmill._store.fitted import fitted_in, passed_on
 from voxmill._store.hash_cache import HashCache

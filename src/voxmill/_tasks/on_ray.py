@@ -18,7 +18,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from voxmill._base.errors import UsageError, VoxmillError, describe_error, require
-from voxmill._base.running import Progress
+from voxmill._base.progress import Progress
 from voxmill._storage.paths import AnyPath
 from voxmill._tasks.runner import CrashError, Executor, Item, Job, Result, Work, portable
 from voxmill._version import __version__

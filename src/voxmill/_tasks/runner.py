@@ -23,7 +23,9 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, VoxmillError, describe_error
-from voxmill._base.running import Progress, describe_death, show_progress, thread_count
+from voxmill._base.process import describe_death
+from voxmill._base.progress import Progress, show_progress
+from voxmill._base.threads import thread_count
 from voxmill._storage.paths import AnyPath
 
 Item = TypeVar("Item")

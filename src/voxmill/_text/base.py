@@ -10,7 +10,6 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
-from voxmill._base.arrays import digest
 from voxmill._base.errors import (
     DataError,
     SettingError,
@@ -20,6 +19,7 @@ from voxmill._base.errors import (
     printable,
     require,
 )
+from voxmill._base.hashing import digest
 from voxmill._base.settings import Table
 from voxmill._storage.downloads import PIECE_FILES, read_file_or_model
 from voxmill._storage.paths import AnyPath

@@ -13,8 +13,8 @@ from typing import Annotated, Any, Literal, Self
 from msgspec import Meta
 from msgspec.structs import replace
 
-from voxmill._base.arrays import digest
 from voxmill._base.errors import DataError, SettingError, UsageError, require
+from voxmill._base.hashing import digest
 from voxmill._storage.downloads import PIECE_FILES, model_file, read_file_or_model
 from voxmill._text.base import CorpusText, Encoder, History, Notice
 from voxmill._text.language import WordingSettings
@@ -121,10 +121,6 @@ class SentencePieceSettings(ModelSettings, frozen=True, kw_only=True):
     @property
     def symbols_are_unknown(self) -> bool:
         return self.symbols == "imported"
-
-    def as_imported(self) -> Self:
-        """Return the settings of an archive that has no model."""
-        return replace(self, symbols="imported")
 
     def unhashed(self) -> tuple[str, ...]:
         return ("vocabulary_size",)

@@ -20,7 +20,8 @@ from typing import Any
 import numpy as np
 
 from voxmill._audio.decoding import decode
-from voxmill._base.arrays import Array, hash64, random_bits
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import hash64, random_bits
 from voxmill._features.base import AUDIO, Padded, RowRandom
 from voxmill._features.derived import ShiftedFeature
 from voxmill._features.evaluator import Utterance

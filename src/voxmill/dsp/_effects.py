@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from voxmill._base.arrays import Array, random_bits
+from voxmill._base.arrays import Array
+from voxmill._base.hashing import random_bits
 from voxmill.dsp._framing import Framing
 from voxmill.dsp._spectrogram import as_signal, frame_norms
 

@@ -17,8 +17,9 @@ from voxmill._corpus.locate import (
     split_audio_name,
     split_of,
 )
+from voxmill._storage.folders import sizes_of
 from voxmill._storage.paths import AnyPath, is_url
-from voxmill._storage.reading import open_unpacked, sizes_of
+from voxmill._storage.reading import open_unpacked
 from voxmill._storage.text_files import FEW_LINES, LONGEST_LINE, decode_text
 
 _PROBLEM = "\0"  # the key for why a sidecar cannot be read, which no sidecar has itself

@@ -9,8 +9,9 @@ from voxmill._base.errors import DataError, UsageError
 from voxmill._base.split_names import split_named
 from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import Part, Row, columns_of, join_parts, to_table
+from voxmill._corpus.delimited import split_fields
 from voxmill._corpus.layouts.base import Layout, Precedence
-from voxmill._corpus.layouts.lists import records_of_list, split_fields
+from voxmill._corpus.layouts.lists import records_of_list
 from voxmill._corpus.locate import (
     Search,
     composed,

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._base.arrays import digest, fingerprint
+from voxmill._base.hashing import digest, fingerprint
 
 _PLAIN = (str, bytes, int, float, bool, PurePath, np.generic, type(None))
 _DEEPEST = 6  # since a list may hold itself

@@ -14,8 +14,8 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-from voxmill._base.arrays import fingerprint
 from voxmill._base.errors import UsageError
+from voxmill._base.hashing import fingerprint
 from voxmill._features.user.code_hash import code_hash, contents_hashes, others_used, text_of
 from voxmill._features.user.neighbours import beside, claim_neighbours
 

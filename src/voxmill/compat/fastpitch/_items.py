@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from voxmill._base.arrays import Array, digest
+from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
-from voxmill._base.running import run_in_order, thread_count
+from voxmill._base.hashing import digest
+from voxmill._base.threads import run_in_order, thread_count
 from voxmill._exchange.fastpitch import MEL_FILE, PITCH_FILE, Line, read_list
 from voxmill._formats.torch_files import tensor_bytes
 from voxmill._storage.paths import PathLike

@@ -12,7 +12,7 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural, printable, suggest
-from voxmill._base.running import run_in_order, thread_count
+from voxmill._base.threads import run_in_order, thread_count
 from voxmill._exchange.deepspeech import Utterance, read_manifest, text_bytes
 from voxmill._storage.paths import PathLike
 from voxmill._storage.writing import Output

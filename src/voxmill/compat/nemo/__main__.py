@@ -11,14 +11,9 @@ from typing import Any
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural
-from voxmill._base.running import (
-    Progress,
-    as_process,
-    run_command,
-    run_in_order,
-    show_progress,
-    thread_count,
-)
+from voxmill._base.process import as_process, run_command
+from voxmill._base.progress import Progress, show_progress
+from voxmill._base.threads import run_in_order, thread_count
 from voxmill._storage.writing import Output
 from voxmill.compat._core import PitchStatistics
 from voxmill.compat.nemo._files import REPLACED, Entry, Folder, naming, read_entries

@@ -19,8 +19,9 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from voxmill._base.arrays import Array, digest
+from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural, printable
+from voxmill._base.hashing import digest
 from voxmill._exchange.nemo import SAVED_TYPES, Line, Stamp, as_saved, file_names, read_manifest
 from voxmill._formats.torch_files import read_note, read_pickle, tensor_bytes
 from voxmill._storage.paths import AnyPath, PathLike

@@ -16,7 +16,7 @@ from typing import Any
 import numba
 from numba.core import caching
 
-from voxmill._base.arrays import fingerprint
+from voxmill._base.hashing import fingerprint
 
 _HERE = Path(__file__).parent
 _FILES = [*_HERE.glob("[a-z]*.py"), _HERE.parent / "_pyin_model.py"]  # kernels inline its constants
