@@ -1,5 +1,6 @@
 import inspect
 import itertools
+import json
 import re
 import shutil
 from unittest.mock import patch
@@ -11,6 +12,7 @@ import voxmill
 from support import DEMO, ROOT
 from voxmill._corpus.layouts import LAYOUTS
 from voxmill._features import KINDS
+from voxmill._recipes.recipe import settings_of
 from voxmill._recipes.schema import _TABLES
 from voxmill._text import FRONT_ENDS
 
@@ -34,6 +36,27 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             exec("\n".join(examples(page)), {})  # they have their own assertions
     finally:
         FRONT_ENDS[:] = front_ends
+
+
+def test_the_architecture_pages_batch_option_works_once_it_is_listed(corpus, tmp_path, monkeypatch):
+    exec(examples(ROOT / "docs/architecture.md")[-1], defined := {})
+    store = voxmill.prepare(corpus, tmp_path / "s", "asr")
+
+    def loader(probability):
+        option = defined["DropFrames"](probability, settings_of(store.recipe))
+        monkeypatch.setattr("voxmill._loading.loader.MaxSentLen", lambda *_: option)
+        return voxmill.Loader(store, 1, shuffle=False)
+
+    def dropped(batches):
+        return [not batch["mel"].any() for batch in batches]
+
+    whole, stopped, resumed = dropped(loader(0.5)), loader(0.5), loader(0.5)
+    assert 0 < sum(whole) < len(whole)
+    first = dropped(itertools.islice(stopped, 2))
+    resumed.load_state_dict(state := json.loads(json.dumps(stopped.state_dict())))
+    assert first + dropped(resumed) == whole
+    with pytest.raises(voxmill.UsageError, match=r"drop_frames was 0\.5 and is now None"):
+        loader(0).load_state_dict(state)
 
 
 def test_links_lead_somewhere():

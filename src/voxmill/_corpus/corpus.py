@@ -138,7 +138,7 @@ class Corpus:
         return with_column(self.table, name, values)
 
 
-class Part(NamedTuple):
+class CorpusPart(NamedTuple):
     """The rows of one folder or list, which is what a layout reads."""
 
     root: AnyPath  # where the rows' relative paths start
@@ -212,7 +212,7 @@ def as_text(value: Any) -> str | None:
 
 
 def join_parts(
-    parts: list[Part], *, layout: str, paths: list[AnyPath], root: AnyPath | None = None
+    parts: list[CorpusPart], *, layout: str, paths: list[AnyPath], root: AnyPath | None = None
 ) -> Corpus:
     """Join parts into one corpus, whose paths all start at `root` or the first part's."""
     parts = [part for part in parts if len(part.table)]
@@ -231,7 +231,7 @@ def join_parts(
     return _with_paths_as_shared_ids(_with_unnamed_speakers(corpus, parts))
 
 
-def _rebased(part: Part, root: AnyPath) -> pa.Table:
+def _rebased(part: CorpusPart, root: AnyPath) -> pa.Table:
     """Return a part's table, with its relative paths starting at `root`."""
     own, table = part.root.absolute(), part.table
     if own == root:
@@ -266,7 +266,7 @@ def _with_common_types(tables: list[pa.Table]) -> list[pa.Table]:
     return tables
 
 
-def _with_unnamed_speakers(corpus: Corpus, parts: list[Part]) -> Corpus:
+def _with_unnamed_speakers(corpus: Corpus, parts: list[CorpusPart]) -> Corpus:
     """Give each row with no speaker the default name, and the number of the corpus it is from."""
     table = corpus.with_column("speaker", pc.fill_null(corpus.table["speaker"], UNNAMED_SPEAKER))
     is_unnamed = pc.equal(table["speaker"], UNNAMED_SPEAKER)

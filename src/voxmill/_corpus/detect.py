@@ -6,7 +6,7 @@ import re
 from voxmill._base.errors import DataError, UsageError, printable, suggest
 from voxmill._base.split_names import split_named
 from voxmill._corpus import plain_text
-from voxmill._corpus.corpus import Part, to_table
+from voxmill._corpus.corpus import CorpusPart, to_table
 from voxmill._corpus.layouts import LAYOUTS
 from voxmill._corpus.layouts.base import Precedence, lists_everything
 from voxmill._corpus.locate import MOST_DEPTH, Search, folded, is_audio_name, split_audio_name
@@ -156,7 +156,7 @@ def _without_transcripts(search: Search) -> list[AnyPath]:
 
 
 def _refusal(paths: list[AnyPath], search: Search, *, can_go_on: bool) -> DataError:
-    lines = [f"Part of {search.top} cannot be read, and may hold any number of clips:"]
+    lines = [f"CorpusPart of {search.top} cannot be read, and may hold any number of clips:"]
     lines += [f"  {printable(_reason(path, search))}" for path in paths[:_MOST_SHOWN]]
     if len(paths) > _MOST_SHOWN:
         lines.append(f"  and {len(paths) - _MOST_SHOWN:,} more")
@@ -164,12 +164,12 @@ def _refusal(paths: list[AnyPath], search: Search, *, can_go_on: bool) -> DataEr
     return DataError("\n".join([*lines, f"Restore or remove each{otherwise}."]))
 
 
-def unreadable_part(paths: list[AnyPath], root: AnyPath, search: Search) -> Part:
+def unreadable_part(paths: list[AnyPath], root: AnyPath, search: Search) -> CorpusPart:
     """Make a row with a problem for each path, so that it is listed among the rejected."""
     top = search.top
     names = [p.relative_to(top).as_posix() if top in p.parents else str(p) for p in paths]
     problems = [f"{_reason(path, search)}. Restore or remove it" for path in paths]
-    return Part(root, to_table({"id": names, "origin": names, "problem": problems}))
+    return CorpusPart(root, to_table({"id": names, "origin": names, "problem": problems}))
 
 
 def _reason(path: AnyPath, search: Search) -> str:

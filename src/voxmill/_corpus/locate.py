@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from voxmill._base.split_names import SPLITS, split_named
-from voxmill._corpus.corpus import Columns, Part, Row, columns_of, to_table
+from voxmill._corpus.corpus import Columns, CorpusPart, Row, columns_of, to_table
 from voxmill._storage.folders import FolderCache, Listing
 from voxmill._storage.paths import AnyPath, is_url, joined
 
@@ -122,14 +122,14 @@ class Search:
     def walk(self, folder: AnyPath) -> Iterator[tuple[AnyPath, AudioListing]]:
         return self.folders.walk(folder, MOST_DEPTH)
 
-    def locate(self, columns: Columns, listed_in: AnyPath) -> Part:
+    def locate(self, columns: Columns, listed_in: AnyPath) -> CorpusPart:
         """Find the audio of a list's rows, and give them its name and split if they have none."""
         count = len(columns["id"])
         columns.setdefault("problem", [None] * count)
         root, columns["audio_file"] = _find_audio(columns, listed_in, self)
         columns.setdefault("origin", [listed_in.name] * count)
         columns.setdefault("split", [split_of(listed_in, self.top)] * count)
-        return Part(root, to_table(columns))
+        return CorpusPart(root, to_table(columns))
 
     def names_any_audio(self, names: _Names, listed_in: AnyPath) -> bool:
         """Say whether any of a list's names is of audio that is there, or behind a broken link."""
@@ -140,12 +140,14 @@ class Search:
         return _unreadable_folder(clips, self.root or listed_in.parent, self) is not None
 
 
-def locate_rows(rows: Iterable[Row], listed_in: AnyPath, search: Search) -> Part:
+def locate_rows(rows: Iterable[Row], listed_in: AnyPath, search: Search) -> CorpusPart:
     """Make the part for one list, from a dictionary for each of its rows.
 
     The keys are `id`, `audio_file` (a path or a bare name, as it is written), any others of
-    `corpus.COLUMNS` such as `text`, `speaker` and `line`, and any of the corpus's own.
+    `corpus.COLUMNS` such as `text`, `speaker` and `line`, and any of the corpus's own. A line
+    that cannot be used needs only its `line` and a `problem`.
     """
+    rows = (row if "id" in row else {"id": f"{listed_in.name}:{row['line']}"} | row for row in rows)
     return search.locate(columns_of(rows), listed_in)
 
 

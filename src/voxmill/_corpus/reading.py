@@ -23,7 +23,15 @@ from voxmill._base.errors import DataError, UsageError, VoxmillError, plural
 from voxmill._base.split_names import purposes_of
 from voxmill._corpus.channels import with_channels
 from voxmill._corpus.columns import Entry, interpret, records_of, role_of
-from voxmill._corpus.corpus import Corpus, Part, Row, join_parts, prefixed, to_table, with_column
+from voxmill._corpus.corpus import (
+    Corpus,
+    CorpusPart,
+    Row,
+    join_parts,
+    prefixed,
+    to_table,
+    with_column,
+)
 from voxmill._corpus.detect import detect, layout_named, unreadable_part
 from voxmill._corpus.layouts import LAYOUTS
 from voxmill._corpus.locate import AUDIO_ENDINGS, AudioListing, Search, split_audio_name
@@ -60,7 +68,7 @@ def read_corpus(
         return _read_rows(rows, start or Path(), needs_audio=needs_audio)
 
     folders = FolderCache(AudioListing)
-    parts: list[Part] = []
+    parts: list[CorpusPart] = []
     sizes = []
     for path in paths:
         folders.prefetch(path)
@@ -121,7 +129,7 @@ def paths_or_rows(corpus: Any) -> tuple[list[AnyPath], Iterable[Any]]:
     return paths, paths
 
 
-def _read_part(layout: str, path: AnyPath, search: Search) -> Part:
+def _read_part(layout: str, path: AnyPath, search: Search) -> CorpusPart:
     """Read one list. Its rows name it by its path in the corpus, since others may have its name."""
     was_collecting = gc.isenabled()
     gc.disable()  # millions of rows make no cycles, and searching for any would double the time
@@ -233,7 +241,7 @@ def _read_rows(rows: Iterable[Any], root: AnyPath, *, needs_audio: bool) -> Corp
         columns["audio_member"][at] = f"row {at + 1}"
         columns["audio_offset"][at], columns["audio_size"][at] = offset, size
         columns["id_is_file_name"][at] &= columns["id"][at] == str(at)  # if it is only a number
-    part = Part(root, to_table(columns))
+    part = CorpusPart(root, to_table(columns))
     corpus = replace(join_parts([part], layout="rows", paths=[]), spool=spool)
     return with_channels(corpus, [len(corpus.table)]) if needs_audio else corpus
 

@@ -15,7 +15,7 @@ import numpy as np
 from voxmill._base.arrays import Array, npy_bytes
 from voxmill._base.errors import DataError, UsageError, plural, printable
 from voxmill._base.split_names import purposes_of
-from voxmill._corpus.corpus import Corpus, Part, columns_of, join_parts, to_table
+from voxmill._corpus.corpus import Corpus, CorpusPart, columns_of, join_parts, to_table
 from voxmill._exchange.writing import (
     Export,
     Row,
@@ -224,7 +224,7 @@ def read_dump(root: Path, overrides: Mapping[str, Any]) -> tuple[Corpus, Recipe]
             assumed = f"{chosen[key]:,} {unit} is assumed"
             _log.info(f"The dump does not record its {what}, so {assumed}. For another, set {key}.")
     rows = _rows(dump, used, columns, settings_of(chosen).text.encoder())
-    parts = [Part(root, to_table(columns_of(rows)))]
+    parts = [CorpusPart(root, to_table(columns_of(rows)))]
     return join_parts(parts, layout="tensorflow-tts", paths=[root]), chosen
 
 

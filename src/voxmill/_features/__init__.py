@@ -1,6 +1,6 @@
 """The kinds of feature, and the one evaluator that `prepare`, `extract` and `compat` share.
 
-Each kind is a module with one class: its settings, its version, what its first axis counts, what
+Each kind is one class: its settings, its version, what its first axis counts, what
 it needs and how it is computed. A new kind is added to `KINDS`.
 """
 

@@ -89,8 +89,8 @@ class DurationsFeature(AlignerFeature, frozen=True, kw_only=True):
     def _from_intervals(self, context: Context, file: File, inputs: Inputs) -> Array:
         """Give each frame to the interval that holds its centre."""
         ends, frames = np.array(tier_of(context, file, inputs).ends), len(inputs[self.frames])
-        leader = context.named("frames", self.frames, FrameFeature, "spectrogram")
-        framing, offset = leader.frames(context), 0
+        spectrogram = context.named("frames", self.frames, FrameFeature, "spectrogram")
+        framing, offset = spectrogram.frames(context), 0
         if inputs.has_audio:
             offset = inputs.waveform.trimmed_start
             _require_same_length(context, file, inputs, ends[-1])

@@ -30,7 +30,6 @@ class AudioFeature(StoredFeature, frozen=True, kw_only=True):
     """The audio that every other feature is made from, apart from this table's own `gain`."""
 
     source: ClassVar[str] = AUDIO
-    measures_level: ClassVar[bool] = True
     batch_settings: ClassVar[tuple[str, ...]] = ("standardise", "pad_value", "enabled")
 
     whole_frames_of: str | None = None
@@ -47,19 +46,19 @@ class AudioFeature(StoredFeature, frozen=True, kw_only=True):
         return Axis("samples")
 
     def check(self, context: Context) -> None:
-        self._leader(context)
+        self._spectrogram_in(context)
 
     def depends_on(self, context: Context) -> dict[str, Any]:
-        leader = self._leader(context)
-        return context.audio.description() | {"frames": leader and leader.frames(context)}
+        spectrogram = self._spectrogram_in(context)
+        return {"frames": spectrogram and spectrogram.frames(context)}
 
     def build(self, context: Context) -> Compute:
-        leader = self._leader(context)
+        spectrogram = self._spectrogram_in(context)
 
         def compute(inputs: Inputs) -> Array:
             samples = inputs.samples
-            if leader is not None:
-                samples = leader.frames(context).fill_frames(samples)
+            if spectrogram is not None:
+                samples = spectrogram.frames(context).fill_frames(samples)
             return samples if self.gain == 1 else samples * np.float32(self.gain)
 
         return row_by_row(compute)
@@ -70,7 +69,7 @@ class AudioFeature(StoredFeature, frozen=True, kw_only=True):
     def finisher(self, context: Context) -> Finisher | None:
         return _standardise if self.standardise else None
 
-    def _leader(self, context: Context) -> SpectrogramFeature | None:
+    def _spectrogram_in(self, context: Context) -> SpectrogramFeature | None:
         name, kind = self.whole_frames_of, SpectrogramFeature
         if name is None:
             return None

@@ -45,6 +45,12 @@ class Axis(NamedTuple):
     framing: Framing | None = None
     length: int | None = None
 
+    def steps_in(self, inputs: "Inputs", like: str | None = None) -> int | None:
+        """Return the length that a row must have, unless any will do. `like` has this axis too."""
+        if like:
+            return len(inputs[like])
+        return self.framing.require(len(inputs.samples)) if self.framing else self.length
+
 
 # Changes a feature's padded batch in place, given each row's length.
 Finisher = Callable[[Array, Array], None]
@@ -125,7 +131,7 @@ def row_by_row(compute_row: Callable[[Inputs], Array]) -> Compute:
 
 @dataclass(frozen=True)
 class Context:
-    """The recipe around a feature. `features` are those of `known` that are enabled."""
+    """The recipe around a feature. `known` has all its features, and `features` the enabled."""
 
     audio: AudioSettings
     text: TextSettings
@@ -162,7 +168,7 @@ class Context:
         return [name for name, axis in self.axes.items() if axis.counts == unit]
 
     def axis_of(self, name: str) -> Axis:
-        """Return one feature's axis. That of one which only a later release can read is free."""
+        """Return a feature's axis. If it is of a later release's kind, its length is free."""
         return self.stored[name].axis(self) if name in self.stored else Axis("free", name)
 
     def name_of(self, feature: object) -> str:
@@ -216,7 +222,7 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
     version: ClassVar[int] = 1  # raised whenever the same settings come to give other numbers
     source: ClassVar[str]  # the column that it is made from: AUDIO or TEXT
     dtype: ClassVar[str] = "float32"  # or "int32"
-    measures_level: ClassVar[bool] = False  # so gain, noise and reverberation would change it
+    measures_level: ClassVar[bool] = True  # if made from audio: gain, noise or echoes change it
     is_pitch: ClassVar[bool] = False  # in Hz, and 0 where unvoiced
     needs_fit: ClassVar[bool] = False  # it uses what is learnt from the corpus, as tokens do
     batch_settings: ClassVar[tuple[str, ...]] = ("pad_value", "enabled")
@@ -240,8 +246,17 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
         """Name the features whose values this one is computed from, or checked against."""
         return ()
 
+    def audio_description(self, context: Context) -> dict[str, Any]:
+        """Return what decides its samples, and any frames that it takes from a spectrogram."""
+        if AUDIO not in self.columns():
+            return {}
+        axis = self.axis(context)
+        if axis.framing and axis.of != context.name_of(self):
+            return context.audio.description() | {"frames": axis.framing}
+        return context.audio.description()
+
     def depends_on(self, context: Context) -> dict[str, Any]:
-        """Return whatever else decides the values, beyond this table and `needs`."""
+        """Return what else decides the values, beyond its settings, its `needs` and its audio."""
         return {}
 
     def build(self, context: Context) -> Compute:
@@ -343,6 +358,8 @@ class ScalableFeature(StoredFeature, frozen=True, kw_only=True):
             raise SettingError("by_speaker", "is for one value in each frame, such as pitch.")
         if self.stored:
             return
+        if not self.axis(context).framing:
+            raise SettingError("stored", "must be true: only frames can be made on the fly.")
         if self.normalise and (self.mean is None or self.std is None):
             raise SettingError(
                 "normalise",
@@ -369,7 +386,7 @@ class ScalableFeature(StoredFeature, frozen=True, kw_only=True):
 
 
 class FrameFeature(ScalableFeature, frozen=True, kw_only=True):
-    """A feature with real numbers for each frame of audio."""
+    """A feature with real numbers for each frame: a spectrogram, or one that has its frames."""
 
     source: ClassVar[str] = AUDIO
 

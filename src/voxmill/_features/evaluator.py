@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from voxmill._audio.decoding import Waveform, condition, decode
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError
+from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import fingerprint
 from voxmill._features import kind_name
 from voxmill._features.audio import waveform_of
@@ -41,6 +41,7 @@ class Evaluator:
         self.waveform = waveform_of(context)
         self._functions: dict[str, Compute] = {}
         self._finishers: dict[str, Finisher | None] = {}
+        self._step_shapes: dict[str, tuple[int, ...]] = {}
         self._lock = threading.Lock()
 
     def function(self, name: str) -> Compute:
@@ -105,23 +106,37 @@ class Evaluator:
                 continue
             if file := utterance.files.get(feature.from_column or ""):
                 try:
-                    self._keep(name, utterance, feature.read(self.context, file, utterance))
+                    values = feature.read(self.context, file, utterance)
+                    utterance.values[name] = rounded(values, feature.encoding, name)
                 except DataError as error:
                     utterance.faults[name] = error
             else:
                 lacking.append(utterance)
         if lacking:
             for utterance, result in zip(lacking, self.function(name)(lacking), strict=True):
-                self._keep(name, utterance, result)
+                if isinstance(result, DataError):
+                    utterance.faults[name] = result
+                    continue
+                try:
+                    self._check_shape(name, utterance, result)
+                    utterance.values[name] = rounded(result, feature.encoding, name)
+                except DataError as error:
+                    utterance.faults[name] = error
 
-    def _keep(self, name: str, utterance: "Utterance", result: Array | DataError) -> None:
-        if isinstance(result, DataError):
-            utterance.faults[name] = result
+    def _check_shape(self, name: str, utterance: "Utterance", values: Array) -> None:
+        """Stop a kind of feature that breaks its own `axis` or `shape`. No row is to blame."""
+        feature, axes = self.computable[name], self.context.axes
+        if feature.calls_function:  # whose `Caller` rejects such a row
             return
-        try:
-            utterance.values[name] = rounded(result, self.computable[name].encoding, name)
-        except DataError as error:
-            utterance.faults[name] = error
+        if name not in self._step_shapes:
+            self._step_shapes[name] = feature.shape(self.context)
+        like = next((other for other in feature.needs() if axes[other] == axes[name]), None)
+        declared = (axes[name].steps_in(utterance, like) or len(values), *self._step_shapes[name])
+        if values.shape != declared:
+            raise UsageError(
+                f"{type(feature).__name__} gave features.{name} the shape {values.shape}, but its "
+                f"`axis` and `shape` make that {declared}. Change one of them."
+            )
 
     def description(self, name: str) -> dict[str, Any]:
         """Return everything, apart from an utterance's sources, that decides a feature's values."""
@@ -130,7 +145,7 @@ class Evaluator:
             "kind": kind_name(feature),
             "version": feature.version,
             "settings": feature.non_defaults(ignoring=feature.batch_settings + feature.files),
-            "context": feature.depends_on(self.context),
+            "context": feature.audio_description(self.context) | feature.depends_on(self.context),
             "needs": [self.fingerprint(other) for other in feature.needs()],
         }
 

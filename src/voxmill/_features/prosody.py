@@ -20,6 +20,7 @@ class PitchFeature(FrameAlignedFeature, frozen=True, kw_only=True):
     """Pitch by pYIN, in Hz and 0 where unvoiced, centred on the spectrogram's frames."""
 
     is_pitch: ClassVar[bool] = True
+    measures_level: ClassVar[bool] = False
     ddof: ClassVar[int] = 1  # as in FastPitch's and NeMo's figures
 
     variant: Variant = "0.11"
@@ -58,16 +59,17 @@ class PitchFeature(FrameAlignedFeature, frozen=True, kw_only=True):
         return PyinSettings(self.fmin, self.fmax, context.audio.rate, length, hop, self.variant)
 
     def _window(self, context: Context) -> int:
-        leader = self.leader(context)
-        return int(leader.window_length or leader.fft)
+        spectrogram = self.spectrogram_in(context)
+        return int(spectrogram.window_length or spectrogram.fft)
 
     def depends_on(self, context: Context) -> dict[str, Any]:
-        own = {} if self.frame_length else {"frame_length": self._window(context)}
-        return super().depends_on(context) | own
+        return {} if self.frame_length else {"frame_length": self._window(context)}
 
 
 class VoicingFeature(FrameFeature, frozen=True, kw_only=True):
     """1 where the pitch is voiced and 0 elsewhere, or the probability of that."""
+
+    measures_level: ClassVar[bool] = False
 
     pitch: str = "pitch"
     of: Literal["mask", "probability"] = "mask"
@@ -81,6 +83,9 @@ class VoicingFeature(FrameFeature, frozen=True, kw_only=True):
 
     def needs(self) -> tuple[str, ...]:
         return (self.pitch,)
+
+    def audio_description(self, context: Context) -> dict[str, Any]:
+        return {}  # its pitch's fingerprint has that
 
     def build(self, context: Context) -> Compute:
         if self.of == "mask":
@@ -96,6 +101,7 @@ class WorldFeature(FrameAlignedFeature, frozen=True, kw_only=True):
     """Pitch by the WORLD vocoder, in Hz and 0 where unvoiced, by default up to the mel's limit."""
 
     is_pitch: ClassVar[bool] = True
+    measures_level: ClassVar[bool] = False
 
     fmin: Positive = 71.0
     fmax: Positive | None = None
@@ -113,7 +119,7 @@ class WorldFeature(FrameAlignedFeature, frozen=True, kw_only=True):
             raise SettingError("fmax", "must be above fmin, and at most half of audio.rate.")
 
     def depends_on(self, context: Context) -> dict[str, Any]:
-        return super().depends_on(context) | {"fmax": self._highest(context)}
+        return {"fmax": self._highest(context)}
 
     def build(self, context: Context) -> Compute:
         framing, rate, fmax = self.frames(context), context.audio.rate, self._highest(context)
@@ -129,7 +135,7 @@ class WorldFeature(FrameAlignedFeature, frozen=True, kw_only=True):
         return row_by_row(compute)
 
     def _highest(self, context: Context) -> float:
-        return self.fmax or self.leader(context).fmax or context.audio.rate // 2
+        return self.fmax or self.spectrogram_in(context).fmax or context.audio.rate // 2
 
 
 # A spectrogram's settings that leave its linear spectrum, and so the energy, as it is.
@@ -144,8 +150,6 @@ class EnergyFeature(FrameAlignedFeature, frozen=True, kw_only=True):
 
     FastPitch takes the second, of a log-mel, so its energy is largest in silence.
     """
-
-    measures_level: ClassVar[bool] = True
 
     of: Literal["spectrum", "values"] = "spectrum"
     outliers: OutlierRule = "keep"
@@ -163,11 +167,11 @@ class EnergyFeature(FrameAlignedFeature, frozen=True, kw_only=True):
     def needs(self) -> tuple[str, ...]:
         return (self.spectrogram,) if self.of == "values" else ()
 
-    def depends_on(self, context: Context) -> dict[str, Any]:
-        leader = self.leader(context)
-        unused = (*_AFTER_THE_SPECTRUM, *leader.batch_settings)
-        spectrum = leader.non_defaults(ignoring=unused)
-        return context.audio.description() | {"spectrum": spectrum}
+    def audio_description(self, context: Context) -> dict[str, Any]:
+        spectrogram = self.spectrogram_in(context)
+        unused = (*_AFTER_THE_SPECTRUM, *spectrogram.batch_settings)
+        spectrum = spectrogram.non_defaults(ignoring=unused)
+        return context.audio.description() | {"spectrum": spectrum}  # which has the frames
 
     def build(self, context: Context) -> Compute:
         norms = self._norms(context)
@@ -176,6 +180,7 @@ class EnergyFeature(FrameAlignedFeature, frozen=True, kw_only=True):
     def _norms(self, context: Context) -> Callable[[Inputs], Array]:
         if self.of == "values":
             return lambda inputs: frame_norms(inputs[self.spectrogram])
-        leader = self.leader(context)
-        total_power = leader.transform(context, np.ones((1, leader.fft // 2 + 1)), power=2)
+        spectrogram = self.spectrogram_in(context)
+        every_bin = np.ones((1, spectrogram.fft // 2 + 1))
+        total_power = spectrogram.transform(context, every_bin, power=2)
         return lambda inputs: np.sqrt(total_power(inputs.samples)[:, 0])

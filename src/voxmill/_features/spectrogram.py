@@ -36,7 +36,6 @@ from voxmill.dsp._spectrogram import (
 class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
     """A spectrogram of shape (frames, bins). Its frames are those of pitch and energy too."""
 
-    measures_level: ClassVar[bool] = True
     batch_settings: ClassVar[tuple[str, ...]] = (
         "allow_empty_filters",
         *FrameFeature.batch_settings,
@@ -134,9 +133,6 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
     def shape(self, context: Context) -> tuple[int, ...]:
         return (len(self._linear_bins(context)) if self.scale == "linear" else self.bins,)
 
-    def depends_on(self, context: Context) -> dict[str, Any]:
-        return context.audio.description()
-
     def build(self, context: Context) -> Compute:
         spectrogram = self.spectrogram(context)
         return row_by_row(lambda inputs: self._rescale(spectrogram(inputs.samples)))
@@ -228,19 +224,16 @@ class FrameAlignedFeature(FrameFeature, frozen=True, kw_only=True):
     def borrows_from(self) -> tuple[str, ...]:
         return (self.spectrogram,)
 
-    def leader(self, context: Context) -> SpectrogramFeature:
+    def spectrogram_in(self, context: Context) -> SpectrogramFeature:
         key = "spectrogram"
         return context.named(key, self.spectrogram, SpectrogramFeature, key, enabled=False)
 
     def axis(self, context: Context) -> Axis:
-        return self.leader(context).axis(context)
+        return self.spectrogram_in(context).axis(context)
 
     def check(self, context: Context) -> None:
-        self.leader(context)
+        self.spectrogram_in(context)
         super().check(context)
-
-    def depends_on(self, context: Context) -> dict[str, Any]:
-        return context.audio.description() | {"frames": self.frames(context)}
 
     def read(self, context: Context, file: File, inputs: Inputs) -> Array:
         if inputs.has_audio or self.spectrogram not in context.features:

@@ -119,12 +119,13 @@ class LmTokensFeature(StoredFeature, frozen=True, kw_only=True):
 
     def depends_on(self, context: Context) -> dict[str, Any]:
         model = digest(read_file_or_model(self.model, PIECE_FILES))
-        unspaced = {key: False for key, spaced in context.text.lm_spaces().items() if not spaced}
+        spaces = context.text.lm_token_spaces()
+        unspaced = {key: False for key, spaced in spaces.items() if not spaced}
         return {"model": model, **context.text.normalisation(), **unspaced}
 
     def build(self, context: Context) -> Compute:
         tokeniser = AlbertTokeniser(self.model)
-        spaces = context.text.lm_spaces()
+        spaces = context.text.lm_token_spaces()
         return row_by_row(
             lambda inputs: np.array(tokeniser.encode(inputs.text, **spaces), self.dtype)
         )

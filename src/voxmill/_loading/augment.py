@@ -22,8 +22,6 @@ from voxmill.dsp._resample import resample, resampled_length
 class Augmentation(BatchOption):
     """A recipe's `augment` table, as the Loader's argument changes it, for the `used` features."""
 
-    is_random = True
-
     def __init__(self, settings: Settings, used: Collection[str], given: Any) -> None:
         self.table = AugmentSettings()
         self._sounds: dict[str, Sounds] = {}
@@ -47,15 +45,13 @@ class Augmentation(BatchOption):
 
     def state(self) -> dict[str, Any]:
         if not self.is_on:
-            return {}
-        changed = self.table.non_defaults().items()
-        table = {key: list(value) if isinstance(value, tuple) else value for key, value in changed}
+            return {"augment": None}
         # A store of noises counts by its contents, wherever it is.
-        return {"augment": table | {key: sounds.identity for key, sounds in self._sounds.items()}}
+        stores = {key: sounds.identity for key, sounds in self._sounds.items()}
+        return {"augment": self.table.non_defaults() | stores}
 
-    def finish(self, batch: Batch, row_random: RowRandom | None) -> None:
+    def finish(self, batch: Batch, row_random: RowRandom) -> None:
         """Apply SpecAugment (Park et al., 2019) to each spectrogram: a time warp, then masks."""
-        assert row_random is not None
         for name in self._spectrograms.intersection(batch):
             values, lengths = batch[name], batch[f"{name}_lengths"]
             if self.table.time_warp_frames:

@@ -31,10 +31,11 @@ class Collator:
 
     def __init__(self, examples: Examples, sizing: Sizing, options: Sequence[BatchOption]) -> None:
         dataset, settings = examples.dataset, examples.dataset.settings
-        self.examples, self.sizing, self._options = examples, sizing, options
+        self.examples, self.sizing = examples, sizing
+        self._options = [option for option in options if option.has_finish]
         self.stored_fields = [name for name in examples.fields if name in settings.stored]
         # Whether an item must carry its epoch to the collator, for crops or an option.
-        self.is_random = bool(examples.crop) or any(option.is_random for option in options)
+        self.is_random = bool(examples.crop or self._options)
         self._measured = list(dict.fromkeys([*examples.sized_by, *examples.padded]))
         unstored = settings.stored.keys() - dataset.stored_shapes.keys()
         self._step_shapes = {name: settings.stored[name].shape(settings) for name in unstored}
@@ -101,8 +102,9 @@ class Collator:
                 if isinstance(framing := dataset.settings.framings.get(name), FixedFraming):
                     # In a fixed span, the lengths are those of its attention mask.
                     batch[f"{name}_lengths"] = framing.own_counts(whole_lengths(SAMPLES))
-        for option in self._options:
-            option.finish(batch, row_random)
+        if row_random:
+            for option in self._options:
+                option.finish(batch, row_random)
         return batch
 
     def _pad(

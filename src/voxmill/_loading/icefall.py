@@ -18,6 +18,7 @@ def icefall_batch_size(longest: Any, batch_size: Any, max_sent_len: Any) -> Any:
 class MaxSentLen(BatchOption):
     """The argument `max_sent_len`: rows are bucketed by tokens, and longer ones come in fewer."""
 
+    has_finish = False
     sizes_by = "tokens"
 
     def __init__(self, max_sent_len: int | None, limits: Limits) -> None:

@@ -1,5 +1,6 @@
 """The Loader, which checks its arguments and joins the parts of this package."""
 
+import json
 import math
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -117,10 +118,9 @@ class Loader:
         ]
         settings = {"store": dataset.identity, "utterances": len(dataset), "quotas": dataset.quotas}
         settings |= asdict(limits) | asdict(ordering)
-        if examples.crop:
-            settings["crop"] = examples.crop.frames
+        settings["crop"] = examples.crop.frames if examples.crop else None
         for option in options:
-            settings |= option.state()
+            settings |= json.loads(json.dumps(option.state()))  # as a saved state will have it
         options = [option for option in options if option.is_on]
 
         if len(limits.budgets()) > 1 or not (limits.budgets() or batch_size):
@@ -129,10 +129,9 @@ class Loader:
                 "A budget and batch_size may go together."
             )
         sizing = Sizing(examples, limits, options, examples.sized_by)
-        if sizing.counted:
-            settings["counted"] = sizing.counted
-        set_apart = bool(sizing.full_size) and not (drop_last or shapes or sizing.pads_all_alike)
-        plan = sizing.plan(ordering, set_apart=set_apart)
+        settings["counted"] = sizing.counted or None
+        must_be_full = drop_last or shapes or sizing.pads_all_alike
+        plan = sizing.plan(ordering, outliers_apart=bool(sizing.full_size) and not must_be_full)
         first_plan = partial(sizing.first_plan, ordering)
         previous = (first_plan,) if plan.has_outliers or sizing.counted else ()
         self._sampler = Sampler(plan, settings, given_ranks(rank, world_size), previous)

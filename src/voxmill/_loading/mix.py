@@ -136,6 +136,8 @@ def _check_alike(first: Store, other: Store) -> None:
 class Quotas(BatchOption):
     """The option that a mix brings: an epoch has each store's quota, and not each row once."""
 
+    has_finish = False
+
     def __init__(self, dataset: Dataset, seed: int) -> None:
         self._starts, self._quotas, self._seed = dataset.starts, dataset.quotas or (), seed
         self.is_on = dataset.quotas is not None

@@ -24,11 +24,11 @@ class BatchOption:
     """
 
     is_on = True  # if not, only `state` is called
-    is_random = False  # whether `finish` needs its `row_random`
+    has_finish = True  # if not, batches are spared the making of a `RowRandom` for it
     sizes_by: Literal["frames", "tokens"] | None = None  # the length that `capacity` is given
 
     def state(self) -> dict[str, Any]:
-        """Return what a saved state must agree with, as JSON, and with None for what is off."""
+        """Return what a saved state must agree with. An option that is off gives its key None."""
         return {}
 
     def draws(self, usual: Draws) -> Draws:
@@ -39,7 +39,7 @@ class BatchOption:
         """Return how many rows batches may have, given their longest. It needs `sizes_by`."""
         return usual
 
-    def finish(self, batch: Batch, row_random: RowRandom | None) -> None:
+    def finish(self, batch: Batch, row_random: RowRandom) -> None:
         """Change a padded batch of NumPy arrays in place. Its rows are `batch["index"]`."""
 
 

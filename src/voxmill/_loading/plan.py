@@ -72,7 +72,7 @@ class Plan:
     padded: Callable[[Array], Array]  # from lengths to what they are padded to
     capacity: Callable[[Array], Array]  # from a batch's longest to the rows that it may have
     full_size: int | None  # that capacity, if it is the same for every length
-    set_apart: bool = False  # whether outliers get batches of their own
+    outliers_apart: bool = False  # whether outliers get batches of their own
 
     def __post_init__(self) -> None:
         ordering, full_size, lengths = self.ordering, self.full_size, self.draws.lengths
@@ -83,8 +83,8 @@ class Plan:
         upper_quartile = int(ceiling[-(-(len(ceiling) - 1) // 4)])
         beside_longest = int(ceiling[min(full_size or 0, len(ceiling) // 2)])
         has_outlier = ceiling[0] > _OUTLIER * max(upper_quartile, beside_longest)
-        self.pads_to_an_outlier = has_outlier and not self.set_apart
-        limit = _OUTLIER * max(upper_quartile, 1) if self.set_apart else None
+        self.pads_to_an_outlier = has_outlier and not self.outliers_apart
+        limit = _OUTLIER * max(upper_quartile, 1) if self.outliers_apart else None
         if ordering.shuffle or ordering.shortest_first:
             self.has_outliers = False
             self._cut_buckets(ceiling[: self.utterances], limit)

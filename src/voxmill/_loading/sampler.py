@@ -27,7 +27,6 @@ from voxmill._loading.plan import Plan, RankBatch, SharedEpoch, step_count
 FREE_PEEKS = 3  # in a row. More are taken for training steps, and each gets another batch
 _MOST_PEEKS = 1000  # in a row, at a batch that no epoch changes
 _INNER_LOOPS = 3  # that may run in one step of a `for` statement before it is taken for abandoned
-_SAVED_ONLY_IF_SET = ("augment", "crop", "counted")  # keys of a state
 _LOOPING = {opcode.opmap["FOR_ITER"], opcode.opmap["SEND"]}  # `for`, and `yield from`
 Ranks = tuple[int, int]  # a rank, and the number of them
 _Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -350,7 +349,7 @@ class Sampler:
         self._announce()
 
     def _differences(self, state: Mapping[str, Any]) -> list[str]:
-        wanted = dict.fromkeys(_SAVED_ONLY_IF_SET) | self.settings
+        wanted = dict(self.settings)
         if state["version"] == 1:  # whose budget counted the same whatever the fields
             del wanted["counted"]
         found = [

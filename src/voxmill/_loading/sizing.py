@@ -120,12 +120,12 @@ class Sizing:
                 self._longest[name] = np.maximum.accumulate(longest)
         self._refuse_what_cannot_fit(lengths)
 
-    def plan(self, ordering: Ordering, *, set_apart: bool = False) -> Plan:
+    def plan(self, ordering: Ordering, *, outliers_apart: bool = False) -> Plan:
         """Return the batches of every epoch, at these sizes."""
         draws = Draws(self.lengths())
         for option in self._options:
             draws = option.draws(draws)
-        return Plan(draws, ordering, self.padded, self.capacity, self.full_size, set_apart)
+        return Plan(draws, ordering, self.padded, self.capacity, self.full_size, outliers_apart)
 
     def first_plan(self, ordering: Ordering) -> Plan:
         """Return the plan that a state of version 1 counts in: it ignored fields and outliers."""

@@ -134,9 +134,9 @@ def _is_outdated_by(effect: str, context: Context, name: str) -> bool:
         return depends_on_timing(context, name)
     if name in aligner_features_of(context):  # which need only the number of frames
         return False
-    return feature.measures_level or any(
-        _is_outdated_by(effect, context, other) for other in feature.needs()
-    )
+    if feature.source == AUDIO and feature.measures_level:
+        return True
+    return any(_is_outdated_by(effect, context, other) for other in feature.needs())
 
 
 def _listed(items: list[str]) -> str:

@@ -15,7 +15,7 @@ from voxmill._text.tensorflow_tts import TensorFlowTTSSettings
 from voxmill._text.textgrid import TextGridSettings
 from voxmill._text.tokenizer import TokenizerSettings
 
-# The first is the default. Of two that the same settings imply, the later is chosen.
+# The first is the default. If a recipe names none, it gets the last that `is_implied_by` its keys.
 FRONT_ENDS: list[type[TextSettings]] = [
     FastPitchSettings,
     TensorFlowTTSSettings,

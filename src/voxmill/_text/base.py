@@ -95,7 +95,8 @@ class TextSettings(Table, frozen=True, kw_only=True):
     implied_by: ClassVar[str] = ""  # the setting that chooses it, if no front end is named
     # The features that a recipe gains by changing to this front end.
     added_features: ClassVar[tuple[dict[str, str], ...]] = ()
-    # Pairs of a symbol set, and the setting whose file a store then keeps for its later versions.
+    # With the symbol set "pieces", ("pieces", "model") makes a store keep the file in `model` for
+    # its later versions, whatever recipes come between.
     kept_files: ClassVar[tuple[tuple[str, str], ...]] = ()
 
     normaliser: Literal["nemo"] | None = None
@@ -116,7 +117,7 @@ class TextSettings(Table, frozen=True, kw_only=True):
         """Raise SettingError if the settings do not go together."""
 
     def check_marks(self, marks: Iterable[tuple[str, str, int]]) -> None:
-        """Check ids that go around the tokens: each one's setting, "padding" or end, and value."""
+        """Check ids added to the tokens. Each is its key, "padding", "start" or "end", and id."""
 
     def encoder(self) -> "Encoder":
         """Build what turns text into ids. This reads the files that the settings name."""
@@ -178,7 +179,7 @@ class TextSettings(Table, frozen=True, kw_only=True):
         """Return what a user can do about what a store's texts have lost."""
         return []
 
-    def lm_spaces(self) -> dict[str, bool]:
+    def lm_token_spaces(self) -> dict[str, bool]:
         """Say at which ends a language model's ids for the same text have a space."""
         return {"prepend_space": True, "append_space": True}
 

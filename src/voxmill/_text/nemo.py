@@ -44,7 +44,7 @@ class NemoSettings(DictionarySettings, frozen=True, kw_only=True):
         phones = _PHONES if self._has_phones else []
         return self.vocabulary or (" ", *phones, *_CHARACTERS)
 
-    def lm_spaces(self) -> dict[str, bool]:
+    def lm_token_spaces(self) -> dict[str, bool]:
         return {"prepend_space": self.prepend_space, "append_space": self.append_space}
 
     def notes(self) -> list[str]:

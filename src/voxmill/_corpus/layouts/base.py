@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from voxmill._base.errors import UsageError
 from voxmill._base.split_names import split_named
-from voxmill._corpus.corpus import Part
+from voxmill._corpus.corpus import CorpusPart
 from voxmill._corpus.locate import Search
 from voxmill._storage.paths import AnyPath
 
@@ -34,7 +34,7 @@ class Layout(ABC):
     aliases: tuple[str, ...] = ()  # other names for it, which `--layout` accepts
     precedence = Precedence.SPECIFIC
     has_lists = True  # if not, it reads a whole tree of folders, and refuses a single file
-    has_one_list = False  # then an unreadable text file beside that list hides no clips
+    has_one_list = False  # which has every clip, so other text files beside it do not matter
     is_sharded = False  # then more shards are looked for in every folder below the first
     warns_of_unlisted_audio = True
 
@@ -48,7 +48,7 @@ class Layout(ABC):
         return [folder / name for name in filter(matches, search.folders[folder].files)]
 
     @abstractmethod
-    def read(self, path: AnyPath, search: Search) -> Part:
+    def read(self, path: AnyPath, search: Search) -> CorpusPart:
         """Return the rows of a path that `find` returned, or that the user named.
 
         `locate_rows` makes them from dictionaries, and finds their audio. A row that cannot be

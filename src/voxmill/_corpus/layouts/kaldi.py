@@ -6,7 +6,7 @@ from voxmill._base.errors import DataError
 from voxmill._corpus.channels import KALDI_CHANNEL
 from voxmill._corpus.columns import check_span, seconds_of
 from voxmill._corpus.commands import command_columns, read_pipeline
-from voxmill._corpus.corpus import Part, Row, unreserved
+from voxmill._corpus.corpus import CorpusPart, Row, unreserved
 from voxmill._corpus.layouts.base import Layout
 from voxmill._corpus.locate import Search, locate_rows, split_of
 from voxmill._storage.paths import AnyPath
@@ -30,7 +30,7 @@ class Kaldi(Layout):
     def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
         return [folder / "wav.scp"] if "wav.scp" in search.folders[folder].names else []
 
-    def read(self, path: AnyPath, search: Search) -> Part:
+    def read(self, path: AnyPath, search: Search) -> CorpusPart:
         folder = path.parent
         names = search.folders[folder].files
         if fault := search.folders[folder].fault:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from voxmill._base.errors import DataError, plural
 from voxmill._corpus.columns import Records, check_filled, interpret, role_of
-from voxmill._corpus.corpus import Part
+from voxmill._corpus.corpus import CorpusPart
 from voxmill._corpus.delimited import Fields, most_common, split_fields
 from voxmill._corpus.layouts.base import MOST_LISTS, Layout, Precedence, choose_lists
 from voxmill._corpus.locate import (
@@ -48,7 +48,7 @@ class DelimitedList(Layout):
             return []
         return choose_lists([folder / n for n in names if _lists_clips(folder / n, search)])
 
-    def read(self, path: AnyPath, search: Search) -> Part:
+    def read(self, path: AnyPath, search: Search) -> CorpusPart:
         if is_audio_name(path.name):
             raise DataError(f"{path} is one clip, not a corpus. Name a folder, or a list of clips.")
         fields = split_fields(split_lines(path))

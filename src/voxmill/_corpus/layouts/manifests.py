@@ -8,7 +8,7 @@ from typing import Any
 from voxmill._base.errors import DataError
 from voxmill._corpus.columns import Records, check_span, interpret, records_of, role_of
 from voxmill._corpus.commands import command_columns
-from voxmill._corpus.corpus import Part, Row, as_text, columns_of, to_table, unreserved
+from voxmill._corpus.corpus import CorpusPart, Row, as_text, columns_of, to_table, unreserved
 from voxmill._corpus.json_files import first_keys, read_objects
 from voxmill._corpus.layouts.base import MOST_LISTS, Layout, Precedence, choose_lists
 from voxmill._corpus.locate import Search
@@ -30,7 +30,7 @@ class JsonManifest(Layout):
     def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
         return choose_lists([path for path in _json_files(folder, search) if _lists_clips(path)])
 
-    def read(self, path: AnyPath, search: Search) -> Part:
+    def read(self, path: AnyPath, search: Search) -> CorpusPart:
         columns = interpret(_records(path), needs_audio=search.needs_audio)
         return search.locate(columns, path)
 
@@ -79,7 +79,7 @@ class Lhotse(Layout):
         best = [kind for kind in ("cuts", "supervisions", "recordings") if kind in kinds.values()]
         return [path for path, kind in kinds.items() if kind in best[:1]]
 
-    def read(self, path: AnyPath, search: Search) -> Part:
+    def read(self, path: AnyPath, search: Search) -> CorpusPart:
         kind = _kind(path)
         if kind == "recordings" and (supervisions := _twin(path, kind, "supervisions")):
             return self.read(supervisions, search)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from voxmill._base.errors import DataError
 from voxmill._corpus.columns import Entry, Records, interpret, records_of, role_of
-from voxmill._corpus.corpus import Part, Row, to_table
+from voxmill._corpus.corpus import CorpusPart, Row, to_table
 from voxmill._corpus.layouts.base import Layout, Precedence
 from voxmill._corpus.locate import (
     Search,
@@ -41,7 +41,7 @@ class WebDataset(Layout):
         is_download = len(paths) == 1 and paths[0].suffix.lower() != ".tar"
         return [] if is_download and (listing.folders or listing.audio) else paths
 
-    def read(self, path: AnyPath, search: Search) -> Part:
+    def read(self, path: AnyPath, search: Search) -> CorpusPart:
         clips, sidecars, damage = _members(path)
         entries: list[Entry] = []
         for member in clips:
@@ -62,7 +62,7 @@ class WebDataset(Layout):
         if damage:  # one row stands for whatever was lost
             lost = {"id": path.name, "origin": path.name, "problem": damage}
             columns = {name: [*values, lost.get(name)] for name, values in columns.items()}
-        return Part(path.parent, to_table(columns))
+        return CorpusPart(path.parent, to_table(columns))
 
 
 def _members(path: AnyPath) -> tuple[list[tarfile.TarInfo], dict[str, Row], str | None]:
@@ -115,7 +115,7 @@ class Parquet(Layout):
     precedence = Precedence.FORMAT
     is_sharded = True
 
-    def read(self, path: AnyPath, search: Search) -> Part:
+    def read(self, path: AnyPath, search: Search) -> CorpusPart:
         try:
             records, embedded = _read_table(path)
         except (pa.ArrowException, OSError, UnicodeError) as error:
@@ -136,7 +136,7 @@ class Parquet(Layout):
         columns |= {"audio_file": [path.name] * count, "audio_member": [embedded] * count}
         columns["audio_offset"] = list(range(count))
         columns.setdefault("split", [split_of(path, search.top)] * count)
-        return Part(path.parent, to_table(columns))
+        return CorpusPart(path.parent, to_table(columns))
 
 
 def _read_table(path: AnyPath) -> tuple[Records, str | None]:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.split_names import split_named
 from voxmill._corpus.columns import interpret
-from voxmill._corpus.corpus import Part, Row, columns_of, join_parts, to_table
+from voxmill._corpus.corpus import CorpusPart, Row, columns_of, join_parts, to_table
 from voxmill._corpus.delimited import split_fields
 from voxmill._corpus.layouts.base import Layout, Precedence
 from voxmill._corpus.layouts.lists import records_of_list
@@ -41,7 +41,7 @@ class LibriSpeech(Layout):
             return [folder]
         return super().find(folder, search)[:1]
 
-    def read(self, path: AnyPath, search: Search) -> Part:
+    def read(self, path: AnyPath, search: Search) -> CorpusPart:
         folder = path if path.is_dir() else path.parent
         if path.is_dir():
             rows = _libritts_rows(folder, search)
@@ -96,7 +96,7 @@ class Vctk(Layout):
         has_texts = "txt" in search.folders[folder].folders
         return [folder] if has_texts and _vctk_audio(folder, search) else []
 
-    def read(self, path: AnyPath, search: Search) -> Part:
+    def read(self, path: AnyPath, search: Search) -> CorpusPart:
         audio = _vctk_audio(path, search)
         info = path / "speaker-info.txt"
         table = [line.split() for _, line in numbered_lines(info)] if info.is_file() else []
@@ -114,7 +114,7 @@ class Vctk(Layout):
                     rows[name] = row | speakers.get(speaker.lstrip("p"), {})
                     if text := texts.named(f"{name}.txt"):
                         rows[name] |= _read_transcript(path / "txt" / speaker / text)
-        return Part(path, to_table(columns_of(rows.values())))
+        return CorpusPart(path, to_table(columns_of(rows.values())))
 
 
 def _vctk_audio(folder: AnyPath, search: Search) -> str:
@@ -133,7 +133,7 @@ class CommonVoice(Layout):
     def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
         return [folder] if any(map(self.fits, _tables(folder, search).values())) else []
 
-    def read(self, path: AnyPath, search: Search) -> Part:
+    def read(self, path: AnyPath, search: Search) -> CorpusPart:
         tables = _approved_tables(path, search) if path.is_dir() else {path.stem: path}
         parts = []
         seen: set[str] = set()
@@ -144,7 +144,7 @@ class CommonVoice(Layout):
             columns = {name: [values[at] for at in new] for name, values in columns.items()}
             parts.append(search.locate(columns | {"split": [split] * len(new)}, file))
         joined = join_parts(parts, layout="", paths=[path])
-        return Part(joined.root, joined.table)
+        return CorpusPart(joined.root, joined.table)
 
 
 def _approved_tables(folder: AnyPath, search: Search) -> dict[str, AnyPath]:
@@ -179,7 +179,7 @@ class AudioFolder(Layout):
     def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
         return [folder] if any(listing.audio for _, listing in search.walk(folder)) else []
 
-    def read(self, path: AnyPath, search: Search) -> Part:
+    def read(self, path: AnyPath, search: Search) -> CorpusPart:
         folders = list(search.walk(path))
         apart: dict[str, list[AnyPath]] = {}
         for folder, listing in folders:
@@ -205,7 +205,7 @@ class AudioFolder(Layout):
                     rows.append(row)
         columns = columns_of(sorted(rows, key=lambda row: composed(str(row["audio_file"]))))
         label = "pairs" if "text" in columns else "folder"
-        return Part(path, to_table(columns), label, is_listed=False)
+        return CorpusPart(path, to_table(columns), label, is_listed=False)
 
 
 def _transcripts(files: list[str]) -> list[tuple[str, str]]:

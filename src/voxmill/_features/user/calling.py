@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class CallsFunction:
     """A mixin for the two kinds of user's feature. Each has these settings."""
 
     __slots__ = ()
+    measures_level: ClassVar[bool] = False  # augmentation leaves a user's stored values as they are
     function: str
     code: str
     inputs: tuple[str, ...]
@@ -56,7 +57,7 @@ class CallsFunction:
         return (*read, self.follows) if self.follows and self.follows not in read else read
 
     def depends_on(self, context: Context) -> dict[str, Any]:
-        audio = context.audio.description() if {"samples", "rate"} & {*self.inputs} else {}
+        audio = context.audio.description() if "rate" in self.inputs else {}
         text = context.text.normalisation() if "text" in self.inputs else {}
         drawn = [name for name in self.needs() if context.stored[name].varies(context)]
         return audio | text | ({"usual_draw_of": drawn} if drawn else {})
@@ -244,11 +245,7 @@ class Caller:
 
     def _length(self, inputs: Inputs) -> int | None:
         """Return the length that a result must have, unless any will do."""
-        if self.signature.follows:
-            return len(inputs[self.signature.follows])
-        if self._axis.framing:
-            return self._axis.framing.require(len(inputs.samples))
-        return self._axis.length
+        return self._axis.steps_in(inputs, like=self.signature.follows)
 
     def _checked(self, returned: Any, inputs: Inputs) -> Array:
         step, dtype, length = self.signature.step, self.feature.dtype, self._length(inputs)

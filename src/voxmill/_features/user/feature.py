@@ -1,7 +1,7 @@
 """Features that a user's function computes."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
@@ -92,9 +92,6 @@ class PythonFramesFeature(CallsFunction, FrameAlignedFeature, frozen=True, kw_on
 
     def columns(self) -> set[str]:
         return CallsFunction.columns(self) | {AUDIO}
-
-    def depends_on(self, context: Context) -> dict[str, Any]:
-        return super().depends_on(context) | FrameAlignedFeature.depends_on(self, context)
 
     def check(self, context: Context) -> None:
         if not self.stored:
