@@ -223,3 +223,11 @@ def test_a_wav_with_more_sound_than_it_states(subtype):
 )
 def test_padding_and_tags_after_a_wav_are_no_fault(after):
     assert_close(decode(written(kind="WAV") + after, "x")[0], SAMPLES)
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_cut_header_is_refused_with_no_traceback():
+    """libsndfile then seeks to before the file's start, in a callback that cannot raise."""
+    for size in range(20, 54):
+        with pytest.raises(DataError):
+            decode(written(kind="AIFF")[:size], "a.aiff")

@@ -109,8 +109,6 @@ def _require_same(what: str, first: int, later: int) -> None:
 
 def _as_file(data: Bytes, header: bytes = b"") -> io.IOBase:
     """Return `header` and then `data` as one file, without copying `data`."""
-    if isinstance(data, bytes) and not header:
-        return io.BytesIO(data)  # which is faster, but would copy a view
     body = memoryview(data)
     skip = len(header)
 
