@@ -47,10 +47,12 @@ def test_the_demo_runs_from_a_plain_install(tmp_path, source):
     again = run(tools / "voxmill", "demo", "other", cwd=tmp_path, env=environment)
     assert ("Compiling kernels" in again.stderr) == (source == "git")
     assert (tmp_path / "other/audit.html").is_file()
-    for call, extra in [
+    needing_extras = [
         (["info", "s3://bucket/store"], "s3"),
         (["prepare", "other/corpus", "s", "--recipe=tts", "--ray=127.0.0.1:1"], "ray"),
         (["audit", "other/corpus", "--asr=openai/whisper-tiny"], "asr"),
-    ] * (source == "wheel"):
-        said = run(tools / "voxmill", *call, status=2, cwd=tmp_path).stderr
-        assert (f"voxmill[{extra}]" in said, "Traceback" in said) == (True, False)
+    ]
+    if source == "wheel":
+        for call, extra in needing_extras:
+            said = run(tools / "voxmill", *call, status=2, cwd=tmp_path).stderr
+            assert (f"voxmill[{extra}]" in said, "Traceback" in said) == (True, False)

@@ -344,7 +344,7 @@ def test_a_clip_that_is_cut_already_is_whole_and_a_first_segment_needs_no_offset
 def test_libritts_and_timit_transcripts(tmp_path):
     for stem, text in [("a/7/1/7_1_0_1", "normalized.txt"), ("b/ann/SA1", "TXT")]:
         put(tmp_path / f"{stem}.wav", encoded("7-1-0", "NIST"))
-        put(tmp_path / f"{stem}.{text}", "0 4000 " * (text == "TXT") + "Said so.")
+        put(tmp_path / f"{stem}.{text}", ("0 4000 " if text == "TXT" else "") + "Said so.")
     put(tmp_path / "b/ann/SA1.PHN", "0 4000 h#")
     put(tmp_path / "b/ann/stray.normalized.txt", "No.")
     for name, speaker in [("a", "7"), ("b", "ann")]:

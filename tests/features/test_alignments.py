@@ -57,7 +57,8 @@ def test_what_praatio_writes_is_read(tmp_path, steps, form, encoding, fill_gaps)
     praat = pytest.importorskip("praatio.textgrid")
     entries, expected, at = [], [], 0
     for gap, length, label in [(0, 5, "a"), *steps]:
-        expected += [("sil", (at + gap) / 100)] * bool(gap)
+        if gap:
+            expected.append(("sil", (at + gap) / 100))
         at += gap + length
         entries.append(((at - length) / 100, at / 100, f"x{label}x"))
         expected.append((" ".join(f"x{label}x".split()), at / 100))

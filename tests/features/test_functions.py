@@ -254,7 +254,7 @@ def codes(samples):
 
 @pytest.mark.parametrize("with_text", [True, False])
 def test_a_codecs_tokens_make_batches_without_the_audio(corpus, tmp_path, with_text):
-    removed = ["features.audio", *["features.tokens"] * (not with_text)]
+    removed = ["features.audio"] if with_text else ["features.audio", "features.tokens"]
     chosen = voxmill.recipe(with_features("audio", codes=codes), dict.fromkeys(removed))
     store = voxmill.prepare(corpus, tmp_path / "s", chosen)
     for limit in ({"batch_size": 5}, {"max_seconds": 1, "shapes": 2}, {"max_tokens": 70}):
@@ -279,6 +279,25 @@ def test_kaldi_gets_matrices_of_integers_and_further_axes(corpus, tmp_path):
 def clips_of_lengths(folder, seconds):
     lines = [f"c{n}|{add_clip(folder, f'c{n}', n, int(22050 * s))}" for n, s in enumerate(seconds)]
     return write_list(folder, lines)
+
+
+def test_a_budget_in_seconds_holds_for_a_function_of_a_codecs_tokens(tmp_path):
+    batches = []
+
+    @voxmill.feature(shape=(1,), batch_size=8, max_seconds=1.1)
+    def count(codes):
+        batches.append(len(codes))
+        return [len(each) for each in codes]
+
+    listed = clips_of_lengths(tmp_path, [0.5] * 6)
+    voxmill.prepare(listed, tmp_path / "s", with_features("audio", codes=codes, count=count))
+    assert batches == [2, 2, 2]
+
+
+def test_a_budget_in_seconds_is_refused_for_a_function_of_text():
+    of_text = voxmill.feature(shape=(1,), batch_size=8, max_seconds=5)(lambda tokens: 0)
+    with pytest.raises(voxmill.UsageError, match=r"own\.max_seconds would limit nothing"):
+        with_features("asr", own=of_text)
 
 
 def test_a_batch_keeps_to_its_budget_in_seconds(tmp_path):

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+import soundfile
 
 import voxmill
 from voxmill import Loader
@@ -125,3 +126,19 @@ def test_a_released_state_ends_its_epoch_in_its_own_order(request, name):
     assert [batch["index"].tolist() for batch in again] == rest[1:]
     twin.set_epoch(2)
     assert [batch["id"] for batch in loader] == [batch["id"] for batch in twin]
+
+
+def test_a_budget_bounds_the_one_of_two_audio_features_that_changes_speed(tmp_path):
+    (tmp_path / "c").mkdir()
+    for n in range(12):
+        soundfile.write(tmp_path / f"c/{n:02}.wav", np.full(2000 + 300 * n, 0.1), 16000)
+    changes = {"features.audio.gain": 2, "features.wave.kind": "audio", "features.tokens": None}
+    store = voxmill.prepare(tmp_path / "c", tmp_path / "s", voxmill.recipe("audio", changes))
+    options = {"fields": ["wave"], "augment": {"speed": [0.5]}, "pad_to_multiple": {"wave": 8}}
+    loader = Loader(store, max_seconds=1.5, **options)
+    assert max(batch["wave"].size for batch in loader) <= 1.5 * 16000
+
+    # Release 0.1.0 counted the other feature, and padded only the one that was named.
+    released = {"version": 1, "epoch": 0, "offset": 4, "pad_to_multiple": {"wave": 8}}
+    loader.load_state_dict(loader.state_dict() | released | {"counted": None})
+    assert [batch["index"].tolist() for batch in loader] == [[1, 11, 4, 5], [6, 10, 3, 2]]

@@ -43,7 +43,7 @@ class AudioFeature(StoredFeature, frozen=True, kw_only=True):
         return (self.whole_frames_of, self.gain, self.from_column) == (None, 1, None)
 
     def axis(self, context: Context) -> Axis:
-        return Axis("samples")
+        return Axis("samples", context.name_of(self))
 
     def check(self, context: Context) -> None:
         self._spectrogram_in(context)

@@ -33,7 +33,7 @@ class Axis(NamedTuple):
 
     Features with equal axes are as long as each other, in a row and in a batch.
 
-    - "samples": those of the clip, at the recipe's rate.
+    - "samples": those of the field `of`, which holds the clip at the recipe's rate.
     - "frames": those of the spectrogram `of`, which `framing` places.
     - "tokens": those of the field `of`.
     - "fixed": `length` steps in every utterance, as in a speaker's embedding.
@@ -170,6 +170,16 @@ class Context:
     def axis_of(self, name: str) -> Axis:
         """Return a feature's axis. If it is of a later release's kind, its length is free."""
         return self.stored[name].axis(self) if name in self.stored else Axis("free", name)
+
+    def depends_on_timing(self, name: str) -> bool:
+        """Say whether a stored feature is made from the audio, or has to fit one that is.
+
+        One of a fixed length, such as a speaker's embedding, fits any part of a clip at any speed.
+        """
+        if name not in self.stored or self.axes[name].counts == "fixed":
+            return False
+        feature = self.stored[name]
+        return feature.source == AUDIO or any(map(self.depends_on_timing, feature.needs()))
 
     def name_of(self, feature: object) -> str:
         return next(name for name, each in self.known.items() if each is feature)

@@ -1,7 +1,7 @@
 """From stored rows to training examples: their fields, crops and augmentation, and lengths."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -67,11 +67,14 @@ class Examples:
         # The lengths that follow from a clip's, since the index lacks them or a speed changes them.
         self._framings = settings.framings
         self._from_clip = {SAMPLES, *(n for n in self._framings if settings.stored[n].on_the_fly)}
-        self._speeds = None
+        self.speeds = None
         if sources := self.augmentation.table.speed_rates(settings.audio.rate):
             bounds = least.samples if least else 1, most.samples if most else 2**62
-            self._speeds = Speeds(settings.audio.rate, tuple(sources), *bounds)
-            self._from_clip.update(self._framings, settings.counting("samples"))
+            self.speeds = Speeds(settings.audio.rate, tuple(sources), *bounds)
+            self._from_clip.update(self._framings, filter(None, [waveform_of(settings)]))
+            if self.crop:  # no other audio is loaded at another speed, so it limits no crop
+                steps = {n: step for n, step in self.crop.steps.items() if n in self._from_clip}
+                self.crop = replace(self.crop, steps=steps)
 
     def longest(self, name: str, rows: Array | None = None) -> Array:
         """Return the most steps that some rows, or all, can have of a feature in any epoch."""
@@ -81,7 +84,7 @@ class Examples:
         if name not in self._from_clip:
             return self.dataset.numbers(f"{name}_length", rows)
         samples = self.dataset.numbers("samples", rows)
-        samples = self._speeds.longest(samples) if self._speeds else samples
+        samples = self.speeds.longest(samples) if self.speeds else samples
         return self._framings[name].counts(samples) if name in self._framings else samples
 
     def lengths(self, name: str, rows: Array, row_random: RowRandom | None) -> Array:
@@ -89,8 +92,8 @@ class Examples:
         if name not in self._from_clip:
             return self.dataset.numbers(f"{name}_length", rows)
         samples = self.dataset.numbers("samples", rows)
-        if self._speeds and row_random:
-            _, samples = self._speeds.draw(samples, row_random)
+        if self.speeds and row_random:
+            _, samples = self.speeds.draw(samples, row_random)
         return self._framings[name].counts(samples) if name in self._framings else samples
 
     def row_random(self, rows: Array, epoch: int | Array) -> RowRandom:
@@ -112,7 +115,7 @@ class Examples:
         assert evaluator.waveform is not None
         clips: Iterable[Array] = self.dataset.read(evaluator.waveform, rows)
         if self.augmentation.table.effects:
-            clips = self.augmentation.waveforms(list(clips), self._speeds, row_random)
+            clips = self.augmentation.waveforms(list(clips), self.speeds, row_random)
         values.update({name: [] for name in self._from_waveform})
         for samples in clips:
             utterance = Utterance.of_waveform(evaluator, samples)

@@ -78,8 +78,8 @@ class Sizing:
     """The rules for a batch's size and shape, given one *length* for each row.
 
     That length is in frames, samples or tokens, of the recipe's first feature that counts them.
-    If a budget in frames or tokens would then not bound the features that are `loaded`, it counts
-    those instead, and `counted` names them.
+    If a budget would then not bound the features that are `loaded`, it counts those instead, and
+    `counted` names them.
     """
 
     def __init__(
@@ -197,6 +197,10 @@ class Sizing:
         else:  # there are only users' features, such as a codec's tokens
             usual = list(settings.stored)[:1]
         counted = self._count_instead(usual, loaded, tokens)
+        if loaded and self._examples.speeds and (waveform := evaluator.waveform):
+            other_audio = set(settings.counting("samples")) - {waveform}
+            if other_audio.intersection(usual):  # which a lower speed does not lengthen
+                counted = [waveform]
         if not (counted or usual):
             others = "batch_size or max_seconds" if timed else "batch_size"
             raise UsageError(f"{self._argument} does not fit this store. Use {others}.")

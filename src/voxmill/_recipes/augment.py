@@ -99,17 +99,6 @@ class AugmentSettings(Table, frozen=True, kw_only=True):
                 )
 
 
-def depends_on_timing(context: Context, name: str) -> bool:
-    """Say whether a stored feature is made from the audio, or has to fit one that is.
-
-    One of a fixed length, such as a speaker's embedding, fits any part of its clip at any speed.
-    """
-    if name not in context.stored or context.axes[name].counts == "fixed":
-        return False
-    feature = context.stored[name]
-    return feature.source == AUDIO or any(depends_on_timing(context, n) for n in feature.needs())
-
-
 def can_be_on_the_fly(context: Context, name: str) -> bool:
     """Say whether a feature takes `stored = false`. A Loader never runs a user's function."""
     return name in context.framings and not context.stored[name].calls_function
@@ -121,7 +110,7 @@ def _is_aligned_to_frames(context: Context, name: str) -> bool:
     if counts == "frames":
         return name not in spectrograms_of(context)
     if counts == "tokens":
-        return depends_on_timing(context, name)
+        return context.depends_on_timing(name)
     return name in aligner_features_of(context)
 
 
@@ -131,7 +120,7 @@ def _is_outdated_by(effect: str, context: Context, name: str) -> bool:
     if feature is None or feature.on_the_fly:
         return False
     if effect == "speed":
-        return depends_on_timing(context, name)
+        return context.depends_on_timing(name)
     if name in aligner_features_of(context):  # which need only the number of frames
         return False
     if feature.source == AUDIO and feature.measures_level:

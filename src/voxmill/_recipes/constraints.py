@@ -10,7 +10,7 @@ from voxmill._features.alignments import aligner_features_of
 from voxmill._features.audio import AudioFeature, waveform_of
 from voxmill._features.base import Context, Feature
 from voxmill._features.spectrogram import spectrogram_under
-from voxmill._recipes.augment import can_be_on_the_fly, depends_on_timing
+from voxmill._recipes.augment import can_be_on_the_fly
 from voxmill.dsp._framing import FixedFraming
 
 
@@ -54,9 +54,7 @@ def check_crop(context: Context, used: Iterable[str], key: str) -> None:
     if fixed_extents(context):
         raise SettingError(key, "does not go with pad_to_seconds. Unset one of them.")
     for name in used:
-        if name not in steps and any(
-            depends_on_timing(context, n) for n in sized_by(context, name)
-        ):
+        if name not in steps and any(map(context.depends_on_timing, sized_by(context, name))):
             raise SettingError(
                 key,
                 f"cannot cut {name}, which belongs to a whole utterance. Leave it out of the "

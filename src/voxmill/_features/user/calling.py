@@ -71,6 +71,16 @@ class CallsFunction:
                 f"are the parameters of {self.function}({', '.join(self.inputs)}), and must be "
                 f"some of: {', '.join([*GIVEN, *earlier])}.",
             )
+        if self.max_seconds and not self.is_given_audio(context):
+            raise SettingError(
+                "max_seconds",
+                f"would limit nothing, since {self.function} takes no samples, frames or other "
+                "steps of the audio. Leave it out, and choose batch_size to suit.",
+            )
+
+    def is_given_audio(self, context: Context) -> bool:
+        """Say whether an argument grows with the clip, as samples, frames or a codec's do."""
+        return any(name == "samples" or context.depends_on_timing(name) for name in self.inputs)
 
     def build(self, context: Context) -> "Caller":
         return Caller(self, context)
@@ -83,7 +93,7 @@ class CallsFunction:
 class _Size(NamedTuple):
     """How long one utterance's arguments are."""
 
-    seconds: float  # of audio, in whichever has samples or frames
+    seconds: float  # of audio, unless the function is given nothing that grows with that
     steps: int  # characters, tokens and so on, in all of them
 
 
@@ -101,6 +111,7 @@ class Caller:
         self.signature, self.feature = settings, context.stored[name]
         self._function, self._context, self._axis = function, context, context.axes[name]
         self._rate = settings.rate or context.audio.rate
+        self._is_given_audio = settings.is_given_audio(context)
         self._called = f"the function of features.{name}"
         self._one_at_a_time = threading.Lock()
         self._has_worked = False
@@ -147,16 +158,15 @@ class Caller:
     def _size(self, inputs: Inputs) -> _Size:
         """Measure an utterance's arguments. Raises DataError if it cannot give them."""
         self._length(inputs)
-        context, samples, steps = self._context, 0, 0
+        context, steps = self._context, 0
+        samples = len(inputs.samples) if self._is_given_audio and inputs.has_audio else 0
         for name in self.signature.inputs:
-            if name == "samples":
-                samples = max(samples, len(inputs.samples))
-            elif name == "text":
+            if name == "text":
                 steps += len(inputs.text)
-            elif name != "rate":
+            elif name not in GIVEN:
                 axis, length = context.axes[name], len(inputs[name])
                 steps += length
-                if axis.framing or axis.counts == "samples":
+                if not inputs.has_audio and (axis.framing or axis.counts == "samples"):
                     samples = max(samples, length * (axis.framing.hop if axis.framing else 1))
         return _Size(samples / context.audio.rate, steps)
 
