@@ -17,7 +17,7 @@ _TICK = 0.003  # seconds between the times that are tried
 
 
 class FirstGuesser:
-    """Lines up one orientation of the array with the clip. `correlation` says how well."""
+    """One orientation of the array, lined up with the clip. `correlation` says how well."""
 
     def __init__(self, clip: Clip, target: Target) -> None:
         self.clip, self.target = clip, target

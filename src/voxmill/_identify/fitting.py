@@ -115,7 +115,7 @@ def _undo_offset(heights: Array, bend: float, depth: float) -> Array:
 
 
 class Fitter:
-    """Scores and refines guesses against a sample of the array.
+    """A sample of the array, against which guesses are scored and refined.
 
     The sample is some frames away from the ends, and some bins that the clip's own rate can fill.
     """

@@ -235,7 +235,7 @@ class Failure(Generic[Item]):
 
 
 class TaskRunner(ExitStack):
-    """Runs jobs where the user has chosen: on Ray, else in child processes, else on threads.
+    """The runner of jobs: on Ray or in child processes if the user asks, or else on threads.
 
     It connects to Ray when it first has a task, and stays connected until it is closed.
     """

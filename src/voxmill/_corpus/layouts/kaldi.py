@@ -20,7 +20,7 @@ Table = dict[str, tuple[int, str | None]]  # each key's line, and its value unle
 
 
 class Kaldi(Layout):
-    """`wav.scp`, with any of `segments`, `text`, `reco2file_and_channel`, `utt2*` and `spk2*`."""
+    """A folder with `wav.scp`, and any `segments`, `text`, `reco2file_and_channel` or `utt2*`."""
 
     has_one_list = True
 

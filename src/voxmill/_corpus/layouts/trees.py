@@ -31,7 +31,7 @@ _SPLITS = (*_APPROVED, "other", "invalidated")
 
 
 class LibriSpeech(Layout):
-    """`<subset>/<speaker>/<chapter>/`, each with its transcripts and clips."""
+    """A tree of `<subset>/<speaker>/<chapter>/`, each with its transcripts and clips."""
 
     file_names = r".*\.trans\.(txt|tsv)"
     aliases = ("libritts",)
@@ -87,7 +87,7 @@ def _genders(top: AnyPath) -> dict[str, str]:
 
 
 class Vctk(Layout):
-    """`txt/<speaker>/` beside `wav48/<speaker>/`, or `wav48_silence_trimmed/` since 0.92."""
+    """A tree of `txt/<speaker>/` beside `wav48/<speaker>/`, or `wav48_silence_trimmed/` since 0.92."""
 
     has_lists = False
     warns_of_unlisted_audio = False  # of a clip's two microphones, only the first is taken
@@ -123,7 +123,7 @@ def _vctk_audio(folder: AnyPath, search: Search) -> str:
 
 
 class CommonVoice(Layout):
-    """`clips/`, beside tables that overlap. Each clip's split is the first table that has it."""
+    """A folder `clips`, beside tables that overlap. A clip's split is the first that has it."""
 
     warns_of_unlisted_audio = False  # `clips/` holds those that were not approved too
 
