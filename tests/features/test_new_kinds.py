@@ -95,3 +95,10 @@ def test_it_is_not_served_unchanged_beside_augmented_audio(prepare):
     with pytest.raises(voxmill.UsageError, match=r"augment\.gain_db changes.*new"):
         voxmill.Loader(store, 2, augment={"gain_db": 6})
     voxmill.Loader(store, 2, augment={"gain_db": 6}, fields=["mel"])
+
+
+def test_a_type_that_no_store_holds_is_refused():
+    with pytest.raises(TypeError, match=r"Flags\.dtype is bool, but must be float32 or int32"):
+
+        class Flags(Gaps, frozen=True, kw_only=True):
+            dtype = "bool"

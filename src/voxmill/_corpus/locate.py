@@ -144,11 +144,18 @@ def locate_rows(rows: Iterable[Row], listed_in: AnyPath, search: Search) -> Corp
     """Make the part for one list, from a dictionary for each of its rows.
 
     The keys are `id`, `audio_file` (a path or a bare name, as it is written), any others of
-    `corpus.COLUMNS` such as `text`, `speaker` and `line`, and any of the corpus's own. A line
-    that cannot be used needs only its `line` and a `problem`.
+    `corpus.COLUMNS` such as `text`, `speaker` and `line`, and any of the corpus's own. A row with
+    no id is named after its file. A line that cannot be used needs only its `line` and a `problem`.
     """
-    rows = (row if "id" in row else {"id": f"{listed_in.name}:{row['line']}"} | row for row in rows)
-    return search.locate(columns_of(rows), listed_in)
+
+    def named(row: Row) -> Row:
+        if "id" in row:
+            return row
+        if file := row.get("audio_file"):
+            return row | {"id": stem_of(file), "id_is_file_name": True}
+        return row | {"id": f"{listed_in.name}:{row['line']}"}
+
+    return search.locate(columns_of(map(named, rows)), listed_in)
 
 
 def find_root(path: AnyPath, files: list[str], *, first: AnyPath) -> AnyPath:

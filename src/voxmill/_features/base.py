@@ -240,6 +240,10 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
     from_column: str | None = None
     pad_value: float = 0.0
 
+    def __init_subclass__(cls) -> None:
+        if isinstance(cls.dtype, str) and cls.dtype not in ("float32", "int32"):
+            raise TypeError(f"{cls.__name__}.dtype is {cls.dtype}, but must be float32 or int32.")
+
     def axis(self, context: Context) -> Axis:
         """Say what its length counts."""
         raise NotImplementedError

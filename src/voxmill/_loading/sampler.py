@@ -351,7 +351,7 @@ class Sampler:
     def _differences(self, state: Mapping[str, Any]) -> list[str]:
         wanted = dict(self.settings)
         if state["version"] == 1:  # whose budget counted the same whatever the fields
-            del wanted["counted"]
+            wanted.pop("counted", None)
         found = [
             f"{key} was {state.get(key)!r} and is now {value!r}"
             for key, value in wanted.items()

@@ -87,7 +87,7 @@ def _genders(top: AnyPath) -> dict[str, str]:
 
 
 class Vctk(Layout):
-    """A tree of `txt/<speaker>/` beside `wav48/<speaker>/`, or `wav48_silence_trimmed/` since 0.92."""
+    """A tree of `txt/<speaker>/` beside `wav48/<speaker>/` or `wav48_silence_trimmed/`."""
 
     has_lists = False
     warns_of_unlisted_audio = False  # of a clip's two microphones, only the first is taken
