@@ -21,9 +21,9 @@ class Framing:
 
     def count(self, samples: int) -> int:
         """Count the frames of a signal."""
-        return int(self.counts(np.asarray(samples)))
+        return int(self.counts(samples))
 
-    def counts(self, samples: Array) -> Array:
+    def counts(self, samples: Array | int) -> Array:
         """Count the frames of signals of these lengths."""
         return np.asarray(np.maximum(0, 1 + (samples + 2 * self.pad - self.span) // self.hop))
 
@@ -73,7 +73,7 @@ class FixedFraming(Framing):
         """The number of frames in all `total` samples: at most one for each hop."""
         return min(self.total // self.hop, 1 + (self.total + 2 * self.pad - self.span) // self.hop)
 
-    def counts(self, samples: Array) -> Array:
+    def counts(self, samples: Array | int) -> Array:
         return np.asarray(np.minimum(self.extent, -(-(samples + self.pad) // self.hop)))
 
     def own_counts(self, samples: Array) -> Array:

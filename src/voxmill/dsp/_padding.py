@@ -30,8 +30,20 @@ class Scaling(NamedTuple):
 
     def apply(self, values: Array) -> Array:
         """Normalise one utterance's values, of shape (length, ...), into a new array."""
-        scaled: Array = pad([values], np.float32, scaling=self)[0]
-        return scaled
+        values = np.ascontiguousarray(values, np.float32)
+        out = np.empty((1, *values.shape), np.float32)
+        self.write(np.array([span_of(values).address]), np.array([len(values)]), out, 0)
+        return out.reshape(values.shape)
+
+    def write(self, addresses: Array, lengths: Array, out: Array, value: float) -> None:
+        """Fill each row of `out` with so many normalised steps from its address, then `value`."""
+        from voxmill.dsp._kernels.memory import scale_rows
+
+        width = math.prod(out.shape[2:])
+        mean, std = np.empty((2, _SCALED_AT_ONCE // width + 1, width), np.float32)
+        mean[:], std[:] = self.mean, self.std
+        figures = mean.ravel(), std.ravel(), self.keep_zeros
+        scale_rows(addresses, lengths * width, *figures, float(value), out.reshape(len(out), -1))
 
 
 def pad(
@@ -84,10 +96,9 @@ def pad_spans(
 
     With a `scaling`, or one for each row, they are normalised on the way, and must be float32.
     """
-    from voxmill.dsp._kernels.memory import copy_rows, scale_rows
+    from voxmill.dsp._kernels.memory import copy_rows
 
-    width = math.prod(out.shape[2:])
-    sizes = lengths * (out.itemsize * width)
+    sizes = lengths * (out.itemsize * math.prod(out.shape[2:]))
     stride = out.nbytes // len(out)
     if not ((sizes >= 0) & (sizes <= np.minimum(spans.sizes, stride))).all():
         raise ValueError(
@@ -97,17 +108,12 @@ def pad_spans(
         copy_rows(spans.addresses, sizes, span_of(out).address, stride)
         if value:
             out[np.arange(out.shape[1]) >= lengths[:, None]] = value
-        return out
-    if isinstance(scaling, list):
-        groups = [(slice(row, row + 1), each) for row, each in enumerate(scaling)]
+    elif isinstance(scaling, list):
+        for row, each in enumerate(scaling):
+            own = slice(row, row + 1)
+            each.write(spans.addresses[own], lengths[own], out[own], value)
     else:
-        groups = [(slice(None), scaling)]
-    mean, std = np.empty((2, _SCALED_AT_ONCE // width + 1, width), np.float32)
-    counts, flat = lengths * width, out.reshape(len(out), -1)
-    for rows, each in groups:
-        mean[:], std[:] = each.mean, each.std
-        figures = mean.ravel(), std.ravel(), each.keep_zeros
-        scale_rows(spans.addresses[rows], counts[rows], *figures, float(value), flat[rows])
+        scaling.write(spans.addresses, lengths, out, value)
     return out
 
 
