@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from voxmill._audio.decoding import Waveform, condition, decode
@@ -81,10 +81,6 @@ class Evaluator:
         """Say whether a feature, or one that it is made from, uses what a corpus teaches."""
         feature = self.computable[name]
         return feature.needs_fit or any(map(self.needs_fit, feature.needs()))
-
-    def block_rows(self, names: Iterable[str]) -> int:
-        """Count the rows that these features should be computed for at once."""
-        return max((self.computable[name].block_rows for name in names), default=1)
 
     def batches(self, name: str, block: Sequence["Utterance"]) -> list[list["Utterance"]]:
         """Divide a block as the feature would, for a caller that reports progress between calls."""

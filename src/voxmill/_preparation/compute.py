@@ -222,7 +222,7 @@ class _Pass:
             if is_needed and not evaluator.features[name].from_column:
                 evaluator.function(name)  # so that a bad dictionary fails the run, not each row
             if lacking.any() or unread.any():
-                block_rows = max(block_rows, evaluator.block_rows([name]))
+                block_rows = max(block_rows, evaluator.features[name].block_rows)
             to_do |= unread | lacking
         at_once = BLOCKS_AT_ONCE if block_rows > 1 else None
         job = replace(self._job, block_rows=block_rows, most_at_once=at_once)

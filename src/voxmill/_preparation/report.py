@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._base.errors import DataError, VoxmillError, plural, printable
+from voxmill._base.errors import DataError, VoxmillError, listed, plural, printable
 from voxmill._features.alignments import durations_of
 from voxmill._features.base import AUDIO, RAW_TEXT, StoredFeature
 from voxmill._features.evaluator import Evaluator
@@ -245,4 +245,4 @@ def _advice_on_scaling(settings: Settings, name: str) -> str:
         for key in ("mean", "std", "speaker_scales")
         if getattr(settings.scalable[each], key) is not None
     ]
-    return f"To use this corpus's own figures, set {', '.join(keys[:-1])} and {keys[-1]} to none."
+    return f"To use this corpus's own figures, set {listed(keys)} to none."

@@ -130,7 +130,7 @@ class _Worker:
         self._job, self._evaluator, self._tick, self._stop = job, evaluator, tick, stop
         self._rows, self._indexes = rows, job.shard_indexes
         self._sources = {name: evaluator.sources(name) for name in self._indexes}
-        self._batched = [name for name in self._indexes if evaluator.block_rows([name]) > 1]
+        self._batched = [name for name in self._indexes if evaluator.features[name].block_rows > 1]
         self._outcome = Outcome(computed={name: [] for name in self._indexes})
         clips = ((row, row.cells[AUDIO]) for row in rows if AUDIO in row.cells)
         remote = ((row, c) for row, c in clips if is_url(job.root) or is_url(c.file or ""))

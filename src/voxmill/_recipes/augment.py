@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
-from voxmill._base.errors import SettingError
+from voxmill._base.errors import SettingError, listed
 from voxmill._base.settings import Fraction, Step, Table
 from voxmill._features.alignments import aligner_features_of
 from voxmill._features.audio import waveform_of
@@ -78,7 +78,7 @@ class AugmentSettings(Table, frozen=True, kw_only=True):
         if self.time_warp_frames and timed:
             raise SettingError(
                 "time_warp_frames",
-                f"moves a spectrogram's frames, which {_listed(timed)} would no longer match. "
+                f"moves a spectrogram's frames, which {listed(timed)} would no longer match. "
                 "Set it to 0, or do without them.",
             )
         waveform = waveform_of(context)
@@ -90,8 +90,8 @@ class AugmentSettings(Table, frozen=True, kw_only=True):
                 ]
                 raise SettingError(
                     key,
-                    f"changes the audio, which the stored {_listed(stale)} would no longer "
-                    f"match. Prepare with {_listed(remedies)}.",
+                    f"changes the audio, which the stored {listed(stale)} would no longer "
+                    f"match. Prepare with {listed(remedies)}.",
                 )
             if waveform is None:
                 raise SettingError(
@@ -126,8 +126,3 @@ def _is_outdated_by(effect: str, context: Context, name: str) -> bool:
     if feature.source == AUDIO and feature.measures_level:
         return True
     return any(_is_outdated_by(effect, context, other) for other in feature.needs())
-
-
-def _listed(items: list[str]) -> str:
-    *others, last = items
-    return f"{', '.join(others)} and {last}" if others else last

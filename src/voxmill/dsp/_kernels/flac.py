@@ -154,7 +154,7 @@ def _header(data: Array, at: int, stream: Array) -> tuple[int, int, int, int]:
 def _subframe(
     data: Array, at: int, end: int, bits: int, signal: Array, weights: Array, info: Array
 ) -> int:
-    """Read one channel as `predict` takes it: its first samples end where its residuals begin."""
+    """Read one channel for `_add_prediction`: its first samples end where its residuals begin."""
     head, size = _top(_word(data, at), 8), info[_SIZE]
     kind, wasted = head >> 1, _zeros(_word(data, at + 8)) + 1 if head & 1 else 0
     order = kind - 31 if kind >= 32 else kind - 8 if kind >= 8 else 0
@@ -246,7 +246,7 @@ def _predict(signals: Array, weights: Array, info: Array) -> None:
             size, order = max(size, info[slot, _SIZE]), max(order, info[slot, _ORDER])
         for j in range(MOST_ORDER):
             store(factors, j, gather(weights, first * MOST_ORDER + j, MOST_ORDER, weights))
-        predict(signals[first], size, factors, order, history)
+        _add_prediction(signals[first], size, factors, order, history)
 
 
 @helper
@@ -304,7 +304,7 @@ def _crc(data: Array, start: int, end: int) -> int:
 
 
 @helper
-def predict(signals: Array, count: int, weights: Array, order: int, history: Array) -> None:
+def _add_prediction(signals: Array, count: int, weights: Array, order: int, history: Array) -> None:
     """Turn residuals into samples: `x[i] += floor(sum(weights[j] * x[i - 1 - j]))`.
 
     A lane's signal starts every `STRIDE` elements: `MOST_ORDER` samples, then `count` residuals.
