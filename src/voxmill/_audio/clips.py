@@ -62,6 +62,13 @@ class Clip(NamedTuple):
         return f"{self.member} in {self.file}"
 
 
+class Header(NamedTuple):
+    """What a file says of its audio."""
+
+    rate: int
+    channels: int
+
+
 _TYPES = [pa.large_string()] * 3 + [pa.int64()] * 2 + [pa.float64()] * 2 + [pa.int64()] * 2
 CLIP_COLUMNS = pa.schema(zip((f"audio_{field}" for field in Clip._fields), _TYPES, strict=True))
 
@@ -166,19 +173,20 @@ class ClipReader:
             samples, rate = self._recording.cut(clip.start, clip.end, clip.channel)
         return (resample(samples, rate, clip.rate), clip.rate) if clip.rate else (samples, rate)
 
-    def count_channels(self, clip: Clip) -> int:
-        """Count the channels of a clip's source, reading only its header where that will do."""
+    def header(self, clip: Clip) -> Header:
+        """Describe a clip's source, reading only its start where that will do."""
         import soundfile
 
         if clip.file and clip.offset is None:
             path = joined(self._root, clip.file)
             with suppress(OSError, soundfile.SoundFileError, TypeError), ExitStack() as stack:
                 if is_url(path):
-                    return int(
-                        soundfile.info(stack.enter_context(as_path(path).open("rb"))).channels
-                    )
-                return int(soundfile.info(look_up(self._root, _FILE, clip.file)[0]).channels)
-        return open_stream(self.fetch(clip)).channels
+                    found = soundfile.info(stack.enter_context(as_path(path).open("rb")))
+                else:
+                    found = soundfile.info(look_up(self._root, _FILE, clip.file)[0])
+                return Header(found.samplerate, found.channels)
+        stream = open_stream(self.fetch(clip))
+        return Header(stream.rate, stream.channels)
 
     @property
     def channels(self) -> int:

@@ -254,6 +254,7 @@ class AudioSettings(Table, frozen=True, kw_only=True):
     """A recipe's `audio` table: what is done to a clip before any feature is made from it."""
 
     rate: Rate = 22050
+    channel: Annotated[int, Meta(ge=0, lt=MOST_CHANNELS)] | None = None
     gain: Positive = 1.0
     trim: bool = False
     trim_db: Positive = 60.0

@@ -8,12 +8,23 @@ import pyarrow.compute as pc
 
 SPLITS = {"eval": "eval", "train": "train", "training": "train", "test": "test"}
 SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "valid")
+# Only after "train": in "no_dev.tsv" or "nb_no_test.tsv", "no" is Norwegian.
+_WORDS = "|".join(sorted(SPLITS, key=len, reverse=True))
+_EXCEPTED = re.compile(
+    rf"(?:(?<=train)|(?<=training))(?:[_-][a-z0-9]+)*?"
+    rf"[_-](?:no|non|not|without|wo|minus|excl|excluding)(?:[_-](?:{_WORDS}))+(?![a-z])"
+)
 
 
 def split_named(name: str) -> str | None:
     """Read a split from a name such as "ljs_audio_text_val.txt"."""
-    words = re.split(r"[^a-z]+", name.lower())
-    return next((SPLITS[word] for word in reversed(words) if word in SPLITS), None)
+    return next(reversed(_splits_named(name)), None)
+
+
+def _splits_named(name: str) -> list[str]:
+    """In Kaldi and ESPnet, train_dev is for validation, and train_no_dev is the rest."""
+    words = re.split("[^a-z]+", _EXCEPTED.sub("", name.lower()))
+    return [SPLITS[word] for word in words if word in SPLITS]
 
 
 def purposes_of(splits: Iterable[str | None]) -> dict[str | None, str | None]:
@@ -53,10 +64,8 @@ def in_drawing_order(parts: Iterable[str]) -> list[str]:
 
 
 def _purpose_of(split: str) -> str | None:
-    # In Kaldi and ESPnet, train_dev is for validation, and train_nodev is the rest.
-    name = re.sub("(?<![a-z])no[_-]?dev", "", split.lower())
-    named = set(map(split_named, re.split("[^a-z]+", name)))
-    if name.startswith("train"):
+    named = set(_splits_named(split))
+    if split.lower().startswith("train"):
         named.add("train")
     return next((each for each in ("test", "eval", "valid", "train") if each in named), None)
 

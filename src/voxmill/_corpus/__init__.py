@@ -13,7 +13,8 @@ from voxmill._corpus.json_files import read_objects
 from voxmill._corpus.layouts.lists import audio_of_mel
 from voxmill._corpus.layouts.manifests import read_manifest_rows
 from voxmill._corpus.locate import find_root
-from voxmill._corpus.reading import CorpusSource, paths_or_rows, read_corpus
+from voxmill._corpus.reading import CorpusSource, read_corpus
+from voxmill._corpus.rows import paths_or_rows
 
 __all__ = ["CorpusSource", "paths_or_rows", "read_corpus"]
 __all__ += ["audio_of_mel", "find_root", "most_common", "read_manifest_rows", "read_objects"]

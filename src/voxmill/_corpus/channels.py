@@ -48,7 +48,7 @@ class _Case(NamedTuple):
     channels: int
 
 
-def with_channels(corpus: Corpus, sizes: list[int]) -> Corpus:
+def with_channels(corpus: Corpus, sizes: list[int], channel: int | None) -> Corpus:
     """Fill `audio_channel` from the corpus's own columns. `sizes` count each named path's rows."""
     table = corpus.table
     own = {n for n in table.column_names if role_of(n.removeprefix("corpus_")) == "channel"}
@@ -202,7 +202,7 @@ def _count_channels(root: AnyPath, sources: list[Clip]) -> dict[Clip, int]:
         with closing(ClipReader(root)) as reader:
             for clip in clips:
                 with suppress(DataError):
-                    counts[clip] = reader.count_channels(clip)
+                    counts[clip] = reader.header(clip).channels
         return counts
 
     step = _AT_ONCE if is_url(root) and not any(c.offset for c in sources) else len(sources) or 1

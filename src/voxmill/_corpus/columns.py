@@ -12,6 +12,7 @@ from voxmill._base.errors import DataError
 from voxmill._base.split_names import SPLITS
 from voxmill._corpus.corpus import Columns, keys_of, unreserved
 from voxmill._corpus.locate import composed, stem_of
+from voxmill._corpus.roles import RoleOptions
 from voxmill._storage.reading import is_file_column
 
 # What people call the column of each role, the preferred name first.
@@ -65,6 +66,7 @@ class Records:
     columns: Columns
     problems: dict[int, str] = field(default_factory=dict)  # by position
     used: set[str] = field(default_factory=set)  # the columns that were taken for a role
+    understood: dict[str, str] = field(default_factory=dict)  # as `CorpusPart` has it
 
     def named_for(self, role: str) -> list[str]:
         """Return the names of the columns that have this role, the preferred one first."""
@@ -137,7 +139,12 @@ def check_filled(origin: str, rows: Sequence[Sized], width: int) -> None:
 
 
 def interpret(
-    records: Records, *, spans: bool = True, has_audio: bool = False, needs_audio: bool = True
+    records: Records,
+    *,
+    spans: bool = True,
+    has_audio: bool = False,
+    needs_audio: bool = True,
+    roles: RoleOptions | None = None,
 ) -> Columns:
     """Return a corpus's columns, with each audio file as it is written.
 

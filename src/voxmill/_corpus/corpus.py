@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,6 +63,7 @@ class Corpus:
     listings: FolderCache[Any] = field(default_factory=lambda: FolderCache(Listing))  # of buckets
     locations: Sequence[CorpusLocation] = ()  # one for each corpus that was joined
     prefix: str = ""  # the root's path from the folder that holds all those corpora
+    understood: Sequence[tuple[str, Mapping[str, str]]] = ()  # each part's name, and its own
 
     @property
     def has_audio(self) -> bool:
@@ -145,6 +147,10 @@ class CorpusPart(NamedTuple):
     table: pa.Table
     label: str | None = None  # a closer name than the layout's, such as "ljspeech" for "list"
     is_listed: bool = True  # or else the rows are all the audio that was found below the root
+    # Where each of "audio", "text", "speaker", "split" and "times" came from, if the rows have it,
+    # in words that can follow the part's name: "column 'label'", or "the folder's name".
+    understood: Mapping[str, str] = MappingProxyType({})
+    name: str = ""  # its path within the corpus, which `read_corpus` fills in
 
 
 def unreserved(name: str) -> str:
@@ -227,7 +233,8 @@ def join_parts(
         roots = dict.fromkeys([root, *(part.root for part in parts)])
         names = [real_root(each).split("/") for each in roots if not is_url(each)]
         prefix = "/".join(names[0][len(posixpath.commonprefix(names)) :])
-    corpus = Corpus(layout, paths, root, table, prefix=prefix)
+    understood = [(part.name, dict(part.understood)) for part in parts if part.understood]
+    corpus = Corpus(layout, paths, root, table, prefix=prefix, understood=understood)
     return _with_paths_as_shared_ids(_with_unnamed_speakers(corpus, parts))
 
 

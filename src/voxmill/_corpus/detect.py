@@ -91,6 +91,7 @@ def _look_below(search: Search, names: list[str]) -> _Found:
         for name in names:
             is_known = any(LAYOUTS[other].precedence is Precedence.SPECIFIC for other in here)
             gives_way = is_known and LAYOUTS[name].precedence is Precedence.LIST
+            gives_way |= any(name in LAYOUTS[other].covers for other in here)
             if not gives_way and (paths := LAYOUTS[name].find(folder, search)):
                 here[name] = paths
                 found.setdefault(name, []).extend(paths)

@@ -29,15 +29,15 @@ def first_keys(path: AnyPath) -> set[str]:
     return set(_KEY.findall(start)) if start.startswith(("{", "[")) else set()
 
 
-def read_objects(path: AnyPath) -> Iterator[Entry]:
+def read_objects(path: AnyPath, encoding: str = "utf-8") -> Iterator[Entry]:
     """Yield each object with its line's number. A bad line gives the reason in place of one."""
     start = read_start(path)
     has_lines = re.search(r"\}[ \t]*\n\s*\{\"", start)
     if _ONE_VALUE.match(start) and not has_lines:
-        yield from _from_whole_text(path, read_text(path).rstrip())
+        yield from _from_whole_text(path, read_text(path, encoding).rstrip())
         return
     decode = msgspec.json.Decoder().decode
-    for number, line in enumerate(each_line(path), 1):
+    for number, line in enumerate(each_line(path, encoding=encoding), 1):
         try:
             yield number, _checked(decode(line))
         except (msgspec.DecodeError, RecursionError):

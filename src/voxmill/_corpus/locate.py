@@ -7,16 +7,17 @@ never taken from elsewhere.
 
 import logging
 import os
-import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from voxmill._base.split_names import SPLITS, split_named
+from voxmill._base.split_names import split_named
 from voxmill._corpus.corpus import Columns, CorpusPart, Row, columns_of, to_table
+from voxmill._corpus.roles import RoleOptions
+from voxmill._corpus.splits import split_of_folder
 from voxmill._storage.folders import FolderCache, Listing
 from voxmill._storage.paths import AnyPath, is_url, joined
 
@@ -63,15 +64,6 @@ def folded(name: str) -> str:
     return composed(name).casefold()
 
 
-def split_of(path: AnyPath, top: AnyPath) -> str | None:
-    """Read a split from a file's name, or else from a folder between it and `top`, as in "dev/"."""
-    if split := split_named(path.name) or SPLITS.get(path.parent.name.lower()):
-        return split
-    folders = path.relative_to(top).parts[:-1] if path.is_relative_to(top) else ()
-    named = [name for name in folders if re.split("[^a-z]", name.lower())[0] in SPLITS]
-    return split_named(named[-1]) if named else None
-
-
 class AudioListing(Listing):
     """A folder's listing, indexed for matching names. That of a store is empty."""
 
@@ -115,6 +107,8 @@ class Search:
     root: AnyPath | None = None  # where relative paths start, if the user said
     run_commands: bool = False
     needs_audio: bool = True
+    encoding: str = "utf-8"  # of every text file that has no byte-order mark
+    roles: RoleOptions = field(default_factory=RoleOptions)
     folders: FolderCache[AudioListing] = field(default_factory=lambda: FolderCache(AudioListing))
     lists: list[AnyPath] = field(default_factory=list)  # all that will be read
     unreadable: list[AnyPath] = field(default_factory=list)  # what could not be opened
@@ -122,14 +116,28 @@ class Search:
     def walk(self, folder: AnyPath) -> Iterator[tuple[AnyPath, AudioListing]]:
         return self.folders.walk(folder, MOST_DEPTH)
 
-    def locate(self, columns: Columns, listed_in: AnyPath) -> CorpusPart:
+    def split_of(self, file: AnyPath) -> str | None:
+        """Return the split that a list's or a shard's name gives, or else its folder."""
+        return split_named(file.name) or self.split_of_folder(file.parent)
+
+    def split_of_folder(self, folder: AnyPath, *, is_declared: bool = False) -> str | None:
+        """Return the split that a folder is, or is in. Kaldi's layout declares its folders so."""
+        return split_of_folder(folder, self.top, self.folders, is_declared=is_declared)
+
+    def locate(
+        self, columns: Columns, listed_in: AnyPath, understood: Mapping[str, str] | None = None
+    ) -> CorpusPart:
         """Find the audio of a list's rows, and give them its name and split if they have none."""
         count = len(columns["id"])
         columns.setdefault("problem", [None] * count)
         root, columns["audio_file"] = _find_audio(columns, listed_in, self)
         columns.setdefault("origin", [listed_in.name] * count)
-        columns.setdefault("split", [split_of(listed_in, self.top)] * count)
-        return CorpusPart(root, to_table(columns))
+        understood = dict(understood or {})
+        if "split" not in columns and (split := self.split_of(listed_in)):
+            columns["split"] = [split] * count
+            is_own = split_named(listed_in.name)
+            understood["split"] = "its name" if is_own else "the name of its folder"
+        return CorpusPart(root, to_table(columns), understood=understood)
 
     def names_any_audio(self, names: _Names, listed_in: AnyPath) -> bool:
         """Say whether any of a list's names is of audio that is there, or behind a broken link."""
@@ -140,7 +148,12 @@ class Search:
         return _unreadable_folder(clips, self.root or listed_in.parent, self) is not None
 
 
-def locate_rows(rows: Iterable[Row], listed_in: AnyPath, search: Search) -> CorpusPart:
+def locate_rows(
+    rows: Iterable[Row],
+    listed_in: AnyPath,
+    search: Search,
+    understood: Mapping[str, str] | None = None,
+) -> CorpusPart:
     """Make the part for one list, from a dictionary for each of its rows.
 
     The keys are `id`, `audio_file` (a path or a bare name, as it is written), any others of
@@ -155,7 +168,7 @@ def locate_rows(rows: Iterable[Row], listed_in: AnyPath, search: Search) -> Corp
             return row | {"id": stem_of(file), "id_is_file_name": True}
         return row | {"id": f"{listed_in.name}:{row['line']}"}
 
-    return search.locate(columns_of(map(named, rows)), listed_in)
+    return search.locate(columns_of(map(named, rows)), listed_in, understood)
 
 
 def find_root(path: AnyPath, files: list[str], *, first: AnyPath) -> AnyPath:

@@ -22,7 +22,7 @@ from voxmill._base.progress import Progress, show_progress
 from voxmill._base.threads import run_in_order
 from voxmill._corpus import plain_text
 from voxmill._corpus.corpus import UNNAMED_SPEAKER
-from voxmill._corpus.locate import split_of
+from voxmill._corpus.locate import Search
 from voxmill._corpus.plain_text import PlainText
 from voxmill._preparation.commit import commit_tables, small_tables
 from voxmill._preparation.report import Report
@@ -264,7 +264,7 @@ def _warn_of_blank_lines(lengths: Array, name: str) -> None:
 
 def _split_of(path: AnyPath) -> str | None:
     """Read a split from a name such as "wiki.test.raw" or "dev/text"."""
-    return split_of(path, path.parent)
+    return Search(path).split_of(path)
 
 
 def _rows_with(rows: Ragged, value: int) -> Array:

@@ -1,6 +1,7 @@
 """Reading text files as people save them, within limits that keep memory in proportion.
 
-A file may be gzipped and have any line ends. It is UTF-8, unless a byte-order mark says otherwise.
+A file may be gzipped and have any line ends. It is UTF-8, unless a byte-order mark or the
+user says otherwise.
 """
 
 import codecs
@@ -28,15 +29,31 @@ _NOT_TEXT = {
 }
 
 
-def read_text(path: PathLike) -> str:
+class EncodingError(DataError):
+    """A file that is not text in the encoding that it was read in."""
+
+
+def checked_encoding(name: str | None) -> str:
+    """Return the codec's own name for an encoding that the user gave."""
+    try:
+        " ".encode(name or "utf-8")
+    except (LookupError, ValueError, TypeError):
+        advice = "Give one of Python's names, such as cp1252, gb18030 or shift_jis."
+        raise UsageError(f"There is no encoding {name!r}. {advice}") from None
+    return codecs.lookup(name or "utf-8").name.removesuffix("-sig")
+
+
+def read_text(path: PathLike, encoding: str = "utf-8") -> str:
     """Read a whole text file, with every line end as a line feed."""
-    return decode_text(read_bytes(path), path)
+    return decode_text(read_bytes(path), path, encoding=encoding)
 
 
-def decode_text(data: bytes, name: PathLike, *, encoding: str | None = None, line: int = 1) -> str:
+def decode_text(data: bytes, name: PathLike, *, encoding: str = "utf-8", line: int = 1) -> str:
     """Decode as `read_text` would the contents of the file `name`, or its part from `line` on."""
     try:
-        text = _with_line_feeds(data.decode(encoding or _encoding_of(data)))
+        text = _with_line_feeds(
+            data.decode(_encoding_of(data, encoding) if line == 1 else encoding)
+        )
     except UnicodeDecodeError as error:
         raise _bad_byte(error, name, line) from None
     if "\0" in text:
@@ -45,23 +62,23 @@ def decode_text(data: bytes, name: PathLike, *, encoding: str | None = None, lin
     return text.replace("\n\ufeff", "\n").removeprefix("\ufeff")  # joined files keep their marks
 
 
-def read_start(path: PathLike) -> str:
+def read_start(path: PathLike, encoding: str = "utf-8") -> str:
     """Return a file's first characters, as far as they can be read, to tell its kind by."""
     data = b""
     with suppress(OSError, UsageError, DataError), open_given(path) as file:
         while len(data) < _START and (more := file.read1(_START - len(data))):
             data += more
-    return _with_line_feeds(data.decode(_encoding_of(data), "replace"))
+    return _with_line_feeds(data.decode(_encoding_of(data, encoding), "replace"))
 
 
-def numbered_lines(path: PathLike) -> list[tuple[int, str]]:
+def numbered_lines(path: PathLike, encoding: str = "utf-8") -> list[tuple[int, str]]:
     """Return the lines that are not blank, stripped, each with its number."""
-    stripped = (line.strip() for line in each_line(path))
+    stripped = (line.strip() for line in each_line(path, encoding=encoding))
     return [(number, line) for number, line in enumerate(stripped, 1) if line]
 
 
-def split_lines(path: PathLike) -> list[str]:
-    return list(each_line(path))
+def split_lines(path: PathLike, encoding: str = "utf-8") -> list[str]:
+    return list(each_line(path, encoding=encoding))
 
 
 def each_line(path: PathLike, *, encoding: str = "utf-8") -> Iterator[str]:
@@ -69,17 +86,17 @@ def each_line(path: PathLike, *, encoding: str = "utf-8") -> Iterator[str]:
     limit = RepeatLimit(path)
     line = 1
     for block in read_blocks(path, encoding):
-        lines = decode_text(block, path, encoding="utf-8", line=line).removesuffix("\n").split("\n")
+        lines = decode_text(block, path, line=line).removesuffix("\n").split("\n")
         limit.count(lines)
         line += len(lines)
         yield from lines
 
 
-def check_text(path: PathLike) -> None:
+def check_text(path: PathLike, encoding: str = "utf-8") -> None:
     """Raise DataError at the first line of a file, of any size, that is not text."""
     line = 1
-    for block in read_blocks(path):
-        line += decode_text(block, path, encoding="utf-8", line=line).count("\n")
+    for block in read_blocks(path, encoding):
+        line += decode_text(block, path, line=line).count("\n")
 
 
 def read_blocks(path: PathLike, encoding: str = "utf-8") -> Iterator[bytes]:
@@ -153,4 +170,4 @@ def _bad_byte(error: UnicodeDecodeError, path: PathLike, line: int) -> DataError
     before = error.object[: error.start].decode(error.encoding, "replace")
     line += _with_line_feeds(before).count("\n")
     fault = f"the byte {error.object[error.start]:#04x} is not {error.encoding.upper()} text"
-    return DataError(f"{path}, line {line}: {fault}. {_ADVICE}")
+    return EncodingError(f"{path}, line {line}: {fault}. {_ADVICE}")

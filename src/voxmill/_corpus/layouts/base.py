@@ -33,6 +33,7 @@ class Layout(ABC):
     file_names = ""  # a regular expression for the names of its lists, in any letter case
     aliases: tuple[str, ...] = ()  # other names for it, which `--layout` accepts
     precedence = Precedence.SPECIFIC
+    covers: tuple[str, ...] = ()  # layouts that its files would pass for, which give way to it
     has_lists = True  # if not, it reads a whole tree of folders, and refuses a single file
     has_one_list = False  # which has every clip, so other text files beside it do not matter
     is_sharded = False  # then more shards are looked for in every folder below the first

@@ -8,7 +8,7 @@ from voxmill._corpus.columns import check_span, seconds_of
 from voxmill._corpus.commands import command_columns, read_pipeline
 from voxmill._corpus.corpus import CorpusPart, Row, unreserved
 from voxmill._corpus.layouts.base import Layout
-from voxmill._corpus.locate import Search, locate_rows, split_of
+from voxmill._corpus.locate import Search, locate_rows
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import each_line
 
@@ -35,30 +35,32 @@ class Kaldi(Layout):
         names = search.folders[folder].files
         if fault := search.folders[folder].fault:
             raise DataError(f"{fault}, so the files beside {path.name} are unknown. Restore it.")
-        recordings = _table(path)
+        recordings = _table(path, search.encoding)
         audio = {key: _audio(value, search) for key, (_, value) in recordings.items()}
         if KALDI_CHANNEL in names:
-            for key, (_, value) in _table(folder / KALDI_CHANNEL).items():
+            for key, (_, value) in _table(folder / KALDI_CHANNEL, search.encoding).items():
                 if key in audio:
                     audio[key] = _side(value, recordings[key][1] or "") | audio[key]
         is_cut = "segments" in names
         origin = "segments" if is_cut else path.name
         rows = {}
-        for key, (line, value) in (_table(folder / origin) if is_cut else recordings).items():
+        for key, (line, value) in (
+            _table(folder / origin, search.encoding) if is_cut else recordings
+        ).items():
             row = _segment(value, audio) if is_cut else audio[key]
             rows[key] = row | {"id": key, "origin": origin, "line": line}
         for name in sorted(names, key=lambda name: name != "utt2spk"):  # which `spk2*` need
             if _COLUMN_FILE.fullmatch(name) and name not in _DERIVED:
-                _add_column(rows, name, _table(folder / name), origin)
-        split = split_of(folder.absolute() / "_", search.top.absolute().parent)
+                _add_column(rows, name, _table(folder / name, search.encoding), origin)
+        split = search.split_of_folder(folder, is_declared=True)
         for row in rows.values():
             row.setdefault("split", split)
         return locate_rows(rows.values(), path, search)
 
 
-def _table(path: AnyPath) -> Table:
+def _table(path: AnyPath, encoding: str) -> Table:
     table: Table = {}
-    for number, line in enumerate(each_line(path), 1):
+    for number, line in enumerate(each_line(path, encoding=encoding), 1):
         if fields := line.split(None, 1):
             value = fields[1].strip() if len(fields) > 1 else ""
             first, known = table.setdefault(fields[0], (number, value))

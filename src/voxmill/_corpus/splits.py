@@ -1,0 +1,58 @@
+"""Which folders are splits. A name alone does not say: a speaker may be called Val or Dev."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+from voxmill._base.split_names import SPLITS, split_named
+from voxmill._corpus.unnamed_speakers import CLIP_FOLDER
+from voxmill._storage.folders import FolderCache, Listing
+from voxmill._storage.paths import AnyPath
+
+_NOT_A_LETTER = re.compile("[^a-z]")
+_MOST_FILES = 1000  # beside the folders, whose names are looked at
+
+
+def split_of_folder(
+    folder: AnyPath, top: AnyPath, folders: FolderCache[Any], *, is_declared: bool = False
+) -> str | None:
+    """Return the split of the nearest folder that is one, from this one up to the corpus's own."""
+    folder, top = folder.absolute(), top.absolute()
+    if is_declared and _is_named_so(folder.name):
+        return split_named(folder.name)
+    for each in (folder, *(above for above in folder.parents if above.is_relative_to(top))):
+        is_inside = top in each.parents
+        if is_inside or _is_named_so(each.name):
+            split = _splits_in(folders[each.parent]).get(each.name)
+            if split:
+                return split
+    return None
+
+
+def _is_named_so(name: str) -> bool:
+    """Say whether a name starts with a split's, as "dev-clean" and "test2" do."""
+    return _first_word(name) in SPLITS
+
+
+def _first_word(name: str) -> str:
+    return _NOT_A_LETTER.split(name.lower())[0]
+
+
+@lru_cache(64)
+def _splits_in(listing: Listing) -> dict[str, str | None]:
+    """Return the split of each folder in a listing, if their names together show them to be splits.
+
+    They do if one is for training and another is not, or if two are a split's bare name, or one
+    such is all there is. Where those are most of the folders, the rest are splits of their own.
+    """
+    names = [name for name in listing.folders if not CLIP_FOLDER.fullmatch(name)]
+    splits = {name: split_named(name) for name in names if _is_named_so(name)}
+    lists = (name for name in listing.files[:_MOST_FILES] if _is_named_so(name))
+    purposes = {*splits.values(), *map(split_named, lists)}
+    bare = [name for name in splits if name.lower() in SPLITS]
+    is_divided = ("train" in purposes and len(purposes) > 1) or len(bare) > 1
+    if not is_divided:
+        is_alone = len(names) == len(splits) and (bool(bare) or purposes == {"train"})
+        return splits if is_alone else {}
+    others = [name for name in names if name not in splits]
+    return splits | {name: name for name in others if len(others) < len(splits)}
