@@ -18,10 +18,11 @@ from voxmill._audit.recogniser import Recogniser, listen
 from voxmill._audit.sources import corpus_source, store_source
 from voxmill._base.errors import UsageError, plural, suggest
 from voxmill._base.threads import thread_count
-from voxmill._corpus import CorpusSource, read_corpus
+from voxmill._corpus import CorpusSource
+from voxmill._corpus.options import ColumnOrder, ColumnRoles, ReadOptions
 from voxmill._features.tokens import tokens_of
 from voxmill._formats.id_lists import csv_bytes
-from voxmill._recipes.recipe import Recipe
+from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._recipes.recipe import recipe as load_recipe
 from voxmill._storage.paths import PathLike, as_path
 from voxmill._storage.writing import Output
@@ -136,6 +137,9 @@ def audit(
     skip: Iterable[str] = (),
     layout: str | None = None,
     root: PathLike | None = None,
+    columns: ColumnOrder = None,
+    column: ColumnRoles = None,
+    encoding: str | None = None,
     jobs: int | None = None,
     run_commands: bool = False,
     progress: bool = True,
@@ -147,10 +151,11 @@ def audit(
         recipe: For a corpus, the recipe whose symbols and dictionary its texts should fit.
         asr: A Hugging Face recogniser's name or folder, to compare the transcripts with.
         only, skip: The names of the checks to make, by default all, and of those to leave out.
-        layout, root, jobs, run_commands, progress: As for `prepare`.
+        layout, root, columns, column, encoding, jobs, run_commands, progress: As for `prepare`.
     """
     checks = choose_checks(only, skip)
     threads = thread_count(jobs)
+    reading = ReadOptions(layout, root, run_commands, columns, column, encoding)
     if asr is None and text.asr in checks:
         if only is not None:
             raise UsageError("The check asr needs a recogniser. Name one with --asr.")
@@ -162,15 +167,15 @@ def audit(
             raise UsageError(
                 "A store is audited with its own recipe. Give none, or audit the corpus."
             )
+        reading.refuse_with("a store")
         manifest = view_of(source).snapshot.manifest
         if manifest.is_plain_text:
             raise UsageError(f"{source.path} holds plain text, and an audit is of speech.")
         opened = store_source(source, with_rejected=len(source) == manifest.utterances)
     else:
         chosen = None if recipe is None else load_recipe(recipe)
-        corpus = read_corpus(
-            source, layout=layout, root=root, run_commands=run_commands, allow_unreadable=True
-        )
+        channel = None if chosen is None else settings_of(chosen).audio.channel
+        corpus = reading.read(source, channel=channel)
         opened = corpus_source(corpus, chosen)
     recogniser = None
     if asr is not None and text.asr in checks:

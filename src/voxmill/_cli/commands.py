@@ -22,6 +22,13 @@ Changes = Annotated[
 ]
 Layout = Annotated[_Text, Option("NAME", "Such as kaldi, list or text. It is found by looking.")]
 Root = Annotated[_Text, Option("DIR", "Where a list's paths start, if not beside or above it.")]
+Columns = Annotated[
+    _Text, Option("ROLE,...", "The fields of a list with no header, as in audio,speaker,-,text.")
+]
+Column = Annotated[
+    list[str] | None, Option("ROLE=HEADER", "A role's column, as in text=label. May be repeated.")
+]
+Encoding = Annotated[_Text, Option("NAME", "That of text files, if not UTF-8, such as cp1252.")]
 
 
 def prepare(
@@ -37,6 +44,9 @@ def prepare(
     changes: Changes = None,
     layout: Layout = None,
     root: Root = None,
+    columns: Columns = None,
+    column: Column = None,
+    encoding: Encoding = None,
     run_commands: RunCommands = False,
     jobs: Jobs = None,
     exclude: Annotated[
@@ -55,6 +65,7 @@ def prepare(
     A second run computes only what has changed. Bad utterances are skipped and reported.
     """
     from voxmill._cli import output
+    from voxmill._corpus.options import ReadOptions
     from voxmill._preparation.prepare import Options, prepare_with_report
     from voxmill._recipes.recipe import recipe as load_recipe
     from voxmill._storage.paths import as_path
@@ -64,10 +75,10 @@ def prepare(
     if not corpus or any(map(is_store, corpus)):
         raise UsageError("Name the corpus and then the store: voxmill prepare CORPUS STORE ...")
     chosen = load_recipe(output.find_recipe(recipe), _overrides(changes))
-    reading = {"layout": layout, "root": root, "run_commands": run_commands}
-    options = Options(jobs, strict, True, exclude or (), _parse_part(part), ray, isolate)
+    reading = ReadOptions(layout, root, run_commands, columns, column, encoding)
+    options = Options(jobs, strict, True, exclude or (), _parse_part(part), ray, isolate, reading)
     output.run_and_report(
-        lambda: prepare_with_report(corpus, store, chosen, reading, options), store, as_json=json
+        lambda: prepare_with_report(corpus, store, chosen, options), store, as_json=json
     )
 
 
@@ -107,26 +118,28 @@ def info(
     path: Annotated[str, Argument(metavar="CORPUS|STORE")],
     layout: Layout = None,
     root: Root = None,
+    columns: Columns = None,
+    column: Column = None,
+    encoding: Encoding = None,
     run_commands: RunCommands = False,
     json: Json = False,
 ) -> None:
     """Describe a corpus or a store."""
     from voxmill._cli import output
+    from voxmill._corpus.options import ReadOptions
     from voxmill._storage.paths import as_path
     from voxmill._store.manifest import is_store
     from voxmill._store.store import open_store
 
+    reading = ReadOptions(layout, root, run_commands, columns, column, encoding)
     store = open_store(path) if is_store(as_path(path)) else None
     if store is not None:
+        reading.refuse_with("a store")
         facts = output.describe_store(store)
     else:
-        from voxmill._corpus import read_corpus
         from voxmill._corpus.survey import survey
 
-        corpus = read_corpus(
-            path, layout=layout, root=root, run_commands=run_commands, allow_unreadable=True
-        )
-        facts = survey(corpus)
+        facts = survey(reading.read(path))
     if json:
         output.print_json(facts)
     else:
@@ -186,6 +199,9 @@ def audit(
     skip: Annotated[_Checks, Option("CHECK,...", "Leave these out.")] = None,
     layout: Layout = None,
     root: Root = None,
+    columns: Columns = None,
+    column: Column = None,
+    encoding: Encoding = None,
     run_commands: RunCommands = False,
     jobs: Jobs = None,
     strict: Annotated[bool, Option(None, "Exit with 1 on any finding.")] = False,
@@ -215,6 +231,9 @@ def audit(
         skip=skip or (),
         layout=layout,
         root=root,
+        columns=columns,
+        column=column,
+        encoding=encoding,
         run_commands=run_commands,
         jobs=jobs,
     )

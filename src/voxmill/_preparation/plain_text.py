@@ -8,6 +8,7 @@ import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -58,23 +59,27 @@ class Block(NamedTuple):
 
 
 def update_from_text(
-    paths: list[AnyPath], folder: AnyPath, recipe: Recipe, strict: bool, progress: bool
+    text: PlainText, folder: AnyPath, recipe: Recipe, strict: bool, progress: bool
 ) -> tuple[Store, Report]:
     """Fit a model to files of text, and bring their store up to date."""
-    text = PlainText(paths)
+    paths = text.paths
     tokens_name(recipe)
     for path in paths:
         if not path.is_file():
             raise UsageError(f"{path} is not a file of text. Check the path.")
-        if not any(block.strip() for block in read_blocks(path)):
+        if not any(block.strip() for block in read_blocks(path, text.encoding)):
             raise DataError(f"{path} is empty: it has no words. Is it the right file?")
-    training = PlainText([path for path in paths if _split_of(path) in (None, "train")] or paths)
+    training = [path for path in paths if _split_of(path) in (None, "train")] or paths
     with open_writer(folder) as writer:
         settings = settings_of(recipe)
-        fitted = fit_from_store(settings, folder) or fit_to_corpus(settings, training, folder)
+        fitted = fit_from_store(settings, folder) or fit_to_corpus(
+            settings, replace(text, paths=training), folder
+        )
         recipe, encoder = with_settings(recipe, fitted.settings), fitted.settings.text.encoder()
         blocks = _read_files(text, encoder, strict)
-        store, report = update_sentences(blocks, paths, writer, recipe, plain_text.NAME, progress)
+        store, report = update_sentences(
+            blocks, paths, writer, recipe, plain_text.NAME, progress, text.encoding
+        )
     stored = view_of(store).snapshot.plain_text
     if strict and stored and encoder.unknown_id in stored.lexicon.values:
         deque(blocks, 0)  # the store was up to date, so the text is read only now, for the error
@@ -128,7 +133,7 @@ def _read_files(text: PlainText, encoder: Encoder, strict: bool) -> Iterator[Blo
     unknown, first_place = [], ""
     for path in text.paths:
         lines = 0
-        for data in read_blocks(path):
+        for data in read_blocks(path, text.encoding):
             known = numberer.count
             try:
                 block = _read_block(data, numberer, encoder)
@@ -163,12 +168,15 @@ def update_sentences(
     recipe: Recipe,
     layout: str,
     progress: bool,
+    encoding: str = "utf-8",
 ) -> tuple[Store, Report]:
     """Write the blocks of these files to a store. If the files are as they were, none is read."""
     name = tokens_name(recipe)
     parts: list[str | None] = [evaluator_of(recipe).fingerprint(name), *map(digest_file, paths)]
     if any(map(_split_of, paths)):
         parts += map(_split_of, paths)
+    if encoding != "utf-8":
+        parts.append(encoding)
     source = fingerprint(parts)
     manifest, computed = None, 0
     with suppress(DataError):

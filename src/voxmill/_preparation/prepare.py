@@ -2,14 +2,14 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any
 
 from voxmill._base.errors import UsageError
 from voxmill._base.threads import thread_count
-from voxmill._corpus import CorpusSource, paths_or_rows, plain_text, read_corpus
+from voxmill._corpus import CorpusSource, paths_or_rows, plain_text
 from voxmill._corpus.corpus import Corpus
+from voxmill._corpus.options import ColumnOrder, ColumnRoles, ReadOptions
 from voxmill._features.base import AUDIO
 from voxmill._formats.id_lists import IdSource, read_ids
 from voxmill._preparation.commit import commit, noting_damage
@@ -22,6 +22,7 @@ from voxmill._preparation.vocabulary import Transcripts, fit_from_store, fit_to_
 from voxmill._recipes.recipe import Recipe, bind_functions, evaluator_of, settings_of
 from voxmill._recipes.recipe import recipe as load_recipe
 from voxmill._storage.paths import AnyPath, PathLike, as_path
+from voxmill._storage.text_files import checked_encoding
 from voxmill._store.manifest import MANIFEST, is_store
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.store import Store
@@ -43,6 +44,7 @@ class Options:
     part: tuple[int, int] | None = None  # its number, from 1, and the number of parts
     ray: str | None = None
     isolate: bool = False
+    reading: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
         thread_count(self.jobs)
@@ -122,6 +124,9 @@ def prepare(
     *,
     layout: str | None = None,
     root: PathLike | None = None,
+    columns: ColumnOrder = None,
+    column: ColumnRoles = None,
+    encoding: str | None = None,
     jobs: int | None = None,
     strict: bool = False,
     run_commands: bool = False,
@@ -143,6 +148,9 @@ def prepare(
         recipe: A built-in recipe's name, a TOML file, or a `Recipe`.
         layout: The corpus's layout, if it is not to be found by looking.
         root: The folder where a list's relative paths start, if not beside or above the list.
+        columns: What each field of a list with no header is, as in "audio,speaker,-,text".
+        column: The column that has a role, as in `{"text": "label"}` or "text=label".
+        encoding: That of text files with no byte-order mark, if it is not UTF-8.
         jobs: The number of threads; by default, one for each core.
         strict: Fail if any utterance is bad, or its text loses a letter or a digit.
         run_commands: Run the commands in `wav.scp` that voxmill cannot do itself, in a shell.
@@ -151,11 +159,9 @@ def prepare(
         ray: The address of a Ray cluster to compute on, or "auto".
         isolate: Compute in child processes, so that a clip which crashes a decoder is rejected.
     """
-    reading = {"layout": layout, "root": root, "run_commands": run_commands}
-    options = Options(jobs, strict, progress, exclude, None, ray, isolate)
-    made, report = prepare_with_report(
-        corpus, as_path(store), load_recipe(recipe), reading, options
-    )
+    reading = ReadOptions(layout, root, run_commands, columns, column, encoding)
+    options = Options(jobs, strict, progress, exclude, None, ray, isolate, reading)
+    made, report = prepare_with_report(corpus, as_path(store), load_recipe(recipe), options)
     for line in report.describe_changes():
         _log.info(line)
     assert made is not None  # only a part makes none
@@ -163,26 +169,32 @@ def prepare(
 
 
 def prepare_with_report(
-    corpus: CorpusSource, folder: AnyPath, recipe: Recipe, reading: dict[str, Any], options: Options
+    corpus: CorpusSource, folder: AnyPath, recipe: Recipe, options: Options
 ) -> tuple[Store | None, Report]:
-    """Read a corpus with the `reading` options, and prepare it: as plain text, a part or whole."""
+    """Read a corpus, and prepare it: as plain text, a part or whole."""
     bind_functions(recipe)
+    reading, settings = options.reading, settings_of(recipe)
+    encoding = checked_encoding(reading.encoding)
     paths, items = paths_or_rows(corpus)
     needs_audio = AUDIO in evaluator_of(recipe).columns
-    may_be_text = not needs_audio and not reading["layout"]
-    texts = [path for path in paths if may_be_text and plain_text.is_plain_text(path)]
-    if paths and (reading["layout"] == plain_text.NAME or texts == paths):
+    may_be_text = not needs_audio and not reading.layout
+    texts = [path for path in paths if may_be_text and plain_text.is_plain_text(path, encoding)]
+    if paths and (reading.layout == plain_text.NAME or texts == paths):
         if unused := [name for name in ("part", "ray", "exclude") if getattr(options, name)]:
             raise UsageError(
                 f"--{unused[0]} has no use with plain text, which is prepared whole. Leave it out."
             )
-        return update_from_text(paths, folder, recipe, options.strict, options.progress)
+        reading.refuse_with("plain text, which has no columns", but="encoding")
+        text = plain_text.PlainText(paths, encoding)
+        return update_from_text(text, folder, recipe, options.strict, options.progress)
     if texts:
         raise UsageError(
             f"{texts[0]} is plain text, which cannot be joined with a corpus of clips."
         )
-    lenient = settings_of(recipe).corpus.max_rejected == 1 and not options.strict
-    found = read_corpus(items, **reading, needs_audio=needs_audio, allow_unreadable=lenient)
+    lenient = settings.corpus.max_rejected == 1 and not options.strict
+    found = reading.read(
+        items, channel=settings.audio.channel, needs_audio=needs_audio, allow_unreadable=lenient
+    )
     if may_be_text and len(found.problems(needs_text=True)) * 2 > len(found.table):
         _log.warning("If this is plain text and not a list of clips, say so with --layout text.")
     if options.part:

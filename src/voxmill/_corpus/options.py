@@ -1,0 +1,51 @@
+"""The options that every command which reads a corpus shares."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from voxmill._base.errors import UsageError
+from voxmill._corpus.corpus import Corpus
+from voxmill._corpus.reading import CorpusSource, read_corpus
+from voxmill._storage.paths import PathLike
+
+ColumnOrder = str | Iterable[str] | None
+ColumnRoles = str | Iterable[str] | Mapping[str, str] | None
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How a corpus is to be read: the arguments of `prepare` that have these names."""
+
+    layout: str | None = None
+    root: PathLike | None = None
+    run_commands: bool = False
+    columns: ColumnOrder = None
+    column: ColumnRoles = None
+    encoding: str | None = None
+
+    def read(
+        self,
+        corpus: CorpusSource,
+        *,
+        channel: int | None = None,
+        needs_audio: bool = True,
+        allow_unreadable: bool = True,
+    ) -> Corpus:
+        return read_corpus(
+            corpus,
+            layout=self.layout,
+            root=self.root,
+            run_commands=self.run_commands,
+            columns=self.columns,
+            column=self.column,
+            encoding=self.encoding,
+            channel=channel,
+            needs_audio=needs_audio,
+            allow_unreadable=allow_unreadable,
+        )
+
+    def refuse_with(self, source: str, *, but: str = "") -> None:
+        """Refuse the options that are about lists, for a source that has none."""
+        for name in ("columns", "column", "encoding"):
+            if name != but and getattr(self, name) is not None:
+                raise UsageError(f"--{name} has no use with {source}. Leave it out.")
