@@ -16,6 +16,7 @@ from voxmill._audio.clips import Clip, ClipReader
 from voxmill._audit.acoustics import Audio, decibels, evenly, median_pitch
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
+from voxmill._corpus.channels import with_default_channel
 from voxmill._corpus.corpus import Corpus
 from voxmill._features.audio import audio_features_of
 from voxmill._features.base import RAW_TEXT
@@ -169,6 +170,7 @@ def corpus_source(corpus: Corpus, recipe: Recipe | None) -> Source:
     if recipe is not None:
         settings = settings_of(recipe)
         corpus = with_text_from(corpus, settings.corpus.text_column)
+        corpus = with_default_channel(corpus, settings.audio.channel)
         texts = corpus.table.select(["text", "split"]).filter(
             pc.not_equal(corpus.table["text"], "")
         )

@@ -49,7 +49,10 @@ class _Case(NamedTuple):
 
 
 def with_channels(corpus: Corpus, sizes: list[int], channel: int | None) -> Corpus:
-    """Fill `audio_channel` from the corpus's own columns. `sizes` count each named path's rows."""
+    """Fill `audio_channel` from the corpus's own columns. `sizes` count each named path's rows.
+
+    `channel` is the recipe's, which `with_default_channel` gives to the rows that are left.
+    """
     table = corpus.table
     own = {n for n in table.column_names if role_of(n.removeprefix("corpus_")) == "channel"}
     names = [n for n in table.column_names if n in own - {"audio_channel"} or n == KALDI_CHANNEL]
@@ -61,7 +64,7 @@ def with_channels(corpus: Corpus, sizes: list[int], channel: int | None) -> Corp
     for size, end in zip(sizes, accumulate(sizes), strict=True):  # each may number in its own way
         part = replace(corpus, table=table.slice(end - size, size))
         for name in names:
-            part = _apply_column(part, name)
+            part = _apply_column(part, name, has_default=channel is not None)
         tables.append(part.table)
     table = pa.concat_tables(tables).combine_chunks()
     if table["audio_channel"].null_count == len(table):
@@ -71,7 +74,17 @@ def with_channels(corpus: Corpus, sizes: list[int], channel: int | None) -> Corp
     return replace(corpus, table=table)
 
 
-def _apply_column(corpus: Corpus, column: str) -> Corpus:
+def with_default_channel(corpus: Corpus, channel: int | None) -> Corpus:
+    """Give a channel to each row that names none. Its id must be settled before."""
+    if channel is None or not corpus.has_audio:
+        return corpus
+    table = corpus.table
+    has_own = "audio_channel" in table.column_names
+    own = table["audio_channel"] if has_own else pa.nulls(len(table), pa.int64())
+    return replace(corpus, table=corpus.with_column("audio_channel", own.fill_null(channel)))
+
+
+def _apply_column(corpus: Corpus, column: str, *, has_default: bool) -> Corpus:
     """Give rows the channels that one column names, if its values and the audio show it to."""
     table = corpus.table
     cells = pc.utf8_trim_whitespace(table[column].cast(pa.large_string())).fill_null("")
@@ -98,9 +111,13 @@ def _apply_column(corpus: Corpus, column: str) -> Corpus:
     channels, problems = table["audio_channel"].to_pylist(), table["problem"].to_pylist()
     for row, case in cases.items():
         channels[row], problems[row] = outcomes[case]
+    table = _with_letters_in_ids(table, {row: channels[row] for row in cases})
+    for row, case in cases.items():
+        if has_default and case.channels == 1:  # it has named the only channel that it has
+            channels[row] = 0
     table = with_column(table, "audio_channel", pa.array(channels, pa.int64()))
     table = with_column(table, "problem", pa.array(problems, pa.large_string()))
-    return replace(corpus, table=_with_letters_in_ids(table, {row: channels[row] for row in cases}))
+    return replace(corpus, table=table)
 
 
 def _with_letters_in_ids(table: pa.Table, channels: dict[int, int | None]) -> pa.Table:

@@ -204,6 +204,7 @@ class Feature(Table, frozen=True, kw_only=True):
     # The settings that change nothing stored, and so are in no fingerprint.
     batch_settings: ClassVar[tuple[str, ...]] = ("enabled",)
     in_batches: ClassVar[bool] = True
+    tokens_from: ClassVar[str] = "tokens"  # if it has this setting, it follows what that names
 
     enabled: bool = True
 

@@ -204,9 +204,10 @@ class Utterance:
     @property
     def waveform(self) -> Waveform:
         def read() -> Waveform:
-            given = self._audio or decode(*self.files[AUDIO])
+            settings = self._evaluator.context.audio
+            given = self._audio or decode(*self.files[AUDIO], settings.channel)
             samples, rate = given() if callable(given) else given
-            return condition(samples, rate, self._evaluator.context.audio)
+            return condition(samples, rate, settings)
 
         return self.once(AUDIO, read)
 

@@ -28,6 +28,7 @@ class PerTokenFeature(ScalableFeature, frozen=True, kw_only=True):
     """
 
     source: ClassVar[str] = TEXT  # audio alone does not give it
+    tokens_from: ClassVar[str] = "durations"
 
     of: str = "pitch"
     durations: str = "durations"

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from voxmill._audio.clips import reading_order
 from voxmill._base.errors import DataError, UsageError, plural, suggest
+from voxmill._corpus.channels import with_default_channel
 from voxmill._corpus.corpus import RESERVED_COLUMNS, UNNAMED_SPEAKER, Corpus, with_column
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._features.evaluator import Evaluator
@@ -100,6 +101,7 @@ def scan_corpus(
     exclude = ids_meant(exclude, clips, corpus.root)
 
     corpus, settings = attach_alignments(corpus, recipe)
+    corpus = with_default_channel(corpus, settings.audio.channel)
     evaluator = Evaluator(settings, has_audio=corpus.has_audio)
     corpus = _with_columns(with_text_from(corpus, settings.corpus.text_column), evaluator)
     drawn = settings.corpus

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from voxmill._audio.decoding import checked_mono
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError, NotFoundError, UsageError, suggest
+from voxmill._base.errors import DataError, NotFoundError, UsageError, plural, suggest
 from voxmill._features.evaluator import Evaluator, Utterance
 from voxmill._features.spectrogram import spectrograms_of
 from voxmill._features.tokens import tokens_of
@@ -87,7 +87,7 @@ class Recipe:
         return self._settings.speakers
 
     def __getitem__(self, key: str) -> Any:
-        flat = flatten(self._settings.tree())
+        flat = {"audio.channel": None} | flatten(self._settings.tree())
         if key not in flat:
             raise NotFoundError(f"There is no setting {key!r}. {nearest_key(key, list(flat))}")
         return flat[key]
@@ -155,13 +155,14 @@ class Recipe:
         normalised by speaker takes the `speaker`'s figures, or else those of the whole corpus.
 
         `samples` has the shape (n,) or (n, channels). Integers are scaled by their type's range,
-        channels are averaged, and another rate is resampled.
+        channels are averaged unless `audio.channel` chooses one, and another rate is resampled.
         """
         bind_functions(self)
         evaluator = self._evaluator
         found = {}
         try:
-            given = stored = Utterance(evaluator, audio=(checked_mono(samples, rate), rate))
+            mono = _one_channel(samples, rate, self._settings.audio.channel)
+            given = stored = Utterance(evaluator, audio=(mono, rate))
             if evaluator.waveform:  # from which a store computes the features that are on the fly
                 stored = Utterance.of_waveform(evaluator, given[evaluator.waveform])
             for name, feature in evaluator.computable.items():
@@ -217,6 +218,20 @@ class Recipe:
 
     def __repr__(self) -> str:
         return f"<Recipe {self.name}: {', '.join(self.fields)}>"
+
+
+def _one_channel(samples: ArrayLike, rate: float, channel: int | None) -> Array:
+    """Return a channel of a caller's samples as floats, or with None their mean."""
+    mean = checked_mono(samples, rate)
+    if channel is None:
+        return mean
+    channels = np.asarray(samples).reshape(len(mean), -1)
+    if channel >= channels.shape[1]:
+        raise DataError(
+            f"audio.channel is {channel}, counting from 0, and the samples have "
+            f"{plural(channels.shape[1], 'channel')}. Give them all, or set it to none"
+        )
+    return checked_mono(np.ascontiguousarray(channels[:, channel]), rate)
 
 
 def _only_adds(old: bytes, new: bytes) -> bool:

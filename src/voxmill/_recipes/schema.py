@@ -120,6 +120,8 @@ class Settings(Context):
             for name, feature in self.written.items()
         }
         tables = {name: msgspec.structs.asdict(table) for name, table in self.tables.items()}
+        if tables["audio"]["channel"] is None:  # a release that lacks a setting refuses its key
+            del tables["audio"]["channel"]
         defaults = {key: field.default for key, field in text_fields().items()}
         listed = {key: defaults.get(key) for key in _LISTED_TEXT_KEYS}
         tables["text"] = listed | {"front_end": self.text.front_end} | tables["text"]

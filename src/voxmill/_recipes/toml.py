@@ -75,13 +75,32 @@ def read_recipe(
 def override(tree: Tree, changes: Mapping[str, Any], folder: AnyPath) -> None:
     """Apply settings, under dotted keys or nested. Relative paths start at `folder`.
 
-    Setting `features.<name>` to none removes the feature, and changing its kind clears it. Changing
-    the front end clears the settings that were for the old one.
+    Setting `features.<name>` to none removes the feature, and turns off those that follow its
+    tokens. Changing its kind clears it. Changing the front end clears the settings that were for
+    the old one.
     """
     flat = flatten(changes)
     _choose_front_end(tree, flat, folder)
     for key, value in flat.items():
         _apply(tree, key, value, folder)
+    for key in flat:
+        name = key.removeprefix("features.")
+        if key != name and "." not in name and name not in tree["features"]:
+            _turn_off_followers(tree["features"], name, flat)
+
+
+def _turn_off_followers(features: Tree, gone: str, changes: Tree) -> None:
+    """Turn off what has a step for each token of a feature, unless the changes ask for it."""
+    if "tokens" in (changes[key] for key in changes if key.endswith(".kind")):
+        return  # other tokens have taken its place
+    for name, table in features.items():
+        kind = KINDS.get(str(table.get("kind"))) if isinstance(table, dict) else None
+        if kind is None or any(key.startswith(f"features.{name}.") for key in changes):
+            continue
+        field = fields_of(kind).get(kind.tokens_from)
+        if field and table.get(field.name, field.default) == gone and table.get("enabled", True):
+            table["enabled"] = False
+            _turn_off_followers(features, name, changes)
 
 
 def _apply(tree: Tree, key: str, value: Any, folder: AnyPath) -> None:
