@@ -4,16 +4,17 @@ libsndfile says nothing of a file that was cut short, reads only the first of fi
 or chained, and skips an Ogg page (RFC 3533) that is lost or damaged.
 """
 
+import io
 import re
 import struct
 import zlib
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from voxmill._base.arrays import Array, Bytes
 from voxmill._base.errors import DataError
+from voxmill._storage.paths import RangeFile
 
 # A program that writes to a pipe cannot go back to fill in the size, and leaves one of these.
 _UNKNOWN_SIZE = range(0x7F000000, 0x80000001), range(0xFFFFFF00, 0x100000000)
@@ -22,11 +23,15 @@ _MOST_CHUNKS = 10_000
 _SPHERE_FIELD = re.compile(rb"(?m)^(sample_count|channel_count|sample_n_bytes) -\w+ (\d{1,18})")
 _CHUNK_NAME = re.compile(rb"[\w ]{4}")
 _TAGS = re.compile(rb"\0*+(?:TAG|ID3|APETAGEX|LYRICSBEGIN|LIST|id3 |.{0,3}\Z)", re.S)
-_WAV_START = re.compile(rb"RIFF....WAVEfmt ", re.S)
+_CHUNKED_START = re.compile(rb"(?s)R(?:IFF|F64)....WAVE(?:fmt |ds64|JUNK)|FORM....AIF[FC][A-Z]{4}")
+_PADDING = re.compile(rb"\0++(?=fLaC|OggS|RIFF|\xff)")
+_WAV_MP3 = b"\x55\0"  # the first field of its format
 # What is at the start of a file, and nowhere else in it.
 _FILE_STARTS = [
     re.compile(rb"riff\x2e\x91\xcf\x11"),  # Wave64
     re.compile(rb"NIST_1A\n"),
+    re.compile(rb"Creative Voice File"),
+    re.compile(rb"(?s)TTA1\x01\0.\0[\x08\x10\x18]\0"),
     re.compile(rb"caff\0\x01\0\0desc"),
     re.compile(rb"0&\xb2u\x8e\x66\xcf\x11"),  # ASF
     re.compile(rb"(?s)ftyp(?<=\0\0\0.ftyp)[\w ]{4}"),  # MP4
@@ -36,22 +41,34 @@ _FILE_STARTS = [
 ]
 JOINED = "it is several files joined end to end. Use them apart, or join them with SoX or FFmpeg"
 
-# Layer III, by whether it is MPEG-1: kilobits a second for each index.
-_MP3_BIT_RATES = {
-    True: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),
-    False: (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
-}
-_MP3_RATES = {3: (44100, 48000, 32000, 0), 2: (22050, 24000, 16000, 0), 0: (11025, 12000, 8000, 0)}
-_MP3_SYNC = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
-_DECODER_DELAY = 529  # samples, which are trimmed from any file that has the mark
-_MOST_JUNK = 2**16  # bytes before the first frame, after any tag
-
 OGG_MARK = b"OggS"
 _OGG_PAGE = re.compile(OGG_MARK + b"\0")
 _OGG_HEADER = struct.Struct("<5xB8xII4sB")  # flags, serial, number, checksum, segments
 _OGG_FIRST, _OGG_LAST = 2, 4  # flags
 _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _OGG_FLAC, _OGG_FLAC_PREFIX = b"\x7fFLAC", 9  # bytes before what a FLAC file starts with
+
+
+class UnknownFormatError(DataError):
+    """No decoder here opens a file, though nothing shows that it is damaged."""
+
+
+def as_file(data: Bytes, header: bytes = b"") -> io.RawIOBase:
+    """Return `header` and then `data` as one file, without copying `data`."""
+    body = memoryview(data)
+    skip = len(header)
+
+    def read_range(start: int, end: int) -> Bytes:
+        if start < skip:
+            return header[start:end] + body[: max(0, end - skip)]
+        return body[start - skip : end - skip]
+
+    return RangeFile(read_range, skip + len(data))
+
+
+def require_same(what: str, first: int, later: int) -> None:
+    if later != first:
+        raise DataError(f"its {what} changes midway, from {first} to {later}")
 
 
 def read_plain_wav(data: Bytes) -> tuple[Array, int] | None:
@@ -67,6 +84,35 @@ def read_plain_wav(data: Bytes) -> tuple[Array, int] | None:
         elif tag == b"data" and plain and size:
             return np.frombuffer(data, "<i2", min(size, len(data) - start) // 2, start), rate
     return None
+
+
+def mp3_within(data: Bytes) -> Bytes | None:
+    """Return a WAV file's audio if that is MP3, whose length libsndfile would only guess."""
+    is_mp3 = False
+    for tag, start, size in _chunks(data) if data[:4] == b"RIFF" else ():
+        if tag == b"fmt ":
+            is_mp3 = data[start : start + 2] == _WAV_MP3
+        elif tag == b"data" and is_mp3:
+            return memoryview(data)[start : start + size if size else None] or None
+    return None
+
+
+def header_with_sizes(data: Bytes) -> bytes:
+    """Return a new header for a WAV file whose writer left its sizes at 0, and else nothing."""
+    if data[:4] not in tuple(_BYTE_ORDERS) or data[8:12] != b"WAVE":
+        return b""
+    chunks = {tag: (start, size) for tag, start, size in _chunks(data)}
+    start, size = chunks.get(b"data", (0, 1))
+    long_sizes, length = chunks.get(b"ds64", (0, 0))
+    if length >= 16 and size in (0, 0xFFFFFFFF):
+        (size,) = struct.unpack_from("<Q", data, long_sizes + 8)
+    if size or is_only_tags(memoryview(data)[_after_chunks(data, start) :]):
+        return b""
+    header = bytearray(data[:start])
+    header[4:8] = header[-4:] = b"\xff" * 4
+    if length >= 16:
+        struct.pack_into("<QQ", header, long_sizes, len(data) - 8, len(data) - start)
+    return bytes(header)
 
 
 def require_whole(data: Bytes) -> None:
@@ -85,12 +131,21 @@ def require_whole(data: Bytes) -> None:
                 unknown = any(size in sizes for sizes in _UNKNOWN_SIZE)
                 _require_bytes(len(data) - start, (long_size or 0) if unknown else size)
                 if (stated := long_size if unknown and long_size else size) > 0:
-                    _require_only_chunks(data, start + stated)
-                if unknown and not long_size and _WAV_START.search(data, start):
+                    _require_only_tags(data, _after_chunks(data, start + stated))
+                if (unknown or not size) and not long_size and _CHUNKED_START.search(data, start):
                     raise DataError(JOINED)
     elif magic == b"riff" and len(data) >= 24:  # Wave64, whose size is that of the whole file
         (size,) = struct.unpack_from("<Q", data, 16)
         _require_bytes(len(data) + 7, size if size < 2**62 else 0)  # it may lack its last padding
+    elif magic == b"caff":
+        at = 8
+        for _ in range(_MOST_CHUNKS):
+            if not _CHUNK_NAME.match(data, at) or at + 12 > len(data):
+                break
+            tag, size = struct.unpack_from(">4sq", data, at)
+            if tag in (b"data", b"pakt"):
+                _require_bytes(len(data) - at - 12, size)
+            at += 12 + (min(size, len(data)) if size >= 0 else len(data))  # -1 is all the rest
     elif magic == b".snd" and len(data) >= 12:
         start, size = struct.unpack_from(">II", data, 4)
         if size not in _UNKNOWN_SIZE[1]:
@@ -104,12 +159,14 @@ def require_whole(data: Bytes) -> None:
 
 
 def after_id3(data: Bytes) -> int:
-    """Return where a file's leading ID3 tags end."""
+    """Return where a file's leading ID3 tags end, with any padding that they do not count."""
     start = 0
     while data[start : start + 3] == b"ID3" and start + 10 < len(data):
         digits = data[start + 6 : start + 10]  # of its size, with seven bits in each
-        start += 10 + sum((byte & 127) << 7 * (3 - i) for i, byte in enumerate(digits))
-    return start
+        start += 20 if data[start + 3] == 4 and data[start + 5] & 16 else 10  # with a footer
+        start += sum((byte & 127) << 7 * (3 - i) for i, byte in enumerate(digits))
+    padding = start and _PADDING.match(data, start)
+    return padding.end() if padding else start
 
 
 def is_only_tags(rest: Bytes) -> bool:
@@ -129,8 +186,8 @@ def _require_bytes(present: int, stated: int) -> None:
         )
 
 
-def _require_only_chunks(data: Bytes, at: int) -> None:
-    """Refuse anything but chunks, padding and tags after the audio's chunk."""
+def _after_chunks(data: Bytes, at: int) -> int:
+    """Return the end of any chunks that follow the audio's."""
     size_of = struct.Struct(_BYTE_ORDERS[bytes(data[:4])] + "4xI").unpack_from
     for _ in range(_MOST_CHUNKS):
         if at % 2 and not _CHUNK_NAME.match(data, at):  # some writers leave the padding out
@@ -141,10 +198,12 @@ def _require_only_chunks(data: Bytes, at: int) -> None:
         if not is_named or (end := at + 8 + size_of(data, at)[0]) > len(data) + 1:
             break
         at = end
-    _require_only_tags(data, at)
+    return at
 
 
 def _require_only_tags(data: Bytes, at: int) -> None:
+    if _CHUNKED_START.match(data, at + after_id3(memoryview(data)[at:])):
+        raise DataError(JOINED)
     if not is_only_tags(memoryview(data)[at:]):
         raise DataError(
             f"it has {len(data) - at:,} bytes more than its header says, which may be audio. Write "
@@ -164,85 +223,6 @@ def _chunks(data: Bytes) -> Iterator[tuple[bytes, int, int]]:
         if tag in (b"data", b"SSND"):
             return
         position += 8 + size + size % 2
-
-
-class Mp3(NamedTuple):
-    """What to give a decoder: `header`, and then the file's bytes from `start` to `end`."""
-
-    header: bytes
-    start: int
-    end: int
-    least_samples: int  # that a decoder must give, whatever it trims as padding
-    skip: int = 0  # samples at the start that come from `header`
-
-
-def scan_mp3(data: Bytes) -> Mp3 | None:
-    """Count an MP3's frames, or return None for another file. Raise DataError if it is cut short.
-
-    A decoder takes the length from a first frame marked "Xing" or "Info". With none, libsndfile
-    guesses from the first frame's bit rate, and stops there. So a file without one is given one.
-    """
-    start = after_id3(data)
-    if not start and data[0] not in (0, 0xFF):
-        return None
-    first = _next_mp3_frame(data, start, start + _MOST_JUNK)
-    if first is None:
-        return None
-    frames = 0
-    end = first
-    at: int | None = first
-    while at is not None:
-        size = _mp3_frame_size(data, at)
-        if size and at + size <= len(data):
-            frames += 1
-            end = at = at + size
-        else:
-            at = _next_mp3_frame(data, at + 1, len(data))
-    mpeg_1 = data[first + 1] & 0x18 == 0x18
-    mono = data[first + 3] >> 6 == 3
-    side = (17 if mono else 32) if mpeg_1 else (9 if mono else 17)  # bytes of side information
-    span = 1152 if mpeg_1 else 576  # samples in a frame
-    mark = bytes(data[first + 4 + side : first + 16 + side]).ljust(12, b"\0")
-    if mark[:4] in (b"Xing", b"Info"):
-        stated = struct.unpack(">I", mark[8:])[0] if mark[7] & 1 else 0
-        if stated > frames:
-            raise DataError(
-                f"it is cut short: {frames - 1:,} of the {stated:,} frames in its header"
-            )
-        if stated >= frames - 1:
-            return Mp3(b"", first, end, (frames - 6) * span)
-        first += _mp3_frame_size(data, first)  # it understates, as in files that were joined
-        frames -= 1
-    head = bytes([0xFF, data[first + 1] | 1, data[first + 2] & 0x0C | 0x90, data[first + 3]])
-    size = _mp3_frame_size(head, 0)
-    marked = (head + bytes(side) + b"Xing" + struct.pack(">II", 1, frames + 1)).ljust(size, b"\0")
-    silent = head.ljust(size, b"\0")  # to be trimmed, in place of the file's own start
-    return Mp3(marked + silent, first, end, frames * span, span - _DECODER_DELAY)
-
-
-def _mp3_frame_size(data: Bytes, at: int) -> int:
-    """Return the bytes in the frame that starts here, or 0 if none does."""
-    if at + 4 > len(data) or data[at] != 0xFF or data[at + 1] & 0xE6 != 0xE2:
-        return 0
-    version, third = data[at + 1] >> 3 & 3, data[at + 2]
-    bits = _MP3_BIT_RATES[version == 3][third >> 4]
-    rate = _MP3_RATES.get(version, (0,) * 4)[third >> 2 & 3]
-    if not bits or not rate:
-        return 0
-    return (144_000 if version == 3 else 72_000) * bits // rate + (third >> 1 & 1)
-
-
-def _next_mp3_frame(data: Bytes, start: int, stop: int) -> int | None:
-    """Find a frame that is followed by two more, which chance does not give."""
-    for match in _MP3_SYNC.finditer(data, start, stop):
-        at = match.start()
-        for _ in range(3):
-            if not (size := _mp3_frame_size(data, at)):
-                break
-            at += size
-        else:
-            return match.start()
-    return None
 
 
 def ogg_links(data: Bytes) -> list[Bytes]:

@@ -151,6 +151,16 @@ def checked_mono(samples: Any, rate: Any) -> Array:
     return _to_mono(audio)
 
 
+def channels_cancel(stream: Stream, samples: int) -> bool:
+    """Say whether the channels of a stream cancel, in about so many of its first samples."""
+    downmix = _Downmix()
+    for block in stream.blocks:
+        downmix.mean(_as_floats(block[:samples]))
+        if (samples := samples - len(block)) <= 0:
+            break
+    return downmix.loudest_if_cancelled() is not None
+
+
 def _most_samples(stream: Stream, data: Bytes) -> int:
     """Return the length of the longest utterance that this file may give."""
     seconds = max(_ANY_FILES_SECONDS, len(data) // _BYTES_A_SECOND)
@@ -238,7 +248,7 @@ def _naming(name: str) -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        advice = "" if "voxmill[av]" in str(error) or ". " in str(error) else ". Replace the file"
+        advice = "" if ". " in str(error) else ". Replace the file"
         raise DataError(f"{name} cannot be decoded: {error}{advice}") from None
 
 

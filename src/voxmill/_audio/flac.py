@@ -14,7 +14,7 @@ FLAC_MARK = b"fLaC"
 _FLAC_CHUNK = 2**22  # bytes looked at for a block
 _STREAM_INFO = 34  # bytes of STREAMINFO
 _FRAME_HEADER = 16  # bytes at most
-_MOST_BITS = 24
+KERNEL_BITS = 24  # at most
 _MOST_METADATA = 10_000  # blocks
 _ANOTHER_FLAC = re.compile(FLAC_MARK + rb"[\x00\x80]\x00\x00\x22")
 
@@ -35,10 +35,6 @@ def flac_header(data: Bytes) -> tuple[_FlacHeader, int]:
     if len(data) < start + 4 + _STREAM_INFO or data[start] & 127:
         raise DataError("its FLAC header is damaged")
     flac = stream_info(data[start + 4 : start + 4 + _STREAM_INFO])
-    if flac.bits > _MOST_BITS:
-        raise DataError(
-            f"it is FLAC of {flac.bits} bits, and the limit is {_MOST_BITS}. Convert it to WAV"
-        )
     for _ in range(_MOST_METADATA):
         if start + 4 > len(data):
             break
@@ -116,8 +112,12 @@ def flac_blocks(rest: memoryview, flac: _FlacHeader, values: int) -> Iterator[Ar
             raise frames.fault("it is damaged or cut short")
         yield block[:count, 0] if flac.channels == 1 else block[:count]
         rest = rest[used:]
-    if _ANOTHER_FLAC.search(rest):
-        raise DataError(containers.JOINED)
+    require_no_other_flac(rest)
     is_as_stated = 0 < frames.samples == flac.samples
     if frames.samples < flac.samples or not (is_as_stated or containers.is_only_tags(rest)):
         raise frames.fault("it is damaged or cut short")
+
+
+def require_no_other_flac(rest: Bytes) -> None:
+    if _ANOTHER_FLAC.search(rest):
+        raise DataError(containers.JOINED)
