@@ -115,6 +115,15 @@ def header_with_sizes(data: Bytes) -> bytes:
     return bytes(header)
 
 
+def without_guessed_size(data: bytes) -> bytes:
+    """Mark a WAV file's size as unknown if it is wrong, as SoX's guess may be in a pipe."""
+    for tag, start, size in _chunks(data) if data[:4] == b"RIFF" else ():
+        is_known = not any(size in sizes for sizes in _UNKNOWN_SIZE)
+        if tag == b"data" and is_known and len(data) - start - size not in (0, 1):
+            return data[: start - 4] + b"\xff" * 4 + data[start:]
+    return data
+
+
 def require_whole(data: Bytes) -> None:
     """Raise DataError if a file ends before its header says that it does, or has more audio."""
     magic = bytes(data[:4])

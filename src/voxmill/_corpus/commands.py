@@ -5,30 +5,49 @@ import shlex
 from pathlib import PurePosixPath
 from typing import Any
 
+from voxmill._audio.streams import MOST_CHANNELS
 from voxmill._base.settings import RATES
 from voxmill._corpus.corpus import Row
 
-Step = dict[str, Any]  # of a pipeline: audio_file, audio_channel, audio_rate, and whether it mixes
+# A row's command, until `emulation.py` has seen whether its file lets it be emulated.
+UNCHECKED = "unchecked command"
+# What a program or a pipeline does. It has audio_file, and any of audio_channel, audio_rate, and:
+#   mixes      whether it gives one channel, whatever the file has
+#   averages   the most channels of which its mix is the mean
+#   decoder    the program that decodes the file
+#   is_linear  whether it writes PCM of 16 bits or more, whatever the file has
+#   recodes    if SoX writes the file's own coding again, what it does before that
+Step = dict[str, Any]
 _SHELL = re.compile(r"[$`;&<>()*?~{}\[\]\n]")
 _QUOTED = re.compile(r"'[^']*'|\"[^\"$`\\]*\"|\\.")
 _QUIET = re.compile(r"\s2> ?/dev/null")
 _FLAC = re.compile(r"-[cdsf]+|--(stdout|decode|silent|totally-silent|force)")
-_SOX_TYPES = ("wav", ".wav", "wavpcm", "flac", "sph", "mp3", "ogg")
+_LOSSLESS = ("wav", ".wav", "wavpcm", "flac", "sph")  # SoX's types
+_NO_FILE = re.compile(r"\||(?!pipe:0?$)\w{2,}:")  # a command for SoX, or a protocol
 _FFMPEG_CODECS = ("pcm_s16le", "pcm_s24le", "pcm_s32le", "pcm_f32le")
-_PAN = re.compile(r"pan=(?:mono|1c)\|c0=c([0-9]{1,2})")
+_PAN = re.compile(r"pan=(?:mono|1c)\|c0=c[0-9]{1,2}")
 
 
 def command_columns(command: str, *, may_run: bool) -> Row:
     """Return the columns of a row whose audio is a command's output."""
     command = command.strip().removesuffix("|").strip()
     if step := read_pipeline(command):
-        return {name: value for name, value in step.items() if name != "mixes"}
+        row = {name: value for name, value in step.items() if name.startswith("audio_")}
+        may_differ = step.get("decoder") in ("sox", "ffmpeg") or row.get("audio_channel")
+        if may_run or may_differ or "averages" in step or "recodes" in step:
+            row[UNCHECKED] = command
+        return row
     if may_run:
         return {"audio_command": command}
-    return {
-        "problem": f"its audio comes from the command {command[:200]!r}, which does more than "
-        "decode it. If you trust the corpus, allow such commands with --run-commands"
-    }
+    return {"problem": refusal(command, "which does more than decode it")}
+
+
+def refusal(command: str, reason: str) -> str:
+    """Return the problem of a row whose command would have to be run."""
+    return (
+        f"its audio comes from the command {command[:200]!r}, {reason}. If you trust the corpus, "
+        "allow such commands with --run-commands"
+    )
 
 
 def read_pipeline(command: str) -> Step | None:
@@ -37,21 +56,33 @@ def read_pipeline(command: str) -> Step | None:
     if _SHELL.search(_QUOTED.sub("", command)):
         return None
     whole: Step = {}
-    is_mono = False
     try:
         for program, *words in _stages(command):
-            step = _PROGRAMS[PurePosixPath(program).name.removesuffix(".exe")](words)
-            is_piped = step["audio_file"] in ("-", "pipe:", "pipe:0")
-            picks_twice = is_mono and "audio_channel" in step
-            resamples_twice = "audio_rate" in whole and "audio_rate" in step
-            if is_piped != bool(whole) or picks_twice or resamples_twice:
-                return None
-            is_mono = is_mono or "mixes" in step or "audio_channel" in step
-            whole = step | whole
+            whole = _then(whole, _PROGRAMS[PurePosixPath(program).name.removesuffix(".exe")](words))
     except (LookupError, ValueError):
         return None
     valid = whole.get("audio_rate", RATES[0]) in RATES and 0 <= whole.get("audio_channel", 0) < 64
-    return whole | {"mixes": is_mono} if valid and "://" not in whole["audio_file"] else None
+    return whole if valid and not _NO_FILE.match(whole["audio_file"]) else None
+
+
+def _then(before: Step, step: Step) -> Step:
+    """Return what two steps do together. Raise ValueError if no one step would do that."""
+    if "audio_file" in step and (step["audio_file"] in ("-", "pipe:", "pipe:0")) != bool(before):
+        raise ValueError("it does not read what the last one wrote")
+    if "audio_channel" in step and before.get("mixes"):
+        raise ValueError("it picks from what is one channel")
+    if len({each["audio_rate"] for each in (before, step) if "audio_rate" in each}) > 1:
+        raise ValueError("it resamples twice")
+    whole = step | before
+    if "audio_channel" in whole or "averages" in whole:
+        whole["mixes"] = True
+    if "audio_channel" in whole:
+        whole.pop("averages", None)
+    if "recodes" in step and not before.get("is_linear"):
+        whole["recodes"] = step["recodes"] | before.get("recodes", set())
+    elif "recodes" not in before:
+        whole.pop("recodes", None)
+    return whole
 
 
 def _stages(command: str) -> list[list[str]]:
@@ -74,17 +105,19 @@ def _flac(words: list[str]) -> Step:
     flags = [each for each in words if _FLAC.fullmatch(each)]
     if not any(flag == "--decode" or (flag[1] != "-" and "d" in flag) for flag in flags):
         raise ValueError("it encodes")
-    return _step([each for each in words if each not in flags])
+    return _step([each for each in words if each not in flags]) | {"decoder": "flac"}
 
 
 def _sph2pipe(words: list[str]) -> Step:
     files = []
-    step: Step = {}
+    step: Step = {"decoder": "sph2pipe"}
     while words:
         match words:
-            case ["-f", "wav" | "rif" | "sph", *words] | ["-p", *words]:
+            case ["-f", "wav" | "rif" | "sph", *words]:
                 pass
-            case ["-c", channel, *words]:
+            case ["-p", *words]:
+                step["is_linear"] = True
+            case ["-c", channel, *words] if channel in ("1", "2"):
                 step["audio_channel"] = int(channel) - 1
             case [file, *words]:
                 files.append(file)
@@ -92,41 +125,53 @@ def _sph2pipe(words: list[str]) -> Step:
 
 
 def _sox(words: list[str]) -> Step:
-    """Before the input, options would override its header. After the output come effects."""
+    """Before the input, options would override its header. The output's act after the effects."""
     files: list[str] = []
-    step: Step = {}
+    effects: Step = {}
+    output: Step = {}
+    kind = ""
     while words:
         match len(files), words:
             case 0 | 1, ["-D" | "-R" | "-q" | "-V0" | "-V1" | "-V2" | "--no-dither", *words]:
                 pass
-            case 0 | 1, ["-t" | "--type", kind, *words] if kind in _SOX_TYPES:
+            case 0, ["-t" | "--type", own, *words] if own in (*_LOSSLESS, "mp3", "ogg"):
                 pass
-            case (1, ["-b" | "--bits", "16" | "24" | "32", *words]) | (2, ["dither", *words]):
-                pass
+            case 1, ["-t" | "--type", own, *words]:
+                kind = own
+            case 1, ["-b" | "--bits", "16" | "24" | "32", *words]:
+                output["is_linear"] = True
             case 1, ["-e" | "--encoding", "signed" | "signed-integer" | "float", *words]:
-                pass
-            case 2, ["rate", "-h" | "-v", rate, *words] | ["rate", rate, *words]:
-                step["audio_rate"] = _hertz(rate)
+                output["is_linear"] = True
             case 1, ["-r" | "--rate", rate, *words]:
-                step["audio_rate"] = _hertz(rate)
+                output["audio_rate"] = _hertz(rate)
             case 1, ["-c" | "--channels", "1", *words]:
-                step["mixes"] = True
+                output["averages"] = MOST_CHANNELS
+            case 2, ["dither", *words]:
+                effects["dithers"] = True
+            case 2, ["rate", "-h" | "-v", rate, *words] | ["rate", rate, *words]:
+                effects = _then(effects, {"audio_rate": _hertz(rate)})
             case 2, ["channels", "1", *words] | ["remix", "-", *words]:
-                step["mixes"] = True
-            case 2, ["remix", channel, *words] if "audio_channel" not in step:
-                step["audio_channel"] = int(channel) - 1
+                effects = _then(effects, {"averages": MOST_CHANNELS})
+            case 2, ["remix", channel, *words]:
+                effects = _then(effects, {"audio_channel": int(channel) - 1})
             case 1, [short, *rest] if re.fullmatch("-[rcbt][0-9a-z]+", short):
                 words = [short[:2], short[2:], *rest]
             case (0, [file, *words]) | (1, ["-" as file, *words]):
                 files.append(file)
             case _:
                 raise ValueError(words[0])
-    return _step(files[: len(files) - 1]) | step
+    step = _step(files[: len(files) - 1]) | _then(effects, output) | {"decoder": "sox"}
+    if (kind or files[0].rpartition(".")[2].lower()) not in (*_LOSSLESS, "-"):
+        raise ValueError("its output may be lossy")
+    if "is_linear" not in step:
+        step["recodes"] = step.keys() & {"audio_rate", "averages", "dithers"}
+    return step
 
 
 def _ffmpeg(words: list[str]) -> Step:
     files: list[str] = []
-    step: Step = {}
+    step: Step = {"decoder": "ffmpeg", "is_linear": True}
+    codec = ""
     *words, output = words
     while words:
         may_pick = "audio_channel" not in step
@@ -144,15 +189,17 @@ def _ffmpeg(words: list[str]) -> Step:
             case 1, ["-ar", rate, *words]:
                 step["audio_rate"] = _hertz(rate)
             case 1, ["-ac", "1", *words]:
-                step["mixes"] = True
+                step["averages"] = 2  # it weights any more by where they are
             case 1, ["-map_channel", name, *words] if name[:4] == "0.0." and may_pick:
                 step["audio_channel"] = int(name[4:])
-            case 1, ["-af" | "-filter:a", graph, *words] if pan := _PAN.fullmatch(graph):
-                step["audio_channel"] = int(pan[1])
+            case 1, ["-af" | "-filter:a", graph, *words] if may_pick and _PAN.fullmatch(graph):
+                step["audio_channel"] = int(graph.rpartition("c")[2])
             case _:
                 raise ValueError(words[0])
     if output not in ("-", "pipe:", "pipe:1", "/dev/stdout"):
         raise ValueError(output)
+    if "averages" in step and codec == "pcm_f32le":  # floats cannot clip, so its mix is louder
+        step["averages"] = 1
     return _step(files) | step
 
 
