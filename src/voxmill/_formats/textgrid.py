@@ -5,11 +5,14 @@ The two have the same strings and numbers in the same order, and all else in the
 
 import math
 import re
+import shlex
 from typing import NamedTuple
 
-from voxmill._base.errors import DataError, printable
+from voxmill._base.errors import DataError, UsageError, printable
 from voxmill._base.strings import tidy_text
-from voxmill._storage.reading import File
+from voxmill._formats.cues import Cue, are_words_or_phones, with_words
+from voxmill._storage.paths import AnyPath
+from voxmill._storage.reading import File, read_bytes
 from voxmill._storage.text_files import decode_text
 
 SILENCE = "sil"  # the label of an empty interval, and of a gap
@@ -21,6 +24,12 @@ _VALUE = re.compile(
 _Interval = tuple[float, float, str]  # its start and end, in seconds, and its label
 _Tiers = list[tuple[str, list[_Interval]]]  # each with its name
 _SLACK = 1e-3  # seconds by which two boundaries may differ, and be one
+# What tiers are called, where their names are not their speakers'.
+_HAS_PHONES = re.compile(r'(?i)"IntervalTier"\s+(name = )?"([^"\n]* - )?(phone(me)?s?|mau)"')
+_WORDS = re.compile(r"(?i)(.* - )?(words?|ort(-mau)?)")
+_NOT_SPEECH = re.compile(r"(?i)(.* - )?(phone(me)?|syllable|note|comment|translation|silence)s?")
+_TEXT = re.compile(r"(?i)(^| - )(utterance|sentence|phrase|segment|text|transcript(ion)?|ipu)s?$")
+_PAUSES = ("", "sil", "sp", "<sil>", "<p:>", "#")
 
 
 class Tier(NamedTuple):
@@ -32,16 +41,10 @@ class Tier(NamedTuple):
 
 def read_tier(file: File, name: str, *, silence: str = SILENCE) -> Tier:
     """Return the interval tier of this name, or the one that is named "speaker - name"."""
-    if file.data.startswith(b"ooBinaryFile"):
-        raise DataError(f"{file.name} is a binary TextGrid. Save it from Praat as a text file")
     try:
-        start, end, tiers = _parse(decode_text(file.data, file.name))
+        start, end, tiers = _parsed(_decoded(file.data, file.name), file.name, "Align it again")
     except DataError as error:
         raise DataError(str(error).removesuffix(".")) from None
-    except (StopIteration, ValueError):
-        raise DataError(
-            f"{file.name} is not a TextGrid, or is cut short or damaged. Align it again"
-        ) from None
     labels, ends = [], []
     reached = start
     for begins, until, label in _choose_tier(tiers, name, file.name):
@@ -60,6 +63,60 @@ def read_tier(file: File, name: str, *, silence: str = SILENCE) -> Tier:
         labels.append(silence)
         ends.append(end - start)
     return Tier(labels, ends)
+
+
+def read_utterances(path: AnyPath, encoding: str, only: str | None) -> list[Cue] | None:
+    """Return the labelled intervals of each speaker's tier, or None for an aligner's output."""
+    text = _decoded(read_bytes(path), str(path), encoding)
+    if only is None and _HAS_PHONES.search(text):
+        return None
+    tiers: dict[str, list[Cue]] = {}
+    for name, intervals in _parsed(text, str(path), "Save it again")[2]:
+        cues = (Cue(start, end, tidy_text(label)) for start, end, label in intervals)
+        tiers.setdefault(tidy_text(name), []).extend(c for c in cues if c.text not in _PAUSES)
+    names = ", ".join(repr(printable(name)) for name in tiers)
+    if only is not None and only not in tiers:
+        raise DataError(f"{path} has no interval tier {only!r}. Those that it has are {names}.")
+    chosen = [only] if only else [name for name in tiers if _has_utterances(name, tiers[name])]
+    spans = [(cue.start, cue.end) for name in chosen for cue in tiers[name]]
+    if not spans and any(tiers.values()):
+        return None
+    speakers = [_TEXT.sub("", name) for name in chosen]
+    if len(chosen) > 1 and ("" in speakers or 3 * len(set(spans)) < 2 * len(spans)):
+        option = shlex.quote(
+            f"text={printable(chosen[speakers.index('') if '' in speakers else 0])}"
+        )
+        raise UsageError(
+            f"The tiers of {path} are not one for each speaker: {names}. Choose the one with the "
+            f"transcript, as in --column {option}."
+        )
+    words = {name.rpartition(" - ")[0]: tiers[name] for name in tiers if _WORDS.fullmatch(name)}
+    found = []
+    for name, speaker in zip(chosen, speakers, strict=True):
+        own = words.get(speaker) or (words.get("", []) if len(chosen) == 1 else [])
+        cues = (cue._replace(speaker=speaker or None) for cue in tiers[name])
+        found += with_words(list(cues), [(word.text or "", word.start, word.end) for word in own])
+    return sorted(found, key=lambda cue: cue.start)
+
+
+def _has_utterances(name: str, cues: list[Cue]) -> bool:
+    is_other = _WORDS.fullmatch(name) or _NOT_SPEECH.fullmatch(name)
+    return bool(cues) and not is_other and not are_words_or_phones(cues)
+
+
+def _decoded(data: bytes, name: str, encoding: str = "utf-8") -> str:
+    if data.startswith(b"ooBinaryFile"):
+        raise DataError(f"{name} is a binary TextGrid. Save it from Praat as a text file.")
+    return decode_text(data, name, encoding=encoding)
+
+
+def _parsed(text: str, name: str, advice: str) -> tuple[float, float, _Tiers]:
+    try:
+        return _parse(text)
+    except (StopIteration, ValueError):
+        raise DataError(
+            f"{name} is not a TextGrid, or is cut short or damaged. {advice}."
+        ) from None
 
 
 def _parse(text: str) -> tuple[float, float, _Tiers]:

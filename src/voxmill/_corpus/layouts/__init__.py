@@ -2,12 +2,13 @@
 
 from voxmill._corpus.layouts.archives import NemoTarred, WebDataset
 from voxmill._corpus.layouts.base import Layout
-from voxmill._corpus.layouts.folder import AudioFolder, TimedTranscripts
+from voxmill._corpus.layouts.folder import AudioFolder
 from voxmill._corpus.layouts.kaldi import Kaldi
 from voxmill._corpus.layouts.lhotse import Lhotse, Shar
 from voxmill._corpus.layouts.lists import DelimitedList
 from voxmill._corpus.layouts.manifests import JsonManifest
 from voxmill._corpus.layouts.tables import Parquet, SavedDataset
+from voxmill._corpus.layouts.timed import TimedTranscripts
 from voxmill._corpus.layouts.trees import CommonVoice, LibriSpeech, Vctk
 
 # By the name that `--layout` takes. The order matters only among layouts of one precedence: a

@@ -1,31 +1,32 @@
-"""Audio with no list: each recording has its own transcript, or none."""
+"""Audio with no list: each clip has its own transcript, or none."""
 
+import logging
 import re
+from collections.abc import Iterable
 
-from voxmill._base.errors import DataError, UsageError
-from voxmill._base.split_names import split_named
+from voxmill._base.errors import DataError, UsageError, listed, plural
 from voxmill._corpus.corpus import CorpusPart, Row, columns_of, to_table
 from voxmill._corpus.layouts.base import Layout, Precedence
-from voxmill._corpus.locate import (
-    Search,
-    composed,
-    folded,
-    split_audio_name,
-    stem_of,
-)
-from voxmill._corpus.unnamed_speakers import CLIP_FOLDER
+from voxmill._corpus.locate import Search, composed, stem_of
+from voxmill._corpus.sidecars import Place, Sidecar, Sidecars
+from voxmill._formats.cues import has_labels
+from voxmill._formats.subtitles import has_subtitles
 from voxmill._storage.paths import AnyPath
-from voxmill._storage.text_files import numbered_lines
+from voxmill._storage.text_files import numbered_lines, split_lines
+
+PLAIN_ENDINGS = (".lab", ".txt")
+# The one phone of an HTK label file, or one in its context, as HTS writes it with or without times.
+_PHONE = re.compile(r"0 [0-9]{6,} \S+$|([0-9]+ +[0-9]+ )?\w+\^\w+-\w+\+\w+=")
+Texts = dict[Sidecar, Row]  # what each file gives its clip's row
 
 
 class AudioFolder(Layout):
     """Audio at any depth, with or without a `.txt` or `.lab` file of the same name.
 
-    A transcript is beside its clip, or else the only one of its name in a folder with no audio.
     As for the Montreal Forced Aligner, a transcribed clip's folder names its speaker.
     """
 
-    aliases = ("pairs",)
+    aliases: tuple[str, ...] = ("pairs",)
     precedence = Precedence.LAST_RESORT
     has_lists = False
     warns_of_unlisted_audio = False
@@ -34,38 +35,77 @@ class AudioFolder(Layout):
         return [folder] if any(listing.audio for _, listing in search.walk(folder)) else []
 
     def read(self, path: AnyPath, search: Search) -> CorpusPart:
-        folders = list(search.walk(path))
-        apart: dict[str, list[AnyPath]] = {}
-        for folder, listing in folders:
-            if not listing.audio:
-                for stem, name in _transcripts(listing.files):
-                    apart.setdefault(stem, []).append(folder / name)
-        rows = []
-        for folder, listing in folders:
-            prefix = "" if folder == path else f"{folder.relative_to(path).as_posix()}/"
-            is_generic = CLIP_FOLDER.fullmatch(folder.name) or split_named(folder.name)
-            speaker = folder.name if prefix and not is_generic else None
-            split = search.split_of_folder(folder)
-            beside = dict(reversed(_transcripts(listing.files)))
-            for stem, names in listing.audio.items():
-                texts = [folder / beside[stem]] if stem in beside else apart.get(stem, [])
-                for name in names:
-                    row = {"id": stem_of(name), "id_is_file_name": True, "split": split}
-                    row |= {"audio_file": prefix + name, "origin": prefix + name}
-                    if len(texts) == 1:
-                        row |= read_transcript(texts[0], search.encoding) | {"speaker": speaker}
-                    if "text" in row and listing.named(f"{stem}.phn"):  # TIMIT's starts with a span
-                        row["text"] = re.sub("^[0-9]+ [0-9]+ ", "", str(row["text"]))
-                    rows.append(row)
-        columns = columns_of(sorted(rows, key=lambda row: composed(str(row["audio_file"]))))
-        label = "pairs" if "text" in columns else "folder"
-        return CorpusPart(path, to_table(columns), label, is_listed=False)
+        sidecars, rows = Sidecars(path, search, PLAIN_ENDINGS), FolderRows(search)
+        for place in sidecars.places:
+            for stem in search.folders[place.path].audio:
+                found = (plain_texts(files, search) for files in sidecars.of(place, stem))
+                rows.add_whole(place, stem, next(filter(None, found), {}))
+        return rows.part(path)
 
 
-def _transcripts(files: list[str]) -> list[tuple[str, str]]:
-    """Return each transcript's name, after the folded stem of the clip that it would be for."""
-    names = (name for name in files if name.lower().endswith((".lab", ".txt")))
-    return [(folded(split_audio_name(name[:-4])[0]), name) for name in names]
+class FolderRows:
+    """The rows of a tree of folders as they are gathered, and where their values came from."""
+
+    def __init__(self, search: Search) -> None:
+        self.rows: list[Row] = []
+        self._search = search
+        self._sources: dict[str, dict[str, None]] = {}
+        self._in_doubt: list[Texts] = []
+
+    def note(self, role: str, source: str) -> None:
+        self._sources.setdefault(role, {})[source] = None
+
+    def add_whole(self, place: Place, stem: str, texts: Texts) -> None:
+        """Add the uncut clips of one name. Within a folder, a `.lab` comes before a `.txt`."""
+        listing = self._search.folders[place.path]
+        given: Row = {}
+        for file, text in sorted(texts.items(), key=lambda item: item[0].ending):
+            if not given:
+                first, given = file, text | {"speaker": place.speaker}
+            elif file.place is not first.place and text != texts[first]:
+                self._in_doubt.append(texts)
+                given = {}
+                break
+        if given:
+            self.note("text", f"each clip's {first.ending} file")
+        if given.get("speaker"):
+            self.note("speaker", "the folder's name")
+        if place.split:
+            self.note("split", "the folder's name")
+        for name in listing.audio[stem]:
+            row = {"id": stem_of(name), "id_is_file_name": True, "split": place.split}
+            row |= {"audio_file": place.prefix + name, "origin": place.prefix + name} | given
+            if "text" in row and listing.named(f"{stem}.phn"):  # TIMIT's starts with a span
+                row["text"] = re.sub("^[0-9]+ [0-9]+ ", "", str(row["text"]))
+            self.rows.append(row)
+
+    def part(self, root: AnyPath) -> CorpusPart:
+        if self._in_doubt:
+            logging.getLogger("voxmill").warning(
+                f"No text is taken for {plural(len(self._in_doubt), 'clip')} whose transcripts "
+                f"differ, as {listed([file.origin for file in self._in_doubt[0]])} do. Move the "
+                "right ones beside their clips, or the others out of the corpus."
+            )
+        columns = columns_of(sorted(self.rows, key=lambda row: composed(row["audio_file"] or "")))
+        understood = {"audio": "the audio files in it"}
+        understood |= {role: listed(list(sources)) for role, sources in self._sources.items()}
+        label = "timed" if "times" in understood else "pairs" if "text" in columns else "folder"
+        return CorpusPart(root, to_table(columns), label, is_listed=False, understood=understood)
+
+
+def plain_texts(files: Iterable[Sidecar], search: Search) -> Texts:
+    """Read those of a clip's files that hold its text, and not times or phones."""
+    texts: Texts = {}
+    for file in (file for file in files if file.is_exact and file.ending in PLAIN_ENDINGS):
+        try:
+            lines = split_lines(file.path, search.encoding)
+        except (DataError, UsageError) as error:
+            texts[file] = {"problem": str(error).rstrip(".")}
+            continue
+        text = " ".join(filter(None, map(str.strip, lines)))
+        if not (has_labels(lines) or has_subtitles(lines) or _PHONE.match(text)):
+            texts[file] = {"text": text}
+    return texts
 
 
 def read_transcript(path: AnyPath, encoding: str) -> Row:
@@ -74,10 +114,3 @@ def read_transcript(path: AnyPath, encoding: str) -> Row:
         return {"text": " ".join(line for _, line in numbered_lines(path, encoding))}
     except (DataError, UsageError) as error:
         return {"problem": str(error).rstrip(".")}
-
-
-class TimedTranscripts(Layout):
-    """Recordings with subtitles or labels."""
-
-    def read(self, path: AnyPath, search: Search) -> CorpusPart:
-        raise NotImplementedError
