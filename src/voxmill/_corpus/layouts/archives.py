@@ -1,29 +1,41 @@
-"""Tar files of clips, as WebDataset has them."""
+"""Tar files of clips: WebDataset's shards, and NeMo's tarred sets."""
 
-import json
-import tarfile
-import zlib
+import logging
+import posixpath
+import re
+from collections import Counter, defaultdict
+from dataclasses import replace
+from typing import Any
 
-from voxmill._base.errors import DataError
+from voxmill._base.errors import plural
 from voxmill._corpus.columns import Entry, interpret, records_of
-from voxmill._corpus.corpus import CorpusPart, Row, to_table
-from voxmill._corpus.layouts.base import Layout, Precedence
-from voxmill._corpus.locate import (
-    Search,
-    composed,
-    is_audio_name,
-    split_audio_name,
+from voxmill._corpus.corpus import Columns, CorpusPart, columns_of, to_table
+from voxmill._corpus.json_files import first_keys, read_objects
+from voxmill._corpus.layouts.base import Layout, Precedence, choose_lists
+from voxmill._corpus.locate import Search, is_audio_name
+from voxmill._corpus.tar_files import Member, origin_of, read_tar, warn_of_unlisted
+from voxmill._corpus.tar_samples import (
+    Sample,
+    is_readable,
+    records_of_samples,
+    samples_of,
+    split_key,
 )
+from voxmill._storage.folders import may_hold_data
 from voxmill._storage.paths import AnyPath
-from voxmill._storage.reading import open_unpacked
-from voxmill._storage.text_files import LONGEST_LINE, decode_text
+from voxmill._storage.reading import in_parallel
 
-_PROBLEM = "\0"  # the key for why a sidecar cannot be read, which no sidecar has itself
-_SIDECARS = ("txt", "text", "lab", "transcript", "wrd", "json")
+_SHARDED = "sharded_manifests"
+_JSON = re.compile(r".*\.jsonl?(\.gz)?", re.IGNORECASE)
+_NEMO_TAR = re.compile(r"audio.*_[0-9]+\.tar")
+_SHARD_MANIFEST = re.compile(r"manifest.*_([0-9]+)\.jsonl?(?:\.gz)?")
+_WHOLE_MANIFEST = re.compile(r"tarred_audio_manifest(?:_version_([0-9]+))?\.json(?:\.gz)?")
+_LATER_USE = re.compile(r"-sub[0-9]+(?=(\.\w+)?\Z)")  # NeMo's mark on a member's further rows
+_log = logging.getLogger("voxmill")
 
 
 class WebDataset(Layout):
-    """Tar files in which a clip and its sidecars share a name. They are read where they lie."""
+    """Tar files in which a clip and its other fields share a key. They are read where they lie."""
 
     file_names = r".*\.(tar|tar\.gz|tgz)"
     precedence = Precedence.FORMAT
@@ -37,74 +49,216 @@ class WebDataset(Layout):
         return [] if is_download and (listing.folders or listing.audio) else paths
 
     def read(self, path: AnyPath, search: Search) -> CorpusPart:
-        clips, sidecars, damage = _members(path)
-        entries: list[Entry] = []
-        for member in clips:
-            folder, _, leaf = member.name.rpartition("/")
-            stem = split_audio_name(leaf)[0]
-            key = stem.partition(".")[0]
-            own = sidecars.get(f"{folder}/{stem}") or sidecars.get(f"{folder}/{key}", {})
-            entries.append((0, own.get(_PROBLEM) or own | {"audio_filepath": composed(leaf)}))
-        columns = interpret(records_of(path.name, entries), spans=False, has_audio=True)
-        for at, member in enumerate(clips):
-            if columns["problem"][at]:
-                columns["id"][at] = split_audio_name(member.name.rpartition("/")[2])[0]
-        columns |= {"audio_file": [path.name] * len(clips), "line": [None] * len(clips)}
-        columns["audio_member"] = [member.name for member in clips]
-        columns["audio_offset"] = [member.offset_data for member in clips]
-        columns["audio_size"] = [member.size for member in clips]
-        columns.setdefault("split", [search.split_of(path)] * len(clips))
-        if damage:  # one row stands for whatever was lost
-            lost = {"id": path.name, "origin": path.name, "problem": damage}
-            columns = {name: [*values, lost.get(name)] for name, values in columns.items()}
-        return CorpusPart(path.parent, to_table(columns))
+        chosen = search.roles.headers
+        members, damage = read_tar(path, lambda name: is_readable(name, chosen))
+        found = samples_of(path, members, chosen)
+        samples = [each for each in found if each.audio]
+        clips = [each.audio for each in samples if each.audio]
+        records, headers = records_of_samples(path, samples, chosen, search.encoding)
+        records.columns["audio_filepath"] = _clip_names(samples, "audio" in chosen)
+        roles = replace(search.roles, headers=headers)
+        columns = interpret(records, spans=False, has_audio=True, roles=roles)
+        for at, (sample, name) in enumerate(zip(samples, columns["id"], strict=True)):
+            if name.isdigit() or name == posixpath.basename(sample.key):  # these may restart
+                columns["id_is_file_name"][at] = True
+        columns |= columns_of(clip.columns for clip in clips) | {"id": columns["id"]}
+        columns["line"] = [None] * len(clips)
+        understood = records.understood | {"audio": "each sample's audio field"}
+        if "split" not in columns and (split := search.split_of(path)):
+            columns["split"], understood["split"] = [split] * len(clips), "its name or folder"
+        lost = [(path.name, damage)] if damage else _without_audio(found)
+        for name, values in columns.items():
+            rows = ({"id": key, "origin": path.name, "problem": why} for key, why in lost)
+            columns[name] = [*values, *(row.get(name) for row in rows)]
+        return CorpusPart(path.parent, to_table(columns), understood=understood)
 
 
-def _members(path: AnyPath) -> tuple[list[tarfile.TarInfo], dict[str, Row], str | None]:
-    """Return the audio, what the sidecars say of each name, and any damage to the archive."""
-    clips = []
-    sidecars: dict[str, Row] = {}
-    last = "its start"
-    try:
-        with open_unpacked(path) as file, tarfile.TarFile(fileobj=file) as archive:
-            while member := archive.next():
-                archive.members.clear()  # type: ignore[attr-defined]
-                last = member.name
-                folder, _, leaf = member.name.rpartition("/")
-                stem, _, ending = leaf.rpartition(".")
-                if not member.isreg() or member.issparse() or leaf.startswith("."):
-                    continue
-                if is_audio_name(leaf):
-                    clips.append(member)
-                elif ending.lower() in _SIDECARS and member.size <= LONGEST_LINE:
-                    file.seek(member.offset_data)
-                    own = sidecars.setdefault(f"{folder}/{split_audio_name(stem)[0]}", {})
-                    own |= _read_sidecar(member, file.read(member.size))
-            file.seek(archive.offset)
-            if file.read(512) == bytes(512):  # the mark of its end
-                return clips, sidecars, None
-    except (tarfile.TarError, EOFError, OSError, zlib.error, ValueError, OverflowError):
-        pass
-    if not clips:
-        raise DataError(f"{path} is not a valid tar file. Fetch it again.")
-    return clips, sidecars, f"it is cut short or damaged after {last}. Fetch the archive again"
+def _clip_names(samples: list[Sample], is_chosen: bool) -> list[str]:
+    """Return the names that give ids: the keys if any field has a name, and else the clips' own."""
+    clips = [each.audio.name for each in samples if each.audio]
+    has_one_field = len({split_key(name)[1].rpartition(".")[0] for name in clips}) == 1
+    has_names = any("." in name for each in samples for name in each.fields)
+    is_keyed = is_chosen or (has_one_field and has_names)
+    uses: Counter[str] = Counter()
+    names = []
+    for sample, clip in zip(samples, clips, strict=True):
+        stem, ending = posixpath.splitext(clip)
+        uses[clip] += 1
+        again = f"~{uses[clip]}" if uses[clip] > 1 else ""
+        ending = ending if is_audio_name(clip) else ".wav"
+        names.append(f"{sample.key if is_keyed else stem}{again}{ending}")
+    return names
 
 
-def _read_sidecar(member: tarfile.TarInfo, data: bytes) -> Row:
-    if len(data) != member.size:
-        return {_PROBLEM: "it is cut short"}
-    try:
-        text = decode_text(data, member.name)
-        is_json = member.name.lower().endswith(".json")
-        return dict(json.loads(text)) if is_json else {"text": text.strip()}
-    except DataError as error:
-        return {_PROBLEM: str(error).rstrip(".")}
-    except (ValueError, TypeError, RecursionError):
-        return {_PROBLEM: f"{member.name} is not a JSON object. Write it again"}
+def _without_audio(samples: list[Sample]) -> list[tuple[str, str]]:
+    """Return the key and the problem of each sample that is like the others, but has no clip."""
+    usual = {frozenset(each.fields) for each in samples if each.audio}
+    return [
+        (each.key, f"the sample {each.key} has no audio. Add it, or remove the sample")
+        for each in samples
+        if not each.audio and frozenset(each.fields) in usual
+        if may_hold_data(posixpath.basename(each.key))
+    ]
 
 
 class NemoTarred(Layout):
-    """NeMo's tarred sets."""
+    """Tar files of clips alone, with one manifest of them all or one for each."""
+
+    covers = ("webdataset", "manifest")
+    is_sharded = True
+
+    def fits(self, file: AnyPath) -> bool:
+        return bool(_JSON.fullmatch(file.name)) and _lists_members(file, Search(file))
+
+    def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
+        is_inner = folder.name == _SHARDED and folder != search.top
+        return [folder] if not is_inner and _manifests(folder, search) else []
 
     def read(self, path: AnyPath, search: Search) -> CorpusPart:
-        raise NotImplementedError
+        is_folder = path.is_dir()
+        manifests = _newest(_manifests(path, search)) if is_folder else [path]
+        folder = _tar_folder(path if is_folder else path.parent)
+        shards = _Shards(folder, _tars(folder, search))
+        if is_folder:
+            shards.open_all()
+        entries: list[Entry] = []
+        places = []
+        skipped = 0
+        for manifest in manifests:
+            own = _SHARD_MANIFEST.fullmatch(manifest.name) if manifest.parent != folder else None
+            place = {"origin": origin_of(manifest, search.top), "split": search.split_of(manifest)}
+            for line, entry in read_objects(manifest, search.encoding):
+                where: dict[str, Any] = {}
+                if isinstance(entry, dict):
+                    name = str(entry.get("audio_filepath") or "")
+                    try:
+                        member = shards.take(name, entry.pop("shard_id", own and own[1]))
+                        where = member.columns
+                        entry["audio_filepath"] = f"{member.archive}/{member.name}"
+                    except LookupError as error:
+                        where = {"problem": error.args[0]}
+                    if entry.pop("_skipme", None):
+                        skipped += 1
+                        continue
+                entries.append((line, entry))
+                places.append(place | where)
+        if skipped:
+            _log.warning(f"{path} marks {plural(skipped, 'row')} with _skipme, to be left out.")
+        warn_of_unlisted(shards.unused(), folder, "manifest")
+        records = records_of(manifests[0].name, entries)
+        columns = interpret(records, has_audio=True, roles=search.roles)
+        understood = records.understood | {"audio": "the tar member in column 'audio_filepath'"}
+        if "split" not in columns and any(place["split"] for place in places):
+            understood["split"] = "its name or folder"
+        return CorpusPart(folder, to_table(_filled(columns, places)), understood=understood)
+
+
+def _filled(columns: Columns, places: list[dict[str, Any]]) -> Columns:
+    """Add each row's manifest and member. Its own split or problem comes first."""
+    own: Columns = {name: columns[name] for name in ("id", "split") if name in columns}
+    problems = zip(columns["problem"], places, strict=True)
+    own["problem"] = [problem or place.get("problem") for problem, place in problems]
+    return columns | columns_of(places) | own
+
+
+def _tar_folder(folder: AnyPath) -> AnyPath:
+    return folder.absolute().parent if folder.absolute().name == _SHARDED else folder
+
+
+def _tars(folder: AnyPath, search: Search) -> list[str]:
+    return [name for name in search.folders[folder].files if name.endswith(".tar")]
+
+
+def _lists_members(file: AnyPath, search: Search) -> bool:
+    """Say whether a manifest's paths are those of members of the tar files that it lies by."""
+    folder = _tar_folder(file.parent)
+    keys = first_keys(file)
+    if "audio_filepath" not in keys or not (tars := _tars(folder, search)):
+        return False
+    if "shard_id" in keys or folder != file.parent or _WHOLE_MANIFEST.fullmatch(file.name):
+        return True
+    listing = search.folders[folder]
+    return all(map(_NEMO_TAR.fullmatch, tars)) and not (listing.audio or listing.folders)
+
+
+def _manifests(folder: AnyPath, search: Search) -> list[AnyPath]:
+    """Return the manifests beside a folder's tar files, or else those of its shards."""
+    if not _tars(_tar_folder(folder), search):
+        return []
+    for each in (folder, folder / _SHARDED):
+        files = [each / name for name in search.folders[each].files if _JSON.fullmatch(name)]
+        if found := [file for file in files if _lists_members(file, search)]:
+            return found
+    return []
+
+
+def _newest(manifests: list[AnyPath]) -> list[AnyPath]:
+    """Choose the last version of the whole manifest, or else all the shards' in their order."""
+    for pattern in (_WHOLE_MANIFEST, _SHARD_MANIFEST):
+        numbers = {p: int(m[1] or 0) for p in manifests if (m := pattern.fullmatch(p.name))}
+        if ordered := sorted(numbers, key=numbers.__getitem__):
+            chosen = ordered[-1:] if pattern is _WHOLE_MANIFEST else ordered
+            if others := [path.name for path in manifests if path not in numbers]:
+                _log.warning(f"Reading {chosen[0]}, and not {', '.join(others[:10])}.")
+            return chosen
+    return choose_lists(manifests)
+
+
+class _Shards:
+    """The tar files of a NeMo set, each listed when a row first names it."""
+
+    def __init__(self, folder: AnyPath, names: list[str]) -> None:
+        self._folder = folder
+        self._names: dict[str | None, list[str]] = defaultdict(list, {None: names})  # by shard
+        for name in names:
+            for number in re.findall("[0-9]+", name)[-1:]:
+                self._names[str(int(number))].append(name)
+        self._opened: set[str | None] = set()
+        self._damage: dict[str, str | None] = {}  # of each tar file that has been listed
+        self._by_stem: dict[str, dict[str, list[Member]]] = defaultdict(dict)  # and by tar file
+        self._used: set[Member] = set()
+
+    def open_all(self) -> None:
+        self._open(None)
+
+    def take(self, name: str, shard: Any) -> Member:
+        """Return a row's member, or raise LookupError with its problem."""
+        shard = None if shard is None else str(shard).lstrip("0") or "0"
+        self._open(shard)
+        tars = self._names[shard]
+        if not tars:
+            raise LookupError(f"the tar file of its shard, {shard}, is missing. Fetch it")
+        for each in (name, _LATER_USE.sub("", name)):
+            by_tar = self._by_stem.get(_stem(each), {})
+            found = [m for tar in (tars if shard else by_tar) for m in by_tar.get(tar, ())]
+            found = [member for member in found if member.name == each] or found
+            if len(found) > 1:
+                places = " or ".join(f"{m.name} in {m.archive}" for m in found[:2])
+                raise LookupError(f"{name} could be {places}. Give its whole name and shard_id")
+            if found:
+                self._used.add(found[0])
+                return found[0]
+        where = tars[0] if len(tars) == 1 else "any tar file"
+        damage = self._damage[tars[0]] if len(tars) == 1 else None
+        raise LookupError(damage or f"{name!r} is not in {where}. Restore it, or remove the line")
+
+    def unused(self) -> list[Member]:
+        groups = (group for by_tar in self._by_stem.values() for group in by_tar.values())
+        members = (each for group in groups for each in group if each not in self._used)
+        return [member for member in members if is_audio_name(member.name)]
+
+    def _open(self, shard: str | None) -> None:
+        if shard in self._opened:
+            return
+        self._opened.add(shard)
+        names = [name for name in self._names[shard] if name not in self._damage]
+        archives = in_parallel(read_tar, [self._folder / name for name in names], self._folder)
+        for name, (members, damage) in zip(names, archives, strict=True):
+            self._damage[name] = damage
+            for member in members:
+                self._by_stem[_stem(member.name)].setdefault(name, []).append(member)
+
+
+def _stem(name: str) -> str:
+    """With `force_codec`, some versions of NeMo left the old ending in the manifest."""
+    return posixpath.splitext(name.removeprefix("./"))[0]

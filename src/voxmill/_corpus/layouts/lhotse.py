@@ -1,19 +1,50 @@
-"""Lhotse's manifests."""
+"""Lhotse's manifests, and its Shar, in which tar files beside the cuts hold their audio."""
 
 import os
-from collections.abc import Iterator
-from typing import Any
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from weakref import WeakKeyDictionary
 
-from voxmill._base.errors import DataError
-from voxmill._corpus.columns import check_span
-from voxmill._corpus.commands import command_columns
-from voxmill._corpus.corpus import CorpusPart, Row, as_text, columns_of, unreserved
+from voxmill._base.errors import DataError, UsageError
+from voxmill._corpus.corpus import CorpusPart, Row, columns_of, to_table
 from voxmill._corpus.json_files import first_keys, read_objects
-from voxmill._corpus.layouts.base import Layout, Precedence
-from voxmill._corpus.layouts.manifests import json_files_in
+from voxmill._corpus.layouts.base import MOST_LISTS, Layout, Precedence
+from voxmill._corpus.lhotse_cuts import STICKS_OUT, cut_rows, recording_row, supervision_row
+from voxmill._corpus.lhotse_repeats import Repeats
 from voxmill._corpus.locate import Search
+from voxmill._corpus.tar_files import Member, origin_of, read_tar, warn_of_unlisted
 from voxmill._storage.paths import AnyPath
-from voxmill._storage.reading import why_unreadable
+from voxmill._storage.reading import in_parallel, why_unreadable
+from voxmill._storage.text_files import read_start
+
+_KINDS = ("cuts", "supervisions", "recordings")  # the one that says most comes first
+_JSON = re.compile(r"\.jsonl?(\.gz)?\Z", re.IGNORECASE)
+_NOT_OF_ONE_CLIP = re.compile("|".join([*_KINDS, r"\.jsonl"]))
+_SHAR_LIST = re.compile(r"([^.]+)(.*)\.jsonl(?:\.gz)?")  # a field, and the shard's suffix
+_IN_SHAR = re.compile(r'type":\s*"shar"')
+_NUMBER = re.compile("[0-9]+")
+_Recordings = dict[str, Row | None]  # by id, with None for an id that different ones have
+
+
+@dataclass
+class _Memory:
+    """What one reading of a corpus has seen, since manifests share supervisions and recordings."""
+
+    repeats: Repeats = field(default_factory=Repeats)
+    manifests: dict[AnyPath, list[AnyPath]] = field(
+        default_factory=dict
+    )  # of recordings, by folder
+    recordings: dict[tuple[AnyPath, ...], _Recordings] = field(default_factory=dict)
+
+
+_memories: WeakKeyDictionary[object, _Memory] = WeakKeyDictionary()
+
+
+def _memory(search: Search) -> _Memory:
+    return _memories.setdefault(search.folders, _Memory())  # which last as long as a reading
 
 
 class Lhotse(Layout):
@@ -25,46 +56,154 @@ class Lhotse(Layout):
         return _kind(file) is not None
 
     def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
-        kinds = {path: _kind(path) for path in json_files_in(folder, search)}
-        best = [kind for kind in ("cuts", "supervisions", "recordings") if kind in kinds.values()]
-        return [path for path, kind in kinds.items() if kind in best[:1]]
+        """Large splits are often in pieces, in a folder such as XL_split beside the small ones."""
+        kinds = {path: _kind(path) for path in _json_files(folder, search)}
+        best = [kind for kind in _KINDS if kind in kinds.values()][:1]
+        for name in search.folders[folder].folders if best else ():
+            if "split" in name or "shard" in name:
+                kinds |= {path: _kind(path) for path in _json_files(folder / name, search)}
+        return [path for path, kind in kinds.items() if kind in best]
 
     def read(self, path: AnyPath, search: Search) -> CorpusPart:
         kind = _kind(path)
         if kind == "recordings" and (supervisions := _twin(path, kind, "supervisions")):
             return self.read(supervisions, search)
-        recordings = _recordings_beside(path, search) if kind == "supervisions" else {}
-        rows = []
-        for line, entry in read_objects(path):
-            place = {"id": f"{path.name}:{line}", "origin": path.name, "line": line}
-            try:
-                if isinstance(entry, str):
-                    raise DataError(entry)
-                place["id"] = str(entry["id"])
-                rows += [place | row for row in _rows(kind, entry, recordings, search)]
-            except DataError as error:
-                rows.append(place | {"problem": str(error)})
-            except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-                problem = f"it is not as Lhotse writes it ({error!r}). Write it again"
-                rows.append(place | {"problem": problem})
-        columns = columns_of(rows)
-        if not any(columns.get("split", ())):
-            columns.pop("split", None)  # so that the file's name gives it
-        return search.locate(columns, path)
+        find_recording = _recording_finder(path, search) if kind == "supervisions" else None
+
+        def rows_of(entry: Row) -> Iterable[Row]:
+            if find_recording:
+                return [supervision_row(entry, find_recording(entry["recording_id"]), search)]
+            if kind == "recordings":
+                return [recording_row(entry, search)]
+            return cut_rows(entry, search)
+
+        return _part(list(_rows(path, path.name, rows_of, search)), {path.name: path}, search)
 
 
-def _twin(path: AnyPath, kind: str, other: str) -> AnyPath | None:
-    """Return the other kind's manifest. A broken link counts, so that reading it says so."""
-    twin = path.with_name(path.name.replace(kind, other))
-    return twin if twin != path and (os.path.lexists(twin) or twin.is_file()) else None
+class Shar(Layout):
+    """Shards of cuts, each with a tar file of their audio, and a file for each other field."""
+
+    covers = ("lhotse", "webdataset", "manifest")
+    is_sharded = True
+
+    def fits(self, file: AnyPath) -> bool:
+        match = _SHAR_LIST.fullmatch(file.name)
+        if not match or match[1] != "cuts":
+            return False
+        has_audio = file.with_name(f"recording{match[2]}.tar").is_file()
+        return has_audio or bool(_IN_SHAR.search(read_start(file)))
+
+    def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
+        names = [name for name in search.folders[folder].files if name.startswith("cuts")]
+        return [folder] if any(self.fits(folder / name) for name in names) else []
+
+    def read(self, path: AnyPath, search: Search) -> CorpusPart:
+        folder = path if path.is_dir() else path.parent
+        shards: dict[str, dict[str, AnyPath]] = defaultdict(dict)  # lists, by suffix and field
+        for name in search.folders[folder].files:
+            if (match := _SHAR_LIST.fullmatch(name)) and folder / name not in search.unreadable:
+                shards[match[2]][match[1]] = folder / name
+            elif name.startswith("recording.") and name.endswith(".tar"):
+                shards[name[len("recording") : -len(".tar")]]["recording"] = folder / name
+        wanted = [each for each in shards.values() if path in (folder, each.get("cuts"))]
+        wanted = [each for each in wanted if each.keys() & {"cuts", "recording"}]
+        cuts = {
+            origin_of(each["cuts"], search.top): each["cuts"] for each in wanted if "cuts" in each
+        }
+        if not cuts:
+            raise DataError(f"{path} is not a Shar's cuts, such as cuts.000000.jsonl.gz. Check it.")
+        rows, unused = [], []
+        for own, spare in in_parallel(lambda shard: _read_shard(shard, search), wanted, folder):
+            rows += own
+            unused += spare
+        warn_of_unlisted(unused, folder, "cut")
+        whole = {(row["id"], row.get("recording")) for row in rows if "problem" not in row}
+        rows = [
+            row
+            for row in rows
+            if row.get("problem") != STICKS_OUT or (row["id"], row["recording"]) not in whole
+        ]
+        return _part(rows, cuts, search)
 
 
-def _recordings_beside(supervisions: AnyPath, search: Search) -> dict[str, Row]:
-    twin = _twin(supervisions, "supervisions", "recordings")
-    files = [twin] if twin else json_files_in(supervisions.parent, search)
-    files = [file for file in files if _kind(file) == "recordings" or why_unreadable(file)]
-    entries = (entry for file in files for _, entry in read_objects(file))
-    return {str(entry.get("id")): entry for entry in entries if isinstance(entry, dict)}
+def _read_shard(files: dict[str, AnyPath], search: Search) -> tuple[list[Row], list[Member]]:
+    """Return the rows of one shard of a Shar, and the clips that none of its cuts has."""
+    members, damage = read_tar(files["recording"]) if "recording" in files else ([], None)
+    clips: dict[str, deque[Member]] = defaultdict(deque)  # in order, since an id may come again
+    for member in members:
+        name, _, ending = member.name.rpartition(".")
+        if ending not in ("json", "nometa"):
+            clips[name].append(member)
+    custom: dict[str, dict[str, deque[Row]]] = {}
+    for name in sorted(files.keys() - {"cuts", "recording"}):
+        for line, entry in read_objects(files[name], search.encoding):
+            if isinstance(entry, str):
+                raise DataError(f"{files[name]}, line {line}: {entry}.")
+            own = custom.setdefault(str(entry.pop("cut_id", None)), {})
+            own.setdefault(name, deque()).append(entry)
+
+    def rows_of(cut: Row) -> Iterable[Row]:
+        for waiting in filter(None, custom.get(cut["id"], {}).values()):
+            cut["custom"] = (cut.get("custom") or {}) | waiting.popleft()
+        if clips.get(cut["id"]):
+            member = clips[cut["id"]].popleft()
+            if member.name.endswith(".nodata"):
+                raise DataError("it has no recording. Export cuts that have one")
+            return cut_rows(cut, search, member)
+        if "recording" in files:
+            raise DataError(damage or f"its audio is not in {files['recording'].name}. Restore it")
+        if "recording" in cut and cut["recording"]["sources"][0]["type"] == "shar":
+            raise DataError("the recording tar of its shard is missing. Fetch it")
+        return cut_rows(cut, search)
+
+    rows = []
+    if "cuts" in files:
+        rows = list(_rows(files["cuts"], origin_of(files["cuts"], search.top), rows_of, search))
+    return rows, [member for spare in clips.values() for member in spare if member.size]
+
+
+def _rows(
+    path: AnyPath, origin: str, rows_of: Callable[[Row], Iterable[Row]], search: Search
+) -> Iterator[Row]:
+    for line, entry in read_objects(path, search.encoding):
+        place = {"id": f"{path.name}:{line}", "origin": origin, "line": line}
+        try:
+            if isinstance(entry, str):
+                raise DataError(entry)
+            place["id"] = str(entry["id"])
+            yield from [place | row for row in rows_of(entry)]
+        except DataError as error:
+            yield place | {"problem": str(error)}
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            yield place | {"problem": f"it is not as Lhotse writes it ({error!r}). Write it again"}
+
+
+def _part(rows: list[Row], manifests: dict[str, AnyPath], search: Search) -> CorpusPart:
+    """Make the part for the rows of some manifests in one folder, which are given by origin."""
+    manifest = next(iter(manifests.values()))
+    columns = columns_of(rows)
+    seconds = columns.pop("seconds", [])
+    in_shar = "audio_member" in columns
+    understood = {"audio": "the recording tar" if in_shar else "each recording's source"}
+    for role in ("text", "speaker", "split"):
+        name = search.roles.headers.get(role)
+        if any(columns.get(role, ())):
+            understood[role] = (
+                f"the field {name!r}" if name else f"each supervision's or cut's {role}"
+            )
+        elif name and any(columns["audio_file"]):
+            raise UsageError(f"No supervision or cut in {manifest} has {name!r}. Check the name.")
+    if "audio_start" in columns:
+        understood["times"] = "each start and duration"
+    splits = {origin: search.split_of(file) for origin, file in manifests.items()}
+    if "split" not in understood and any(splits.values()):
+        columns["split"] = [splits[row["origin"]] for row in rows]
+        understood["split"] = "its name or folder"
+    if in_shar:
+        part = CorpusPart(manifest.parent, to_table(columns), understood=understood)
+    else:
+        part = search.locate(columns, manifest, understood)
+    return _memory(search).repeats.leave_out(part, rows, seconds)
 
 
 def _kind(path: AnyPath) -> str | None:
@@ -78,60 +217,56 @@ def _kind(path: AnyPath) -> str | None:
     return "supervisions" if {"recording_id", "start", "duration", "id"} <= keys else None
 
 
-def _rows(kind: str | None, entry: Row, beside: dict[str, Row], search: Search) -> Iterator[Row]:
-    recording, channel = entry.get("recording"), entry.get("channel")
-    if kind == "recordings":
-        yield _audio(entry, entry.get("channel_ids"), 0, entry["duration"], search)
-    elif kind == "supervisions":
-        if (name := entry["recording_id"]) not in beside:
+def _json_files(folder: AnyPath, search: Search) -> list[AnyPath]:
+    """Return the files that may be manifests. Of very many, most are each about one clip."""
+    listing = search.folders[folder]
+    names = [n for n in listing.files if _JSON.search(n) and not listing.is_sidecar(n)]
+    return [folder / n for n in names if len(names) <= MOST_LISTS or _NOT_OF_ONE_CLIP.search(n)]
+
+
+def _twin(path: AnyPath, kind: str, other: str) -> AnyPath | None:
+    """Return the other kind's manifest. A broken link counts, so that reading it says so."""
+    twin = path.with_name(path.name.replace(kind, other))
+    return twin if twin != path and (os.path.lexists(twin) or twin.is_file()) else None
+
+
+def _recording_finder(supervisions: AnyPath, search: Search) -> Callable[[str], Row]:
+    """Look for a recording in the manifest of the same name, and only then in others."""
+    others = cache(lambda: _recordings_beside(supervisions, search))
+    twin = _twin(supervisions, "supervisions", "recordings")
+    own = _recordings([twin], search) if twin else others()
+
+    def find(name: str) -> Row:
+        found = own if name in own else others()
+        if name not in found:
             raise DataError(f"no manifest beside it has its recording {name!r}. Add one")
-        yield _supervised(entry, beside[name], 0, search)
-    elif not recording:
-        raise DataError("it is a mix, padding or features alone. Export cuts of single recordings")
-    elif not entry.get("supervisions"):
-        yield _audio(recording, channel, entry["start"], entry["duration"], search)
-    else:
-        for each in entry["supervisions"]:
-            yield _supervised({"channel": channel} | each, recording, entry["start"], search)
+        if (recording := found[name]) is None:
+            raise DataError(f"different recordings have the id {name!r}. Rename one")
+        return recording
+
+    return find
 
 
-def _supervised(entry: Row, recording: Row, offset: float, search: Search) -> Row:
-    row = {key: as_text(entry.get(key)) for key in ("id", "text", "speaker", "language", "gender")}
-    row |= {unreserved(key): value for key, value in (entry.get("custom") or {}).items()}
-    row["split"] = as_text(row.pop("corpus_split", None))
-    start = offset + entry["start"]
-    return row | _audio(recording, entry.get("channel"), start, entry["duration"], search)
+def _recordings_beside(supervisions: AnyPath, search: Search) -> _Recordings:
+    """Return the recordings of all shards with the supervisions' name, or else of every name."""
+    memory, folder = _memory(search), supervisions.parent
+    if folder not in memory.manifests:
+        found = _json_files(folder, search)
+        memory.manifests[folder] = [
+            f for f in found if _kind(f) == "recordings" or why_unreadable(f)
+        ]
+    name = _NUMBER.sub("", supervisions.name.replace("supervisions", "recordings"))
+    shards = [file for file in memory.manifests[folder] if _NUMBER.sub("", file.name) == name]
+    files = tuple(shards or memory.manifests[folder])
+    if files not in memory.recordings:
+        memory.recordings[files] = _recordings(files, search)
+    return memory.recordings[files]
 
 
-def _audio(recording: Row, channel: Any, start: float, duration: float, search: Search) -> Row:
-    """Return the `audio_` columns for a span of a recording. `channel` may be a list, or None."""
-    if changes := {each["name"] for each in recording.get("transforms") or ()} - {"Resample"}:
-        names = ", ".join(sorted(changes))
-        raise DataError(f"its recording is changed by {names}. Use the original cuts")
-    wanted = set(channel) if isinstance(channel, list) else {channel} - {None}
-    sources = [s for s in recording["sources"] if not wanted or wanted & set(s["channels"])]
-    channels = sources[0]["channels"] if len(sources) == 1 else []
-    if not channels or (len(wanted) > 1 and wanted != set(channels)):
-        problem = "its channels are not one, or all of one file. Make it a cut of one channel"
-        raise DataError(problem)
-    source = str(sources[0]["source"])
-    if sources[0]["type"] == "command":
-        row = command_columns(source, may_run=search.run_commands)
-    elif sources[0]["type"] == "file":
-        row = {"audio_file": source.replace("\\", "/")}
-    else:
-        raise DataError(f"its audio is of the type {sources[0]['type']!r}. Save it as a file")
-    if len(wanted) == 1 and len(channels) > 1:
-        row.setdefault("audio_channel", channels.index(*wanted))
-    if start or abs(duration - recording["duration"]) * recording["sampling_rate"] >= 0.5:
-        if fault := check_span(start, start + duration):
-            raise DataError(fault)
-        row |= {"audio_start": float(start), "audio_end": float(start + duration)}
-    return row
-
-
-class Shar(Layout):
-    """Lhotse's Shar."""
-
-    def read(self, path: AnyPath, search: Search) -> CorpusPart:
-        raise NotImplementedError
+def _recordings(files: Iterable[AnyPath], search: Search) -> _Recordings:
+    found: _Recordings = {}
+    for file in files:
+        for _, entry in read_objects(file, search.encoding):
+            if isinstance(entry, dict) and found.setdefault(str(entry.get("id")), entry) != entry:
+                found[str(entry.get("id"))] = None
+    return found
