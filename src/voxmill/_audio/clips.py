@@ -14,8 +14,9 @@ import pyarrow.compute as pc
 
 from voxmill._audio.decoding import Recording, decode
 from voxmill._audio.streams import open_stream
+from voxmill._audio.table_cells import AudioColumn, wav_of
 from voxmill._base.arrays import Array, Bytes
-from voxmill._base.errors import DataError
+from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import hash64
 from voxmill._base.threads import run_in_order
 from voxmill._storage.paths import AnyPath, as_path, is_url, joined
@@ -32,13 +33,15 @@ class Clip(NamedTuple):
 
     file: str | None = None
     command: str | None = None  # that writes the audio, in place of a file
-    member: str | None = None  # its name in an archive, or its column in a Parquet file
-    offset: int | None = None  # its first byte in an archive, or its row in a Parquet file
+    member: str | None = None  # its name in an archive, or its column in a Parquet or Arrow file
+    offset: int | None = None  # its first byte in an archive, or its row in such a table
     size: int | None = None  # in bytes, in an archive
     start: float | None = None  # in seconds
     end: float | None = None
     channel: int | None = None  # from 0. Without one, they are averaged
-    rate: int | None = None  # to which it is resampled first
+    rate: int | None = (
+        None  # to which it is resampled first, or that of an array in a Kaldi archive
+    )
 
     @property
     def source(self) -> tuple[Any, ...]:
@@ -85,7 +88,7 @@ def clips_of(table: pa.Table) -> Iterator[Clip]:
 def clip_paths(table: pa.Table, names: pa.ChunkedArray) -> pa.ChunkedArray:
     """Return a path for each clip, from the corpus's root, that tells it from others of its name.
 
-    It is the file, and then any member, channel, or name of a segment or a Parquet row. `table`
+    It is the file, and then any member, channel, or name of a segment or a table's row. `table`
     has a corpus's or an index's `audio_` columns.
     """
 
@@ -144,7 +147,7 @@ class ClipReader:
         self._hash: int | None = None
         self._recording: Recording | None = None
         self._archive: tuple[str, io.BufferedIOBase] | None = None
-        self._table: _ParquetColumn | None = None
+        self._table: AudioColumn | None = None
 
     def close(self) -> None:
         self._downloads.close()
@@ -225,7 +228,7 @@ class ClipReader:
             look_up(self._root, _FILE, clip.file)
         if clip.member is not None and clip.size is None:
             if self._table is None or self._table.place != (path, clip.member):
-                self._table = _ParquetColumn(path, clip.member)
+                self._table = AudioColumn(path, clip.member)
             return self._table.cell(clip.offset)
         if self._archive is None or self._archive[0] != path:
             if self._archive is not None:
@@ -233,15 +236,9 @@ class ClipReader:
             self._archive = path, open_unpacked(as_path(path))
         file = self._archive[1]
         file.seek(clip.offset)
-        size = clip.size
-        if size is None:  # a WAV file within one of Kaldi's archives
-            size = 8 + int.from_bytes(file.read(8)[4:], "little")
-            file.seek(clip.offset)
-        if size > _LARGEST_MEMBER:
-            raise DataError(f"{clip.name} is said to have {size:,} bytes, which is over the limit")
-        if len(data := file.read(size)) < size:
-            raise DataError(f"{clip.name} is cut short. Fetch the archive again")
-        return data
+        if clip.size is None:
+            return _read_ark_entry(file, clip)
+        return _read_exactly(file, clip.size, clip)
 
     def _download(self, name: str) -> tuple[str, Bytes | None]:
         with suppress(DataError):  # it is raised again when its clip is read
@@ -249,34 +246,39 @@ class ClipReader:
         return name, None
 
 
-class _ParquetColumn:
-    """A Parquet file's column of audio files, fetched a few rows at a time."""
+def _read_exactly(file: io.BufferedIOBase, size: int, clip: Clip) -> bytes:
+    if not 0 <= size <= _LARGEST_MEMBER:
+        raise DataError(f"{clip.name} is said to have {size:,} bytes, which is over the limit")
+    if len(data := file.read(size)) < size:
+        raise DataError(f"{clip.name} is cut short. Fetch the archive again")
+    return data
 
-    def __init__(self, path: str, column: str) -> None:
-        import pyarrow.parquet as pq
 
-        self.place = path, column
-        source = as_path(path).open("rb") if is_url(path) else path
-        self._file = pq.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
-        groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
-        self._ends = np.cumsum([group.num_rows for group in groups])
-        self._batches: Iterator[pa.RecordBatch] = iter(())
-        self._batch = pa.array([])
-        self._first = 0  # the batch's first row
-        self._group = -1  # the row group that `_batches` reads
-
-    def cell(self, row: int) -> bytes:
-        group = int(self._ends.searchsorted(row, "right"))
-        if group != self._group or row < self._first:
-            self._batches = self._file.iter_batches(16, [group], [self.place[1]], use_threads=False)
-            self._batch = pa.array([])
-            self._first = int(self._ends[group - 1]) if group else 0
-            self._group = group
-        while row >= self._first + len(self._batch):
-            self._first += len(self._batch)
-            self._batch = next(self._batches).column(0)
-        value = self._batch[row - self._first].as_py()
-        return (value["bytes"] if isinstance(value, dict) else value) or b""
+def _read_ark_entry(file: io.BufferedIOBase, clip: Clip) -> bytes:
+    """Read on in a Kaldi archive: a WAV file, or one of kaldiio's marks, a length and a file."""
+    mark = _read_exactly(file, 3, clip)
+    if mark == b"RIF":
+        start = mark + _read_exactly(file, 5, clip)
+        return start + _read_exactly(file, int.from_bytes(start[4:], "little"), clip)
+    if mark != b"NPY" and mark + file.read(2) != b"AUDIO":
+        held = {b"PK": "a pickle, which could run code", b"\0B": "a matrix, as features are"}
+        raise DataError(
+            f"{clip.name} is {held.get(mark[:2], 'not the start of a clip')}. Check the offset, "
+            "or write the archive again with kaldiio's write_function='soundfile'"
+        )
+    length = _read_exactly(file, _read_exactly(file, 1, clip)[0], clip)
+    data = _read_exactly(file, int.from_bytes(length, "little"), clip)
+    if mark != b"NPY":
+        return data
+    if not clip.rate:
+        raise DataError(
+            f"{clip.name} is a NumPy array, which has no sampling rate. Beside wav.scp, add a "
+            "file utt2fs with lines such as 'utterance 16000'"
+        )
+    try:
+        return wav_of(np.load(io.BytesIO(data), allow_pickle=False), clip.rate)
+    except (UsageError, ValueError) as error:
+        raise DataError(f"{clip.name} cannot be used: {str(error).rstrip('.')}") from None
 
 
 def _run_command(command: str, folder: AnyPath) -> bytes:

@@ -11,23 +11,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from voxmill._audio.decoding import checked_mono
-from voxmill._audio.streams import wav_bytes
+from voxmill._audio.clips import Clip
+from voxmill._audio.table_cells import RATE_KEYS, time_major, wav_of
 from voxmill._base.errors import UsageError, VoxmillError
+from voxmill._corpus import embedded
 from voxmill._corpus.columns import Entry, interpret, records_of, role_of
-from voxmill._corpus.corpus import (
-    Corpus,
-    CorpusPart,
-    Row,
-    join_parts,
-    to_table,
-)
-from voxmill._corpus.locate import Search
+from voxmill._corpus.corpus import Columns, Corpus, CorpusPart, Row, join_parts, to_table
+from voxmill._corpus.hugging_face import dataset_rows, is_dataset
+from voxmill._corpus.locate import Search, stem_of
 from voxmill._storage.paths import AnyPath, as_path
 from voxmill._storage.reading import why_unreadable
 
-_RATE_KEYS = ("sampling_rate", "sample_rate", "rate")
+_PLAIN = frozenset([str, int, bool, bytes, dict, list, tuple, type(None)])
 
 
 def paths_or_rows(corpus: Any) -> tuple[list[AnyPath], Iterable[Any]]:
@@ -43,10 +40,8 @@ def paths_or_rows(corpus: Any) -> tuple[list[AnyPath], Iterable[Any]]:
         corpus = corpus.to_dict("records")
     elif isinstance(corpus, Mapping):
         raise UsageError("The corpus is a mapping. Give one of its splits, or an iterable of rows.")
-    elif hasattr(corpus, "cast_column"):  # Hugging Face's, whose own decoding needs FFmpeg
-        for name, kind in (corpus.features or {}).items():
-            if type(kind).__name__ == "Audio" and kind.decode:
-                corpus = corpus.cast_column(name, type(kind)(decode=False))
+    elif is_dataset(corpus):
+        return [], corpus
     elif not isinstance(corpus, Iterable) and not hasattr(corpus, "__getitem__"):
         raise UsageError(f"The corpus is {corpus!r}. Give a path, several, or an iterable of rows.")
     items = iter(corpus)
@@ -71,11 +66,16 @@ def _remove(name: str, owner: int) -> None:
 
 
 def read_rows(rows: Iterable[Any], search: Search, *, keeps_channels: bool) -> Corpus:
-    root, needs_audio = search.top, search.needs_audio
+    """Make a corpus of rows. With `keeps_channels`, a channel of samples may be chosen later."""
+    schema, roles = pa.schema([]), search.roles
+    if is_dataset(rows):
+        rows, schema = dataset_rows(rows, roles)
     # Windows lets nobody else open it unless it is closed first, so `_remove` deletes it.
     spool = tempfile.NamedTemporaryFile(prefix="voxmill-", suffix=".tar", delete=False)  # noqa: SIM115
     weakref.finalize(spool, _remove, spool.name, os.getpid())
-    spooled: dict[int, tuple[int, int]] = {}  # each row's offset and size there
+    held: dict[int, Clip] = {}  # where the audio is, of the rows that came with it
+    sources: dict[str, None] = {}  # the keys that had audio
+    keeps_channels |= "channel" in roles.headers
 
     def entries() -> Iterator[Entry]:
         for at, given in enumerate(rows):
@@ -84,61 +84,98 @@ def read_rows(rows: Iterable[Any], search: Search, *, keeps_channels: bool) -> C
                     f"Row {at + 1} is a {type(given).__name__}. Give paths, or rows such as "
                     '{"audio": "a.wav", "text": "Hello."}.'
                 )
-            row = {key: v.item() if isinstance(v, np.generic) else v for key, v in given.items()}
+            row = {key: v if type(v) in _PLAIN else _value_of(v) for key, v in given.items()}
+            key = _audio_key(row, roles.headers.get("audio"))
             try:
-                data = _take_audio(row, number=at)
+                data = None if key is None else _take_audio(row, key, at, keeps_channels)
             except VoxmillError as error:
                 yield at + 1, f"its audio cannot be used: {str(error).rstrip('.')}"
                 continue
-            if data is not None:
-                spooled[at] = spool.tell(), spool.write(data)
+            if isinstance(data, Clip):
+                held[at] = data
+            elif data is not None:
+                held[at] = Clip(spool.name, None, f"row {at + 1}", spool.tell(), spool.write(data))
+            if key is not None:
+                sources[key] = None
             yield at + 1, row
 
     with spool:
         records = records_of("The iterable", entries())
-        columns = interpret(records, needs_audio=needs_audio, roles=search.roles)
-    for name in ("audio_member", "audio_offset", "audio_size"):
-        columns[name] = [None] * len(columns["id"])
-    for at, (offset, size) in spooled.items():
-        columns["audio_file"][at] = spool.name
-        columns["audio_member"][at] = f"row {at + 1}"
-        columns["audio_offset"][at], columns["audio_size"][at] = offset, size
-        columns["id_is_file_name"][at] &= columns["id"][at] == str(at)  # if it is only a number
-    part = CorpusPart(root, to_table(columns), understood=records.understood)
-    return replace(join_parts([part], layout="rows", paths=[]), spool=spool)
+    if sources:
+        roles = embedded.without_audio_role(roles)
+    columns = interpret(records, needs_audio=search.needs_audio, roles=roles)
+    embedded.name_classes(columns, records, schema)
+    _place_held(columns, held)
+    if sources:
+        records.understood["audio"] = f"column {next(iter(sources))!r}"
+    part = CorpusPart(search.top, to_table(columns), understood=records.understood)
+    corpus = join_parts([part], layout="rows", paths=[])
+    if held:  # a folder of caches says nothing of who speaks
+        corpus = replace(corpus, locations=[each._replace(folder="") for each in corpus.locations])
+    return replace(corpus, spool=spool)
 
 
-def _take_audio(row: Row, number: int) -> bytes | None:
-    """Replace a row's audio by its path, name or number, and return its bytes if they are given."""
+def _place_held(columns: Columns, held: Mapping[int, Clip]) -> None:
+    """Point rows at their audio. A clip's own name counts as a stated id."""
+    if not held:
+        return
+    embedded.rename_namesakes(columns, held)
+    ids, files = columns["id"], columns["audio_file"]
+    members, offsets, sizes = (
+        columns.setdefault(f"audio_{name}", [None] * len(ids))
+        for name in ("member", "offset", "size")
+    )
+    for at, clip in held.items():
+        columns["id_is_file_name"][at] &= ids[at] == str(at) or ids[at] != stem_of(files[at] or "")
+        files[at], _, members[at], offsets[at], sizes[at] = clip.source
+
+
+def _value_of(value: Any) -> Any:
+    """Return the plain value of a framework's scalar, and None for pandas's gap."""
+    if getattr(value, "shape", None) == ():
+        value = value.item() if hasattr(value, "item") else np.asarray(value).item()
+        if isinstance(value, bytes):  # as TensorFlow's strings are
+            with suppress(UnicodeError):
+                return value.decode()
+    return None if isinstance(value, float) and value != value else value
+
+
+def _audio_key(row: Row, named: str | None) -> str | None:
+    """Return the key of the audio itself, or else the first of a path. A store's table has none."""
+    if named in row:
+        return named
+    if "audio_file" in row and "samples" in row:
+        return None
     keys = [key for key in row if role_of(str(key)) == "audio" and row[key] is not None]
-    held = next((key for key in keys if not isinstance(row[key], str | os.PathLike)), None)
-    name, data = _name_and_bytes(row.pop(held), row) if held else (None, None)
-    others = [key for key in keys if key != held]
-    if name:
-        row["audio_filepath"] = name
-    elif others:
-        row["audio_filepath"] = os.fspath(row.pop(others[0]))
-    elif data is not None:
-        row["audio_filepath"] = str(number)
+    return min(keys, key=lambda key: isinstance(row[key], str | os.PathLike), default=None)
+
+
+def _take_audio(row: Row, key: str, number: int, keeps_channels: bool) -> bytes | Clip | None:
+    """Replace a row's audio by its path, name or number, and return its bytes if they are given."""
+    name, data = _name_and_bytes(row.pop(key), row, keeps_channels)
+    if not name and (other := _audio_key(row, None)) and isinstance(row[other], str | os.PathLike):
+        name = row.pop(other)
+    if name or data is not None:
+        row[embedded.NAME_COLUMN] = os.fspath(name or str(number))
     return data
 
 
-def _name_and_bytes(audio: Any, row: Row) -> tuple[str | None, bytes | None]:
-    """Samples become a WAV file, in one channel unless the row has a column that may choose one."""
+def _name_and_bytes(audio: Any, row: Row, keeps_channels: bool) -> tuple[Any, bytes | Clip | None]:
+    """Samples become a WAV file, in one channel unless something may yet choose one."""
+    if audio is None or isinstance(audio, str | os.PathLike):
+        return audio, None
     if isinstance(audio, bytes | bytearray | memoryview):
         return None, bytes(audio)
     name = None
     holder = audio if isinstance(audio, Mapping) else row
-    rate: Any = next((holder[key] for key in _RATE_KEYS if key in holder), None)
+    rate: Any = next((holder[key] for key in RATE_KEYS if key in holder), None)
     if isinstance(audio, tuple) and len(audio) == 2:
         audio, rate = audio
     elif isinstance(audio, Mapping):  # Hugging Face's dictionary, decoded or not
-        if "array" not in audio:
+        if audio.get("array") is None:
             return audio.get("path"), audio.get("bytes")
-        name, audio = audio.get("path"), audio["array"]
+        name, audio = audio.get("path"), time_major(audio["array"])
     elif hasattr(audio, "get_all_samples"):  # its decoder
         audio, rate = audio["array"], audio["sampling_rate"]
-    samples = checked_mono(audio, rate)
-    if np.ndim(audio) == 2 and any(role_of(str(key)) == "channel" for key in row):
-        samples = np.stack([checked_mono(each, rate) for each in np.asarray(audio).T], 1)
-    return name, wav_bytes(samples, int(rate))
+    keeps_channels = keeps_channels or any(role_of(str(key)) == "channel" for key in row)
+    return name, wav_of(audio, _value_of(rate), keeps_channels=keeps_channels)

@@ -42,9 +42,16 @@ def new_clips(corpus: Corpus) -> pa.Table:
 
 def clips_of_index(snapshot: Snapshot) -> pa.Table:
     """Return the known clips of a version that lacks their table."""
-    clips = clips_in_index(snapshot)
+    clips, index = clips_in_index(snapshot), snapshot.table("index")
+    if "audio_member" in index.column_names:  # a table's row may be named after its column
+        own, others = clips.slice(0, len(index)), clips["path"].slice(len(index))
+        is_so_named = pc.fill_null(pc.equal(own["name"], index["audio_member"]), False)
+        paths = pc.if_else(is_so_named, _cell_places(index, own["path"]), own["path"])
+        clips = with_column(
+            clips, "path", pa.chunked_array(paths.chunks + others.chunks, paths.type)
+        )
     hashes = np.zeros((2, len(clips)), np.uint64)
-    hashes[0, : snapshot.manifest.utterances] = _text_hashes(snapshot.table("index"))
+    hashes[0, : snapshot.manifest.utterances] = _text_hashes(index)
     return pa.table([*clips.columns, *hashes], schema=SCHEMA)
 
 
@@ -52,12 +59,22 @@ def recall_ids(
     corpus: Corpus, known: pa.Table, known_root: AnyPath, hash_cache: HashCache
 ) -> tuple[Corpus, pa.Table]:
     """Return the corpus with its lasting ids, and the known clips: its rows, then those gone."""
-    matching = _Matching(corpus, known, known_root, hash_cache)
+    matching = _Matching(corpus, _without_duplicates(known), known_root, hash_cache)
     matching.match_stated_ids()
     matching.match_unmoved_files()
     matching.match_the_rest()
+    matching.match_unmoved_cells()
     ids = matching.ids()
     return replace(corpus, table=corpus.with_column("id", ids)), matching.known_clips(ids)
+
+
+def _without_duplicates(known: pa.Table) -> pa.Table:
+    """Of known clips with one id, keep the one that was prepared. The others never had it."""
+    ids = known["id"].combine_chunks()
+    if len(pc.unique(ids)) == len(ids):
+        return known
+    order = np.argsort(known["audio_hash"].to_numpy() == 0, kind="stable")
+    return known.take(np.unique(order[pc.index_in(ids, ids.take(order)).to_numpy()]))
 
 
 class _Matching:
@@ -98,6 +115,16 @@ class _Matching:
         search.match_numbered(set(np.flatnonzero(self._is_numbered).tolist()))
         search.match_files(self._known, self._matches[self._matches >= 0], self._known_root)
         self._matches[list(search.found)] = list(search.found.values())
+
+    def match_unmoved_cells(self) -> None:
+        """Match a table's row to a clip that was known by that place, if it has the same text."""
+        rows, lost = self._unmatched_rows(), self._unmatched_clips()
+        if "audio_member" in self._corpus.table.column_names and len(rows) and len(lost):
+            own = self._own.take(rows)
+            known = _rebased(self._known.take(lost), self._known_root, self._root)
+            at = _places(_cell_places(self._corpus.table.take(rows), own["path"]), known["path"])
+            is_same = (at >= 0) & (known["text_hash"].to_numpy()[at] == own["text_hash"].to_numpy())
+            self._matches[rows[is_same]] = lost[at[is_same]]
 
     def ids(self) -> pa.Array:
         """Return each row's id. A new row whose name is taken gets its path, or else a suffix."""
@@ -310,12 +337,25 @@ def _records(clips: pa.Table, rows: Array, root: str) -> dict[int, _Record]:
 def _is_named_by_place(corpus: Corpus, clips: pa.Table) -> Array:
     """Say which rows' made-up names are places in a list: with no file, or ending in ":<line>"."""
     by_place = pc.is_null(clips["path"])
+    if not corpus.paths and "audio_member" in corpus.table.column_names:  # a dataset's own files
+        by_place = pc.or_(by_place, pc.is_valid(corpus.table["audio_member"]))
     has_colon = pc.match_substring(clips["name"], ":")
     if pc.any(has_colon).as_py():
         lines = corpus.table["line"].cast(pa.large_string())
         ends_in_line = pc.equal(pc.replace_substring_regex(clips["name"], ".*:", ""), lines)
         by_place = pc.or_(by_place, pc.and_(has_colon, pc.fill_null(ends_in_line, False)))
     return np.asarray(by_place.to_numpy())
+
+
+def _cell_places(table: pa.Table, paths: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return the paths, with those of tables' rows as if they had no names."""
+    places = [
+        f"{clip.file}/{clip.file.rpartition('/')[2]}:{clip.offset + 1}"
+        if clip.file and clip.member and clip.offset is not None and clip.size is None
+        else path
+        for clip, path in zip(clips_of(table), paths.to_pylist(), strict=True)
+    ]
+    return pa.chunked_array([places], pa.large_string())
 
 
 def _text_hashes(table: pa.Table) -> Array:

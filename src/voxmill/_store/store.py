@@ -70,8 +70,13 @@ class Store(Displayable):
 
     @property
     def table(self) -> pa.Table:
-        """The index: a row for each utterance, with its text, speaker and lengths."""
-        return self._view.columns()
+        """The index: a row for each utterance, with its text, speaker and lengths.
+
+        Its paths are absolute, so that it is a corpus wherever it is taken.
+        """
+        from voxmill._store.source_audio import with_absolute_paths
+
+        return with_absolute_paths(self._view.columns(), self._view.snapshot.manifest.corpus_root)
 
     @property
     def recipe(self) -> Recipe:

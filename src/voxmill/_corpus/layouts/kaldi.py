@@ -1,12 +1,16 @@
 """Kaldi's data folders."""
 
 import re
+from contextlib import suppress
 
+import pyarrow as pa
+
+from voxmill._audio.clips import clips_of
 from voxmill._base.errors import DataError
 from voxmill._corpus.channels import KALDI_CHANNEL
 from voxmill._corpus.columns import check_span, seconds_of
 from voxmill._corpus.commands import command_columns, read_pipeline
-from voxmill._corpus.corpus import CorpusPart, Row, unreserved
+from voxmill._corpus.corpus import CorpusPart, Row, unreserved, with_column
 from voxmill._corpus.layouts.base import Layout
 from voxmill._corpus.locate import Search, locate_rows
 from voxmill._storage.paths import AnyPath
@@ -28,7 +32,8 @@ class Kaldi(Layout):
         return file.suffix == ".scp" and not file.name.startswith("feats")
 
     def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
-        return [folder / "wav.scp"] if "wav.scp" in search.folders[folder].names else []
+        is_there = "wav.scp" in search.folders[folder].names
+        return [folder / "wav.scp"] if is_there and not _is_unfiltered(folder, search) else []
 
     def read(self, path: AnyPath, search: Search) -> CorpusPart:
         folder = path.parent
@@ -55,7 +60,48 @@ class Kaldi(Layout):
         split = search.split_of_folder(folder, is_declared=True)
         for row in rows.values():
             row.setdefault("split", split)
-        return locate_rows(rows.values(), path, search)
+        understood = {"audio": "each line's file or command"}
+        sources = {"segments": "times"} | _COLUMN_OF
+        understood |= {
+            role: f"the file {name!r}" for name, role in sources.items() if name in names
+        }
+        if split:
+            understood.setdefault("split", "the name of its folder")
+        part = locate_rows(rows.values(), path, search, understood)
+        return _with_rates_of_arrays(part) if "utt2fs" in names else part
+
+
+def _is_unfiltered(folder: AnyPath, search: Search) -> bool:
+    """ESPnet dumps a set in org/<set>, and lists the clips that are fit to train on in <set>."""
+    return any(
+        each.parent.name == "org"
+        and search.top in each.parent.parents
+        and "wav.scp" in search.folders[each.parent.parent / each.name].names
+        for each in (folder, *folder.parents)
+    )
+
+
+def _with_rates_of_arrays(part: CorpusPart) -> CorpusPart:
+    """Give clips their rates in ESPnet's `utt2fs`, if their archive is of arrays, with none."""
+    table = part.table
+    if "fs" not in table.column_names:
+        return part
+    clips = list(clips_of(table))
+    of_arrays = set()
+    for file, offset in {clip.file: clip.offset for clip in clips[::-1] if clip.offset}.items():
+        with suppress(OSError, ValueError), (part.root / str(file)).open("rb") as archive:
+            archive.seek(offset)
+            if archive.read(3) == b"NPY":
+                of_arrays.add(file)
+    if not of_arrays:
+        return part
+    rates = [
+        int(rate)
+        if clip.file in of_arrays and re.fullmatch("[0-9]{1,9}", rate or "")
+        else clip.rate
+        for clip, rate in zip(clips, table["fs"].to_pylist(), strict=True)
+    ]
+    return part._replace(table=with_column(table, "audio_rate", pa.array(rates, pa.int64())))
 
 
 def _table(path: AnyPath, encoding: str) -> Table:

@@ -1,87 +1,257 @@
 """Tables that may hold the audio itself: Hugging Face's Parquet and Arrow files."""
 
+import json
+import re
+from abc import abstractmethod
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
 import pyarrow as pa
 
+from voxmill._audio.table_cells import arrow_batches, open_table
+from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
+from voxmill._base.split_names import SPLITS
+from voxmill._corpus import embedded
 from voxmill._corpus.columns import Records, interpret, role_of
-from voxmill._corpus.corpus import CorpusPart, to_table
+from voxmill._corpus.corpus import Columns, CorpusPart, to_table
 from voxmill._corpus.layouts.base import Layout, Precedence
-from voxmill._corpus.locate import (
-    Search,
-)
+from voxmill._corpus.locate import Search
+from voxmill._corpus.roles import RoleOptions
 from voxmill._storage.folders import sizes_of
 from voxmill._storage.paths import AnyPath, is_url
-from voxmill._storage.text_files import FEW_LINES
+from voxmill._storage.text_files import FEW_LINES, read_text
 
-_BINARY = (pa.binary(), pa.large_binary())
+_STATE, _DICTIONARY = "state.json", "dataset_dict.json"
+_FIRST_NUMBER = re.compile(r"(?<![0-9])0*[01]$")
 
 
-class Parquet(Layout):
-    """Tables with a row for each clip, whose audio is bytes in the table or a path."""
+class _Contents(NamedTuple):
+    """What a table says, apart from the audio itself."""
+
+    schema: pa.Schema
+    values: Columns  # of its plain columns
+    audio: str | None  # the column that may hold audio
+    paths: list[str | None]  # that column's own path for each row
+    is_held: Array  # whether each row's audio is in the table
+
+
+class _Table(Layout):
+    """A table with a row for each clip, whose audio is a path, or bytes or samples in the table."""
+
+    format_name = ""
+
+    @abstractmethod
+    def contents(self, path: AnyPath, roles: RoleOptions) -> _Contents:
+        """Read all but the audio."""
+
+    def read(self, path: AnyPath, search: Search) -> CorpusPart:
+        found = self._checked_contents(path, search)
+        count, roles = len(found.is_held), search.roles
+        named = {embedded.NAME_COLUMN: found.paths} if any(found.paths) else {}
+        records = Records(path.name, list(range(1, count + 1)), named | found.values)
+        if found.audio:
+            roles = embedded.without_audio_role(roles)
+        if found.is_held.any():
+            columns = _interpret_held(records, found, path, roles)
+        elif count and not records.named_for("audio") and "audio" not in roles.headers:
+            raise DataError(
+                f"{path} has no column of audio. It needs one of bytes or of paths: if one of "
+                f"{', '.join(found.schema.names[:20])} is, name it with --column audio=NAME."
+            )
+        else:
+            columns = interpret(records, roles=roles)
+        embedded.name_classes(columns, records, found.schema)
+        if self._restarts_ids(columns, path, search):
+            shard = path.relative_to(search.top).as_posix().rpartition(".")[0]
+            columns["id"] = [f"{shard}/{own}" for own in columns["id"]]
+        understood = dict(records.understood)
+        if found.audio and (named or found.is_held.any()):
+            understood["audio"] = f"column {found.audio!r}"
+        self.settle_split(columns, understood, path, search)
+        if not found.is_held.any():
+            return search.locate(columns, path, understood)
+        root, files = path.parent, columns["audio_file"]
+        if any(files):
+            part = search.locate(columns, path)
+            root, files = part.root, part.table["audio_file"].to_pylist()
+            columns["problem"] = part.table["problem"].to_pylist()
+        own = path.name if root == path.parent else path.absolute().as_posix()
+        held = found.is_held.tolist()
+        columns["audio_file"] = [
+            own if is_held else f for is_held, f in zip(held, files, strict=True)
+        ]
+        columns["audio_member"] = [found.audio if is_held else None for is_held in held]
+        columns["audio_offset"] = [at if is_held else None for at, is_held in enumerate(held)]
+        return CorpusPart(root, to_table(columns), understood=understood)
+
+    def settle_split(
+        self, columns: Columns, understood: dict[str, str], path: AnyPath, search: Search
+    ) -> None:
+        if "split" not in columns and (split := search.split_of(path)):
+            columns["split"] = [split] * len(columns["id"])
+            understood["split"] = "its name or its folder's"
+
+    def _checked_contents(self, path: AnyPath, search: Search) -> _Contents:
+        try:
+            return self.contents(path, search.roles)
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            reason = f"{path} is not a valid {self.format_name} file ({error}). Fetch it again."
+            raise DataError(reason) from None
+
+    def _restarts_ids(self, columns: Columns, path: AnyPath, search: Search) -> bool:
+        """Say whether a shard counts afresh, so that its split's first shard has its ids too."""
+        ids = columns["id"]
+        if not ids or columns["id_is_file_name"][0] or not _FIRST_NUMBER.search(ids[0]):
+            return False
+        split = search.split_of(path)
+        first = next((each for each in search.lists if search.split_of(each) == split), path)
+        if first == path:
+            return False
+        values = self._checked_contents(first, search).values
+        row = {name: str(column[0]) for name, column in values.items() if column}
+        stated = (value for name, value in row.items() if role_of(name) == "id")
+        return ids[0] in stated and columns["text"][0] not in row.values()
+
+
+def _interpret_held(
+    records: Records, found: _Contents, path: AnyPath, roles: RoleOptions
+) -> Columns:
+    """Return the columns of a table that holds audio, with files only for the rows that do not.
+
+    Times cut a segment, unless its audio proves to be that segment already: see `Recording.cut`.
+    """
+    untimed = Records(records.origin, records.lines, dict(records.columns))
+    columns = interpret(records, has_audio=True, roles=roles)
+    held = np.flatnonzero(found.is_held).tolist()
+    if "audio_start" in columns:  # each row has audio of its own, so its id needs no time
+        ids = interpret(untimed, spans=False, has_audio=True, roles=roles)["id"]
+        for at in held:
+            columns["id"][at] = ids[at]
+    embedded.rename_namesakes(columns, held, path.name)
+    columns["audio_file"] = [None] * len(found.paths)
+    for at in np.flatnonzero(~found.is_held).tolist():
+        if file := found.paths[at]:
+            columns["audio_file"][at] = file.replace("\\", "/")
+        elif not columns["problem"][at]:
+            columns["problem"][at] = f"its {found.audio} is empty. Add it, or remove the row"
+    return columns
+
+
+def _plain_columns(schema: pa.Schema) -> list[str]:
+    def is_plain(column: pa.Field) -> bool:
+        kind = getattr(column.type, "storage_type", column.type)
+        return not kind.num_fields and kind not in embedded.BINARY
+
+    return [each.name for each in schema if is_plain(each) or role_of(each.name) == "channel"]
+
+
+class Parquet(_Table):
+    """Parquet files, as on the Hugging Face hub."""
 
     file_names = r".*\.parquet"
+    format_name = "Parquet"
     precedence = Precedence.FORMAT
     is_sharded = True
 
-    def read(self, path: AnyPath, search: Search) -> CorpusPart:
-        try:
-            records, embedded = _read_table(path)
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            reason = f"{path} is not a valid Parquet file ({error}). Fetch it again."
-            raise DataError(reason) from None
-        count = len(records.lines)
-        if embedded is None:
-            if count and not records.named_for("audio"):
-                reason = f"{path} has no column of audio. It needs one of bytes, or one of paths."
-                raise DataError(reason)
-            return search.locate(interpret(records), path)
-        columns = interpret(records, spans=False, has_audio=True)
-        seen: set[str] = set()
-        for at, name in enumerate(columns["id"]):  # a path inside a table need not be unique
-            if columns["id_is_file_name"][at] and name in seen:
-                columns["id"][at] = f"{path.name}:{at + 1}"
-            seen.add(name)
-        columns |= {"audio_file": [path.name] * count, "audio_member": [embedded] * count}
-        columns["audio_offset"] = list(range(count))
-        columns.setdefault("split", [search.split_of(path)] * count)
-        return CorpusPart(path.parent, to_table(columns))
+    def contents(self, path: AnyPath, roles: RoleOptions) -> _Contents:
+        import pyarrow.parquet as pq
+
+        file = pq.ParquetFile(path.open("rb") if is_url(path) else path)
+        schema, count = file.schema_arrow, file.metadata.num_rows
+        _check_count(path, count)
+        values = file.read(_plain_columns(schema)).to_pydict()
+        audio = embedded.audio_column(schema, roles)
+        paths: list[str | None] = [None] * count
+        if audio is None or not count:
+            return _Contents(schema, values, None, paths, np.zeros(count, bool))
+        if "path" in embedded.fields_of(audio):
+            paths = embedded.paths_in(file.read([f"{audio.name}.path"]), audio)
+        groups = range(file.num_row_groups)
+        is_held = np.concatenate([_held_in_group(file, group, audio) for group in groups])
+        return _Contents(schema, values, audio.name, paths, is_held)
 
 
-def _read_table(path: AnyPath) -> tuple[Records, str | None]:
-    """Return the columns of plain values, and the name of the one with audio's bytes, if any."""
-    import pyarrow.parquet as pq
+def _held_in_group(file: Any, number: int, audio: pa.Field) -> Array:
+    """Say which rows of a row group hold audio. It is read only if its statistics do not say."""
+    group = file.metadata.row_group(number)
+    fields = embedded.audio_fields(audio)
+    leaves = tuple(f"{audio.name}.{name}." for name in fields) or f"{audio.name}."
+    chunks = map(group.column, range(group.num_columns))
+    counted = [each.statistics for each in chunks if f"{each.path_in_schema}.".startswith(leaves)]
+    if all(each is not None and each.has_null_count for each in counted):
+        if any(not each.null_count for each in counted):
+            return np.ones(group.num_rows, bool)
+        if not any(each.num_values for each in counted):
+            return np.zeros(group.num_rows, bool)
+    batches = file.iter_batches(16, [number], [audio.name])
+    return np.concatenate([np.zeros(0, bool), *(embedded.is_held(b, audio) for b in batches)])
 
-    file = pq.ParquetFile(path.open("rb") if is_url(path) else path)
-    count = file.metadata.num_rows
+
+def _check_count(path: AnyPath, count: int) -> None:
     if count > FEW_LINES and count > (next(sizes_of(path.parent, [path.name])) or 0):
         raise DataError(
             f"{path} has {count:,} rows in fewer bytes, so nearly all are empty or repeated, "
             "which is the limit. If it is the right file, remove them."
         )
-    plain = {c.name for c in file.schema_arrow if not c.type.num_fields and c.type not in _BINARY}
-    kept = [name for name in file.schema_arrow.names if name in plain or role_of(name) == "channel"]
-    columns = file.read(kept).to_pydict()
-    audio = next(filter(_holds_bytes, file.schema_arrow), None)
-    if audio is not None and audio.type.num_fields and audio.type.get_field_index("path") >= 0:
-        paths = file.read([f"{audio.name}.path"]).column(0).combine_chunks().field("path")
-        if paths.null_count < count:
-            columns = {"audio_filepath": paths.to_pylist()} | columns
-    embedded = None
-    if audio is not None and count:  # its first rows show whether it has bytes, or only paths
-        values = next(file.iter_batches(16, columns=[audio.name])).column(0).to_pylist()
-        if any((v["bytes"] if isinstance(v, dict) else v) is not None for v in values):
-            embedded = audio.name
-    return Records(path.name, list(range(1, count + 1)), columns), embedded
 
 
-def _holds_bytes(column: pa.Field) -> bool:
-    if pa.types.is_struct(column.type):
-        return bool(column.type.get_field_index("bytes") >= 0 and "image" not in column.name)
-    return column.type in _BINARY and role_of(column.name) == "audio"
+class SavedDataset(_Table):
+    """A folder that Hugging Face's `save_to_disk` wrote, or one Arrow file."""
+
+    file_names = r".*\.arrow"
+    format_name = "Arrow"
+    covers = ("manifest",)
+
+    def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
+        """Return the files that its state names. Others are caches of what `map` made of them."""
+        names = search.folders[folder].names
+        if _DICTIONARY in names:
+            splits = _listed(folder / _DICTIONARY, "splits")
+            return [file for split in splits for file in _data_files(folder / split)]
+        is_saved = _STATE in names and "dataset_info.json" in names
+        return _data_files(folder) if is_saved else []
+
+    def contents(self, path: AnyPath, roles: RoleOptions) -> _Contents:
+        with open_table(path) as file:
+            schema, batches = arrow_batches(file)
+            audio = embedded.audio_column(schema, roles)
+            values: Columns = {name: [] for name in _plain_columns(schema)}
+            paths: list[str | None] = []
+            held = [np.zeros(0, bool)]
+            for batch in batches:
+                _check_count(path, len(paths) + len(batch))
+                for name, own in values.items():
+                    own += batch[name].to_pylist()
+                paths += embedded.paths_in(batch, audio)
+                held.append(embedded.is_held(batch, audio))
+        return _Contents(schema, values, audio and audio.name, paths, np.concatenate(held))
+
+    def settle_split(
+        self, columns: Columns, understood: dict[str, str], path: AnyPath, search: Search
+    ) -> None:
+        """A dictionary names its splits. Within "train", a column may hold some rows out."""
+        folder = path.absolute().parent
+        dictionary = folder.parent / _DICTIONARY
+        if not dictionary.is_file() or folder.name not in _listed(dictionary, "splits"):
+            super().settle_split(columns, understood, path, search)
+            return
+        split = SPLITS.get(folder.name.lower(), folder.name)
+        if "split" not in columns or split != "train":
+            columns["split"] = [split] * len(columns["id"])
+            understood["split"] = f"the name in {_DICTIONARY}"
 
 
-class SavedDataset(Layout):
-    """A folder that Hugging Face's `save_to_disk` wrote."""
+def _data_files(folder: AnyPath) -> list[AnyPath]:
+    return [folder / name for name in _listed(folder / _STATE, "_data_files")]
 
-    def read(self, path: AnyPath, search: Search) -> CorpusPart:
-        raise NotImplementedError
+
+def _listed(path: AnyPath, key: str) -> list[str]:
+    """Return the names of the files or folders that one of `save_to_disk`'s own files lists."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        entries: Any = json.loads(read_text(path))[key] if path.is_file() else None
+        names = [each["filename"] if isinstance(each, dict) else each for each in entries]
+        if all(name not in ("", "..") and not set(name) & set("/\\\0") for name in names):
+            return names
+    raise DataError(f"{path} is missing, or does not list its {key}. Save the dataset again.")

@@ -1,0 +1,100 @@
+"""What tables and rows that hold their own audio share: its column, its names, and class labels."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from voxmill._audio.table_cells import RATE_KEYS
+from voxmill._base.arrays import Array
+from voxmill._corpus.columns import Records, role_of
+from voxmill._corpus.corpus import Columns
+from voxmill._corpus.roles import RoleOptions
+
+BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
+NAME_COLUMN = "audio_filepath"  # in which `interpret` is given the audio's own name or path
+
+
+def audio_column(schema: pa.Schema, roles: RoleOptions) -> pa.Field | None:
+    """Return the column that may hold audio. Of several, one named as audio is comes first."""
+    named = roles.headers.get("audio")
+    if named in schema.names:
+        column = schema.field(named)
+        return column if column.type in BINARY or audio_fields(column) else None
+    features = _features(schema)
+
+    def fits(column: pa.Field) -> bool:
+        if features.get(column.name, {}).get("_type") in ("Image", "Video", "Pdf"):
+            return False
+        if column.type in BINARY:
+            return role_of(column.name) == "audio"
+        return bool(audio_fields(column)) and "image" not in column.name
+
+    return min(filter(fits, schema), key=lambda c: role_of(c.name) != "audio", default=None)
+
+
+def audio_fields(column: pa.Field) -> list[str]:
+    """Return the fields of a structure that may hold audio: a file's bytes, or samples."""
+    names = fields_of(column)
+    has_rate = not names.isdisjoint(RATE_KEYS)
+    return [name for name in ("bytes", "array") if name in names and (has_rate or name == "bytes")]
+
+
+def fields_of(column: pa.Field) -> set[str]:
+    return {field.name for field in column.type} if pa.types.is_struct(column.type) else set()
+
+
+def is_held(table: pa.Table, audio: pa.Field | None) -> Array:
+    """Say which rows of a table or a batch have audio, and not just its path, touching none."""
+    held = np.zeros(len(table), bool)
+    if audio is not None:
+        cells = table[audio.name]
+        for each in [pc.struct_field(cells, name) for name in audio_fields(audio)] or [cells]:
+            held |= np.asarray(each.is_valid(), bool)
+    return held
+
+
+def paths_in(table: pa.Table, audio: pa.Field | None) -> list[str | None]:
+    """Return the path or name that each row's cell of audio has."""
+    if audio is None or "path" not in fields_of(audio):
+        return [None] * len(table)
+    return list(pc.struct_field(table[audio.name], "path").cast(pa.large_string()).to_pylist())
+
+
+def without_audio_role(roles: RoleOptions) -> RoleOptions:
+    """Return the options that are left once the column of audio has been taken out."""
+    return replace(roles, headers={k: v for k, v in roles.headers.items() if k != "audio"})
+
+
+def rename_namesakes(columns: Columns, rows: Iterable[int], stem: str | None = None) -> None:
+    """Name each later clip of a name by its place, since names within a table need not differ."""
+    seen = set()
+    for at in rows:
+        name = columns["id"][at]
+        if columns["id_is_file_name"][at] and name in seen:
+            columns["id"][at] = f"{stem or name}:{at + 1}"
+        seen.add(name)
+
+
+def name_classes(columns: Columns, records: Records, schema: pa.Schema) -> None:
+    """Give a role that came from a ClassLabel its names. A speaker's number stays as their id."""
+    for column, feature in _features(schema).items():
+        if feature.get("_type") == "ClassLabel" and column in records.used:
+            numbers = [None if each is None else str(each) for each in records.columns[column]]
+            names = {str(n): str(name) for n, name in enumerate(feature.get("names") or ())}
+            for role in ("speaker", "split", "text"):
+                if names and columns.get(role) == numbers:
+                    columns[role] = [names.get(number or "") for number in numbers]  # -1 is none
+
+
+def _features(schema: pa.Schema) -> dict[str, dict[str, Any]]:
+    """Return what Hugging Face has noted of each column, if it wrote the table."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        noted = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {name: each for name, each in noted.items() if isinstance(each, dict)}
+    return {}
