@@ -17,8 +17,8 @@ ZH_A, ZH_B = "水壶 在 炉子 上", "院子 的 门 没有 关"
 JA_A, JA_B = "やかんは二つあります。", "門が開いたままでした。"
 TRN_A = f"{ZH_A}\nshui3 hu2 zai4 lu2 zi5 shang4\nsh ui3 h u2 z ai4 l u2 z iy5 sh ang4"
 TRN_B = f"{ZH_B}\nyuan4 zi5 de5 men2 mei2 you3 guan1\nvv van4 z iy5 d e5 m en2 m ei2 ii iu3 g uan1"
-MELO_A = "wavs/a.wav|marla|EN|two lamps.|_ t uw l ae m p s . _|0 0 2 0 2 0 0 0 0 0|1 2 5 1 1"
-MELO_B = "wavs/b.wav|tobin|EN|one goat.|_ w ah n g ow t . _|0 0 2 0 0 2 0 0 0|1 3 3 1 1"
+CLEANED_A = "wavs/a.wav|marla|EN|two lamps.|_ t uw l ae m p s . _|0 0 2 0 2 0 0 0 0 0|1 2 5 1 1"
+CLEANED_B = "wavs/b.wav|tobin|EN|one goat.|_ w ah n g ow t . _|0 0 2 0 0 2 0 0 0|1 3 3 1 1"
 
 
 def row(audio, text, speaker="default", split=None, start=0, end=None):
@@ -38,9 +38,12 @@ def recording(name, subset, text_key, *texts, **more):
 # Each corpus's files, then its usable rows, whose clips are made too. A Path is a link's target.
 CORPORA = {
     "AISHELL-1 with a clip that has no line": (
-        {"transcript/aishell_transcript_v0.8.txt": f"BAC009S9001W0001    {ZH_A} "},
+        {
+            "transcript/aishell_transcript_v0.8.txt": f"BAC009S9001W0001    {ZH_A} ",
+            "wav/dev/S9002/BAC009S9002W0001.wav": "",
+            "wav/S9001.tar.gz": "",
+        },
         row("wav/train/S9001/BAC009S9001W0001.wav", ZH_A, "S9001", "train"),
-        row("wav/dev/S9002/BAC009S9002W0001.wav", None, "S9002", "valid"),
     ),
     "AISHELL-3 with its other tables": (
         {
@@ -133,11 +136,6 @@ CORPORA = {
         },
         row("1/1_0000.wav", "소 두 마리."),
         row("2/2_0000.wav", "비가 와."),
-    ),
-    "L2-ARCTIC with its suitcase corpus": (
-        {"MAR/transcript/arctic_z0001.txt": A, "suitcase_corpus/transcript/mar.txt": B},
-        row("MAR/wav/arctic_z0001.wav", A, "MAR"),
-        row("suitcase_corpus/wav/mar.wav", B, "MAR"),
     ),
     "M-AILABS with a book of mixed readers": (
         {
@@ -309,12 +307,12 @@ CORPORA = {
         row("wavs/a.wav", A, "marla"),
         row("wavs/b.wav", "水壶", "marla"),
     ),
-    "MeloTTS after its preprocessing": (
+    "Bert-VITS2 after its preprocessing": (
         {
-            "metadata.list": "wavs/a.wav|marla|EN|2 lamps.\nwavs/b.wav|tobin|EN|1 goat.",
-            "metadata.list.cleaned": f"{MELO_A}\n{MELO_B}",
-            "train.list": MELO_A,
-            "val.list": MELO_B,
+            "esd.list": "wavs/a.wav|marla|EN|2 lamps.\nwavs/b.wav|tobin|EN|1 goat.",
+            "esd.list.cleaned": f"{CLEANED_A}\n{CLEANED_B}",
+            "train.list": CLEANED_A,
+            "val.list": CLEANED_B,
         },
         row("wavs/a.wav", "two lamps.", "marla", "train"),
         row("wavs/b.wav", "one goat.", "tobin", "valid"),
@@ -386,7 +384,7 @@ CORPORA = {
             "metadata_eval.csv": f"audio_file|text|speaker_name\nwavs/b.wav|{B}|marla",
         },
         row("wavs/a.wav", A, "marla", "train"),
-        row("wavs/b.wav", B, "marla", "valid"),
+        row("wavs/b.wav", B, "marla", "eval"),
     ),
 }
 

@@ -119,7 +119,7 @@ def test_a_list_of_mels_names_their_audio(tmp_path):
 
 def test_of_clips_with_one_name_none_keeps_it_also_across_lists(tmp_path):
     first = write_list(tmp_path, ["p1/001.wav|a", "p2/001.wav|b", "p2/002.wav|c"], "a.txt")
-    second = write_list(tmp_path, ["p3/002.wav|d", "p1/001.wav|e"], "b.txt")
+    second = write_list(tmp_path, ["p3/002.wav|d", "p1/001.wav|a"], "b.txt")
     corpus = read_corpus([first, second])
     assert corpus.table["id"].to_pylist() == [
         "p1/001.wav",
@@ -131,10 +131,14 @@ def test_of_clips_with_one_name_none_keeps_it_also_across_lists(tmp_path):
     assert list(corpus.problems(needs_text=True)) == [4]
 
 
-def test_a_third_field_unlike_the_second_is_pointed_out(tmp_path, caplog):
-    write_list(tmp_path, ["name|Call me|Mary Ann", "b|Go home|John Doe"])
-    assert rows(tmp_path, "id") == [("name",), ("b",)]  # and that was no header
-    assert "'Mary Ann', is taken as the normalised text" in caplog.text
+def test_a_third_field_unlike_the_second_is_not_taken_for_the_text(tmp_path):
+    write_list(tmp_path, ["name|Call me later|Mary Ann", "b|Go home now|John Doe"])
+    with pytest.raises(voxmill.DataError, match=r"field 3.*\n.*name.Call.*\n.*audio,text,speaker"):
+        read_corpus(tmp_path)
+    assert rows(tmp_path, "id", "speaker", columns="audio,text,speaker") == [
+        ("name", "Mary Ann"),  # and that was no header
+        ("b", "John Doe"),
+    ]
 
 
 def test_a_missing_clip_is_never_taken_from_another_folder(tmp_path):
@@ -285,8 +289,10 @@ def test_any_list_gives_rows_or_an_error_of_our_own(tmp_path, pieces):
         assert lines[-1] <= pieces.count("\n") + 1
 
 
-def test_numbers_are_speakers_with_a_point_too_and_text_only_with_a_warning(tmp_path, caplog):
+def test_numbers_are_speakers_with_a_point_too_and_text_only_if_the_user_says(tmp_path):
     path = write_list(tmp_path, ["a.wav|3.0|One more.", "b.wav|04|Two more."])
     assert rows(path, "speaker", "speaker_id", "problem") == [("3", 3, None), ("04", 4, None)]
-    assert rows(write_list(tmp_path, ["a.wav|3|", "b.wav|4|"]), "text") == [("3",), ("4",)]
-    assert "numbers such as 3 are taken as the text" in caplog.text
+    path = write_list(tmp_path, ["a.wav|3|", "b.wav|4|"])
+    with pytest.raises(voxmill.DataError, match="--columns audio,text"):
+        read_corpus(path)
+    assert rows(path, "text", columns="audio,text") == [("3",), ("4",)]

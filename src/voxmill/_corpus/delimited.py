@@ -3,21 +3,28 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from typing import NamedTuple, TypeVar
 
-from voxmill._corpus.columns import MOST_COLUMNS, role_of
-from voxmill._corpus.locate import (
-    AUDIO_ENDINGS,
-)
+from voxmill._base.errors import DataError, listed
+from voxmill._corpus.locate import AUDIO_ENDINGS, is_audio_name
+from voxmill._corpus.roles import MOST_COLUMNS, plain_name, role_of
+from voxmill._corpus.spreadsheets import as_before_saving, is_workbook, read_sheets
+from voxmill._storage.paths import AnyPath
+from voxmill._storage.text_files import read_start, split_lines
 
 _Form = TypeVar("_Form")
 _Parsed = list[tuple[str, bool]]  # each field of a row, and whether it had quotes
 _SEPARATORS = "|\t;,"
 _ENDINGS = "|".join(ending[1:] for ending in AUDIO_ENDINGS)
 _AFTER_FILE = re.compile(rf"(?i)\.(?:{_ENDINGS}|pt)\"? *([|\t;,]|$)")
-_FIRST_BREAK = re.compile(r'(?:"[^"]*"|[^;,\s"]*) *([;,])|\S+( )')
+_FIRST_BREAK = re.compile(r'(?:"[^"]*"|[^;,\s"]*) *([;,])|[\w-]{2,}(:)(?![/\\])|\S+( )')
+# The fields before a text, where only spaces part them: an id, and then any file and numbers.
+_BEFORE_TEXT = re.compile(
+    rf"(?i)\S+(?: +(?:\S+\.(?:{_ENDINGS})(?: +[0-9]+)?|[0-9]+\.[0-9]+|[0-9]+ +[0-9.]+)(?= ))*"
+)
+_HEADING = re.compile(r"(?:[^\W\d]++[ ()_/-]*+){0,3}")
 _IN_QUOTES = r'[^"]*+(?:""[^"]*+)*+'  # with any quote of its own doubled
 _SAMPLE = 200  # lines
 _MOST_TITLES = 20  # lines above a header
@@ -32,16 +39,85 @@ class Fields(NamedTuple):
     numbers: list[int]  # of the line that each row starts on
     rows: list[list[str]]  # not yet stripped, or of one width
 
+    def width(self) -> int:
+        """Count the fields of most rows. A comma before a space is the text's own."""
+        sample = self.rows[:: len(self.rows) // 500 + 1]
+
+        def count(row: list[str]) -> int:
+            filled = max((at for at, field in enumerate(row) if field.strip()), default=0) + 1
+            spaced = [at for at in range(2, filled) if row[at].startswith(" ")]
+            is_prose = spaced and self.separator in ",;" and not row[1].startswith(" ")
+            return spaced[0] if is_prose else filled
+
+        counts = [count(row) for row in sample]
+        if len({len(row) for row in sample}) == 1:  # a column that is mostly empty is still one
+            return max(counts)
+        return most_common(count for count in counts if count > 1) or 1
+
 
 def most_common(forms: Iterable[_Form]) -> _Form | None:
     """Return the form that most lines have; of equals, the one that comes first."""
     return next((form for form, _ in Counter(forms).most_common(1)), None)
 
 
-def split_fields(lines: list[str], separator: str | None = None) -> Fields:
+def read_fields(
+    path: AnyPath, encoding: str, *, names: Collection[str] = (), count: int = 0
+) -> Fields:
+    """Read a list or a workbook. Any `names` are in its header, and it has `count` fields."""
+    if is_workbook(path):
+        return _fields_of_workbook(path, read_sheets(path), names)
+    return split_fields(split_lines(path, encoding), names=names, count=count)
+
+
+def read_first_fields(path: AnyPath, encoding: str, names: Collection[str]) -> Fields:
+    """Read as much as shows what a file is. One that is not text has no rows."""
+    if is_workbook(path):
+        return _fields_of_workbook(path, read_sheets(path, _SAMPLE), names)
+    start = read_start(path, encoding)
+    lines = [] if "\0" in start else start.split("\n")
+    return split_fields(lines[:-1] if len(lines) > 2 else lines, names=names)  # the last may be cut
+
+
+def _fields_of_workbook(
+    path: AnyPath, sheets: dict[str, list[list[str]]], names: Collection[str]
+) -> Fields:
+    """Take the only sheet that has a header or names audio, or else the first."""
+    found = {
+        title: _fields_of_sheet(rows, names)
+        for title, rows in sheets.items()
+        if any(map(any, rows))
+    }
+    lists = [t for t, each in found.items() if each.header or any(map(is_audio_name, each.rows[0]))]
+    if len(lists) > 1:
+        advice = "Save each as a file of its own, or hide those that are not to be read."
+        raise DataError(f"{path} has lists in the sheets {listed([*map(repr, lists)])}. {advice}")
+    return found[(lists or [*found])[0]] if found else split_fields([])
+
+
+def _fields_of_sheet(rows: list[list[str]], names: Collection[str]) -> Fields:
+    if most_common(
+        "|" in row[0] for row in rows[:_SAMPLE] if row and row[0]
+    ):  # a pipe list, opened as CSV
+        return split_fields(
+            [",".join(row).rstrip("," * (len(row) > 1)) for row in rows], "|", names=names
+        )
+    start, _, header = _find_header(
+        ["\t".join(row) for row in rows[: _MOST_TITLES + 2]], "\t", names
+    )
+    numbers = [at + 1 for at in range(start, len(rows)) if "".join(rows[at]).strip()]
+    width = len(header or ()) or max(map(len, rows))
+    own = (rows[number - 1] for number in numbers)
+    return Fields("\t", header, numbers, [row + [""] * (width - len(row)) for row in own])
+
+
+def split_fields(
+    lines: list[str], separator: str | None = None, *, names: Collection[str] = (), count: int = 0
+) -> Fields:
     """Cut a file's lines into rows, leaving out empty ones."""
-    start, separator, header = _find_header(lines, separator)
-    separator = separator or _separator_of([line for line in lines[: 20 * _SAMPLE] if line.strip()])
+    lines = as_before_saving(lines)
+    start, separator, header = _find_header(lines, separator, names)
+    first_lines = [line for line in lines[start : start + 20 * _SAMPLE] if line.strip()]
+    separator = separator or _separator_of(first_lines)
     quoted, continued = _quoted_rows(lines, start, separator)
     filler = f' \t"{separator}\xa0'
     header_line = lines[start - 1] if header else None  # which joined files repeat
@@ -50,13 +126,19 @@ def split_fields(lines: list[str], separator: str | None = None) -> Fields:
         for at in range(start, len(lines))
         if lines[at].lstrip(filler) and lines[at] != header_line and at not in continued
     ]
-    cut = (None, 1) if separator == " " else (separator, MOST_COLUMNS)
+    cut: tuple[str | None, int] = separator, 1 if separator == ":" else MOST_COLUMNS
+    if separator == " ":
+        leads = (_BEFORE_TEXT.match(line.strip()) for line in first_lines[:_SAMPLE])
+        cut = None, count - 1 if count else most_common(len(m[0].split()) for m in leads if m) or 1
     rows = [quoted.get(number - 1) or lines[number - 1].split(*cut) for number in numbers]
     return Fields(separator, header, numbers, rows)
 
 
-def _find_header(lines: list[str], given: str | None) -> tuple[int, str | None, list[str] | None]:
+def _find_header(
+    lines: list[str], given: str | None, known: Collection[str]
+) -> tuple[int, str | None, list[str] | None]:
     """Return where the rows start, and the separator and names of a header, if there is one."""
+    known = set(map(plain_name, known))
     for at, line in enumerate(lines[:_MOST_TITLES]):
         if _AFTER_FILE.search(line):
             break
@@ -71,7 +153,15 @@ def _find_header(lines: list[str], given: str | None) -> tuple[int, str | None, 
             )
             if roles == {"text"} and (any(map(str.isdigit, names[0])) or not clips_follow):
                 continue  # a row, whose text happens to be a word such as "text"
-            if sum(map(bool, names)) > 1 and (roles & {"audio", "text"} or len(roles) > 1):
+            below = lines[at + 1 : at + 3]
+            is_heading = all(map(_HEADING.fullmatch, names)) and all(map(_AFTER_FILE.search, below))
+            is_heading &= bool(below) and all(
+                each.count(separator) >= len(names) - 1 for each in below
+            )
+            is_known = (
+                roles & {"audio", "text"} or len(roles) > 1 or known & {*map(plain_name, names)}
+            )
+            if sum(map(bool, names)) > 1 and (is_known or (is_heading and all(names))):
                 return at + 1, separator, names
     return 0, given, None
 
@@ -93,7 +183,7 @@ def _first_break(line: str) -> str | None:
     if "\t" in line.strip():
         return "\t"
     match = _FIRST_BREAK.match(line.strip())
-    return match and (match[1] or match[2])
+    return match and (match[1] or match[2] or match[3])
 
 
 def _quoted_rows(
@@ -104,7 +194,7 @@ def _quoted_rows(
     With commas and semicolons, any line that reads so is. With other separators, quotes are part of
     the text unless all of them read so, and some field needed them or all of a column has them.
     """
-    if separator == " ":
+    if separator in " :":
         return {}, set()
     marked = [at for at in range(start, len(lines)) if '"' in lines[at]]
     rows = {}

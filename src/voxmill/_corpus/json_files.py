@@ -8,11 +8,12 @@ from typing import Any
 import msgspec
 
 from voxmill._base.errors import DataError
-from voxmill._corpus.columns import Entry
 from voxmill._corpus.corpus import Row
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import RepeatLimit, each_line, read_start, read_text
 
+Entry = tuple[int, Row | str]  # a line's number, and its object or why it has none
+JSON_NAME = re.compile(r"\.jsonl?(\.gz)?\Z", re.IGNORECASE)
 _EXAMPLE = 'Write one object to a line, as in {"audio_filepath": "a.wav", "text": "Hello."}'
 _AT_ONCE = 2**14  # entries
 _NEXT_ENTRY = re.compile(r"[^\s,]|\Z")
@@ -21,6 +22,10 @@ _KEY = re.compile(r'"([^"\\]{1,40})"\s*:')
 _ONE_VALUE = re.compile(
     r'\s*(\[\s*[{\]]|\{\s*\n|\{\s*"[^"]*"\s*:\s*(\{\s*"(?!bytes|path|array)|\[\s*\{))'
 )
+
+
+def is_json(path: AnyPath) -> bool:
+    return bool(JSON_NAME.search(path.name) or first_keys(path))
 
 
 def first_keys(path: AnyPath) -> set[str]:

@@ -7,17 +7,21 @@ never taken from elsewhere.
 
 import logging
 import os
+import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from voxmill._base.split_names import split_named
+from voxmill._base.split_names import SPLITS, split_named
 from voxmill._corpus.corpus import Columns, CorpusPart, Row, columns_of, to_table
 from voxmill._corpus.roles import RoleOptions
 from voxmill._corpus.splits import split_of_folder
+from voxmill._corpus.unnamed_speakers import CLIP_FOLDER
 from voxmill._storage.folders import FolderCache, Listing
 from voxmill._storage.paths import AnyPath, is_url, joined
 
@@ -31,6 +35,7 @@ _AUDIO = frozenset(AUDIO_ENDINGS)
 _CLIP_FOLDERS = ("", "wavs/", "wav/", "audio/", "clips/")
 _LEVELS_UP, _LEVELS_DOWN = 4, 4
 _SAMPLE = 200
+_GENERIC = re.compile(rf"(?i)({CLIP_FOLDER.pattern[4:]})([_-]?[0-9]+k?)?|dummy[0-9]*|[a-z]:|\.*")
 _Names = list[str | None]  # of the audio in a list's rows, as they are written
 _log = logging.getLogger("voxmill")
 
@@ -112,6 +117,11 @@ class Search:
     folders: FolderCache[AudioListing] = field(default_factory=lambda: FolderCache(AudioListing))
     lists: list[AnyPath] = field(default_factory=list)  # all that will be read
     unreadable: list[AnyPath] = field(default_factory=list)  # what could not be opened
+    indexes: dict[AnyPath, dict[str, list[str]]] = field(default_factory=dict)  # of clips, by root
+
+    def name_of(self, path: AnyPath) -> str:
+        """Return a list's path within the corpus, since others may have its name."""
+        return path.relative_to(self.top).as_posix() if self.top in path.parents else path.name
 
     def walk(self, folder: AnyPath) -> Iterator[tuple[AnyPath, AudioListing]]:
         return self.folders.walk(folder, MOST_DEPTH)
@@ -138,6 +148,18 @@ class Search:
             is_own = split_named(listed_in.name)
             understood["split"] = "its name" if is_own else "the name of its folder"
         return CorpusPart(root, to_table(columns), understood=understood)
+
+    def find_clips(self, listed_in: AnyPath, names: list[str]) -> dict[str, str]:
+        """Return the whole paths of those of a list's names that are of audio that is there."""
+        paths: _Names = [name.replace("\\", "/") for name in names]
+        if (lookup := _choose_lookup(paths, listed_in, self)) is None:
+            return {}
+        found = ((name, lookup.find(path or "")) for name, path in zip(names, paths, strict=True))
+        return {
+            name: joined(lookup.root, own[0])
+            for name, own in found
+            if own and is_audio_name(own[0])
+        }
 
     def names_any_audio(self, names: _Names, listed_in: AnyPath) -> bool:
         """Say whether any of a list's names is of audio that is there, or behind a broken link."""
@@ -187,6 +209,7 @@ class _Lookup(NamedTuple):
     root: AnyPath
     find: Callable[[str], list[str]]  # from a name to the files that it could be, below `root`
     by_name: bool = False  # whether a file is taken wherever it lies
+    folders: Collection[str] = ()  # and then, those that have any
 
 
 def _find_audio(columns: Columns, listed_in: AnyPath, search: Search) -> tuple[AnyPath, _Names]:
@@ -206,9 +229,20 @@ def _find_audio(columns: Columns, listed_in: AnyPath, search: Search) -> tuple[A
     elif root not in (listed_in.parent, search.root, search.top):
         _log.info(f"The paths in {listed_in} start at {root}.")
     files, unsure = _like_the_first(names, lookup, search)
+    # A bare name may be in many folders, and those of other speakers or splits are not the row's.
+    folders = {each for own in lookup.folders for each in own.split("/")}
+    speakers = folders & set(columns.get("speaker", ())) if folders else set()
+    split, splits = (
+        split_named(listed_in.name),
+        {SPLITS.get(name.lower()) for name in folders} - {None},
+    )
     for at in unsure:
         name = names[at]
         found = lookup.find(name) if name else []
+        if lookup.by_name and name and "/" not in name:
+            speaker = columns["speaker"][at] if "speaker" in columns else None
+            found = _of_owner(found, speaker, speakers) if speakers else found
+            found = _of_owner(found, split, splits, SPLITS) if split in splits else found
         if len(found) > 1 and not problems[at]:
             problems[at] = f"{name} could be {found[0]} or {found[1]}. Write its whole path"
         files[at] = found[0] if found else None
@@ -216,6 +250,21 @@ def _find_audio(columns: Columns, listed_in: AnyPath, search: Search) -> tuple[A
         folder = _folder_of(next(filter(None, files)))
         files = [f or (n and _expected_path(n, folder)) for f, n in zip(files, names, strict=True)]
     return root, files
+
+
+def _of_owner(
+    files: list[str],
+    owner: str | None,
+    owners: Collection[str | None],
+    spellings: Mapping[str, str] | None = None,
+) -> list[str]:
+    """Leave out the files that are in another owner's folder, and not in this one's."""
+
+    def is_own(file: str) -> bool:
+        names = [(spellings or {}).get(name, name) for name in file.split("/")[:-1]]
+        return owner in names or not any(name in owners for name in names)
+
+    return [*filter(is_own, files)] if owner else files
 
 
 def _choose_lookup(names: _Names, listed_in: AnyPath, search: Search) -> _Lookup | None:
@@ -229,7 +278,7 @@ def _choose_lookup(names: _Names, listed_in: AnyPath, search: Search) -> _Lookup
             lookup = _in_folder(root, prefix, search)
             if any(map(lookup.find, sample)):
                 return lookup
-    lookup = _by_name(listed_in, search)
+    lookup = _by_name(names, listed_in, search)
     return lookup if 2 * sum(bool(lookup.find(name)) for name in sample) > len(sample) else None
 
 
@@ -278,26 +327,64 @@ def _as_on_disk(root: AnyPath, folder: str, search: Search) -> str:
     return f"{above}{name}/"
 
 
-def _by_name(listed_in: AnyPath, search: Search) -> _Lookup:
-    """Look anywhere in the corpus, except in the folders of other lists, whose clips are theirs."""
+def _by_name(names: _Names, listed_in: AnyPath, search: Search) -> _Lookup:
+    """Look anywhere in the corpus, for a file in the folder that its row names.
+
+    A list that was moved has other starts to its paths, so folders are compared from their ends,
+    and those such as "wavs" not at all. Clips that were gathered in one folder are found by name.
+    """
     root = search.root or (search.top if search.top.is_dir() else listed_in.parent)
-    others = {each.parent for each in search.lists} - set(listed_in.parents)
-    index: dict[str, list[str]] = {}
-    for folder, listing in search.folders.walk(root, _LEVELS_DOWN):
-        if others.isdisjoint((folder, *folder.parents)):
-            prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
-            for stem, names in listing.audio.items():
-                index.setdefault(stem, []).extend(prefix + name for name in names)
+    index = _clips_by_name(root, listed_in, search)
+    folders = {file.rpartition("/")[0] for files in index.values() for file in files}
+    own_name = _telling_names(root.absolute().as_posix())[-1:]
+    on_disk = {folder: _telling_names(folder) for folder in folders}
+    written = {f: _telling_names(f) for f in {name.rpartition("/")[0] for name in names if name}}
+    shared = len(os.path.commonprefix([*written.values()]))  # noqa: RUF071
+    ends = {own[-1] for own in written.values() if own}
+    is_gathered = ends.isdisjoint(chain(own_name, *on_disk.values()))
+    counts = (
+        Counter(folded(stem_of(name)) for name in set(names) if name) if is_gathered else Counter()
+    )
+
+    def agrees(folder: str, file: str) -> bool:
+        named, own = written[folder], on_disk[file.rpartition("/")[0]]
+        depth = min(max(1, len(named) - shared), len(own) or 1)
+        if not named or named[-depth:] == (own or own_name)[-depth:]:
+            return True
+        return (not own or len(folders) == 1) and counts[folded(stem_of(file))] == 1
 
     def find(name: str) -> list[str]:
         *parents, leaf = name.split("/")
-        found, tail = _closest(leaf, index), "/"
+        stems = folded(split_audio_name(leaf)[0]), folded(leaf)
+        near = {s: [f for f in index.get(s, ()) if agrees("/".join(parents), f)] for s in stems}
+        found, tail = _closest(leaf, near), "/"
         while len(found) > 1 and parents:  # the more of its path that agrees, the better
             tail = f"/{folded(parents.pop())}{tail}"
             found = [f for f in found if folded(_folder_of(f"/{f}")).endswith(tail)] or found
         return found
 
-    return _Lookup(root, find, by_name=True)
+    return _Lookup(root, find, by_name=True, folders=folders)
+
+
+def _clips_by_name(root: AnyPath, listed_in: AnyPath, search: Search) -> dict[str, list[str]]:
+    """Index the audio below a root, except in other lists' folders, whose clips are theirs."""
+    others = {each.parent for each in search.lists} - set(listed_in.parents)
+    if others or root not in search.indexes:
+        index: dict[str, list[str]] = {}
+        for folder, listing in search.folders.walk(root, _LEVELS_DOWN):
+            if others.isdisjoint((folder, *folder.parents)):
+                prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
+                for stem, names in listing.audio.items():
+                    index.setdefault(stem, []).extend(prefix + name for name in names)
+        if others:
+            return index
+        search.indexes[root] = index
+    return search.indexes[root]
+
+
+def _telling_names(folder: str) -> list[str]:
+    """Return the names in a folder's path that may be of a speaker, a book or a split."""
+    return [folded(name) for name in folder.split("/") if not _GENERIC.fullmatch(name)]
 
 
 def _closest(leaf: str, audio: dict[str, list[str]]) -> list[str]:

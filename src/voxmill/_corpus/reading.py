@@ -10,11 +10,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from voxmill._base.errors import DataError, UsageError, plural
-from voxmill._base.split_names import purposes_of
 from voxmill._corpus.channels import with_channels
 from voxmill._corpus.corpus import (
     Corpus,
@@ -26,11 +24,13 @@ from voxmill._corpus.corpus import (
 from voxmill._corpus.detect import detect, layout_named, unreadable_part
 from voxmill._corpus.layouts import LAYOUTS
 from voxmill._corpus.locate import AUDIO_ENDINGS, AudioListing, Search, split_audio_name
+from voxmill._corpus.repeats import rejecting_uncut_segments, with_scoped_ids, without_repeated_rows
 from voxmill._corpus.roles import RoleOptions
 from voxmill._corpus.rows import paths_or_rows, read_rows
+from voxmill._corpus.times import with_times_in_seconds
 from voxmill._storage.folders import FolderCache
 from voxmill._storage.paths import AnyPath, PathLike, as_path
-from voxmill._storage.text_files import checked_encoding
+from voxmill._storage.text_files import EncodingError, checked_encoding, with_encoding_option
 
 CorpusSource = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]]
 
@@ -49,6 +49,7 @@ def read_corpus(
     channel: int | None = None,
     needs_audio: bool = True,
     allow_unreadable: bool = False,
+    finds_text: bool = True,
 ) -> Corpus:
     """Read a folder or a list, several in the order given, or rows.
 
@@ -61,12 +62,17 @@ def read_corpus(
         raise UsageError(f"The root {root} is not a folder. Check the path.")
     folders = FolderCache(AudioListing)
     options = start, run_commands, needs_audio, checked_encoding(encoding)
-    roles = RoleOptions.parse(columns, column)
+    roles = replace(RoleOptions.parse(columns, column), finds_text=finds_text)
+    if roles.columns and given not in (None, "list"):
+        raise UsageError(f"--columns is for lists, and not for the layout {given}. Leave one out.")
     paths, rows = paths_or_rows(corpus)
     if not paths:
+        if roles.columns:
+            raise UsageError("columns is for lists. Give column, which takes the names in rows.")
         search = Search(start or Path(), *options, roles, folders)
         found = read_rows(rows, search, keeps_channels=channel is not None)
-        return with_channels(found, [len(found.table)], channel) if needs_audio else found
+        found = _with_clips_settled(found, [len(found.table)], search, channel)
+        return _with_rows_settled(found, search)
 
     parts: list[CorpusPart] = []
     sizes = []
@@ -74,6 +80,10 @@ def read_corpus(
         folders.prefetch(path)
         search = Search(path, *options, roles, folders)
         name, unreadable = detect(search, given, allow_unreadable)
+        if (roles.columns and name != "list") or (roles.headers and not LAYOUTS[name].has_columns):
+            option = "--columns" if roles.columns else "--column"
+            advice = "Leave it out, or name a list of clips in place of that path."
+            raise UsageError(f"{option} has no use with {path}, whose layout is {name}. {advice}")
         own = [_read_part(name, each, search) for each in search.lists]
         if unreadable:
             own.append(unreadable_part(unreadable, own[0].root, search))
@@ -85,14 +95,38 @@ def read_corpus(
     common_root = paths[0] if is_folder and len({part.root for part in parts}) > 1 else None
     found = join_parts(parts, layout=labels, paths=paths, root=common_root)
     found = replace(found, listings=folders.remote_only())
-    if needs_audio:
-        found = with_channels(found, sizes, channel)
+    found = _with_clips_settled(found, sizes, search, channel)
     if is_folder and len(paths) == 1:  # the lists were chosen by looking, so check that choice
         if needs_audio and LAYOUTS[name].warns_of_unlisted_audio:
             _warn_of_unlisted_audio(found, search)
         if len(parts) > 1:
-            found = _without_repeated_rows(found)
-    return found
+            found = without_repeated_rows(found)
+    return _with_rows_settled(found, search)
+
+
+def _with_clips_settled(
+    corpus: Corpus, sizes: list[int], search: Search, channel: int | None
+) -> Corpus:
+    """Settle what depends on the audio's headers. `sizes` count each named path's rows."""
+    corpus = with_times_in_seconds(corpus if search.run_commands else _without_commands(corpus))
+    return with_channels(corpus, sizes, channel) if search.needs_audio else corpus
+
+
+def _with_rows_settled(corpus: Corpus, search: Search) -> Corpus:
+    corpus = with_scoped_ids(corpus)
+    return rejecting_uncut_segments(corpus) if search.needs_audio else corpus
+
+
+def _without_commands(corpus: Corpus) -> Corpus:
+    """Reject the rows whose audio a table says is a command's, since none may be run."""
+    if "audio_command" not in corpus.table.column_names:
+        return corpus
+    problem = (
+        "its audio comes from a command. If you trust the corpus, allow it with --run-commands"
+    )
+    has_one = corpus.table["audio_command"].is_valid()
+    table = corpus.with_column("problem", pc.if_else(has_one, problem, corpus.table["problem"]))
+    return replace(corpus, table=table.drop_columns("audio_command"))
 
 
 def _read_part(layout: str, path: AnyPath, search: Search) -> CorpusPart:
@@ -106,44 +140,15 @@ def _read_part(layout: str, path: AnyPath, search: Search) -> CorpusPart:
             if not path.is_dir() and search.top in path.parent.parents:
                 folder = path.parent.relative_to(search.top).as_posix()
                 table = with_column(table, "origin", prefixed(folder, table["origin"]))
-            name = path.relative_to(search.top).as_posix() if search.top in path.parents else ""
-            return part._replace(table=table, label=part.label or layout, name=name or path.name)
+            name = search.name_of(path)
+            return part._replace(table=table, label=part.label or layout, name=name)
+    except EncodingError as error:
+        raise EncodingError(with_encoding_option(error) + ".") from None
     finally:
         if was_collecting:
             gc.enable()
     advice = "Is it the right one? If so, use a larger machine."
     raise DataError(f"{path} lists more than fits in memory. {advice}")
-
-
-def _without_repeated_rows(corpus: Corpus) -> Corpus:
-    """Leave out rows that another list has just the same, as Kaldi's subsets do.
-
-    The first is kept, or the first that is held out, so that training never has it.
-    """
-    table = corpus.table
-    purposes = purposes_of(pc.unique(table["origin"]).to_pylist())
-    held_out = [origin for origin, purpose in purposes.items() if purpose not in (None, "train")]
-    is_listed = pc.is_in(table["origin"], pa.array(held_out, pa.large_string()))
-    is_held_out = pc.and_(is_listed, pc.not_equal(table["split"].fill_null("train"), "train"))
-    order = pc.sort_indices(pc.invert(is_held_out))
-    kept = order.take(pc.index_in(table["id"], table["id"].take(order)))  # for each row's id
-
-    def is_as_kept(name: str) -> pa.ChunkedArray:
-        own, other = table[name], table[name].take(kept)
-        return pc.coalesce(pc.equal(own, other), pc.and_(pc.is_null(own), pc.is_null(other)))
-
-    is_repeat = pc.invert(is_as_kept("origin"))
-    for name in table.column_names:
-        if (name == "text" or name.startswith("audio_")) and pc.any(is_repeat).as_py():
-            is_repeat = pc.and_(is_repeat, is_as_kept(name))
-    if not (count := pc.sum(is_repeat).as_py()):
-        return corpus
-    lists = pc.unique(table["origin"].filter(is_repeat)).to_pylist()
-    _log.warning(
-        f"{', '.join(lists[:5])}: {plural(count, 'row')} of an earlier list or a held-out one, "
-        "each read once, with that list's split. To choose, name the lists in place of the folder."
-    )
-    return replace(corpus, table=table.filter(pc.invert(is_repeat)))
 
 
 def _warn_of_unlisted_audio(corpus: Corpus, search: Search) -> None:

@@ -46,6 +46,8 @@ def location_of(table: pa.Table, root: AnyPath, *, is_listed: bool) -> CorpusLoc
     shared = "/".join(posixpath.commonprefix([each.split("/") for each in folders]))
     folder = real_root(as_path(shared)) if shared and "\0" not in shared else start
     splits = table["split"].unique().to_pylist()
+    if len(splits) == 1 and splits[0]:  # its folder may have a name of its own, such as "custom"
+        folder, start = (_above(splits[0], each) for each in (folder, start))
     held_out = all(split and split_named(split) not in (None, "train") for split in splits)
     return CorpusLocation(_top_of(encodable(folder)), _top_of(encodable(start)), held_out)
 
@@ -104,6 +106,11 @@ def folder_is_gone(folder: str) -> bool:
         beside = Path(posixpath.dirname(folder)).iterdir()
         return all(_top_of(each.as_posix()) != folder for each in beside)
     return True
+
+
+def _above(split: str, folder: str) -> str:
+    above, _, name = _top_of(folder).rpartition("/")
+    return above if name == split and above.strip("/") else folder
 
 
 def _contains(outer: str, inner: str) -> bool:

@@ -33,6 +33,14 @@ class EncodingError(DataError):
     """A file that is not text in the encoding that it was read in."""
 
 
+def with_encoding_option(error: Exception) -> str:
+    """Word an error in one of a corpus's files, whose encoding the user may name, with no stop."""
+    reason = str(error).rstrip(".")
+    if not isinstance(error, EncodingError):
+        return reason
+    return f"{reason}, or name its own, as in --encoding cp1252 for Western Windows"
+
+
 def checked_encoding(name: str | None) -> str:
     """Return the codec's own name for an encoding that the user gave."""
     try:

@@ -4,8 +4,9 @@ from voxmill._corpus.layouts.archives import NemoTarred, WebDataset
 from voxmill._corpus.layouts.base import Layout
 from voxmill._corpus.layouts.folder import AudioFolder
 from voxmill._corpus.layouts.kaldi import Kaldi
+from voxmill._corpus.layouts.known_corpora import Known
 from voxmill._corpus.layouts.lhotse import Lhotse, Shar
-from voxmill._corpus.layouts.lists import DelimitedList
+from voxmill._corpus.layouts.lists import DelimitedList, Fairseq
 from voxmill._corpus.layouts.manifests import JsonManifest
 from voxmill._corpus.layouts.tables import Parquet, SavedDataset
 from voxmill._corpus.layouts.timed import TimedTranscripts
@@ -18,6 +19,8 @@ LAYOUTS: dict[str, Layout] = {
     "librispeech": LibriSpeech(),
     "commonvoice": CommonVoice(),
     "vctk": Vctk(),
+    "known": Known(),
+    "fairseq": Fairseq(),
     "nemo-tarred": NemoTarred(),
     "shar": Shar(),
     "arrow": SavedDataset(),

@@ -3,7 +3,9 @@
 import logging
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from enum import IntEnum
+from itertools import islice
 
 from voxmill._base.errors import UsageError
 from voxmill._base.split_names import split_named
@@ -11,7 +13,7 @@ from voxmill._corpus.corpus import CorpusPart
 from voxmill._corpus.locate import Search
 from voxmill._storage.paths import AnyPath
 
-MOST_LISTS = 50  # in a folder; if there are more, each is about one clip
+MOST_LISTS = 50  # in a folder; if there are more, each is about one clip, or they are shards
 
 
 class Precedence(IntEnum):
@@ -34,6 +36,7 @@ class Layout(ABC):
     aliases: tuple[str, ...] = ()  # other names for it, which `--layout` accepts
     precedence = Precedence.SPECIFIC
     covers: tuple[str, ...] = ()  # layouts that its files would pass for, which give way to it
+    has_columns = True  # which `--column` may choose among
     has_lists = True  # if not, it reads a whole tree of folders, and refuses a single file
     has_one_list = False  # which has every clip, so other text files beside it do not matter
     is_sharded = False  # then more shards are looked for in every folder below the first
@@ -62,18 +65,62 @@ def lists_everything(path: AnyPath) -> bool:
     return path.name.lower().partition(".")[0] in ("manifest", "metadata")
 
 
-def choose_lists(paths: list[AnyPath]) -> list[AnyPath]:
-    """Of several lists in a folder, return the one of everything, or else one for each split."""
-    whole = [path for path in paths if lists_everything(path)][:1]
-    of_splits = [path for path in paths if split_named(path.name)]
-    chosen = whole or of_splits or paths
+def lists_in(
+    folder: AnyPath, names: list[str], search: Search, is_list: Callable[[AnyPath, bool], bool]
+) -> list[AnyPath]:
+    """Return those of a folder's files that list clips, without opening each one of thousands.
+
+    `is_list` is told whether the file is named after a recording. That is its transcript, unless it
+    cuts the recording into segments. One such file speaks for all with its ending, as one does for
+    all of many shards.
+    """
+    listing = search.folders[folder]
+    sidecars = {name for name in names if listing.is_sidecar(name)}
+    are_many = len(names) - len(sidecars) > MOST_LISTS
+    families: dict[tuple[bool, str], list[str]] = {}
+    for name in names:
+        family = _without_number(name) if are_many else name
+        key = (True, name.rpartition(".")[2]) if name in sidecars else (False, family)
+        families.setdefault(key, []).append(name)
+    asked = (
+        item
+        for item in families.items()
+        if not are_many or item[0][0] or len(item[1]) > 1 or split_named(item[1][0])
+    )
+    found = (
+        own for (cuts, _), own in islice(asked, 2 * MOST_LISTS) if is_list(folder / own[0], cuts)
+    )
+    return [folder / name for own in found for name in own]
+
+
+def _without_number(name: str) -> str:
+    """Return what the shards of one list share. A number after "v" is a version's."""
+    return re.sub(r"(?i)(?<![0-9])(?<!v)(?<!version)[0-9]+", "#", name)
+
+
+def choose_lists(paths: list[AnyPath], search: Search) -> list[AnyPath]:
+    """Of several lists in a folder, return the one of everything, or else one for each split.
+
+    The shards of a list count as one, and so do the lists of single recordings.
+    """
+    families: dict[str, list[AnyPath]] = {}
+    for path in paths:
+        is_sidecar = search.folders[path.parent].is_sidecar(path.name)
+        families.setdefault(path.suffix if is_sidecar else _without_number(path.name), []).append(
+            path
+        )
+    firsts = {own[0]: own for own in families.values()}
+    whole = [path for path in firsts if lists_everything(path)][:1]
+    of_splits = [path for path in firsts if split_named(path.name)]
+    chosen = whole or of_splits or list(firsts)
     if len({split_named(path.name) for path in chosen}) < len(chosen):
         raise UsageError(
             f"{paths[0].parent} has several lists: {', '.join(path.name for path in paths[:10])}. "
             "Name the ones to read, in place of the folder."
         )
-    if others := [path.name for path in paths if path not in chosen]:
+    if others := [path.name for path in firsts if path not in chosen]:
         names = ", ".join(path.name for path in chosen)
         logging.getLogger("voxmill").warning(f"Reading {names}, and not {', '.join(others)}.")
     order = ("train", "valid", "test", "eval", None)
-    return sorted(chosen, key=lambda path: order.index(split_named(path.name)))
+    chosen.sort(key=lambda path: order.index(split_named(path.name)))
+    return [path for first in chosen for path in firsts[first]]

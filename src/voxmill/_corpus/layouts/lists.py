@@ -1,32 +1,27 @@
-"""Delimited lists: LJ Speech's, FastPitch's, VITS's, a spreadsheet's.
+"""Delimited lists and spreadsheets, whose columns a header, the user or their values name."""
 
-Their columns are named by the header, or else by guessing from their contents.
-"""
-
-import logging
 import re
-from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
-from voxmill._base.errors import DataError, plural
-from voxmill._corpus.columns import Records, check_filled, interpret, role_of
-from voxmill._corpus.corpus import CorpusPart
-from voxmill._corpus.delimited import Fields, most_common, split_fields
-from voxmill._corpus.layouts.base import MOST_LISTS, Layout, Precedence, choose_lists
-from voxmill._corpus.locate import (
-    Search,
-    is_audio_name,
-)
+from voxmill._base.errors import DataError, UsageError, plural
+from voxmill._corpus.columns import interpret
+from voxmill._corpus.corpus import CorpusPart, Row
+from voxmill._corpus.delimited import Fields, most_common, read_fields, read_first_fields
+from voxmill._corpus.guessing import kind_of, name_fields
+from voxmill._corpus.layouts.base import Layout, Precedence, choose_lists, lists_in
+from voxmill._corpus.locate import Search, is_audio_name, locate_rows, stem_of
+from voxmill._corpus.records import Records, UnsettledError, records_of_fields
+from voxmill._corpus.roles import role_of
+from voxmill._corpus.times import seconds_of
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import read_start, split_lines
 
-_LIST = re.compile(r"(?i)(?!readme|licen[cs]e|changelog).*\.([ctp]sv|txt|list|lst|cleaned)(\.gz)?")
+_LIST = re.compile(
+    r"(?i)(?!readme|licen[cs]e|changelog|~\$).*\.([ctp]sv|txt|list|lst|cleaned|xls[xm])(\.gz)?"
+)
 _METADATA = re.compile(r"metadata\.(csv|tsv|txt)(\.gz)?", re.IGNORECASE)
-_WORD = re.compile(r"[^\W\d]+")
-_NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?")
-_FRACTION = re.compile(r"[.,]0*[1-9]")
-_PHONES = re.compile(r"\{[^{}]*\}")
-_SENTENCE = re.compile(r"(\s.*?){3}|[.!?。]$")
-_SPEECH = re.compile(r"[\s\u2e80-\U0003ffff]|[.!?]$")  # spaces, a script without them, or a stop
+_FAIRSEQ = re.compile(r"[^\t\n]+\n([^\t\n]+\.\w+\t[0-9]+(\n|\Z))+[^\n]*\n*")
 
 
 class DelimitedList(Layout):
@@ -39,34 +34,27 @@ class DelimitedList(Layout):
         return True
 
     def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
-        listing = search.folders[folder]
-        names = [name for name in listing.files if _LIST.fullmatch(name)]
-        if metadata := [name for name in names if _METADATA.fullmatch(name)]:
+        if metadata := [*filter(_METADATA.fullmatch, search.folders[folder].files)]:
             return [folder / metadata[0]]
-        names = [name for name in names if not listing.is_sidecar(name)]
-        if len(names) > MOST_LISTS:
-            return []
-        return choose_lists([folder / n for n in names if _lists_clips(folder / n, search)])
+        return choose_lists(delimited_lists_in(folder, search), search)
 
     def read(self, path: AnyPath, search: Search) -> CorpusPart:
         if is_audio_name(path.name):
             raise DataError(f"{path} is one clip, not a corpus. Name a folder, or a list of clips.")
-        fields = split_fields(split_lines(path))
-        columns = interpret(records_of_list(path, fields))
-        if not fields.header and most_common(str(text).isdigit() for text in columns["text"][:200]):
-            logging.getLogger("voxmill").warning(
-                f"{path}: numbers such as {columns['text'][0]} are taken as the text. If they are "
-                "speakers, or anything else, add a header."
-            )
+        roles = search.roles
+        fields = read_fields(
+            path, search.encoding, names=roles.headers.values(), count=len(roles.columns)
+        )
+        records, label = named_records(path, fields, search)
+        columns = interpret(records, needs_audio=search.needs_audio, roles=roles)
         if most_common(str(file).endswith(".pt") for file in columns["audio_file"][:200]):
             columns["mel_file"] = columns["audio_file"]
             columns["audio_file"] = [file and audio_of_mel(file) for file in columns["mel_file"]]
             columns["id"] = [name.removesuffix(".pt") for name in columns["id"]]
-        label = None
-        if fields.separator == "|" and not fields.header:
+        if label in (None, "ljspeech") and fields.separator == "|" and not fields.header:
             has_endings = most_common(is_audio_name(f or "") for f in columns["audio_file"][:200])
             label = "fastpitch" if has_endings else "ljspeech"
-        return search.locate(columns, path)._replace(label=label)
+        return search.locate(columns, path, records.understood)._replace(label=label)
 
 
 def audio_of_mel(mel: str) -> str:
@@ -74,150 +62,143 @@ def audio_of_mel(mel: str) -> str:
     return f"/{mel}".replace("/mels/", "/wavs/")[1:].removesuffix(".pt") + ".wav"
 
 
-def _lists_clips(path: AnyPath, search: Search) -> bool:
-    """Say whether a file's first lines name any audio, either alone or with a text."""
-    start = read_start(path)
-    lines = start.split("\n")
-    fields = split_fields(lines[:-1] if len(lines) > 2 else lines)  # the last may be cut short
-    if not fields.rows or "\0" in start:
-        return False
-    try:
-        columns = interpret(records_of_list(path, fields))
-    except DataError:
-        return False
-    files = [audio_of_mel(f) if f and f.endswith(".pt") else f for f in columns["audio_file"]]
-    is_list = any(columns["text"]) or len(fields.rows[0]) == 1
-    return is_list and search.names_any_audio(files, path)
+def named_records(path: AnyPath, fields: Fields, search: Search) -> tuple[Records, str | None]:
+    """Return a list's rows under their columns' names, and its form if that is a well-known one."""
+    given, origin = search.roles.columns, search.name_of(path)
+    if given and fields.rows and fields.width() > len(given):
+        raise UsageError(
+            f"--columns names {plural(len(given), 'field')}, and the lines of {origin} have "
+            f"{fields.width()}. Give each a name, or - to skip it."
+        )
+    if given or search.roles.headers or any(map(role_of, fields.header or ())) or not fields.rows:
+        records = records_of_fields(path.name, fields, given)
+        _choose_audio(records, path, search)
+        return records, None
+
+    fields = fields._replace(header=None)
+    records = records_of_fields(origin, fields)
+    first, *others = map(records.sample, records.columns)
+    if not others and most_common(" " in each for each in first) and kind_of(first) != "audio":
+        advice = "If it is plain text, prepare it with the recipe lm."
+        raise DataError(f"{path} does not name clips. {advice}")
+    names, label = name_fields(records, fields.separator, partial(search.find_clips, path))
+    if any(len(row) != len(names) for row in fields.rows):  # the names show which are sound
+        records = records_of_fields(origin, fields, names, are_guessed=True)
+    records.origin = path.name
+    records.columns = dict(zip(names, records.columns.values(), strict=True))
+    records.called = {name: f"field {at + 1}" for at, name in enumerate(names)}
+    if "speaker" in names and kind_of(records.sample("speaker")) == "number":
+        _require_numbers(records)
+    return records, label
 
 
-def records_of_list(path: AnyPath, fields: Fields) -> Records:
-    """Name a list's columns, and give a problem to each row that does not fit them."""
-    separator, header, lines, rows = fields
-    while header and not header[-1]:
-        header = header[:-1]
-    sample = rows[:: len(rows) // 500 + 1]
-    width = len(header) if header else _width(sample, separator)
-    check_filled(str(path), rows, width)
-    guess = _Guess(path, header or [""] * width, [_fitted(row, width, separator) for row in sample])
-    if header:
-        guess.complete_header(header)
-    else:
-        guess.name_all()
-    roles = [role_of(name) for name in guess.names]
-    least = width
-    if header or roles[-1] == "normalised":  # then a row may stop after its text
-        least = roles.index("text") + 1 if "text" in roles else 1
-    text_takes_the_rest = roles[-1] == "text" and separator in ",;"
-    form = separator.join(guess.names)
-    problems = {}
-    for at in [at for at, row in enumerate(rows) if len(row) != width]:
-        has_surplus = any(field.strip() for field in rows[at][width:])
-        if len(rows[at]) < least or (has_surplus and not text_takes_the_rest):
-            problems[at] = (
-                f"the line has {plural(len(rows[at]), 'field')}, and does not read as "
-                f"{form!r}. A text that holds {separator!r} must be in quotes"
-            )
-        rows[at] = _fitted(rows[at], width, separator)
-    columns = {name: [row[at].strip() for row in rows] for at, name in enumerate(guess.names)}
-    records = Records(path.name, lines, columns, problems)
-    if guess.speakers_are_numbers:
-        records.require_numbered_speakers()
-    return records
+def _choose_audio(records: Records, path: AnyPath, search: Search) -> None:
+    """Under a header with no name for the audio, names with no ending may be in any column."""
+    roles = search.roles
+    if roles.columns or "audio" in roles.headers or not records.lines:
+        return
+    samples = {name: records.sample(name) for name in records.columns}
+    if {"audio", "id"} & set(map(role_of, samples)) or "audio" in map(kind_of, samples.values()):
+        return
+    free = [name for name in samples if not role_of(name) and name not in roles.headers.values()]
+    counts = {name: len(search.find_clips(path, samples[name])) for name in free}
+    if any(counts.values()):
+        records.chosen["audio"] = [max(counts, key=counts.__getitem__)]
+    elif search.needs_audio and "id" not in roles.headers:
+        advice = f"Name the column that does, as in --column audio={(free or ['NAME'])[0]}"
+        raise records.refusal("no column names audio that can be found", advice)
 
 
-def _width(sample: list[list[str]], separator: str) -> int:
-    """Count the fields of most rows. A comma before a space is the text's own."""
-
-    def count(row: list[str]) -> int:
-        filled = max((at for at, field in enumerate(row) if field.strip()), default=0) + 1
-        spaced = [at for at in range(2, filled) if row[at].startswith(" ")]
-        return spaced[0] if spaced and separator in ",;" and not row[1].startswith(" ") else filled
-
-    counts = [count(row) for row in sample]
-    if len({len(row) for row in sample}) == 1:  # a column that is mostly empty is still one
-        return max(counts)
-    return most_common(count for count in counts if count > 1) or 1
+def _require_numbers(records: Records) -> None:
+    """Among numbered speakers, a word is a piece of a text that held the separator."""
+    speakers = records.columns["speaker"]
+    if words := {name for name in set(speakers) if seconds_of(name) is None}:
+        for at, name in enumerate(speakers):
+            if name in words:
+                problem = f"its speaker is {name[:40]!r}, where others have a number. Fix it"
+                records.problems.setdefault(at, problem)
 
 
-def _fitted(row: list[str], width: int, separator: str) -> list[str]:
-    """Pad a row with empty fields, or join its surplus ones to the last."""
-    if not any(row[width:]):
-        return row[:width] + [""] * (width - len(row))
-    return [*row[: width - 1], separator.join(row[width - 1 :]).rstrip(f" {separator}")]
+def delimited_lists_in(
+    folder: AnyPath, search: Search, *, need_text: bool = False
+) -> list[AnyPath]:
+    """Return a folder's lists of clips. VITS writes a cleaned copy beside each, which is left."""
+    names = [name for name in search.folders[folder].files if _LIST.fullmatch(name)]
+    copies = {f"{name}.cleaned" for name in names}
+    names = [name for name in names if name not in copies]
+    return lists_in(
+        folder, names, search, partial(_lists_clips, search=search, need_text=need_text)
+    )
 
 
-class _Guess:
-    """The names of a list's columns, while they are being worked out from a sample of its rows."""
+def _lists_clips(path: AnyPath, cuts: bool, search: Search, need_text: bool) -> bool:
+    """Say whether a file's first lines name any audio: with times, or else alone or with a text."""
+    with suppress(DataError):
+        fields = read_first_fields(path, search.encoding, search.roles.headers.values())
+        records = records_of_fields(path.name, fields)
+        if not fields.rows:
+            return False
+        samples = {name: records.sample(name) for name in records.columns}
+        kinds = {name: kind_of(sample) for name, sample in samples.items()}
+        roles = set(map(role_of, samples))
+        numbers = sum(kind in ("number", "decimal") for kind in kinds.values())
+        if cuts and ("audio" not in kinds.values() or numbers < 2):
+            return False
+        names = [n for n, kind in kinds.items() if kind == "audio"] or [
+            n for at, n in enumerate(kinds) if at < 3 or role_of(n) in ("audio", "id")
+        ]
+        files = ([audio_of_mel(f) if f.endswith(".pt") else f for f in samples[n]] for n in names)
+        if not any(
+            search.names_any_audio([f.replace("\\", "/") for f in own], path) for own in files
+        ):
+            return False
+        has_text = bool(roles & {"text", "normalised"} or {"text", "phones"} & {*kinds.values()})
+        if has_text or need_text:
+            return has_text
+        if len(samples) == 1 or search.roles.are_given or "start" in roles or cuts:
+            return True
+        with suppress(UnsettledError):
+            return bool(named_records(path, fields, search)[0].named_for("text"))
+    return False
 
-    def __init__(self, path: AnyPath, header: list[str], sample: list[list[str]]) -> None:
-        self.path = path
-        self.sample = sample
-        self.values = [[v for r in sample if (v := r[at].strip())] for at in range(len(header))]
-        names = [name or f"column_{at + 1}" for at, name in enumerate(header)]
-        self.names = [f"{n}_{at + 1}" if n in names[:at] else n for at, n in enumerate(names)]
-        self.free = [at for at, name in enumerate(self.names) if role_of(name) is None]
-        self.speakers_are_numbers = False
 
-    def mostly(self, test: Callable[[str], object]) -> list[int]:
-        """Return the columns with no role yet, in which most values pass a test."""
-        passed = {at: sum(bool(test(value)) for value in self.values[at]) for at in self.free}
-        return [at for at, count in passed.items() if 2 * count > len(self.values[at])]
+class Fairseq(Layout):
+    """wav2vec's lists: a folder, then paths and lengths. A file beside it has the texts."""
 
-    def assign(self, name: str, candidates: list[int]) -> int | None:
-        """Give a name to the first of some columns, if there is one, and return which it is."""
-        if not candidates:
-            return None
-        self.names[candidates[0]] = name
-        self.free.remove(candidates[0])
-        return candidates[0]
+    def fits(self, file: AnyPath) -> bool:
+        start = read_start(file) if file.suffix == ".tsv" else ""
+        first = start.partition("\n")[0].strip()
+        return bool(re.search(r"[/\\]|^\.$", first) and _FAIRSEQ.fullmatch(start))
 
-    def complete_header(self, header: list[str]) -> None:
-        """Find the audio and the text, where a header has names for them that are not known."""
-        roles = set(map(role_of, self.names))
-        if "audio" not in roles:
-            named = [] if "id" in roles else [at for at in self.free if header[at]]
-            self.assign("audio", self.mostly(is_audio_name) or named)
-        if not roles & {"text", "normalised"}:
-            self.assign("text", self.mostly(_SPEECH.search))
+    def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
+        names = [name for name in search.folders[folder].files if name.endswith(".tsv")]
+        return lists_in(folder, names, search, lambda path, cuts: not cuts and self.fits(path))
 
-    def name_all(self) -> None:
-        """Name the columns of a list that has no header."""
-        is_prose = self.mostly(lambda value: " " in value and not is_audio_name(value))
-        if len(self.names) == 1 and is_prose:
-            advice = "If it is plain text, prepare it with the recipe lm."
-            raise DataError(f"{self.path} does not name clips. {advice}")
-        audio = self.assign("audio", self.mostly(is_audio_name) or [0])
-        first_is_unique = len(set(self.values[0])) == len(self.values[0])
-        if audio != 0 and first_is_unique and 0 not in self.mostly(_SPEECH.search):
-            self.assign("id", [0])
-        self.assign("pitch_file", self.mostly(lambda v: v.lower().endswith((".pt", ".npy"))))
-        if len(self.free) > 2:  # as in FastSpeech 2's lists, beside a speaker and the text
-            self.assign("phones", self.mostly(_PHONES.fullmatch))
-        numbers = self.mostly(_NUMBER.fullmatch)
-        self._name_texts([at for at in self.free if at not in numbers] or self.free[:1])
-        fractions = [at for at in numbers if any(map(_FRACTION.search, self.values[at]))]
-        not_speakers = fractions + self.mostly(_SENTENCE.search)
-        speakers = [at for at in self.free if self.values[at] and at not in not_speakers]
-        self.speakers_are_numbers = self.assign("speaker", speakers) in numbers
-        self.assign("duration", [at for at in self.free if at in fractions])
+    def read(self, path: AnyPath, search: Search) -> CorpusPart:
+        root, *lines = _without_last_blanks(path, search)
+        rows: list[Row] = []
+        for number, line in enumerate(lines, 2):
+            file = f"{root.strip().rstrip('/')}/{line.partition(chr(9))[0]}".replace("\\", "/")
+            own = {"id": stem_of(file), "id_is_file_name": True, "audio_file": file}
+            rows.append({"line": number} | (own if line.strip() else {"problem": "it is blank"}))
+        understood = {"audio": "field 1, in the folder that line 1 names"}
+        labels = [path.with_name(path.stem + ending) for ending in (".wrd", ".ltr", ".phn")]
+        if label := next((f for f in labels if f.name in search.folders[path.parent].names), None):
+            texts = _without_last_blanks(label, search, least=len(rows))
+            if len(texts) != len(rows):
+                raise DataError(
+                    f"{label} has {plural(len(texts), 'line')}, and {path.name} has "
+                    f"{plural(len(rows), 'clip')}. They go by their order, so write both again."
+                )
+            for row, text in zip(rows, texts, strict=True):
+                spelled = text.replace(" ", "").replace("|", " ")
+                row["text"] = (spelled if label.suffix == ".ltr" else text).strip()
+            understood["text"] = f"the lines of {label.name}"
+        return locate_rows(rows, path, search, understood)
 
-    def _name_texts(self, candidates: list[int]) -> None:
-        """The text is the first column that reads as speech, and varies about as much as any."""
-        spoken = [at for at in self.mostly(_SPEECH.search) if at in candidates]
-        variety = {at: len(set(self.values[at])) for at in spoken or candidates}
-        most = max(variety.values(), default=0)
-        text = self.assign("text", [at for at in variety if 2 * variety[at] > most])
-        if text is None or text + 1 not in candidates:
-            return
-        # The next column may be that text normalised, as in LJ Speech.
-        pairs = [(row[text], row[text + 1]) for row in self.sample if row[text + 1].strip()]
-        words = [[set(_WORD.findall(field.lower())) for field in pair] for pair in pairs]
-        if 2 * sum(bool(a & b) or not a for a, b in words) >= len(words):
-            self.assign("normalised", [text + 1])
-        elif text + 1 in spoken and 2 * len({second for _, second in pairs}) > most:
-            self.assign("normalised", [text + 1])
-            logging.getLogger("voxmill").warning(
-                f"{self.path}: field {text + 2}, as in {pairs[0][1][:60]!r}, is taken as the "
-                "normalised text, though it does not resemble the one before. If that is wrong, "
-                "add a header."
-            )
+
+def _without_last_blanks(path: AnyPath, search: Search, least: int = 1) -> list[str]:
+    lines = split_lines(path, search.encoding)
+    while len(lines) > least and not lines[-1].strip():
+        lines.pop()
+    return lines

@@ -2,15 +2,28 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 
-from voxmill._corpus.columns import Records, interpret, records_of, role_of
+from voxmill._base.split_names import split_named
+from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import CorpusPart, Row, to_table
-from voxmill._corpus.json_files import first_keys, read_objects
-from voxmill._corpus.layouts.base import MOST_LISTS, Layout, Precedence, choose_lists
-from voxmill._corpus.locate import Search
+from voxmill._corpus.json_files import JSON_NAME, first_keys, is_json, read_objects
+from voxmill._corpus.layouts.base import (
+    MOST_LISTS,
+    Layout,
+    Precedence,
+    choose_lists,
+    lists_everything,
+    lists_in,
+)
+from voxmill._corpus.locate import AUDIO_ENDINGS, Search
+from voxmill._corpus.records import Records, records_of
+from voxmill._corpus.roles import role_of
 from voxmill._storage.paths import AnyPath
+from voxmill._storage.text_files import read_start
 
-_JSON_NAME = re.compile(r"\.jsonl?(\.gz)?\Z", re.IGNORECASE)
+_AUDIO_NAME = re.compile(rf'(?i)({"|".join(map(re.escape, AUDIO_ENDINGS))})"')
+_OF_MANY = re.compile("cuts|recordings|supervisions")
 
 
 class JsonManifest(Layout):
@@ -20,42 +33,95 @@ class JsonManifest(Layout):
     precedence = Precedence.FORMAT
 
     def fits(self, file: AnyPath) -> bool:
-        return bool(first_keys(file) or _JSON_NAME.search(file.name))
+        return is_json(file)
 
     def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
-        return choose_lists([path for path in json_files_in(folder, search) if _lists_clips(path)])
+        return choose_lists(manifests_in(folder, search), search)
 
     def read(self, path: AnyPath, search: Search) -> CorpusPart:
-        columns = interpret(_records(path), needs_audio=search.needs_audio)
-        return search.locate(columns, path)
+        records = records_of_manifest(path, search.encoding)
+        columns = interpret(records, needs_audio=search.needs_audio, roles=search.roles)
+        return search.locate(columns, path, records.understood)
 
 
 def read_manifest_rows(path: AnyPath) -> Iterator[Row]:
     """Yield each line's row, with its path as written, and without the values that it lacks."""
-    for batch in to_table(interpret(_records(path), spans=False)).to_batches(2**14):
+    for batch in to_table(interpret(records_of_manifest(path), spans=False)).to_batches(2**14):
         for row in batch.to_pylist():
             yield {key: value for key, value in row.items() if value is not None}
 
 
-def _lists_clips(path: AnyPath) -> bool:
-    keys = first_keys(path)
-    if keys & {"recording_id", "sources", "supervisions"}:  # Lhotse's
-        return False
-    roles = set(map(role_of, keys))
-    return "audio_filepath" in keys or {"key", "text"} <= keys or {"audio", "text"} <= roles
-
-
-def _records(path: AnyPath) -> Records:
-    records = records_of(path.name, read_objects(path))
-    for name in records.named_for("audio")[:1]:
-        values = records.columns[name]
-        if dict in set(map(type, values)):  # Hugging Face writes {"path": ...}
-            records.columns[name] = [v.get("path", v) if isinstance(v, dict) else v for v in values]
-    return records
+def manifests_in(folder: AnyPath, search: Search) -> list[AnyPath]:
+    names = [*filter(JSON_NAME.search, search.folders[folder].files)]
+    return lists_in(folder, names, search, _lists_clips)
 
 
 def json_files_in(folder: AnyPath, search: Search) -> list[AnyPath]:
-    """Return the JSON files in a folder that may be manifests. Lhotse's cuts may be many."""
+    """Return the JSON files in a folder that may be Lhotse's, whose shards may be many."""
     listing = search.folders[folder]
-    names = [n for n in listing.files if _JSON_NAME.search(n) and not listing.is_sidecar(n)]
-    return [folder / name for name in names if len(names) <= MOST_LISTS or "cuts" in name]
+    names = [n for n in listing.files if JSON_NAME.search(n) and not listing.is_sidecar(n)]
+    return [folder / name for name in names if len(names) <= MOST_LISTS or _OF_MANY.search(name)]
+
+
+def _lists_clips(path: AnyPath, cuts: bool) -> bool:
+    keys = first_keys(path)
+    if keys & {"sources", "supervisions"} or (
+        "recording_id" in keys and "audio_filepath" not in keys
+    ):  # Lhotse's
+        return False
+    roles = set(map(role_of, keys))
+    if cuts:
+        return {"audio", "start"} <= roles and "segments" not in keys and "audio_filepath" in keys
+    if "audio_filepath" in keys or {"key", "text"} <= keys or {"audio", "text"} <= roles:
+        return True
+    is_named_so = split_named(path.name) or lists_everything(path) or ".jsonl" in path.name
+    return bool((is_named_so or "start" in roles) and _AUDIO_NAME.search(read_start(path)))
+
+
+def records_of_manifest(path: AnyPath, encoding: str = "utf-8") -> Records:
+    entries = read_objects(path, encoding)
+    first = list(islice(entries, 20))
+    entries = chain(first, entries)
+    if any(
+        isinstance(value, list | dict)
+        for _, row in first
+        if isinstance(row, dict)
+        for value in row.values()
+    ):
+        entries = ((line, row) for line, entry in entries for row in _flattened(entry))
+    return records_of(path.name, entries)
+
+
+def _flattened(entry: Row | str) -> Iterator[Row | str]:
+    """Open up a list of recordings, a recording's segments, and audio that is an object."""
+    if isinstance(entry, str):
+        yield entry
+        return
+    roles = {role_of(key): key for key in reversed(entry)}
+    inner = [v for v in entry.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
+    if "audio" not in roles and "id" not in roles and len(inner) == 1:
+        yield from chain.from_iterable(map(_flattened, filter(_is_object, inner[0])))
+    elif isinstance(entry.get("segments"), list) and "text" not in roles:
+        shared = {
+            k: v
+            for k, v in entry.items()
+            if role_of(k) in ("audio", "speaker", "split", "channel") or k == "language"
+        }
+        yield from (shared | each for each in filter(_is_object, entry["segments"]))
+    elif isinstance(audio := entry.get(roles.get("audio", "")), dict):
+        # Hugging Face's has a "path", and SpeechBrain's a "file", "start" and "stop".
+        row = entry | {roles["audio"]: audio.get("path", audio.get("file", audio))}
+        if "file" in audio and "start" in audio:
+            stop = audio.get("stop")
+            row = {key: value for key, value in row.items() if role_of(key) not in ("start", "end")}
+            row |= {
+                "start_samples": audio["start"],
+                "stop_samples": None if stop == audio["start"] else stop,
+            }
+        yield row
+    else:
+        yield entry
+
+
+def _is_object(value: object) -> bool:
+    return isinstance(value, dict)

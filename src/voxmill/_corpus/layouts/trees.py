@@ -8,16 +8,15 @@ from functools import lru_cache
 from voxmill._base.errors import DataError, UsageError
 from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import CorpusPart, Row, columns_of, join_parts, to_table
-from voxmill._corpus.delimited import split_fields
 from voxmill._corpus.layouts.base import Layout
 from voxmill._corpus.layouts.folder import read_transcript
-from voxmill._corpus.layouts.lists import records_of_list
 from voxmill._corpus.locate import (
     Search,
     split_audio_name,
 )
+from voxmill._corpus.records import read_records
 from voxmill._storage.paths import AnyPath
-from voxmill._storage.text_files import numbered_lines, read_start, split_lines
+from voxmill._storage.text_files import numbered_lines, read_start
 
 _LIBRITTS = re.compile(r"([0-9]+_){3}[0-9]+\.normalized\.txt")
 _SUBSET = re.compile(r"(train|dev|test)[-_].*")
@@ -30,6 +29,7 @@ class LibriSpeech(Layout):
 
     file_names = r".*\.trans\.(txt|tsv)"
     aliases = ("libritts",)
+    has_columns = False
 
     def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
         if any(map(_LIBRITTS.fullmatch, search.folders[folder].files)):
@@ -42,7 +42,7 @@ class LibriSpeech(Layout):
             rows = _libritts_rows(folder, search)
         else:
             rows = []
-            for number, line in numbered_lines(path):
+            for number, line in numbered_lines(path, search.encoding):
                 name, text = (*line.split(None, 1), None)[:2]
                 rows.append({"id": name, "audio_file": name, "text": text, "line": number})
                 if text and "\t" in text:
@@ -55,7 +55,12 @@ class LibriSpeech(Layout):
             row["split"] = subset if _SUBSET.fullmatch(subset) else None
         in_chapter = Search(folder, root=folder, folders=search.folders)
         label = "librispeech" if path.name.lower().endswith(".txt") else "libritts"
-        return in_chapter.locate(columns_of(rows), folder / path.name)._replace(label=label)
+        understood = {"audio": "each clip's id", "speaker": "the start of each id"}
+        understood["text"] = "each clip's .normalized.txt" if path.is_dir() else "each line"
+        if _SUBSET.fullmatch(subset):
+            understood["split"] = "the name of its subset's folder"
+        part = in_chapter.locate(columns_of(rows), folder / path.name, understood)
+        return part._replace(label=label)
 
 
 def _libritts_rows(folder: AnyPath, search: Search) -> list[Row]:
@@ -86,7 +91,7 @@ def _genders(top: AnyPath) -> dict[str, str]:
 class Vctk(Layout):
     """A tree of `txt/<speaker>/` beside `wav48/<speaker>/` or `wav48_silence_trimmed/`."""
 
-    has_lists = False
+    has_lists = has_columns = False
     warns_of_unlisted_audio = False  # of a clip's two microphones, only the first is taken
 
     def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
@@ -113,7 +118,9 @@ class Vctk(Layout):
                         rows[name] |= read_transcript(
                             path / "txt" / speaker / text, search.encoding
                         )
-        return CorpusPart(path, to_table(columns_of(rows.values())))
+        understood = {"audio": f"the files in {audio}/", "text": "the files in txt/"}
+        understood["speaker"] = "the name of each clip's folder"
+        return CorpusPart(path, to_table(columns_of(rows.values())), understood=understood)
 
 
 def _vctk_audio(folder: AnyPath, search: Search) -> str:
@@ -137,13 +144,15 @@ class CommonVoice(Layout):
         parts = []
         seen: set[str] = set()
         for split, file in tables.items():
-            columns = interpret(records_of_list(file, split_fields(split_lines(file))))
+            records = read_records(file, search.encoding)
+            columns = interpret(records, roles=search.roles)
+            understood = records.understood | {"split": "the name of each table"}
             new = [at for at, name in enumerate(columns["id"]) if name not in seen]
             seen.update(columns["id"])
             columns = {name: [values[at] for at in new] for name, values in columns.items()}
             parts.append(search.locate(columns | {"split": [split] * len(new)}, file))
         joined = join_parts(parts, layout="", paths=[path])
-        return CorpusPart(joined.root, joined.table)
+        return CorpusPart(joined.root, joined.table, understood=understood)
 
 
 def _approved_tables(folder: AnyPath, search: Search) -> dict[str, AnyPath]:
