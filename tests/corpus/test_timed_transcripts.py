@@ -14,6 +14,8 @@ from praatio import textgrid
 import voxmill
 from support import assert_close, shared
 from voxmill._corpus import read_corpus
+from voxmill._corpus.layouts import LAYOUTS
+from voxmill._formats.timed import read_cues
 
 RATE = 16000
 SAMPLES = np.random.default_rng(0).integers(-8000, 8000, (4 * RATE, 2)) / 32768
@@ -102,6 +104,7 @@ def test_each_format_gives_the_same_rows(folder, ending, name):
     expected = [(name, "talk", *cue) for name, cue in zip(IDS, CUES, strict=True)]
     assert rows(folder, "id", "recording", *SPAN) == expected
     assert rows(file, "id", "recording", *SPAN, layout="timed") == expected
+    assert LAYOUTS["timed"].fits(file)
     assert (read_corpus(folder).layout, problems(folder)) == ("timed", [])
 
 
@@ -247,6 +250,37 @@ def test_a_line_that_only_stays_on_show_is_not_said_again(folder, shown, expecte
     assert rows(folder, *SPAN) == (expected or shown)
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("talk.txt", '0.5,2.0,"Well, yes"'),
+        ("talk.txt", "0,5;2;Well, yes"),
+        ("talk.txt", '"0.5"\t"2"\t"Well, yes"'),
+        ("talk.txt", "[00:00:00.500 --> 00:00:02.000]   Well, yes"),
+        ("talk.csv", 'start,end,text\n500,2000," Well, yes"'),
+        ("talk.csv", "My talk\nText;Start;End;Note\nWell, yes;0,5;2;\n;;;"),
+        ("talk.tsv", "start\tend\ttext\n500.0\t2000.0\tWell, yes\t"),
+    ],
+)
+def test_cues_are_read_as_other_programs_save_them(folder, name, text):
+    put(folder / name, text)
+    assert rows(folder, *SPAN) == [(0.5, 2, "Well, yes")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("list.txt", "001\t12\tHi there.\n002\t12\tBye now."),
+        ("list.txt", "0.5\t1.5\tmy talk.wav\tHi there."),
+        ("list.csv", "file,start,end,text\ntalk,0,1,Hi."),
+        ("list.json", '{"text": "Hi.", "audio": "a.wav"}\n{"text": "Bye.", "audio": "b.wav"}'),
+    ],
+)
+def test_a_list_of_clips_is_no_timed_transcript(folder, name, text):
+    put(folder / name, text)
+    assert not LAYOUTS["timed"].fits(folder / name)
+
+
 def test_a_point_label_is_reported(folder):
     write_labels(folder / "talk.txt", [(0.2, 0.2, "Question"), (0.3, 0.3, ""), *CUES])
     assert rows(folder, *SPAN) == CUES
@@ -376,6 +410,7 @@ def test_tiers_that_are_not_speakers_are_refused(folder):
     write_tiers(folder / "talk.TextGrid", {"said": CUES, "mood": [(*c[:2], "glad") for c in CUES]})
     with pytest.raises(voxmill.UsageError, match="--column text=said"):
         read_corpus(folder)
+    assert [cue[:3] for cue in read_cues(folder / "talk.TextGrid", tier="said")] == CUES
 
 
 @pytest.mark.parametrize("names", [("words", "phones"), ("ann - words",), ("Wort", "Laut")])

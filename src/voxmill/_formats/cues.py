@@ -12,8 +12,9 @@ from voxmill._base.strings import tidy_text
 
 Word = tuple[str, float | None, float | None]  # its start and end, unless it was not aligned
 
-_NUMBER = r"[0-9]{1,12}(?:[.,][0-9]+)?"
+_NUMBER = r"[0-9]{1,12}(?:[.,][0-9]+(?:[eE][-+][0-9]+)?)?"
 _LABEL = re.compile(rf"\s*({_NUMBER})[ \t]+({_NUMBER})(?:[ \t]+(.*))?")
+_AS_CSV = re.compile(rf'"{_NUMBER}"([\t;,])"|{_NUMBER}(;){_NUMBER};|[0-9]+\.[0-9]+(,)[0-9]+\.[0-9]')
 _AUDACITY_TIME = re.compile(r"[0-9]+[.,][0-9]{6}\t")
 _FREQUENCIES = re.compile(r"\\\s")
 _SPEAKER = re.compile(r"\[\[([^\[\]]+)\]\]|\[(SPEAKER_[0-9]+)\]:")  # as WhisperX writes one
@@ -68,7 +69,7 @@ def are_words_or_phones(cues: list[Cue]) -> bool:
 
 def has_labels(lines: list[str]) -> bool:
     """Say whether most lines start with two times, and not with numbers that were spoken."""
-    filled = [line for line in lines if line.strip() and not _FREQUENCIES.match(line)]
+    filled = [_with_tabs(line) for line in lines if line.strip() and not _FREQUENCIES.match(line)]
 
     def is_label(line: str) -> bool:
         found = _LABEL.fullmatch(line)
@@ -85,7 +86,7 @@ def parse_labels(lines: list[str]) -> list[Cue]:
     """Read Audacity's labels: a start, an end and any text. A line of frequencies may follow."""
     cues = []
     for number, line in enumerate(lines, 1):
-        if found := _LABEL.fullmatch(line):
+        if found := _LABEL.fullmatch(_with_tabs(line)):
             cue = spoken(_seconds(found[1]), _seconds(found[2]), found[3] or "", number)
             if cue.start != cue.end:
                 cues.append(cue)
@@ -97,26 +98,52 @@ def parse_labels(lines: list[str]) -> list[Cue]:
     return cues
 
 
+def _with_tabs(line: str) -> str:
+    """Undo what a spreadsheet did to a label."""
+    saved = _AS_CSV.match(line)
+    return "\t".join(_fields(line, saved[1] or saved[2] or saved[3])) if saved else line
+
+
+def _fields(line: str, separator: str) -> list[str]:
+    """With tabs, quotes are the text's own, unless every field has them."""
+    is_bare = separator == "\t" and not line.startswith('"')
+    if is_bare or len(line) > csv.field_size_limit():
+        return line.split(separator)
+    return next(csv.reader([line], delimiter=separator), [])
+
+
 def parse_table(lines: list[str]) -> list[Cue] | None:
-    """Read Whisper's TSV or whisper.cpp's CSV. Whole numbers are milliseconds, as they write."""
-    has_tabs = any("\t" in line for line in lines[:1])
-    names = re.split("[\t,]", "".join(lines[:1]).strip().lower().replace('"', ""))
-    if names not in (["start", "end", "text"], ["start", "end", "speaker", "text"]):
+    """Read a table with a start, an end and a text, such as Whisper's TSV, if it is one."""
+    headers = (
+        (number, separator, [name.strip().lower() for name in _fields(line, separator)])
+        for number, line in enumerate(lines[:10], 1)
+        if "start" in line.lower()
+        for separator in "\t,;"
+    )
+    found = next((each for each in headers if {"start", "end", "text"} <= set(each[2])), None)
+    if found is None:
         return None
-    rows = {
-        number: line.split("\t") if has_tabs else next(csv.reader([line[: csv.field_size_limit()]]))
-        for number, line in enumerate(lines[1:], 2)
-        if line.strip("\t, ")
-    }
-    times = [time for row in rows.values() for time in row[:2]]
-    unit = 1 if any(re.fullmatch("[0-9]+[.,][0-9]+", time) for time in times) else 1000
+    header, separator, names = found
     cues = []
-    for number, row in rows.items():
-        if len(row) != len(names):
+    for number, line in enumerate(lines[header:], header + 1):
+        fields = _fields(line, separator)
+        row = dict(zip(names, map(str.strip, fields), strict=False))
+        if not any(map(str.strip, fields)):
+            continue
+        if any(fields[len(names) :]) or not row.keys() >= {"start", "end", "text"}:
             cues.append(_malformed(number, " ".join(names)))
-        elif row[-1].strip():
-            cue = spoken(_seconds(row[0]) / unit, _seconds(row[1]) / unit, row[-1], number)
-            cues.append(cue._replace(speaker=row[2] or None) if "speaker" in names else cue)
+        elif row["text"]:
+            cue = spoken(_seconds(row["start"]), _seconds(row["end"]), row["text"], number)
+            cues.append(cue._replace(speaker=row.get("speaker") or cue.speaker))
+    return _in_seconds(cues)
+
+
+def _in_seconds(cues: list[Cue]) -> list[Cue]:
+    """Whisper writes whole milliseconds, so that most of its cues last over 100 units."""
+    spans = [(cue.start, cue.end) for cue in cues if cue.start < cue.end]
+    are_whole = all(start.is_integer() and end.is_integer() for start, end in spans)
+    if are_whole and 2 * sum(end - start > 100 for start, end in spans) >= len(spans):
+        return [cue._replace(start=cue.start / 1000, end=cue.end / 1000) for cue in cues]
     return cues
 
 

@@ -35,7 +35,7 @@ def read_cues(path: AnyPath, encoding: str = "utf-8", tier: str | None = None) -
     start = read_start(path, encoding).split("\n")
     if subtitles.has_subtitles(start):
         return subtitles.parse_subtitles(split_lines(path, encoding))
-    if cues.parse_table(start[:1]) is not None:
+    if cues.parse_table(start[:10]) is not None:
         return cues.parse_table(split_lines(path, encoding))
     if ending == ".txt" and cues.has_labels(start):
         labels = cues.parse_labels(split_lines(path, encoding))

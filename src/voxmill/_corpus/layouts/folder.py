@@ -17,6 +17,7 @@ from voxmill._storage.text_files import numbered_lines, split_lines
 PLAIN_ENDINGS = (".lab", ".txt")
 # The one phone of an HTK label file, or one in its context, as HTS writes it with or without times.
 _PHONE = re.compile(r"0 [0-9]{6,} \S+$|([0-9]+ +[0-9]+ )?\w+\^\w+-\w+\+\w+=")
+_DIGIT = re.compile("[0-9]")
 Texts = dict[Sidecar, Row]  # what each file gives its clip's row
 
 
@@ -103,7 +104,8 @@ def plain_texts(files: Iterable[Sidecar], search: Search) -> Texts:
             texts[file] = {"problem": str(error).rstrip(".")}
             continue
         text = " ".join(filter(None, map(str.strip, lines)))
-        if not (has_labels(lines) or has_subtitles(lines) or _PHONE.match(text)):
+        is_timed = _DIGIT.search(text) and (has_labels(lines) or has_subtitles(lines))
+        if not (is_timed or _PHONE.match(text)):
             texts[file] = {"text": text}
     return texts
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from voxmill._base.errors import DataError, UsageError, printable
+from voxmill._corpus.columns import role_of
 from voxmill._corpus.corpus import CorpusPart
 from voxmill._corpus.layouts.cue_rows import CueRows
 from voxmill._corpus.layouts.folder import AudioFolder, Texts, plain_texts
@@ -41,13 +42,16 @@ class TimedTranscripts(AudioFolder):
     has_lists = True
 
     def fits(self, file: AnyPath) -> bool:
-        """A list may start with two numbers too, but has whole ones there, or names audio."""
+        """A list may have times too, but names audio as well, or starts with whole numbers."""
         ending = file.suffix.lower()
         if ending in (*PARSERS, ".textgrid"):
             return True
-        if ending == ".txt":
-            fields = read_start(file).partition("\n")[0].split()
-            if any(map(is_audio_name, fields)) or "".join(fields[:2]).isdigit():
+        if ending in (".txt", ".tsv", ".csv"):
+            lines = read_start(file).split("\n")[:10]
+            fields = [re.split(r'["\s]*[\t,;|]["\s]*', line.strip('" ')) for line in lines]
+            names_audio = any(role_of(name) in ("audio", "id") for name in fields[0])
+            names_audio |= any(is_audio_name(field) for line in fields for field in line)
+            if names_audio or re.match(r"[0-9]+\t[0-9]+\t", lines[0]):
                 return False
         with suppress(DataError):
             return ending in ENDINGS and read_cues(file) is not None
