@@ -81,6 +81,8 @@ class AudioColumn:
                 raise DataError(f"{path} has no row {row} in a column {column!r}. Check the file")
             self._first += len(self._batch)
             self._batch = batch.column(column)
+            if row < self._first + len(batch):
+                self._batch.validate(full=True)  # a damaged offset would end the process
         try:
             return _file_in(self._batch[row - self._first])
         except (UsageError, ValueError) as error:
@@ -93,7 +95,7 @@ def _file_in(cell: pa.Scalar) -> bytes:
         fields = dict(cell.items())
         if "bytes" in fields and fields["bytes"].is_valid:
             cell = fields["bytes"]
-        elif "array" in fields and fields["array"].is_valid:
+        elif isinstance(fields.get("array"), pa.ListScalar) and fields["array"].is_valid:
             samples = fields["array"].values.to_numpy(zero_copy_only=False)
             rate = next((fields[key].as_py() for key in RATE_KEYS if key in fields), None)
             is_nested = samples.dtype == object

@@ -57,8 +57,8 @@ class _Table(Layout):
             columns = _interpret_held(records, found, path, roles)
         elif count and not records.named_for("audio") and "audio" not in roles.headers:
             raise DataError(
-                f"{path} has no column of audio. It needs one of bytes or of paths: if one of "
-                f"{', '.join(found.schema.names[:20])} is, name it with --column audio=NAME."
+                f"{path} has no column of audio. It needs one of bytes, of paths, or of {{array, "
+                "sampling_rate}. If it has one by another name, give that: --column audio=NAME."
             )
         else:
             columns = interpret(records, roles=roles)
@@ -221,6 +221,7 @@ class SavedDataset(_Table):
             paths: list[str | None] = []
             held = [np.zeros(0, bool)]
             for batch in batches:
+                batch.validate(full=True)  # a damaged offset would end the process
                 _check_count(path, len(paths) + len(batch))
                 for name, own in values.items():
                     own += batch[name].to_pylist()
