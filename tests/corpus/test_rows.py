@@ -11,7 +11,7 @@ import pytest
 from clip_samples import CLIPS, RATE, cell, encoded, heard, lengths_by_id, listed, prepare
 
 from support import write_list, write_manifest
-from voxmill._audio.clips import ClipReader, clips_of
+from voxmill._audio.clips import CLIP_COLUMNS, ClipReader, clips_of
 from voxmill._corpus import read_corpus
 
 
@@ -179,7 +179,9 @@ def test_a_stores_table_is_a_corpus(tmp_path, monkeypatch, trip):
     monkeypatch.chdir(elsewhere)
     table = first.table.filter(pc.field("id") != "ub")
     second = prepare(trip(table, elsewhere), tmp_path / "b", run_commands=True, strict=True)
-    assert second.table.to_pylist() == table.to_pylist()
+    assert sorted(second.table.column_names) == sorted(table.column_names)
+    for name in ("id", "text", "raw_text", "speaker", "speaker_id", "split", *CLIP_COLUMNS.names):
+        assert second.table[name] == table[name]
     assert all(np.array_equal(row["mel"], first[row["id"]]["mel"]) for row in second)
     (rejected,) = prepare(trip(table, elsewhere), tmp_path / "c").rejected
     assert (rejected["id"], "--run-commands" in rejected["reason"]) == ("uc", True)

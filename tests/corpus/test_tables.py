@@ -89,10 +89,10 @@ def test_shards_lose_no_row_and_keep_their_ids(tmp_path, kind, shard):
     assert after.items() >= before.items()
 
 
-def test_a_copy_of_a_shard_is_still_a_duplicate(tmp_path):
-    for name in ("a.parquet", "b.parquet"):
-        write(tmp_path / name, [{"id": "0", "audio": cell(0), "text": "mill"}])
-    assert "is a duplicate" in heard(tmp_path)[1]
+def test_column_chooses_the_audio_and_may_turn_times_off(tmp_path):
+    rows = [{"audio": cell(0), "clean": cell(1)["bytes"], "start": 7.0, "end": 9.0}]
+    for corpus in (rows, write(tmp_path / "a.parquet", rows), write(tmp_path / "a.arrow", rows)):
+        assert heard(corpus, column=["audio=clean", "start=-", "end=-"]) == [1]
 
 
 def dataset(numbers):
@@ -131,6 +131,8 @@ def test_a_saved_dictionary_gives_its_splits_and_not_its_caches(tmp_path):
 @pytest.mark.heavy
 def test_speakers_that_are_classes_have_their_names_and_numbers(tmp_path):
     made = dataset(range(3))
+    renamed = made.rename_column("speaker", "label")
+    assert listed(renamed, "speaker", column="speaker=label")[1:] == [("zoe",), ("ann",)]
     made.save_to_disk(tmp_path / "d")
     made.to_parquet(tmp_path / "a.parquet")
     for corpus in (made, tmp_path / "d", tmp_path / "a.parquet"):

@@ -12,16 +12,16 @@ import pyarrow.compute as pc
 
 from voxmill._audio.table_cells import RATE_KEYS
 from voxmill._base.arrays import Array
-from voxmill._corpus.columns import Records, role_of
 from voxmill._corpus.corpus import Columns
-from voxmill._corpus.roles import RoleOptions
+from voxmill._corpus.records import Records
+from voxmill._corpus.roles import RoleOptions, role_of
 
 BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 NAME_COLUMN = "audio_filepath"  # in which `interpret` is given the audio's own name or path
 
 
 def audio_column(schema: pa.Schema, roles: RoleOptions) -> pa.Field | None:
-    """Return the column that may hold audio. Of several, one named as audio is comes first."""
+    """Return the column that may hold audio. Of several, one that is called audio comes first."""
     named = roles.headers.get("audio")
     if named in schema.names:
         column = schema.field(named)
@@ -83,8 +83,10 @@ def rename_namesakes(columns: Columns, rows: Iterable[int], stem: str | None = N
 
 def name_classes(columns: Columns, records: Records, schema: pa.Schema) -> None:
     """Give a role that came from a ClassLabel its names. A speaker's number stays as their id."""
-    for column, feature in _features(schema).items():
-        if feature.get("_type") == "ClassLabel" and column in records.used:
+    features = _features(schema)
+    for column in records.used & records.columns.keys():
+        feature = features.get(records.header_of(column), {})
+        if feature.get("_type") == "ClassLabel":
             numbers = [None if each is None else str(each) for each in records.columns[column]]
             names = {str(n): str(name) for n, name in enumerate(feature.get("names") or ())}
             for role in ("speaker", "split", "text"):

@@ -11,9 +11,7 @@ import pyarrow as pa
 from voxmill._audio.clips import Clip
 from voxmill._audio.table_cells import arrow_batches, open_table
 from voxmill._corpus import embedded
-from voxmill._corpus.columns import role_of
 from voxmill._corpus.corpus import Row
-from voxmill._corpus.roles import RoleOptions
 
 _AT_ONCE = 1024  # rows
 
@@ -22,20 +20,25 @@ def is_dataset(corpus: Any) -> bool:
     return hasattr(corpus, "cast_column")
 
 
-def dataset_rows(dataset: Any, roles: RoleOptions) -> tuple[Iterable[Row], pa.Schema]:
-    """Return a dataset's rows and schema. Audio that is on a disk has its `Clip` as its bytes."""
+def schema_of(dataset: Any) -> pa.Schema:
+    """Return the schema of the columns that a dataset's format shows, as far as they are known."""
     schema = dataset.features.arrow_schema if dataset.features else pa.schema([])
+    shown = getattr(dataset, "format", None)
+    if shown is None or shown["output_all_columns"]:
+        return schema
+    return pa.schema([each for each in schema if each.name in shown["columns"]], schema.metadata)
+
+
+def dataset_rows(dataset: Any, audio: pa.Field | None) -> Iterable[Row]:
+    """Return a dataset's rows. Audio that is on a disk has its `Clip` in place of its bytes."""
     if not hasattr(dataset, "cache_files"):  # it is streamed
-        return _undecoded(dataset).with_format(None), schema
+        return iter(_undecoded(dataset).with_format(None))
     if dataset.format["type"] == "custom":  # a transform, which only the dataset can apply
         with suppress(Exception):  # whatever it raises if it needs the audio decoded
             (undecoded := _undecoded(dataset))[0]
             dataset = undecoded
-        return dataset, schema
-    shown = dataset.column_names if dataset.format["output_all_columns"] else None
-    shown = shown or dataset.format["columns"]
-    schema = pa.schema([each for each in schema if each.name in shown], schema.metadata)
-    return _table_rows(dataset, schema, embedded.audio_column(schema, roles)), schema
+        return iter(dataset)
+    return _table_rows(dataset, schema_of(dataset), audio)
 
 
 def _undecoded(dataset: Any) -> Any:
@@ -58,8 +61,8 @@ def _table_rows(dataset: Any, schema: pa.Schema, audio: pa.Field | None) -> Iter
         yield from rows
         return
     rows = rows if others.num_columns else ({} for _ in order)
-    key = audio.name if role_of(audio.name) == "audio" else embedded.NAME_COLUMN
-    paths, is_held = embedded.paths_in(table, audio), embedded.is_held(table, audio)
+    key = audio.name
+    paths, is_held = embedded.paths_in(table, audio), embedded.is_held(table, audio).tolist()
     blocks = list(_blocks_with(dataset.data, audio.name))
     starts = np.cumsum([0, *map(len, blocks)])
     firsts = [_first_clip(block, audio.name) for block in blocks]

@@ -17,10 +17,13 @@ from voxmill._audio.clips import Clip
 from voxmill._audio.table_cells import RATE_KEYS, time_major, wav_of
 from voxmill._base.errors import UsageError, VoxmillError
 from voxmill._corpus import embedded
-from voxmill._corpus.columns import Entry, interpret, records_of, role_of
+from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import Columns, Corpus, CorpusPart, Row, join_parts, to_table
-from voxmill._corpus.hugging_face import dataset_rows, is_dataset
+from voxmill._corpus.hugging_face import dataset_rows, is_dataset, schema_of
+from voxmill._corpus.json_files import Entry
 from voxmill._corpus.locate import Search, stem_of
+from voxmill._corpus.records import records_of
+from voxmill._corpus.roles import role_of
 from voxmill._storage.paths import AnyPath, as_path
 from voxmill._storage.reading import why_unreadable
 
@@ -68,33 +71,36 @@ def _remove(name: str, owner: int) -> None:
 def read_rows(rows: Iterable[Any], search: Search, *, keeps_channels: bool) -> Corpus:
     """Make a corpus of rows. With `keeps_channels`, a channel of samples may be chosen later."""
     schema, roles = pa.schema([]), search.roles
+    named = roles.headers.get("audio")
     if is_dataset(rows):
-        rows, schema = dataset_rows(rows, roles)
+        schema = schema_of(rows)
+        audio = embedded.audio_column(schema, roles)
+        rows, named = dataset_rows(rows, audio), named or (audio and audio.name)
     # Windows lets nobody else open it unless it is closed first, so `_remove` deletes it.
     spool = tempfile.NamedTemporaryFile(prefix="voxmill-", suffix=".tar", delete=False)  # noqa: SIM115
     weakref.finalize(spool, _remove, spool.name, os.getpid())
-    held: dict[int, Clip] = {}  # where the audio is, of the rows that came with it
+    held: dict[int, tuple[Any, ...]] = {}  # the `Clip.source` of each row that came with its audio
     sources: dict[str, None] = {}  # the keys that had audio
     keeps_channels |= "channel" in roles.headers
 
     def entries() -> Iterator[Entry]:
         for at, given in enumerate(rows):
-            if not isinstance(given, Mapping):
+            if not isinstance(given, dict | Mapping):
                 raise UsageError(
                     f"Row {at + 1} is a {type(given).__name__}. Give paths, or rows such as "
                     '{"audio": "a.wav", "text": "Hello."}.'
                 )
             row = {key: v if type(v) in _PLAIN else _value_of(v) for key, v in given.items()}
-            key = _audio_key(row, roles.headers.get("audio"))
+            key = _audio_key(row, named)
             try:
                 data = None if key is None else _take_audio(row, key, at, keeps_channels)
             except VoxmillError as error:
                 yield at + 1, f"its audio cannot be used: {str(error).rstrip('.')}"
                 continue
             if isinstance(data, Clip):
-                held[at] = data
+                held[at] = data.source
             elif data is not None:
-                held[at] = Clip(spool.name, None, f"row {at + 1}", spool.tell(), spool.write(data))
+                held[at] = spool.name, None, f"row {at + 1}", spool.tell(), spool.write(data)
             if key is not None:
                 sources[key] = None
             yield at + 1, row
@@ -115,7 +121,7 @@ def read_rows(rows: Iterable[Any], search: Search, *, keeps_channels: bool) -> C
     return replace(corpus, spool=spool)
 
 
-def _place_held(columns: Columns, held: Mapping[int, Clip]) -> None:
+def _place_held(columns: Columns, held: Mapping[int, tuple[Any, ...]]) -> None:
     """Point rows at their audio. A clip's own name counts as a stated id."""
     if not held:
         return
@@ -125,9 +131,9 @@ def _place_held(columns: Columns, held: Mapping[int, Clip]) -> None:
         columns.setdefault(f"audio_{name}", [None] * len(ids))
         for name in ("member", "offset", "size")
     )
-    for at, clip in held.items():
+    for at, source in held.items():
         columns["id_is_file_name"][at] &= ids[at] == str(at) or ids[at] != stem_of(files[at] or "")
-        files[at], _, members[at], offsets[at], sizes[at] = clip.source
+        files[at], _, members[at], offsets[at], sizes[at] = source
 
 
 def _value_of(value: Any) -> Any:
@@ -162,6 +168,8 @@ def _take_audio(row: Row, key: str, number: int, keeps_channels: bool) -> bytes 
 
 def _name_and_bytes(audio: Any, row: Row, keeps_channels: bool) -> tuple[Any, bytes | Clip | None]:
     """Samples become a WAV file, in one channel unless something may yet choose one."""
+    if isinstance(audio, dict | Mapping) and audio.get("array") is None:  # Hugging Face's
+        return audio.get("path"), audio.get("bytes")
     if audio is None or isinstance(audio, str | os.PathLike):
         return audio, None
     if isinstance(audio, bytes | bytearray | memoryview):
@@ -171,9 +179,7 @@ def _name_and_bytes(audio: Any, row: Row, keeps_channels: bool) -> tuple[Any, by
     rate: Any = next((holder[key] for key in RATE_KEYS if key in holder), None)
     if isinstance(audio, tuple) and len(audio) == 2:
         audio, rate = audio
-    elif isinstance(audio, Mapping):  # Hugging Face's dictionary, decoded or not
-        if audio.get("array") is None:
-            return audio.get("path"), audio.get("bytes")
+    elif isinstance(audio, Mapping):
         name, audio = audio.get("path"), time_major(audio["array"])
     elif hasattr(audio, "get_all_samples"):  # its decoder
         audio, rate = audio["array"], audio["sampling_rate"]

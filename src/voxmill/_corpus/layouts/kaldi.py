@@ -8,11 +8,11 @@ import pyarrow as pa
 from voxmill._audio.clips import clips_of
 from voxmill._base.errors import DataError
 from voxmill._corpus.channels import KALDI_CHANNEL
-from voxmill._corpus.columns import check_span, seconds_of
 from voxmill._corpus.commands import command_columns, read_pipeline
 from voxmill._corpus.corpus import CorpusPart, Row, unreserved, with_column
 from voxmill._corpus.layouts.base import Layout
 from voxmill._corpus.locate import Search, locate_rows
+from voxmill._corpus.times import check_span, seconds_of
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import each_line
 
@@ -26,6 +26,7 @@ Table = dict[str, tuple[int, str | None]]  # each key's line, and its value unle
 class Kaldi(Layout):
     """A folder with `wav.scp`, and any `segments`, `text`, `reco2file_and_channel` or `utt2*`."""
 
+    has_columns = False
     has_one_list = True
 
     def fits(self, file: AnyPath) -> bool:

@@ -1,7 +1,6 @@
 """Tables that may hold the audio itself: Hugging Face's Parquet and Arrow files."""
 
 import json
-import re
 from abc import abstractmethod
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -14,17 +13,17 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._base.split_names import SPLITS
 from voxmill._corpus import embedded
-from voxmill._corpus.columns import Records, interpret, role_of
+from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import Columns, CorpusPart, to_table
 from voxmill._corpus.layouts.base import Layout, Precedence
 from voxmill._corpus.locate import Search
-from voxmill._corpus.roles import RoleOptions
+from voxmill._corpus.records import Records
+from voxmill._corpus.roles import RoleOptions, role_of
 from voxmill._storage.folders import sizes_of
 from voxmill._storage.paths import AnyPath, is_url
 from voxmill._storage.text_files import FEW_LINES, read_text
 
 _STATE, _DICTIONARY = "state.json", "dataset_dict.json"
-_FIRST_NUMBER = re.compile(r"(?<![0-9])0*[01]$")
 
 
 class _Contents(NamedTuple):
@@ -47,7 +46,11 @@ class _Table(Layout):
         """Read all but the audio."""
 
     def read(self, path: AnyPath, search: Search) -> CorpusPart:
-        found = self._checked_contents(path, search)
+        try:
+            found = self.contents(path, search.roles)
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            reason = f"{path} is not a valid {self.format_name} file ({error}). Fetch it again."
+            raise DataError(reason) from None
         count, roles = len(found.is_held), search.roles
         named = {embedded.NAME_COLUMN: found.paths} if any(found.paths) else {}
         records = Records(path.name, list(range(1, count + 1)), named | found.values)
@@ -63,9 +66,6 @@ class _Table(Layout):
         else:
             columns = interpret(records, roles=roles)
         embedded.name_classes(columns, records, found.schema)
-        if self._restarts_ids(columns, path, search):
-            shard = path.relative_to(search.top).as_posix().rpartition(".")[0]
-            columns["id"] = [f"{shard}/{own}" for own in columns["id"]]
         understood = dict(records.understood)
         if found.audio and (named or found.is_held.any()):
             understood["audio"] = f"column {found.audio!r}"
@@ -92,27 +92,6 @@ class _Table(Layout):
         if "split" not in columns and (split := search.split_of(path)):
             columns["split"] = [split] * len(columns["id"])
             understood["split"] = "its name or its folder's"
-
-    def _checked_contents(self, path: AnyPath, search: Search) -> _Contents:
-        try:
-            return self.contents(path, search.roles)
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            reason = f"{path} is not a valid {self.format_name} file ({error}). Fetch it again."
-            raise DataError(reason) from None
-
-    def _restarts_ids(self, columns: Columns, path: AnyPath, search: Search) -> bool:
-        """Say whether a shard counts afresh, so that its split's first shard has its ids too."""
-        ids = columns["id"]
-        if not ids or columns["id_is_file_name"][0] or not _FIRST_NUMBER.search(ids[0]):
-            return False
-        split = search.split_of(path)
-        first = next((each for each in search.lists if search.split_of(each) == split), path)
-        if first == path:
-            return False
-        values = self._checked_contents(first, search).values
-        row = {name: str(column[0]) for name, column in values.items() if column}
-        stated = (value for name, value in row.items() if role_of(name) == "id")
-        return ids[0] in stated and columns["text"][0] not in row.values()
 
 
 def _interpret_held(
