@@ -15,7 +15,6 @@ import voxmill
 from support import assert_close, shared
 from voxmill._corpus import read_corpus
 from voxmill._corpus.layouts import LAYOUTS
-from voxmill._formats.timed import read_cues
 
 RATE = 16000
 SAMPLES = np.random.default_rng(0).integers(-8000, 8000, (4 * RATE, 2)) / 32768
@@ -410,7 +409,7 @@ def test_tiers_that_are_not_speakers_are_refused(folder):
     write_tiers(folder / "talk.TextGrid", {"said": CUES, "mood": [(*c[:2], "glad") for c in CUES]})
     with pytest.raises(voxmill.UsageError, match="--column text=said"):
         read_corpus(folder)
-    assert [cue[:3] for cue in read_cues(folder / "talk.TextGrid", tier="said")] == CUES
+    assert rows(folder, *SPAN, column="text=said") == CUES
 
 
 @pytest.mark.parametrize("names", [("words", "phones"), ("ann - words",), ("Wort", "Laut")])
