@@ -1,6 +1,6 @@
 """The rows of a Hugging Face dataset. Audio that lies in its Arrow files is left there."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -29,16 +29,17 @@ def schema_of(dataset: Any) -> pa.Schema:
     return pa.schema([each for each in schema if each.name in shown["columns"]], schema.metadata)
 
 
-def dataset_rows(dataset: Any, audio: pa.Field | None) -> Iterable[Row]:
-    """Return a dataset's rows. Audio that is on a disk has its `Clip` in place of its bytes."""
+def dataset_rows(dataset: Any, audio: pa.Field | None) -> Iterator[Row]:
+    """Yield a dataset's rows. Audio that is on a disk has its `Clip` in place of its bytes."""
     if not hasattr(dataset, "cache_files"):  # it is streamed
-        return iter(_undecoded(dataset).with_format(None))
-    if dataset.format["type"] == "custom":  # a transform, which only the dataset can apply
+        yield from _undecoded(dataset).with_format(None)
+    elif dataset.format["type"] == "custom":  # a transform, which only the dataset can apply
         with suppress(Exception):  # whatever it raises if it needs the audio decoded
             (undecoded := _undecoded(dataset))[0]
             dataset = undecoded
-        return iter(dataset)
-    return _table_rows(dataset, schema_of(dataset), audio)
+        yield from dataset
+    else:
+        yield from _table_rows(dataset, schema_of(dataset), audio)
 
 
 def _undecoded(dataset: Any) -> Any:
