@@ -172,13 +172,13 @@ def _tars(folder: AnyPath, search: Search) -> list[str]:
 def _lists_members(file: AnyPath, search: Search) -> bool:
     """Say whether a manifest's paths are those of members of the tar files that it lies by."""
     folder = _tar_folder(file.parent)
-    keys = first_keys(file)
-    if "audio_filepath" not in keys or not (tars := _tars(folder, search)):
+    if not (tars := _tars(folder, search)):
         return False
-    if "shard_id" in keys or folder != file.parent or _WHOLE_MANIFEST.fullmatch(file.name):
+    if folder != file.parent or _WHOLE_MANIFEST.fullmatch(file.name):
         return True
-    listing = search.folders[folder]
-    return all(map(_NEMO_TAR.fullmatch, tars)) and not (listing.audio or listing.folders)
+    keys, listing = first_keys(file), search.folders[folder]
+    has_only_tars = all(map(_NEMO_TAR.fullmatch, tars)) and not (listing.audio or listing.folders)
+    return "audio_filepath" in keys and ("shard_id" in keys or has_only_tars)
 
 
 def _manifests(folder: AnyPath, search: Search) -> list[AnyPath]:
@@ -223,7 +223,7 @@ class _Shards:
 
     def take(self, name: str, shard: Any) -> Member:
         """Return a row's member, or raise LookupError with its problem."""
-        shard = None if shard is None else str(shard).lstrip("0") or "0"
+        shard = None if shard is None else str(shard).removesuffix(".0").lstrip("0") or "0"
         self._open(shard)
         tars = self._names[shard]
         if not tars:
