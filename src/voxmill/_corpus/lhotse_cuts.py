@@ -6,13 +6,15 @@ from typing import Any
 
 from voxmill._base.errors import DataError
 from voxmill._base.settings import RATES
-from voxmill._corpus.columns import check_span, role_of
-from voxmill._corpus.commands import command_columns
+from voxmill._corpus.commands import UNCHECKED, command_columns
 from voxmill._corpus.corpus import Row, as_text, unreserved
 from voxmill._corpus.locate import Search
+from voxmill._corpus.roles import role_of
 from voxmill._corpus.tar_files import Member
+from voxmill._corpus.times import check_span
 from voxmill._storage.paths import is_url
 
+CHOSEN_ROLES = ("text", "speaker", "split", "language")  # which a custom field may have
 STICKS_OUT = (
     "it sticks out of its cut, and Shar keeps only the cut's audio. Write cuts that hold whole "
     "supervisions, as trim_to_supervisions does"
@@ -82,7 +84,7 @@ def _add_custom(row: Row, of_cut: Row, own: Row, is_only: bool, search: Search) 
         for name, value in (of_cut | own).items()
         if not (isinstance(value, dict) and _STORED_ELSEWHERE & value.keys())
     }
-    for role in ("text", "speaker", "split", "language"):
+    for role in CHOSEN_ROLES:
         name = search.roles.headers.get(role)
         if name is None and not row.get(role):
             named = sorted((n for n in fields if role_of(n) == role), key=lambda n: n != role)
@@ -153,6 +155,8 @@ def _audio(recording: Row, wanted: list[int], start: float, length: float, searc
         problem = "its channels are not one, or all of one file. Make it a cut of one channel"
         raise DataError(problem)
     row = _source(sources[0], search)
+    if recording.get("transforms") and search.run_commands and row.get("audio_rate"):
+        row = {"audio_command": row[UNCHECKED]}  # an emulation that gives way drops its rate
     row["recording"] = as_text(recording["id"])
     if len(wanted) == 1 and len(channels) > 1:
         row.setdefault("audio_channel", channels.index(wanted[0]))

@@ -72,8 +72,3 @@ def warn_of_unlisted(members: Sequence[Member], folder: AnyPath, lists: str) -> 
             f"No {lists} names {plural(len(members), 'clip')} in the tar files of {folder}, such "
             f"as {members[0].name} in {members[0].archive}. They are left out."
         )
-
-
-def origin_of(file: AnyPath, top: AnyPath) -> str:
-    """Name one of several lists that are read as one part, by its path in the corpus."""
-    return file.relative_to(top).as_posix() if top in file.parents else file.name

@@ -11,12 +11,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from voxmill._base.errors import DataError, UsageError
-from voxmill._corpus.columns import Entry, Records, records_of, role_of
 from voxmill._corpus.corpus import Row
+from voxmill._corpus.json_files import Entry
 from voxmill._corpus.locate import is_audio_name, split_audio_name
+from voxmill._corpus.records import Records, records_of
+from voxmill._corpus.roles import role_of
 from voxmill._corpus.tar_files import Member
 from voxmill._storage.paths import AnyPath
-from voxmill._storage.text_files import LONGEST_LINE, decode_text
+from voxmill._storage.text_files import LONGEST_LINE, decode_text, with_encoding_option
 
 _TEXTS = ("txt", "text", "lab", "transcript", "transcription", "sentence", "wrd")
 _READABLE = (*_TEXTS, "json", "cls", "label", "speaker", "spk", "lang", "language")
@@ -131,7 +133,7 @@ def records_of_samples(
                     names[place], values[place] = name, value
             entries.append((0, values))
         except DataError as error:
-            entries.append((0, str(error).rstrip(".")))
+            entries.append((0, with_encoding_option(error)))
     records = records_of(path.name, entries)
     by_place, records.columns = records.columns, {}
     by_name = defaultdict(list)
@@ -144,7 +146,7 @@ def records_of_samples(
         at = _first_disagreement(rows) if len(rivals) > 1 else None
         if at is None:
             filled = (next((v for v in row if v not in (None, "")), row[0]) for row in rows)
-            records.columns[name] = list(filled)
+            records.columns[name], records.called[name] = list(filled), f"field {rivals[0]!r}"
             headers |= {role: name for role, place in chosen.items() if place in rivals}
         elif role in ("text", "speaker", "split") and chosen.get(role, name) == name:
             raise UsageError(

@@ -8,12 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from voxmill._base.errors import plural
-from voxmill._corpus.columns import Entry, interpret, records_of
+from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import Columns, CorpusPart, columns_of, to_table
-from voxmill._corpus.json_files import first_keys, read_objects
+from voxmill._corpus.json_files import Entry, first_keys, read_objects
 from voxmill._corpus.layouts.base import Layout, Precedence, choose_lists
 from voxmill._corpus.locate import Search, is_audio_name
-from voxmill._corpus.tar_files import Member, origin_of, read_tar, warn_of_unlisted
+from voxmill._corpus.records import records_of
+from voxmill._corpus.tar_files import Member, read_tar, warn_of_unlisted
 from voxmill._corpus.tar_samples import (
     Sample,
     is_readable,
@@ -56,7 +57,7 @@ class WebDataset(Layout):
         clips = [each.audio for each in samples if each.audio]
         records, headers = records_of_samples(path, samples, chosen, search.encoding)
         records.columns["audio_filepath"] = _clip_names(samples, "audio" in chosen)
-        roles = replace(search.roles, headers=headers)
+        roles = replace(search.roles, headers=headers, finds_text=False)
         columns = interpret(records, spans=False, has_audio=True, roles=roles)
         for at, (sample, name) in enumerate(zip(samples, columns["id"], strict=True)):
             if name.isdigit() or name == posixpath.basename(sample.key):  # these may restart
@@ -116,7 +117,7 @@ class NemoTarred(Layout):
 
     def read(self, path: AnyPath, search: Search) -> CorpusPart:
         is_folder = path.is_dir()
-        manifests = _newest(_manifests(path, search)) if is_folder else [path]
+        manifests = _newest(_manifests(path, search), search) if is_folder else [path]
         folder = _tar_folder(path if is_folder else path.parent)
         shards = _Shards(folder, _tars(folder, search))
         if is_folder:
@@ -124,17 +125,18 @@ class NemoTarred(Layout):
         entries: list[Entry] = []
         places = []
         skipped = 0
+        key = search.roles.headers.get("audio", "audio_filepath")
         for manifest in manifests:
             own = _SHARD_MANIFEST.fullmatch(manifest.name) if manifest.parent != folder else None
-            place = {"origin": origin_of(manifest, search.top), "split": search.split_of(manifest)}
+            place = {"origin": search.name_of(manifest), "split": search.split_of(manifest)}
             for line, entry in read_objects(manifest, search.encoding):
                 where: dict[str, Any] = {}
                 if isinstance(entry, dict):
-                    name = str(entry.get("audio_filepath") or "")
+                    name = str(entry.get(key) or "")
                     try:
                         member = shards.take(name, entry.pop("shard_id", own and own[1]))
                         where = member.columns
-                        entry["audio_filepath"] = f"{member.archive}/{member.name}"
+                        entry[key] = f"{member.archive}/{member.name}"
                     except LookupError as error:
                         where = {"problem": error.args[0]}
                     if entry.pop("_skipme", None):
@@ -147,7 +149,7 @@ class NemoTarred(Layout):
         warn_of_unlisted(shards.unused(), folder, "manifest")
         records = records_of(manifests[0].name, entries)
         columns = interpret(records, has_audio=True, roles=search.roles)
-        understood = records.understood | {"audio": "the tar member in column 'audio_filepath'"}
+        understood = records.understood | {"audio": f"the tar member in column {key!r}"}
         if "split" not in columns and any(place["split"] for place in places):
             understood["split"] = "its name or folder"
         return CorpusPart(folder, to_table(_filled(columns, places)), understood=understood)
@@ -192,7 +194,7 @@ def _manifests(folder: AnyPath, search: Search) -> list[AnyPath]:
     return []
 
 
-def _newest(manifests: list[AnyPath]) -> list[AnyPath]:
+def _newest(manifests: list[AnyPath], search: Search) -> list[AnyPath]:
     """Choose the last version of the whole manifest, or else all the shards' in their order."""
     for pattern in (_WHOLE_MANIFEST, _SHARD_MANIFEST):
         numbers = {p: int(m[1] or 0) for p in manifests if (m := pattern.fullmatch(p.name))}
@@ -201,7 +203,7 @@ def _newest(manifests: list[AnyPath]) -> list[AnyPath]:
             if others := [path.name for path in manifests if path not in numbers]:
                 _log.warning(f"Reading {chosen[0]}, and not {', '.join(others[:10])}.")
             return chosen
-    return choose_lists(manifests)
+    return choose_lists(manifests, search)
 
 
 class _Shards:

@@ -9,13 +9,21 @@ from functools import cache
 from weakref import WeakKeyDictionary
 
 from voxmill._base.errors import DataError, UsageError
+from voxmill._base.split_names import split_named
 from voxmill._corpus.corpus import CorpusPart, Row, columns_of, to_table
 from voxmill._corpus.json_files import first_keys, read_objects
 from voxmill._corpus.layouts.base import MOST_LISTS, Layout, Precedence
-from voxmill._corpus.lhotse_cuts import STICKS_OUT, cut_rows, recording_row, supervision_row
+from voxmill._corpus.lhotse_cuts import (
+    CHOSEN_ROLES,
+    STICKS_OUT,
+    cut_rows,
+    recording_row,
+    supervision_row,
+)
 from voxmill._corpus.lhotse_repeats import Repeats
 from voxmill._corpus.locate import Search
-from voxmill._corpus.tar_files import Member, origin_of, read_tar, warn_of_unlisted
+from voxmill._corpus.roles import NO_COLUMN
+from voxmill._corpus.tar_files import Member, read_tar, warn_of_unlisted
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.reading import in_parallel, why_unreadable
 from voxmill._storage.text_files import read_start
@@ -62,7 +70,12 @@ class Lhotse(Layout):
         for name in search.folders[folder].folders if best else ():
             if "split" in name or "shard" in name:
                 kinds |= {path: _kind(path) for path in _json_files(folder / name, search)}
-        return [path for path, kind in kinds.items() if kind in best]
+        paths = [path for path, kind in kinds.items() if kind in best]
+        splits = {split_named(path.name) for path in paths}
+        if None not in splits:  # some splits may not have been made into cuts
+            rest = (path for path, kind in kinds.items() if kind == "supervisions")
+            paths += [path for path in rest if split_named(path.name) not in (None, *splits)]
+        return paths
 
     def read(self, path: AnyPath, search: Search) -> CorpusPart:
         kind = _kind(path)
@@ -107,9 +120,7 @@ class Shar(Layout):
                 shards[name[len("recording") : -len(".tar")]]["recording"] = folder / name
         wanted = [each for each in shards.values() if path in (folder, each.get("cuts"))]
         wanted = [each for each in wanted if each.keys() & {"cuts", "recording"}]
-        cuts = {
-            origin_of(each["cuts"], search.top): each["cuts"] for each in wanted if "cuts" in each
-        }
+        cuts = {search.name_of(each["cuts"]): each["cuts"] for each in wanted if "cuts" in each}
         if not cuts:
             raise DataError(f"{path} is not a Shar's cuts, such as cuts.000000.jsonl.gz. Check it.")
         rows, unused = [], []
@@ -158,7 +169,7 @@ def _read_shard(files: dict[str, AnyPath], search: Search) -> tuple[list[Row], l
 
     rows = []
     if "cuts" in files:
-        rows = list(_rows(files["cuts"], origin_of(files["cuts"], search.top), rows_of, search))
+        rows = list(_rows(files["cuts"], search.name_of(files["cuts"]), rows_of, search))
     return rows, [member for spare in clips.values() for member in spare if member.size]
 
 
@@ -181,18 +192,23 @@ def _rows(
 def _part(rows: list[Row], manifests: dict[str, AnyPath], search: Search) -> CorpusPart:
     """Make the part for the rows of some manifests in one folder, which are given by origin."""
     manifest = next(iter(manifests.values()))
+    for role in search.roles.headers.keys() - set(CHOSEN_ROLES):
+        raise UsageError(
+            f"Lhotse itself gives the {role} in {manifest}. Leave out --column {role}."
+        )
     columns = columns_of(rows)
     seconds = columns.pop("seconds", [])
     in_shar = "audio_member" in columns
     understood = {"audio": "the recording tar" if in_shar else "each recording's source"}
-    for role in ("text", "speaker", "split"):
+    for role in CHOSEN_ROLES:
         name = search.roles.headers.get(role)
         if any(columns.get(role, ())):
             understood[role] = (
                 f"the field {name!r}" if name else f"each supervision's or cut's {role}"
             )
-        elif name and any(columns["audio_file"]):
+        elif name not in (None, NO_COLUMN) and any(columns["audio_file"]):
             raise UsageError(f"No supervision or cut in {manifest} has {name!r}. Check the name.")
+    understood.pop("language", None)
     if "audio_start" in columns:
         understood["times"] = "each start and duration"
     splits = {origin: search.split_of(file) for origin, file in manifests.items()}
