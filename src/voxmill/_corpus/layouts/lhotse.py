@@ -192,7 +192,7 @@ def _rows(
 def _part(rows: list[Row], manifests: dict[str, AnyPath], search: Search) -> CorpusPart:
     """Make the part for the rows of some manifests in one folder, which are given by origin."""
     manifest = next(iter(manifests.values()))
-    for role in search.roles.headers.keys() - set(CHOSEN_ROLES):
+    if role := min(search.roles.headers.keys() - set(CHOSEN_ROLES), default=""):
         raise UsageError(
             f"Lhotse itself gives the {role} in {manifest}. Leave out --column {role}."
         )
