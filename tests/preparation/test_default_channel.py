@@ -88,3 +88,9 @@ def test_only_a_recipe_that_sets_it_saves_it(tmp_path):
     assert "channel" not in recipe().to_toml()
     recipe(0).save(tmp_path / "r.toml")
     assert voxmill.recipe(tmp_path / "r.toml")["audio.channel"] == 0
+
+
+def test_samples_in_memory_give_that_channel(stereo, tmp_path):
+    rows = [{"id": name, "audio": (samples, 16000)} for name, samples in stereo.items()]
+    store = voxmill.prepare(rows, tmp_path / "s", recipe(1))
+    np.testing.assert_array_equal(store["b"]["mel"], mel_of(stereo["b"][:, 1]))

@@ -19,9 +19,11 @@ from voxmill._audit.sources import corpus_source, store_source
 from voxmill._base.errors import UsageError, plural, suggest
 from voxmill._base.threads import thread_count
 from voxmill._corpus import CorpusSource
+from voxmill._corpus.join_tables import JoinSource
 from voxmill._corpus.options import ColumnOrder, ColumnRoles, ReadOptions
 from voxmill._features.tokens import tokens_of
 from voxmill._formats.id_lists import csv_bytes
+from voxmill._preparation.joining import joined
 from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._recipes.recipe import recipe as load_recipe
 from voxmill._storage.paths import PathLike, as_path
@@ -140,6 +142,7 @@ def audit(
     columns: ColumnOrder = None,
     column: ColumnRoles = None,
     encoding: str | None = None,
+    join: JoinSource = None,
     jobs: int | None = None,
     run_commands: bool = False,
     progress: bool = True,
@@ -151,11 +154,12 @@ def audit(
         recipe: For a corpus, the recipe whose symbols and dictionary its texts should fit.
         asr: A Hugging Face recogniser's name or folder, to compare the transcripts with.
         only, skip: The names of the checks to make, by default all, and of those to leave out.
-        layout, root, columns, column, encoding, jobs, run_commands, progress: As for `prepare`.
+        layout, root, columns, column, encoding, join, jobs, run_commands, progress: As for
+            `prepare`.
     """
     checks = choose_checks(only, skip)
     threads = thread_count(jobs)
-    reading = ReadOptions(layout, root, run_commands, columns, column, encoding)
+    reading = ReadOptions(layout, root, run_commands, columns, column, encoding, join)
     if asr is None and text.asr in checks:
         if only is not None:
             raise UsageError("The check asr needs a recogniser. Name one with --asr.")
@@ -175,7 +179,7 @@ def audit(
     else:
         chosen = None if recipe is None else load_recipe(recipe)
         channel = None if chosen is None else settings_of(chosen).audio.channel
-        corpus = reading.read(source, channel=channel)
+        corpus = joined(reading.read(source, channel=channel), reading.join_tables())
         opened = corpus_source(corpus, chosen)
     recogniser = None
     if asr is not None and text.asr in checks:

@@ -29,6 +29,9 @@ Column = Annotated[
     list[str] | None, Option("ROLE=HEADER", "A role's column, as in text=label. May be repeated.")
 ]
 Encoding = Annotated[_Text, Option("NAME", "That of text files, if not UTF-8, such as cp1252.")]
+Join = Annotated[
+    list[str] | None, Option("FILE", "Add or replace columns, by its column id. May be repeated.")
+]
 
 
 def prepare(
@@ -47,6 +50,7 @@ def prepare(
     columns: Columns = None,
     column: Column = None,
     encoding: Encoding = None,
+    join: Join = None,
     run_commands: RunCommands = False,
     jobs: Jobs = None,
     exclude: Annotated[
@@ -75,7 +79,7 @@ def prepare(
     if not corpus or any(map(is_store, corpus)):
         raise UsageError("Name the corpus and then the store: voxmill prepare CORPUS STORE ...")
     chosen = load_recipe(output.find_recipe(recipe), _overrides(changes))
-    reading = ReadOptions(layout, root, run_commands, columns, column, encoding)
+    reading = ReadOptions(layout, root, run_commands, columns, column, encoding, join)
     options = Options(jobs, strict, True, exclude or (), _parse_part(part), ray, isolate, reading)
     output.run_and_report(
         lambda: prepare_with_report(corpus, store, chosen, options), store, as_json=json
@@ -121,6 +125,7 @@ def info(
     columns: Columns = None,
     column: Column = None,
     encoding: Encoding = None,
+    join: Join = None,
     run_commands: RunCommands = False,
     json: Json = False,
 ) -> None:
@@ -131,15 +136,16 @@ def info(
     from voxmill._store.manifest import is_store
     from voxmill._store.store import open_store
 
-    reading = ReadOptions(layout, root, run_commands, columns, column, encoding)
+    reading = ReadOptions(layout, root, run_commands, columns, column, encoding, join)
     store = open_store(path) if is_store(as_path(path)) else None
     if store is not None:
         reading.refuse_with("a store")
         facts = output.describe_store(store)
     else:
         from voxmill._corpus.survey import survey
+        from voxmill._preparation.joining import joined
 
-        facts = survey(reading.read(path))
+        facts = survey(joined(reading.read(path), reading.join_tables()))
     if json:
         output.print_json(facts)
     else:
@@ -202,6 +208,7 @@ def audit(
     columns: Columns = None,
     column: Column = None,
     encoding: Encoding = None,
+    join: Join = None,
     run_commands: RunCommands = False,
     jobs: Jobs = None,
     strict: Annotated[bool, Option(None, "Exit with 1 on any finding.")] = False,
@@ -234,6 +241,7 @@ def audit(
         columns=columns,
         column=column,
         encoding=encoding,
+        join=join,
         run_commands=run_commands,
         jobs=jobs,
     )

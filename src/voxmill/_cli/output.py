@@ -11,6 +11,7 @@ import numpy as np
 
 from voxmill._base.errors import plural, printable
 from voxmill._base.progress import format_duration
+from voxmill._corpus.understanding import describe_understanding, describe_unread_text
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of
 from voxmill._recipes.toml import builtin_names, toml_value
 from voxmill._storage.paths import AnyPath, as_path
@@ -142,7 +143,9 @@ def print_facts(facts: dict[str, Any], store: Store | None = None) -> None:
         rows.append(("Splits", ", ".join(f"{name} {n:,}" for name, n in facts["splits"].items())))
     if facts.get("columns"):
         rows.append(("Other columns", ", ".join(facts["columns"])))
-    if store is not None:
+    if store is None:
+        rows += describe_understanding(facts["understood"])
+    else:
         rows.append(("Recipe", facts["recipe"]))
         if "tokens" in facts["features"]:
             spelling = settings_of(store.recipe).text.spelled_with
@@ -153,6 +156,8 @@ def print_facts(facts: dict[str, Any], store: Store | None = None) -> None:
     print_columns(((each["id"], each["reason"]) for each in facts["rejected"][:_LISTED]), "  ")
     if len(facts["rejected"]) > _LISTED:
         print("  and more, which --json lists")
+    if facts.get("unread_text"):
+        print("", "No row has a transcript.", *describe_unread_text(facts["unread_text"]), sep="\n")
     if store is not None:
         print()
         heading = ("Feature", "Type", "Width", "Mean", "Std", "Min", "Max")

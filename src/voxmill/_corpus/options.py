@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from voxmill._base.errors import UsageError
 from voxmill._corpus.corpus import Corpus
+from voxmill._corpus.join_tables import JoinSource, JoinTable, read_join_tables
 from voxmill._corpus.reading import CorpusSource, read_corpus
 from voxmill._storage.paths import PathLike
+from voxmill._storage.text_files import checked_encoding
 
 ColumnOrder = str | Iterable[str] | None
 ColumnRoles = str | Iterable[str] | Mapping[str, str] | None
@@ -22,6 +24,7 @@ class ReadOptions:
     columns: ColumnOrder = None
     column: ColumnRoles = None
     encoding: str | None = None
+    join: JoinSource = None
 
     def read(
         self,
@@ -44,8 +47,12 @@ class ReadOptions:
             allow_unreadable=allow_unreadable,
         )
 
+    def join_tables(self) -> list[JoinTable]:
+        """Read the tables to join, which wait until the corpus has the ids that users know."""
+        return read_join_tables(self.join, checked_encoding(self.encoding))
+
     def refuse_with(self, source: str, *, but: str = "") -> None:
         """Refuse the options that are about lists, for a source that has none."""
-        for name in ("columns", "column", "encoding"):
+        for name in ("columns", "column", "encoding", "join"):
             if name != but and getattr(self, name) is not None:
                 raise UsageError(f"--{name} has no use with {source}. Leave it out.")

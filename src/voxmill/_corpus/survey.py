@@ -12,6 +12,7 @@ from voxmill._base.errors import DataError
 from voxmill._base.progress import show_progress
 from voxmill._base.threads import run_in_order, thread_count
 from voxmill._corpus.corpus import COLUMNS, Corpus
+from voxmill._corpus.understanding import understanding_of, unread_text
 from voxmill._tasks.runner import cut_into_tasks
 
 
@@ -43,6 +44,7 @@ def survey(corpus: Corpus) -> dict[str, Any]:
             problems |= faults
     usable = corpus.table.take(corpus.rows_without(problems))
     splits = usable["split"].drop_null().value_counts().to_pylist()
+    understood = understanding_of(corpus)
     return {
         "layout": corpus.layout,
         "utterances": len(usable),
@@ -52,5 +54,7 @@ def survey(corpus: Corpus) -> dict[str, Any]:
         "transcribed": pc.sum(pc.not_equal(usable["text"], "")).as_py() or 0,
         "splits": {each["values"]: each["counts"] for each in splits},
         "columns": [n for n in usable.column_names if n not in COLUMNS.names + CLIP_COLUMNS.names],
+        "understood": understood,
+        "unread_text": None if understood["text"] else unread_text(corpus),
         "rejected": corpus.rejections(problems),
     }

@@ -9,6 +9,7 @@ from voxmill._base.errors import UsageError
 from voxmill._base.threads import thread_count
 from voxmill._corpus import CorpusSource, paths_or_rows, plain_text
 from voxmill._corpus.corpus import Corpus
+from voxmill._corpus.join_tables import JoinSource
 from voxmill._corpus.options import ColumnOrder, ColumnRoles, ReadOptions
 from voxmill._features.base import AUDIO
 from voxmill._formats.id_lists import IdSource, read_ids
@@ -68,12 +69,12 @@ def update_store(
     corpus: Corpus, folder: AnyPath, recipe: Recipe, options: Options
 ) -> tuple[Store, Report]:
     """Scan the corpus, compute, fit the text, compute what depends on that fit, and commit."""
-    exclude = read_ids(options.exclude)
+    exclude, joins = read_ids(options.exclude), options.reading.join_tables()
     # A new store's corpus is scanned before its folder is made, so that a mistake leaves none.
-    scan = None if is_store(folder) else scan_corpus(corpus, recipe, exclude)
+    scan = None if is_store(folder) else scan_corpus(corpus, recipe, exclude, joins)
     with open_writer(folder, corpus.folders()) as writer, options.runner() as runner:
         if scan is None or (folder / MANIFEST).exists():  # another process may have come first
-            scan = scan_corpus(corpus, recipe, exclude, writer)
+            scan = scan_corpus(corpus, recipe, exclude, joins, writer)
 
         text = fit_from_store(scan.settings, folder)  # None if it has to be learnt from the corpus
         computed = compute(scan, text, writer, runner)
@@ -101,11 +102,12 @@ def update_store(
 
 def compute_part(corpus: Corpus, folder: AnyPath, recipe: Recipe, options: Options) -> Report:
     """Do the stages of `update_store` that come before the fit, for one part of the rows."""
-    exclude, part = read_ids(options.exclude), options.part
-    scan = None if is_store(folder) else scan_corpus(corpus, recipe, exclude, part=part)
+    exclude, joins = read_ids(options.exclude), options.reading.join_tables()
+    part = options.part
+    scan = None if is_store(folder) else scan_corpus(corpus, recipe, exclude, joins, part=part)
     with open_writer(folder, corpus.folders(), shared=True) as writer, options.runner() as runner:
         if scan is None or (folder / MANIFEST).exists():  # another process may have come first
-            scan = scan_corpus(corpus, recipe, exclude, writer, part)
+            scan = scan_corpus(corpus, recipe, exclude, joins, writer, part)
         computed = compute(scan, fit_from_store(scan.settings, folder), writer, runner)
 
     if options.strict:
@@ -127,6 +129,7 @@ def prepare(
     columns: ColumnOrder = None,
     column: ColumnRoles = None,
     encoding: str | None = None,
+    join: JoinSource = None,
     jobs: int | None = None,
     strict: bool = False,
     run_commands: bool = False,
@@ -151,6 +154,8 @@ def prepare(
         columns: What each field of a list with no header is, as in "audio,speaker,-,text".
         column: The column that has a role, as in `{"text": "label"}` or "text=label".
         encoding: That of text files with no byte-order mark, if it is not UTF-8.
+        join: A table with a column `id`, whose other columns are added, or replace the corpus's
+            where they are not empty: a file, a PyArrow or pandas table, rows, or several.
         jobs: The number of threads; by default, one for each core.
         strict: Fail if any utterance is bad, or its text loses a letter or a digit.
         run_commands: Run the commands in `wav.scp` that voxmill cannot do itself, in a shell.
@@ -159,7 +164,7 @@ def prepare(
         ray: The address of a Ray cluster to compute on, or "auto".
         isolate: Compute in child processes, so that a clip which crashes a decoder is rejected.
     """
-    reading = ReadOptions(layout, root, run_commands, columns, column, encoding)
+    reading = ReadOptions(layout, root, run_commands, columns, column, encoding, join)
     options = Options(jobs, strict, progress, exclude, None, ray, isolate, reading)
     made, report = prepare_with_report(corpus, as_path(store), load_recipe(recipe), options)
     for line in report.describe_changes():

@@ -17,11 +17,21 @@ from voxmill._audio.clips import reading_order
 from voxmill._base.errors import DataError, UsageError, plural, suggest
 from voxmill._corpus.channels import with_default_channel
 from voxmill._corpus.corpus import RESERVED_COLUMNS, UNNAMED_SPEAKER, Corpus, with_column
+from voxmill._corpus.join_tables import JoinTable
+from voxmill._corpus.understanding import (
+    describe_understanding,
+    describe_unread_text,
+    understanding_of,
+    unread_text,
+    with_understood,
+)
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._features.evaluator import Evaluator
 from voxmill._preparation.alignments import attach_alignments
 from voxmill._preparation.ids import clips_of_index, new_clips, recall_ids
-from voxmill._recipes.recipe import Recipe
+from voxmill._preparation.joining import joined
+from voxmill._recipes.recipe import Recipe, evaluator_of
+from voxmill._recipes.recipe import recipe as load_recipe
 from voxmill._recipes.schema import CorpusSettings, Settings
 from voxmill._storage.paths import AnyPath, as_path
 from voxmill._storage.reading import is_file_column
@@ -88,6 +98,7 @@ def scan_corpus(
     corpus: Corpus,
     recipe: Recipe,
     exclude: list[str],
+    joins: list[JoinTable],
     writer: StoreWriter | None = None,
     part: tuple[int, int] | None = None,
 ) -> Scan:
@@ -99,14 +110,21 @@ def scan_corpus(
     else:
         clips = new_clips(corpus)
     exclude = ids_meant(exclude, clips, corpus.root)
+    corpus = joined(corpus, joins, clips)
 
+    untranscribed = corpus.table["text"].null_count
     corpus, settings = attach_alignments(corpus, recipe)
+    if corpus.table["text"].null_count < untranscribed:
+        corpus = with_understood(corpus, "text.alignments", {"text": "each TextGrid's words"})
     corpus = with_default_channel(corpus, settings.audio.channel)
     evaluator = Evaluator(settings, has_audio=corpus.has_audio)
-    corpus = _with_columns(with_text_from(corpus, settings.corpus.text_column), evaluator)
     drawn = settings.corpus
-    corpus = draw_split(corpus, drawn, clips)
+    corpus = draw_split(with_text_from(corpus, drawn.text_column), drawn, clips)
     clips = record_draw(clips, corpus.table, drawn.valid_share, drawn.split_seed)
+    _log_understanding(corpus)
+    if TEXT in evaluator.columns:
+        _require_text(corpus, recipe, evaluator)
+    corpus = _with_columns(corpus, evaluator)
     _log_notes(corpus, settings, evaluator.columns)
 
     own = _part_of(corpus, *part) if part else corpus
@@ -127,17 +145,39 @@ def with_text_from(corpus: Corpus, column: str | None) -> Corpus:
         advice = suggest(column, own) if own else "It has no others."
         raise UsageError(f"corpus.text_column is {column!r}, which the corpus lacks. {advice}")
     table = corpus.with_column("text", corpus.table[column].cast(pa.large_string()))
-    return replace(corpus, table=table.drop_columns({RAW_TEXT} & {*table.column_names}))
+    table = table.drop_columns({RAW_TEXT} & {*table.column_names})
+    others = [(name, {r: own[r] for r in own if r != "text"}) for name, own in corpus.understood]
+    corpus = replace(corpus, table=table, understood=others)
+    return with_understood(corpus, "corpus.text_column", {"text": f"column {column!r}"})
+
+
+def _log_understanding(corpus: Corpus) -> None:
+    if corpus.understood:  # as another pipeline's prepared files are not
+        rows = describe_understanding(understanding_of(corpus))
+        _log.info("\n".join(f"{label:<14}{line}" for label, line in rows))
+
+
+def _require_text(corpus: Corpus, recipe: Recipe, evaluator: Evaluator) -> None:
+    """Refuse a corpus with no text, unless most rows have faults that may be the reason."""
+    table = corpus.table
+    is_readable = table["problem"].is_null()
+    if pc.any(pc.not_equal(table["text"], "")).as_py() or pc.mean(is_readable).as_py() <= 0.5:
+        return
+    place = corpus.place(pc.index(is_readable, True).as_py())
+    lines = [f"{place} has no transcript, nor has any other row, and the recipe needs them."]
+    lines += describe_unread_text(unread_text(corpus))
+    # Features that only follow the tokens go when those do, so name as few as will serve.
+    removed: dict[str, None] = {}
+    with suppress(UsageError):  # nothing is left of the recipe
+        while name := next((n for n in evaluator.features if TEXT in evaluator.sources(n)), None):
+            removed[f"features.{name}"] = None
+            evaluator = evaluator_of(load_recipe(recipe, removed))
+        lines.append(f"To do without text, add {' '.join(f'--set {k}=none' for k in removed)}")
+    raise DataError("\n  ".join(lines))
 
 
 def _with_columns(corpus: Corpus, evaluator: Evaluator) -> Corpus:
     """Return the corpus with every column that the features read, or say which it lacks."""
-    if TEXT in evaluator.columns and not corpus.has_text:
-        raise DataError(
-            f"{corpus.place(0)} has no transcript, nor has any other row, and the recipe needs "
-            "them. Add them, or name their column in corpus.text_column, or do without them: set "
-            "features.tokens=none, or choose a recipe that needs none, such as kaldi-fbank."
-        )
     files = [name for name in corpus.table.column_names if is_file_column(name)]
     for name, feature in evaluator.features.items():
         if (column := feature.from_column) and column not in files:
@@ -254,7 +294,8 @@ def draw_split(corpus: Corpus, settings: CorpusSettings, known: pa.Table | None 
     drawn = pa.array(["train", "valid"], pa.large_string()).take(held_out.astype(np.int8))
     table = corpus.with_column("split", pc.coalesce(corpus.table["split"], drawn))
     table = with_column(table, "split_position", pa.array(positions, mask=~unsplit))
-    return replace(corpus, table=table)
+    said = {"split": f"{settings.valid_share:g} of the rows, drawn for validation"}
+    return with_understood(replace(corpus, table=table), "corpus.valid_share", said)
 
 
 def record_draw(known: pa.Table, table: pa.Table, share: float, seed: int) -> pa.Table:

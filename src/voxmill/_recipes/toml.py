@@ -9,6 +9,7 @@ import tempfile
 import tomllib
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -87,6 +88,12 @@ def override(tree: Tree, changes: Mapping[str, Any], folder: AnyPath) -> None:
         name = key.removeprefix("features.")
         if key != name and "." not in name and name not in tree["features"]:
             _turn_off_followers(tree["features"], name, flat)
+            kinds = (
+                each.get("kind") for each in tree["features"].values() if isinstance(each, dict)
+            )
+            if "tokens" not in kinds and "corpus.ctc_subsampling" not in flat:
+                with suppress(KeyError, TypeError):  # there are no labels left to fit
+                    del tree["corpus"]["ctc_subsampling"]
 
 
 def _turn_off_followers(features: Tree, gone: str, changes: Tree) -> None:
