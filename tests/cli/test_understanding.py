@@ -78,7 +78,7 @@ def test_no_transcript_names_the_files_that_were_passed_over(cli, corpus, tmp_pa
 
 @pytest.mark.parametrize("is_joined", [False, True])
 def test_the_advice_on_a_column_works(cli, corpus, tmp_path, is_joined):
-    rows = ["id,mood,snr,what's said", "clip000,sad,3,a mill turns", "clip001,calm,4,fine flour"]
+    rows = ["id,mood,snr,what's said", "clip000,sad,3,millwheel", "clip001,calm,4,waterwheel"]
     table = write_list(
         corpus, rows if is_joined else [rows[0].replace("id", "wav", 1), *rows[1:]], "a.csv"
     )
@@ -88,7 +88,7 @@ def test_the_advice_on_a_column_works(cli, corpus, tmp_path, is_joined):
     assert "could be the text: \"what's said\", 'mood'." in printed
     assert ("--column" in printed) != is_joined
     cli(*command, *advice(printed, "as in"))
-    assert voxmill.open(tmp_path / "s")["clip001"]["text"] == "fine flour"
+    assert voxmill.open(tmp_path / "s")["clip001"]["text"] == "waterwheel"
 
 
 @pytest.mark.parametrize("name", WITH_TEXT)

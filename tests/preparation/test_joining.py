@@ -61,11 +61,13 @@ def test_parquet_tables_rows_and_several(prepare, tmp_path):
 
 
 @pytest.mark.heavy
-def test_pandas_tables_and_their_csv(prepare, tmp_path):
+def test_pandas_tables_and_the_files_that_it_writes(prepare, tmp_path):
     import pandas as pd
 
     frame = pd.DataFrame(SCORES)
     frame.to_csv(tmp_path / "a.csv")
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    assert_has_scores(prepare(tmp_path / "a.xlsx"))
     for join in (
         frame,
         frame.set_index("id"),
@@ -90,6 +92,13 @@ def test_pandas_tables_and_their_csv(prepare, tmp_path):
 def test_only_plain_numbers_become_numbers(prepare, tmp_path, cells, wanted):
     table = write_list(tmp_path, ["id|x", *(f"clip00{n}|{c}" for n, c in enumerate(cells))])
     assert repr(column(prepare(table), "x", 2)) == repr(wanted)
+
+
+def test_a_stray_value_among_numbers_is_named(prepare, tmp_path, caplog):
+    rows = ["id,snr,take", "clip000,1.5,1", "clip001,#DIV/0!,2", "clip002,3,03"]
+    prepare(write_list(tmp_path, rows))
+    assert "'snr' holds text, since '#DIV/0!' is" in caplog.text
+    assert "'take' holds text" not in caplog.text
 
 
 def test_a_joined_store_is_that_of_a_corrected_list(prepare, corpus, tmp_path, cli):

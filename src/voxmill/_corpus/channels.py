@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from voxmill._audio.clips import Clip, ClipReader, clips_of
 from voxmill._audio.streams import MOST_CHANNELS
 from voxmill._base.errors import DataError
-from voxmill._corpus.columns import role_of
 from voxmill._corpus.corpus import Corpus, with_column
+from voxmill._corpus.roles import role_of
 from voxmill._storage.paths import AnyPath, is_url
 from voxmill._storage.reading import in_parallel
 

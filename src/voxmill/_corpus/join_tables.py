@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from voxmill._base.errors import DataError, UsageError, describe_error
-from voxmill._corpus.columns import role_of
 from voxmill._corpus.corpus import as_text, keys_of
+from voxmill._corpus.json_files import is_json
 from voxmill._corpus.records import read_records
+from voxmill._corpus.roles import role_of
 from voxmill._storage.paths import AnyPath, PathLike, as_path
 
 JoinSource = PathLike | Mapping[str, Any] | Iterable[Any] | None
@@ -79,7 +80,7 @@ def _read_file(path: AnyPath, encoding: str) -> JoinTable:
     for at, problem in records.problems.items():
         raise DataError(f"{path}, line {records.lines[at]}: {problem}.")
     table = _table_of(records.columns.items(), path.name)
-    if ".json" in path.name.lower():
+    if is_json(path):
         return table
     for name, values in table.columns.items():
         if values.type == STRINGS:  # an apostrophe keeps a spreadsheet from running such a cell
@@ -173,3 +174,15 @@ def as_numbers(strings: pa.Array) -> pa.Array:
     ):
         return strings  # a comma may be for thousands
     return pc.replace_substring(cells, ",", ".").cast(pa.float64())
+
+
+def stray_among_numbers(strings: pa.Array) -> str | None:
+    """Return a value that keeps a column from being numbers, if most are. 007 is meant as text."""
+    cells = strings.drop_null()
+    is_number = pc.match_substring_regex(cells, _DECIMAL)
+    if not len(cells) or pc.mean(is_number).as_py() <= 0.5:
+        return None
+    is_gap = pc.is_in(pc.utf8_lower(cells), pa.array(_GAPS, STRINGS))
+    is_plain = pc.and_not(is_number, pc.match_substring_regex(cells, _THOUSANDS))
+    strays = cells.filter(pc.invert(pc.or_(pc.or_(is_plain, is_gap), pc.ascii_is_decimal(cells))))
+    return str(strays[0]) if len(strays) else None

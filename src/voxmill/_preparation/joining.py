@@ -11,10 +11,19 @@ import pyarrow.compute as pc
 from voxmill._audio.clips import CLIP_COLUMNS
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural, printable
-from voxmill._corpus.columns import Records, interpret, role_of
+from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import UNNAMED_SPEAKER, Corpus, unreserved, with_column
-from voxmill._corpus.join_tables import STRINGS, TEXT_NAMES, JoinTable, as_numbers, as_strings
+from voxmill._corpus.join_tables import (
+    STRINGS,
+    TEXT_NAMES,
+    JoinTable,
+    as_numbers,
+    as_strings,
+    stray_among_numbers,
+)
 from voxmill._corpus.locate import composed, split_audio_name
+from voxmill._corpus.records import Records
+from voxmill._corpus.roles import role_of
 from voxmill._corpus.understanding import JOINED, with_understood
 from voxmill._features.base import RAW_TEXT
 from voxmill._preparation.ids import new_clips
@@ -265,4 +274,9 @@ def _with_other(table: pa.Table, name: str, values: pa.Array, *, is_typed: bool)
         values = pc.replace_substring(as_strings(values), "\\", "/")
     elif may_be_numbers and values.type == STRINGS:
         values = as_numbers(values)
+        if values.type == STRINGS and (stray := stray_among_numbers(values)):
+            _log.warning(
+                f"The joined column {name!r} holds text, since {stray!r:.80} is not plainly a "
+                "number. To filter it by numbers, write each as in 1200.5, or leave it empty."
+            )
     return with_column(table, name, values)
