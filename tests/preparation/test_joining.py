@@ -211,6 +211,13 @@ def test_what_cannot_be_joined_is_refused_and_makes_nothing(
     assert not (tmp_path / "s").exists()
 
 
+def test_a_table_among_the_clips_is_not_taken_for_their_list(prepare, corpus):
+    rows = ["id,text", "clip000,the mill turns", "clip001,fine flour"]
+    with pytest.raises(UsageError, match="passes for its list"):
+        prepare(write_list(corpus / "wavs", rows, "fixes.csv"), corpus / "wavs")
+    assert len(prepare(write_list(corpus, rows, "fixes.csv"))) == 12
+
+
 def test_info_audit_and_parts_join_too(cli, corpus, tmp_path):
     texts = tmp_path / "texts.csv"
     texts.write_bytes("id,text\nclip003,café\n".encode("cp1252"))

@@ -32,6 +32,7 @@ class JoinTable(NamedTuple):
     name: str
     columns: dict[str, pa.Array]
     is_typed: bool = True  # or else it writes numbers as text, as CSV does
+    path: AnyPath | None = None
 
 
 def read_join_tables(source: JoinSource, encoding: str) -> list[JoinTable]:
@@ -39,7 +40,7 @@ def read_join_tables(source: JoinSource, encoding: str) -> list[JoinTable]:
     if source is None:
         return []
     if isinstance(source, str | os.PathLike):
-        return [_read_file(as_path(source), encoding)]
+        return [_read_file(as_path(source), encoding)._replace(path=as_path(source))]
     if hasattr(source, "schema") and hasattr(source, "column_names"):  # PyArrow's table
         return [_table_of(zip(source.column_names, getattr(source, "columns", ()), strict=True))]
     if hasattr(source, "iterrows"):

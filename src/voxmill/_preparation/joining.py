@@ -44,6 +44,7 @@ def joined(corpus: Corpus, tables: list[JoinTable], clips: pa.Table | None = Non
     if tables and clips is None:
         clips = new_clips(corpus)
     for join in tables:
+        _refuse_own_list(join, corpus)
         columns, count = _in_corpus_order(join, corpus, clips)
         _drop_audio_columns(columns, corpus, join.name)
         table, roles = _with_texts(corpus.table, columns)
@@ -54,6 +55,17 @@ def joined(corpus: Corpus, tables: list[JoinTable], clips: pa.Table | None = Non
             more[JOINED] = f"{', '.join(columns)}, for {plural(count, 'row')}"
         corpus = with_understood(replace(corpus, table=table), join.name, roles | more)
     return corpus
+
+
+def _refuse_own_list(join: JoinTable, corpus: Corpus) -> None:
+    """A table in the corpus's folder may pass for its list, which would lose the clips it lacks."""
+    names = [name for name, _ in corpus.understood if name.endswith(join.name)]
+    found = ((folder / name).resolve() for folder in corpus.paths for name in names)
+    if join.path and join.path.resolve() in found:
+        raise UsageError(
+            f"{join.path} is to be joined, but it lies in the corpus and passes for its list. "
+            "Move it out, or if it is the list, leave out --join."
+        )
 
 
 def _in_corpus_order(join: JoinTable, corpus: Corpus, clips: pa.Table) -> tuple[_Columns, int]:
