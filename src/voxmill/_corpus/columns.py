@@ -52,8 +52,8 @@ def interpret(
     _note_sources(records, columns, audio=[] if has_audio else audio)
     if spans:
         columns |= spans_of(records, columns, files)
-        if roles is not None and needs_audio and "audio_start" not in columns:
-            refuse_unused_times(records)
+        if roles is not None and needs_audio:
+            refuse_unused_times(records, is_cut="audio_start" in columns)
     if not has_audio:
         columns |= {"audio_file": files} | _stored_places(records)
         commands = columns.get("audio_command") or files

@@ -19,12 +19,14 @@ _Parsed = list[tuple[str, bool]]  # each field of a row, and whether it had quot
 _SEPARATORS = "|\t;,"
 _ENDINGS = "|".join(ending[1:] for ending in AUDIO_ENDINGS)
 _AFTER_FILE = re.compile(rf"(?i)\.(?:{_ENDINGS}|pt)\"? *([|\t;,]|$)")
-_FIRST_BREAK = re.compile(r'(?:"[^"]*"|[^;,\s"]*) *([;,])|[\w-]{2,}(:)(?![/\\])|\S+( )')
+_AFTER_WORD = re.compile(r'[^;,\s"]*+(?: +(?=[;,]))?([;, ])')
+_AFTER_ID = re.compile(r'"?[^;,:\s"0-9]*+[0-9][^;,:\s"]*+"?(?: +(?=[;,]))?([;, ]|:(?![/\\]))')
+_TIGHT = re.compile(r"[;,](?=\S)")
 # The fields before a text, where only spaces part them: an id, and then any file and numbers.
 _BEFORE_TEXT = re.compile(
     rf"(?i)\S+(?: +(?:\S+\.(?:{_ENDINGS})(?: +[0-9]+)?|[0-9]+\.[0-9]+|[0-9]+ +[0-9.]+)(?= ))*"
 )
-_HEADING = re.compile(r"(?:[^\W\d]++[ ()_/-]*+){0,3}")
+_HEADING = re.compile(r"(?:[^\W\d]++[ ()_/-]*+){1,3}")
 _IN_QUOTES = r'[^"]*+(?:""[^"]*+)*+'  # with any quote of its own doubled
 _SAMPLE = 200  # lines
 _MOST_TITLES = 20  # lines above a header
@@ -138,52 +140,51 @@ def _find_header(
     lines: list[str], given: str | None, known: Collection[str]
 ) -> tuple[int, str | None, list[str] | None]:
     """Return where the rows start, and the separator and names of a header, if there is one."""
-    known = set(map(plain_name, known))
     for at, line in enumerate(lines[:_MOST_TITLES]):
         if _AFTER_FILE.search(line):
             break
         for separator in given or _SEPARATORS:
             names = [n.strip().strip('"').strip() for n in line.split(separator, MOST_COLUMNS)]
-            roles = {role_of(name) for name in names} - {None}
-            if len(names) == 1 and roles == {"audio"}:
+            if len(names) == 1 and role_of(names[0]) == "audio":
                 return at + 1, "|", names
-            clips_follow = any(
-                _AFTER_FILE.search(each) or each.partition(separator)[0][-1:].isdigit()
-                for each in lines[at + 1 : at + 3]
-            )
-            if roles == {"text"} and (any(map(str.isdigit, names[0])) or not clips_follow):
-                continue  # a row, whose text happens to be a word such as "text"
-            below = lines[at + 1 : at + 3]
-            is_heading = all(map(_HEADING.fullmatch, names)) and all(map(_AFTER_FILE.search, below))
-            is_heading &= bool(below) and all(
-                each.count(separator) >= len(names) - 1 for each in below
-            )
-            is_known = (
-                roles & {"audio", "text"} or len(roles) > 1 or known & {*map(plain_name, names)}
-            )
-            if sum(map(bool, names)) > 1 and (is_known or (is_heading and all(names))):
+            below = [each for each in lines[at + 1 : at + 3] if separator in each]
+            if sum(map(bool, names)) > 1 and _is_header(names, below, known):
                 return at + 1, separator, names
     return 0, given, None
 
 
+def _is_header(names: list[str], below: list[str], known: Collection[str]) -> bool:
+    """Names of roles show a header. With one at most, it must be words, above clips' names."""
+    roles = {role_of(name) for name in names} - {None}
+    if "audio" in roles or len(roles) > 1 or {*map(plain_name, known)} & {*map(plain_name, names)}:
+        return True
+    if (
+        roles
+        and not any(map(str.isdigit, names[0]))
+        and (roles == {"text"} or all(map(_HEADING.fullmatch, names)))
+    ):
+        return any(_AFTER_FILE.search(each) or any(map(str.isdigit, each)) for each in below)
+    return (
+        all(map(_HEADING.fullmatch, names)) and bool(below) and all(map(_AFTER_FILE.search, below))
+    )
+
+
 def _separator_of(lines: list[str]) -> str:
-    """Take what follows a file's name, or else a common '|' or tab, or else the first break."""
-    sample = lines[:: len(lines) // _SAMPLE + 1]
+    """Take what is next to a file's name, or a common '|' or tab, or else what follows an id."""
+    sample = [line.strip(" ") for line in lines[:: len(lines) // _SAMPLE + 1]]
     after_file = most_common(match and match[1] for match in map(_AFTER_FILE.search, sample))
-    if after_file is not None and (after_file or not any("|" in line for line in sample)):
-        earliest = after_file or most_common(map(_first_break, sample))  # the file may come last
-        return earliest if earliest and earliest in _SEPARATORS else "|"
+    if after_file:
+        return after_file
     for separator in "|\t":
         if 2 * sum(separator in line.strip() for line in sample) >= max(1, len(sample)):
             return separator
-    return most_common(map(_first_break, sample)) or "|"
-
-
-def _first_break(line: str) -> str | None:
-    if "\t" in line.strip():
-        return "\t"
-    match = _FIRST_BREAK.match(line.strip())
-    return match and (match[1] or match[2] or match[3])
+    after_id = most_common(m and m[1] for m in map(_AFTER_ID.match, sample))
+    if after_id and (after_id in ",;" or after_file is None):
+        return after_id
+    # In prose, a space follows a comma or a semicolon.
+    tight = most_common(m and m[0] for m in map(_TIGHT.search, sample))
+    first = most_common(m and m[1] for m in map(_AFTER_WORD.match, sample))
+    return tight or (None if after_file == "" else first) or "|"
 
 
 def _quoted_rows(

@@ -22,7 +22,10 @@ FindClips = Callable[[list[str]], dict[str, str]]  # the whole paths of those na
 _DOUBTFUL = {"word": "speaker", "number": "speaker", "count": "-"}  # with what is offered for each
 _TOKEN = re.compile(r"[\u2e80-\U0003ffff]|[^\W\d\u2e80-\U0003ffff]+")
 _ID = re.compile(r"(?i)(?!sp(ea)?k|[ps][0-9]+$)\S*[0-9]\S*")
-_NOT_TEXT = re.compile(r"(?i)note|comment|descr|title|transl|summary|prompt|question|answer|instr|name|source|licen|topic|categ|accent|phon|caption")  # fmt: skip  # noqa: E501
+_NOT_TEXT = re.compile(  # parts of the names of columns whose sentences are not what was said
+    "(?i)note|comment|descr|title|transl|summary|question|answer|instr|name|source|licen|topic|"
+    "categ|accent|phon|caption"
+)
 
 
 def kind_of(sample: list[object]) -> str:

@@ -28,7 +28,8 @@ from voxmill._storage.paths import AnyPath, is_url, joined
 # In the order of preference. These only say which files to try: contents decide the format.
 AUDIO_ENDINGS = tuple(
     ".wav .flac .sph .wv1 .wv2 .aif .aiff .aifc .au .caf .w64 .rf64 .wave .wv .ogg .oga .opus "
-    ".mp3 .m4a .m4b .aac .amr .wma .mp4 .mkv .mka .webm .mov .avi .flv".split()
+    ".mp3 .m4a .m4b .aac .amr .wma .mp4 .mkv .mka .webm .mov .avi .flv .spx .tta .ac3 "
+    ".eac3 .gsm .mp2 .3gp .ogv".split()
 )
 MOST_DEPTH = 64  # of folders below a corpus's
 _AUDIO = frozenset(AUDIO_ENDINGS)

@@ -22,6 +22,7 @@ from voxmill._corpus.corpus import (
     with_column,
 )
 from voxmill._corpus.detect import detect, layout_named, unreadable_part
+from voxmill._corpus.emulation import with_checked_commands
 from voxmill._corpus.layouts import LAYOUTS
 from voxmill._corpus.locate import AUDIO_ENDINGS, AudioListing, Search, split_audio_name
 from voxmill._corpus.repeats import rejecting_uncut_segments, with_scoped_ids, without_repeated_rows
@@ -108,7 +109,11 @@ def _with_clips_settled(
     corpus: Corpus, sizes: list[int], search: Search, channel: int | None
 ) -> Corpus:
     """Settle what depends on the audio's headers. `sizes` count each named path's rows."""
-    corpus = with_times_in_seconds(corpus if search.run_commands else _without_commands(corpus))
+    corpus = corpus if search.run_commands else _without_commands(corpus)
+    corpus = with_checked_commands(
+        corpus, may_run=search.run_commands, needs_audio=search.needs_audio
+    )
+    corpus = with_times_in_seconds(corpus)
     return with_channels(corpus, sizes, channel) if search.needs_audio else corpus
 
 

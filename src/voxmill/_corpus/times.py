@@ -23,7 +23,10 @@ _BLANK = (None, "")
 _LONG = 1000  # as seconds, this is no utterance's length
 _SPEECHBRAIN = {"wav", "start", "stop", "duration"}
 # Other names that people give to times. They might mean something else, so the user is asked.
-_QUALIFIER = "(t|ts|time|timestamp|s|secs?|seconds|ms|samples?|frames?|seg|segment|utt|audio|speech|clip|at|pos)"  # fmt: skip  # noqa: E501
+_QUALIFIER = (
+    "(t|ts|time|timestamp|s|secs?|seconds|ms|samples?|frames?|pos|at|"
+    "seg|segment|utt|audio|speech|clip)"
+)
 _START, _END = (
     re.compile(rf"({_QUALIFIER}_?)*({words})([_(\[]*{_QUALIFIER}[)\]]?)*")
     for words in (
@@ -117,34 +120,42 @@ def _numbers(records: Records, name: str) -> list[float]:
     return [math.nan if number is None else number for number in numbers]
 
 
-def refuse_unused_times(records: Records) -> None:
-    """Refuse a list that cuts nothing, though it has columns whose names or values are of times."""
-    if "start" in records.chosen:
+def refuse_unused_times(records: Records, *, is_cut: bool) -> None:
+    """Refuse a list with columns whose names or values are of times, and which cut nothing."""
+    if "end" in records.chosen or records.chosen.get("start") == []:
         return
-    starts, ends = [], []
-    for name in [name for name in records.columns if name not in records.used]:
-        words = re.sub(r"[\s.-]+", "_", re.sub("(?<=[a-z])(?=[A-Z])", "_", name)).lower()[:40]
-        values = [value for value in records.sample(name)[:50] if not _is_blank(value)]
-        times = [v for v in values if not isinstance(v, bool) and (seconds_of(v) or 0) < 1e9]
-        if 2 * sum(seconds_of(value) is not None for value in times) > len(values):
-            is_clock = role_of(name) is None and all(_CLOCK.fullmatch(str(v)) for v in values)
-            starts += [name] if is_clock or _START.fullmatch(words) else []
-            ends += [name] if is_clock or _END.fullmatch(words) else []
-    pairs = [(start, end) for start in starts for end in ends if start != end]
-    alone = [name for name in (*starts, *ends) if role_of(name)]
-    found: dict[str, str] = {}
-    if pairs:
-        found = dict(zip(("start", "end"), pairs[0], strict=True))
-    elif starts and records.named_for("duration"):
+    if is_cut and records.named_for("end"):
+        return
+    starts, ends = _like_times(records, _START), _like_times(records, _END)
+    own = records.named_for("start")[:1]
+    if is_cut:  # "offset" is an end, beside "onset"
+        pairs = [(start, end) for start in own for end in ends]
+        pairs += [(start, end) for start in starts for end in own if start.lower() == "onset"]
+    else:
+        pairs = [(start, end) for start in starts for end in ends if start != end]
+    found = dict(zip(("start", "end"), pairs[0], strict=True)) if pairs else {}
+    if not found and not is_cut and starts and (own or records.named_for("duration")):
         found = {"start": starts[0]}
-    elif alone and role_of(alone[0]) == "start":
-        found = {"start": alone[0]}
     if found:
-        options = " ".join(f"--column {shlex.quote('='.join(each))}" for each in found.items())
+        headers = {role: records.header_of(name) for role, name in found.items()}
+        options = " ".join(f"--column {shlex.quote('='.join(each))}" for each in headers.items())
+        otherwise = "end=-" if is_cut else "start=-"
         raise records.refusal(
-            f"{' and '.join(map(repr, found.values()))} may be the times of segments",
-            f"To cut by them, give {options}. To read each file whole, give --column start=-",
+            f"{' and '.join(map(repr, headers.values()))} may be the times of segments",
+            f"To cut by them, give {options}. Otherwise give --column {otherwise}",
         )
+
+
+def _like_times(records: Records, names: re.Pattern[str]) -> list[str]:
+    """Return the unused columns of numbers that have such a name, and those such as 1:02.5."""
+    found = []
+    for name in [name for name in records.columns if name not in records.used]:
+        values = [value for value in records.sample(name)[:50] if not _is_blank(value)]
+        numbers = [seconds_of(value) for value in values if not isinstance(value, bool)]
+        if 2 * sum(number is not None and number < 1e9 for number in numbers) > len(values):
+            is_clock = not role_of(name) and all(_CLOCK.fullmatch(str(each)) for each in values)
+            found += [name] if is_clock or names.fullmatch(plain_name(name)[:40]) else []
+    return found
 
 
 def with_times_in_seconds(corpus: Corpus) -> Corpus:
