@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from functools import cache
 from typing import NamedTuple, TypeVar
 
-from voxmill._base.errors import DataError, listed
+from voxmill._base.errors import UsageError, listed
 from voxmill._corpus.locate import AUDIO_ENDINGS, is_audio_name
 from voxmill._corpus.roles import MOST_COLUMNS, plain_name, role_of
 from voxmill._corpus.spreadsheets import as_before_saving, is_workbook, read_sheets
@@ -89,11 +89,16 @@ def _fields_of_workbook(
         for title, rows in sheets.items()
         if any(map(any, rows))
     }
-    lists = [t for t, each in found.items() if each.header or any(map(is_audio_name, each.rows[0]))]
+    lists = [title for title, fields in found.items() if _may_list_clips(fields)]
     if len(lists) > 1:
         advice = "Save each as a file of its own, or hide those that are not to be read."
-        raise DataError(f"{path} has lists in the sheets {listed([*map(repr, lists)])}. {advice}")
+        raise UsageError(f"{path} has lists in the sheets {listed([*map(repr, lists)])}. {advice}")
     return found[(lists or [*found])[0]] if found else split_fields([])
+
+
+def _may_list_clips(fields: Fields) -> bool:
+    has_roles = {"audio", "text"} & set(map(role_of, fields.header or ()))
+    return bool(fields.rows and (has_roles or any(map(is_audio_name, fields.rows[0]))))
 
 
 def _fields_of_sheet(rows: list[list[str]], names: Collection[str]) -> Fields:

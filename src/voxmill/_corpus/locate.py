@@ -248,7 +248,7 @@ def _find_audio(columns: Columns, listed_in: AnyPath, search: Search) -> tuple[A
             problems[at] = f"{name} could be {found[0]} or {found[1]}. Write its whole path"
         files[at] = found[0] if found else None
     if None in files:
-        folder = _folder_of(next(filter(None, files)))
+        folder = "" if lookup.by_name else _folder_of(next(filter(None, files), ""))
         files = [f or (n and _expected_path(n, folder)) for f, n in zip(files, names, strict=True)]
     return root, files
 
