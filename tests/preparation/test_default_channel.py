@@ -44,6 +44,13 @@ def test_changing_the_channel_recomputes_and_keeps_ids(stereo, tmp_path):
             np.testing.assert_array_equal(store.recipe.extract(samples, 16000)["mel"], wanted)
 
 
+def test_clips_with_no_text_keep_their_ids_when_they_move(stereo, tmp_path):
+    folder = write_clips(tmp_path / "corpus", stereo)
+    for number, channel in enumerate([1, 1, 0, None]):
+        folder = folder.rename(tmp_path / f"place{number}")
+        assert list(voxmill.prepare(folder, tmp_path / "s", recipe(channel)).ids) == NAMES
+
+
 def test_a_rows_own_channel_wins_and_a_clip_that_lacks_it_is_rejected(stereo, tmp_path):
     mono = stereo["c"][:, 0]
     folder = write_clips(tmp_path / "corpus", stereo | {"c": mono, "d": mono})

@@ -204,8 +204,8 @@ def test_a_drawn_split_stays_as_the_corpus_grows(m, tmp_path, released):
     splits(m, 0, exclude=valid)
     voxmill.clean(tmp_path / "s", keep_days=0)
     assert splits(m.parent) == after
-    add(m.parent / "test", ["extra"])
-    assert splits(m.parent) == after | {"extra": "test"}
+    add(tmp_path / "test", ["extra"])
+    assert splits([m.parent, tmp_path / "test"]) == after | {"extra": "test"}
 
 
 def test_a_view_excludes_by_path_and_refuses_a_shared_name(m, tmp_path):

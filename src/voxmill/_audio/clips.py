@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import subprocess
 import zlib
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from voxmill._audio.containers import without_guessed_size
 from voxmill._audio.decoding import Recording, decode
 from voxmill._audio.streams import open_stream
 from voxmill._audio.table_cells import AudioColumn, wav_of
@@ -70,6 +72,7 @@ class Header(NamedTuple):
 
     rate: int
     channels: int
+    seconds: float  # or 0, if it does not say
 
 
 _TYPES = [pa.large_string()] * 3 + [pa.int64()] * 2 + [pa.float64()] * 2 + [pa.int64()] * 2
@@ -187,9 +190,9 @@ class ClipReader:
                     found = soundfile.info(stack.enter_context(as_path(path).open("rb")))
                 else:
                     found = soundfile.info(look_up(self._root, _FILE, clip.file)[0])
-                return Header(found.samplerate, found.channels)
+                return Header(found.samplerate, found.channels, found.duration)
         stream = open_stream(self.fetch(clip))
-        return Header(stream.rate, stream.channels)
+        return Header(stream.rate, stream.channels, (stream.stated_length or 0) / stream.rate)
 
     @property
     def channels(self) -> int:
@@ -290,4 +293,7 @@ def _run_command(command: str, folder: AnyPath) -> bytes:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:200]
         status = done.returncode
         raise DataError(f"the command {command!r} ended with status {status} ({said}). Fix it")
+    earlier, _, last = command.rpartition("|")
+    if re.search(r"\bsox\s", last) and (earlier or b"Premature EOF" not in done.stderr):
+        return without_guessed_size(done.stdout)
     return done.stdout

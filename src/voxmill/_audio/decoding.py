@@ -238,7 +238,8 @@ def _as_floats(audio: Array) -> Array:
 def _channel_of(block: Array, channel: int | None) -> Array:
     channels = 1 if block.ndim == 1 else block.shape[1]
     if channel is not None and channel >= channels:
-        raise DataError(f"channel {channel + 1} is wanted, and it has {channels}")
+        advice = "Check the row's channel, or audio.channel"
+        raise DataError(f"channel {channel} (from 0) is wanted, and it has {channels}. {advice}")
     return block if channel is None or block.ndim == 1 else np.ascontiguousarray(block[:, channel])
 
 

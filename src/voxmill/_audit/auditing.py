@@ -178,8 +178,8 @@ def audit(
         opened = store_source(source, with_rejected=len(source) == manifest.utterances)
     else:
         chosen = None if recipe is None else load_recipe(recipe)
-        channel = None if chosen is None else settings_of(chosen).audio.channel
-        corpus = joined(reading.read(source, channel=channel), reading.join_tables())
+        settings = None if chosen is None else settings_of(chosen)
+        corpus = joined(reading.read(source, settings), reading.join_tables())
         opened = corpus_source(corpus, chosen)
     recogniser = None
     if asr is not None and text.asr in checks:

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
@@ -10,13 +9,13 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._audio.clips import Clip, ClipReader, clips_of
+from voxmill._audio.clips import Clip, clips_of
 from voxmill._audio.streams import MOST_CHANNELS
 from voxmill._base.errors import DataError
 from voxmill._corpus.corpus import Corpus, with_column
+from voxmill._corpus.headers import read_headers
 from voxmill._corpus.roles import role_of
-from voxmill._storage.paths import AnyPath, is_url
-from voxmill._storage.reading import in_parallel
+from voxmill._storage.paths import AnyPath
 
 KALDI_CHANNEL = "reco2file_and_channel"  # the column in which Kaldi's layout gives a call's side
 _LETTERS = "abcdefgh"
@@ -31,7 +30,6 @@ _ADVICE = (
     "Write A for the first channel and B for the second, or rename the column to have them "
     "averaged."
 )
-_AT_ONCE = 64  # sources that one thread looks at
 
 
 class _Cell(NamedTuple):
@@ -213,15 +211,5 @@ def _refuse_names(corpus: Corpus, column: str, asked: dict[int, tuple[str, Clip]
 
 def _count_channels(root: AnyPath, sources: list[Clip]) -> dict[Clip, int]:
     """Count each source's channels. One that cannot be read has 0, and is rejected later."""
-
-    def count(clips: list[Clip]) -> dict[Clip, int]:
-        counts = dict.fromkeys(clips, 0)
-        with closing(ClipReader(root)) as reader:
-            for clip in clips:
-                with suppress(DataError):
-                    counts[clip] = reader.header(clip).channels
-        return counts
-
-    step = _AT_ONCE if is_url(root) and not any(c.offset for c in sources) else len(sources) or 1
-    groups = (sources[at : at + step] for at in range(0, len(sources), step))
-    return {clip: n for counts in in_parallel(count, groups, root) for clip, n in counts.items()}
+    headers = read_headers(root, sources)
+    return {clip: headers[clip].channels if clip in headers else 0 for clip in sources}

@@ -1,19 +1,17 @@
 """From the named columns of lists and tables to a corpus's own."""
 
 import re
+from itertools import takewhile
 from typing import Any
 
 from voxmill._base.split_names import SPLITS
+from voxmill._corpus.audio_names import composed, stem_of
 from voxmill._corpus.corpus import Columns, unreserved
 from voxmill._corpus.guessing import find_unnamed
-from voxmill._corpus.json_files import Entry
-from voxmill._corpus.locate import composed, stem_of
-from voxmill._corpus.records import Records, records_of
+from voxmill._corpus.records import Records
 from voxmill._corpus.roles import RoleOptions, plain_name, role_of
-from voxmill._corpus.times import check_span, refuse_unused_times, seconds_of, spans_of
+from voxmill._corpus.times import refuse_unused_times, spans_of
 from voxmill._storage.reading import is_file_column
-
-__all__ = ["Entry", "Records", "check_span", "interpret", "records_of", "role_of", "seconds_of"]
 
 _WHOLE_NUMBER = re.compile(r"([0-9]{1,18})(?:[.,]0+)?")  # pandas writes 7.0, in a column with gaps
 _MOST_DIGITS = 9  # in a speaker's id
@@ -44,11 +42,13 @@ def interpret(
     audio = records.named_for("audio")
     if not audio and not has_audio:
         audio = records.named_for("id")[:1]
-    files = _paths(records.take(audio))
+    files = _paths(records.take(audio[:1] if _is_from_store(records) else audio))
     columns = _ids(records, files) | _texts(records) | _speakers(records)
     if names := records.named_for("split"):
         splits = ((split or "").strip() for split in records.take(names))
         columns["split"] = [s.lower() if s.lower() in SPLITS else s or None for s in splits]
+    if _is_from_store(records):  # CSV writes no text as an empty one
+        columns["text"] = [each or None for each in columns["text"]]
     _note_sources(records, columns, audio=[] if has_audio else audio)
     if spans:
         columns |= spans_of(records, columns, files)
@@ -91,7 +91,7 @@ def _note_sources(records: Records, columns: Columns, audio: list[str]) -> None:
 
 
 def _paths(written: list[str | None]) -> list[str | None]:
-    files = [file and file.strip().replace("\\", "/") for file in written]
+    files = [file.strip().replace("\\", "/") if file else None for file in written]
     if start := _PLACEHOLDER.match(next(filter(None, files), "")):
         return [file and file.removeprefix(start[1]).lstrip("/") for file in files]
     return files
@@ -121,7 +121,8 @@ def _texts(records: Records) -> Columns:
     names = records.named_for("text")
     if "raw_text" in names[1:] and not records.named_for("normalised"):
         names = [name for name in names if name != "raw_text"]
-        return {"text": records.take(names), "raw_text": records.take(["raw_text"])}
+        raw = [each or None for each in records.take(["raw_text"])]
+        return {"text": records.take(names), "raw_text": raw}
     written = records.take(names)
     records.used -= {name for name in names if not role_of(name)}  # it was a guess, so keep it too
     if not records.named_for("normalised"):
@@ -157,7 +158,8 @@ def _stored_places(records: Records) -> Columns:
     if "audio_file" not in records.columns:
         return {}
     if _is_from_store(records):
-        records.used.update(_DERIVED)
+        after = [*records.columns][[*records.columns].index("seconds") + 1 :]
+        records.used.update(_DERIVED, takewhile(lambda name: name.endswith("_length"), after))
     elif "audio_member" not in records.columns:
         return {}
     names = [name for name in (*_STORED_NUMBERS, *_STORED_TEXTS) if name in records.columns]

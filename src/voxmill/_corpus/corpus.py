@@ -75,11 +75,6 @@ class Corpus:
         """Say whether some of the audio is in the spool."""
         return self.spool is not None and Path(self.spool.name).stat().st_size > 0
 
-    @property
-    def has_text(self) -> bool:
-        """Say whether any row has a text, or might have if it could be read."""
-        return any(self.table[name].null_count < len(self.table) for name in ("text", "problem"))
-
     def problems(self, *, needs_text: bool) -> dict[int, str]:
         """Return the rows that cannot be used, and why, as far as the lists alone show."""
         table = self.table
@@ -110,12 +105,14 @@ class Corpus:
     def place(self, row: int) -> str:
         """Say where a row is written, as in "metadata.csv, line 3"."""
         origin, line = (self.table[column][row].as_py() for column in ("origin", "line"))
-        unit = "line" if self.paths and not str(origin).endswith(".parquet") else "row"
+        unit = "line" if self.paths and not str(origin).endswith((".parquet", ".arrow")) else "row"
         return f"{origin}, {unit} {line}" if line else str(origin)
 
     def folders(self) -> set[AnyPath]:
         """Return the corpus's own folders: those that were named, and those of sampled clips."""
         sample = np.arange(0, len(self.table), len(self.table) // 200 + 1)
+        if not self.paths and "audio_member" in self.table.column_names:  # a dataset's caches
+            sample = sample[self.table["audio_member"].take(sample).is_null().to_numpy()]
         files = self.table["audio_file"].take(sample)
         names = [f for f in self.unless_spooled(files, files).to_pylist() if f and "\0" not in f]
         found = {as_path(real_root(as_path(joined(self.root, name)).parent)) for name in names}

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple, TypeVar
 
 from voxmill._base.errors import UsageError, listed
-from voxmill._corpus.locate import AUDIO_ENDINGS, is_audio_name
+from voxmill._corpus.audio_names import AUDIO_ENDINGS, is_audio_name
 from voxmill._corpus.roles import MOST_COLUMNS, plain_name, role_of
 from voxmill._corpus.spreadsheets import as_before_saving, is_workbook, read_sheets
 from voxmill._storage.paths import AnyPath
@@ -121,6 +121,8 @@ def split_fields(
     lines: list[str], separator: str | None = None, *, names: Collection[str] = (), count: int = 0
 ) -> Fields:
     """Cut a file's lines into rows, leaving out empty ones."""
+    if lines and re.fullmatch('"?sep=."?', lines[0]):  # as Excel allows
+        lines = ["", *lines[1:]]
     lines = as_before_saving(lines)
     start, separator, header = _find_header(lines, separator, names)
     first_lines = [line for line in lines[start : start + 20 * _SAMPLE] if line.strip()]

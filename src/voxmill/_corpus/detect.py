@@ -6,10 +6,11 @@ import re
 from voxmill._base.errors import DataError, UsageError, printable, suggest
 from voxmill._base.split_names import split_named
 from voxmill._corpus import plain_text
+from voxmill._corpus.audio_names import folded, is_audio_name, split_audio_name
 from voxmill._corpus.corpus import CorpusPart, to_table
 from voxmill._corpus.layouts import LAYOUTS
 from voxmill._corpus.layouts.base import Precedence, lists_everything
-from voxmill._corpus.locate import MOST_DEPTH, Search, folded, is_audio_name, split_audio_name
+from voxmill._corpus.locate import MOST_DEPTH, Search
 from voxmill._storage.folders import may_hold_data
 from voxmill._storage.paths import AnyPath, is_url
 from voxmill._storage.reading import why_unreadable
@@ -55,7 +56,8 @@ def _find_layout(search: Search, given: str | None) -> tuple[str, list[AnyPath]]
     top = search.top
     names = sorted(LAYOUTS, key=lambda name: LAYOUTS[name].precedence)
     if not top.is_dir():
-        name = given or next(name for name in names if LAYOUTS[name].fits(top))
+        asked = ("timed", *names)  # since any file would pass for a list
+        name = given or next(name for name in asked if LAYOUTS[name].fits(top))
         if not LAYOUTS[name].has_lists:
             raise UsageError(f"The layout {name} is that of a folder, and {top} is a file.")
         return name, [top]
@@ -117,7 +119,7 @@ def _continuing_in(subfolder: str, here: _Found) -> list[str]:
 
 def _unreadable_parts(folder: AnyPath, here: _Found, search: Search) -> list[AnyPath]:
     """Return what cannot be opened in a folder, and could be part of the corpus."""
-    if any(not LAYOUTS[name].has_lists for name in here):
+    if any(name == "timed" or not LAYOUTS[name].has_lists for name in here):
         return [path for each, _ in search.walk(folder) for path in _unreadable_in(each, search)]
     lists = [path for paths in here.values() for path in paths]
     is_complete = any(LAYOUTS[name].has_one_list for name in here)
@@ -157,7 +159,7 @@ def _without_transcripts(search: Search) -> list[AnyPath]:
 
 
 def _refusal(paths: list[AnyPath], search: Search, *, can_go_on: bool) -> DataError:
-    lines = [f"CorpusPart of {search.top} cannot be read, and may hold any number of clips:"]
+    lines = [f"Part of {search.top} cannot be read, and may hold any number of clips:"]
     lines += [f"  {printable(_reason(path, search))}" for path in paths[:_MOST_SHOWN]]
     if len(paths) > _MOST_SHOWN:
         lines.append(f"  and {len(paths) - _MOST_SHOWN:,} more")

@@ -15,6 +15,7 @@ from voxmill._base.arrays import Array
 from voxmill._corpus.corpus import Columns
 from voxmill._corpus.records import Records
 from voxmill._corpus.roles import RoleOptions, role_of
+from voxmill._storage.paths import ROOT_KEY, AnyPath, as_path
 
 BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 NAME_COLUMN = "audio_filepath"  # in which `interpret` is given the audio's own name or path
@@ -100,3 +101,10 @@ def _features(schema: pa.Schema) -> dict[str, dict[str, Any]]:
         noted = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         return {name: each for name, each in noted.items() if isinstance(each, dict)}
     return {}
+
+
+def stated_root(schema: pa.Schema) -> AnyPath | None:
+    """Return where the paths of a store's table start, if that folder is still there."""
+    stated = (schema.metadata or {}).get(ROOT_KEY)
+    root = stated and as_path(stated.decode(errors="replace"))
+    return root if root and root.is_dir() else None

@@ -9,11 +9,13 @@ import shlex
 from collections.abc import Callable
 from difflib import SequenceMatcher
 from itertools import pairwise
+from pathlib import Path
 from statistics import correlation, median
 
-from voxmill._corpus.headers import seconds_in
+from voxmill._audio.clips import Clip
+from voxmill._corpus.audio_names import is_audio_name, stem_of
+from voxmill._corpus.headers import read_headers
 from voxmill._corpus.known import kinds_of_value, list_forms
-from voxmill._corpus.locate import is_audio_name, stem_of
 from voxmill._corpus.records import Records
 from voxmill._corpus.roles import role_of
 from voxmill._corpus.times import seconds_of
@@ -64,6 +66,8 @@ def name_fields(records: Records, separator: str, find: FindClips) -> tuple[list
             kinds[at : at + 2] = "text", "normalised"
         elif pair <= {"number", "decimal"} and _are_times(files, first, second, find):
             kinds[at : at + 2] = "start", "end"
+        elif kinds[at : at + 2] == ["number", "decimal"]:  # it may be a start, and no speaker
+            kinds[at] = "count"
     texts = samples[kinds.index("text")] if "text" in kinds else files
     for at, column in enumerate(records.columns.values()):
         if kinds[at] in ("word", "number"):
@@ -110,13 +114,14 @@ def _resemble(written: list[str], normalised: list[str]) -> bool:
 def _are_times(files: list[str], first: list[str], second: list[str], find: FindClips) -> bool:
     """A start and an end fit in their recording, where a start and a duration would not."""
     times = ([seconds_of(each) or 0 for each in values] for values in (first, second))
-    rows = sorted(row for row in zip(files, *times, strict=True) if row[1] < row[2])
-    if len(rows) < 0.9 * len(files):
+    rows = sorted(row for row in zip(files, *times, strict=True) if row[1] or row[2])
+    if sum(a < b for _, a, b in rows) <= 0.9 * len(rows):
         return False
     if any(f == g and b <= c + 0.5 < a + b for (f, a, b), (g, c, _) in pairwise(rows)):
         return True
-    lengths = {name: seconds_in(path) for name, path in find([f for f, *_ in rows[:20]]).items()}
-    spare = [(a, lengths[file] - b) for file, a, b in rows[:20] if lengths.get(file)]
+    clips = {name: Clip(path) for name, path in find([file for file, *_ in rows[:20]]).items()}
+    headers = read_headers(Path(), [*clips.values()])
+    spare = [(a, headers[clips[f]].seconds - b) for f, a, b in rows if clips.get(f) in headers]
     fit = all(left > -0.05 for _, left in spare) and any(left > 0.05 for _, left in spare)
     return fit and any(start > max(1, left) for start, left in spare)
 

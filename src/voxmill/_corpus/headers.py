@@ -4,7 +4,7 @@ from contextlib import closing, suppress
 
 from voxmill._audio.clips import Clip, ClipReader, Header
 from voxmill._base.errors import DataError
-from voxmill._storage.paths import AnyPath, as_path, is_url
+from voxmill._storage.paths import AnyPath, is_url
 from voxmill._storage.reading import in_parallel
 
 _AT_ONCE = 64  # sources that one thread looks at
@@ -24,12 +24,3 @@ def read_headers(root: AnyPath, sources: list[Clip]) -> dict[Clip, Header]:
     step = _AT_ONCE if is_url(root) and not any(c.offset for c in sources) else len(sources) or 1
     groups = (sources[at : at + step] for at in range(0, len(sources), step))
     return {clip: each for found in in_parallel(read, groups, root) for clip, each in found.items()}
-
-
-def seconds_in(path: str) -> float:
-    """Return a file's length as its header gives it, or 0."""
-    import soundfile
-
-    with suppress(OSError, soundfile.SoundFileError), as_path(path).open("rb") as file:
-        return float(soundfile.info(file).duration)
-    return 0

@@ -7,102 +7,33 @@ never taken from elsewhere.
 
 import logging
 import os
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from voxmill._base.split_names import SPLITS, split_named
+from voxmill._corpus.audio_names import (
+    AUDIO_ENDINGS,
+    AudioListing,
+    closest,
+    folded,
+    is_audio_name,
+    stem_of,
+)
+from voxmill._corpus.by_name import ByName, ClipIndex, of_owner
 from voxmill._corpus.corpus import Columns, CorpusPart, Row, columns_of, to_table
 from voxmill._corpus.roles import RoleOptions
 from voxmill._corpus.splits import split_of_folder
-from voxmill._corpus.unnamed_speakers import CLIP_FOLDER
-from voxmill._storage.folders import FolderCache, Listing
+from voxmill._storage.folders import FolderCache
 from voxmill._storage.paths import AnyPath, is_url, joined
 
-# In the order of preference. These only say which files to try: contents decide the format.
-AUDIO_ENDINGS = tuple(
-    ".wav .flac .sph .wv1 .wv2 .aif .aiff .aifc .au .caf .w64 .rf64 .wave .wv .ogg .oga .opus "
-    ".mp3 .m4a .m4b .aac .amr .wma .mp4 .mkv .mka .webm .mov .avi .flv .spx .tta .ac3 "
-    ".eac3 .gsm .mp2 .3gp .ogv".split()
-)
 MOST_DEPTH = 64  # of folders below a corpus's
-_AUDIO = frozenset(AUDIO_ENDINGS)
 _CLIP_FOLDERS = ("", "wavs/", "wav/", "audio/", "clips/")
 _LEVELS_UP, _LEVELS_DOWN = 4, 4
 _SAMPLE = 200
-_GENERIC = re.compile(rf"(?i)({CLIP_FOLDER.pattern[4:]})([_-]?[0-9]+k?)?|dummy[0-9]*|[a-z]:|\.*")
 _Names = list[str | None]  # of the audio in a list's rows, as they are written
 _log = logging.getLogger("voxmill")
-
-
-def split_audio_name(name: str) -> tuple[str, str]:
-    """Return a name's stem, and its ending in small letters if that is one of audio."""
-    dot = name.rfind(".")
-    ending = name[dot:].lower() if dot > 0 else ""
-    return (name[:dot], ending) if ending in _AUDIO else (name, "")
-
-
-def is_audio_name(name: str) -> bool:
-    return bool(split_audio_name(name)[1])
-
-
-def stem_of(path: str) -> str:
-    """Return the name that a file gives its utterance."""
-    name = path.rpartition("/")[2]
-    stem = name.removesuffix(".wav")
-    if stem and stem.isascii() and (stem != name or "." not in name):  # as most of millions are
-        return stem
-    return composed(split_audio_name(name)[0])
-
-
-def composed(name: str) -> str:
-    return name if name.isascii() else unicodedata.normalize("NFC", name)
-
-
-def folded(name: str) -> str:
-    """Return the spelling by which names are matched: composed, and with no letter case."""
-    return composed(name).casefold()
-
-
-class AudioListing(Listing):
-    """A folder's listing, indexed for matching names. That of a store is empty."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        if "voxmill.lock" in self.files:
-            self.files, self.folders, self.broken = [], [], []
-
-    @cached_property
-    def names(self) -> frozenset[str]:
-        return frozenset(self.files)
-
-    @cached_property
-    def audio(self) -> dict[str, list[str]]:
-        """The audio files, by their folded stems."""
-        found: dict[str, list[str]] = {}
-        for name in self.files:
-            stem, ending = split_audio_name(name)
-            if ending:
-                found.setdefault(folded(stem), []).append(name)
-        return found
-
-    def named(self, name: str) -> str | None:
-        """Return the file that has this name, in any letter case."""
-        return name if name in self.names else self._by_folded_name.get(folded(name))
-
-    def is_sidecar(self, name: str) -> bool:
-        """Say whether a file is named after one of the folder's clips, as a transcript is."""
-        return folded(name.rpartition(".")[0]) in self.audio
-
-    @cached_property
-    def _by_folded_name(self) -> dict[str, str]:
-        return {folded(name): name for name in reversed(self.files)}
 
 
 @dataclass(frozen=True)
@@ -116,9 +47,10 @@ class Search:
     encoding: str = "utf-8"  # of every text file that has no byte-order mark
     roles: RoleOptions = field(default_factory=RoleOptions)
     folders: FolderCache[AudioListing] = field(default_factory=lambda: FolderCache(AudioListing))
+    is_one_of_several: bool = False  # of the paths named, which makes a folder "test" a split
     lists: list[AnyPath] = field(default_factory=list)  # all that will be read
     unreadable: list[AnyPath] = field(default_factory=list)  # what could not be opened
-    indexes: dict[AnyPath, dict[str, list[str]]] = field(default_factory=dict)  # of clips, by root
+    indexes: dict[Any, ClipIndex] = field(default_factory=dict)  # the last that was made
 
     def name_of(self, path: AnyPath) -> str:
         """Return a list's path within the corpus, since others may have its name."""
@@ -133,7 +65,11 @@ class Search:
 
     def split_of_folder(self, folder: AnyPath, *, is_declared: bool = False) -> str | None:
         """Return the split that a folder is, or is in. Kaldi's layout declares its folders so."""
-        return split_of_folder(folder, self.top, self.folders, is_declared=is_declared)
+        split = split_of_folder(folder, self.top, self.folders, is_declared=is_declared)
+        if split or not self.is_one_of_several:
+            return split
+        named = self.top if self.top in (folder, *folder.parents) else folder
+        return SPLITS.get(named.absolute().name.lower())
 
     def locate(
         self, columns: Columns, listed_in: AnyPath, understood: Mapping[str, str] | None = None
@@ -210,7 +146,6 @@ class _Lookup(NamedTuple):
     root: AnyPath
     find: Callable[[str], list[str]]  # from a name to the files that it could be, below `root`
     by_name: bool = False  # whether a file is taken wherever it lies
-    folders: Collection[str] = ()  # and then, those that have any
 
 
 def _find_audio(columns: Columns, listed_in: AnyPath, search: Search) -> tuple[AnyPath, _Names]:
@@ -230,20 +165,13 @@ def _find_audio(columns: Columns, listed_in: AnyPath, search: Search) -> tuple[A
     elif root not in (listed_in.parent, search.root, search.top):
         _log.info(f"The paths in {listed_in} start at {root}.")
     files, unsure = _like_the_first(names, lookup, search)
-    # A bare name may be in many folders, and those of other speakers or splits are not the row's.
-    folders = {each for own in lookup.folders for each in own.split("/")}
-    speakers = folders & set(columns.get("speaker", ())) if folders else set()
-    split, splits = (
-        split_named(listed_in.name),
-        {SPLITS.get(name.lower()) for name in folders} - {None},
-    )
+    speakers = columns.get("speaker") or [None] * len(names)
+    known, split = set(speakers if lookup.by_name else ()), split_named(listed_in.name)
     for at in unsure:
         name = names[at]
         found = lookup.find(name) if name else []
         if lookup.by_name and name and "/" not in name:
-            speaker = columns["speaker"][at] if "speaker" in columns else None
-            found = _of_owner(found, speaker, speakers) if speakers else found
-            found = _of_owner(found, split, splits, SPLITS) if split in splits else found
+            found = of_owner(found, speakers[at], known, split)
         if len(found) > 1 and not problems[at]:
             problems[at] = f"{name} could be {found[0]} or {found[1]}. Write its whole path"
         files[at] = found[0] if found else None
@@ -251,21 +179,6 @@ def _find_audio(columns: Columns, listed_in: AnyPath, search: Search) -> tuple[A
         folder = "" if lookup.by_name else _folder_of(next(filter(None, files), ""))
         files = [f or (n and _expected_path(n, folder)) for f, n in zip(files, names, strict=True)]
     return root, files
-
-
-def _of_owner(
-    files: list[str],
-    owner: str | None,
-    owners: Collection[str | None],
-    spellings: Mapping[str, str] | None = None,
-) -> list[str]:
-    """Leave out the files that are in another owner's folder, and not in this one's."""
-
-    def is_own(file: str) -> bool:
-        names = [(spellings or {}).get(name, name) for name in file.split("/")[:-1]]
-        return owner in names or not any(name in owners for name in names)
-
-    return [*filter(is_own, files)] if owner else files
 
 
 def _choose_lookup(names: _Names, listed_in: AnyPath, search: Search) -> _Lookup | None:
@@ -310,7 +223,7 @@ def _in_folder(root: AnyPath, prefix: str, search: Search) -> _Lookup:
         for each in tried:
             if each in listing.names:
                 return [folder + each]
-        return [folder + each for each in _closest(leaf, listing.audio)] if listing.files else []
+        return [folder + each for each in closest(leaf, listing.audio)] if listing.files else []
 
     return _Lookup(root, find)
 
@@ -329,78 +242,16 @@ def _as_on_disk(root: AnyPath, folder: str, search: Search) -> str:
 
 
 def _by_name(names: _Names, listed_in: AnyPath, search: Search) -> _Lookup:
-    """Look anywhere in the corpus, for a file in the folder that its row names.
-
-    A list that was moved has other starts to its paths, so folders are compared from their ends,
-    and those such as "wavs" not at all. Clips that were gathered in one folder are found by name.
-    """
+    """Look anywhere in the corpus, except in the folders of other lists, whose clips are theirs."""
     root = search.root or (search.top if search.top.is_dir() else listed_in.parent)
-    index = _clips_by_name(root, listed_in, search)
-    folders = {file.rpartition("/")[0] for files in index.values() for file in files}
-    own_name = _telling_names(root.absolute().as_posix())[-1:]
-    on_disk = {folder: _telling_names(folder) for folder in folders}
-    written = {f: _telling_names(f) for f in {name.rpartition("/")[0] for name in names if name}}
-    shared = len(os.path.commonprefix([*written.values()]))  # noqa: RUF071
-    ends = {own[-1] for own in written.values() if own}
-    is_gathered = ends.isdisjoint(chain(own_name, *on_disk.values()))
-    counts = (
-        Counter(folded(stem_of(name)) for name in set(names) if name) if is_gathered else Counter()
-    )
-
-    def agrees(folder: str, file: str) -> bool:
-        named, own = written[folder], on_disk[file.rpartition("/")[0]]
-        depth = min(max(1, len(named) - shared), len(own) or 1)
-        if not named or named[-depth:] == (own or own_name)[-depth:]:
-            return True
-        return (not own or len(folders) == 1) and counts[folded(stem_of(file))] == 1
-
-    def find(name: str) -> list[str]:
-        *parents, leaf = name.split("/")
-        stems = folded(split_audio_name(leaf)[0]), folded(leaf)
-        near = {s: [f for f in index.get(s, ()) if agrees("/".join(parents), f)] for s in stems}
-        found, tail = _closest(leaf, near), "/"
-        while len(found) > 1 and parents:  # the more of its path that agrees, the better
-            tail = f"/{folded(parents.pop())}{tail}"
-            found = [f for f in found if folded(_folder_of(f"/{f}")).endswith(tail)] or found
-        return found
-
-    return _Lookup(root, find, by_name=True, folders=folders)
-
-
-def _clips_by_name(root: AnyPath, listed_in: AnyPath, search: Search) -> dict[str, list[str]]:
-    """Index the audio below a root, except in other lists' folders, whose clips are theirs."""
-    others = {each.parent for each in search.lists} - set(listed_in.parents)
-    if others or root not in search.indexes:
-        index: dict[str, list[str]] = {}
-        for folder, listing in search.folders.walk(root, _LEVELS_DOWN):
-            if others.isdisjoint((folder, *folder.parents)):
-                prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
-                for stem, names in listing.audio.items():
-                    index.setdefault(stem, []).extend(prefix + name for name in names)
-        if others:
-            return index
-        search.indexes[root] = index
-    return search.indexes[root]
-
-
-def _telling_names(folder: str) -> list[str]:
-    """Return the names in a folder's path that may be of a speaker, a book or a split."""
-    return [folded(name) for name in folder.split("/") if not _GENERIC.fullmatch(name)]
-
-
-def _closest(leaf: str, audio: dict[str, list[str]]) -> list[str]:
-    """Return the files of a name's stem that are most like it: one, unless there is a tie."""
-    stem, ending = split_audio_name(leaf)
-    found = audio.get(folded(stem)) or audio.get(folded(leaf), [])
-    if len(found) < 2:
-        return found
-
-    def distance(path: str) -> tuple[bool, bool, int]:
-        own_stem, own_ending = split_audio_name(path.rpartition("/")[2])
-        return own_stem != stem, own_ending != ending, AUDIO_ENDINGS.index(own_ending)
-
-    least = min(map(distance, found))
-    return [path for path in found if distance(path) == least]
+    others = frozenset({each.parent for each in search.lists} - set(listed_in.parents))
+    if (root, others) not in search.indexes:
+        listings = search.folders.walk(root, _LEVELS_DOWN)
+        own = ((f, listing) for f, listing in listings if others.isdisjoint((f, *f.parents)))
+        search.indexes.clear()  # lists come folder by folder
+        search.indexes[root, others] = ClipIndex(root, own)
+    find = ByName(search.indexes[root, others], [*filter(None, names)]).find
+    return _Lookup(root, find, by_name=True)
 
 
 def _like_the_first(names: _Names, lookup: _Lookup, search: Search) -> tuple[_Names, Iterable[int]]:

@@ -7,6 +7,7 @@ from voxmill._base.errors import UsageError
 from voxmill._corpus.corpus import Corpus
 from voxmill._corpus.join_tables import JoinSource, JoinTable, read_join_tables
 from voxmill._corpus.reading import CorpusSource, read_corpus
+from voxmill._recipes.schema import Settings
 from voxmill._storage.paths import PathLike
 from voxmill._storage.text_files import checked_encoding
 
@@ -29,11 +30,12 @@ class ReadOptions:
     def read(
         self,
         corpus: CorpusSource,
+        settings: Settings | None = None,
         *,
-        channel: int | None = None,
         needs_audio: bool = True,
         allow_unreadable: bool = True,
     ) -> Corpus:
+        """Read a corpus, for a recipe if there is one: it may choose a channel, or the text."""
         return read_corpus(
             corpus,
             layout=self.layout,
@@ -42,7 +44,8 @@ class ReadOptions:
             columns=self.columns,
             column=self.column,
             encoding=self.encoding,
-            channel=channel,
+            channel=settings.audio.channel if settings else None,
+            finds_text=not (settings and settings.corpus.text_column),
             needs_audio=needs_audio,
             allow_unreadable=allow_unreadable,
         )

@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow.compute as pc
 
 from voxmill._base.errors import DataError, UsageError, plural
+from voxmill._corpus.audio_names import AUDIO_ENDINGS, AudioListing, split_audio_name
 from voxmill._corpus.channels import with_channels
 from voxmill._corpus.corpus import (
     Corpus,
@@ -24,7 +25,7 @@ from voxmill._corpus.corpus import (
 from voxmill._corpus.detect import detect, layout_named, unreadable_part
 from voxmill._corpus.emulation import with_checked_commands
 from voxmill._corpus.layouts import LAYOUTS
-from voxmill._corpus.locate import AUDIO_ENDINGS, AudioListing, Search, split_audio_name
+from voxmill._corpus.locate import Search
 from voxmill._corpus.repeats import rejecting_uncut_segments, with_scoped_ids, without_repeated_rows
 from voxmill._corpus.roles import RoleOptions
 from voxmill._corpus.rows import paths_or_rows, read_rows
@@ -79,7 +80,7 @@ def read_corpus(
     sizes = []
     for path in paths:
         folders.prefetch(path)
-        search = Search(path, *options, roles, folders)
+        search = Search(path, *options, roles, folders, len(paths) > 1)
         name, unreadable = detect(search, given, allow_unreadable)
         if (roles.columns and name != "list") or (roles.headers and not LAYOUTS[name].has_columns):
             option = "--columns" if roles.columns else "--column"

@@ -48,7 +48,7 @@ def without_repeated_rows(corpus: Corpus) -> Corpus:
 
 
 def with_scoped_ids(corpus: Corpus) -> Corpus:
-    """Tell apart ids that start again in each split, or numbers that do in each list.
+    """Tell apart ids that start again in each split, or in each of its lists.
 
     They become "train/7" and "test/7". Like names of files, they then count as made up, so that a
     store which knows one as "7" goes on doing so.
@@ -62,7 +62,7 @@ def with_scoped_ids(corpus: Corpus) -> Corpus:
     differs = _varies(ids, clips) & (is_number.to_numpy() | _varies(ids, _groups(table, ["text"])))
     differs &= ~table["id_is_file_name"].fill_null(False).to_numpy()
     in_split = _groups(table, ["id", "split"])
-    by_list = differs & is_number.to_numpy() & _varies(in_split, _groups(table, ["origin"]))
+    by_list = differs & _varies(in_split, _groups(table, ["origin"]))
     by_split = differs & _varies(ids, in_split) & table["split"].is_valid().to_numpy()
     is_renamed = (by_list | by_split) & ~_varies(
         _groups(table, ["id", *CLIP_COLUMNS.names]), in_split

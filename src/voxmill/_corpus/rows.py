@@ -17,11 +17,12 @@ from voxmill._audio.clips import Clip
 from voxmill._audio.table_cells import RATE_KEYS, time_major, wav_of
 from voxmill._base.errors import UsageError, VoxmillError
 from voxmill._corpus import embedded
+from voxmill._corpus.audio_names import stem_of
 from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import Columns, Corpus, CorpusPart, Row, join_parts, to_table
 from voxmill._corpus.hugging_face import dataset_rows, is_dataset, schema_of
 from voxmill._corpus.json_files import Entry
-from voxmill._corpus.locate import Search, stem_of
+from voxmill._corpus.locate import Search
 from voxmill._corpus.records import records_of
 from voxmill._corpus.roles import role_of
 from voxmill._storage.paths import AnyPath, as_path
@@ -37,7 +38,9 @@ def paths_or_rows(corpus: Any) -> tuple[list[AnyPath], Iterable[Any]]:
     """
     if isinstance(corpus, str | os.PathLike):
         corpus = [corpus]
-    elif hasattr(corpus, "to_pylist"):  # PyArrow's table
+    elif isinstance(corpus, pa.Table) and len(corpus):
+        return [], corpus
+    elif hasattr(corpus, "to_pylist"):  # PyArrow's other containers
         corpus = corpus.to_pylist()
     elif hasattr(corpus, "iterrows"):  # pandas's
         corpus = corpus.to_dict("records")
@@ -72,7 +75,10 @@ def read_rows(rows: Iterable[Any], search: Search, *, keeps_channels: bool) -> C
     """Make a corpus of rows. With `keeps_channels`, a channel of samples may be chosen later."""
     schema, roles = pa.schema([]), search.roles
     named = roles.headers.get("audio")
-    if is_dataset(rows):
+    root = search.top
+    if isinstance(rows, pa.Table):
+        root, rows = search.root or embedded.stated_root(rows.schema) or root, rows.to_pylist()
+    elif is_dataset(rows):
         schema = schema_of(rows)
         audio = embedded.audio_column(schema, roles)
         rows, named = dataset_rows(rows, audio), named or (audio and audio.name)
@@ -114,7 +120,7 @@ def read_rows(rows: Iterable[Any], search: Search, *, keeps_channels: bool) -> C
     _place_held(columns, held)
     if sources:
         records.understood["audio"] = f"column {next(iter(sources))!r}"
-    part = CorpusPart(search.top, to_table(columns), understood=records.understood)
+    part = CorpusPart(root, to_table(columns), understood=records.understood)
     corpus = join_parts([part], layout="rows", paths=[])
     if held:  # a folder of caches says nothing of who speaks
         corpus = replace(corpus, locations=[each._replace(folder="") for each in corpus.locations])

@@ -8,7 +8,8 @@ from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from voxmill._base.split_names import split_named
-from voxmill._corpus.locate import Search, folded, split_audio_name
+from voxmill._corpus.audio_names import folded, split_audio_name
+from voxmill._corpus.locate import Search
 from voxmill._corpus.unnamed_speakers import CLIP_FOLDER
 from voxmill._storage.paths import AnyPath
 

@@ -1,5 +1,6 @@
 """Which folders are splits. A name alone does not say: a speaker may be called Val or Dev."""
 
+import logging
 import re
 from functools import lru_cache
 from typing import Any
@@ -16,17 +17,31 @@ _MOST_FILES = 1000  # beside the folders, whose names are looked at
 def split_of_folder(
     folder: AnyPath, top: AnyPath, folders: FolderCache[Any], *, is_declared: bool = False
 ) -> str | None:
-    """Return the split of the nearest folder that is one, from this one up to the corpus's own."""
+    """Return the split of the nearest folder that is one, from this one up to the corpus's own.
+
+    That one was named by the user, and may be called anything, so it needs a split's bare name.
+    """
     folder, top = folder.absolute(), top.absolute()
     if is_declared and _is_named_so(folder.name):
         return split_named(folder.name)
     for each in (folder, *(above for above in folder.parents if above.is_relative_to(top))):
-        is_inside = top in each.parents
-        if is_inside or _is_named_so(each.name):
-            split = _splits_in(folders[each.parent]).get(each.name)
-            if split:
+        is_inside, is_bare = top in each.parents, each.name.lower() in SPLITS
+        if is_inside or is_bare:
+            if split := _splits_in(folders[each.parent]).get(each.name):
                 return split
+            if is_inside and is_bare:
+                _point_out(each, folders[each.parent])
     return None
+
+
+@lru_cache(64)
+def _point_out(folder: AnyPath, _: Listing) -> None:
+    """Warn once for each time that the folder is listed."""
+    if split_named(folder.name) != "train":
+        logging.getLogger("voxmill").warning(
+            f"{folder} is not taken for a split, since the folders beside it are none. To hold it "
+            "out, move those into one called train."
+        )
 
 
 def _is_named_so(name: str) -> bool:

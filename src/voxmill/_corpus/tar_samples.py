@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from voxmill._base.errors import DataError, UsageError
+from voxmill._corpus.audio_names import is_audio_name, split_audio_name
 from voxmill._corpus.corpus import Row
 from voxmill._corpus.json_files import Entry
-from voxmill._corpus.locate import is_audio_name, split_audio_name
 from voxmill._corpus.records import Records, records_of
 from voxmill._corpus.roles import role_of
 from voxmill._corpus.tar_files import Member

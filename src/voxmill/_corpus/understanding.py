@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 
 from voxmill._audio.clips import clips_of
 from voxmill._base.errors import plural, printable
+from voxmill._corpus.audio_names import AudioListing
 from voxmill._corpus.corpus import RESERVED_COLUMNS, UNNAMED_SPEAKER, Corpus
-from voxmill._corpus.locate import MOST_DEPTH, AudioListing
+from voxmill._corpus.locate import MOST_DEPTH
 from voxmill._storage.folders import FolderCache
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.reading import is_file_column

@@ -12,8 +12,8 @@ from typing import Any
 import pyarrow as pa
 
 from voxmill._base.errors import DataError, UsageError
+from voxmill._corpus.audio_names import composed
 from voxmill._corpus.corpus import Corpus
-from voxmill._corpus.locate import composed
 from voxmill._features.alignments import aligner_features_of, durations_of
 from voxmill._features.per_token import averages_of
 from voxmill._features.tokens import tokens_of

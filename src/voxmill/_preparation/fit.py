@@ -165,6 +165,12 @@ def _fit_speakers(computed: Computed) -> Speakers:
 def _previous_ids(rows: pa.Table, previous: PreviousVersion) -> dict[str, int]:
     """Return the store's speakers. If the corpus now names its unnamed one, they keep their id."""
     speakers = dict(previous.speakers)
+    if any(map(str.isdigit, speakers)):  # a speaker who was only a number may have gained a name
+        own = rows.group_by(["speaker", "speaker_id"]).aggregate([]).to_pydict()
+        present = set(own["speaker"])
+        for name, number in zip(own["speaker"], map(str, own["speaker_id"]), strict=True):
+            if name not in speakers and number in speakers and number not in present:
+                speakers[name] = speakers.pop(number)
     if UNNAMED_SPEAKER not in speakers or rows["unnamed_speaker"].null_count < len(rows):
         return speakers
     encoded = rows["speaker"].combine_chunks().dictionary_encode()

@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 from voxmill._audio.clips import ClipReader, clip_paths, clips_of, reading_order
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, plural
+from voxmill._corpus.channels import with_default_channel
 from voxmill._corpus.corpus import Corpus, with_column
 from voxmill._features.base import AUDIO
 from voxmill._preparation.sources import UNKNOWN, Sources, hashes_of
@@ -56,10 +57,13 @@ def clips_of_index(snapshot: Snapshot) -> pa.Table:
 
 
 def recall_ids(
-    corpus: Corpus, known: pa.Table, known_root: AnyPath, hash_cache: HashCache
+    corpus: Corpus, known: pa.Table, known_root: AnyPath, hash_cache: HashCache, channel: int | None
 ) -> tuple[Corpus, pa.Table]:
-    """Return the corpus with its lasting ids, and the known clips: its rows, then those gone."""
-    matching = _Matching(corpus, _without_duplicates(known), known_root, hash_cache)
+    """Return the corpus with its lasting ids, and the known clips: its rows, then those gone.
+
+    `channel` is the `audio.channel` under which the known clips' audio was hashed.
+    """
+    matching = _Matching(corpus, _without_duplicates(known), known_root, hash_cache, channel)
     matching.match_stated_ids()
     matching.match_unmoved_files()
     matching.match_the_rest()
@@ -81,8 +85,14 @@ class _Matching:
     """Which known clip each row of a corpus is. The cheapest evidence is tried first."""
 
     def __init__(
-        self, corpus: Corpus, known: pa.Table, known_root: AnyPath, hash_cache: HashCache
+        self,
+        corpus: Corpus,
+        known: pa.Table,
+        known_root: AnyPath,
+        hash_cache: HashCache,
+        channel: int | None,
     ) -> None:
+        self._channel = channel
         self._corpus, self._known, self._hash_cache = corpus, known, hash_cache
         self._known_root, self._root = real_root(known_root), real_root(corpus.root)
         self._own = new_clips(corpus)
@@ -193,6 +203,7 @@ class _Matching:
             return hashes[rows]
         order, _ = reading_order(self._corpus.table, rows)
         corpus = replace(self._corpus, table=self._corpus.table.take(order))
+        corpus = with_default_channel(corpus, self._channel)
         sources = Sources(corpus, self._hash_cache)
         sources.look_up([AUDIO])
         hashes[order] = sources.hashes[AUDIO]

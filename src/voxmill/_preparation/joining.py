@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from voxmill._audio.clips import CLIP_COLUMNS
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural, printable
+from voxmill._corpus.audio_names import composed, split_audio_name
 from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import UNNAMED_SPEAKER, Corpus, unreserved, with_column
 from voxmill._corpus.join_tables import (
@@ -21,7 +22,6 @@ from voxmill._corpus.join_tables import (
     as_strings,
     stray_among_numbers,
 )
-from voxmill._corpus.locate import composed, split_audio_name
 from voxmill._corpus.records import Records
 from voxmill._corpus.roles import role_of
 from voxmill._corpus.understanding import JOINED, with_understood

@@ -272,7 +272,7 @@ def _warn_of_blank_lines(lengths: Array, name: str) -> None:
 
 def _split_of(path: AnyPath) -> str | None:
     """Read a split from a name such as "wiki.test.raw" or "dev/text"."""
-    return Search(path).split_of(path)
+    return Search(path, is_one_of_several=True).split_of(path)
 
 
 def _rows_with(rows: Ragged, value: int) -> Array:

@@ -197,9 +197,7 @@ def prepare_with_report(
             f"{texts[0]} is plain text, which cannot be joined with a corpus of clips."
         )
     lenient = settings.corpus.max_rejected == 1 and not options.strict
-    found = reading.read(
-        items, channel=settings.audio.channel, needs_audio=needs_audio, allow_unreadable=lenient
-    )
+    found = reading.read(items, settings, needs_audio=needs_audio, allow_unreadable=lenient)
     if may_be_text and len(found.problems(needs_text=True)) * 2 > len(found.table):
         _log.warning("If this is plain text and not a list of clips, say so with --layout text.")
     if options.part:

@@ -106,7 +106,10 @@ def scan_corpus(
     previous = _last_version(writer.folder) if writer else PreviousVersion()
     if writer and previous.manifest and previous.clips is not None:
         previous_root = as_path(previous.manifest.corpus_root)
-        corpus, clips = recall_ids(corpus, previous.clips, previous_root, writer.hash_cache)
+        channel = previous.manifest.recipe["audio"].get("channel")
+        corpus, clips = recall_ids(
+            corpus, previous.clips, previous_root, writer.hash_cache, channel
+        )
     else:
         clips = new_clips(corpus)
     exclude = ids_meant(exclude, clips, corpus.root)

@@ -139,6 +139,7 @@ class RemotePath:
 
 
 AnyPath = Path | RemotePath
+ROOT_KEY = b"voxmill.corpus_root"  # in a table's metadata: the folder where its paths start
 
 
 class RangeFile(io.RawIOBase):

@@ -1,7 +1,6 @@
 """What a store's rows were made from: their keys, and finding and checking their audio again."""
 
 import operator
-import shlex
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from functools import cached_property, reduce
@@ -9,15 +8,13 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from voxmill._audio.clips import Clip, ClipReader, clips_of, reading_order
 from voxmill._base.arrays import Array
 from voxmill._base.hashing import hash64
-from voxmill._base.strings import encodable
 from voxmill._features.base import AUDIO
 from voxmill._recipes.recipe import evaluator_of
-from voxmill._storage.paths import AnyPath, as_path, is_url, joined
+from voxmill._storage.paths import AnyPath, as_path
 from voxmill._storage.reading import is_file_column, read_named
 from voxmill._store.view import View
 
@@ -47,22 +44,6 @@ def open_clips(root: AnyPath, table: pa.Table, rows: Array) -> OpenClips:
     with closing(ClipReader(root, clips)) as reader:
         for row, clip in zip(rows.tolist(), clips, strict=True):
             yield row, clip, reader
-
-
-def with_absolute_paths(table: pa.Table, root: str) -> pa.Table:
-    """Return an index whose paths and commands need no root. Commands change to it first."""
-    for at, name in enumerate(table.column_names):
-        if is_file_column(name):
-            prefix, whole = joined(as_path(root).as_posix(), ""), "^(/|[A-Za-z]:/|[a-z0-9]+://|$)"
-        elif name == "audio_command" and not is_url(root):
-            prefix, whole = f"cd {shlex.quote(root)} && ", "^cd '?/"
-        else:
-            continue
-        own = table[name]
-        moved = pc.utf8_replace_slice(own, 0, 0, encodable(prefix))
-        is_whole = pc.match_substring_regex(own, whole)
-        table = table.set_column(at, name, pc.if_else(is_whole, own, moved))
-    return table
 
 
 class SourceAudio:

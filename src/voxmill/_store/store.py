@@ -14,7 +14,7 @@ from voxmill._base.errors import NotFoundError, UsageError, plural
 from voxmill._base.progress import format_duration
 from voxmill._formats.id_lists import read_ids
 from voxmill._recipes.recipe import Recipe, Statistics
-from voxmill._storage.paths import AnyPath, PathLike, as_path
+from voxmill._storage.paths import ROOT_KEY, AnyPath, PathLike, as_path
 from voxmill._store.display import Displayable
 from voxmill._store.snapshot import current_snapshot
 from voxmill._store.view import Ids, Row, View, position_in
@@ -72,11 +72,10 @@ class Store(Displayable):
     def table(self) -> pa.Table:
         """The index: a row for each utterance, with its text, speaker and lengths.
 
-        Its paths are absolute, so that it is a corpus wherever it is taken.
+        It is a corpus too. Its metadata has the folder where its paths start.
         """
-        from voxmill._store.source_audio import with_absolute_paths
-
-        return with_absolute_paths(self._view.columns(), self._view.snapshot.manifest.corpus_root)
+        root = self._view.snapshot.manifest.corpus_root
+        return self._view.columns().replace_schema_metadata({ROOT_KEY: root})
 
     @property
     def recipe(self) -> Recipe:

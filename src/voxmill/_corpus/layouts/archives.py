@@ -8,11 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from voxmill._base.errors import plural
+from voxmill._corpus.audio_names import is_audio_name
 from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import Columns, CorpusPart, columns_of, to_table
 from voxmill._corpus.json_files import Entry, first_keys, read_objects
 from voxmill._corpus.layouts.base import Layout, Precedence, choose_lists
-from voxmill._corpus.locate import Search, is_audio_name
+from voxmill._corpus.locate import Search
 from voxmill._corpus.records import records_of
 from voxmill._corpus.tar_files import Member, read_tar, warn_of_unlisted
 from voxmill._corpus.tar_samples import (

@@ -9,20 +9,16 @@ from contextlib import closing, suppress
 
 from voxmill._audio.clips import Clip, ClipReader
 from voxmill._base.errors import DataError
-from voxmill._corpus.columns import check_span
+from voxmill._corpus.audio_names import AUDIO_ENDINGS, split_audio_name, stem_of
 from voxmill._corpus.corpus import CorpusPart, Row
 from voxmill._corpus.layouts.folder import FolderRows
-from voxmill._corpus.locate import (
-    AUDIO_ENDINGS,
-    Search,
-    split_audio_name,
-    stem_of,
-)
+from voxmill._corpus.locate import Search
 from voxmill._corpus.sidecars import (
     Place,
     Sidecar,
     clip_stems,
 )
+from voxmill._corpus.times import check_span
 from voxmill._formats.cues import Cue
 from voxmill._storage.paths import AnyPath
 

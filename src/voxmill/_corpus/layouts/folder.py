@@ -5,14 +5,15 @@ import re
 from collections.abc import Iterable
 
 from voxmill._base.errors import DataError, UsageError, listed, plural
+from voxmill._corpus.audio_names import composed, stem_of
 from voxmill._corpus.corpus import CorpusPart, Row, columns_of, to_table
 from voxmill._corpus.layouts.base import Layout, Precedence
-from voxmill._corpus.locate import Search, composed, stem_of
+from voxmill._corpus.locate import Search
 from voxmill._corpus.sidecars import Place, Sidecar, Sidecars
 from voxmill._formats.cues import has_labels
 from voxmill._formats.subtitles import has_subtitles
 from voxmill._storage.paths import AnyPath
-from voxmill._storage.text_files import numbered_lines, split_lines
+from voxmill._storage.text_files import split_lines, with_encoding_option
 
 PLAIN_ENDINGS = (".lab", ".txt")
 # The one phone of an HTK label file, or one in its context, as HTS writes it with or without times.
@@ -29,7 +30,7 @@ class AudioFolder(Layout):
 
     aliases: tuple[str, ...] = ("pairs",)
     precedence = Precedence.LAST_RESORT
-    has_lists = False
+    has_lists = has_columns = False
     warns_of_unlisted_audio = False
 
     def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
@@ -101,18 +102,10 @@ def plain_texts(files: Iterable[Sidecar], search: Search) -> Texts:
         try:
             lines = split_lines(file.path, search.encoding)
         except (DataError, UsageError) as error:
-            texts[file] = {"problem": str(error).rstrip(".")}
+            texts[file] = {"problem": with_encoding_option(error)}
             continue
         text = " ".join(filter(None, map(str.strip, lines)))
         is_timed = _DIGIT.search(text) and (has_labels(lines) or has_subtitles(lines))
         if not (is_timed or _PHONE.match(text)):
             texts[file] = {"text": text}
     return texts
-
-
-def read_transcript(path: AnyPath, encoding: str) -> Row:
-    """Return a row's text, from a file of its own with the lines joined, or else its problem."""
-    try:
-        return {"text": " ".join(line for _, line in numbered_lines(path, encoding))}
-    except (DataError, UsageError) as error:
-        return {"problem": str(error).rstrip(".")}

@@ -26,8 +26,8 @@ Table = dict[str, tuple[int, str | None]]  # each key's line, and its value unle
 class Kaldi(Layout):
     """A folder with `wav.scp`, and any `segments`, `text`, `reco2file_and_channel` or `utt2*`."""
 
-    has_columns = False
     has_one_list = True
+    has_columns = False
 
     def fits(self, file: AnyPath) -> bool:
         return file.suffix == ".scp" and not file.name.startswith("feats")

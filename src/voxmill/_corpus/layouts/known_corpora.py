@@ -10,7 +10,8 @@ from itertools import chain, islice
 import pyarrow.compute as pc
 
 from voxmill._base.errors import DataError, UsageError
-from voxmill._base.split_names import split_named
+from voxmill._base.split_names import SPLITS, split_named
+from voxmill._corpus.audio_names import folded, split_audio_name, stem_of
 from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import CorpusPart, Row, as_text, to_table
 from voxmill._corpus.json_files import Entry
@@ -18,7 +19,7 @@ from voxmill._corpus.known import KnownCorpus, known_corpora
 from voxmill._corpus.layouts.base import Layout
 from voxmill._corpus.layouts.lists import delimited_lists_in
 from voxmill._corpus.layouts.manifests import manifests_in, records_of_manifest
-from voxmill._corpus.locate import Search, folded, split_audio_name, stem_of
+from voxmill._corpus.locate import Search
 from voxmill._corpus.records import Records, records_of
 from voxmill._storage.paths import AnyPath, as_path, is_url
 from voxmill._storage.text_files import each_line, numbered_lines, read_start, with_encoding_option
@@ -63,17 +64,16 @@ class Known(Layout):
         count = len(records.lines)
         records.columns |= {name: [value] * count for name, value in shared.items()}
         _rewrite(corpus, records)
-        if "split" not in records.columns and (
-            split := search.split_of_folder(root, is_declared=True)
-        ):
-            records.columns["split"], understood["split"] = (
-                [split] * count,
-                "the name of its folder",
-            )
+        split = search.split_of_folder(root, is_declared=root.absolute().name.lower() in SPLITS)
+        if split and "split" not in records.columns:
+            records.columns["split"] = [split] * count
+            understood["split"] = "the name of its folder"
         records.called |= understood
         columns = interpret(records, roles=replace(search.roles, finds_text=False))
         columns.pop("speaker_id", None)  # their numbers are names, far apart
-        columns["split"] = [s and split_named(s) for s in columns.get("split", [None] * count)]
+        columns["split"] = [
+            s and (split_named(s) or s) for s in columns.get("split", [None] * count)
+        ]
         if corpus.clips:
             if not corpus.lists:
                 columns |= {"origin": columns["audio_file"], "line": [None] * count}

@@ -5,12 +5,13 @@ from contextlib import suppress
 from functools import partial
 
 from voxmill._base.errors import DataError, UsageError, plural
+from voxmill._corpus.audio_names import is_audio_name, stem_of
 from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import CorpusPart, Row
 from voxmill._corpus.delimited import Fields, most_common, read_fields, read_first_fields
 from voxmill._corpus.guessing import kind_of, name_fields
 from voxmill._corpus.layouts.base import Layout, Precedence, choose_lists, lists_in
-from voxmill._corpus.locate import Search, is_audio_name, locate_rows, stem_of
+from voxmill._corpus.locate import Search, locate_rows
 from voxmill._corpus.records import Records, UnsettledError, records_of_fields
 from voxmill._corpus.roles import role_of
 from voxmill._corpus.times import seconds_of

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from voxmill._base.split_names import split_named
+from voxmill._corpus.audio_names import AUDIO_ENDINGS
 from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import CorpusPart, Row, to_table
 from voxmill._corpus.json_files import JSON_NAME, first_keys, is_json, read_objects
@@ -16,7 +17,7 @@ from voxmill._corpus.layouts.base import (
     lists_everything,
     lists_in,
 )
-from voxmill._corpus.locate import AUDIO_ENDINGS, Search
+from voxmill._corpus.locate import Search
 from voxmill._corpus.records import Records, records_of
 from voxmill._corpus.roles import role_of
 from voxmill._storage.paths import AnyPath
@@ -65,9 +66,9 @@ def json_files_in(folder: AnyPath, search: Search) -> list[AnyPath]:
 
 def _lists_clips(path: AnyPath, cuts: bool) -> bool:
     keys = first_keys(path)
-    if keys & {"sources", "supervisions"} or (
+    if keys & {"sources", "supervisions", "systeminfo"} or (
         "recording_id" in keys and "audio_filepath" not in keys
-    ):  # Lhotse's
+    ):  # Lhotse's, or whisper.cpp's
         return False
     roles = set(map(role_of, keys))
     if cuts:

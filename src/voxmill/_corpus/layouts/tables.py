@@ -3,6 +3,7 @@
 import json
 from abc import abstractmethod
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,7 @@ class _Table(Layout):
             reason = f"{path} is not a valid {self.format_name} file ({error}). Fetch it again."
             raise DataError(reason) from None
         count, roles = len(found.is_held), search.roles
+        search = replace(search, root=search.root or embedded.stated_root(found.schema))
         named = {embedded.NAME_COLUMN: found.paths} if any(found.paths) else {}
         records = Records(path.name, list(range(1, count + 1)), named | found.values)
         if found.audio:

@@ -6,16 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from voxmill._base.errors import DataError, UsageError, printable
-from voxmill._corpus.columns import role_of
+from voxmill._corpus.audio_names import folded, is_audio_name, stem_of
 from voxmill._corpus.corpus import CorpusPart
 from voxmill._corpus.layouts.cue_rows import CueRows
 from voxmill._corpus.layouts.folder import AudioFolder, Texts, plain_texts
-from voxmill._corpus.locate import (
-    Search,
-    folded,
-    is_audio_name,
-    stem_of,
-)
+from voxmill._corpus.locate import Search
+from voxmill._corpus.roles import role_of
 from voxmill._corpus.sidecars import (
     TEXT_FOLDER,
     Sidecar,
@@ -28,7 +24,7 @@ from voxmill._formats.cues import Cue
 from voxmill._formats.timed import ENDINGS, PARSERS, read_cues
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.reading import why_unreadable
-from voxmill._storage.text_files import read_start
+from voxmill._storage.text_files import read_start, with_encoding_option
 
 _NAMING_RECORDINGS = (".stm", ".rttm")
 _NOT_COMPARED = re.compile(r"\[[^\[\]]*\]|\([^()]*\)|<[^<>]*>|[\W_]")  # notes, and punctuation
@@ -39,7 +35,7 @@ class TimedTranscripts(AudioFolder):
     """A folder of audio in which a recording that has a timed transcript is cut as that says."""
 
     aliases = ()
-    has_lists = True
+    has_lists = has_columns = True  # a TextGrid's tiers are its columns
 
     def fits(self, file: AnyPath) -> bool:
         """A list may have times too, but names audio as well, or starts with whole numbers."""
@@ -101,7 +97,7 @@ def _read(file: Sidecar, search: Search) -> list[Cue] | None:
     except (DataError, UsageError) as error:
         if isinstance(error, UsageError) and not why_unreadable(file.path):
             raise  # the user must choose a tier
-        return [Cue(problem=str(error).rstrip("."))]
+        return [Cue(problem=with_encoding_option(error))]
     return [Cue(problem="it marks no speech. Add some, or remove it")] if cues == [] else cues
 
 

@@ -6,17 +6,14 @@ from contextlib import suppress
 from functools import lru_cache
 
 from voxmill._base.errors import DataError, UsageError
+from voxmill._corpus.audio_names import split_audio_name
 from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import CorpusPart, Row, columns_of, join_parts, to_table
 from voxmill._corpus.layouts.base import Layout
-from voxmill._corpus.layouts.folder import read_transcript
-from voxmill._corpus.locate import (
-    Search,
-    split_audio_name,
-)
+from voxmill._corpus.locate import Search
 from voxmill._corpus.records import read_records
 from voxmill._storage.paths import AnyPath
-from voxmill._storage.text_files import numbered_lines, read_start
+from voxmill._storage.text_files import numbered_lines, read_start, with_encoding_option
 
 _LIBRITTS = re.compile(r"([0-9]+_){3}[0-9]+\.normalized\.txt")
 _SUBSET = re.compile(r"(train|dev|test)[-_].*")
@@ -69,11 +66,11 @@ def _libritts_rows(folder: AnyPath, search: Search) -> list[Row]:
     rows = []
     for name in (name for name in listing.files if name.endswith(".normalized.txt")):
         stem = split_audio_name(name.removesuffix(".normalized.txt"))[0]
-        row = {"id": stem, "audio_file": stem, "origin": name} | read_transcript(
+        row = {"id": stem, "audio_file": stem, "origin": name} | _read_transcript(
             folder / name, search.encoding
         )
         if f"{stem}.original.txt" in listing.names:
-            original = read_transcript(folder / f"{stem}.original.txt", search.encoding)
+            original = _read_transcript(folder / f"{stem}.original.txt", search.encoding)
             row = original | row | {"raw_text": original.get("text")}
         rows.append(row)
     return rows
@@ -115,7 +112,7 @@ class Vctk(Layout):
                     row = {"id": name, "audio_file": where, "origin": where, "speaker": speaker}
                     rows[name] = row | speakers.get(speaker.lstrip("p"), {})
                     if text := texts.named(f"{name}.txt"):
-                        rows[name] |= read_transcript(
+                        rows[name] |= _read_transcript(
                             path / "txt" / speaker / text, search.encoding
                         )
         understood = {"audio": f"the files in {audio}/", "text": "the files in txt/"}
@@ -170,3 +167,11 @@ def _approved_tables(folder: AnyPath, search: Search) -> dict[str, AnyPath]:
 def _tables(folder: AnyPath, search: Search) -> dict[str, AnyPath]:
     names = {split: search.folders[folder].named(f"{split}.tsv") for split in _SPLITS}
     return {split: folder / name for split, name in names.items() if name}
+
+
+def _read_transcript(path: AnyPath, encoding: str) -> Row:
+    """Return a row's text, from a file of its own with the lines joined, or else its problem."""
+    try:
+        return {"text": " ".join(line for _, line in numbered_lines(path, encoding))}
+    except (DataError, UsageError) as error:
+        return {"problem": with_encoding_option(error)}
