@@ -178,10 +178,13 @@ def test_a_stores_table_is_a_corpus(tmp_path, monkeypatch, trip):
     first = prepare([path.name for path in paths], tmp_path / "a", run_commands=True, strict=True)
     monkeypatch.chdir(elsewhere)
     table = first.table.filter(pc.field("id") != "ub")
-    second = prepare(trip(table, elsewhere), tmp_path / "b", run_commands=True, strict=True)
+    corpus = trip(table, elsewhere)
+    has_root = isinstance(corpus, pyarrow.Table) or trip is through_parquet
+    options = {} if has_root else {"root": paths[0].parent}
+    second = prepare(corpus, tmp_path / "b", run_commands=True, strict=True, **options)
     assert sorted(second.table.column_names) == sorted(table.column_names)
     for name in ("id", "text", "raw_text", "speaker", "speaker_id", "split", *CLIP_COLUMNS.names):
         assert second.table[name] == table[name]
     assert all(np.array_equal(row["mel"], first[row["id"]]["mel"]) for row in second)
-    (rejected,) = prepare(trip(table, elsewhere), tmp_path / "c").rejected
+    (rejected,) = prepare(corpus, tmp_path / "c", **options).rejected
     assert (rejected["id"], "--run-commands" in rejected["reason"]) == ("uc", True)

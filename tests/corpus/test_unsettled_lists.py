@@ -45,7 +45,7 @@ def line_of(form, n):
         ("t{n}.wav|{samples}|{said}", "audio,-,text"),
         ("t{n}.wav|{sentence}|{said}", "audio,-,text"),
         ("{n}\tt{n}.wav\t{said}", "-,audio,text"),
-        ("t{n}.wav|{voice}", "audio,speaker"),
+        ("t{n}.wav\t{voice}", "audio,speaker"),
         ("t{n}.wav|{said}|{other}", "audio,text,translation"),
         ("t{n}.wav|{voice}|book{voice}|{said}", "audio,speaker,-,text"),
         ("t{n}.wav|0.{n}|0.9|{said}", "audio,start,duration,text"),
@@ -171,6 +171,8 @@ def test_different_texts_on_one_uncut_file_are_all_rejected(tmp_path):
     problems = corpus.problems(needs_text=False)
     assert list(problems) == [0, 1]
     assert "also that of a.json, line 2" in problems[0]
+    unnamed = [{"audio": "a.wav", "text": text} for text in SAID[:2]]
+    assert rows(write_manifest(tmp_path / "a.json", unnamed), "id") == []
     tasks = [entry | {"task": entry["id"]} for entry in entries]
     assert len(rows(write_manifest(tmp_path / "a.json", tasks), "id")) == 4
 
@@ -291,3 +293,10 @@ def test_a_users_own_list_in_a_known_corpus_comes_first(tmp_path):
     assert rows(tmp_path, "speaker") == [("id10001",)] * 2
     write_list(tmp_path, ["id10001/abcdefghijk/00002.wav|So it is."], "train.txt")
     assert rows(tmp_path, "text") == [("So it is.",)]
+
+
+def test_a_manifests_rows_that_nemo_would_skip_are_left_out(tmp_path):
+    entries = [
+        {"audio_filepath": f"{n}.wav", "_skipme": mark} for n, mark in enumerate(["", "noise"])
+    ]
+    assert rows(write_manifest(tmp_path / "a.json", entries), "id") == [("0",)]

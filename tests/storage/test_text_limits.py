@@ -56,7 +56,7 @@ def test_a_full_sheet_of_empty_rows_and_a_long_double_spaced_list_are_read(tmp_p
 
 @pytest.mark.parametrize("line", ["a.wav|" + "b|" * 10**6, 'a.wav,x"y,' + " " * 10**6 + 'z"'])
 def test_one_long_line_is_one_row_of_few_columns(tmp_path, line):
-    table = read_corpus(write_list(tmp_path, [line], "list.csv")).table
+    table = read_corpus(write_list(tmp_path, [f"path{line[5]}text", line], "list.csv")).table
     assert (len(table), table.num_columns < 1020) == (1, True)
 
 

@@ -75,7 +75,7 @@ def name_fields(records: Records, separator: str, find: FindClips) -> tuple[list
     if form := next((form for form in list_forms() if form.fits(separator, kinds)), None):
         return form.names, form.label
 
-    names = ["speaker" if kind == "constant" else kind for kind in kinds]
+    names = ["speaker" if kind == "repeated" else kind for kind in kinds]
     doubtful = [
         at
         for at, name in enumerate(names)
@@ -138,7 +138,7 @@ def _kind_of_name(
         return "speaker"
     if kind == "word":
         if distinct <= 0.8 * rows:
-            return "speaker" if distinct > 1 else "constant"
+            return "repeated"
         return "id" if distinct == rows and all(map(_ID.fullmatch, sample)) else kind
     numbers = [seconds_of(value) or 0 for value in sample]
     if distinct > 0.8 * rows:

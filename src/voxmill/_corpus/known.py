@@ -63,7 +63,7 @@ def list_forms() -> list[ListForm]:
     for label, written in ((label, each) for label, own in _table().lists.items() for each in own):
         separator = next(each for each in "|\t ;," if each in written)
         words = [re.split("[:/]", field) for field in written.split(separator)]
-        kinds = [{*own, "constant"} if own[0] == "speaker" else {*own} for own in words]
+        kinds = [{*own, "repeated"} if own[0] == "speaker" else {*own} for own in words]
         forms.append(ListForm(label, separator, [own[0] for own in words], kinds))
     return forms
 

@@ -89,6 +89,10 @@ def rejecting_uncut_segments(corpus: Corpus) -> Corpus:
     own = table.take(rows)
     clips = _groups(own, [*CLIP_COLUMNS.names, *_TASK])
     conflicts = _varies(clips, _groups(own, ["text"]))
+    # A line that came twice among sound ones is a duplicate, which is rejected as such.
+    is_pair = (np.bincount(clips)[clips] == 2) & ~_varies(clips, _groups(own, ["id"]))
+    if 2 * len(np.unique(clips[conflicts])) <= len(np.unique(clips)):
+        conflicts &= ~is_pair
     if not conflicts.any():
         return corpus
     rows, clips = rows[conflicts].tolist(), clips[conflicts].tolist()

@@ -164,7 +164,7 @@ def _require_text(corpus: Corpus, recipe: Recipe, evaluator: Evaluator) -> None:
     """Refuse a corpus with no text, unless most rows have faults that may be the reason."""
     table = corpus.table
     is_readable = table["problem"].is_null()
-    if pc.any(pc.not_equal(table["text"], "")).as_py() or pc.mean(is_readable).as_py() <= 0.5:
+    if table["text"].null_count < len(table) or pc.mean(is_readable).as_py() <= 0.5:
         return
     place = corpus.place(pc.index(is_readable, True).as_py())
     lines = [f"{place} has no transcript, nor has any other row, and the recipe needs them."]

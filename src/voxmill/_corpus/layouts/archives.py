@@ -7,12 +7,12 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any
 
-from voxmill._base.errors import plural
 from voxmill._corpus.audio_names import is_audio_name
 from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import Columns, CorpusPart, columns_of, to_table
 from voxmill._corpus.json_files import Entry, first_keys, read_objects
 from voxmill._corpus.layouts.base import Layout, Precedence, choose_lists
+from voxmill._corpus.layouts.manifests import SKIP_KEY, warn_of_skipped
 from voxmill._corpus.locate import Search
 from voxmill._corpus.records import records_of
 from voxmill._corpus.tar_files import Member, read_tar, warn_of_unlisted
@@ -140,13 +140,13 @@ class NemoTarred(Layout):
                         entry[key] = f"{member.archive}/{member.name}"
                     except LookupError as error:
                         where = {"problem": error.args[0]}
-                    if entry.pop("_skipme", None):
+                    if entry.pop(SKIP_KEY, None):
                         skipped += 1
                         continue
                 entries.append((line, entry))
                 places.append(place | where)
         if skipped:
-            _log.warning(f"{path} marks {plural(skipped, 'row')} with _skipme, to be left out.")
+            warn_of_skipped(path, skipped)
         warn_of_unlisted(shards.unused(), folder, "manifest")
         records = records_of(manifests[0].name, entries)
         columns = interpret(records, has_audio=True, roles=search.roles)

@@ -71,12 +71,11 @@ def named_records(path: AnyPath, fields: Fields, search: Search) -> tuple[Record
             f"--columns names {plural(len(given), 'field')}, and the lines of {origin} have "
             f"{fields.width()}. Give each a name, or - to skip it."
         )
-    if given or search.roles.headers or any(map(role_of, fields.header or ())) or not fields.rows:
+    if given or search.roles.headers or fields.header or not fields.rows:
         records = records_of_fields(path.name, fields, given)
         _choose_audio(records, path, search)
         return records, None
 
-    fields = fields._replace(header=None)
     records = records_of_fields(origin, fields)
     first, *others = map(records.sample, records.columns)
     if not others and most_common(" " in each for each in first) and kind_of(first) != "audio":

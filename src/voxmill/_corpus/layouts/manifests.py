@@ -1,9 +1,11 @@
 """JSON manifests with an object for each clip: NeMo's, DeepSpeech's, SpeechBrain's, WeNet's."""
 
+import logging
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
+from voxmill._base.errors import plural
 from voxmill._base.split_names import split_named
 from voxmill._corpus.audio_names import AUDIO_ENDINGS
 from voxmill._corpus.columns import interpret
@@ -23,6 +25,7 @@ from voxmill._corpus.roles import role_of
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import read_start
 
+SKIP_KEY = "_skipme"  # with which NeMo leaves a row out
 _AUDIO_NAME = re.compile(rf'(?i)({"|".join(map(re.escape, AUDIO_ENDINGS))})"')
 _OF_MANY = re.compile("cuts|recordings|supervisions")
 
@@ -42,7 +45,16 @@ class JsonManifest(Layout):
     def read(self, path: AnyPath, search: Search) -> CorpusPart:
         records = records_of_manifest(path, search.encoding)
         columns = interpret(records, needs_audio=search.needs_audio, roles=search.roles)
-        return search.locate(columns, path, records.understood)
+        part = search.locate(columns, path, records.understood)
+        if not any(skipped := records.columns.get(SKIP_KEY, ())):
+            return part
+        warn_of_skipped(path, sum(map(bool, skipped)))
+        return part._replace(table=part.table.filter([not each for each in skipped]))
+
+
+def warn_of_skipped(path: AnyPath, count: int) -> None:
+    rows = plural(count, "row")
+    logging.getLogger("voxmill").warning(f"{path} marks {rows} with {SKIP_KEY}, to be left out.")
 
 
 def read_manifest_rows(path: AnyPath) -> Iterator[Row]:
