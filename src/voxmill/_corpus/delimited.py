@@ -84,11 +84,8 @@ def _fields_of_workbook(
     path: AnyPath, sheets: dict[str, list[list[str]]], names: Collection[str]
 ) -> Fields:
     """Take the only sheet that has a header or names audio, or else the first."""
-    found = {
-        title: _fields_of_sheet(rows, names)
-        for title, rows in sheets.items()
-        if any(map(any, rows))
-    }
+    filled = {title: rows for title, rows in sheets.items() if any(map(any, rows))}
+    found = {title: _fields_of_sheet(rows, names) for title, rows in filled.items()}
     lists = [title for title, fields in found.items() if _may_list_clips(fields)]
     if len(lists) > 1:
         advice = "Save each as a file of its own, or hide those that are not to be read."
@@ -102,15 +99,12 @@ def _may_list_clips(fields: Fields) -> bool:
 
 
 def _fields_of_sheet(rows: list[list[str]], names: Collection[str]) -> Fields:
-    if most_common(
-        "|" in row[0] for row in rows[:_SAMPLE] if row and row[0]
-    ):  # a pipe list, opened as CSV
-        return split_fields(
-            [",".join(row).rstrip("," * (len(row) > 1)) for row in rows], "|", names=names
-        )
-    start, _, header = _find_header(
-        ["\t".join(row) for row in rows[: _MOST_TITLES + 2]], "\t", names
-    )
+    is_pipe_list = most_common("|" in row[0] for row in rows[:_SAMPLE] if row and row[0])
+    if is_pipe_list:  # which was cut at its commas
+        lines = [",".join(row).rstrip("," * (len(row) > 1)) for row in rows]
+        return split_fields(lines, "|", names=names)
+    first_lines = ["\t".join(row) for row in rows[: _MOST_TITLES + 2]]
+    start, _, header = _find_header(first_lines, "\t", names)
     numbers = [at + 1 for at in range(start, len(rows)) if "".join(rows[at]).strip()]
     width = len(header or ()) or max(map(len, rows))
     own = (rows[number - 1] for number in numbers)
@@ -165,15 +159,10 @@ def _is_header(names: list[str], below: list[str], known: Collection[str]) -> bo
     roles = {role_of(name) for name in names} - {None}
     if "audio" in roles or len(roles) > 1 or {*map(plain_name, known)} & {*map(plain_name, names)}:
         return True
-    if (
-        roles
-        and not any(map(str.isdigit, names[0]))
-        and (roles == {"text"} or all(map(_HEADING.fullmatch, names)))
-    ):
+    are_words = all(map(_HEADING.fullmatch, names))
+    if roles and (are_words or roles == {"text"}) and not any(map(str.isdigit, names[0])):
         return any(_AFTER_FILE.search(each) or any(map(str.isdigit, each)) for each in below)
-    return (
-        all(map(_HEADING.fullmatch, names)) and bool(below) and all(map(_AFTER_FILE.search, below))
-    )
+    return are_words and bool(below) and all(map(_AFTER_FILE.search, below))
 
 
 def _separator_of(lines: list[str]) -> str:

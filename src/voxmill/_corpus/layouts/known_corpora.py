@@ -1,6 +1,5 @@
 """The corpora that `known.toml` describes. Nothing here is about any one of them."""
 
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,7 +20,7 @@ from voxmill._corpus.layouts.lists import delimited_lists_in
 from voxmill._corpus.layouts.manifests import manifests_in, records_of_manifest
 from voxmill._corpus.locate import Search
 from voxmill._corpus.records import Records, records_of
-from voxmill._storage.paths import AnyPath, as_path, is_url
+from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import each_line, numbered_lines, read_start, with_encoding_option
 
 _GLANCE = 50  # of the folders at each level, when recognising a corpus
@@ -50,33 +49,16 @@ class Known(Layout):
         if (owner := _owner(path, search)) is None:
             raise DataError(f"{path} is not a list of that corpus. Leave its layout to be found.")
         corpus, root = owner
-        shared = _groups(_at_end(corpus.folder), root.absolute().as_posix()) or {}
-        understood = dict.fromkeys(shared, "the name of its folder")
-        if corpus.lists:
-            name = "/".join(path.absolute().parts[-1 - corpus.lists.count("/") :])
-            shared |= (own := _groups(corpus.lists, name) or {})
-            understood |= dict.fromkeys(own, "its name")
-        if corpus.clips:
-            records = _records(corpus, root, path, search, understood)
-        else:
-            records = records_of_manifest(path, search.encoding)
-            records.choose(corpus.column)
-        count = len(records.lines)
-        records.columns |= {name: [value] * count for name, value in shared.items()}
+        records = _records(corpus, root, path, search)
+        _add_shared_columns(corpus, root, path, records, search)
         _rewrite(corpus, records)
-        split = search.split_of_folder(root, is_declared=root.absolute().name.lower() in SPLITS)
-        if split and "split" not in records.columns:
-            records.columns["split"] = [split] * count
-            understood["split"] = "the name of its folder"
-        records.called |= understood
         columns = interpret(records, roles=replace(search.roles, finds_text=False))
         columns.pop("speaker_id", None)  # their numbers are names, far apart
-        columns["split"] = [
-            s and (split_named(s) or s) for s in columns.get("split", [None] * count)
-        ]
+        if "split" in columns:
+            columns["split"] = [each and (split_named(each) or each) for each in columns["split"]]
+        if not corpus.lists:
+            columns["origin"] = columns["audio_file"]
         if corpus.clips:
-            if not corpus.lists:
-                columns |= {"origin": columns["audio_file"], "line": [None] * count}
             part = CorpusPart(root, to_table(columns), understood=records.understood)
         else:
             part = search.locate(columns, path, records.understood)
@@ -88,19 +70,15 @@ class Known(Layout):
 
 def _owner(path: AnyPath, search: Search) -> tuple[KnownCorpus, AnyPath] | None:
     """Return the corpus that has this list, or that is this folder, and its folder."""
-    whole, is_folder = path.absolute(), path.is_dir()
+    is_folder = path.is_dir()
     for corpus in known_corpora():
-        depth = corpus.lists.count("/")
-        if is_folder:
-            root = None if corpus.lists else path
+        if is_folder and not corpus.lists:
+            root = path
+        elif not is_folder and _groups_of_list(corpus, path) is not None:
+            root = path.absolute().parents[corpus.lists.count("/")]
         else:
-            is_list = corpus.lists and re.fullmatch(
-                corpus.lists, "/".join(whole.parts[-1 - depth :])
-            )
-            root = (
-                (path if len(path.parents) > depth else whole).parents[depth] if is_list else None
-            )
-        if root is not None and _is_at(corpus, root, search):
+            continue
+        if _is_at(corpus, root, search):
             return corpus, root
     return None
 
@@ -118,7 +96,7 @@ def _is_at(corpus: KnownCorpus, root: AnyPath, search: Search) -> bool:
         lines = _joined(iter(read_start(root / listed[0], search.encoding).split("\n")), corpus)
         if not any(re.fullmatch(corpus.line, line) for _, line in islice(lines, 3)):
             return False
-    return _groups(_at_end(corpus.folder), root.absolute().as_posix()) is not None
+    return _groups_of_folder(corpus, root) is not None
 
 
 def _has_other_lists(corpus: KnownCorpus, root: AnyPath, search: Search) -> bool:
@@ -158,49 +136,58 @@ def _parts(pattern: str) -> list[re.Pattern[str]]:
     return [re.compile(part) for part in pattern.split("/")]
 
 
-def _at_end(pattern: str) -> str:
-    return (
-        f"(?s:.*?)(?:/(?:{pattern}))"
-        if pattern and not pattern.endswith("?")
-        else f"(?s:.*?)(?:/(?:{pattern}))?"
-    )
-
-
-def _groups(pattern: str, text: str) -> Row | None:
-    match = re.fullmatch(pattern, text)
+def _groups(match: re.Match[str] | None) -> Row | None:
     return match and {name: value for name, value in match.groupdict().items() if value is not None}
 
 
-def _records(
-    corpus: KnownCorpus, root: AnyPath, path: AnyPath, search: Search, understood: dict[str, str]
-) -> Records:
-    """Make the rows of a list, or of all the clips, and note in `understood` what gave what."""
+def _groups_of_folder(corpus: KnownCorpus, root: AnyPath) -> Row | None:
+    return _groups(re.search(f"/(?:{corpus.folder})/?$", f"{root.absolute().as_posix()}/"))
+
+
+def _groups_of_list(corpus: KnownCorpus, path: AnyPath) -> Row | None:
+    return _groups(re.search(f"/(?:{corpus.lists})$", path.absolute().as_posix()))
+
+
+def _records(corpus: KnownCorpus, root: AnyPath, path: AnyPath, search: Search) -> Records:
+    """Make the rows of a list, or of all the clips. Each column is called after what gave it."""
+    if not corpus.clips:
+        records = records_of_manifest(path, search.encoding)
+        records.choose(corpus.column)
+        return records
     clips: list[_Match] = []
     for pattern in corpus.clips:
         taken = {stem_of(file) for file, _ in clips}
         found = _matching(pattern, root, search, audio=True)
         clips += [(file, groups) for file, groups in found if stem_of(file) not in taken]
-        understood |= dict.fromkeys(re.compile(pattern).groupindex, "each clip's path")
-    source = "each line" if corpus.lists else "each clip's transcript"
-    understood |= dict.fromkeys(re.compile(corpus.line).groupindex, source)
     if corpus.lists:
-        return records_of(path.name, _listed(corpus, path, clips, search))
-    understood = {"text": source} | understood if corpus.transcripts else understood
-    names = search.folders[root].names
-    held_out = {
-        line: split
-        for name, split in corpus.held_out.items()
-        if name in names
-        for _, line in numbered_lines(root / name, search.encoding)
-    }
-    rows = [{"audio": file} | groups for file, groups in clips]
-    for row in rows if held_out else ():
-        row["split"] = held_out.get(row["audio"], "train")
-    records = records_of(path.name, ((0, row) for row in rows))
-    records.called = {"audio": "its files", "text": source, "split": " and ".join(corpus.held_out)}
+        records = records_of(path.name, _listed(corpus, path, clips, search))
+    else:
+        records = records_of(path.name, ((0, {"audio": file} | own) for file, own in clips))
+    records.called = dict.fromkeys(records.columns, "each clip's path")
+    if corpus.lists:
+        records.called |= dict.fromkeys(re.compile(corpus.line).groupindex, "each line")
     if corpus.transcripts:
         _add_transcripts(corpus, root, records, search)
+    if lists := [name for name in corpus.held_out if name in search.folders[root].names]:
+        lines = ((name, numbered_lines(root / name, search.encoding)) for name in lists)
+        splits = {file: corpus.held_out[name] for name, own in lines for _, file in own}
+        records.columns["split"] = [splits.get(file, "train") for file, _ in clips]
+        records.called["split"] = " and ".join(lists)
     return records
+
+
+def _add_shared_columns(
+    corpus: KnownCorpus, root: AnyPath, path: AnyPath, records: Records, search: Search
+) -> None:
+    """Give every row what the list's name, and its folder's, say."""
+    of_folder = _groups_of_folder(corpus, root) or {}
+    split = search.split_of_folder(root, is_declared=root.absolute().name.lower() in SPLITS)
+    if split and "split" not in records.columns:
+        of_folder.setdefault("split", split)
+    of_list = _groups_of_list(corpus, path) or {}
+    for source, own in (("the name of its folder", of_folder), ("its name", of_list)):
+        records.columns |= {name: [value] * len(records.lines) for name, value in own.items()}
+        records.called |= dict.fromkeys(own, source)
 
 
 def _listed(
@@ -208,12 +195,12 @@ def _listed(
 ) -> Iterator[Entry]:
     by_name = {folded(stem_of(file)): (file, groups) for file, groups in reversed(clips)}
     for number, line in _joined(each_line(path, encoding=search.encoding), corpus):
-        if (row := _groups(corpus.line, line)) is None:
+        if (row := _groups(re.fullmatch(corpus.line, line))) is None:
             yield number, f"the line is not as {corpus.name} writes it. Restore it"
         else:
-            name = row["audio"].rpartition("/")[2]
-            missing = split_audio_name(name)[0] + split_audio_name(clips[0][0])[1]
-            file, groups = by_name.get(folded(stem_of(name)), (missing, {}))
+            stem = stem_of(row["audio"])
+            missing = stem + split_audio_name(clips[0][0])[1]
+            file, groups = by_name.get(folded(stem), (missing, {}))
             yield number, groups | row | {"audio": file}
 
 
@@ -230,30 +217,32 @@ def _joined(lines: Iterator[str], corpus: KnownCorpus) -> Iterator[tuple[int, st
 
 
 def _add_transcripts(corpus: KnownCorpus, root: AnyPath, records: Records, search: Search) -> None:
-    names = [*re.compile(corpus.line).groupindex] or ["text"]
-    records.columns |= {name: [None] * len(records.lines) for name in names}
+    form = re.compile(corpus.line)
+    records.columns |= {name: [None] * len(records.lines) for name in form.groupindex}
+    records.called |= dict.fromkeys(form.groupindex, "each clip's transcript")
     for at, file in enumerate(records.columns["audio"]):
-        folder = (root / file).parent
-        places = (each.format(stem=stem_of(file)).rpartition("/") for each in corpus.transcripts)
-        for inner, _, wanted in places:
-            whole = f"{folder.absolute()}/{inner}"
-            beside = as_path(whole if is_url(whole) else os.path.normpath(whole))
-            if name := search.folders[beside].named(wanted):
-                try:
-                    lines = [line for _, line in numbered_lines(beside / name, search.encoding)]
-                except (DataError, UsageError) as error:
-                    records.problems[at] = with_encoding_option(error)
-                    break
-                row = (
-                    _groups(corpus.line, "\n".join(lines))
-                    if corpus.line
-                    else {"text": " ".join(lines)}
-                )
-                if row is None:
-                    records.problems[at] = f"{name} is not as {corpus.name} writes it. Restore it"
-                for column, value in (row or {}).items():
-                    records.columns[column][at] = value
-                break
+        if (path := _transcript_of(root / file, corpus, search)) is None:
+            continue
+        try:
+            match = form.fullmatch("\n".join(s for _, s in numbered_lines(path, search.encoding)))
+        except (DataError, UsageError) as error:
+            records.problems[at] = with_encoding_option(error)
+            continue
+        if match is None:
+            records.problems[at] = f"{path.name} is not as {corpus.name} writes it. Restore it"
+        for name, value in (_groups(match) or {}).items():
+            records.columns[name][at] = value
+
+
+def _transcript_of(clip: AnyPath, corpus: KnownCorpus, search: Search) -> AnyPath | None:
+    for place in corpus.transcripts:
+        *names, wanted = place.format(stem=stem_of(clip.name)).split("/")
+        folder = clip.absolute().parent
+        for name in names:
+            folder = folder.parent if name == ".." else folder / name
+        if name := search.folders[folder].named(wanted) or "":
+            return folder / name
+    return None
 
 
 def _rewrite(corpus: KnownCorpus, records: Records) -> None:
