@@ -47,7 +47,7 @@ class Search:
     encoding: str = "utf-8"  # of every text file that has no byte-order mark
     roles: RoleOptions = field(default_factory=RoleOptions)
     folders: FolderCache[AudioListing] = field(default_factory=lambda: FolderCache(AudioListing))
-    is_one_of_several: bool = False  # of the paths named, which makes a folder "test" a split
+    named: Sequence[AnyPath] = ()  # all the paths that the user named
     lists: list[AnyPath] = field(default_factory=list)  # all that will be read
     unreadable: list[AnyPath] = field(default_factory=list)  # what could not be opened
     indexes: dict[Any, ClipIndex] = field(default_factory=dict)  # the last that was made
@@ -66,7 +66,7 @@ class Search:
     def split_of_folder(self, folder: AnyPath, *, is_declared: bool = False) -> str | None:
         """Return the split that a folder is, or is in. Kaldi's layout declares its folders so."""
         split = split_of_folder(folder, self.top, self.folders, is_declared=is_declared)
-        if split or not self.is_one_of_several:
+        if split or len(self.named) < 2:  # among several, a folder "test" needs no siblings
             return split
         named = self.top if self.top in (folder, *folder.parents) else folder
         return SPLITS.get(named.absolute().name.lower())

@@ -80,7 +80,7 @@ def read_corpus(
     sizes = []
     for path in paths:
         folders.prefetch(path)
-        search = Search(path, *options, roles, folders, len(paths) > 1)
+        search = Search(path, *options, roles, folders, paths)
         name, unreadable = detect(search, given, allow_unreadable)
         if (roles.columns and name != "list") or (roles.headers and not LAYOUTS[name].has_columns):
             option = "--columns" if roles.columns else "--column"

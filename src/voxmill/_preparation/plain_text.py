@@ -20,10 +20,10 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural, printable
 from voxmill._base.hashing import digest, fingerprint
 from voxmill._base.progress import Progress, show_progress
+from voxmill._base.split_names import SPLITS, split_named
 from voxmill._base.threads import run_in_order
 from voxmill._corpus import plain_text
 from voxmill._corpus.corpus import UNNAMED_SPEAKER
-from voxmill._corpus.locate import Search
 from voxmill._corpus.plain_text import PlainText
 from voxmill._preparation.commit import commit_tables, small_tables
 from voxmill._preparation.report import Report
@@ -272,7 +272,7 @@ def _warn_of_blank_lines(lengths: Array, name: str) -> None:
 
 def _split_of(path: AnyPath) -> str | None:
     """Read a split from a name such as "wiki.test.raw" or "dev/text"."""
-    return Search(path, is_one_of_several=True).split_of(path)
+    return split_named(path.name) or SPLITS.get(path.parent.name.lower())
 
 
 def _rows_with(rows: Ragged, value: int) -> Array:
