@@ -16,11 +16,11 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from voxmill._base import split_names
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural, printable
 from voxmill._base.hashing import digest, fingerprint
 from voxmill._base.progress import Progress, show_progress
-from voxmill._base.split_names import SPLITS, split_named
 from voxmill._base.threads import run_in_order
 from voxmill._corpus import plain_text
 from voxmill._corpus.corpus import UNNAMED_SPEAKER
@@ -272,7 +272,7 @@ def _warn_of_blank_lines(lengths: Array, name: str) -> None:
 
 def _split_of(path: AnyPath) -> str | None:
     """Read a split from a name such as "wiki.test.raw" or "dev/text"."""
-    return split_named(path.name) or SPLITS.get(path.parent.name.lower())
+    return split_names.split_named(path.name) or split_names.SPLITS.get(path.parent.name.lower())
 
 
 def _rows_with(rows: Ragged, value: int) -> Array:
