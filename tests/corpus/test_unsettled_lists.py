@@ -35,7 +35,13 @@ def four_lines(folder, form, header=None):
 def line_of(form, n):
     values = {"n": n, "said": SAID[n], "other": SAID[3 - n], "voice": ["marla", "tobin"][n % 2]}
     values |= {"a": 2 * n + 0.5, "b": 2 * n + 1.5, "ms": 1000 * n + 100, "end_ms": 1000 * n + 2100}
-    return form.format(samples=17600 + 3200 * n, sentence=1500 + n, **values)
+    return form.format(
+        samples=17600 + 3200 * n,
+        sentence=1 + n,
+        stars=4 + n // 2,
+        answer="yes" * (n // 2) or "no",
+        **values,
+    )
 
 
 @pytest.mark.parametrize(
@@ -48,6 +54,11 @@ def line_of(form, n):
         ("t{n}.wav\t{voice}", "audio,speaker"),
         ("t{n}.wav|{said}|{other}", "audio,text,translation"),
         ("t{n}.wav|{voice}|book{voice}|{said}", "audio,speaker,-,text"),
+        ("t{n}.wav|2021-03-01|{voice}|{said}", "audio,-,speaker,text"),
+        ("t{n}.wav|mel{n}.npy|80|{said}", "audio,-,-,text"),
+        ("t{n}.wav|Val|{said}", "audio,-,text"),
+        ("t{n}.wav;{said};{stars}", "audio,text,-"),
+        ("t{n}.wav|{voice}|{answer}", "audio,speaker,-"),
         ("t{n}.wav|0.{n}|0.9|{said}", "audio,start,duration,text"),
         ("t{n}.wav {ms} {end_ms} {said}", "audio,start_ms,end_ms,text"),
     ],
@@ -71,7 +82,9 @@ def test_four_lines_that_settle_nothing_are_refused_until_they_are_named(tmp_pat
         ('utt{n},t{n},"{said}"', "default", None),
         ("t{n}|{said}|ðə kˈɛɾəl {n}", "default", None),
         ("t{n}|DH AH0 K EH1 T L|{said}", "default", None),
-        ("t{n}.wav|female|en|{said}", "default", None),
+        ("t{n}.wav|female|en|{said}|{voice}", "tobin", None),
+        ("t{n}.wav :: {said}", "default", None),
+        ("t{n}.wav|Val|EN|{said}", "Val", None),
         ("t{n}:{said}", "default", None),
         ("t{n}.wav {a} {b} {said}", "default", 2.5),
         ("t0.wav;{voice};{a};{b};{said}", "tobin", 2.5),
@@ -97,6 +110,8 @@ def test_a_number_that_follows_the_texts_length_or_names_a_text_is_no_speaker(tm
         ("file|from|to|text", "t{n}.wav|{a}|{b}|{said}", (SAID[3], 6.5, 7.5)),
         ("file|onset|offset|text", "t{n}.wav|{a}|{b}|{said}", (SAID[3], 6.5, 7.5)),
         ("file|x|y|text", "t{n}.wav|0:0{a}|0:0{b}|{said}", (SAID[3], 6.5, 7.5)),
+        ("file|offset|length|text", "t{n}.wav|{a}|1|{said}", (SAID[3], 6.5, 7.5)),
+        ("file|seg_start|dur|text", "t{n}.wav|{a}|1|{said}", (SAID[3], 6.5, 7.5)),
         ("file|start|text", "t{n}.wav|{a}|{said}", (SAID[3], 6.5, None)),
         ("file|start|segEnd|duration|text", "t{n}.wav|{a}|{b}|9|{said}", (SAID[3], 6.5, 7.5)),
         ("file|start|end|text", "t{n}.wav|{ms}|{end_ms}|{said}", (SAID[3], 3.1, 5.1)),
@@ -219,6 +234,7 @@ def test_a_store_keeps_an_id_that_a_later_split_has_too(tmp_path):
         ("ann/1 ann/3 bob/2", "/old/ann/1 /old/ann/2 /old/ann/3", "ann/1 ann/3"),
         ("bob/1 bob/2 bob/3", "/old/ann/1 /old/bob/2 /old/bob/3", "bob/2 bob/3"),
         ("ann/c/1 bob/c/2 bob/c/3", "/x/ann/c/1 /x/ann/c/2 /x/bob/c/3", "ann/c/1 bob/c/3"),
+        ("ann/1 ann/2", "bob/1 bob/2", ""),
         ("wav48/ann/1 wav48/bob/1", "DUMMY2/ann/1 DUMMY2/bob/1", "wav48/ann/1 wav48/bob/1"),
         (
             "sounds/1 sounds/2 sounds/3",
@@ -253,9 +269,12 @@ def test_a_bare_name_is_not_taken_from_another_speakers_folder(tmp_path):
     [
         {"train": "train", "dev-clean": "valid", "test2": "test", "noisy": "noisy"},
         {"train_no_dev": "train", "train_dev": "valid"},
+        {"dev-clean": "valid", "test-clean": "test"},
+        {"lj_train": "train", "lj_val": "valid"},
         {"dev": "valid", "test": "test"},
         {"marla": None, "val": None, "dev_reed": None},
         {"marla": None, "tobin": None, "test": None},
+        {"Ann": None, "Dev": None, "Val": None},
         {"val_quill": None, "dev_reed": None},
     ],
 )
@@ -300,3 +319,33 @@ def test_a_manifests_rows_that_nemo_would_skip_are_left_out(tmp_path):
         {"audio_filepath": f"{n}.wav", "_skipme": mark} for n, mark in enumerate(["", "noise"])
     ]
     assert rows(write_manifest(tmp_path / "a.json", entries), "id") == [("0",)]
+
+
+def test_times_within_an_object_or_a_pair_are_not_passed_over(tmp_path):
+    entry = {"audio": {"path": "a.wav", "start_time": 1, "end_time": 2}}
+    assert rows(write_manifest(tmp_path / "a.json", [entry]), "audio_end") == [(2,)]
+    path = write_manifest(tmp_path / "a.json", [{"audio": "a.wav", "timestamp": [1, 2]}])
+    with pytest.raises(voxmill.DataError, match="start=timestamp_start --column end=timestamp_end"):
+        read_corpus(path)
+
+
+def test_a_column_of_splits_holds_rows_out_whatever_its_name(tmp_path):
+    path = write_list(tmp_path, ["file,text,subset", "a.wav,So.,train", "b.wav,No.,dev"])
+    assert rows(path, "split", "subset") == [("train", "train"), ("dev", "dev")]
+
+
+def test_a_list_that_needs_an_option_is_not_passed_over_but_a_note_is(tmp_path):
+    put_clips(tmp_path, [f"t{n}.wav" for n in range(4)])
+    write_list(tmp_path, [f"t{n}.wav\t{n * 7}" for n in range(4)], "labels.tsv")
+    with pytest.raises(voxmill.DataError, match="--columns audio,text"):
+        read_corpus(tmp_path)
+    for n, text in enumerate(SAID):
+        write_list(tmp_path, [text], f"t{n}.txt")
+    write_list(tmp_path, ["t1.wav: too noisy, record it again"], "notes.txt")
+    assert rows(tmp_path, "text") == [(text,) for text in SAID]
+
+
+def test_a_list_whose_folders_were_renamed_is_not_passed_over(tmp_path):
+    put_clips(tmp_path, ["ann_22k/a.wav", "bob_22k/b.wav"])
+    write_list(tmp_path, ["/old/ann/a.wav|So it is.", "/old/bob/b.wav|Is it so?"], "list.txt")
+    assert rows(tmp_path, "audio_file") == [("/old/ann/a.wav",), ("/old/bob/b.wav",)]

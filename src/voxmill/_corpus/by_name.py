@@ -6,83 +6,105 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from itertools import chain
 
-from voxmill._base.split_names import SPLITS
+from voxmill._base.split_names import SPLITS, split_named
 from voxmill._corpus.audio_names import AudioListing, closest, folded, split_audio_name, stem_of
 from voxmill._corpus.unnamed_speakers import CLIP_FOLDER
 from voxmill._storage.paths import AnyPath
 
 _GENERIC = re.compile(
-    rf"(?i)({CLIP_FOLDER.pattern.removeprefix('(?i)')})([_-]?[0-9]+k?)?|dummy[0-9]*|[a-z]:|\.*"
+    rf"(?i)({CLIP_FOLDER.pattern.removeprefix('(?i)')})([_-]?[0-9]+k?)?|sounds?|speech|dummy[0-9]*|[a-z]:|\.*"
 )
 
 
 class ClipIndex:
     """The audio in some folders below a root, by name."""
 
-    def __init__(self, root: AnyPath, listings: Iterable[tuple[AnyPath, AudioListing]]) -> None:
-        self.files: dict[str, list[str]] = {}  # by folded stem
-        self.folders: dict[str, list[str]] = {}  # that have any, each with its telling names
+    def __init__(
+        self, root: AnyPath, listings: Iterable[tuple[AnyPath, AudioListing]], lists: list[AnyPath]
+    ) -> None:
+        self.files: dict[str, dict[str, list[str]]] = {}  # by folded stem, and last telling name
+        self.telling: dict[str, list[str]] = {}  # the telling names of each folder that has any
+        self.owners: dict[str, set[AnyPath]] = {}  # the folders of lists that it is in
         self.root_name = _telling_names(root.absolute().as_posix())[-1:]
-        for folder, listing in listings:
+        with_lists = {path.parent for path in lists}
+        for folder, listing in (each for each in listings if each[1].audio):
             prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
+            self.telling[prefix[:-1]] = own = _telling_names(prefix)
+            self.owners[prefix[:-1]] = with_lists.intersection((folder, *folder.parents))
             for stem, names in listing.audio.items():
-                self.files.setdefault(stem, []).extend(prefix + name for name in names)
-            if listing.audio:
-                self.folders[prefix[:-1]] = _telling_names(prefix)
-        self.names = set(chain(*self.folders.values()))
+                files = self.files.setdefault(stem, {}).setdefault("".join(own[-1:]), [])
+                files.extend(prefix + name for name in names)
+        self.names = set(chain(self.root_name, *self.telling.values()))
 
 
 class ByName:
-    """Finds one list's clips in an index, and never in another folder than a row names.
+    """Finds one list's clips in an index, never in another list's folder or than a row names.
 
     A list that was moved has other starts to its paths, so folders are compared from their ends,
-    and those such as "wavs" not at all. Clips that were gathered in one folder are found too.
+    and those such as "wavs" not at all. Clips that were gathered in such a folder are found.
     """
 
-    def __init__(self, index: ClipIndex, names: Collection[str]) -> None:
+    def __init__(self, index: ClipIndex, names: Collection[str], listed_in: AnyPath) -> None:
         self._index = index
+        self._own_folders = set(listed_in.parents)
+        self._split = split_named(listed_in.name)
         folders = {name.rpartition("/")[0] for name in names}
         self._written = {folder: _telling_names(folder) for folder in folders}
         self._shared = len(os.path.commonprefix([*self._written.values()]))  # noqa: RUF071
         ends = {own[-1] for own in self._written.values() if own}
-        is_gathered = ends and ends.isdisjoint(index.root_name) and ends.isdisjoint(index.names)
+        is_gathered = ends and ends.isdisjoint(index.names)
         self._stems = Counter(folded(stem_of(name)) for name in set(names) if is_gathered)
+        self._namesakes: dict[str, dict[str, list[str]]] = {}  # by each name in their folders
 
     def find(self, name: str) -> list[str]:
         """Return the files that a name could be."""
+        if name in self._namesakes:
+            return self._namesakes[name][""]
         folder, _, leaf = name.rpartition("/")
         stems = folded(split_audio_name(leaf)[0]), folded(leaf)
-        files = self._index.files
-        near = {s: [file for file in files.get(s, ()) if self._agrees(folder, file)] for s in stems}
-        found, parents, tail = closest(leaf, near), name.split("/")[:-1], ""
+        found = closest(leaf, {stem: self._in_folder(folder, stem) for stem in stems})
+        parents, tail = name.split("/")[:-1], ""
         while len(found) > 1 and parents:  # the more of its path that agrees, the better
             tail = f"/{folded(parents.pop())}{tail}"
             found = [f for f in found if folded(f"/{f}".rpartition("/")[0]).endswith(tail)] or found
+        if len(found) > 1:
+            groups = self._namesakes.setdefault(name, {})
+            for file in found:
+                for each in {"", *file.split("/")[:-1]}:
+                    groups.setdefault(each, []).append(file)
         return found
 
-    def _agrees(self, folder: str, file: str) -> bool:
-        named, own = self._written[folder], self._index.folders[file.rpartition("/")[0]]
-        depth = min(max(1, len(named) - self._shared), len(own) or 1)
-        if not named or named[-depth:] == (own or self._index.root_name)[-depth:]:
-            return True
-        is_only_place = not own or len(self._index.folders) == 1
-        return is_only_place and self._stems[folded(stem_of(file))] == 1
+    def find_for(self, name: str, speaker: str | None, speakers: Collection[str]) -> list[str]:
+        """For a bare name, leave out the folders of the list's other speakers, and other splits.
 
+        Only a file that has namesakes goes by its split: a list may hold out some of "train".
+        """
+        found = self.find(name)
+        if "/" in name:
+            return found
+        if speaker:
+            is_free = (f for f in found if not any(n in speakers for n in f.split("/")[:-1]))
+            own = [f for f in found[:1] if speaker in f.split("/")[:-1]]
+            found = self._namesakes.get(name, {}).get(speaker) or own or [*is_free]
+        if len(found) > 1 and self._split:
+            in_split = (f for f in found if self._split in map(SPLITS.get, f.split("/")[:-1]))
+            found = [*in_split] or found
+        return found
 
-def of_owner(
-    files: list[str], speaker: str | None, speakers: Collection[str], split: str | None
-) -> list[str]:
-    """Leave out the files in the folder of another of a list's speakers, or of another split.
-
-    Only a file that has namesakes goes by its split: a list may hold out some of "train".
-    """
-    folders = {file: file.split("/")[:-1] for file in files}
-    if speaker:
-        files = [
-            f for f in files if speaker in folders[f] or not any(n in speakers for n in folders[f])
-        ]
-    own = [file for file in files if split and split in map(SPLITS.get, folders[file])]
-    return own or files
+    def _in_folder(self, folder: str, stem: str) -> list[str]:
+        """Return the files of a stem whose folders agree with one that a row names."""
+        index, named = self._index, self._written[folder]
+        by_folder = index.files.get(stem, {})
+        files = []
+        for last in dict.fromkeys((named[-1], "")) if named else by_folder:
+            for file in by_folder.get(last, ()):
+                own = index.telling[place := file.rpartition("/")[0]]
+                depth = min(max(1, len(named) - self._shared), len(own) or 1)
+                agrees = not named or named[-depth:] == (own or index.root_name)[-depth:]
+                is_gathered = not own and self._stems[stem] == 1
+                if (agrees or is_gathered) and index.owners[place] <= self._own_folders:
+                    files.append(file)
+        return files
 
 
 def _telling_names(folder: str) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 from voxmill._base.split_names import SPLITS
 from voxmill._corpus.audio_names import composed, stem_of
 from voxmill._corpus.corpus import Columns, unreserved
-from voxmill._corpus.guessing import find_unnamed
+from voxmill._corpus.naming import find_unnamed
 from voxmill._corpus.records import Records
 from voxmill._corpus.roles import RoleOptions, plain_name, role_of
 from voxmill._corpus.times import refuse_unused_times, spans_of
@@ -60,6 +60,9 @@ def interpret(
         for at in (at for at, file in enumerate(files) if needs_audio and not file):
             if not commands[at]:
                 records.problems.setdefault(at, "it names no audio file. Add its name or path")
+    # A column that was found by its values is kept under its own name too.
+    found = [name for role in ("text", "split") for name in records.named_for(role)]
+    records.used -= {name for name in found if not role_of(name)}
     for name, values in records.columns.items():
         if name not in records.used and name.strip():
             if is_file_column(name):
@@ -80,6 +83,8 @@ def _settle_roles(records: Records, roles: RoleOptions, *, has_audio: bool) -> N
     has_text = records.named_for("text") or records.named_for("normalised")
     if roles.finds_text and not has_text and "text" not in records.chosen:
         find_unnamed(records, "text")
+    if not records.named_for("split") and "split" not in records.chosen:
+        find_unnamed(records, "split")
 
 
 def _note_sources(records: Records, columns: Columns, audio: list[str]) -> None:
@@ -124,7 +129,6 @@ def _texts(records: Records) -> Columns:
         raw = [each or None for each in records.take(["raw_text"])]
         return {"text": records.take(names), "raw_text": raw}
     written = records.take(names)
-    records.used -= {name for name in names if not role_of(name)}  # it was a guess, so keep it too
     if not records.named_for("normalised"):
         return {"text": written}
     normalised = records.take(records.named_for("normalised"))

@@ -21,10 +21,9 @@ _ENDINGS = "|".join(ending[1:] for ending in AUDIO_ENDINGS)
 _AFTER_FILE = re.compile(rf"(?i)\.(?:{_ENDINGS}|pt)\"? *([|\t;,]|$)")
 _AFTER_WORD = re.compile(r'[^;,\s"]*+(?: +(?=[;,]))?([;, ])')
 _AFTER_ID = re.compile(r'"?[^;,:\s"0-9]*+[0-9][^;,:\s"]*+"?(?: +(?=[;,]))?([;, ]|:(?![/\\]))')
-_TIGHT = re.compile(r"[;,](?=\S)")
 # The fields before a text, where only spaces part them: an id, and then any file and numbers.
 _BEFORE_TEXT = re.compile(
-    rf"(?i)\S+(?: +(?:\S+\.(?:{_ENDINGS})(?: +[0-9]+)?|[0-9]+\.[0-9]+|[0-9]+ +[0-9.]+)(?= ))*"
+    rf"(?i)\S+(?: +(?:\S+\.(?:{_ENDINGS})(?: +[0-9]+)?|[0-9]+\.[0-9]+|[0-9]+ +[0-9.]+|::)(?= ))*"
 )
 _HEADING = re.compile(r"(?:[^\W\d]++[ ()_/-]*+){1,3}")
 _IN_QUOTES = r'[^"]*+(?:""[^"]*+)*+'  # with any quote of its own doubled
@@ -178,7 +177,9 @@ def _separator_of(lines: list[str]) -> str:
     if after_id and (after_id in ",;" or after_file is None):
         return after_id
     # In prose, a space follows a comma or a semicolon.
-    tight = most_common(m and m[0] for m in map(_TIGHT.search, sample))
+    tight = next(
+        (s for s in ";," if most_common(bool(re.search(rf"{s}\S", x)) for x in sample)), None
+    )
     first = most_common(m and m[1] for m in map(_AFTER_WORD.match, sample))
     return tight or (None if after_file == "" else first) or "|"
 

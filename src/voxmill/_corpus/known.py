@@ -1,10 +1,13 @@
 """The table of well-known corpora and lists, which is in `known.toml`."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 
 import msgspec
+
+from voxmill._corpus.audio_names import is_audio_name
 
 
 class KnownCorpus(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -63,13 +66,17 @@ def list_forms() -> list[ListForm]:
     for label, written in ((label, each) for label, own in _table().lists.items() for each in own):
         separator = next(each for each in "|\t ;," if each in written)
         words = [re.split("[:/]", field) for field in written.split(separator)]
-        kinds = [{*own, "repeated"} if own[0] == "speaker" else {*own} for own in words]
-        forms.append(ListForm(label, separator, [own[0] for own in words], kinds))
+        forms.append(ListForm(label, separator, [own[0] for own in words], [*map(set, words)]))
     return forms
 
 
-@cache
-def kinds_of_value() -> list[tuple[str, float, re.Pattern[str]]]:
-    """Return each kind, with the share of a field's values that must match, and its pattern."""
-    kinds = _table().kinds.items()
-    return [(kind, share, re.compile(pattern, re.DOTALL)) for kind, (share, pattern) in kinds]
+def kind_of(sample: Sequence[object]) -> str:
+    """Return the kind of a field's values: "audio", "decimal", or one that the table has."""
+    values = [value[:500] for value in sample if isinstance(value, str) and value]
+    if 2 * sum(map(is_audio_name, values)) > len(values):
+        return "audio"
+    for kind, (share, pattern) in _table().kinds.items():
+        if sum(map(bool, map(re.compile(pattern, re.S).fullmatch, values))) >= share * len(values):
+            is_fraction = (re.search("[.,]0*[1-9]|:", value) for value in values)
+            return "decimal" if kind == "number" and any(is_fraction) else kind
+    return "word"

@@ -21,7 +21,7 @@ from voxmill._corpus.audio_names import (
     is_audio_name,
     stem_of,
 )
-from voxmill._corpus.by_name import ByName, ClipIndex, of_owner
+from voxmill._corpus.by_name import ByName, ClipIndex
 from voxmill._corpus.corpus import Columns, CorpusPart, Row, columns_of, to_table
 from voxmill._corpus.roles import RoleOptions
 from voxmill._corpus.splits import split_of_folder
@@ -50,7 +50,7 @@ class Search:
     named: Sequence[AnyPath] = ()  # all the paths that the user named
     lists: list[AnyPath] = field(default_factory=list)  # all that will be read
     unreadable: list[AnyPath] = field(default_factory=list)  # what could not be opened
-    indexes: dict[Any, ClipIndex] = field(default_factory=dict)  # the last that was made
+    indexes: dict[Any, ClipIndex] = field(default_factory=dict)  # of the clips below each root
 
     def name_of(self, path: AnyPath) -> str:
         """Return a list's path within the corpus, since others may have its name."""
@@ -145,7 +145,7 @@ class _Lookup(NamedTuple):
 
     root: AnyPath
     find: Callable[[str], list[str]]  # from a name to the files that it could be, below `root`
-    by_name: bool = False  # whether a file is taken wherever it lies
+    by_name: ByName | None = None  # if a file is taken wherever it lies
 
 
 def _find_audio(columns: Columns, listed_in: AnyPath, search: Search) -> tuple[AnyPath, _Names]:
@@ -153,7 +153,7 @@ def _find_audio(columns: Columns, listed_in: AnyPath, search: Search) -> tuple[A
     names, problems = columns["audio_file"], columns["problem"]
     lookup = _choose_lookup(names, listed_in, search)
     own_root = search.root or listed_in.parent
-    is_elsewhere = lookup is None or lookup.by_name or lookup.root != own_root
+    is_elsewhere = lookup is None or bool(lookup.by_name) or lookup.root != own_root
     if is_elsewhere and (prefix := _unreadable_folder(names, own_root, search)) is not None:
         return own_root, [name and prefix + _expected_path(name, "") for name in names]
     if lookup is None:
@@ -166,12 +166,13 @@ def _find_audio(columns: Columns, listed_in: AnyPath, search: Search) -> tuple[A
         _log.info(f"The paths in {listed_in} start at {root}.")
     files, unsure = _like_the_first(names, lookup, search)
     speakers = columns.get("speaker") or [None] * len(names)
-    known, split = set(speakers if lookup.by_name else ()), split_named(listed_in.name)
+    known = set(speakers if lookup.by_name else ())
     for at in unsure:
         name = names[at]
-        found = lookup.find(name) if name else []
-        if lookup.by_name and name and "/" not in name:
-            found = of_owner(found, speakers[at], known, split)
+        if name and lookup.by_name:
+            found = lookup.by_name.find_for(name, speakers[at], known)
+        else:
+            found = lookup.find(name) if name else []
         if len(found) > 1 and not problems[at]:
             problems[at] = f"{name} could be {found[0]} or {found[1]}. Write its whole path"
         files[at] = found[0] if found else None
@@ -193,7 +194,11 @@ def _choose_lookup(names: _Names, listed_in: AnyPath, search: Search) -> _Lookup
             if any(map(lookup.find, sample)):
                 return lookup
     lookup = _by_name(names, listed_in, search)
-    return lookup if 2 * sum(bool(lookup.find(name)) for name in sample) > len(sample) else None
+    return (
+        lookup
+        if 2 * sum(bool(lookup.find(name)) for name in sample) >= max(1, len(sample))
+        else None
+    )
 
 
 def _possible_roots(listed_in: AnyPath, search: Search, bare: bool) -> Iterator[AnyPath]:
@@ -242,16 +247,12 @@ def _as_on_disk(root: AnyPath, folder: str, search: Search) -> str:
 
 
 def _by_name(names: _Names, listed_in: AnyPath, search: Search) -> _Lookup:
-    """Look anywhere in the corpus, except in the folders of other lists, whose clips are theirs."""
+    """Look anywhere in the corpus."""
     root = search.root or (search.top if search.top.is_dir() else listed_in.parent)
-    others = frozenset({each.parent for each in search.lists} - set(listed_in.parents))
-    if (root, others) not in search.indexes:
-        listings = search.folders.walk(root, _LEVELS_DOWN)
-        own = ((f, listing) for f, listing in listings if others.isdisjoint((f, *f.parents)))
-        search.indexes.clear()  # lists come folder by folder
-        search.indexes[root, others] = ClipIndex(root, own)
-    find = ByName(search.indexes[root, others], [*filter(None, names)]).find
-    return _Lookup(root, find, by_name=True)
+    if (key := (root, len(search.lists))) not in search.indexes:
+        search.indexes[key] = ClipIndex(root, search.folders.walk(root, _LEVELS_DOWN), search.lists)
+    by_name = ByName(search.indexes[key], [*filter(None, names)], listed_in)
+    return _Lookup(root, by_name.find, by_name)
 
 
 def _like_the_first(names: _Names, lookup: _Lookup, search: Search) -> tuple[_Names, Iterable[int]]:

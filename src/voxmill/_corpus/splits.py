@@ -11,6 +11,7 @@ from voxmill._storage.folders import FolderCache, Listing
 from voxmill._storage.paths import AnyPath
 
 _NOT_A_LETTER = re.compile("[^a-z]")
+_WORD_AT_END = re.compile(rf"(?i)[_. -]({'|'.join(SPLITS)})$")
 _MOST_FILES = 1000  # beside the folders, whose names are looked at
 
 
@@ -57,17 +58,17 @@ def _first_word(name: str) -> str:
 def _splits_in(listing: Listing) -> dict[str, str | None]:
     """Return the split of each folder in a listing, if their names together show them to be splits.
 
-    They do if one is for training and another is not, or if two are a split's bare name, or one
-    such is all there is. Where those are most of the folders, the rest are splits of their own.
+    Where those are most of the folders, each of the rest is a split of its own name.
     """
     names = [name for name in listing.folders if not CLIP_FOLDER.fullmatch(name)]
     splits = {name: split_named(name) for name in names if _is_named_so(name)}
+    if len({_WORD_AT_END.sub("", name) for name in names}) == 1 < len(names):  # lj_train, lj_val
+        splits = {name: split_named(name) for name in names}
     lists = (name for name in listing.files[:_MOST_FILES] if _is_named_so(name))
     purposes = {*splits.values(), *map(split_named, lists)}
-    bare = [name for name in splits if name.lower() in SPLITS]
-    is_divided = ("train" in purposes and len(purposes) > 1) or len(bare) > 1
-    if not is_divided:
-        is_alone = len(names) == len(splits) and (bool(bare) or purposes == {"train"})
-        return splits if is_alone else {}
     others = [name for name in names if name not in splits]
-    return splits | {name: name for name in others if len(others) < len(splits)}
+    bare = {splits[name] for name in splits if name.lower() in SPLITS}
+    if len(bare) > 1 or (len(purposes) > 1 and ("train" in purposes or not others)):
+        return splits | {name: name for name in others if len(others) < len(splits)}
+    is_alone = len(names) == 1 and bool(bare)
+    return splits if is_alone or (not others and purposes == {"train"}) else {}

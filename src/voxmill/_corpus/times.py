@@ -27,11 +27,12 @@ _QUALIFIER = (
     "(t|ts|time|timestamp|s|secs?|seconds|ms|samples?|frames?|pos|at|"
     "seg|segment|utt|audio|speech|clip)"
 )
-_START, _END = (
-    re.compile(rf"({_QUALIFIER}_?)*({words})([_(\[]*{_QUALIFIER}[)\]]?)*")
+_START, _END, _LENGTH = (
+    re.compile(rf"({_QUALIFIER}_?){{,2}}({words})([_(\[]*{_QUALIFIER}[)\]]?){{,3}}")
     for words in (
-        "start|begin|beg|onset|from|[tx]min|t0|t1|in|anfang|beginn|d[eé]but|inicio|开始",
-        "end|stop|finish|offset|until|to|[tx]max|t1|t2|out|ende|fin|结束",
+        "start|st|begin|beg|onset|from|[tx]min|t0|t1|in|anfang|beginn|d[eé]but|inicio|开始",
+        "end|et|stop|finish|offset|until|to|[tx]max|t1|t2|out|ende|fin|结束",
+        "length|len|dur|duration|dauer",
     )
 )
 
@@ -127,16 +128,16 @@ def refuse_unused_times(records: Records, *, is_cut: bool) -> None:
     if is_cut and records.named_for("end"):
         return
     starts, ends = _like_times(records, _START), _like_times(records, _END)
-    own = records.named_for("start")[:1]
-    if is_cut:  # "offset" is an end, beside "onset"
-        pairs = [(start, end) for start in own for end in ends]
-        pairs += [(start, end) for start in starts for end in own if start.lower() == "onset"]
-    else:
-        pairs = [(start, end) for start in starts for end in ends if start != end]
-    found = dict(zip(("start", "end"), pairs[0], strict=True)) if pairs else {}
-    if not found and not is_cut and starts and (own or records.named_for("duration")):
-        found = {"start": starts[0]}
-    if found:
+    if is_cut:
+        own = records.named_for("start")[:1]
+        is_onset = [name.lower() for name in starts[:1]] == ["onset"]  # then "offset" is an end
+        starts, ends = (starts, own) if is_onset else (own, ends)
+    found = {"start": starts[0]} if starts else {}
+    if ends := [name for name in ends if name not in starts[:1]]:
+        found["end"] = ends[0]
+    elif starts and not records.named_for("duration") and (own := _like_times(records, _LENGTH)):
+        found["duration"] = own[0]
+    if "start" in found and (len(found) > 1 or not is_cut):
         headers = {role: records.header_of(name) for role, name in found.items()}
         options = " ".join(f"--column {shlex.quote('='.join(each))}" for each in headers.items())
         otherwise = "end=-" if is_cut else "start=-"
@@ -154,6 +155,7 @@ def _like_times(records: Records, names: re.Pattern[str]) -> list[str]:
         numbers = [seconds_of(value) for value in values if not isinstance(value, bool)]
         if 2 * sum(number is not None and number < 1e9 for number in numbers) > len(values):
             is_clock = not role_of(name) and all(_CLOCK.fullmatch(str(each)) for each in values)
+            is_clock &= names is not _LENGTH and not _LENGTH.fullmatch(plain_name(name)[:40])
             found += [name] if is_clock or names.fullmatch(plain_name(name)[:40]) else []
     return found
 

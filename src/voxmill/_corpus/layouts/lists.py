@@ -1,21 +1,24 @@
 """Delimited lists and spreadsheets, whose columns a header, the user or their values name."""
 
 import re
-from contextlib import suppress
-from functools import partial
+from functools import cache, partial
+from typing import Literal
 
 from voxmill._base.errors import DataError, UsageError, plural
+from voxmill._base.split_names import split_named
 from voxmill._corpus.audio_names import is_audio_name, stem_of
 from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import CorpusPart, Row
 from voxmill._corpus.delimited import Fields, most_common, read_fields, read_first_fields
-from voxmill._corpus.guessing import kind_of, name_fields
+from voxmill._corpus.guessing import kinds_of_fields
+from voxmill._corpus.known import kind_of
 from voxmill._corpus.layouts.base import Layout, Precedence, choose_lists, lists_in
 from voxmill._corpus.locate import Search, locate_rows
-from voxmill._corpus.records import Records, UnsettledError, records_of_fields
+from voxmill._corpus.naming import name_fields
+from voxmill._corpus.records import Records, records_of_fields
 from voxmill._corpus.roles import role_of
 from voxmill._corpus.times import seconds_of
-from voxmill._storage.paths import AnyPath
+from voxmill._storage.paths import AnyPath, as_path
 from voxmill._storage.text_files import read_start, split_lines
 
 _LIST = re.compile(
@@ -35,8 +38,11 @@ class DelimitedList(Layout):
         return True
 
     def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
-        if metadata := [*filter(_METADATA.fullmatch, search.folders[folder].files)]:
-            return [folder / metadata[0]]
+        listing = search.folders[folder]
+        if metadata := [*filter(_METADATA.fullmatch, listing.files)]:
+            lists = filter(_LIST.fullmatch, listing.files)
+            splits = [name for name in lists if split_named(name) and not listing.is_sidecar(name)]
+            return choose_lists([folder / name for name in (metadata[0], *splits)], search)[:1]
         return choose_lists(delimited_lists_in(folder, search), search)
 
     def read(self, path: AnyPath, search: Search) -> CorpusPart:
@@ -81,7 +87,8 @@ def named_records(path: AnyPath, fields: Fields, search: Search) -> tuple[Record
     if not others and most_common(" " in each for each in first) and kind_of(first) != "audio":
         advice = "If it is plain text, prepare it with the recipe lm."
         raise DataError(f"{path} does not name clips. {advice}")
-    names, label = name_fields(records, fields.separator, partial(search.find_clips, path))
+    kinds = kinds_of_fields(records, partial(search.find_clips, path))
+    names, label = name_fields(records, fields.separator, kinds)
     if any(len(row) != len(names) for row in fields.rows):  # the names show which are sound
         records = records_of_fields(origin, fields, names, are_guessed=True)
     records.origin = path.name
@@ -122,44 +129,63 @@ def _require_numbers(records: Records) -> None:
 def delimited_lists_in(
     folder: AnyPath, search: Search, *, need_text: bool = False
 ) -> list[AnyPath]:
-    """Return a folder's lists of clips. VITS writes a cleaned copy beside each, which is left."""
+    """Return a folder's lists of clips. One with no sentences counts only if they all lack them."""
     names = [name for name in search.folders[folder].files if _LIST.fullmatch(name)]
-    copies = {f"{name}.cleaned" for name in names}
+    copies = {f"{name}.cleaned" for name in names}  # which VITS writes beside each
     names = [name for name in names if name not in copies]
-    return lists_in(
-        folder, names, search, partial(_lists_clips, search=search, need_text=need_text)
-    )
+    worth = cache(partial(_worth_as_list, search=search))
+    sure = lists_in(folder, names, search, lambda path, cuts: worth(path, cuts) == "sure")
+    if need_text:
+        return sure
+
+    def counts(path: AnyPath, cuts: bool) -> bool:
+        is_wanted = not sure or split_named(path.name)
+        return worth(path, cuts) == "sure" or (worth(path, cuts) == "possible" and bool(is_wanted))
+
+    return lists_in(folder, names, search, counts)
 
 
-def _lists_clips(path: AnyPath, cuts: bool, search: Search, need_text: bool) -> bool:
-    """Say whether a file's first lines name any audio: with times, or else alone or with a text."""
-    with suppress(DataError):
+def _worth_as_list(path: AnyPath, cuts: bool, search: Search) -> Literal["sure", "possible"] | None:
+    """Judge a file by its first lines. One that names audio is sure if it has texts or times."""
+    try:
         fields = read_first_fields(path, search.encoding, search.roles.headers.values())
-        records = records_of_fields(path.name, fields)
-        if not fields.rows:
-            return False
-        samples = {name: records.sample(name) for name in records.columns}
-        kinds = {name: kind_of(sample) for name, sample in samples.items()}
-        roles = set(map(role_of, samples))
-        numbers = sum(kind in ("number", "decimal") for kind in kinds.values())
-        if cuts and ("audio" not in kinds.values() or numbers < 2):
-            return False
-        names = [n for n, kind in kinds.items() if kind == "audio"] or [
-            n for at, n in enumerate(kinds) if at < 3 or role_of(n) in ("audio", "id")
-        ]
-        files = ([audio_of_mel(f) if f.endswith(".pt") else f for f in samples[n]] for n in names)
-        if not any(
-            search.names_any_audio([f.replace("\\", "/") for f in own], path) for own in files
-        ):
-            return False
-        has_text = bool(roles & {"text", "normalised"} or {"text", "phones"} & {*kinds.values()})
-        if has_text or need_text:
-            return has_text
-        if len(samples) == 1 or search.roles.are_given or "start" in roles or cuts:
-            return True
-        with suppress(UnsettledError):
-            return bool(named_records(path, fields, search)[0].named_for("text"))
-    return False
+        records = records_of_fields(path.name, fields) if fields.rows else None
+    except DataError:
+        return None
+    samples = {name: records.sample(name) for name in records.columns} if records else {}
+    kinds = {name: kind_of(sample) for name, sample in samples.items()}
+    roles = set(map(role_of, samples))
+    numbers = sum(kind in ("number", "decimal") for kind in kinds.values())
+    if cuts and ("audio" not in kinds.values() or numbers < 2):
+        return None
+    has_text = bool(roles & {"text", "normalised"} or {"text", "phones"} & {*kinds.values()})
+    named = [name for name, kind in kinds.items() if kind == "audio"]
+    first = 1 if fields.separator in " :" else 3  # of the fields
+    columns = named or [
+        n for at, n in enumerate(kinds) if at < first or role_of(n) in ("audio", "id")
+    ]
+    files = [[audio_of_mel(f) if f.endswith(".pt") else f for f in samples[n]] for n in columns]
+    files = [[file.replace("\\", "/") for file in own] for own in files]
+    if named and has_text:  # its rows are then rejected by name, if they are in other folders
+        files.append([file.rpartition("/")[2] for file in files[0]])
+    found = next((own for own in files if search.names_any_audio([*own], path)), None)
+    if found is None:
+        return None
+    if cuts or "start" in roles or search.roles.are_given:
+        return "sure"
+    clips = [as_path(each) for each in search.find_clips(path, found[:20]).values()]
+    listings = [search.folders[clip.parent] for clip in clips]
+    are_transcribed = any(
+        listing.named(f"{stem_of(clip.name)}{ending}")
+        for clip, listing in zip(clips, listings, strict=True)
+        for ending in (".txt", ".lab")
+    )
+    if has_text:
+        is_note = are_transcribed and fields.separator in " :" and not split_named(path.name)
+        return None if is_note and 2 * len(found) < len(listings[0].audio) else "sure"
+    if fields.header and not roles & {"speaker", "split"} and len(samples) > 1:
+        return None
+    return "possible" if len(samples) == 1 or (len(named) < 2 and not are_transcribed) else None
 
 
 class Fairseq(Layout):

@@ -12,7 +12,6 @@ from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import CorpusPart, Row, to_table
 from voxmill._corpus.json_files import JSON_NAME, first_keys, is_json, read_objects
 from voxmill._corpus.layouts.base import (
-    MOST_LISTS,
     Layout,
     Precedence,
     choose_lists,
@@ -27,7 +26,7 @@ from voxmill._storage.text_files import read_start
 
 SKIP_KEY = "_skipme"  # with which NeMo leaves a row out
 _AUDIO_NAME = re.compile(rf'(?i)({"|".join(map(re.escape, AUDIO_ENDINGS))})"')
-_OF_MANY = re.compile("cuts|recordings|supervisions")
+_SPANS = ("timestamp", "time", "segment")  # keys that may have a start and an end, as a pair
 
 
 class JsonManifest(Layout):
@@ -67,13 +66,6 @@ def read_manifest_rows(path: AnyPath) -> Iterator[Row]:
 def manifests_in(folder: AnyPath, search: Search) -> list[AnyPath]:
     names = [*filter(JSON_NAME.search, search.folders[folder].files)]
     return lists_in(folder, names, search, _lists_clips)
-
-
-def json_files_in(folder: AnyPath, search: Search) -> list[AnyPath]:
-    """Return the JSON files in a folder that may be Lhotse's, whose shards may be many."""
-    listing = search.folders[folder]
-    names = [n for n in listing.files if JSON_NAME.search(n) and not listing.is_sidecar(n)]
-    return [folder / name for name in names if len(names) <= MOST_LISTS or _OF_MANY.search(name)]
 
 
 def _lists_clips(path: AnyPath, cuts: bool) -> bool:
@@ -131,7 +123,17 @@ def _flattened(entry: Row | str) -> Iterator[Row | str]:
                 "start_samples": audio["start"],
                 "stop_samples": None if stop == audio["start"] else stop,
             }
+        elif "start" not in roles:
+            row |= {
+                key: audio[key] for key in audio if role_of(key) in ("start", "end", "duration")
+            }
         yield row
+    elif spans := [
+        key for key in _SPANS if isinstance(entry.get(key), list) and len(entry[key]) == 2
+    ]:
+        yield entry | dict(
+            zip((f"{spans[0]}_start", f"{spans[0]}_end"), entry[spans[0]], strict=True)
+        )
     else:
         yield entry
 

@@ -1,0 +1,76 @@
+"""Naming a list's columns by their kinds, or else refusing it with the option that would."""
+
+import re
+import shlex
+
+from voxmill._corpus.known import kind_of, list_forms
+from voxmill._corpus.records import Records, UnsettledError
+from voxmill._corpus.roles import NO_COLUMN, role_of
+
+_UNSETTLED = ("word", "number", "unsure")
+_UNNAMED = ("decimal", "empty")
+_NOT_TEXT = re.compile(  # parts of the names of columns whose sentences are not what was said
+    "(?i)note|comment|descr|title|transl|summary|question|answer|instr|name|source$|licen|topic|"
+    "categ|accent|phon"
+)
+
+
+def find_unnamed(records: Records, role: str) -> None:
+    """Under a header, choose the only other column whose values are of this role's kind."""
+    names = [n for n in records.columns if not role_of(n) and n not in records.used]
+    names = [n for n in names if role != "text" or not _NOT_TEXT.search(n)]
+    found = [name for name in names if kind_of(records.sample(name)[:100]) == role]
+    if len(found) > 1:
+        options = " or ".join(f"--column {shlex.quote(f'{role}={name}')}" for name in found[:4])
+        none = f", or --column {role}=- for none" if role != "audio" else ""
+        raise records.refusal(f"several columns could be the {role}", f"Give {options}{none}")
+    if found:
+        records.chosen[role] = found
+
+
+def name_fields(records: Records, separator: str, kinds: list[str]) -> tuple[list[str], str | None]:
+    """Return a name for each field of a list that has no header, and its form's if it is known."""
+    if form := next((form for form in list_forms() if form.fits(separator, kinds)), None):
+        return form.names, form.label
+    names = ["speaker" if kind == "repeated" else kind for kind in kinds]
+    doubtful = [
+        at
+        for at, name in enumerate(names)
+        if name in _UNSETTLED or (name != "empty" and names.count(name) > 1)
+    ]
+    if "gender" in names and "speaker" not in names:  # two voices may be called so
+        doubtful.append(names.index("gender"))
+    if not doubtful and "text" not in names:  # then any other field may be the text
+        doubtful = [
+            at for at, n in enumerate(names) if n not in ("audio", "id", "start", "end", "empty")
+        ]
+    if doubtful:
+        raise _refusal(records, names, doubtful)
+    own = zip(names, records.columns, strict=True)
+    return [old if name in _UNNAMED else name for name, old in own], None
+
+
+def _refusal(records: Records, names: list[str], doubtful: list[int]) -> UnsettledError:
+    """Offer the likeliest `--columns`, for the user to check against the first row."""
+    offered = [NO_COLUMN if at in doubtful or n in _UNNAMED else n for at, n in enumerate(names)]
+    lengths = [sum(map(len, records.sample(name))) for name in records.columns]
+
+    def offer(name: str, fields: list[int]) -> None:
+        free = [at for at in fields if offered[at] == NO_COLUMN]
+        if free and name not in offered:
+            offered[free[0]] = name
+
+    offer("audio", [at for at in doubtful if names[at] == "audio"])
+    offer("text", [at for at in doubtful if names[at] == "text"])
+    if len(times := [at for at in doubtful if names[at] == "decimal"]) == 2:
+        offer("start", times)
+        offer("end", times)
+    offer("text", sorted(doubtful, key=lambda at: -lengths[at]))
+    options = [",".join(offered)]
+    offer("speaker", [at for at in doubtful if names[at] in (*_UNSETTLED, "speaker", "gender")])
+    options = [f"--columns {each}" for each in dict.fromkeys([",".join(offered), *options])]
+    fields = " or ".join(str(at + 1) for at in doubtful[:5])
+    return records.refusal(
+        f"it has no header, and nothing shows what field {fields} is for",
+        f"Name each field, or skip it with -, as in {' or '.join(options)}",
+    )
