@@ -11,7 +11,9 @@ from audio.programs import run
 
 from support import assert_close, voice
 from voxmill import DataError
+from voxmill._audio.clips import ClipReader, clips_of
 from voxmill._audio.decoding import Recording, decode
+from voxmill._corpus import read_corpus
 
 RATE = 16000
 SAMPLES = np.round(voice(0, 40_123, RATE) * 32768).astype(np.float32) / 32768
@@ -172,3 +174,22 @@ def test_shorten_of_mu_law_names_the_program_that_reads_it():
     fields = b"sample_rate -i 8000\nsample_coding -s27 ulaw,embedded-shorten-v2.00\nend_head\n"
     with pytest.raises(DataError, match=r"µ-law.*sph2pipe.*--run-commands"):
         decode((b"NIST_1A\n   1024\n" + fields).ljust(1024) + b"ajkg\2", "x")
+
+
+@pytest.mark.parametrize("ending", ["webm", "mka", "mp4"])
+@pytest.mark.parametrize("rate", [8000, 16000, 48000])
+def test_opus_starts_on_time_whatever_rate_it_was_made_from(tmp_path, ending, rate):
+    for name in ("a.ogg", f"a.{ending}"):
+        run(f"ffmpeg -i - -ar {rate} -c:a libopus {name}", tmp_path, written())
+    expected = np.frombuffer(run("ffmpeg -i a.ogg -f f32le -", tmp_path), np.float32)
+    samples, _ = decode((tmp_path / f"a.{ending}").read_bytes(), "x")
+    assert_close(samples[: len(expected)] if ending == "mp4" else samples, expected, 1e-5)
+
+
+def test_raw_g722_is_known_by_its_ending(tmp_path):
+    run("ffmpeg -i - a.g722", tmp_path, written())
+    expected = np.frombuffer(run("ffmpeg -i a.g722 -f f32le -", tmp_path), np.float32)
+    (clip,) = clips_of(read_corpus(tmp_path).table)
+    samples, rate = ClipReader(tmp_path).decode(clip)
+    assert rate == RATE
+    assert np.array_equal(samples, expected)

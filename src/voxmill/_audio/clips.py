@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import struct
 import subprocess
 import zlib
 from collections.abc import Iterable, Iterator
@@ -26,6 +27,7 @@ from voxmill._storage.reading import look_up, open_unpacked, read_or_map
 from voxmill.dsp._resample import resample
 
 _FILE = "audio_file"
+_AU_G722 = 24  # its number among AU's encodings
 _AHEAD = 8  # files
 _LARGEST_MEMBER = 2**31  # bytes
 
@@ -106,6 +108,9 @@ def clip_paths(table: pa.Table, names: pa.ChunkedArray) -> pa.ChunkedArray:
     is_part = pc.or_(has("audio_start"), pc.and_not(has("audio_offset"), has("audio_size")))
     if "audio_member" in table.column_names:
         paths = extended(paths, has("audio_size"), "/", table["audio_member"])
+        stems = pc.replace_substring_regex(table["audio_member"], r".*/|\.[^./]*$", "")
+        is_own = pc.and_(has("audio_size"), pc.equal(stems, names).fill_null(False))
+        is_part = pc.and_not(is_part, is_own)  # a row that has its member's name is its only one
     if "audio_channel" in table.column_names:
         channels = pc.fill_null(table["audio_channel"], 0)
         is_later = pc.and_not(pc.greater(channels, 0), is_part)
@@ -206,7 +211,7 @@ class ClipReader:
             self._source = clip.source
             self._hash = self._recording = None
             try:
-                self._data = self._read(clip)
+                self._data = _with_header(self._read(clip), clip)
             except DataError as error:
                 self._data = error
             except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
@@ -247,6 +252,14 @@ class ClipReader:
         with suppress(DataError):  # it is raised again when its clip is read
             return name, read_or_map(self._root, _FILE, name)
         return name, None
+
+
+def _with_header(data: Bytes, clip: Clip) -> Bytes:
+    """Make an AU file of raw G.722, which only its ending shows, and which is mono at 16 kHz."""
+    is_raw = (clip.member or clip.file or "").lower().endswith(".g722") and not clip.command
+    if is_raw and bytes(data[:4]) not in (b"", b"RIFF", b".snd"):
+        return struct.pack(">4s5I", b".snd", 24, len(data), _AU_G722, 16_000, 1) + bytes(data)
+    return data
 
 
 def _read_exactly(file: io.BufferedIOBase, size: int, clip: Clip) -> bytes:

@@ -129,13 +129,27 @@ class Track:
             lacks_start = self._container == "flac" and not number and packet.pts
             if lacks_start or (self._container == "mpegts" and packet.is_corrupt):
                 raise DataError("some of its frames are missing or damaged")
-            if pauses and packet.size and memoryview(packet)[0] >> 3 & 15 in pauses:
+            if codec.name == "opus" and not number and packet.size:
+                yield from self._with_own_pre_skip(packet, codec).decode()
+            elif pauses and packet.size and memoryview(packet)[0] >> 3 & 15 in pauses:
                 silence = np.zeros((1, rate // _AMR_FRAMES_A_SECOND), np.float32)
                 frame = self._av.AudioFrame.from_ndarray(silence, "flt", "mono")
                 frame.sample_rate = rate
                 yield frame
             else:
                 yield from packet.decode()
+
+    def _with_own_pre_skip(self, packet: Any, codec: Any) -> Any:
+        """Leave the pre-skip to Opus's header, unless the container starts later than that.
+
+        The header's is at 48 kHz (RFC 7845), and a container's may be counted at another rate.
+        """
+        pre_skip = int.from_bytes((codec.extradata or b"")[10:12], "little") / 48_000
+        if -(packet.pts or 0) * packet.time_base > pre_skip + 0.001:
+            return packet
+        bare = self._av.Packet(bytes(packet))
+        bare.stream, bare.pts, bare.time_base = packet.stream, packet.pts, packet.time_base
+        return bare
 
 
 def _without_gaps(frames: Iterator[Any], file: Any) -> Iterator[Any]:

@@ -6,11 +6,11 @@ from typing import Any
 
 from voxmill._storage.folders import Listing
 
-# In the order of preference. These only say which files to try: contents decide the format.
+# In the order of preference. Contents decide the format, except that of raw G.722.
 AUDIO_ENDINGS = tuple(
     ".wav .flac .sph .wv1 .wv2 .aif .aiff .aifc .au .caf .w64 .rf64 .wave .wv .ogg .oga .opus "
     ".mp3 .m4a .m4b .aac .amr .wma .mp4 .mkv .mka .webm .mov .avi .flv .spx .tta .ac3 "
-    ".eac3 .gsm .mp2 .3gp .ogv".split()
+    ".eac3 .gsm .mp2 .3gp .ogv .g722".split()
 )
 _AUDIO = frozenset(AUDIO_ENDINGS)
 
