@@ -272,3 +272,44 @@ def test_a_tarred_set_that_was_cut_short_says_so(tmp_path):
     rows, [problem] = read(tmp_path, "text")
     assert rows == [(1, "A")]
     assert "audio_0.tar is cut short" in problem
+
+
+def timed_shard(path, *times):
+    """Each clip lasts four seconds, and its samples count on from -32000."""
+    members = {}
+    for n, own in enumerate(times):
+        members |= {f"s{n}.flac": encoded(-32000, 4 * RATE), f"s{n}.json": {"text": "Hi."} | own}
+    return put_tar(path, members)
+
+
+@pytest.mark.parametrize(
+    ("times", "column"),
+    [
+        ({"start": 1.0, "end": 2.0}, None),
+        ({"offset": 1, "duration": 1}, None),
+        ({"start_sample": RATE, "end_sample": 2 * RATE}, None),
+        ({"a": 1000, "b": 2000}, ["start_ms=a", "end_ms=json.b"]),
+    ],
+)
+def test_times_cut_a_sample_and_leave_its_id(tmp_path, times, column):
+    timed_shard(tmp_path / "0.tar", times, times)
+    timed_shard(tmp_path / "1.tar", times)
+    expected = [(-16000, name, RATE) for name in ("0.tar/s0.flac", "s1", "1.tar/s0.flac")]
+    assert read(tmp_path, "id", "length", column=column) == (expected, [])
+
+
+@pytest.mark.parametrize("length", [4, 3.6, 4.1], ids=["exact", "padded", "rounded"])
+@pytest.mark.parametrize(("unit", "scale"), [("", 1), ("_ms", 1000), ("_sample", RATE)])
+def test_clips_with_their_sources_times_are_read_whole(tmp_path, length, unit, scale):
+    spans = [(start * scale, (start + length) * scale) for start in (0.2, 3, 120)]
+    timed_shard(tmp_path / "0.tar", *({f"start{unit}": a, f"end{unit}": b} for a, b in spans))
+    expected = [(-32000, 4 * RATE, start) for start, _ in spans]
+    assert read(tmp_path, "length", f"start{unit}") == (expected, [])
+
+
+def test_a_wrong_time_does_not_keep_other_samples_from_being_cut(tmp_path):
+    timed_shard(tmp_path / "0.tar", {"start": 1, "end": 2}, {"start": 9, "end": 12.5})
+    rows, _ = read_corpus(tmp_path).table.select(["audio_start", "audio_end"]).to_pylist()
+    assert rows == {"audio_start": 1, "audio_end": 2}
+    whole = read(tmp_path, "length", column=["start=-", "end=-"])
+    assert whole == ([(-32000, 4 * RATE)] * 2, [])

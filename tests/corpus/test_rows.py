@@ -8,9 +8,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+import soundfile
 from clip_samples import CLIPS, RATE, cell, encoded, heard, lengths_by_id, listed, prepare
 
 from support import write_list, write_manifest
+from voxmill import UsageError
 from voxmill._audio.clips import CLIP_COLUMNS, ClipReader, clips_of
 from voxmill._corpus import read_corpus
 
@@ -188,3 +190,34 @@ def test_a_stores_table_is_a_corpus(tmp_path, monkeypatch, trip):
     assert all(np.array_equal(row["mel"], first[row["id"]]["mel"]) for row in second)
     (rejected,) = prepare(corpus, tmp_path / "c", **options).rejected
     assert (rejected["id"], "--run-commands" in rejected["reason"]) == ("uc", True)
+
+
+@pytest.fixture
+def twins(tmp_path):
+    """Two stores whose corpora have the same paths and texts. The second's clips are longer."""
+    stores = []
+    for times, name in enumerate("ab", 1):
+        (tmp_path / name).mkdir()
+        for n in range(2):
+            soundfile.write(tmp_path / name / f"{n}.wav", np.tile(CLIPS[n], 9 * times), RATE)
+        lines = ["file_name,text", "0.wav,One.", "1.wav,Two."]
+        stores.append(prepare(write_list(tmp_path / name, lines, "l.csv"), tmp_path / f"{name}.s"))
+    return stores
+
+
+def test_several_tables_keep_their_own_audio_and_speakers(twins, tmp_path):
+    both = prepare([store.table for store in twins], tmp_path / "s", strict=True)
+    assert list(both.ids) == ["a/0.wav", "a/1.wav", "b/0.wav", "b/1.wav"]
+    assert both.table["speaker_id"].to_pylist() == [0, 0, 1, 1]
+    for row, own in zip(both, [*twins[0], *twins[1]], strict=True):
+        assert np.array_equal(row["mel"], own["mel"])
+
+
+@pytest.mark.parametrize("rows", [[0, 1, 2, 3], [0, 3]], ids=["whole", "disjoint"])
+def test_stores_tables_that_were_concatenated_are_refused(twins, tmp_path, rows):
+    table = pyarrow.concat_tables([store.table for store in twins]).take(rows)
+    pq.write_table(table, tmp_path / "t.parquet")
+    for corpus in (table, tmp_path / "t.parquet"):
+        with pytest.raises(UsageError, match="Give the tables apart"):
+            read_corpus(corpus)
+        assert len(read_corpus(corpus, root=tmp_path / "a").table) == len(rows)

@@ -22,7 +22,7 @@ _ANY_FILES_VALUES = 600 * 48_000
 _BYTES_A_SECOND = 500
 _VALUES_A_BYTE = 48
 _LOUDEST = 100  # float files may pass full scale, but not by 40 dB
-_OVERSHOOT = 0.5  # seconds by which a segment may pass its recording's end, as in Kaldi
+OVERSHOOT = 0.5  # seconds by which a segment may pass its recording's end, as in Kaldi
 _ROUNDING = 0.011  # seconds by which lengths differ, if times are rounded to hundredths
 # Unrelated channels have a sum that is louder than any of them. One with under this share of the
 # loudest's power comes of opposite phase: for two of one level, a correlation below -0.875.
@@ -103,7 +103,7 @@ class Recording:
         is_whole = end is not None and abs(last - first - self._last) < _ROUNDING * rate
         if is_whole and last > self._last + _ROUNDING * rate:
             return self.cut(0, None, channel)
-        if first >= self._last or (end is not None and last > self._last + _OVERSHOOT * rate):
+        if first >= self._last or (end is not None and last > self._last + OVERSHOOT * rate):
             until = "" if end is None else f" to {end:g} s"
             raise DataError(
                 f"its segment from {start:g} s{until} is past "

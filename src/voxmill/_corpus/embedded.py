@@ -1,8 +1,11 @@
 """What tables and rows that hold their own audio share: its column, its names, and class labels."""
 
 import json
+import posixpath
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -10,15 +13,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from voxmill._audio.clips import CLIP_COLUMNS, Clip
 from voxmill._audio.table_cells import RATE_KEYS
 from voxmill._base.arrays import Array
+from voxmill._base.errors import UsageError
+from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import Columns
+from voxmill._corpus.headers import read_headers
 from voxmill._corpus.records import Records
 from voxmill._corpus.roles import RoleOptions, role_of
 from voxmill._storage.paths import ROOT_KEY, AnyPath, as_path
 
 BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 NAME_COLUMN = "audio_filepath"  # in which `interpret` is given the audio's own name or path
+_CHECKED = 200  # files whose lengths are compared with a table's
+_PADDING = 0.1  # seconds that a recipe may have added to one
 
 
 def audio_column(schema: pa.Schema, roles: RoleOptions) -> pa.Field | None:
@@ -72,6 +81,25 @@ def without_audio_role(roles: RoleOptions) -> RoleOptions:
     return replace(roles, headers={k: v for k, v in roles.headers.items() if k != "audio"})
 
 
+def untouched(records: Records) -> Records:
+    """Return a copy that can be interpreted apart. The columns' values are shared."""
+    return replace(deepcopy(replace(records, columns={})), columns=dict(records.columns))
+
+
+def interpret_held(records: Records, rows: Iterable[int], roles: RoleOptions) -> Columns:
+    """Return the columns. These rows have audio of their own, so their ids need no time.
+
+    Times cut a segment, unless its audio proves to be that segment already: see `Recording.cut`.
+    """
+    untimed = untouched(records)
+    columns = interpret(records, has_audio=True, roles=roles)
+    if "audio_start" in columns:
+        ids = interpret(untimed, spans=False, has_audio=True, roles=roles)["id"]
+        for at in rows:
+            columns["id"][at] = ids[at]
+    return columns
+
+
 def rename_namesakes(columns: Columns, rows: Iterable[int], stem: str | None = None) -> None:
     """Name each later clip of a name by its place, since names within a table need not differ."""
     seen = set()
@@ -103,8 +131,33 @@ def _features(schema: pa.Schema) -> dict[str, dict[str, Any]]:
     return {}
 
 
-def stated_root(schema: pa.Schema) -> AnyPath | None:
+def stated_root(schema: pa.Schema, values: Columns) -> AnyPath | None:
     """Return where the paths of a store's table start, if that folder is still there."""
     stated = (schema.metadata or {}).get(ROOT_KEY)
     root = stated and as_path(stated.decode(errors="replace"))
-    return root if root and root.is_dir() else None
+    if not root or not root.is_dir():
+        return None
+    if sign := _sign_of_another_root(root, values):
+        raise UsageError(
+            f"The table seems to join those of several stores, since {sign}. It knows only where "
+            f"the first one's paths start, in {root}. Give the tables apart, as in prepare([a.table"
+            ", b.table], ...), or if all paths start in one folder, give it as root or --root."
+        )
+    return root
+
+
+def _sign_of_another_root(root: AnyPath, values: Columns) -> str | None:
+    """Say what shows that some rows are another corpus's, which has files of the same names."""
+    nothing = [None] * len(values.get("audio_file", ()))
+    clips = map(Clip, *(values.get(name, nothing) for name in CLIP_COLUMNS.names))
+    rows = zip(clips, values.get("seconds", nothing), strict=False)
+    own = [(c, s) for c, s in rows if isinstance(c.file, str) and not posixpath.isabs(c.file)]
+    for clip, count in Counter(clip for clip, _ in own).most_common(1):
+        if count > 1:
+            return f"{count} rows have the audio {clip.name}"
+    whole = [(c, s) for c, s in own if c == Clip(c.file) and isinstance(s, float)]
+    listed = dict(whole[:: len(whole) // _CHECKED + 1])
+    for clip, header in read_headers(root, list(listed)).items():
+        if 0 < header.seconds < listed[clip] - _PADDING:
+            return f"{clip.name} lasts {header.seconds:.2f} s and its row says {listed[clip]:.2f}"
+    return None

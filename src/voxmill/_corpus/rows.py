@@ -8,10 +8,11 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from voxmill._audio.clips import Clip
 from voxmill._audio.table_cells import RATE_KEYS, time_major, wav_of
@@ -19,7 +20,15 @@ from voxmill._base.errors import UsageError, VoxmillError
 from voxmill._corpus import embedded
 from voxmill._corpus.audio_names import stem_of
 from voxmill._corpus.columns import interpret
-from voxmill._corpus.corpus import Columns, Corpus, CorpusPart, Row, join_parts, to_table
+from voxmill._corpus.corpus import (
+    Columns,
+    Corpus,
+    CorpusPart,
+    Row,
+    join_parts,
+    to_table,
+    with_column,
+)
 from voxmill._corpus.hugging_face import dataset_rows, is_dataset, schema_of
 from voxmill._corpus.json_files import Entry
 from voxmill._corpus.locate import Search
@@ -53,6 +62,8 @@ def paths_or_rows(corpus: Any) -> tuple[list[AnyPath], Iterable[Any]]:
     items = iter(corpus)
     if (first := next(items, None)) is None:
         raise UsageError("No corpus was given. Name a folder or a list of clips, or give rows.")
+    if isinstance(first, pa.Table):
+        return [], [first, *items]
     if not isinstance(first, str | os.PathLike):
         return [], chain([first], items)
     paths = [as_path(path) for path in (first, *items)]
@@ -72,19 +83,55 @@ def _remove(name: str, owner: int) -> None:
 
 
 def read_rows(rows: Iterable[Any], search: Search, *, keeps_channels: bool) -> Corpus:
-    """Make a corpus of rows. With `keeps_channels`, a channel of samples may be chosen later."""
+    """Make a corpus of rows, or of several tables, each of which has its own root.
+
+    With `keeps_channels`, a channel of samples may be chosen later.
+    """
+    tables = rows if isinstance(rows, list) and isinstance(rows[0], pa.Table) else [rows]
+    # Windows lets nobody else open it unless it is closed first, so `_remove` deletes it.
+    spool = tempfile.NamedTemporaryFile(prefix="voxmill-", suffix=".tar", delete=False)  # noqa: SIM115
+    weakref.finalize(spool, _remove, spool.name, os.getpid())
+    parts: list[CorpusPart] = []
+    has_held = False
+    with spool:
+        for number, table in enumerate(tables, 1):
+            origin = f"Table {number}" if len(tables) > 1 else "The iterable"
+            first = sum(len(part.table) for part in parts)
+            part, holds = _read_part(table, origin, first, search, spool, keeps_channels)
+            parts.append(_as_one_of_several(part) if len(tables) > 1 else part)
+            has_held |= holds
+    corpus = join_parts(parts, layout="rows", paths=[])
+    if has_held:  # a folder of caches says nothing of who speaks
+        corpus = replace(corpus, locations=[each._replace(folder="") for each in corpus.locations])
+    return replace(corpus, spool=spool)
+
+
+def _as_one_of_several(part: CorpusPart) -> CorpusPart:
+    """Let go of what a store made up, which another's may share: its ids, and speakers' numbers."""
+    table = part.table
+    stems = [file and stem_of(file) for file in table["audio_file"].to_pylist()]
+    is_stem = pc.equal(table["id"], pa.array(stems, table["id"].type)).fill_null(False)
+    is_number = pc.equal(table["speaker"], table["speaker_id"].cast(table["speaker"].type))
+    table = with_column(table, "id_is_file_name", pc.or_(table["id_is_file_name"], is_stem))
+    table = with_column(table, "speaker_id", pc.if_else(is_number, table["speaker_id"], None))
+    return part._replace(table=table)
+
+
+def _read_part(
+    rows: Any, origin: str, first: int, search: Search, spool: IO[bytes], keeps_channels: bool
+) -> tuple[CorpusPart, bool]:
+    """Read rows that follow `first` others, and say whether any came with its audio."""
     schema, roles = pa.schema([]), search.roles
     named = roles.headers.get("audio")
     root = search.top
     if isinstance(rows, pa.Table):
-        root, rows = search.root or embedded.stated_root(rows.schema) or root, rows.to_pylist()
+        places = rows.select([n for n in rows.column_names if n.startswith(("audio_", "seconds"))])
+        root = search.root or embedded.stated_root(rows.schema, places.to_pydict()) or root
+        rows = rows.to_pylist()
     elif is_dataset(rows):
         schema = schema_of(rows)
         audio = embedded.audio_column(schema, roles)
         rows, named = dataset_rows(rows, audio), named or (audio and audio.name)
-    # Windows lets nobody else open it unless it is closed first, so `_remove` deletes it.
-    spool = tempfile.NamedTemporaryFile(prefix="voxmill-", suffix=".tar", delete=False)  # noqa: SIM115
-    weakref.finalize(spool, _remove, spool.name, os.getpid())
     held: dict[int, tuple[Any, ...]] = {}  # the `Clip.source` of each row that came with its audio
     sources: dict[str, None] = {}  # the keys that had audio
     keeps_channels |= "channel" in roles.headers
@@ -99,35 +146,31 @@ def read_rows(rows: Iterable[Any], search: Search, *, keeps_channels: bool) -> C
             row = {key: v if type(v) in _PLAIN else _value_of(v) for key, v in given.items()}
             key = _audio_key(row, named)
             try:
-                data = None if key is None else _take_audio(row, key, at, keeps_channels)
+                data = None if key is None else _take_audio(row, key, first + at, keeps_channels)
             except VoxmillError as error:
                 yield at + 1, f"its audio cannot be used: {str(error).rstrip('.')}"
                 continue
             if isinstance(data, Clip):
                 held[at] = data.source
             elif data is not None:
-                held[at] = spool.name, None, f"row {at + 1}", spool.tell(), spool.write(data)
+                name = f"row {first + at + 1}"
+                held[at] = spool.name, None, name, spool.tell(), spool.write(data)
             if key is not None:
                 sources[key] = None
             yield at + 1, row
 
-    with spool:
-        records = records_of("The iterable", entries())
+    records = records_of(origin, entries())
     if sources:
         roles = embedded.without_audio_role(roles)
     columns = interpret(records, needs_audio=search.needs_audio, roles=roles)
     embedded.name_classes(columns, records, schema)
-    _place_held(columns, held)
+    _place_held(columns, held, first)
     if sources:
         records.understood["audio"] = f"column {next(iter(sources))!r}"
-    part = CorpusPart(root, to_table(columns), understood=records.understood)
-    corpus = join_parts([part], layout="rows", paths=[])
-    if held:  # a folder of caches says nothing of who speaks
-        corpus = replace(corpus, locations=[each._replace(folder="") for each in corpus.locations])
-    return replace(corpus, spool=spool)
+    return CorpusPart(root, to_table(columns), understood=records.understood), bool(held)
 
 
-def _place_held(columns: Columns, held: Mapping[int, tuple[Any, ...]]) -> None:
+def _place_held(columns: Columns, held: Mapping[int, tuple[Any, ...]], first: int) -> None:
     """Point rows at their audio. A clip's own name counts as a stated id."""
     if not held:
         return
@@ -138,7 +181,8 @@ def _place_held(columns: Columns, held: Mapping[int, tuple[Any, ...]]) -> None:
         for name in ("member", "offset", "size")
     )
     for at, source in held.items():
-        columns["id_is_file_name"][at] &= ids[at] == str(at) or ids[at] != stem_of(files[at] or "")
+        is_number = ids[at] == str(first + at)
+        columns["id_is_file_name"][at] &= is_number or ids[at] != stem_of(files[at] or "")
         files[at], _, members[at], offsets[at], sizes[at] = source
 
 

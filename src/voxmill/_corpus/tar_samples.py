@@ -8,20 +8,27 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
+from voxmill._audio.clips import Clip
+from voxmill._audio.decoding import OVERSHOOT
 from voxmill._base.errors import DataError, UsageError
 from voxmill._corpus.audio_names import is_audio_name, split_audio_name
-from voxmill._corpus.corpus import Row
+from voxmill._corpus.corpus import Columns, Row
+from voxmill._corpus.headers import read_headers
 from voxmill._corpus.json_files import Entry
 from voxmill._corpus.records import Records, records_of
 from voxmill._corpus.roles import role_of
 from voxmill._corpus.tar_files import Member
+from voxmill._corpus.times import IN_SAMPLES
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import LONGEST_LINE, decode_text, with_encoding_option
 
 _TEXTS = ("txt", "text", "lab", "transcript", "transcription", "sentence", "wrd")
 _READABLE = (*_TEXTS, "json", "cls", "label", "speaker", "spk", "lang", "language")
+_CHECKED = 16  # clips of a shard whose lengths are compared with their times
+_PADDING = 1.0  # seconds by which a clip may differ from the segment that it was cut for
 _Fields = dict[str, Member]
 
 
@@ -156,6 +163,26 @@ def records_of_samples(
         else:
             records.columns |= {place: by_place[place] for place in rivals}
     return records, headers
+
+
+def are_cut_already(path: AnyPath, clips: list[Member], columns: Columns) -> bool:
+    """Say whether times are of the clips' sources: as long as the clips, and mostly past them."""
+    rows = zip(clips, columns["audio_start"], columns["audio_end"], columns["problem"], strict=True)
+    timed = (
+        (Clip(path.name, None, clip.name, clip.offset, clip.size), (start, end))
+        for clip, start, end, problem in rows
+        if start is not None and not problem
+    )
+    spans = dict(islice(timed, _CHECKED))
+    are_past = []
+    for clip, header in read_headers(path.parent, list(spans)).items():
+        unit = header.rate if IN_SAMPLES in columns else 1
+        start, end = (time and time / unit for time in spans[clip])
+        if end and header.seconds and abs(end - start - header.seconds) > _PADDING:
+            return False
+        if header.seconds:
+            are_past.append(end > header.seconds + OVERSHOOT if end else start >= header.seconds)
+    return 2 * sum(are_past) >= len(are_past) > 0
 
 
 def _first_disagreement(rows: list[tuple[Any, ...]]) -> int | None:

@@ -10,6 +10,7 @@ from typing import Any
 from voxmill._corpus.audio_names import is_audio_name
 from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import Columns, CorpusPart, columns_of, to_table
+from voxmill._corpus.embedded import interpret_held, untouched
 from voxmill._corpus.json_files import Entry, first_keys, read_objects
 from voxmill._corpus.layouts.base import Layout, Precedence, choose_lists
 from voxmill._corpus.layouts.manifests import SKIP_KEY, warn_of_skipped
@@ -18,6 +19,7 @@ from voxmill._corpus.records import records_of
 from voxmill._corpus.tar_files import Member, read_tar, warn_of_unlisted
 from voxmill._corpus.tar_samples import (
     Sample,
+    are_cut_already,
     is_readable,
     records_of_samples,
     samples_of,
@@ -59,7 +61,11 @@ class WebDataset(Layout):
         records, headers = records_of_samples(path, samples, chosen, search.encoding)
         records.columns["audio_filepath"] = _clip_names(samples, "audio" in chosen)
         roles = replace(search.roles, headers=headers, finds_text=False)
-        columns = interpret(records, spans=False, has_audio=True, roles=roles)
+        untimed = untouched(records)
+        columns = interpret_held(records, range(len(clips)), roles)
+        if "audio_start" in columns and are_cut_already(path, clips, columns):
+            records = untimed
+            columns = interpret(records, spans=False, has_audio=True, roles=roles)
         for at, (sample, name) in enumerate(zip(samples, columns["id"], strict=True)):
             if name.isdigit() or name == posixpath.basename(sample.key):  # these may restart
                 columns["id_is_file_name"][at] = True

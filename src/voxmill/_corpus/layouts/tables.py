@@ -53,7 +53,8 @@ class _Table(Layout):
             reason = f"{path} is not a valid {self.format_name} file ({error}). Fetch it again."
             raise DataError(reason) from None
         count, roles = len(found.is_held), search.roles
-        search = replace(search, root=search.root or embedded.stated_root(found.schema))
+        start = search.root or embedded.stated_root(found.schema, found.values)
+        search = replace(search, root=start)
         named = {embedded.NAME_COLUMN: found.paths} if any(found.paths) else {}
         records = Records(path.name, list(range(1, count + 1)), named | found.values)
         if found.audio:
@@ -99,17 +100,9 @@ class _Table(Layout):
 def _interpret_held(
     records: Records, found: _Contents, path: AnyPath, roles: RoleOptions
 ) -> Columns:
-    """Return the columns of a table that holds audio, with files only for the rows that do not.
-
-    Times cut a segment, unless its audio proves to be that segment already: see `Recording.cut`.
-    """
-    untimed = Records(records.origin, records.lines, dict(records.columns))
-    columns = interpret(records, has_audio=True, roles=roles)
+    """Return the columns of a table that holds audio, with files only for rows that do not."""
     held = np.flatnonzero(found.is_held).tolist()
-    if "audio_start" in columns:  # each row has audio of its own, so its id needs no time
-        ids = interpret(untimed, spans=False, has_audio=True, roles=roles)["id"]
-        for at in held:
-            columns["id"][at] = ids[at]
+    columns = embedded.interpret_held(records, held, roles)
     embedded.rename_namesakes(columns, held, path.name)
     columns["audio_file"] = [None] * len(found.paths)
     for at in np.flatnonzero(~found.is_held).tolist():
