@@ -230,3 +230,46 @@ def test_info_audit_and_parts_join_too(cli, corpus, tmp_path):
         "prepare", corpus / "wavs", tmp_path / "s", "--recipe", "asr", "--part", "1/2", *options
     )
     assert part.json["utterances"] == 1
+
+
+@pytest.fixture
+def segments(corpus):
+    """Two segments of each of two recordings."""
+    return [
+        {"id": f"s{n}", "audio": str(corpus / f"wavs/clip00{n // 2}.wav"), "text": "Old."}
+        | {"start": n % 2 / 10, "end": n % 2 / 10 + 0.1, "recording": f"talk{n // 2}"}
+        | {"word_times": '[["Old.", 0, 0.1]]'}
+        for n in range(4)
+    ]
+
+
+def test_a_new_text_drops_the_old_word_times(prepare, segments):
+    old, new = segments[0]["word_times"], '[["New.", 0, 0.1]]'
+    texts = {"id": ["s0", "s1", "s2", "s3"], "text": ["New.", "Old.", "New.", "New."]}
+    store = prepare(texts | {"word_times": [None, None, old, new]}, segments)
+    assert column(store, "word_times", 4) == [None, old, None, new]
+    assert column(prepare(texts, segments), "word_times", 4) == [None, old, None, None]
+
+
+@pytest.mark.parametrize("name", ["talk0", "clip000", "clip000.wav", "wavs/clip000.wav"])
+def test_a_recordings_row_is_joined_to_its_segments(prepare, segments, name, caplog):
+    rows = [
+        {"id": "s1", "speaker": "Bob"},
+        {"id": name, "speaker": "Ann", "room": "hall", "text": "All of it.", "duration": 9},
+    ]
+    store = prepare(rows, segments)
+    assert column(store, "speaker") == ["Ann", "Bob", "default"]
+    assert column(store, "room") == ["hall", "hall", None]
+    assert column(store, "text") == ["Old."] * 3
+    assert "'text' in the joined table is left out" in caplog.text
+    by_header = prepare([{"recording": name, "room": "hall"}], segments)
+    assert column(by_header, "room") == ["hall", "hall", None]
+
+
+def test_a_name_that_two_recordings_have_is_refused(prepare, segments, corpus):
+    other = corpus / "clip000.wav"
+    other.write_bytes((corpus / "wavs/clip000.wav").read_bytes())
+    segments[3]["audio"] = str(other)
+    with pytest.raises(UsageError, match="could be"):
+        prepare([{"id": "clip000", "room": "hall"}], segments)
+    assert column(prepare([{"id": str(other), "n": 1}], segments), "n", 4) == [None] * 3 + [1]

@@ -22,6 +22,7 @@ from voxmill._corpus.join_tables import (
     as_strings,
     stray_among_numbers,
 )
+from voxmill._corpus.recordings import recordings_meant
 from voxmill._corpus.records import Records
 from voxmill._corpus.roles import role_of
 from voxmill._corpus.understanding import JOINED, with_understood
@@ -34,6 +35,7 @@ from voxmill._store.known_clips import ids_meant
 _Columns = dict[str, pa.Array]  # with a value for each of the corpus's rows, or null
 
 _OF_AUDIO = ("audio", "start", "end", "channel")
+_WORD_TIMES = "word_times"
 _SLACK = 0.02  # seconds by which times differ, if they are rounded to hundredths
 
 _log = logging.getLogger("voxmill")
@@ -71,7 +73,8 @@ def _refuse_own_list(join: JoinTable, corpus: Corpus) -> None:
 def _in_corpus_order(join: JoinTable, corpus: Corpus, clips: pa.Table) -> tuple[_Columns, int]:
     """Return a table's columns as the corpus's rows have them, and how many rows it names."""
     columns = dict(join.columns)
-    key = next((name for name in columns if name.lower() == "id"), None)
+    keys = (name for usual in ("id", "recording") for name in columns if name.lower() == usual)
+    key = next(keys, None)
     if key is None:
         raise UsageError(
             f"There is no column id in {join.name}, which has {printable(str([*columns])):.200}. "
@@ -81,6 +84,13 @@ def _in_corpus_order(join: JoinTable, corpus: Corpus, clips: pa.Table) -> tuple[
         raise UsageError(f"There are only ids in {join.name}. Add the columns to join.")
     given, ids = as_strings(columns.pop(key)), corpus.table["id"].combine_chunks()
     rows = _rows_meant(given, ids, clips, corpus, join.name)
+    # Each of the corpus's rows takes the values of its id, or else those of its recording. A
+    # duplicate is joined as its first is. Recordings are numbered on from the rows.
+    owners = [pc.index_in(ids, ids).fill_null(0).to_numpy()]
+    if (rows < 0).any():
+        rows[rows < 0], recordings = recordings_meant(given.filter(rows < 0), corpus, join.name)
+        owners += recordings
+        _drop_recordings_texts(columns, rows >= len(ids), join.name)
     matched = np.flatnonzero(rows >= 0)
     if len(matched) < len(rows):
         example = given[int(rows.argmin())].as_py() or ""
@@ -95,10 +105,9 @@ def _in_corpus_order(join: JoinTable, corpus: Corpus, clips: pa.Table) -> tuple[
         )
     elif not len(rows):
         raise DataError(f"There are no rows in {join.name}. Is it the right one?")
-    firsts = pc.index_in(ids, ids).fill_null(0).to_numpy()  # a duplicate is joined as its first is
     for name, values in columns.items():
         filled = matched[values.is_valid().to_numpy(zero_copy_only=False)[matched]]
-        sources = np.full(len(ids), -1)
+        sources = np.full(len(ids) * len(owners), -1)
         sources[rows[filled]] = filled
         passed = filled[sources[rows[filled]] != filled]  # those whose id comes again
         own, kept = values.take(passed), values.take(sources[rows[passed]])
@@ -108,8 +117,22 @@ def _in_corpus_order(join: JoinTable, corpus: Corpus, clips: pa.Table) -> tuple[
                 f"the {printable(name)} {own[at].as_py()!r:.80} and {kept[at].as_py()!r:.80}. "
                 "Keep one."
             )
-        columns[name] = values.take(pa.array(sources[firsts], mask=sources[firsts] < 0))
-    return columns, int(np.count_nonzero(np.bincount(rows[matched])))
+        places = (pa.array(sources[each], mask=sources[each] < 0) for each in owners)
+        columns[name] = values.take(pc.coalesce(*places))
+    return columns, int(np.isin(owners, rows[matched]).any(0).sum())
+
+
+def _drop_recordings_texts(columns: _Columns, is_recording: Array, source: str) -> None:
+    """Empty what a whole recording has and its segments do not share: its text and its length."""
+    for name, values in columns.items():
+        is_text = name.lower() in (*TEXT_NAMES, _WORD_TIMES) or role_of(name) == "normalised"
+        if is_text or role_of(name) == "duration":
+            columns[name] = pc.if_else(is_recording, None, values)
+            if is_text and columns[name].null_count > values.null_count:
+                _log.warning(
+                    f"The column {name!r} in {source} is left out where an id is a whole "
+                    "recording's. To replace a segment's text, give that segment's id."
+                )
 
 
 def _rows_meant(
@@ -227,6 +250,13 @@ def _with_texts(table: pa.Table, columns: _Columns) -> tuple[pa.Table, dict[str,
     raw = pc.if_else(normalised.is_valid(), pc.coalesce(written, raw), raw)
     raw = pc.coalesce(raw, pc.if_else(is_same, old_raw, None))
     raw = pc.if_else(normalised.is_valid(), raw.fill_null(""), raw)
+    if _WORD_TIMES in table.column_names:  # they are of the old words, as are an edited copy's
+        old = as_strings(table[_WORD_TIMES].combine_chunks())
+        if (new := columns.get(_WORD_TIMES)) is not None:
+            is_copy = pc.equal(as_strings(new), old).fill_null(False)
+            columns[_WORD_TIMES] = pc.if_else(is_copy, None, new)
+        is_kept = pc.or_(is_same, text.is_null())
+        table = with_column(table, _WORD_TIMES, pc.if_else(is_kept, table[_WORD_TIMES], None))
     table = with_column(table, "text", text)
     if RAW_TEXT in table.column_names or raw.null_count < len(raw):
         table = with_column(table, RAW_TEXT, raw)
