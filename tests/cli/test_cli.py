@@ -139,3 +139,11 @@ def test_progress_shows_a_rate_and_the_time_left(monkeypatch, terminal):
                 break
             time.sleep(0.01)
     assert wanted.search(screen.getvalue())
+
+
+def test_info_counts_the_unnamed_speaker_of_each_corpus(cli, corpus, store, tmp_path):
+    both = [shutil.copytree(corpus, tmp_path / "two" / name) for name in ("ann", "bob")]
+    for paths in (both, [tmp_path / "two"]):
+        facts = cli("info", *paths, "--json").json
+        assert (facts["utterances"], facts["speakers"]) == (24, 2)
+    assert "Name it alone" in cli("info", corpus, store.path, status=2).err

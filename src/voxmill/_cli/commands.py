@@ -119,7 +119,9 @@ def import_(
 
 
 def info(
-    path: Annotated[str, Argument(metavar="CORPUS|STORE")],
+    paths: Annotated[
+        list[str], Argument(metavar="CORPUS|STORE", help="A store, a corpus, or several corpora.")
+    ],
     layout: Layout = None,
     root: Root = None,
     columns: Columns = None,
@@ -137,7 +139,10 @@ def info(
     from voxmill._store.store import open_store
 
     reading = ReadOptions(layout, root, run_commands, columns, column, encoding, join)
-    store = open_store(path) if is_store(as_path(path)) else None
+    stores = [path for path in paths if is_store(as_path(path))]
+    if stores and len(paths) > 1:
+        raise UsageError(f"{stores[0]} is a store. Name it alone, or name only corpora.")
+    store = open_store(stores[0]) if stores else None
     if store is not None:
         reading.refuse_with("a store")
         facts = output.describe_store(store)
@@ -145,7 +150,7 @@ def info(
         from voxmill._corpus.survey import survey
         from voxmill._preparation.joining import joined
 
-        facts = survey(joined(reading.read(path), reading.join_tables()))
+        facts = survey(joined(reading.read(paths), reading.join_tables()))
     if json:
         output.print_json(facts)
     else:

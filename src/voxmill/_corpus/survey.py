@@ -49,7 +49,7 @@ def survey(corpus: Corpus) -> dict[str, Any]:
         "layout": corpus.layout,
         "utterances": len(usable),
         "seconds": sum(samples / rate for rate, samples in samples_at.items()),
-        "speakers": pc.count_distinct(usable["speaker"]).as_py(),
+        "speakers": len(usable.group_by(["speaker", "unnamed_speaker"]).aggregate([])),
         "rates": sorted(samples_at),
         "transcribed": pc.sum(pc.not_equal(usable["text"], "")).as_py() or 0,
         "splits": {each["values"]: each["counts"] for each in splits},
