@@ -3,6 +3,7 @@
 import logging
 import re
 import shlex
+import tarfile
 from dataclasses import replace
 
 import pytest
@@ -74,6 +75,32 @@ def test_no_transcript_names_the_files_that_were_passed_over(cli, corpus, tmp_pa
     for printed in (cli("info", clips).out, failed.err):
         assert f"8 files that could hold text: {clips}/note0.xml, {clips}/all.eaf, " in printed
     assert cli("info", corpus, "--json").json["unread_text"] is None
+
+
+def test_no_transcript_points_to_subtitles_and_to_files_of_any_kind(cli, corpus):
+    clips = corpus / "wavs"
+    write_list(clips, ["file_name,genre", "clip000.wav,news"], "metadata.csv")
+    (clips / "clip000.srt").write_text("00:00:00,000 --> 00:00:00,100\nmill\n")
+    names = ("an4.transcription", "talks.yaml", "talks.en")
+    for name in names:
+        (clips / name).write_text("a mill")
+    printed = cli("info", clips).out
+    assert all(name in printed for name in names)
+    assert cli("info", clips, *advice(printed, "folder with"), "--json").json["transcribed"] == 1
+
+
+def test_one_tar_file_with_no_text_points_to_its_folder(cli, corpus, tmp_path):
+    with tarfile.open(tmp_path / "audio_0.tar", "w") as tar:
+        tar.add(corpus / "wavs/clip000.wav", "clip000.wav")
+    assert f"set's folder: {tmp_path}\n" in cli("info", tmp_path / "audio_0.tar").out
+
+
+def test_a_column_that_could_be_the_speaker_is_offered(cli, corpus):
+    rows = [f"clip00{n}.wav,a mill,{'ann' if n else 'bob'},take{n}" for n in range(4)]
+    table = write_list(corpus, ["wav,text,reader,take", *rows], "a.csv")
+    option = advice(cli("info", table).out, "has it, give")
+    assert option == ["--column", "speaker=reader"]
+    assert cli("info", table, *option, "--json").json["speakers"] == 2
 
 
 @pytest.mark.parametrize("is_joined", [False, True])

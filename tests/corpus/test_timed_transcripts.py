@@ -1,3 +1,4 @@
+import glob
 import json
 import shlex
 import shutil
@@ -240,7 +241,11 @@ def test_rolling_captions_give_each_line_once(folder):
     [
         ([(0, 1, "No."), (1, 2, "No."), (2, 3, "No.")], None),
         ([(0, 2, "a"), (1, 3, "b"), (3, 4, "c")], None),
-        ([(0, 2, "a"), (1, 3, "b"), (2, 4, "c")], [(0, 1, "a"), (1, 2, "b"), (2, 4, "c")]),
+        ([(0, 2, "a"), (1.8, 4, "b"), (3.8, 6, "c"), (5.8, 7, "d")], None),
+        (
+            [(0, 2, "a"), (1, 3, "b"), (2, 4, "c"), (3, 4, "d")],
+            [(0, 1, "a"), (1, 2, "b"), (2, 3, "c"), (3, 4, "d")],
+        ),
         ([(0, 1, "<u>a</u> b"), (1, 2, "a b"), (2, 3, "a <u>b</u>")], [(0, 3, "a b")]),
     ],
 )
@@ -258,12 +263,17 @@ def test_a_line_that_only_stays_on_show_is_not_said_again(folder, shown, expecte
         ("talk.txt", "[00:00:00.500 --> 00:00:02.000]   Well, yes"),
         ("talk.csv", 'start,end,text\n500,2000," Well, yes"'),
         ("talk.csv", "My talk\nText;Start;End;Note\nWell, yes;0,5;2;\n;;;"),
-        ("talk.tsv", "start\tend\ttext\n500.0\t2000.0\tWell, yes\t"),
+        ("talk.tsv", "start\tend\ttext\n0.5\t2\tWell, yes\t"),
+        ("talk.tsv", "Start (ms)\tduration_ms\ttranscript\n500\t1500\tWell, yes"),
+        ("talk.csv", 'start_samples,end_samples,text\n8000,32000,"Well, yes"'),
+        ("talk.json", '[{"id": 0, "start": 0.5, "end": 2, "text": " Well, yes"}]'),
+        ("talk.json", '{"text": "", "chunks": [{"timestamp": [0.5, 2], "text": "Well, yes"}]}'),
     ],
 )
 def test_cues_are_read_as_other_programs_save_them(folder, name, text):
     put(folder / name, text)
     assert rows(folder, *SPAN) == [(0.5, 2, "Well, yes")]
+    assert rows(folder / name, *SPAN, layout="timed") == [(0.5, 2, "Well, yes")]
 
 
 @pytest.mark.parametrize(
@@ -272,6 +282,8 @@ def test_cues_are_read_as_other_programs_save_them(folder, name, text):
         ("list.txt", "001\t12\tHi there.\n002\t12\tBye now."),
         ("list.txt", "0.5\t1.5\tmy talk.wav\tHi there."),
         ("list.csv", "file,start,end,text\ntalk,0,1,Hi."),
+        ("list.json", '[{"text": "Hi.", "audio": "talk.wav", "start": 0, "end": 1}]'),
+        ("list.csv", "id,start,end,text\ntalk,0,1,Hi."),
         ("list.json", '{"text": "Hi.", "audio": "a.wav"}\n{"text": "Bye.", "audio": "b.wav"}'),
     ],
 )
@@ -326,7 +338,7 @@ def test_a_diarisers_speakers_are_not_the_same_in_two_recordings(folder):
     segment = SEGMENT | {"speaker": "SPEAKER_00", "words": [{"word": "7"}]}
     put(folder / "talk.json", json.dumps({"segments": [segment]}))
     put(folder / "talk.txt", "[SPEAKER_00]: Hi there\n")
-    assert rows(folder, "speaker", "word_times") == [("SPEAKER_00", '[["7", null, null]]')]
+    assert rows(folder, "speaker", "word_times") == [("talk-SPEAKER_00", '[["7", null, null]]')]
     record(folder / "walk.wav")
     write_srt(folder / "walk.srt", [(0, 1, "[SPEAKER_00]: Bye")])
     expected = [("talk-SPEAKER_00", "Hi there"), ("walk-SPEAKER_00", "Bye")]
@@ -344,14 +356,97 @@ def test_the_forms_of_one_transcript_are_read_once(folder):
     assert problems(folder) == []
 
 
-def test_two_languages_are_refused_with_advice_that_works(folder):
-    write_srt(folder / "talk.de.srt")
-    write_srt(folder / "talk.en.srt", [(0.5, 1.25, "Greetings")])
-    with pytest.raises(voxmill.UsageError, match=r"talk\.de\.srt and talk\.en\.srt") as refusal:
+@pytest.mark.parametrize("label", ["SPEAKER_00", "spk0", "spk_1", "Speaker 1", "Speaker A", "B"])
+def test_a_diarisers_speakers_stay_apart_however_they_are_named(tmp_path, label):
+    for name in "ab":
+        record(tmp_path / name / "talk.wav")
+        write_vtt(tmp_path / name / "talk.vtt", [(0, 1, f"<v {label}>Hi")])
+    for corpus in (tmp_path, sorted(tmp_path.iterdir()), sorted(tmp_path.glob("*/*.vtt"))):
+        assert rows(corpus, "speaker") == [(f"a/talk-{label}",), (f"b/talk-{label}",)]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("talk.de.srt", "talk.en.srt"), ("talk.de.srt", "talk.srt"), ("de/talk.srt", "en/talk.srt")],
+)
+def test_two_languages_are_refused_with_advice_that_works(tmp_path, monkeypatch, names):
+    monkeypatch.chdir(tmp_path)
+    places = ("test/bob", "train/ann", "train/cy")
+    for place in places:
+        record(tmp_path / f"my talks/{place}/talk.wav")
+        for name, text in zip(names, ("Hallo", "Hello"), strict=True):
+            write_srt(tmp_path / "my talks" / place / name, [(0, 1, text)])
+    with pytest.raises(voxmill.UsageError, match="different transcripts") as refusal:
+        read_corpus("my talks")
+    [pattern] = shlex.split(str(refusal.value).rpartition("as in ")[2][:-1])
+    named = sorted(glob.glob(pattern))  # noqa: PTH207 - as a shell does
+    columns = "split", "speaker", "text", "audio_file"
+    expected = [(*place.split("/"), "Hallo", f"{place}/talk.wav") for place in places]
+    assert rows(named, *columns) == rows(named, *columns, root="my talks") == expected
+    assert rows(named[0], *columns) == expected[:1]
+    assert rows(named[1:], *columns) == expected[1:]
+
+
+def test_named_transcripts_find_their_recordings_in_the_root(folder, tmp_path):
+    write_srt(file := tmp_path / "elsewhere/talk.srt")
+    record(folder / "other.wav")
+    assert rows(file, *SPAN, root=folder) == CUES
+    assert "no one recording" in problems(file)[0]
+
+
+def test_a_table_of_cues_is_read_as_any_list_is(folder):
+    record(folder / "talk.wav", 2)
+    lines = ["start,end,channel,speaker_id,text,fixed", "0,1,A,12,their,there", "2,3,B,34,yu,you"]
+    put(file := folder / "talk.csv", "\n".join(lines))
+    columns = "id", "audio_channel", "speaker", "text", "fixed"
+    expected = [
+        ("talk-00000000", 0, "12", "their", "there"),
+        ("talk-00002000", 1, "34", "yu", "you"),
+    ]
+    assert rows(folder, *columns) == rows(file, *columns) == expected
+    assert rows(folder, "text", column="text=fixed") == [("there",), ("you",)]
+    put(file, "id,from,to,text\nfirst,0.5,2,Hi")
+    with pytest.raises(voxmill.DataError, match="--column start=from --column end=to"):
         read_corpus(folder)
-    pattern = shlex.split(str(refusal.value).rpartition("as in ")[2][:-1])[0]
-    named = list(folder.glob(pattern.removeprefix(f"{folder}/")))
-    assert rows(named, *SPAN, layout="timed") == CUES
+    for corpus in (folder, file):
+        found = rows(corpus, "id", *SPAN, column=["start=from", "end=to"])
+        assert found == [("first", 0.5, 2, "Hi")]
+
+
+@pytest.mark.parametrize(("ending", "column"), [("srt", "text=nope"), ("TextGrid", "speaker=a")])
+def test_a_column_that_nothing_uses_is_refused(folder, ending, column):
+    WRITERS[ending](folder / f"talk.{ending}")
+    with pytest.raises(voxmill.UsageError, match=f"--column {column} has no use"):
+        read_corpus(folder, column=column)
+
+
+@pytest.mark.parametrize(("step", "voices"), [(1, "abcd"), (2, "aaaa")])
+def test_words_that_are_said_again_are_kept(folder, step, voices):
+    shown = ["la", "la\nlo", "lo\nli", "li\nlu"]
+    cues = [(n * step, n * step + 1, f"<v {voices[n]}>{text}") for n, text in enumerate(shown)]
+    write_vtt(folder / "talk.vtt", cues)
+    assert rows(folder, "text") == [("la",), ("la lo",), ("lo li",), ("li lu",)]
+
+
+def test_labels_of_single_words_are_rows_unless_they_align_a_transcript(folder):
+    words = [(0.5, 1.2, "yes"), (1.2, 1.9, "no")]
+    write_labels(file := folder / "talk.txt", words)
+    assert rows(folder, *SPAN) == words
+    put(folder / "talk.lab", "yes no")
+    assert rows(folder, *SPAN) == [(None, None, "yes no")]
+    assert rows(file, *SPAN) == words
+
+
+def test_transformers_last_chunk_may_have_no_end(folder):
+    put(folder / "talk.json", '{"text": "Hi", "chunks": [{"timestamp": [1, null], "text": "Hi"}]}')
+    assert rows(folder, *SPAN) == [(1, None, "Hi")]
+
+
+def test_transformers_chunks_may_be_words(folder):
+    chunks = [{"text": " Hi", "timestamp": [1, 1.5]}, {"text": " you", "timestamp": [1.5, 2]}]
+    put(folder / "talk.json", json.dumps({"text": " Hi you", "chunks": chunks}))
+    words = '[["Hi", 0.0, 0.5], ["you", 0.5, 1.0]]'
+    assert rows(folder, *SPAN, "word_times") == [(1, 2, "Hi you", words)]
 
 
 def test_a_corrected_text_is_not_passed_over(folder):

@@ -1,9 +1,12 @@
 """Which files in a tree of folders belong to which clip, and what its folders say of it."""
 
 import operator
+import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache
 from itertools import groupby, takewhile
 from typing import NamedTuple
 
@@ -11,14 +14,14 @@ from voxmill._base.split_names import split_named
 from voxmill._corpus.audio_names import folded, split_audio_name
 from voxmill._corpus.locate import Search
 from voxmill._corpus.unnamed_speakers import CLIP_FOLDER
-from voxmill._storage.paths import AnyPath
+from voxmill._storage.paths import AnyPath, as_path, is_url
 
 # Folders that are named for the kind of file in them, and so are nobody's.
 _AUDIO_FOLDER = re.compile(
     r"(?i)(wav|wave|audio|flac|mp3|sph|ogg|opus|m4a|mp4|video|media|sound)s?"
     r"([ _-]?(files|[0-9][0-9.]*(k|k?hz)?))?"
 )
-TEXT_FOLDER = re.compile(
+_TEXT_FOLDER = re.compile(
     r"(?i)(.*[ _-])?(te?xt|trans(cript(ion)?)?|lab(el)?|prompt|annotation|sub(title)?|caption|"
     r"srt|vtt|stm|rttm|textgrid|json|whisperx?)s?([ _-].*)?"
 )
@@ -88,20 +91,18 @@ class Sidecars:
     unless its path has the name of another speaker or split.
     """
 
-    def __init__(self, top: AnyPath, search: Search, endings: tuple[str, ...]) -> None:
-        self.places = [place_of(folder, top, search) for folder, _ in search.walk(top)]
-        self.stems = {stem for place in self.places for stem in search.folders[place.path].audio}
+    def __init__(self, places: list[Place], files: Iterable[Sidecar], search: Search) -> None:
+        self.places = places
+        self.stems = {stem for place in places for stem in search.folders[place.path].audio}
         self.files: list[Sidecar] = []
-        names = (name for place in self.places if place.has_audio for name in place.names)
+        names = (name for place in places if place.has_audio for name in place.names)
         self._owners = Counter(name for name in names if not is_audio_folder(name))
         self._index: dict[tuple[str, str], list[Sidecar]] = {}
-        for place in self.places:
-            for name in search.folders[place.path].files:
-                if name.lower().endswith(endings):
-                    stems = enumerate(clip_stems(name))
-                    at, stem = next(((at, s) for at, s in stems if s in self.stems), (0, ""))
-                    self.files.append(Sidecar(place, name, at == 0))
-                    self.add(self.files[-1], stem)
+        for file in files:
+            stems = enumerate(clip_stems(file.name))
+            at, stem = next(((at, s) for at, s in stems if s in self.stems), (0, ""))
+            self.files.append(Sidecar(file.place, file.name, at == 0))
+            self.add(self.files[-1], stem)
 
     def add(self, file: Sidecar, stem: str) -> None:
         """Have a file be found for the clips of a stem."""
@@ -132,6 +133,68 @@ class Sidecars:
         if any(name in self._owners for name in foreign):
             return False
         # In txt/ann and ann/txt, Ann is a speaker even if none of her audio is here.
-        has_speaker = len(foreign) > 1 and not all(map(TEXT_FOLDER.fullmatch, foreign))
+        has_speaker = len(foreign) > 1 and not all(map(_TEXT_FOLDER.fullmatch, foreign))
         is_own = place.speaker is None or folded(place.speaker) in file.place.names
         return is_own or not has_speaker
+
+
+def sidecars_in(top: AnyPath, search: Search, endings: tuple[str, ...]) -> Sidecars:
+    places = [place_of(folder, top, search) for folder, _ in search.walk(top)]
+    files = (Sidecar(place, name) for place in places for name in search.folders[place.path].files)
+    return Sidecars(places, (file for file in files if file.name.lower().endswith(endings)), search)
+
+
+def named_sidecars(paths: list[AnyPath], search: Search) -> tuple[AnyPath, Sidecars]:
+    """Return the folder of the corpus that some files are in, and those as its only sidecars."""
+    paths = [*dict.fromkeys(map(whole, paths))]
+    parents = dict.fromkeys(path.parent for path in paths)
+    homes = {parent: _home_of(parent, search) for parent in parents}
+    around = _above_splits(common_folder(tuple(homes.values())), search)
+    top = whole(search.root) if search.root else around
+    apart = (
+        p for p in paths if search.folders[p.parent].audio.keys().isdisjoint(clip_stems(p.name))
+    )
+    walked = [top] if search.root else dict.fromkeys(homes[path.parent] for path in apart)
+    folders = [folder for home in walked for folder, _ in search.walk(home)]
+    folders += [parent for parent in parents if parent.is_relative_to(top)]
+    within, outside = replace(search, top=top), replace(search, top=around)
+    places = {folder: place_of(folder, top, within) for folder in folders}
+    others = {
+        parent: place_of(parent, around, outside)._replace(has_audio=False)
+        for parent in parents.keys() - places
+    }
+    files = (Sidecar(places.get(path.parent) or others[path.parent], path.name) for path in paths)
+    return top, Sidecars([*places.values()], files, search)
+
+
+def whole(path: AnyPath) -> AnyPath:
+    return path if is_url(path) else as_path(os.path.abspath(path))  # noqa: PTH100 - keeps links
+
+
+@lru_cache(1)
+def common_folder(paths: tuple[AnyPath, ...]) -> AnyPath:
+    """Return the deepest folder that holds all of these that are on the first's disk."""
+    common = whole(paths[0])
+    for path in map(whole, paths):
+        common = next((f for f in (common, *common.parents) if path.is_relative_to(f)), common)
+    return common
+
+
+def _home_of(folder: AnyPath, search: Search) -> AnyPath:
+    """Return the folder below which are the recordings of the transcripts in this one."""
+    if search.folders[folder].audio:
+        return folder
+    above = folder.parent
+    if _TEXT_FOLDER.fullmatch(folder.name) or search.folders[above].audio:
+        return above
+    is_mirrored = any(map(is_audio_folder, search.folders[above.parent].folders))  # as in txt/ann
+    return above.parent if is_mirrored and _TEXT_FOLDER.fullmatch(above.name) else folder
+
+
+def _above_splits(folder: AnyPath, search: Search) -> AnyPath:
+    """Go up to the folder of a corpus's splits, from as deep as test/speaker/chapter."""
+    for each in (folder, *folder.parents[:2]):
+        has_train = any(n.lower().startswith("train") for n in search.folders[each.parent].folders)
+        if has_train and replace(search, top=each.parent).split_of_folder(each):
+            return each.parent
+    return folder

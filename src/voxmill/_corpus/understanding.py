@@ -4,6 +4,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,15 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from voxmill._audio.clips import clips_of
-from voxmill._base.errors import plural, printable
-from voxmill._corpus.audio_names import AudioListing
+from voxmill._base.errors import DataError, UsageError, plural, printable
+from voxmill._corpus.audio_names import AudioListing, is_audio_name
 from voxmill._corpus.corpus import RESERVED_COLUMNS, UNNAMED_SPEAKER, Corpus
 from voxmill._corpus.locate import MOST_DEPTH
+from voxmill._corpus.roles import role_of
+from voxmill._formats.timed import read_cues
 from voxmill._storage.folders import FolderCache
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.reading import is_file_column
 
 JOINED = "joined"  # beside the roles: what else a joined table gave
+_LIKE_SPEAKERS = "speaker_columns"  # and, where none is named, what could be
 _WITHOUT = {
     "audio": "none",
     "text": "none",
@@ -28,12 +32,11 @@ _WITHOUT = {
     "split": "none",
     "times": "none: each row is a whole clip",
 }
-_MAY_HOLD_TEXT = re.compile(
-    r"(?!readme|licen[cs]e|copying|changelog|notice)([^.]+|.*\.(te?xt|[ctp]sv|jsonl?|xml|xlsx?|ods|"
-    r"docx?|rtf|la?b|mlf|trn|trans|trs|tdf|stm|ctm|srt|vtt|ass|lrc|textgrid|eaf|cha|wrd|ort|par|"
-    r"list|lst|dat|data|parquet))(\.gz)?",
-    re.IGNORECASE,
+_HOLDS_NO_TEXT = re.compile(
+    r"(?i)(\.|readme|licen[cs]e|copying|changelog|notice).*|.*\.(png|jpe?g|gif|svg|np[yz]|pth?|pkl|"
+    r"h5|ark|scp|bin|zip|tar|tgz|py|sh|ipynb|md|toml|log|lock|md5|rttm|uem|phn)(\.gz)?"
 )
+_NO_SPEAKER = re.compile("(?i)corpus_.*|lang(uage)?|locale|gender|sex|age|accent|emotion|label")
 _FEW = 3  # names, or ways of reading a role, before the rest are only counted
 _SAMPLED = 1000  # rows, by which a column is judged
 _WIDTH = 80  # of a value in the sample row
@@ -56,6 +59,8 @@ def understanding_of(corpus: Corpus) -> dict[str, Any]:
         found[role] = sources if mask.any() else None
     if joined := _sources(corpus, JOINED):
         found[JOINED] = joined
+    elif not found["speaker"] and (names := _columns_like_speakers(corpus)):
+        found[_LIKE_SPEAKERS] = names
     fullest = np.sum([rows, *has.values()], axis=0).argmax()
     found["sample"] = _sample(corpus, int(fullest))
     return found
@@ -63,12 +68,31 @@ def understanding_of(corpus: Corpus) -> dict[str, Any]:
 
 def describe_understanding(found: Mapping[str, Any]) -> list[tuple[str, str]]:
     """Return a label and a printable line for each thing that `understanding_of` found."""
-    rows = [(f"{role.title()} from", found[role] or none) for role, none in _WITHOUT.items()]
+    without = dict(_WITHOUT)
+    if names := found.get(_LIKE_SPEAKERS):
+        options = (f"--column {shlex.quote(f'speaker={name}')}" for name in names[:_FEW])
+        without["speaker"] += f". If a column has it, give {' or '.join(options)}"
+    rows = [(f"{role.title()} from", found[role] or none) for role, none in without.items()]
     if JOINED in found:
         rows.append(("Joined", found[JOINED]))
     cells = {key: value for key, value in found["sample"].items() if value not in (None, "")}
     rows.append(("Sample row", ", ".join(f"{key} {_shown(cells[key])}" for key in cells)))
     return [(label, printable(line)) for label, line in rows]
+
+
+def _columns_like_speakers(corpus: Corpus) -> list[str]:
+    """Name the columns under a header that have a few short values, which repeat."""
+    if not any("column '" in words for _, roles in corpus.understood for words in roles.values()):
+        return []
+    found = []
+    for name, values in zip(corpus.table.column_names, corpus.table.columns, strict=True):
+        is_other = name in RESERVED_COLUMNS or role_of(name) or _NO_SPEAKER.fullmatch(name)
+        if not is_other and values.type in (pa.large_string(), pa.int64()):
+            first = values[: 10 * _SAMPLED].cast(pa.large_string())
+            is_short = (pc.max(pc.utf8_length(first)).as_py() or 0) <= _WIDTH // 2
+            if is_short and 1 < pc.count_distinct(values).as_py() <= max(2, len(values) // 2):
+                found.append(name)
+    return found
 
 
 def _shown(value: str | float) -> str:
@@ -136,7 +160,18 @@ def unread_text(corpus: Corpus) -> dict[str, Any]:
     examples = [str(files[at][0] / files[at][1]) for at in shown]
     columns = _worded_columns(corpus.table)
     option = _option_for(columns[0], corpus) if columns else None
-    return {"files": len(files), "examples": examples, "columns": columns, "option": option}
+    found = {"files": len(files), "examples": examples, "columns": columns, "option": option}
+    is_timed = corpus.layout != "timed" and any(
+        _is_timed(files[at][0] / files[at][1]) for at in shown
+    )
+    shard = next((path for path in corpus.paths if path.suffix == ".tar"), None)
+    return found | {"timed": is_timed, "shard_folder": shard and str(shard.parent)}
+
+
+def _is_timed(path: AnyPath) -> bool:
+    with suppress(DataError, UsageError):
+        return bool(read_cues(path))
+    return False
 
 
 def _option_for(column: str, corpus: Corpus) -> str:
@@ -155,7 +190,8 @@ def _text_files(paths: list[AnyPath]) -> Iterator[tuple[AnyPath, str]]:
         folders.prefetch(path)
         top, depth = (path, MOST_DEPTH) if path.is_dir() else (path.parent, 1)
         for folder, listing in folders.walk(top, depth):
-            yield from ((folder, name) for name in filter(_MAY_HOLD_TEXT.fullmatch, listing.files))
+            others = (name for name in listing.files if not is_audio_name(name))
+            yield from ((folder, name) for name in others if not _HOLDS_NO_TEXT.fullmatch(name))
 
 
 def _worded_columns(table: pa.Table) -> list[str]:
@@ -174,6 +210,10 @@ def _worded_columns(table: pa.Table) -> list[str]:
 def describe_unread_text(found: Mapping[str, Any]) -> list[str]:
     """Return printable sentences on what `unread_text` found, with the options that read it."""
     lines = []
+    if found["timed"]:
+        lines.append("To cut recordings by their transcripts, name the folder with --layout timed")
+    if folder := found["shard_folder"]:
+        lines.append(f"If the tar file is NeMo's or Shar's, name the whole set's folder: {folder}")
     if columns := found["columns"]:
         names = _some([repr(name) for name in columns])
         lines.append(

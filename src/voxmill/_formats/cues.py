@@ -4,9 +4,10 @@ import csv
 import math
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from voxmill._base.strings import tidy_text
 
@@ -30,7 +31,7 @@ class Cue(NamedTuple):
     """A stretch of a recording, and what is said in it. Times are seconds into the recording."""
 
     start: float = 0
-    end: float = 0
+    end: float = 0  # infinite, if it lasts as long as the recording
     text: str | None = None
     speaker: str | None = None
     words: Sequence[Word] = ()
@@ -38,6 +39,8 @@ class Cue(NamedTuple):
     channel: str | None = None  # as it is written
     line: int | None = None
     problem: str | None = None  # why it cannot be used, and how to fix it
+    columns: Mapping[str, Any] = MappingProxyType({})  # the rest of its row, in a table
+    sources: Mapping[str, str] = MappingProxyType({})  # the table's column for each role
 
 
 def spoken(start: float, end: float, text: str, line: int | None = None) -> Cue:
@@ -77,9 +80,11 @@ def has_labels(lines: list[str]) -> bool:
             return bool(found)
         return len(filled) > 1 and (not (found[1] + found[2]).isdigit() or len(found[2]) > 3)
 
-    if any(map(_AUDACITY_TIME.match, filled)):
-        return True
-    return 2 * sum(map(is_label, filled)) >= len(filled) > 0
+    return are_audacitys(filled) or 2 * sum(map(is_label, filled)) >= len(filled) > 0
+
+
+def are_audacitys(lines: list[str]) -> bool:
+    return any(map(_AUDACITY_TIME.match, lines))
 
 
 def parse_labels(lines: list[str]) -> list[Cue]:
@@ -110,41 +115,6 @@ def _fields(line: str, separator: str) -> list[str]:
     if is_bare or len(line) > csv.field_size_limit():
         return line.split(separator)
     return next(csv.reader([line], delimiter=separator), [])
-
-
-def parse_table(lines: list[str]) -> list[Cue] | None:
-    """Read a table with a start, an end and a text, such as Whisper's TSV, if it is one."""
-    headers = (
-        (number, separator, [name.strip().lower() for name in _fields(line, separator)])
-        for number, line in enumerate(lines[:10], 1)
-        if "start" in line.lower()
-        for separator in "\t,;"
-    )
-    found = next((each for each in headers if {"start", "end", "text"} <= set(each[2])), None)
-    if found is None:
-        return None
-    header, separator, names = found
-    cues = []
-    for number, line in enumerate(lines[header:], header + 1):
-        fields = _fields(line, separator)
-        row = dict(zip(names, map(str.strip, fields), strict=False))
-        if not any(map(str.strip, fields)):
-            continue
-        if any(fields[len(names) :]) or not row.keys() >= {"start", "end", "text"}:
-            cues.append(_malformed(number, " ".join(names)))
-        elif row["text"]:
-            cue = spoken(_seconds(row["start"]), _seconds(row["end"]), row["text"], number)
-            cues.append(cue._replace(speaker=row.get("speaker") or cue.speaker))
-    return _in_seconds(cues)
-
-
-def _in_seconds(cues: list[Cue]) -> list[Cue]:
-    """Whisper writes whole milliseconds, so that most of its cues last over 100 units."""
-    spans = [(cue.start, cue.end) for cue in cues if cue.start < cue.end]
-    are_whole = all(start.is_integer() and end.is_integer() for start, end in spans)
-    if are_whole and 2 * sum(end - start > 100 for start, end in spans) >= len(spans):
-        return [cue._replace(start=cue.start / 1000, end=cue.end / 1000) for cue in cues]
-    return cues
 
 
 def parse_stm(lines: list[str]) -> list[Cue]:

@@ -88,19 +88,24 @@ def _captions(lines: list[str]) -> Iterator[_Caption]:
 def _unrolled(captions: list[_Caption]) -> list[_Caption]:
     """In rolling captions, such as YouTube's, each cue repeats the end of the one before."""
     plain = [[*map(_plain, caption.lines)] for caption in captions]
+    voices = [_VOICE.findall(" ".join(caption.lines)) for caption in captions]
     unrolled, rolls = captions[:1], 0
     for at, caption in enumerate(captions[1:], 1):
         before, own = plain[at - 1], plain[at]
         kept = next((n for n in (3, 2, 1) if n <= len(own) and before[-n:] == own[:n]), 0)
         start, end = caption.times or (0, 0)
-        is_instant = end - start < _INSTANT
-        rolls += kept > 0 and (kept < len(own) or is_instant)
-        if kept == len(own) > 0 and not is_instant:  # its last line may have been said again
-            follows = abs(start - (captions[at - 1].times or (0, 0))[1]) < _INSTANT
-            if not follows or kept > 1 or _INLINE_TIME.search(caption.lines[-1]):
-                kept -= 1
+        if end - start < _INSTANT:
+            rolls += kept > 0
+        elif start - (captions[at - 1].times or (0, 0))[1] > _INSTANT:
+            kept = 0  # it was said again, after a pause
+        elif voices[at][:1] not in (voices[at - 1][:1], voices[at - 1][-1:]):
+            kept = 0  # or by someone else
+        elif 0 < kept < len(own):
+            rolls += 1
+        elif kept > 1 or (kept and _INLINE_TIME.search(caption.lines[-1])):
+            kept -= 1  # its last line is new, though the same
         unrolled.append(caption._replace(lines=caption.lines[kept:]))
-    return unrolled if 3 * rolls > len(captions) else captions
+    return unrolled if 3 * rolls > max(3, len(captions)) else captions
 
 
 def _without_highlights(cues: list[Cue], lines: list[str]) -> list[Cue]:
@@ -118,9 +123,13 @@ def _without_highlights(cues: list[Cue], lines: list[str]) -> list[Cue]:
 
 
 def _without_overlaps(cues: list[Cue]) -> list[Cue]:
-    """Where nearly every line stays on show while the next is said, end it as the next starts."""
+    """Where most lines stay on show until the next but one, end each as the next starts."""
     stays = [not a.speaker and a.start < b.start < a.end for a, b in pairwise(cues)]
-    if len(stays) < 2 or 3 * sum(stays) <= 2 * len(stays):
+    through = sum(
+        overlaps and a.end > c.start - _INSTANT
+        for overlaps, a, c in zip(stays, cues, cues[2:], strict=False)
+    )
+    if 2 * through <= max(2, len(cues) - 2):
         return cues
     pairs = zip(pairwise(cues), stays, strict=True)
     return [a._replace(end=b.start) if overlaps else a for (a, b), overlaps in pairs] + cues[-1:]

@@ -20,7 +20,7 @@ PARSERS = {
 
 
 def read_cues(path: AnyPath, encoding: str = "utf-8", tier: str | None = None) -> list[Cue] | None:
-    """Return a file's utterances, or None if it has no times, or only those of words or phones.
+    """Return a file's utterances, or None if it has no times, or is an aligner's TextGrid.
 
     A cue that cannot be read has a problem, and a file that cannot raises DataError. Times are
     as written, and may run backwards or be NaN. `tier` is the only one to read of a TextGrid.
@@ -35,9 +35,6 @@ def read_cues(path: AnyPath, encoding: str = "utf-8", tier: str | None = None) -
     start = read_start(path, encoding).split("\n")
     if subtitles.has_subtitles(start):
         return subtitles.parse_subtitles(split_lines(path, encoding))
-    if cues.parse_table(start[:10]) is not None:
-        return cues.parse_table(split_lines(path, encoding))
     if ending == ".txt" and cues.has_labels(start):
-        labels = cues.parse_labels(split_lines(path, encoding))
-        return None if cues.are_words_or_phones(labels) else labels
+        return cues.parse_labels(split_lines(path, encoding))
     return None

@@ -1,16 +1,18 @@
-"""The JSON of openai-whisper, WhisperX, whisper.cpp and OpenAI's transcription API."""
+"""The JSON of openai-whisper, WhisperX, whisper.cpp, Transformers and OpenAI's API."""
 
 import json
+import math
 import re
 from typing import Any
 
 from voxmill._base.errors import DataError
 from voxmill._base.strings import tidy_text
-from voxmill._formats.cues import Cue, Word, with_words
+from voxmill._formats.cues import Cue, Word, are_words_or_phones, with_words
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import read_start, read_text
 
 _KEY = re.compile(r'"(text|segments|transcription|systeminfo)"\s*:')
+_LISTS = ("segments", "transcription", "speakers", "chunks")  # the fullest first
 _NEXT_OBJECT = re.compile(r"\}[ \t]*\n\s*\{")
 _NOT_AS_EXPECTED = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 
@@ -18,28 +20,36 @@ _NOT_AS_EXPECTED = (AttributeError, KeyError, OverflowError, TypeError, ValueErr
 def read_whisper(path: AnyPath, encoding: str) -> list[Cue] | None:
     """Return the segments that have any text, or None if the file is some other JSON."""
     start = read_start(path, encoding).lstrip()
-    if not start.startswith("{") or not _KEY.search(start) or _NEXT_OBJECT.search(start):
+    if not start.startswith(("{", "[")) or not _KEY.search(start) or _NEXT_OBJECT.search(start):
         return None
     try:
         result = json.loads(read_text(path, encoding), strict=False)
     except (RecursionError, ValueError) as error:
         raise DataError(f"{path} is not JSON ({error}). Write it again.") from None
-    segments = result.get("segments", result.get("transcription"))
+    result = {"chunks": result} if isinstance(result, list) else result
+    lists = [result[key] for key in _LISTS if isinstance(result.get(key), list)]
+    segments = next((each for each in lists if any(map(_is_segment, each))), None)
     try:
         words = [(w["word"].strip(), float(w["start"]), float(w["end"])) for w in result["words"]]
     except _NOT_AS_EXPECTED:
         words = []
     if words and not segments:  # the API gives none, if it is asked only for words
         segments = [{"start": words[0][1], "end": words[-1][2], "text": result.get("text")}]
-    if not isinstance(segments, list) or (segments and not any(map(_is_segment, segments))):
-        return None
+    if segments is None:
+        return [] if [] in (result.get("segments"), result.get("transcription")) else None
     cues = [_cue(segment, number) for number, segment in enumerate(segments, 1)]
     cues = [cue for cue in cues if cue.text or cue.problem]
+    if "chunks" in result and are_words_or_phones(cues):  # as return_timestamps="word" gives
+        text = tidy_text(str(result.get("text") or "") or " ".join(cue.text or "" for cue in cues))
+        timed = [(cue.text, cue.start, cue.end) for cue in cues if cue.text]
+        return [Cue(timed[0][1], timed[-1][2], text, words=timed)]
     return with_words(cues, words) if words else cues
 
 
 def _is_segment(value: Any) -> bool:
-    return isinstance(value, dict) and "text" in value and ("start" in value or "offsets" in value)
+    if not isinstance(value, dict) or "text" not in value:
+        return False
+    return "end" in value or "offsets" in value or isinstance(value.get("timestamp"), list)
 
 
 def _cue(segment: Any, number: int) -> Cue:
@@ -54,6 +64,9 @@ def _cue(segment: Any, number: int) -> Cue:
 def _span(entry: Any) -> tuple[float, float]:
     if "offsets" in entry:  # whisper.cpp's, in milliseconds
         return entry["offsets"]["from"] / 1000, entry["offsets"]["to"] / 1000
+    if isinstance(entry.get("timestamp"), list):  # Transformers', whose last may have no end
+        start, end = entry["timestamp"]
+        return float(start), math.inf if end is None else float(end)
     return float(entry["start"]), float(entry["end"])
 
 

@@ -13,25 +13,26 @@ from voxmill._corpus.audio_names import AUDIO_ENDINGS, split_audio_name, stem_of
 from voxmill._corpus.corpus import CorpusPart, Row
 from voxmill._corpus.layouts.folder import FolderRows
 from voxmill._corpus.locate import Search
-from voxmill._corpus.sidecars import (
-    Place,
-    Sidecar,
-    clip_stems,
-)
+from voxmill._corpus.sidecars import Place, Sidecar, clip_stems, common_folder, whole
 from voxmill._corpus.times import check_span
 from voxmill._formats.cues import Cue
 from voxmill._storage.paths import AnyPath
 
-_ANONYMOUS = re.compile(r"(?i)speaker[ _]?[0-9]+|spk[0-9]{2}|[a-z0-9]")  # as diarisers number them
+# As diarisers label voices. Two in one cue are joined by a plus.
+_ANONYMOUS = re.compile(
+    r"(?i)(.* \+ )?((speaker|spkr?|guest)([ _-]?[0-9]{1,2}|[ _-][a-z])|[a-z0-9])( \+ .*)?"
+)
 
 
 class CueRows(FolderRows):
     """The rows of a folder, some of which are cut from recordings."""
 
-    def __init__(self, root: AnyPath, search: Search, *, has_several: bool) -> None:
+    def __init__(self, root: AnyPath, search: Search) -> None:
         super().__init__(search)
         self._root = root
-        self._has_several = has_several  # recordings
+        common, own = common_folder(tuple(search.named or [root])), whole(root)
+        # Where it is among all that were named, since recordings in those may share a name.
+        self._prefix = f"{own.relative_to(common).as_posix()}/" if common in own.parents else ""
 
     def add_cut(self, place: Place, stem: str, file: Sidecar, cues: list[Cue]) -> None:
         """Add a recording's cues. Of a video and the audio from it, the audio is cut."""
@@ -44,35 +45,37 @@ class CueRows(FolderRows):
         for cue, suffix in zip(cues, _suffixes(cues), strict=True):
             row: Row = {"audio_file": audio, "split": split}
             row |= {"origin": file.origin, "line": cue.line, "id_is_file_name": True}
-            problem = cue.problem or check_span(cue.start, cue.end)
+            end = None if cue.end == math.inf else cue.end
+            problem = cue.problem or check_span(cue.start, end)
             if cue.channel and channels and cue.channel not in channels:
                 problem = problem or f"{audio} has no channel {cue.channel[:20]!r}. Write A or B"
             if problem:
                 self.rows.append(row | {"id": f"{recording}:{cue.line or 0}", "problem": problem})
                 continue
-            speaker = cue.speaker or place.speaker
-            is_anonymous = file.ending != ".stm" and _ANONYMOUS.fullmatch(cue.speaker or "")
-            if is_anonymous and self._has_several:
-                speaker = f"{place.prefix}{recording}-{speaker}"
             row |= {"id": f"{recording}-{round(1000 * cue.start):08}{suffix}"}
-            row |= {"text": cue.text or None, "speaker": speaker, "word_times": _word_times(cue)}
-            row |= {"audio_start": cue.start, "audio_end": cue.end}
-            self.rows.append(row | {"audio_channel": channels.get(cue.channel or "")})
-        source = f"the cues of each {file.ending} file"
-        self.note("times", source)
-        if any(cue.text for cue in cues):
-            self.note("text", source)
-        if (is_named := any(cue.speaker for cue in cues)) or place.speaker:
-            self.note("speaker", source if is_named else "the folder's name")
-        if split:
+            row |= {"text": cue.text or None, "speaker": cue.speaker or place.speaker}
+            row |= {"word_times": _word_times(cue), "audio_start": cue.start, "audio_end": end}
+            row |= {"audio_channel": channels.get(cue.channel or "")}
+            row |= {name: value for name, value in cue.columns.items() if value is not None}
+            if file.ending != ".stm" and _ANONYMOUS.fullmatch(cue.speaker or ""):
+                row["speaker"] = f"{self._prefix}{place.prefix}{recording}-{cue.speaker}"
+                row["speaker_id"] = None
+            self.rows.append(row)
+        has = {"times": True, "text": any(cue.text for cue in cues)}
+        has["speaker"] = any(cue.speaker for cue in cues)
+        sources = {role: "the cues" for role in has if has[role]} | dict(cues[0].sources)
+        for role, source in sources.items():
+            self.note(role, f"{source} of each {file.ending} file")
+        if place.speaker and "speaker" not in sources:
+            self.note("speaker", "the folder's name")
+        if split and "split" not in sources:
             self.note("split", "the folder's name" if place.split else "the transcript's path")
 
     def add_lost(self, file: Sidecar, cues: list[Cue]) -> None:
         """Add a bad row for cues whose recording was not found."""
         name = cues[0].recording or file.name.rpartition(".")[0]
-        problem = (
-            f"no one recording near it is named {name[:80]!r}. Put them side by side, with one name"
-        )
+        problem = f"no one recording near it is named {name[:80]!r}. Put them side by side"
+        problem += ", with one name" if self._search.top.is_dir() else ", or give its --root"
         row = {"id": name, "audio_file": None, "origin": file.origin, "line": cues[0].line}
         self.rows.append(row | {"problem": cues[0].problem or problem})
         self.note("times", f"the cues of each {file.ending} file")

@@ -9,7 +9,7 @@ from voxmill._corpus.audio_names import composed, stem_of
 from voxmill._corpus.corpus import CorpusPart, Row, columns_of, to_table
 from voxmill._corpus.layouts.base import Layout, Precedence
 from voxmill._corpus.locate import Search
-from voxmill._corpus.sidecars import Place, Sidecar, Sidecars
+from voxmill._corpus.sidecars import Place, Sidecar, sidecars_in
 from voxmill._formats.cues import has_labels
 from voxmill._formats.subtitles import has_subtitles
 from voxmill._storage.paths import AnyPath
@@ -37,7 +37,7 @@ class AudioFolder(Layout):
         return [folder] if any(listing.audio for _, listing in search.walk(folder)) else []
 
     def read(self, path: AnyPath, search: Search) -> CorpusPart:
-        sidecars, rows = Sidecars(path, search, PLAIN_ENDINGS), FolderRows(search)
+        sidecars, rows = sidecars_in(path, search, PLAIN_ENDINGS), FolderRows(search)
         for place in sidecars.places:
             for stem in search.folders[place.path].audio:
                 found = (plain_texts(files, search) for files in sidecars.of(place, stem))
