@@ -292,6 +292,12 @@ def test_a_list_of_clips_is_no_timed_transcript(folder, name, text):
     assert not LAYOUTS["timed"].fits(folder / name)
 
 
+def test_whispers_milliseconds_outlast_a_bad_row(folder):
+    put(folder / "talk.tsv", "start\tend\ttext\n\t400\tOh\n500\t600\tno\n600\t900\tyes")
+    assert rows(folder, *SPAN) == [(0.5, 0.6, "no"), (0.6, 0.9, "yes")]
+    assert problems(folder)[0].startswith("talk.tsv, line 2: its times")
+
+
 def test_a_point_label_is_reported(folder):
     write_labels(folder / "talk.txt", [(0.2, 0.2, "Question"), (0.3, 0.3, ""), *CUES])
     assert rows(folder, *SPAN) == CUES
@@ -474,7 +480,7 @@ def test_recordings_with_no_timed_transcript_are_whole(folder):
 
 @pytest.mark.parametrize("ending", [*WRITERS, "rttm"])
 def test_a_recording_whose_transcript_cannot_be_read_is_never_whole(folder, ending):
-    start = {"json": '{"text": "a", "segm', "txt": "0.500000\ta", "tsv": "start\tend\ttext\n1"}
+    start = {"json": '{"text": "a", "segm', "txt": "0.500000\ta", "tsv": "start\tend\ttext"}
     put(file := folder / f"talk.{ending}", start.get(ending, "talk of nothing"))
     assert rows(folder, "id") == []
     assert file.name in problems(folder)[0]

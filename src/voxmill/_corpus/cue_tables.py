@@ -24,8 +24,9 @@ def read_table(path: AnyPath, search: Search) -> list[Cue] | None:
     names = [*map(plain_name, first.header or ())]
     roles = {*map(role_of, names)} | {role_of(r) for r in given if plain_name(given[r]) in names}
     found = len(roles & {"start", "text"})
-    if not first.rows or found < (2 if path.suffix.lower() == ".txt" else 1):  # which may be prose
-        return None
+    may_be_prose = path.suffix.lower() == ".txt"
+    if not first.rows or found < (2 if may_be_prose else 1):
+        return [] if found == 2 and not may_be_prose else None
     fields = read_fields(path, search.encoding, names=given.values())
     records = records_of_fields(path.name, fields)
     files = {folded(stem_of(file)) for file in records.take(records.named_for("audio")) if file}
@@ -55,8 +56,8 @@ def read_table(path: AnyPath, search: Search) -> list[Cue] | None:
 def _name_milliseconds(records: Records) -> None:
     """Whisper writes whole milliseconds. Someone who typed its header may have meant seconds."""
     spans = zip(records.sample("start"), records.sample("end"), strict=True)
-    lengths = [float(b) - float(a) if (a + b).isdecimal() and a and b else 0 for a, b in spans]
-    if median(lengths) > 100:
+    lengths = [float(b) - float(a) for a, b in spans if a.isdecimal() and b.isdecimal()]
+    if median(lengths or [0]) > 100:
         for name in ("start", "end"):
             records.called[f"{name}_ms"] = records.describe(name)
             records.columns[f"{name}_ms"] = records.columns.pop(name)

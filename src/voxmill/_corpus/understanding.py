@@ -199,7 +199,8 @@ def _worded_columns(table: pa.Table) -> list[str]:
     lengths = {}
     sample = table.take(np.arange(0, len(table), len(table) // _SAMPLED + 1))
     for name, values in zip(sample.column_names, sample.columns, strict=True):
-        if name in RESERVED_COLUMNS or is_file_column(name) or values.type != pa.large_string():
+        is_other = name in RESERVED_COLUMNS or name == "recording" or is_file_column(name)
+        if is_other or values.type != pa.large_string():
             continue
         worded = values.filter(pc.match_substring_regex(values, r"^[^\[{]*\pL"))
         if 2 * len(worded) > len(values) - values.null_count:

@@ -62,8 +62,8 @@ class TimedTranscripts(AudioFolder):
         if path.is_dir():
             return _rows(path, sidecars_in(path, search, (*ENDINGS, ".lab")), search)
         # Named transcripts are read together, as their folder would be, when the first is met.
-        disk = path.absolute().anchor
-        fitting = (each for each in search.named if each.absolute().anchor == disk)
+        disk = _disk_of(path)
+        fitting = (each for each in search.named if _disk_of(each) == disk)
         fitting = (each for each in fitting if not each.is_dir() and self.fits(each))
         if not self.fits(path):
             return _rows(*named_sidecars([path], search), search)
@@ -72,8 +72,12 @@ class TimedTranscripts(AudioFolder):
         return _rows(*named_sidecars([path, *fitting], search), search)
 
 
+def _disk_of(path: AnyPath) -> AnyPath:
+    return [path, *path.absolute().parents][-1]
+
+
 def _has_recording(file: AnyPath) -> bool:
-    return any(file.with_suffix(ending).exists() for ending in AUDIO_ENDINGS)
+    return any(file.with_name(file.stem + ending).exists() for ending in AUDIO_ENDINGS)
 
 
 def _rows(top: AnyPath, sidecars: Sidecars, search: Search) -> CorpusPart:
@@ -120,7 +124,8 @@ def _rows(top: AnyPath, sidecars: Sidecars, search: Search) -> CorpusPart:
 
 def _cues_in(path: AnyPath, search: Search) -> list[Cue] | None:
     cues = read_table(path, search) if path.suffix.lower() in TABLE_ENDINGS else None
-    return cues or read_cues(path, search.encoding, search.roles.headers.get("text"))
+    tier = search.roles.headers.get("text")
+    return read_cues(path, search.encoding, tier) if cues is None else cues
 
 
 def _read(file: Sidecar, search: Search) -> list[Cue] | None:
@@ -216,7 +221,7 @@ def _patterns(one: Sidecar, other: Sidecar, stem: str, sidecars: Sidecars) -> st
         one, other = other, one
     tail = "".join(f".{part}" for part in one.name.split(".")[stem.count(".") + 1 :])
     folders = one.place.prefix.split("/")[:-1]
-    top = shlex.quote(str(one.place.path.joinpath("_").parents[len(folders)]))
+    top = shlex.quote(str(one.path.parents[len(folders)]))
     if one.place is other.place or one.name != other.name:
         depths = {len(file.place.names) for file in sidecars.files if file.name.endswith(tail)}
         paths = ["*/" * depth for depth in sorted(depths)]
