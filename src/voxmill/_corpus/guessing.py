@@ -52,6 +52,8 @@ def kinds_of_fields(records: Records, find: FindClips) -> list[str]:
             kinds[at] = "repeated"
         elif kinds[at] == "word" and all(map(_ID.fullmatch, samples[at])):
             kinds[at] = "id"
+        elif kinds[at] == "word" and len(column) >= 20:  # too many to be speakers of one row each
+            kinds[at] = "distinct"
     return kinds
 
 

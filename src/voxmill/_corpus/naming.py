@@ -7,7 +7,7 @@ from voxmill._corpus.known import kind_of, list_forms
 from voxmill._corpus.records import Records, UnsettledError
 from voxmill._corpus.roles import NO_COLUMN, role_of
 
-_UNSETTLED = ("word", "number", "unsure")
+_UNSETTLED = ("word", "distinct", "number", "unsure")
 _UNNAMED = ("decimal", "empty")
 _NOT_TEXT = re.compile(  # parts of the names of columns whose sentences are not what was said
     "(?i)note|comment|descr|title|transl|summary|question|answer|instr|name|source$|licen|topic|"
