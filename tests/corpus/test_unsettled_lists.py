@@ -234,6 +234,8 @@ def test_a_store_keeps_an_id_that_a_later_split_has_too(tmp_path):
         ("ann/1 ann/3 bob/2", "/old/ann/1 /old/ann/2 /old/ann/3", "ann/1 ann/3"),
         ("bob/1 bob/2 bob/3", "/old/ann/1 /old/bob/2 /old/bob/3", "bob/2 bob/3"),
         ("ann/c/1 bob/c/2 bob/c/3", "/x/ann/c/1 /x/ann/c/2 /x/bob/c/3", "ann/c/1 bob/c/3"),
+        ("wavs/a/1 wavs/b/2", "/old/clips/1 /old/clips/2", "wavs/a/1 wavs/b/2"),
+        ("bob/wavs/1 bob/wavs/2", "/old/ann/wavs/1 /old/ann/wavs/2", ""),
         ("ann/1 ann/2", "bob/1 bob/2", ""),
         ("wav48/ann/1 wav48/bob/1", "DUMMY2/ann/1 DUMMY2/bob/1", "wav48/ann/1 wav48/bob/1"),
         (
@@ -271,6 +273,8 @@ def test_a_bare_name_is_not_taken_from_another_speakers_folder(tmp_path):
         {"train_no_dev": "train", "train_dev": "valid"},
         {"dev-clean": "valid", "test-clean": "test"},
         {"lj_train": "train", "lj_val": "valid"},
+        {"dev-clean": "valid"},
+        {"dev_reed": None},
         {"dev": "valid", "test": "test"},
         {"marla": None, "val": None, "dev_reed": None},
         {"marla": None, "tobin": None, "test": None},
@@ -342,6 +346,7 @@ def test_a_list_that_needs_an_option_is_not_passed_over_but_a_note_is(tmp_path):
     for n, text in enumerate(SAID):
         write_list(tmp_path, [text], f"t{n}.txt")
     write_list(tmp_path, ["t1.wav: too noisy, record it again"], "notes.txt")
+    write_list(tmp_path, ["file,comment", "t1.wav,This one is noisy."], "review.csv")
     assert rows(tmp_path, "text") == [(text,) for text in SAID]
 
 
@@ -349,3 +354,17 @@ def test_a_list_whose_folders_were_renamed_is_not_passed_over(tmp_path):
     put_clips(tmp_path, ["ann_22k/a.wav", "bob_22k/b.wav"])
     write_list(tmp_path, ["/old/ann/a.wav|So it is.", "/old/bob/b.wav|Is it so?"], "list.txt")
     assert rows(tmp_path, "audio_file") == [("/old/ann/a.wav",), ("/old/bob/b.wav",)]
+
+
+def test_speakers_whose_clips_share_names_keep_them_all_in_vctks_layout(tmp_path):
+    for speaker in ("ann", "bob"):
+        put_clips(tmp_path, [f"wav/{speaker}/1.wav"])
+        (tmp_path / "txt" / speaker).mkdir(parents=True)
+        write_list(tmp_path / "txt" / speaker, [f"So says {speaker}."], "1.txt")
+    assert rows(tmp_path, "speaker", "text") == [("ann", "So says ann."), ("bob", "So says bob.")]
+
+
+def test_a_pitch_track_beside_a_clip_does_not_cut_it(tmp_path):
+    put_clips(tmp_path, ["a.wav"])
+    write_list(tmp_path, [f"0.0{n}\t11{n}.0" for n in range(5)], "a.txt")
+    assert rows(tmp_path, "audio_start", "text") == [(None, None)]

@@ -1,5 +1,6 @@
 """The names of audio files, which match in any letter case, and with any ending or none."""
 
+import re
 import unicodedata
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,10 @@ AUDIO_ENDINGS = tuple(
     ".eac3 .gsm .mp2 .3gp .ogv .g722".split()
 )
 _AUDIO = frozenset(AUDIO_ENDINGS)
+_AUDIO_FOLDER = re.compile(
+    r"(?i)clips|recordings|data|(wav|wave|audio|flac|mp3|sph|ogg|opus|m4a|mp4|video|media|sound)s?"
+    r"([ _-]?(files|[0-9][0-9.]*(k|k?hz)?))?"
+)
 
 
 def split_audio_name(name: str) -> tuple[str, str]:
@@ -24,6 +29,11 @@ def split_audio_name(name: str) -> tuple[str, str]:
 
 def is_audio_name(name: str) -> bool:
     return bool(split_audio_name(name)[1])
+
+
+def is_audio_folder(name: str) -> bool:
+    """Say whether a folder is named for the kind of file in it, and so is nobody's."""
+    return bool(_AUDIO_FOLDER.fullmatch(name))
 
 
 def stem_of(path: str) -> str:
@@ -73,6 +83,10 @@ class AudioListing(Listing):
     def is_sidecar(self, name: str) -> bool:
         """Say whether a file is named after one of the folder's clips, as a transcript is."""
         return folded(name.rpartition(".")[0]) in self.audio
+
+    @cached_property
+    def folders_by_folded_name(self) -> dict[str, str]:
+        return {folded(name): name for name in reversed(self.folders)}
 
     @cached_property
     def _by_folded_name(self) -> dict[str, str]:

@@ -7,13 +7,18 @@ from collections.abc import Collection, Iterable
 from itertools import chain
 
 from voxmill._base.split_names import SPLITS, split_named
-from voxmill._corpus.audio_names import AudioListing, closest, folded, split_audio_name, stem_of
-from voxmill._corpus.unnamed_speakers import CLIP_FOLDER
+from voxmill._corpus.audio_names import (
+    AudioListing,
+    closest,
+    folded,
+    is_audio_folder,
+    split_audio_name,
+    stem_of,
+)
 from voxmill._storage.paths import AnyPath
 
-_GENERIC = re.compile(
-    rf"(?i)({CLIP_FOLDER.pattern.removeprefix('(?i)')})([_-]?[0-9]+k?)?|sounds?|speech|dummy[0-9]*|[a-z]:|\.*"
-)
+_Tail = tuple[str, ...]  # the telling names at the end of a folder's path
+_NO_NAME = re.compile(r"(?i)dummy[0-9]*|[a-z]:|\.*")  # VITS's link, a drive, or a step
 
 
 class ClipIndex:
@@ -22,19 +27,29 @@ class ClipIndex:
     def __init__(
         self, root: AnyPath, listings: Iterable[tuple[AnyPath, AudioListing]], lists: list[AnyPath]
     ) -> None:
-        self.files: dict[str, dict[str, list[str]]] = {}  # by folded stem, and last telling name
-        self.telling: dict[str, list[str]] = {}  # the telling names of each folder that has any
+        self.files: dict[str, list[str]] = {}  # by folded stem
+        self._by_tail: dict[tuple[str, int], dict[_Tail, list[str]]] = {}
+        self.telling: dict[str, _Tail] = {}  # the telling names of each folder that has any
         self.owners: dict[str, set[AnyPath]] = {}  # the folders of lists that it is in
         self.root_name = _telling_names(root.absolute().as_posix())[-1:]
         with_lists = {path.parent for path in lists}
         for folder, listing in (each for each in listings if each[1].audio):
             prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
-            self.telling[prefix[:-1]] = own = _telling_names(prefix)
+            self.telling[prefix[:-1]] = _telling_names(prefix)
             self.owners[prefix[:-1]] = with_lists.intersection((folder, *folder.parents))
             for stem, names in listing.audio.items():
-                files = self.files.setdefault(stem, {}).setdefault("".join(own[-1:]), [])
-                files.extend(prefix + name for name in names)
+                self.files.setdefault(stem, []).extend(prefix + name for name in names)
         self.names = set(chain(self.root_name, *self.telling.values()))
+
+    def by_tail(self, stem: str, depth: int) -> dict[_Tail, list[str]]:
+        """Group the files of a stem by the last few telling names of their folders."""
+        if (groups := self._by_tail.get((stem, depth))) is None:
+            groups = {}
+            for file in self.files.get(stem, ()):
+                groups.setdefault(self.telling[file.rpartition("/")[0]][-depth:], []).append(file)
+            if len(groups) > 1:
+                self._by_tail[stem, depth] = groups
+        return groups
 
 
 class ByName:
@@ -94,19 +109,25 @@ class ByName:
     def _in_folder(self, folder: str, stem: str) -> list[str]:
         """Return the files of a stem whose folders agree with one that a row names."""
         index, named = self._index, self._written[folder]
-        by_folder = index.files.get(stem, {})
-        files = []
-        for last in dict.fromkeys((named[-1], "")) if named else by_folder:
-            for file in by_folder.get(last, ()):
-                own = index.telling[place := file.rpartition("/")[0]]
-                depth = min(max(1, len(named) - self._shared), len(own) or 1)
-                agrees = not named or named[-depth:] == (own or index.root_name)[-depth:]
-                is_gathered = not own and self._stems[stem] == 1
-                if (agrees or is_gathered) and index.owners[place] <= self._own_folders:
-                    files.append(file)
-        return files
+        files = index.files.get(stem, [])
+        if named:
+            depth = max(1, len(named) - self._shared)
+            groups = index.by_tail(stem, depth)
+            tails = [named[-count:] for count in range(1, depth + 1)]
+            if named[-1:] == index.root_name or self._stems[stem] == 1:
+                tails.append(())
+            agreeing = [file for tail in dict.fromkeys(tails) for file in groups.get(tail, ())]
+            # A list's only folder "wavs" may have been divided since.
+            may_be_divided = len(self._written) == 1 and _says_nothing(folder.rpartition("/")[2])
+            divided = (f for f in files if _says_nothing(f.partition("/")[0]))
+            files = agreeing or ([*divided] if may_be_divided else [])
+        return [f for f in files if index.owners[f.rpartition("/")[0]] <= self._own_folders]
 
 
-def _telling_names(folder: str) -> list[str]:
+def _telling_names(folder: str) -> _Tail:
     """Return the names in a folder's path that may be of a speaker, a book or a split."""
-    return [folded(name) for name in folder.split("/") if not _GENERIC.fullmatch(name)]
+    return tuple(folded(name) for name in folder.split("/") if not _says_nothing(name))
+
+
+def _says_nothing(name: str) -> bool:
+    return is_audio_folder(name) or bool(_NO_NAME.fullmatch(name))

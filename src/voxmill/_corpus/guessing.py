@@ -88,6 +88,6 @@ def _is_no_speaker(column: list[str], sample: list[str], texts: list[str]) -> bo
     if len(set(column)) > 0.8 * len(column):
         counts_up = len(numbers) > 3 and numbers[0] and {b - a for a, b in pairwise(numbers)} == {1}
         return bool(counts_up or len(column) >= 8 or (len(column) > 2 and min(numbers) >= 100))
-    names_texts = 1 < len(set(sample)) == len(set(zip(sample, texts, strict=True))) < len(sample)
+    names_texts = 1 < len({*sample}) == len({*texts}) == len({*zip(sample, texts, strict=True)})
     varies = len(sample) >= 20 and len(set(numbers)) > 2 and len(set(lengths)) > 1
     return names_texts or median(numbers) > 15e3 or (varies and correlation(numbers, lengths) > 0.7)

@@ -240,9 +240,8 @@ def _as_on_disk(root: AnyPath, folder: str, search: Search) -> str:
     if listing.files or listing.folders or not name or folder.count("/") > MOST_DEPTH:
         return folder
     above = _as_on_disk(root, above + slash, search)
-    beside = search.folders[joined(root, above)].folders
-    if name not in beside:
-        name = next((each for each in beside[:1000] if folded(each) == folded(name)), name)
+    if not search.folders[joined(root, f"{above}{name}/")].files:
+        name = search.folders[joined(root, above)].folders_by_folded_name.get(folded(name), name)
     return f"{above}{name}/"
 
 

@@ -15,10 +15,14 @@ _NOT_TEXT = re.compile(  # parts of the names of columns whose sentences are not
 )
 
 
+def may_be_text(name: str) -> bool:
+    return not _NOT_TEXT.search(name)
+
+
 def find_unnamed(records: Records, role: str) -> None:
     """Under a header, choose the only other column whose values are of this role's kind."""
     names = [n for n in records.columns if not role_of(n) and n not in records.used]
-    names = [n for n in names if role != "text" or not _NOT_TEXT.search(n)]
+    names = [n for n in names if role != "text" or may_be_text(n)]
     found = [name for name in names if kind_of(records.sample(name)[:100]) == role]
     if len(found) > 1:
         options = " or ".join(f"--column {shlex.quote(f'{role}={name}')}" for name in found[:4])

@@ -11,25 +11,16 @@ from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from voxmill._base.split_names import split_named
-from voxmill._corpus.audio_names import folded, split_audio_name
+from voxmill._corpus.audio_names import folded, is_audio_folder, split_audio_name
 from voxmill._corpus.locate import Search
-from voxmill._corpus.unnamed_speakers import CLIP_FOLDER
 from voxmill._storage.paths import AnyPath, as_path, is_url
 
-# Folders that are named for the kind of file in them, and so are nobody's.
-_AUDIO_FOLDER = re.compile(
-    r"(?i)(wav|wave|audio|flac|mp3|sph|ogg|opus|m4a|mp4|video|media|sound)s?"
-    r"([ _-]?(files|[0-9][0-9.]*(k|k?hz)?))?"
-)
+# Folders that are named for the kind of text in them, and so are nobody's.
 _TEXT_FOLDER = re.compile(
     r"(?i)(.*[ _-])?(te?xt|trans(cript(ion)?)?|lab(el)?|prompt|annotation|sub(title)?|caption|"
     r"srt|vtt|stm|rttm|textgrid|json|whisperx?)s?([ _-].*)?"
 )
 _QUALIFIER = re.compile(r"\.([a-z]+(-\w+)*|[a-z]{2}_[a-z]{2}|mp[34]|m4a)\Z")  # as in talk.en-US.srt
-
-
-def is_audio_folder(name: str) -> bool:
-    return bool(CLIP_FOLDER.fullmatch(name) or _AUDIO_FOLDER.fullmatch(name))
 
 
 class Place(NamedTuple):

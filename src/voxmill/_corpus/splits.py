@@ -12,6 +12,7 @@ from voxmill._storage.paths import AnyPath
 
 _NOT_A_LETTER = re.compile("[^a-z]")
 _WORD_AT_END = re.compile(rf"(?i)[_. -]({'|'.join(SPLITS)})$")
+_MAY_BE_A_NAME = re.compile(r"(?i)(dev|val)[\W_]+(?!clean|other|set|data|[0-9]).*")
 _MOST_FILES = 1000  # beside the folders, whose names are looked at
 
 
@@ -70,5 +71,5 @@ def _splits_in(listing: Listing) -> dict[str, str | None]:
     bare = {splits[name] for name in splits if name.lower() in SPLITS}
     if len(bare) > 1 or (len(purposes) > 1 and ("train" in purposes or not others)):
         return splits | {name: name for name in others if len(others) < len(splits)}
-    is_alone = len(names) == 1 and bool(bare)
+    is_alone = len(names) == 1 and not _MAY_BE_A_NAME.fullmatch(names[0])
     return splits if is_alone or (not others and purposes == {"train"}) else {}

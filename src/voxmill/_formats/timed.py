@@ -1,5 +1,7 @@
 """Reading a timed transcript of any format as cues."""
 
+from itertools import pairwise
+
 from voxmill._formats import cues, subtitles
 from voxmill._formats.cues import Cue
 from voxmill._formats.textgrid import read_utterances
@@ -36,5 +38,9 @@ def read_cues(path: AnyPath, encoding: str = "utf-8", tier: str | None = None) -
     if subtitles.has_subtitles(start):
         return subtitles.parse_subtitles(split_lines(path, encoding))
     if ending == ".txt" and cues.has_labels(start):
-        return cues.parse_labels(split_lines(path, encoding))
+        labels = cues.parse_labels(split_lines(path, encoding))
+        is_track = len(labels) > 1 and all(
+            not a.text and b.start < a.end for a, b in pairwise(labels)
+        )
+        return None if is_track else labels  # a time and a value on each line, such as a pitch
     return None

@@ -11,7 +11,7 @@ from voxmill._corpus.audio_names import is_audio_name
 from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import Columns, CorpusPart, columns_of, to_table
 from voxmill._corpus.embedded import interpret_held, untouched
-from voxmill._corpus.json_files import Entry, first_keys, read_objects
+from voxmill._corpus.json_files import JSON_NAME, Entry, first_keys, read_objects
 from voxmill._corpus.layouts.base import Layout, Precedence, choose_lists
 from voxmill._corpus.layouts.manifests import SKIP_KEY, warn_of_skipped
 from voxmill._corpus.locate import Search
@@ -30,7 +30,6 @@ from voxmill._storage.paths import AnyPath
 from voxmill._storage.reading import in_parallel
 
 _SHARDED = "sharded_manifests"
-_JSON = re.compile(r".*\.jsonl?(\.gz)?", re.IGNORECASE)
 _NEMO_TAR = re.compile(r"audio.*_[0-9]+\.tar")
 _SHARD_MANIFEST = re.compile(r"manifest.*_([0-9]+)\.jsonl?(?:\.gz)?")
 _WHOLE_MANIFEST = re.compile(r"tarred_audio_manifest(?:_version_([0-9]+))?\.json(?:\.gz)?")
@@ -116,7 +115,7 @@ class NemoTarred(Layout):
     is_sharded = True
 
     def fits(self, file: AnyPath) -> bool:
-        return bool(_JSON.fullmatch(file.name)) and _lists_members(file, Search(file))
+        return bool(JSON_NAME.search(file.name)) and _lists_members(file, Search(file))
 
     def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
         is_inner = folder.name == _SHARDED and folder != search.top
@@ -195,7 +194,7 @@ def _manifests(folder: AnyPath, search: Search) -> list[AnyPath]:
     if not _tars(_tar_folder(folder), search):
         return []
     for each in (folder, folder / _SHARDED):
-        files = [each / name for name in search.folders[each].files if _JSON.fullmatch(name)]
+        files = [each / name for name in search.folders[each].files if JSON_NAME.search(name)]
         if found := [file for file in files if _lists_members(file, search)]:
             return found
     return []

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.split_names import split_named
 from voxmill._corpus.corpus import CorpusPart, Row, columns_of, to_table
-from voxmill._corpus.json_files import first_keys, read_objects
+from voxmill._corpus.json_files import JSON_NAME, first_keys, read_objects
 from voxmill._corpus.layouts.base import MOST_LISTS, Layout, Precedence
 from voxmill._corpus.lhotse_cuts import (
     CHOSEN_ROLES,
@@ -29,7 +29,6 @@ from voxmill._storage.reading import in_parallel, why_unreadable
 from voxmill._storage.text_files import read_start
 
 _KINDS = ("cuts", "supervisions", "recordings")  # the one that says most comes first
-_JSON = re.compile(r"\.jsonl?(\.gz)?\Z", re.IGNORECASE)
 _NOT_OF_ONE_CLIP = re.compile("|".join([*_KINDS, r"\.jsonl"]))
 _SHAR_LIST = re.compile(r"([^.]+)(.*)\.jsonl(?:\.gz)?")  # a field, and the shard's suffix
 _IN_SHAR = re.compile(r'type":\s*"shar"')
@@ -236,7 +235,7 @@ def _kind(path: AnyPath) -> str | None:
 def _json_files(folder: AnyPath, search: Search) -> list[AnyPath]:
     """Return the files that may be manifests. Of very many, most are each about one clip."""
     listing = search.folders[folder]
-    names = [n for n in listing.files if _JSON.search(n) and not listing.is_sidecar(n)]
+    names = [n for n in listing.files if JSON_NAME.search(n) and not listing.is_sidecar(n)]
     return [folder / n for n in names if len(names) <= MOST_LISTS or _NOT_OF_ONE_CLIP.search(n)]
 
 

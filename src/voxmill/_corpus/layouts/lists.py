@@ -14,7 +14,7 @@ from voxmill._corpus.guessing import kinds_of_fields
 from voxmill._corpus.known import kind_of
 from voxmill._corpus.layouts.base import Layout, Precedence, choose_lists, lists_in
 from voxmill._corpus.locate import Search, locate_rows
-from voxmill._corpus.naming import name_fields
+from voxmill._corpus.naming import may_be_text, name_fields
 from voxmill._corpus.records import Records, records_of_fields
 from voxmill._corpus.roles import role_of
 from voxmill._corpus.times import seconds_of
@@ -158,7 +158,8 @@ def _worth_as_list(path: AnyPath, cuts: bool, search: Search) -> Literal["sure",
     numbers = sum(kind in ("number", "decimal") for kind in kinds.values())
     if cuts and ("audio" not in kinds.values() or numbers < 2):
         return None
-    has_text = bool(roles & {"text", "normalised"} or {"text", "phones"} & {*kinds.values()})
+    spoken = [name for name, kind in kinds.items() if kind in ("text", "phones")]
+    has_text = bool(roles & {"text", "normalised"}) or any(map(may_be_text, spoken))
     named = [name for name, kind in kinds.items() if kind == "audio"]
     first = 1 if fields.separator in " :" else 3  # of the fields
     columns = named or [
@@ -182,7 +183,8 @@ def _worth_as_list(path: AnyPath, cuts: bool, search: Search) -> Literal["sure",
     )
     if has_text:
         is_note = are_transcribed and fields.separator in " :" and not split_named(path.name)
-        return None if is_note and 2 * len(found) < len(listings[0].audio) else "sure"
+        below = (len(listing.audio) for _, listing in search.walk(path.parent))
+        return None if is_note and 2 * len(found) <= sum(below) else "sure"
     if fields.header and not roles & {"speaker", "split"} and len(samples) > 1:
         return None
     return "possible" if len(samples) == 1 or (len(named) < 2 and not are_transcribed) else None

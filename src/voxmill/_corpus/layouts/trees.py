@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from contextlib import suppress
 from functools import lru_cache
 
@@ -101,20 +102,23 @@ class Vctk(Layout):
         table = [line.split() for _, line in numbered_lines(info)] if info.is_file() else []
         keys = ("age", "gender", "accent")
         speakers = {row[0].lstrip("p"): dict(zip(keys, row[1:], strict=False)) for row in table}
-        rows: dict[str, Row] = {}
+        rows: dict[tuple[str, str], Row] = {}
         for speaker in search.folders[path / audio].folders:
             texts = search.folders[path / "txt" / speaker]
             for file in search.folders[path / audio / speaker].files:
                 stem, ending = split_audio_name(file)
                 name = stem.removesuffix("_mic1").removesuffix("_mic2")
-                if ending and name not in rows:
+                if ending and (speaker, name) not in rows:
                     where = f"{audio}/{speaker}/{file}"
                     row = {"id": name, "audio_file": where, "origin": where, "speaker": speaker}
-                    rows[name] = row | speakers.get(speaker.lstrip("p"), {})
+                    rows[speaker, name] = row | speakers.get(speaker.lstrip("p"), {})
                     if text := texts.named(f"{name}.txt"):
-                        rows[name] |= _read_transcript(
+                        rows[speaker, name] |= _read_transcript(
                             path / "txt" / speaker / text, search.encoding
                         )
+        counts = Counter(name for _, name in rows)
+        for key in (key for key in rows if counts[key[1]] > 1):  # in another corpus of this form
+            rows[key]["id_is_file_name"] = True
         understood = {"audio": f"the files in {audio}/", "text": "the files in txt/"}
         understood["speaker"] = "the name of each clip's folder"
         return CorpusPart(path, to_table(columns_of(rows.values())), understood=understood)
