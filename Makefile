@@ -11,7 +11,8 @@ LOWEST_TESTS := tests/compat/upstreams/test_mxnet.py tests/store tests/preparati
 	tests/features/test_alignments.py tests/loading/test_plan.py tests/cli tests/corpus/test_lists.py \
 	tests/corpus/test_layouts.py tests/audio/test_audio.py tests/storage/test_hub.py \
 	tests/recipes/test_recipes.py tests/recipes/test_own_recipes.py tests/recipes/test_deepspeech.py \
-	tests/recipes/test_lm.py tests/dsp/test_kernel_cache.py
+	tests/recipes/test_lm.py tests/dsp/test_kernel_cache.py tests/corpus/test_known_corpora.py \
+	tests/corpus/test_unsettled_lists.py tests/corpus/test_folders.py
 
 .PHONY: demo test test-heavy test-lowest test-upstreams lint bench
 

@@ -7,9 +7,9 @@ The names below are the way in. All but the first three serve the drop-ins in `c
 one project's lists by that project's rules.
 """
 
+from voxmill._corpus.audio_names import audio_of_mel
 from voxmill._corpus.delimited import most_common, split_fields
 from voxmill._corpus.json_files import read_objects
-from voxmill._corpus.layouts.lists import audio_of_mel
 from voxmill._corpus.layouts.manifests import read_manifest_rows
 from voxmill._corpus.locate import find_root
 from voxmill._corpus.reading import CorpusSource, read_corpus

@@ -45,6 +45,11 @@ def stem_of(path: str) -> str:
     return composed(split_audio_name(name)[0])
 
 
+def audio_of_mel(mel: str) -> str:
+    """Return the clip from which FastPitch made one of its saved mels."""
+    return f"/{mel}".replace("/mels/", "/wavs/")[1:].removesuffix(".pt") + ".wav"
+
+
 def composed(name: str) -> str:
     return name if name.isascii() else unicodedata.normalize("NFC", name)
 

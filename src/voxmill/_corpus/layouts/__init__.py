@@ -2,11 +2,12 @@
 
 from voxmill._corpus.layouts.archives import NemoTarred, WebDataset
 from voxmill._corpus.layouts.base import Layout
+from voxmill._corpus.layouts.fairseq import Fairseq
 from voxmill._corpus.layouts.folder import AudioFolder
 from voxmill._corpus.layouts.kaldi import Kaldi
 from voxmill._corpus.layouts.known_corpora import Known
 from voxmill._corpus.layouts.lhotse import Lhotse, Shar
-from voxmill._corpus.layouts.lists import DelimitedList, Fairseq
+from voxmill._corpus.layouts.lists import DelimitedList
 from voxmill._corpus.layouts.manifests import JsonManifest
 from voxmill._corpus.layouts.tables import Parquet, SavedDataset
 from voxmill._corpus.layouts.timed import TimedTranscripts

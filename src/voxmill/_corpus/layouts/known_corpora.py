@@ -16,7 +16,7 @@ from voxmill._corpus.corpus import CorpusPart, Row, as_text, to_table
 from voxmill._corpus.json_files import Entry
 from voxmill._corpus.known import KnownCorpus, known_corpora
 from voxmill._corpus.layouts.base import Layout
-from voxmill._corpus.layouts.lists import delimited_lists_in
+from voxmill._corpus.layouts.list_files import delimited_lists_in
 from voxmill._corpus.layouts.manifests import manifests_in, records_of_manifest
 from voxmill._corpus.locate import Search
 from voxmill._corpus.records import Records, records_of
