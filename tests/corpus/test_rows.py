@@ -221,3 +221,15 @@ def test_stores_tables_that_were_concatenated_are_refused(twins, tmp_path, rows)
         with pytest.raises(UsageError, match="Give the tables apart"):
             read_corpus(corpus)
         assert len(read_corpus(corpus, root=tmp_path / "a").table) == len(rows)
+
+
+@pytest.mark.heavy
+def test_a_dataset_whose_audio_is_a_column_of_paths(tmp_path):
+    import datasets
+
+    (clip := tmp_path / "clips/a.flac").parent.mkdir()
+    clip.write_bytes(encoded(CLIPS[0]))
+    dataset = datasets.Dataset.from_list([{"audio": str(clip), "text": "So."}])
+    dataset.save_to_disk(tmp_path / "saved")
+    for number, each in enumerate([dataset, datasets.load_from_disk(tmp_path / "saved")]):
+        assert prepare(each, tmp_path / f"{number}.store").ids == ["a"]

@@ -394,7 +394,8 @@ def test_two_languages_are_refused_with_advice_that_works(tmp_path, monkeypatch,
 
 
 def test_named_transcripts_find_their_recordings_in_the_root(folder, tmp_path):
-    write_srt(file := tmp_path / "elsewhere/talk.srt")
+    write_srt(file := tmp_path / "old_transcripts_of_mine/elsewhere/talk.srt")
+    (tmp_path / "audio").mkdir()  # which is no reason to search all that is beside it
     record(folder / "other.wav")
     assert rows(file, *SPAN, root=folder) == CUES
     assert "no one recording" in problems(file)[0]

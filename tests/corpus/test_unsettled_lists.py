@@ -85,6 +85,7 @@ def test_four_lines_that_settle_nothing_are_refused_until_they_are_named(tmp_pat
         ("t{n}.wav|female|en|{said}|{voice}", "tobin", None),
         ("t{n}.wav :: {said}", "default", None),
         ("t{n}.wav|Val|EN|{said}", "Val", None),
+        ("t{n}.wav|神里绫华大小姐|ZH|{said}", "神里绫华大小姐", None),
         ("t{n}:{said}", "default", None),
         ("t{n}.wav {a} {b} {said}", "default", 2.5),
         ("t0.wav;{voice};{a};{b};{said}", "tobin", 2.5),
@@ -208,6 +209,9 @@ def test_a_surplus_field_is_never_part_of_the_text_nor_shifts_the_others(tmp_pat
         "c.wav|So.|ann|x",
     ]
     assert rows(write_list(tmp_path, lines), "id") == [("b",), ("c",)]
+    for count in (1, 2):  # even where as many rows have one as lack it
+        own = ["file|text|votes|note", "a.wav|Go|on now.|2|", "b.wav|So.|2|"][: count + 1]
+        assert rows(write_list(tmp_path, own), "id") == [("b",)] * (count - 1)
 
 
 def test_ids_that_restart_in_each_split_lose_no_row(tmp_path):
@@ -236,6 +240,7 @@ def test_a_store_keeps_an_id_that_a_later_split_has_too(tmp_path):
         ("ann/c/1 bob/c/2 bob/c/3", "/x/ann/c/1 /x/ann/c/2 /x/bob/c/3", "ann/c/1 bob/c/3"),
         ("wavs/a/1 wavs/b/2", "/old/clips/1 /old/clips/2", "wavs/a/1 wavs/b/2"),
         ("bob/wavs/1 bob/wavs/2", "/old/ann/wavs/1 /old/ann/wavs/2", ""),
+        ("ann/1 bob/1", "/x/ann/1 /x/ann/2 /x/ann/3 /x/bob/1 /x/bob/2", "ann/1 bob/1"),
         ("ann/1 ann/2", "bob/1 bob/2", ""),
         ("wav48/ann/1 wav48/bob/1", "DUMMY2/ann/1 DUMMY2/bob/1", "wav48/ann/1 wav48/bob/1"),
         (
@@ -275,6 +280,7 @@ def test_a_bare_name_is_not_taken_from_another_speakers_folder(tmp_path):
         {"lj_train": "train", "lj_val": "valid"},
         {"dev-clean": "valid"},
         {"dev_reed": None},
+        {"train": "train", "test": "test", "extra": "extra", "hard": "hard"},
         {"dev": "valid", "test": "test"},
         {"marla": None, "val": None, "dev_reed": None},
         {"marla": None, "tobin": None, "test": None},
@@ -328,9 +334,12 @@ def test_a_manifests_rows_that_nemo_would_skip_are_left_out(tmp_path):
 def test_times_within_an_object_or_a_pair_are_not_passed_over(tmp_path):
     entry = {"audio": {"path": "a.wav", "start_time": 1, "end_time": 2}}
     assert rows(write_manifest(tmp_path / "a.json", [entry]), "audio_end") == [(2,)]
-    path = write_manifest(tmp_path / "a.json", [{"audio": "a.wav", "timestamp": [1, 2]}])
-    with pytest.raises(voxmill.DataError, match="start=timestamp_start --column end=timestamp_end"):
-        read_corpus(path)
+    for span in ([1, 2], {"start": 1, "end": 2}):
+        path = write_manifest(tmp_path / "a.json", [{"audio": "a.wav", "timestamp": span}])
+        with pytest.raises(voxmill.DataError, match="start=segment_start --column end=segment_end"):
+            read_corpus(path)
+    with pytest.raises(voxmill.DataError, match="make two columns"):
+        read_corpus(write_list(tmp_path, ["file,time,text", "a.wav,0.5-1.6,So."]))
 
 
 def test_a_column_of_splits_holds_rows_out_whatever_its_name(tmp_path):
@@ -368,3 +377,23 @@ def test_a_pitch_track_beside_a_clip_does_not_cut_it(tmp_path):
     put_clips(tmp_path, ["a.wav"])
     write_list(tmp_path, [f"0.0{n}\t11{n}.0" for n in range(5)], "a.txt")
     assert rows(tmp_path, "audio_start", "text") == [(None, None)]
+
+
+def test_a_moved_list_finds_its_clips_from_the_folder_above_too(tmp_path):
+    put_clips(tmp_path, ["voice/wavs/a.wav"])
+    write_list(tmp_path / "voice", ["/old/wavs/a.wav|So it is."], "train.txt")
+    assert rows(tmp_path, "audio_file") == [("wavs/a.wav",)]
+
+
+def test_kaldis_short_names_for_splits(tmp_path):
+    splits = {"tr_no_dev": "train", "tr_dev": "valid", "dt05_real": "valid", "et05": "eval"}
+    for name in splits:
+        (tmp_path / name).mkdir()
+        write_list(tmp_path / name, [f"{name} /audio/{name}.wav"], "wav.scp")
+    assert dict(rows(tmp_path, "id", "split")) == splits
+
+
+def test_two_numbers_that_may_be_times_are_offered_as_each_kind(tmp_path):
+    path = write_list(tmp_path, ["a.wav|0|1.1|So it is.", "b.wav|2|0.7|Is it so?"])
+    with pytest.raises(voxmill.DataError, match=r"start,end,text or .*start,duration,text"):
+        read_corpus(path)

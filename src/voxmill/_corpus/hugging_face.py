@@ -53,7 +53,8 @@ def _undecoded(dataset: Any) -> Any:
 def _table_rows(dataset: Any, schema: pa.Schema, audio: pa.Field | None) -> Iterator[Row]:
     """Read from the table behind a dataset, in the order that `select` or `shuffle` has given."""
     table = dataset.data.table
-    others = table.select([c.name for c in schema if c != audio and not embedded.audio_fields(c)])
+    plain = [column.name for column in schema if not embedded.audio_fields(column)]
+    others = table.select([name for name in plain if audio is None or name != audio.name])
     indices = dataset._indices
     order = np.arange(len(table)) if indices is None else indices.column(0).to_numpy()
     others = others if indices is None else others.take(order)

@@ -183,7 +183,7 @@ def _find_audio(columns: Columns, listed_in: AnyPath, search: Search) -> tuple[A
 
 
 def _choose_lookup(names: _Names, listed_in: AnyPath, search: Search) -> _Lookup | None:
-    """Return the first folder in which any of the names is, or else find most of them by name."""
+    """Return the first folder in which any of the names is, or else find them by name."""
     sample = _sample([name for name in names if name])
     bare = 2 * sum("/" not in name for name in sample) > len(sample)
     are_ids = bare and 2 * sum(map(is_audio_name, sample)) < len(sample)
@@ -193,12 +193,13 @@ def _choose_lookup(names: _Names, listed_in: AnyPath, search: Search) -> _Lookup
             lookup = _in_folder(root, prefix, search)
             if any(map(lookup.find, sample)):
                 return lookup
-    lookup = _by_name(names, listed_in, search)
-    return (
-        lookup
-        if 2 * sum(bool(lookup.find(name)) for name in sample) >= max(1, len(sample))
-        else None
-    )
+    top = search.top if search.top.is_dir() else listed_in.parent
+    for root in [search.root] if search.root else dict.fromkeys((listed_in.parent, top)):
+        lookup = _by_name(names, root, listed_in, search)
+        found = sum(bool(lookup.find(name)) for name in sample)
+        if found and (not bare or 2 * found >= len(sample)):  # folders that agree are evidence too
+            return lookup
+    return None
 
 
 def _possible_roots(listed_in: AnyPath, search: Search, bare: bool) -> Iterator[AnyPath]:
@@ -245,9 +246,8 @@ def _as_on_disk(root: AnyPath, folder: str, search: Search) -> str:
     return f"{above}{name}/"
 
 
-def _by_name(names: _Names, listed_in: AnyPath, search: Search) -> _Lookup:
-    """Look anywhere in the corpus."""
-    root = search.root or (search.top if search.top.is_dir() else listed_in.parent)
+def _by_name(names: _Names, root: AnyPath, listed_in: AnyPath, search: Search) -> _Lookup:
+    """Look anywhere below a root."""
     if (key := (root, len(search.lists))) not in search.indexes:
         search.indexes[key] = ClipIndex(root, search.folders.walk(root, _LEVELS_DOWN), search.lists)
     by_name = ByName(search.indexes[key], [*filter(None, names)], listed_in)

@@ -57,22 +57,43 @@ def name_fields(records: Records, separator: str, kinds: list[str]) -> tuple[lis
 def _refusal(records: Records, names: list[str], doubtful: list[int]) -> UnsettledError:
     """Offer the likeliest `--columns`, for the user to check against the first row."""
     offered = [NO_COLUMN if at in doubtful or n in _UNNAMED else n for at, n in enumerate(names)]
-    lengths = [sum(map(len, records.sample(name))) for name in records.columns]
+    samples = [*map(records.sample, records.columns)]
+    free = sorted(doubtful, key=lambda at: -sum(map(len, set(samples[at]))))  # the wordiest first
 
-    def offer(name: str, fields: list[int]) -> None:
-        free = [at for at in fields if offered[at] == NO_COLUMN]
-        if free and name not in offered:
-            offered[free[0]] = name
+    def with_names(own: list[str], **fields: list[int]) -> list[str]:
+        """Give each name that is lacking to the first of its fields that has none."""
+        own = own.copy()
+        for name, places in fields.items():
+            if name not in own and (open_ := [at for at in places if own[at] == NO_COLUMN]):
+                own[open_[0]] = name
+        return own
 
-    offer("audio", [at for at in doubtful if names[at] == "audio"])
-    offer("text", [at for at in doubtful if names[at] == "text"])
-    if len(times := [at for at in doubtful if names[at] == "decimal"]) == 2:
-        offer("start", times)
-        offer("end", times)
-    offer("text", sorted(doubtful, key=lambda at: -lengths[at]))
-    options = [",".join(offered)]
-    offer("speaker", [at for at in doubtful if names[at] in (*_UNSETTLED, "speaker", "gender")])
-    options = [f"--columns {each}" for each in dict.fromkeys([",".join(offered), *options])]
+    def of_kind(*kinds: str) -> list[int]:
+        return [at for at in free if names[at] in kinds]
+
+    plain = with_names(offered, audio=of_kind("audio"), text=of_kind("text") or free)
+    choices = [
+        with_names(
+            plain,
+            speaker=sorted(
+                of_kind(*_UNSETTLED, "speaker", "gender")
+                or [at for at in of_kind("text") if len(set(samples[at])) < len(samples[at])]
+            ),
+        ),
+        plain,
+    ]
+    for at in range(1, len(names)):
+        if "decimal" in (pair := names[at - 1 : at + 1]) and {*pair} <= {
+            "decimal",
+            "number",
+            "unsure",
+        }:
+            times = [
+                with_names(plain, start=[at - 1], **{end: [at]}) for end in ("end", "duration")
+            ]
+            choices = [*times, *choices]
+            break
+    options = [f"--columns {each}" for each in dict.fromkeys(map(",".join, choices))]
     fields = " or ".join(str(at + 1) for at in doubtful[:5])
     return records.refusal(
         f"it has no header, and nothing shows what field {fields} is for",

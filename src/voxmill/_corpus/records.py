@@ -9,7 +9,7 @@ from typing import Any
 
 from voxmill._base.errors import DataError, UsageError, plural, printable, suggest
 from voxmill._corpus.corpus import Columns, keys_of
-from voxmill._corpus.delimited import Fields, most_common, read_fields
+from voxmill._corpus.delimited import Fields, read_fields
 from voxmill._corpus.json_files import Entry, is_json, read_objects
 from voxmill._corpus.roles import MOST_COLUMNS, NO_COLUMN, ROLES, plain_name, role_of
 from voxmill._storage.paths import AnyPath
@@ -162,6 +162,13 @@ def records_of_fields(
     own = [f"{name}_{at + 1}" if name in own[:at] else name for at, name in enumerate(own)]
     _check_filled(origin, rows, len(own))
     records = Records(origin, lines, {}, first_line=separator.join(rows[0]) if rows else "")
+    if len(header or ()) > len(given):  # the whole sheet is wider than its named columns
+        rows = [
+            row[: len(given)]
+            if len(row) == len(header or ()) and not any(row[len(given) :])
+            else row
+            for row in rows
+        ]
     rows, records.problems = _fitted(rows, given, separator, are_guessed)
     for at, name in enumerate(own):
         if given[at] != NO_COLUMN or not names:
@@ -180,7 +187,7 @@ def _fitted(
     if not odd:
         return rows, {}
     sample = rows[:: len(rows) // _SAMPLE + 1]
-    usual = most_common(map(len, sample))
+    lengths = set(map(len, sample))
     # A surplus field pushes the last one out, and that shows only if the last is never empty.
     is_last_filled = all(row[width - 1].strip() for row in sample if len(row) >= width)
     is_last_filled &= any(len(row) == width for row in sample)
@@ -198,7 +205,8 @@ def _fitted(
             fits = may_go_on and all(map(_PROSE_GOES_ON.match, surplus))
             rows[at] = [*row[: width - 1], separator.join(row[width - 1 :]).rstrip(f" {separator}")]
         else:
-            is_padded = len(row) == usual or is_last_filled or is_last_text
+            is_usual = lengths == {len(row)} and (len(rows) > 2 or " " not in "".join(row[least:]))
+            is_padded = is_usual or is_last_filled or is_last_text
             fits = is_padded if len(row) > width else len(row) >= least
             rows[at] = row[:width] + [""] * (width - len(row))
         if not fits:

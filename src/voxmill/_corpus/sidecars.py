@@ -179,13 +179,15 @@ def _home_of(folder: AnyPath, search: Search) -> AnyPath:
     if _TEXT_FOLDER.fullmatch(folder.name) or search.folders[above].audio:
         return above
     is_mirrored = any(map(is_audio_folder, search.folders[above.parent].folders))  # as in txt/ann
-    return above.parent if is_mirrored and _TEXT_FOLDER.fullmatch(above.name) else folder
+    is_for_texts = above.name.isalpha() and _TEXT_FOLDER.fullmatch(above.name)
+    return above.parent if is_mirrored and is_for_texts else folder
 
 
 def _above_splits(folder: AnyPath, search: Search) -> AnyPath:
     """Go up to the folder of a corpus's splits, from as deep as test/speaker/chapter."""
     for each in (folder, *folder.parents[:2]):
         has_train = any(n.lower().startswith("train") for n in search.folders[each.parent].folders)
-        if has_train and replace(search, top=each.parent).split_of_folder(each):
+        is_brief = len(re.split(r"[\W_]+", each.name)) <= 3  # unlike a folder "test_of_my_corpus"
+        if has_train and is_brief and replace(search, top=each.parent).split_of_folder(each):
             return each.parent
     return folder

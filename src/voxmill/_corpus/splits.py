@@ -13,6 +13,8 @@ from voxmill._storage.paths import AnyPath
 _NOT_A_LETTER = re.compile("[^a-z]")
 _WORD_AT_END = re.compile(rf"(?i)[_. -]({'|'.join(SPLITS)})$")
 _MAY_BE_A_NAME = re.compile(r"(?i)(dev|val)[\W_]+(?!clean|other|set|data|[0-9]).*")
+_IN_FULL = {"tr": "train", "dt": "dev", "et": "eval"}  # as in Kaldi's tr_no_dev and dt05
+_SHORT = re.compile("^(tr(?=[0-9]|_(no_?)?dev)|[de]t(?=[0-9]))")
 _MOST_FILES = 1000  # beside the folders, whose names are looked at
 
 
@@ -24,8 +26,9 @@ def split_of_folder(
     That one was named by the user, and may be called anything, so it needs a split's bare name.
     """
     folder, top = folder.absolute(), top.absolute()
-    if is_declared and _is_named_so(folder.name):
-        return split_named(folder.name)
+    in_full = _SHORT.sub(lambda short: _IN_FULL[short[0]], folder.name)
+    if is_declared and _is_named_so(in_full):
+        return split_named(in_full)
     for each in (folder, *(above for above in folder.parents if above.is_relative_to(top))):
         is_inside, is_bare = top in each.parents, each.name.lower() in SPLITS
         if is_inside or is_bare:
@@ -59,7 +62,7 @@ def _first_word(name: str) -> str:
 def _splits_in(listing: Listing) -> dict[str, str | None]:
     """Return the split of each folder in a listing, if their names together show them to be splits.
 
-    Where those are most of the folders, each of the rest is a split of its own name.
+    Where those are at least half of the folders, each of the rest is a split of its own name.
     """
     names = [name for name in listing.folders if not CLIP_FOLDER.fullmatch(name)]
     splits = {name: split_named(name) for name in names if _is_named_so(name)}
@@ -70,6 +73,8 @@ def _splits_in(listing: Listing) -> dict[str, str | None]:
     others = [name for name in names if name not in splits]
     bare = {splits[name] for name in splits if name.lower() in SPLITS}
     if len(bare) > 1 or (len(purposes) > 1 and ("train" in purposes or not others)):
-        return splits | {name: name for name in others if len(others) < len(splits)}
+        return splits | {name: name for name in others if len(others) <= len(splits)}
     is_alone = len(names) == 1 and not _MAY_BE_A_NAME.fullmatch(names[0])
-    return splits if is_alone or (not others and purposes == {"train"}) else {}
+    if is_alone or (not others and purposes == {"train"}):
+        return splits
+    return {name: "train" for name in splits if SPLITS.get(name.lower()) == "train"}

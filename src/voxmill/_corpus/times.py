@@ -19,6 +19,8 @@ from voxmill._corpus.roles import plain_name, role_of, unit_of
 
 IN_SAMPLES = "times_are_samples"  # a column that marks rows until their files' rates are known
 _CLOCK = re.compile(r"(?:([0-9]{1,4}):)?([0-9]{1,4}):([0-5][0-9](?:\.[0-9]+)?)")
+_RANGE_NAME = re.compile("times?|timestamps?|span|range|interval|segment")
+_RANGE = re.compile(r"\W?[0-9:.]{1,15} ?(-|–|-->|to|, ) ?[0-9:.]{1,15}\W?")
 _BLANK = (None, "")
 _LONG = 1000  # as seconds, this is no utterance's length
 _SPEECHBRAIN = {"wav", "start", "stop", "duration"}
@@ -127,6 +129,13 @@ def refuse_unused_times(records: Records, *, is_cut: bool) -> None:
         return
     if is_cut and records.named_for("end"):
         return
+    for name in [name for name in records.columns if _RANGE_NAME.fullmatch(plain_name(name))]:
+        texts = (each for each in records.sample(name)[:50] if isinstance(each, str))
+        if not is_cut and any(map(_RANGE.fullmatch, texts)):
+            advice = (
+                "To cut by them, make two columns, start and end. Otherwise give --column start=-"
+            )
+            raise records.refusal(f"{name!r} may be the times of segments", advice)
     starts, ends = _like_times(records, _START), _like_times(records, _END)
     if is_cut:
         own = records.named_for("start")[:1]

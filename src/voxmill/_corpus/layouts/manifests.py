@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
+from typing import Any
 
 from voxmill._base.errors import plural
 from voxmill._base.split_names import split_named
@@ -128,15 +129,20 @@ def _flattened(entry: Row | str) -> Iterator[Row | str]:
                 key: audio[key] for key in audio if role_of(key) in ("start", "end", "duration")
             }
         yield row
-    elif spans := [
-        key for key in _SPANS if isinstance(entry.get(key), list) and len(entry[key]) == 2
-    ]:
-        yield entry | dict(
-            zip((f"{spans[0]}_start", f"{spans[0]}_end"), entry[spans[0]], strict=True)
-        )
+    elif span := next(filter(None, map(_span_in, entry.items())), None):
+        yield entry | dict(zip(("segment_start", "segment_end"), span, strict=True))
     else:
         yield entry
 
 
 def _is_object(value: object) -> bool:
     return isinstance(value, dict)
+
+
+def _span_in(item: tuple[str, Any]) -> list[Any] | None:
+    """Return what may be a start and an end: an object's, or a pair with a name such as "time"."""
+    key, value = item
+    if isinstance(value, dict):
+        times = {role_of(name): each for name, each in value.items()}
+        return [times["start"], times["end"]] if {"start", "end"} <= times.keys() else None
+    return value if key in _SPANS and isinstance(value, list) and len(value) == 2 else None
