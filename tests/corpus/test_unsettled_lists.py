@@ -397,3 +397,9 @@ def test_two_numbers_that_may_be_times_are_offered_as_each_kind(tmp_path):
     path = write_list(tmp_path, ["a.wav|0|1.1|So it is.", "b.wav|2|0.7|Is it so?"])
     with pytest.raises(voxmill.DataError, match=r"start,end,text or .*start,duration,text"):
         read_corpus(path)
+
+
+def test_a_refusal_shows_the_first_line_as_it_is(tmp_path):
+    line = "wavs\\take0.wav\t17600\t\x1b[2JSo it is."
+    with pytest.raises(voxmill.DataError, match=re.escape(line.replace("\x1b", "\\x1b"))):
+        read_corpus(write_list(tmp_path, [line]))

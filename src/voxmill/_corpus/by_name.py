@@ -25,14 +25,16 @@ class ClipIndex:
     """The audio in some folders below a root, by name."""
 
     def __init__(
-        self, root: AnyPath, listings: Iterable[tuple[AnyPath, AudioListing]], lists: list[AnyPath]
+        self,
+        root: AnyPath,
+        listings: Iterable[tuple[AnyPath, AudioListing]],
+        with_lists: set[AnyPath],
     ) -> None:
         self.files: dict[str, list[str]] = {}  # by folded stem
         self._by_tail: dict[tuple[str, int], dict[_Tail, list[str]]] = {}
         self.telling: dict[str, _Tail] = {}  # the telling names of each folder that has any
         self.owners: dict[str, set[AnyPath]] = {}  # the folders of lists that it is in
         self.root_name = _telling_names(root.absolute().as_posix())[-1:]
-        with_lists = {path.parent for path in lists}
         for folder, listing in (each for each in listings if each[1].audio):
             prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
             self.telling[prefix[:-1]] = _telling_names(prefix)
@@ -118,7 +120,8 @@ class ByName:
                 tails.append(())
             agreeing = [file for tail in dict.fromkeys(tails) for file in groups.get(tail, ())]
             # A list's only folder "wavs" may have been divided since.
-            may_be_divided = len(self._written) == 1 and _says_nothing(folder.rpartition("/")[2])
+            is_only = len(self._written) == 1 and named[-1] not in index.names
+            may_be_divided = is_only and _says_nothing(folder.rpartition("/")[2])
             divided = (f for f in files if _says_nothing(f.partition("/")[0]))
             files = agreeing or ([*divided] if may_be_divided else [])
         return [f for f in files if index.owners[f.rpartition("/")[0]] <= self._own_folders]

@@ -9,6 +9,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,6 +52,11 @@ class Search:
     lists: list[AnyPath] = field(default_factory=list)  # all that will be read
     unreadable: list[AnyPath] = field(default_factory=list)  # what could not be opened
     indexes: dict[Any, ClipIndex] = field(default_factory=dict)  # of the clips below each root
+
+    @cached_property
+    def list_folders(self) -> set[AnyPath]:
+        """The folders of `lists`, to be asked for once those are found."""
+        return {path.parent for path in self.lists}
 
     def name_of(self, path: AnyPath) -> str:
         """Return a list's path within the corpus, since others may have its name."""
@@ -249,7 +255,10 @@ def _as_on_disk(root: AnyPath, folder: str, search: Search) -> str:
 def _by_name(names: _Names, root: AnyPath, listed_in: AnyPath, search: Search) -> _Lookup:
     """Look anywhere below a root."""
     if (key := (root, len(search.lists))) not in search.indexes:
-        search.indexes[key] = ClipIndex(root, search.folders.walk(root, _LEVELS_DOWN), search.lists)
+        listings = search.folders.walk(root, _LEVELS_DOWN)
+        search.indexes[key] = ClipIndex(
+            root, listings, search.list_folders if search.lists else set()
+        )
     by_name = ByName(search.indexes[key], [*filter(None, names)], listed_in)
     return _Lookup(root, by_name.find, by_name)
 

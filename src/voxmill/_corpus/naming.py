@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from itertools import pairwise, product
 
 from voxmill._corpus.known import kind_of, list_forms
 from voxmill._corpus.records import Records, UnsettledError
@@ -9,6 +10,7 @@ from voxmill._corpus.roles import NO_COLUMN, role_of
 
 _UNSETTLED = ("word", "distinct", "number", "unsure")
 _UNNAMED = ("decimal", "empty")
+_MAY_BE_TIMES = ({"decimal"}, {"decimal", "number"}, {"decimal", "unsure"})
 _NOT_TEXT = re.compile(  # parts of the names of columns whose sentences are not what was said
     "(?i)note|comment|descr|title|transl|summary|question|answer|instr|name|source$|licen|topic|"
     "categ|accent|phon"
@@ -72,27 +74,12 @@ def _refusal(records: Records, names: list[str], doubtful: list[int]) -> Unsettl
         return [at for at in free if names[at] in kinds]
 
     plain = with_names(offered, audio=of_kind("audio"), text=of_kind("text") or free)
-    choices = [
-        with_names(
-            plain,
-            speaker=sorted(
-                of_kind(*_UNSETTLED, "speaker", "gender")
-                or [at for at in of_kind("text") if len(set(samples[at])) < len(samples[at])]
-            ),
-        ),
-        plain,
-    ]
-    for at in range(1, len(names)):
-        if "decimal" in (pair := names[at - 1 : at + 1]) and {*pair} <= {
-            "decimal",
-            "number",
-            "unsure",
-        }:
-            times = [
-                with_names(plain, start=[at - 1], **{end: [at]}) for end in ("end", "duration")
-            ]
-            choices = [*times, *choices]
-            break
+    repeated = [at for at in of_kind("text") if len(set(samples[at])) < len(samples[at])]
+    speakers = sorted(of_kind(*_UNSETTLED, "speaker", "gender")) or repeated
+    choices = [with_names(plain, speaker=speakers), plain]
+    pairs = [at for at, pair in enumerate(pairwise(names)) if {*pair} in _MAY_BE_TIMES]
+    for at, last in product(pairs[:1], ("duration", "end")):
+        choices.insert(0, with_names(plain, start=[at], **{last: [at + 1]}))
     options = [f"--columns {each}" for each in dict.fromkeys(map(",".join, choices))]
     fields = " or ".join(str(at + 1) for at in doubtful[:5])
     return records.refusal(

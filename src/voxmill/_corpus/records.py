@@ -88,7 +88,7 @@ class Records:
         """Make the error for a list that must not be guessed at, which shows its first row."""
         first = {name: values[0] for name, values in self.columns.items()}
         line = self.first_line or json.dumps(first, ensure_ascii=False, default=str)
-        shown = printable(line[:300]).replace("\\t", "\t")
+        shown = "\t".join(map(printable, line[:300].split("\t")))
         return UnsettledError(f"{self.origin}: {doubt}. Its first row is\n  {shown}\n{advice}.")
 
     def take(self, names: list[str]) -> list[str | None]:
@@ -162,13 +162,9 @@ def records_of_fields(
     own = [f"{name}_{at + 1}" if name in own[:at] else name for at, name in enumerate(own)]
     _check_filled(origin, rows, len(own))
     records = Records(origin, lines, {}, first_line=separator.join(rows[0]) if rows else "")
-    if len(header or ()) > len(given):  # the whole sheet is wider than its named columns
-        rows = [
-            row[: len(given)]
-            if len(row) == len(header or ()) and not any(row[len(given) :])
-            else row
-            for row in rows
-        ]
+    width, padded = len(given), len(header or ())
+    if padded > width:  # the whole sheet is wider than its named columns
+        rows = [row[:width] if len(row) == padded and not any(row[width:]) else row for row in rows]
     rows, records.problems = _fitted(rows, given, separator, are_guessed)
     for at, name in enumerate(own):
         if given[at] != NO_COLUMN or not names:
