@@ -120,6 +120,8 @@ def test_the_advice_on_a_column_works(cli, corpus, tmp_path, is_joined):
 
 @pytest.mark.parametrize("name", WITH_TEXT)
 def test_the_advice_on_doing_without_text_works(cli, tmp_path, name):
+    if name == "fastspeech2":
+        pytest.importorskip("pyworld")
     command = "prepare", DEMO / "wavs", tmp_path / "s", "--recipe", name
     cli(*command, *advice(cli(*command, status=1).err, "without text, add"))
     store = voxmill.open(tmp_path / "s")
