@@ -96,6 +96,17 @@ def test_four_lines_that_settle_it_are_read(tmp_path, form, speaker, start):
     assert (len(found), found[1]) == (4, (SAID[1], speaker, start))
 
 
+def test_a_split_before_a_language_is_no_speaker(tmp_path):
+    path = four_lines(tmp_path, "t{n}.wav|test|en|{said}")
+    assert rows(path, "text", "speaker", "split")[1] == (SAID[1], "default", "test")
+
+
+def test_spoken_digits_before_a_language_are_no_speaker(tmp_path):
+    path = four_lines(tmp_path, "t{n}.wav|2 0 3 {n}|en|{voice}")
+    with pytest.raises(voxmill.DataError, match="--columns"):
+        read_corpus(path)
+
+
 def test_a_number_that_follows_the_texts_length_or_names_a_text_is_no_speaker(tmp_path):
     lengths = [f"t{n}.wav|{n % 5 + 3}|{'so ' * (n % 5 + 3)}{n}" for n in range(40)]
     sentences = [f"t{n}.wav|{n % 4}|{SAID[n % 4]}" for n in range(8)]
