@@ -113,9 +113,9 @@ def _ids(records: Records, files: list[str | None]) -> Columns:
     ids = records.take(names)
     given = list(filter(None, ids))
     if len(set(given)) < 0.8 * len(given) and "id" not in records.chosen:
-        if len(set(stems)) == len(stems):  # as in FLEURS: it numbers sentences that several read
-            return by_file | {"corpus_id": ids}
-        if records.named_for("start") and len(set(given)) == len(set(files)):  # it names recordings
+        names_sentences = len(set(stems)) == len(stems)  # that several read, as in FLEURS
+        names_recordings = records.named_for("start") and len(set(given)) == len(set(files))
+        if names_sentences or names_recordings:
             return by_file | {"corpus_id": ids}
     either = [own or stem for own, stem in zip(ids, stems, strict=True)]
     return {"id": either, "id_is_file_name": [not own for own in ids]}

@@ -39,9 +39,9 @@ def kinds_of_fields(records: Records, find: FindClips) -> list[str]:
             kinds[at : at + 2] = "start", "end"
     texts = samples[kinds.index("text")] if "text" in kinds else files
     for at, column in enumerate(records.columns.values()):
-        pairs = [*zip(samples[at], (f"/{file}".replace("\\", "/") for file in files), strict=True)]
         if kinds[at] not in ("word", "number"):
             continue
+        pairs = [*zip(samples[at], (f"/{file}".replace("\\", "/") for file in files), strict=True)]
         if all(value == stem_of(file) for value, file in pairs):
             kinds[at] = "id"
         elif all(f"/{value}/" in file or f"/{value}_" in file for value, file in pairs):

@@ -10,10 +10,9 @@ from typing import Any
 from voxmill._base.errors import DataError
 from voxmill._corpus.roles import MOST_COLUMNS
 from voxmill._storage.paths import AnyPath
+from voxmill._storage.reading import ALWAYS_UNPACKED, MOST_PACKING
 from voxmill._storage.text_files import FEW_LINES
 
-_ALWAYS_UNPACKED = 2**24  # bytes
-_MOST_PACKING = 100
 _MANY = 20  # lines, which do not all have as many commas by chance
 
 
@@ -29,10 +28,10 @@ def read_sheets(path: AnyPath, most_rows: int = FEW_LINES) -> dict[str, list[lis
         with path.open("rb") as file, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of styles and extensions, which are not needed
             parts = zipfile.ZipFile(file).infolist()
-            limit = _ALWAYS_UNPACKED + _MOST_PACKING * sum(part.compress_size for part in parts)
+            limit = ALWAYS_UNPACKED + MOST_PACKING * sum(part.compress_size for part in parts)
             if sum(part.file_size for part in parts) > limit:
                 raise DataError(
-                    f"{path} unpacks to over {_MOST_PACKING} times its size, which is the limit. "
+                    f"{path} unpacks to over {MOST_PACKING} times its size, which is the limit. "
                     "Save it as CSV."
                 )
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)

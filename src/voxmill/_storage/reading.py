@@ -26,8 +26,8 @@ from voxmill._storage.object_store import AT_ONCE
 from voxmill._storage.paths import AnyPath, PathLike, RemotePath, as_path, is_url, joined
 
 _WORTH_MAPPING = 2**24  # bytes
-_ALWAYS_UNPACKED = 2**24  # bytes, however small the gzip file
-_MOST_PACKING = 100  # times the file's size, on top. Lists and speech shrink to a tenth or so
+ALWAYS_UNPACKED = 2**24  # bytes, however small the packed file
+MOST_PACKING = 100  # times the file's size, on top. Lists and speech shrink to a tenth or so
 NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL)
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
@@ -67,14 +67,14 @@ class _LimitedGzip(gzip.GzipFile):
         self._path = path
         self._limit = sys.maxsize - 1  # a pipe has no size to go by
         if file.seekable():
-            self._limit = _ALWAYS_UNPACKED + _MOST_PACKING * file.seek(0, os.SEEK_END)
+            self._limit = ALWAYS_UNPACKED + MOST_PACKING * file.seek(0, os.SEEK_END)
             file.seek(0)
         super().__init__(fileobj=file)
         self.myfileobj = file  # so that closing one closes both
 
     def read(self, size: int | None = -1) -> bytes:
         if size is None or size < 0:
-            return b"".join(iter(lambda: self.read(_ALWAYS_UNPACKED), b""))
+            return b"".join(iter(lambda: self.read(ALWAYS_UNPACKED), b""))
         data = super().read(min(size, self._limit + 1 - self.tell()))
         self._check(self.tell())
         return data
@@ -86,8 +86,8 @@ class _LimitedGzip(gzip.GzipFile):
     def _check(self, position: int) -> None:
         if position > self._limit:
             raise DataError(
-                f"{self._path}: the file unpacks to over {_ALWAYS_UNPACKED // 2**20} MB and "
-                f"{_MOST_PACKING} times its size, which is the limit. If it is the right one, "
+                f"{self._path}: the file unpacks to over {ALWAYS_UNPACKED // 2**20} MB and "
+                f"{MOST_PACKING} times its size, which is the limit. If it is the right one, "
                 "unpack it first."
             )
 

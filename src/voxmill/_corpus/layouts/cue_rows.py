@@ -5,12 +5,11 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, suppress
 
-from voxmill._audio.clips import Clip, ClipReader
-from voxmill._base.errors import DataError
+from voxmill._audio.clips import Clip
 from voxmill._corpus.audio_names import AUDIO_ENDINGS, split_audio_name, stem_of
 from voxmill._corpus.corpus import CorpusPart, Row
+from voxmill._corpus.headers import read_headers
 from voxmill._corpus.layouts.folder import FolderRows
 from voxmill._corpus.locate import Search
 from voxmill._corpus.sidecars import Place, Sidecar, clip_stems, common_folder, whole
@@ -83,9 +82,8 @@ class CueRows(FolderRows):
     def _channels(self, audio: str, cues: list[Cue]) -> dict[str, int]:
         """Return a recording's channels by their names. A mono file has none to choose from."""
         written = {cue.channel for cue in cues if cue.channel}
-        count = 0
-        with suppress(DataError), closing(ClipReader(self._root)) as reader:
-            count = reader.header(Clip(audio)).channels if written else 0
+        header = read_headers(self._root, [Clip(audio)]).get(Clip(audio)) if written else None
+        count = header.channels if header else 0
         if count < 2:
             return {}
         first = 0 if "0" in written else 1

@@ -3,7 +3,6 @@
 import re
 
 from voxmill._base.errors import DataError, plural
-from voxmill._corpus.audio_names import stem_of
 from voxmill._corpus.corpus import CorpusPart, Row
 from voxmill._corpus.layouts.base import Layout, lists_in
 from voxmill._corpus.locate import Search, locate_rows
@@ -30,8 +29,8 @@ class Fairseq(Layout):
         rows: list[Row] = []
         for number, line in enumerate(lines, 2):
             file = f"{root.strip().rstrip('/')}/{line.partition(chr(9))[0]}".replace("\\", "/")
-            own = {"id": stem_of(file), "id_is_file_name": True, "audio_file": file}
-            rows.append({"line": number} | (own if line.strip() else {"problem": "it is blank"}))
+            own = {"audio_file": file} if line.strip() else {"problem": "it is blank"}
+            rows.append({"line": number} | own)
         understood = {"audio": "field 1, in the folder that line 1 names"}
         labels = [path.with_name(path.stem + ending) for ending in (".wrd", ".ltr", ".phn")]
         if label := next((f for f in labels if f.name in search.folders[path.parent].names), None):

@@ -240,8 +240,8 @@ def _transcript_of(clip: AnyPath, corpus: KnownCorpus, search: Search) -> AnyPat
         folder = clip.absolute().parent
         for name in names:
             folder = folder.parent if name == ".." else folder / name
-        if name := search.folders[folder].named(wanted) or "":
-            return folder / name
+        if found := search.folders[folder].named(wanted):
+            return folder / found
     return None
 
 
