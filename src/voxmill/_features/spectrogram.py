@@ -67,6 +67,7 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
     fmin: NotNegative = 0.0
     fmax: Positive | None = None
     equal_area: bool = True
+    filter_rate: Annotated[int, Meta(ge=1000, le=768_000)] | None = None
     allow_empty_filters: bool = False
     offset: NotNegative = 0.0
     floor: NotNegative = 1e-5
@@ -98,12 +99,15 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
         return FixedFraming(span, self.hop, pad, round(self.pad_to_seconds * context.audio.rate))
 
     def check(self, context: Context) -> None:
-        half = context.audio.rate / 2
+        half = self._filters_rate(context) / 2
+        rate_key = "filter_rate" if self.filter_rate else "audio.rate"
+        if self.filter_rate and self.scale == "linear":
+            raise SettingError("filter_rate", "is for mel filters. Set it to none, or set scale.")
         if (self.window_length or 0) > self.fft:
             raise SettingError("window_length", f"must be at most fft, which is {self.fft}.")
         if (self.fmax or 0) > half:
             raise SettingError(
-                "fmax", f"is {self.fmax:g}, above half of audio.rate. Set it to {half:g} or less."
+                "fmax", f"is {self.fmax:g}, above half of {rate_key}. Set it to {half:g} or less."
             )
         if self.fmin >= (self.fmax or half):
             raise SettingError("fmin", f"must be below fmax, which is {self.fmax or half:g}.")
@@ -190,16 +194,19 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
         hertz = np.arange(self.fft // 2 + 1) * (context.audio.rate / self.fft)
         return np.flatnonzero((hertz >= self.fmin) & (hertz <= (self.fmax or np.inf)))
 
+    def _filters_rate(self, context: Context) -> int:
+        return self.filter_rate or context.audio.rate
+
     def _filters(self, context: Context) -> Array:
         if self.scale == "linear":
             picks: Array = self._linear_bins(context)[:, None] == np.arange(self.fft // 2 + 1)
             return picks
         return mel_filters(
-            rate=context.audio.rate,
+            rate=self._filters_rate(context),
             fft=self.fft,
             bins=self.bins,
             fmin=self.fmin,
-            fmax=self.fmax or context.audio.rate / 2,
+            fmax=self.fmax or self._filters_rate(context) / 2,
             scale=self.scale,
             equal_area=self.equal_area,
         )
