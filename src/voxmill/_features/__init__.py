@@ -8,6 +8,7 @@ from voxmill._features.alignments import DurationsFeature, MasksFeature
 from voxmill._features.audio import AudioFeature
 from voxmill._features.base import Feature
 from voxmill._features.derived import GuidedAttentionFeature, PriorFeature, ShiftedFeature
+from voxmill._features.labels import LabelFeature
 from voxmill._features.per_token import PerTokenFeature
 from voxmill._features.prosody import EnergyFeature, PitchFeature, VoicingFeature, WorldFeature
 from voxmill._features.spectrogram import SpectrogramFeature
@@ -29,6 +30,7 @@ KINDS: dict[str, type[Feature]] = {
     "prior": PriorFeature,
     "guided_attention": GuidedAttentionFeature,
     "shifted": ShiftedFeature,
+    "label": LabelFeature,
     "python": PythonFeature,
     "python_frames": PythonFramesFeature,
 }

@@ -103,6 +103,9 @@ class Inputs(Protocol):
     def samples(self) -> Array:
         """Those of `waveform`."""
 
+    def cell(self, column: str) -> Any:
+        """Return its value in one of the feature's columns, or None if that is empty."""
+
     def __getitem__(self, name: str) -> Array:
         """Return another feature, as it is stored."""
 
@@ -231,7 +234,7 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
     """
 
     version: ClassVar[int] = 1  # raised whenever the same settings come to give other numbers
-    source: ClassVar[str]  # the column that it is made from: AUDIO or TEXT
+    source: ClassVar[str]  # what it is made from: AUDIO, or TEXT, which stands for any cells
     dtype: ClassVar[str] = "float32"  # or "int32"
     measures_level: ClassVar[bool] = True  # if made from audio: gain, noise or echoes change it
     is_pitch: ClassVar[bool] = False  # in Hz, and 0 where unvoiced
@@ -254,8 +257,15 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
         return ()
 
     def columns(self) -> set[str]:
-        """Name the corpus columns that it is computed from, apart from those of its `needs`."""
+        """Name the corpus columns that it is computed from, apart from those of its `needs`.
+
+        The corpus must have them. A row is computed again when one of these cells changes.
+        """
         return {self.source}
+
+    def optional_columns(self, context: Context) -> set[str]:
+        """Name other columns that count where the corpus has them, and the cell is not empty."""
+        return set()
 
     def needs(self) -> tuple[str, ...]:
         """Name the features whose values this one is computed from, or checked against."""
@@ -285,6 +295,11 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
     @property
     def batch_dtype(self) -> str:
         return "int64" if self.dtype == "int32" else self.dtype
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it is one number: stored with the shape (1,), and in a batch (rows,)."""
+        return False
 
     @property
     def block_rows(self) -> int:

@@ -66,7 +66,9 @@ class Evaluator:
     def sources(self, name: str) -> frozenset[str]:
         """Name the corpus columns that a feature's values come from."""
         feature = self.computable[name]
-        own = {feature.from_column} if feature.from_column else feature.columns()
+        own = feature.columns() | feature.optional_columns(self.context)
+        if feature.from_column:
+            own = {feature.from_column}
         if feature.from_column and feature.source == AUDIO and self._has_audio:
             own.add(AUDIO)
         if TEXT in own and self.context.text.normaliser:
@@ -163,7 +165,7 @@ class Utterance:
 
     `files` holds any supplied features and the audio, by column, unless `audio` gives that.
     `values` has the features that are known, and `faults` those that failed. A text that is
-    `normalised` is taken as it is.
+    `normalised` is taken as it is. `cells` has its values in other columns.
     """
 
     def __init__(
@@ -173,6 +175,7 @@ class Utterance:
         text: str = "",
         normalised: bool = False,
         spelled: str | None = None,
+        cells: Mapping[str, Any] | None = None,
         files: Mapping[str, File] | None = None,
         audio: tuple[Array, float] | Callable[[], tuple[Array, float]] | None = None,
     ) -> None:
@@ -181,7 +184,7 @@ class Utterance:
         self.notices: dict[str, list[Notice]] = defaultdict(list)
         self.spelled, self.files = spelled, files or {}
         self._evaluator, self._audio = evaluator, audio
-        self._text, self._normalised = text, normalised
+        self._text, self._normalised, self._cells = text, normalised, cells or {}
         self._shared: dict[Hashable, Any] = {}
 
     @classmethod
@@ -196,6 +199,11 @@ class Utterance:
         if self._normalised or not self._evaluator.context.text.normaliser:
             return self._text
         return self.once(TEXT, lambda: normalise(self._text))
+
+    def cell(self, column: str) -> Any:
+        value = self._cells.get(column, self._text if column == TEXT else None)
+        is_empty = not value.strip() if isinstance(value, str) else value != value  # NaN
+        return None if is_empty else value
 
     @property
     def has_audio(self) -> bool:

@@ -144,7 +144,8 @@ def with_changes(report: Report, computed: Computed, given: Recipe) -> Report:
 
 
 def _changed_sources(computed: Computed, name: str) -> str:
-    columns = sorted(computed.evaluator.sources(name) - {RAW_TEXT})
+    present = set(computed.scan.corpus.table.column_names) - {RAW_TEXT}
+    columns = sorted(computed.evaluator.sources(name) & present)
     in_words = ("audio" if column == AUDIO else column.replace("_", " ") for column in columns)
     return f"the {' or '.join(in_words)} changed"
 

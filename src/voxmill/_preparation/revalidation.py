@@ -27,7 +27,7 @@ from voxmill._features.base import AUDIO, Inputs
 from voxmill._features.encodings import rounded
 from voxmill._features.evaluator import Evaluator
 from voxmill._features.user.calling import Caller
-from voxmill._preparation.sources import UNKNOWN, Sources, cells_of
+from voxmill._preparation.sources import Sources, cells_of
 from voxmill._recipes.schema import CorpusSettings
 from voxmill._store.hash_cache import Rejection
 from voxmill._store.shards import ShardIndex
@@ -126,7 +126,7 @@ class PastRejections:
             seed = hash64(repr((name, settings, limits, _versions())))
             hashes = np.stack([self.sources.hashes[column][rows] for column in columns], axis=1)
             cells = list(zip(*(cells_of(table, column) for column in columns), strict=True))
-            for at in np.flatnonzero(lacking & (hashes != UNKNOWN).all(axis=1)):
+            for at in np.flatnonzero(lacking & ~self.sources.unread(columns, rows)):
                 causes[at][name] = hash64(repr((hashes[at].tolist(), cells[at])), seed)
 
         needs_decoding = np.zeros(len(rows), bool)

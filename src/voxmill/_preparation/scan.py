@@ -190,6 +190,11 @@ def _with_columns(corpus: Corpus, evaluator: Evaluator) -> Corpus:
                 f"files. To compute it, set features.{name}.from_column=none."
                 + (f" Or: {suggest(column, others)}" if others else "")
             )
+        lacking = feature.columns() - {RAW_TEXT, *corpus.table.column_names}
+        if lacking and not feature.from_column:
+            raise UsageError(
+                f"features.{name} reads the column {min(lacking)!r}, which the corpus lacks."
+            )
     if RAW_TEXT in evaluator.columns.difference(corpus.table.column_names):
         nothing = pa.nulls(len(corpus.table), pa.large_string())
         return replace(corpus, table=corpus.with_column(RAW_TEXT, nothing))

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from voxmill._audio.clips import CLIP_COLUMNS, Clip, clips_of
@@ -21,7 +22,7 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._base.hashing import hash64
 from voxmill._corpus.corpus import Corpus
-from voxmill._features.base import AUDIO
+from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._storage.paths import is_url, joined
 from voxmill._storage.reading import is_file_column, look_up, missing_file
 from voxmill._store.hash_cache import HashCache
@@ -35,7 +36,7 @@ _SETTLED_NANOSECONDS = 2 * 10**9
 
 
 class Sources:
-    """The hash of each row's text or file, for each column that features use, as far as known."""
+    """The hash of each row's cell or file, for each column that features use, as far as known."""
 
     def __init__(self, corpus: Corpus, hash_cache: HashCache) -> None:
         self._corpus, self.hash_cache = corpus, hash_cache
@@ -44,13 +45,12 @@ class Sources:
         self._stamps: dict[str, Array] = {}  # by column; 0 where one is not to be trusted
 
     def look_up(self, columns: Iterable[str], skipping: Collection[int] = ()) -> dict[int, str]:
-        """Hash texts, and look files up by their stamps. Return the problems of missing files."""
+        """Hash cells, and look files up by their stamps. Return the problems of missing files."""
         table = self._corpus.table
         problems: dict[int, str] = {}
         for column in [column for column in columns if column not in self.hashes]:
-            if not is_file_column(column):  # as `source_hash` does
-                hashes = hashes_of(table[column], hash64(column))
-                self.hashes[column] = np.maximum(hashes, np.uint64(1))
+            if not is_file_column(column):
+                self.hashes[column] = _cell_hashes(table, column)
                 continue
             stamper = _Stamper(self._corpus, column)
             stamps, sizes = stamper.plain_files()
@@ -73,7 +73,7 @@ class Sources:
     def unread(self, columns: Iterable[str], rows: Array) -> Array:
         """Say for each row whether any of its files in these columns has yet to be hashed."""
         unread = np.zeros(len(rows), bool)
-        for column in columns:
+        for column in filter(is_file_column, columns):
             unread |= self.hashes[column][rows] == UNKNOWN
         return unread
 
@@ -169,9 +169,26 @@ def hashes_of(texts: pa.ChunkedArray, seed: int = 0) -> Array:
     return np.fromiter(hashes, np.uint64, len(texts))
 
 
+def _cell_hashes(table: pa.Table, column: str) -> Array:
+    """Hash cells as `source_hash` does. Beside the texts, an empty one is 0 and changes no key."""
+    if column not in table.column_names:
+        return np.zeros(len(table), np.uint64)
+    texts = table[column].cast(pa.large_string())
+    hashes = np.maximum(hashes_of(texts, hash64(column)), np.uint64(1))
+    if column not in (TEXT, RAW_TEXT):
+        hashes[pc.equal(pc.utf8_trim_whitespace(texts), "").fill_null(True).to_numpy()] = 0
+    return hashes
+
+
 def cells_of(table: pa.Table, column: str) -> Iterator[Any]:
-    """Yield each row's text or file, or for the audio its `Clip`."""
-    return clips_of(table) if column == AUDIO else _strings(table, column)
+    """Yield each row's value or file, or for the audio its `Clip`. A missing column is empty."""
+    if column == AUDIO:
+        return clips_of(table)
+    if column not in table.column_names:
+        return repeat(None, len(table))
+    if pa.types.is_primitive(table[column].type):
+        return chain.from_iterable(each.to_pylist() for each in table[column].chunks)
+    return _strings(table, column)
 
 
 def _strings(table: pa.Table, column: str) -> Iterator[Any]:

@@ -42,7 +42,7 @@ class Row:
     """What a worker is told of one row of the corpus."""
 
     number: int
-    cells: dict[str, Any]  # by column: its text, its clip and the names of its other files
+    cells: dict[str, Any]  # by column: its text, its clip, the names of its files, and others
     hashes: dict[str, int]  # of each cell's contents; brought up to date when files are read
     spelled: str | None = None  # its text as the front end spells it, if fitting worked that out
 
@@ -214,6 +214,7 @@ class _Worker:
             text=row.cells.get(TEXT, ""),
             normalised=row.cells.get(RAW_TEXT) is not None,
             spelled=row.spelled,
+            cells=row.cells,
             files=files,
             audio=partial(self._reader.decode, row.cells[AUDIO]) if AUDIO in row.cells else None,
         )
@@ -303,7 +304,8 @@ class _Worker:
 
     def _must_read(self, row: Row) -> bool:
         """Say whether a row's files are needed, for their hashes or for a feature."""
-        if self._job.to_check or UNKNOWN in row.hashes.values():
+        unknown = (column for column, value in row.hashes.items() if value == UNKNOWN)
+        if self._job.to_check or any(map(is_file_column, unknown)):
             return True
         of_files = (n for n, columns in self._sources.items() if any(map(is_file_column, columns)))
         return any(self._entry(row, name) < 0 for name in of_files)

@@ -64,7 +64,9 @@ class Function:
         others = [id(each) for each in others_used(other.call)]
         return own != others and self.code() == other.code()
 
-    def table(self, spectrograms: Container[str]) -> dict[str, Any]:
+    def table(
+        self, spectrograms: Container[str], features: Container[str] | None = None
+    ) -> dict[str, Any]:
         """Return its settings in a recipe that has these spectrograms."""
         inputs = [
             name
