@@ -6,6 +6,7 @@ its own speed and gain, so that nothing is timed on samples that it has seen bef
 
 import argparse
 import compileall
+import importlib
 import os
 import platform
 import resource
@@ -72,6 +73,12 @@ def corpus(args, hours):
             lines.append(f"c{number:06}|{text}|{text}\n")
         (folder / "metadata.csv").write_text("".join(lines), "utf-8")
     return folder
+
+
+def torchaudio():
+    """Import torchaudio from the folder that `make bench` fills."""
+    sys.path.append(str(Path(sys.prefix) / "torchaudio"))
+    return importlib.import_module("torchaudio")
 
 
 def cpu_seconds(work):

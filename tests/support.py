@@ -1,5 +1,6 @@
 """Helpers for the tests: reference data, and speech-like corpora made from nothing."""
 
+import importlib
 import json
 import os
 import shlex
@@ -173,3 +174,16 @@ def batches_of(store, **options):
     """Return an epoch in a form that compares exactly."""
     batches = voxmill.Loader(store, **{"batch_size": 4} | options)
     return [{key: np.asarray(value).tobytes() for key, value in b.items()} for b in batches]
+
+
+def torchaudio():
+    """Import torchaudio from the folder that `make test-heavy` fills, unseen by other packages."""
+    folder = Path(sys.prefix) / "torchaudio"
+    if not folder.exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs make .venv/torchaudio")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        module = importlib.import_module("torchaudio")
+    for name in [name for name in sys.modules if name.partition(".")[0] == "torchaudio"]:
+        del sys.modules[name]  # or Lhotse would read audio with it
+    return module
