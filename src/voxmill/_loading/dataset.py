@@ -8,8 +8,10 @@ from operator import eq
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from voxmill._base.arrays import Array, Spans
+from voxmill._base.errors import UsageError, suggest
 from voxmill._base.hashing import fingerprint
 from voxmill._corpus.corpus import UNNAMED_SPEAKER
 from voxmill._recipes.recipe import Recipe, settings_of
@@ -17,6 +19,7 @@ from voxmill._recipes.schema import Settings
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.store import Store
 from voxmill._store.view import View
+from voxmill._text.language import LanguageSettings
 from voxmill.dsp._padding import Scaling
 
 
@@ -30,6 +33,7 @@ class Dataset:
     def __init__(self, views: Sequence[View], quotas: Sequence[int] | None = None) -> None:
         self.views, self.quotas = views, quotas
         self.starts = np.cumsum([0, *map(len, views)])
+        self._types: dict[str, pa.DataType] = {}
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -61,6 +65,41 @@ class Dataset:
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
         values = self._gather(positions, lambda snapshot, rows: snapshot.numbers(column)[rows])
         return np.asarray(values, np.int64)
+
+    @cached_property
+    def column_names(self) -> list[str]:
+        """The columns that any store has. Every store has a language, if only its recipe's."""
+        names = chain(*(view.snapshot.column_names for view in self.views), ["language"])
+        return list(dict.fromkeys(names))
+
+    def column(self, name: str, positions: Array | None = None) -> pa.Array:
+        """Return a column of the index, whole or at some positions. Its type is always the same."""
+        kind = self._column_type(name)
+        positions = np.arange(len(self)) if positions is None else positions
+        parts, order = [pa.array([], kind)], np.empty(len(positions), np.int64)
+        for source, places, rows in self._by_source(positions):
+            order[places] = np.arange(len(places)) + sum(map(len, parts))
+            parts.append(_cells(self.views[source].snapshot, name, rows).cast(kind))
+        return parts[1] if len(parts) == 2 else pa.concat_arrays(parts).take(order)
+
+    def _column_type(self, name: str) -> pa.DataType:
+        """Return the type that holds every store's cells, having checked that each has some."""
+        if name not in self._types:
+            if name not in self.column_names:
+                advice = suggest(str(name), self.column_names)
+                raise UsageError(f"The index has no column {name!r}. {advice}")
+            kinds = set()
+            for view in self.views:
+                first = np.zeros(1, np.int64)
+                if name != "language" and name not in view.snapshot.column_names:
+                    raise UsageError(
+                        f"{view.snapshot.folder} has no column {name!r}, so its utterance "
+                        f"{view.ids(first)[0]!r} has no value. Add the column to its corpus and "
+                        "prepare it again, or leave the store out of the mix."
+                    )
+                kinds.add(_cells(view.snapshot, name, view.rows(first)).type)
+            self._types[name] = _common_type(kinds - {pa.null()})
+        return self._types[name]
 
     def sources(self, positions: Array) -> Array:
         """Return the number of the view that holds each position."""
@@ -139,9 +178,26 @@ class Dataset:
     def _by_source(self, positions: Array) -> Iterator[tuple[int, Array, Array]]:
         """Yield each view's number, its places among the positions, and its snapshot's rows."""
         sources = self.sources(positions)
-        for source in set(sources.tolist()):
+        for source in np.flatnonzero(np.bincount(sources)).tolist():
             places = np.flatnonzero(sources == source)
             yield source, places, self.views[source].rows(positions[places] - self.starts[source])
+
+
+def _cells(snapshot: Snapshot, name: str, rows: Array) -> pa.Array:
+    if name not in snapshot.column_names:
+        text = LanguageSettings.of(settings_of(snapshot.recipe).text)
+        return pa.repeat(pa.scalar(text and text.language, pa.large_string()), len(rows))
+    return snapshot.columns([name], rows)[name].combine_chunks()
+
+
+def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
+    if len(kinds) == 1:
+        return kinds.pop()
+    if kinds and all(map(pa.types.is_integer, kinds)):
+        return pa.int64()
+    if kinds and all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in kinds):
+        return pa.float64()
+    return pa.large_string()
 
 
 class _Speaker(NamedTuple):

@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import count, islice
 from numbers import Integral, Real
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError, plural
-from voxmill._base.hashing import fingerprint
+from voxmill._loading.cycles import QuotaDraws
 from voxmill._loading.dataset import Dataset
 from voxmill._loading.options import BatchOption
-from voxmill._loading.plan import Draws, longest_first
+from voxmill._loading.plan import Draws
 from voxmill._recipes.recipe import Recipe, differences, settings_of
 from voxmill._store.store import Store, view_of
 from voxmill._store.view import position_in
@@ -144,75 +142,3 @@ class Quotas(BatchOption):
 
     def draws(self, usual: Draws) -> Draws:
         return QuotaDraws(usual.lengths, self._starts, self._quotas, self._seed)
-
-
-class QuotaDraws(Draws):
-    """The rows of a mix: from each store, the next so many rows of its own endless cycle.
-
-    A cycle strides through its store's rows, sorted by length, by the golden ratio. Any stretch of
-    it then has nearly the store's own spread of lengths, so that one set of batch sizes serves
-    every epoch.
-    """
-
-    def __init__(self, lengths: Array, starts: Array, quotas: Sequence[int], seed: int) -> None:
-        super().__init__(lengths)
-        self._cycles = []
-        for store, quota in enumerate(quotas):
-            rows = longest_first(lengths[starts[store] : starts[store + 1]])
-            self._cycles.append(_Cycle(rows + np.uint32(starts[store]), quota, (seed, store)))
-
-    def rows(self, epoch: int) -> Array:
-        rows = np.concatenate([cycle.rows(epoch) for cycle in self._cycles])
-        return rows[longest_first(self.lengths[rows])]
-
-    def ceiling(self) -> Array:
-        rows = np.concatenate([cycle.longest_possible() for cycle in self._cycles])
-        return np.sort(self.lengths[rows])[::-1]
-
-
-class _Cycle:
-    """One store's endless round of its `rows`, which are given longest first."""
-
-    def __init__(self, rows: Array, quota: int, seeds: tuple[int, int]) -> None:
-        self._rows, self._quota = rows, quota
-        n = len(rows)
-        self._start = int(fingerprint(("cycle", *seeds)), 16) % n
-        coprime = (a for a in count(max(1, n * 618034 // 10**6)) if math.gcd(a, n) == 1)
-        self._slack, self._stride = min(
-            (_discrepancy(a % n, n, quota % n), a % n) for a in islice(coprime, 8)
-        )
-
-    def rows(self, epoch: int) -> Array:
-        n = len(self._rows)
-        first = (self._start + epoch * self._quota) % n
-        steps = np.arange(first, first + self._quota, dtype=np.uint64) % np.uint64(n)
-        return self._rows[steps * np.uint64(self._stride) % np.uint64(n)]
-
-    def longest_possible(self) -> Array:
-        """Return, for each j, the longest row that could be an epoch's j-th longest.
-
-        Of `rest` strides, at most `rest * x / n + slack` land among the x longest rows.
-        """
-        n = len(self._rows)
-        rounds, rest = divmod(self._quota, n)
-        j = np.arange(rest)
-        ranks = np.maximum(j, (j + 1 - self._slack) * n // max(rest, 1) - 1)
-        return np.concatenate([np.tile(self._rows, rounds), self._rows[ranks]])
-
-
-def _discrepancy(stride: int, n: int, steps: int) -> int:
-    """Bound how far the strides that land in an interval can be from its fair share of them.
-
-    By the Denjoy-Koksma inequality, a run as long as the denominator of a convergent of stride / n
-    is off by at most 2, and any number of steps is a sum of such runs.
-    """
-    denominators = [0, 1]
-    a, b = n, stride
-    while b:
-        denominators.append(a // b * denominators[-1] + denominators[-2])
-        a, b = b, a % b
-    runs = 0
-    for denominator in reversed(denominators[1:]):
-        runs += steps // denominator
-        steps %= denominator
-    return 2 * runs
