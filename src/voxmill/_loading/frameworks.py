@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -9,12 +10,13 @@ import numpy as np
 from voxmill._base.errors import UsageError, require, suggest
 from voxmill._loading import trainers
 from voxmill._loading.collate import Collator
+from voxmill._loading.formats import Format
 from voxmill._loading.options import Batch
 from voxmill._loading.plan import RankBatch
 from voxmill._loading.sampler import FREE_PEEKS, Sampler, running_ranks
 from voxmill._store.view import position_in
 
-_Step = Callable[[Batch], Batch]
+_Step = Callable[[Any], Any]
 Framework = Literal["numpy", "torch", "tensorflow", "jax"]
 _TF_READ_AHEAD = 8  # batches that tf.data may have taken when it gives its first
 _MOST_COUNTERS = 2**20  # of reads; beyond so many rows, several share one
@@ -31,15 +33,35 @@ def converter(framework: Framework, pin_memory: bool, device: Any) -> tuple[_Ste
     if framework == "torch":
         return _torch_converter(pin_memory, device)
     if framework == "tensorflow":
-        tensor = require("tensorflow", "tensorflow").convert_to_tensor
-        return dict, lambda batch: {key: tensor(value) for key, value in batch.items()}
+        require("tensorflow", "tensorflow")
+        return _as_it_is, partial(_each_value, _tf_tensor)
     if framework == "jax":
         jax = require("jax", "jax")
         if device is not None and not isinstance(device, (jax.Device, jax.sharding.Sharding)):
             raise UsageError(f"device is {device!r}, but JAX needs one of jax.devices().")
-        put = jax.device_put
-        return dict, lambda batch: put({k: v for k, v in batch.items() if k != "id"}, device)
-    return dict, dict  # which only copy a batch
+        put = partial(jax.device_put, device=device)
+        return _without_ids, partial(_each_array, put)
+    return _as_it_is, _as_it_is
+
+
+def _as_it_is(batch: Any) -> Any:
+    return batch
+
+
+def _without_ids(batch: Any) -> Any:
+    """Leave out the strings that nobody asked for, so that `jax.jit` takes the batch."""
+    if not isinstance(batch, dict):
+        return batch
+    return {key: value for key, value in batch.items() if key not in ("id", "prompt_id")}
+
+
+def _tf_tensor(value: Any) -> Any:
+    tf = require("tensorflow", "tensorflow")
+    if not isinstance(value, list):
+        return tf.convert_to_tensor(value)
+    if isinstance(value[0], list):  # as in a packed batch
+        return tf.ragged.constant(value, ragged_rank=1)
+    return tf.constant(["" if each is None else each for each in value])
 
 
 def _torch_converter(pin_memory: bool, device: Any) -> tuple[_Step, _Step]:
@@ -53,40 +75,61 @@ def _torch_converter(pin_memory: bool, device: Any) -> tuple[_Step, _Step]:
     if pin and (target is None or target.type != "cuda"):
         gpu = torch.cuda.current_device()
 
-    def wrap(batch: Batch) -> Batch:
+    def wrap(batch: Any) -> Any:
         batch = _each_array(torch.from_numpy, batch)
         if not pin:
             return batch
         with torch.cuda.device(gpu):
             return _each_array(torch.Tensor.pin_memory, batch)
 
-    def move(batch: Batch) -> Batch:
+    def move(batch: Any) -> Any:
         return _each_array(lambda tensor: tensor.to(target, non_blocking=pin), batch)
 
-    return wrap, dict if target is None else move
+    return wrap, _as_it_is if target is None else move
 
 
-def _each_array(function: Callable[[Any], Any], batch: Batch) -> Batch:
-    return {key: value if key == "id" else function(value) for key, value in batch.items()}
+def _each_value(function: _Step, batch: Any) -> Any:
+    """Apply a function to each array and list of a batch, which a format may have nested."""
+    if isinstance(batch, dict):
+        return {key: _each_value(function, value) for key, value in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(_each_value(function, value) for value in batch)
+    return function(batch)
+
+
+def _each_array(function: _Step, batch: Any) -> Any:
+    return _each_value(lambda value: value if isinstance(value, list) else function(value), batch)
+
+
+def as_tensors(batch: Any) -> Any:
+    """Return a batch with PyTorch's tensors, which share the memory of its arrays."""
+    return _each_array(require("torch", "torch").from_numpy, batch)
 
 
 def make_tf_dataset(
-    batches: Callable[[], Iterator[Batch]], sampler: Sampler, collator: Collator
+    batches: Callable[[], Iterator[Any]],
+    sampler: Sampler,
+    collator: Collator,
+    format: Format | None = None,
 ) -> Any:
     """Wrap a source of epochs. Its batch and time axes are open, unless there is only one shape."""
     tf = require("tensorflow", "tensorflow")
     example = collator.load(RankBatch(np.array([0]), repeated=False, epoch=0))
 
-    def spec(key: str) -> Any:
-        value = np.asarray(example[key])
-        varying = 2 if key in collator.stored_fields else value.ndim
+    def spec(value: Any, is_stored: bool = False) -> Any:
+        tensor = _tf_tensor(value)
+        if isinstance(tensor, tf.RaggedTensor):
+            return tf.RaggedTensorSpec((None, None), tensor.dtype, ragged_rank=1)
+        varying = min(2, tensor.ndim) if is_stored else tensor.ndim
         open_axes = 0 if collator.sizing.limits.shapes == 1 else varying
-        shape = (None,) * open_axes + value.shape[open_axes:]
-        return tf.TensorSpec(shape, tf.string if key == "id" else value.dtype)
+        return tf.TensorSpec((None,) * open_axes + tuple(tensor.shape[open_axes:]), tensor.dtype)
+
+    def listed_as_tensor(value: Any) -> Any:
+        return _tf_tensor(value) if isinstance(value, list) else value
 
     passes = 0
 
-    def one_pass() -> Iterator[Batch]:
+    def one_pass() -> Iterator[Any]:
         """tf.data reads ahead, so Keras's peek looks like a short loop. Undo the first."""
         nonlocal passes
         left = sampler.catch_up().latest
@@ -95,9 +138,13 @@ def make_tf_dataset(
             if is_short or left.start.offset:
                 sampler.go_back_to(left)
         passes += 1
-        yield from batches()
+        for batch in batches():
+            yield _each_value(listed_as_tensor, batch)
 
-    signature = {key: spec(key) for key in example}
+    if format is None:
+        signature = {key: spec(example[key], key in collator.stored_fields) for key in example}
+    else:
+        signature = _each_value(partial(spec, is_stored=True), format(example))
     dataset = tf.data.Dataset.from_generator(one_pass, output_signature=signature)
     if sampler.is_midway:
         return dataset
@@ -185,15 +232,18 @@ class BatchSampler:
 
     drop_last = False
 
-    def __init__(self, source: Any, batch_size: None = None, drop_last: bool = False) -> None:
+    def __init__(
+        self, source: Any, batch_size: None = None, drop_last: bool = False, whole: bool = False
+    ) -> None:
         dataset = getattr(source, "dataset", getattr(source, "data_source", None))
-        sampler = dataset.sampler if isinstance(dataset, Items) else source
+        sampler = dataset.sampler if isinstance(dataset, Items | Batches) else source
         if not isinstance(sampler, Sampler):
             raise UsageError(
                 "A loader's batch sampler shares batches among ranks by itself. With a dataset of "
                 "your own, give Lightning's Trainer use_distributed_sampler=False."
             )
         self._sampler = sampler
+        self._indexes = _Rows if whole or isinstance(dataset, Batches) else _indexes
 
     @property
     def batch_size(self) -> None:
@@ -214,7 +264,7 @@ class BatchSampler:
         if (position := trainers.lightnings_position()) and not sampler.is_midway:
             sampler.skip_to(*position)
         watch = trainers.find_prefetcher()
-        batches = sampler.follow(lambda planned: (_indexes(each) for each in planned), ranks, watch)
+        batches = sampler.follow(lambda planned: (self._indexes(b) for b in planned), ranks, watch)
         with closing(batches):
             for indexes in batches:
                 # Accelerate keeps one batch of every `world_size`, whichever is this rank's.
@@ -242,13 +292,63 @@ def _indexes(batch: RankBatch) -> list[int]:
     return list(indexes)
 
 
-def collate_items(collator: Collator, items: Sequence[Mapping[str, Any]]) -> Batch:
+def collate_items(
+    collator: Collator, items: Sequence[Mapping[str, Any]], format: Format | None = None
+) -> Any:
     """Make `Items` into the batch that the loader would give, as tensors."""
     rows = np.array([item["index"] for item in items], np.int64)
     repeated = np.array([item["repeated"] for item in items])
     names = [name for name in collator.examples.dataset.settings.stored if name in items[0]]
     given = {name: [np.asarray(item[name]) for item in items] for name in names}
     epochs = np.array([item.get("_epoch", 0) for item in items])
-    return _each_array(
-        require("torch", "torch").from_numpy, collator(rows, repeated, given, epochs)
-    )
+    batch = collator(rows, repeated, given, epochs)
+    return as_tensors(format(batch) if format else batch)
+
+
+class Batches:
+    """A map-style dataset that makes a whole batch at once, of what a `BatchSampler` yields."""
+
+    def __init__(self, sampler: Sampler, collator: Collator, format: Format | None) -> None:
+        self.sampler, self.collator, self.format = sampler, collator, format
+
+    def __len__(self) -> int:
+        return self.sampler.plan.utterances
+
+    def __getitems__(self, indexes: Any) -> Any:
+        if not isinstance(indexes, _Rows):
+            return self[indexes]
+        batch = self.collator.load(indexes.planned)
+        return as_tensors(self.format(batch) if self.format else batch)
+
+    def __getitem__(self, index: Any) -> Any:
+        raise UsageError(
+            "The dataset of as_torch_loader() gives only its own sampler's batches. For "
+            "Transformers, give the Loader to voxmill.compat.transformers.Trainer. For a sampler "
+            "of your own, use the dataset of as_torch_parts()."
+        )
+
+
+class _Rows(list[int]):
+    """A batch's row numbers, with all else that the plan says of it."""
+
+    def __init__(self, planned: RankBatch) -> None:
+        super().__init__(planned.rows.tolist())
+        self.planned = planned
+
+
+def make_torch_loader(
+    sampler: Sampler, collator: Collator, format: Format | None, **options: Any
+) -> Any:
+    """Return a DataLoader of a loader's batches. `options` are the DataLoader's own."""
+    require("torch", "torch")
+    from voxmill._loading.torch_loader import TorchLoader
+
+    batches = Batches(sampler, collator, format)
+    fixed = {"batch_size", "shuffle", "sampler", "batch_sampler", "collate_fn", "drop_last"}
+    if given := sorted(options.keys() & {*fixed, "dataset", "in_order"}):
+        raise UsageError(
+            f"as_torch_loader takes no {given[0]}: the Loader makes the batches and orders them. "
+            "Set that in the Loader's arguments."
+        )
+    indexes = BatchSampler(sampler, whole=True)
+    return TorchLoader(batches, batch_sampler=indexes, collate_fn=_as_it_is, **options)
