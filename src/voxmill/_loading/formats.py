@@ -8,8 +8,10 @@ import numpy as np
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError, suggest
 from voxmill._features.audio import audio_features_of
+from voxmill._features.labels import labels_of
 from voxmill._features.spectrogram import spectrograms_of
 from voxmill._features.tokens import tokens_of
+from voxmill._loading import whisper
 from voxmill._loading.dataset import Dataset
 from voxmill._loading.options import Batch
 from voxmill.dsp._framing import FixedFraming
@@ -78,9 +80,10 @@ class TransformersFormat(Format):
         audio, tokens = audio_features_of(settings), tokens_of(settings)
         remedy = "Prepare the store with whisper, parakeet, w2v-bert or, for wav2vec 2.0, audio."
         self.inputs = self._require("the input", [*spectrograms_of(settings), *audio], remedy)
-        self.labels = self._take("the labels", [*tokens])
+        self.labels = self._take("the labels", [*tokens, *labels_of(settings)])
         self.key = "input_values" if self.inputs in audio else "input_features"
         self.has_tokens = self.labels in tokens
+        self.is_whisper = self.has_tokens and whisper.is_whisper(self._recipe)
         # Only Whisper's encoder takes a fixed span, and it has the bins before the frames.
         self.bins_first = isinstance(settings.framings.get(self.inputs), FixedFraming)
 
@@ -92,6 +95,8 @@ class TransformersFormat(Format):
         }
         if self.labels and not self.has_tokens:
             arguments["labels"] = batch[self.labels]
+        elif self.labels and self.is_whisper:
+            arguments |= whisper.decoder_arguments(self._recipe, batch, self.labels)
         elif self.labels:
             arguments["labels"] = np.where(_mask(batch, self.labels), batch[self.labels], IGNORED)
         return self._passed_on(batch) | arguments

@@ -11,12 +11,11 @@ from voxmill._base.errors import UsageError, require, suggest
 from voxmill._loading import trainers
 from voxmill._loading.collate import Collator
 from voxmill._loading.formats import Format
-from voxmill._loading.options import Batch
 from voxmill._loading.plan import RankBatch
 from voxmill._loading.sampler import FREE_PEEKS, Sampler, running_ranks
 from voxmill._store.view import position_in
 
-_Step = Callable[[Any], Any]
+_Step = Callable[[Any], Batch]  # or a format's tuple
 Framework = Literal["numpy", "torch", "tensorflow", "jax"]
 _TF_READ_AHEAD = 8  # batches that tf.data may have taken when it gives its first
 _MOST_COUNTERS = 2**20  # of reads; beyond so many rows, several share one
@@ -88,7 +87,7 @@ def _torch_converter(pin_memory: bool, device: Any) -> tuple[_Step, _Step]:
     return wrap, _as_it_is if target is None else move
 
 
-def _each_value(function: _Step, batch: Any) -> Any:
+def _each_value(function: Callable[[Any], Any], batch: Any) -> Any:
     """Apply a function to each array and list of a batch, which a format may have nested."""
     if isinstance(batch, dict):
         return {key: _each_value(function, value) for key, value in batch.items()}
@@ -97,7 +96,7 @@ def _each_value(function: _Step, batch: Any) -> Any:
     return function(batch)
 
 
-def _each_array(function: _Step, batch: Any) -> Any:
+def _each_array(function: Callable[[Any], Any], batch: Any) -> Any:
     return _each_value(lambda value: value if isinstance(value, list) else function(value), batch)
 
 
@@ -343,7 +342,7 @@ def make_torch_loader(
     require("torch", "torch")
     from voxmill._loading.torch_loader import TorchLoader
 
-    batches = Batches(sampler, collator, format)
+    batches: Any = Batches(sampler, collator, format)
     fixed = {"batch_size", "shuffle", "sampler", "batch_sampler", "collate_fn", "drop_last"}
     if given := sorted(options.keys() & {*fixed, "dataset", "in_order"}):
         raise UsageError(
