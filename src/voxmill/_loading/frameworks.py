@@ -11,6 +11,7 @@ from voxmill._base.errors import UsageError, require, suggest
 from voxmill._loading import trainers
 from voxmill._loading.collate import Collator
 from voxmill._loading.formats import Format
+from voxmill._loading.options import Batch
 from voxmill._loading.plan import RankBatch
 from voxmill._loading.sampler import FREE_PEEKS, Sampler, running_ranks
 from voxmill._store.view import position_in
