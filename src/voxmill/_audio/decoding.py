@@ -257,7 +257,7 @@ class Waveform(NamedTuple):
     """A clip's samples as features see them. Counts are of samples at the recipe's rate."""
 
     samples: Array
-    trimmed_start: int  # how many were trimmed from the start
+    trimmed_start: int  # how many were trimmed from the start, less any silence added there
     untrimmed_length: int  # how many there were before trimming and padding
 
 
@@ -274,6 +274,7 @@ class AudioSettings(Table, frozen=True, kw_only=True):
     trim_hop: Step = 512
     trim_pad_mode: Literal["reflect", "zeros"] = "zeros"
     loudness: Annotated[float, Meta(ge=-60, le=0)] | None = None
+    pad_silence: Annotated[int, Meta(ge=0, le=2**20)] = 0  # samples at each end
     pad_to_multiple: Step = 1
 
     def description(self) -> dict[str, Any]:
@@ -302,6 +303,8 @@ def condition(samples: Array, rate: float, audio: AudioSettings) -> Waveform:
         samples = samples[start:end]
     if audio.loudness is not None:
         samples = set_loudness(samples, audio.rate, audio.loudness)
+    if audio.pad_silence:
+        samples, start = np.pad(samples, audio.pad_silence), start - audio.pad_silence
     if missing := -len(samples) % audio.pad_to_multiple:
         samples = np.pad(samples, (0, missing))
     return Waveform(samples, start, untrimmed_length)

@@ -84,6 +84,7 @@ def _line(number: int, fields: list[str], has_pitch: bool, has_speaker: bool) ->
 def write(export: Export) -> str:
     """Write `mels/<id>.pt` (bins, T), `pitch/<id>.pt` (1, T) in Hz, and the lists."""
     export.require_features(("mel", "pitch"), "FastPitch", "fastpitch")
+    export.require_hertz("FastPitch")
     speakers = max(export.store.speakers.values()) + 1
     lines = {}
     for row in export.rows():

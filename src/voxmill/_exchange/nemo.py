@@ -149,6 +149,7 @@ def file_names(paths: Sequence[str], places: Sequence[str]) -> list[str]:
 def write(export: Export) -> str:
     """Write a folder for each type that the store has, and a manifest for each of its splits."""
     export.require_features(("pitch",), "NeMo", _RECIPE)
+    export.require_hertz("NeMo")
     export.require_statistics(SAVED_TYPES.values(), "NeMo")
     store, folder = export.store, export.folder
     types = {kind: name for kind, name in SAVED_TYPES.items() if name in store.stats}

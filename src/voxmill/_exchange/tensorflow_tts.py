@@ -320,6 +320,7 @@ def _decoded_text(path: Path, encoder: Encoder) -> str:
 def write(export: Export) -> str:
     """Write each feature that a dump can hold, the statistics, the lists and the mapper."""
     export.require_features(("tokens", "mel"), "TensorFlowTTS", "tacotron2")
+    export.require_hertz("TensorFlowTTS")
     export.require_statistics(STATISTICS, "TensorFlowTTS")
     store, folder, settings = export.store, export.folder, export.settings
     features = settings.features

@@ -23,6 +23,7 @@ from voxmill._base.progress import Progress
 from voxmill._base.settings import Table
 from voxmill._base.split_names import purposes_of
 from voxmill._features.evaluator import Utterance
+from voxmill._features.prosody import changed_pitch_of
 from voxmill._features.spectrogram import spectrograms_of
 from voxmill._recipes.recipe import evaluator_of, settings_of
 from voxmill._store.source_audio import SourceAudio
@@ -67,6 +68,14 @@ class Export:
             raise UsageError(
                 f"{tool} needs the feature {missing[0]!r}, which {self.store.path} does not have. "
                 f"Prepare it with the recipe {recipe}."
+            )
+
+    def require_hertz(self, tool: str) -> None:
+        if "pitch" in changed_pitch_of(self.settings):
+            raise UsageError(
+                f"{tool} takes pitch in Hz, with 0 where it is unvoiced, and that of "
+                f"{self.store.path} is not so. Prepare it with features.pitch.log=none and "
+                "features.pitch.interpolate=false, or export it to parquet."
             )
 
     def require_statistics(self, names: Iterable[str], tool: str) -> None:

@@ -1,4 +1,4 @@
-"""FastSpeech 2's tracks: pitch by the WORLD vocoder, and replacing outliers in pitch or energy."""
+"""FastSpeech 2's tracks: pitch by the WORLD vocoder, and filling gaps and replacing outliers."""
 
 import importlib.machinery
 import importlib.util
@@ -41,6 +41,14 @@ def load_world() -> Any:
             spec.loader.exec_module(module)
             sys.modules[name] = module
         return sys.modules[name]
+
+
+def interpolate_unvoiced(hertz: Array) -> Array:
+    """Join the voiced frames by straight lines, and hold the first and the last out to the ends."""
+    voiced = np.flatnonzero(hertz > 0)
+    if not len(voiced):
+        return hertz
+    return np.asarray(np.interp(np.arange(len(hertz)), voiced, hertz[voiced]), hertz.dtype)
 
 
 def replace_outliers(values: Array, rule: OutlierRule) -> Array:
