@@ -124,7 +124,12 @@ class Source:
         if self.store is None or not spectrograms_of(self.settings):
             return None
         name, feature = next(iter(spectrograms_of(self.settings).items()))
-        values = self.store[row][name].astype(np.float64) / feature.factor - feature.shift
+        values = self.store[row][name].astype(np.float64)
+        if cepstrum := feature.cepstrum(self.settings):
+            if feature.log_energy:  # which stands in for the mean over the bins
+                values[:, 0] *= np.sqrt(feature.bins)
+            values = cepstrum.inverse(values)
+        values = values / feature.factor - feature.shift
         if feature.log == "none":
             return decibels(values ** (2 / feature.power)), feature
         return values * (_DECIBELS[feature.log] / feature.power), feature

@@ -1,5 +1,6 @@
-"""Spectrograms, on a mel or a linear scale."""
+"""Spectrograms, on a mel or a linear scale, and their cepstra."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -9,7 +10,15 @@ from msgspec import Meta, structs
 from voxmill._audio.decoding import AudioSettings
 from voxmill._base.arrays import Array
 from voxmill._base.errors import SettingError
-from voxmill._base.settings import Fraction, Milliseconds, NotNegative, Positive, SampleCount, Step
+from voxmill._base.settings import (
+    Fraction,
+    Milliseconds,
+    NotNegative,
+    Positive,
+    Rate,
+    SampleCount,
+    Step,
+)
 from voxmill._features.base import (
     Axis,
     Compute,
@@ -22,7 +31,10 @@ from voxmill._features.base import (
 from voxmill._features.supplied import read_frames
 from voxmill._storage.reading import File
 from voxmill._text.base import TextSettings
-from voxmill.dsp._framing import FixedFraming, Framing
+from voxmill.dsp._cepstrum import Cepstrum
+from voxmill.dsp._effects import add_dither, preemphasise
+from voxmill.dsp._framing import FixedFraming, Framing, UnevenFraming
+from voxmill.dsp._padding import standardise
 from voxmill.dsp._spectrogram import (
     Logarithm,
     Precision,
@@ -32,12 +44,15 @@ from voxmill.dsp._spectrogram import (
     window_weights,
 )
 
+# What a fixed span cannot have, since its padding is silence that a model sees.
+_NOT_IN_A_FIXED_SPAN = ("standardise", "dither", "cepstra", "mask_last_frame", "frames_multiple")
+
 
 class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
     """A spectrogram of shape (frames, bins). Its frames are those of pitch and energy too."""
 
     batch_settings: ClassVar[tuple[str, ...]] = (
-        "allow_empty_filters",
+        *"allow_empty_filters standardise added_variance added_std stack".split(),
         *FrameFeature.batch_settings,
     )
 
@@ -53,11 +68,16 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
         hop: Step | Milliseconds = 256
         window_length: SampleCount | Milliseconds | None = None
     window: WindowShape = "hann"
-    framing: Literal["centred", "same", "valid", "snipped"] = "centred"
+    framing: Literal["centred", "same", "valid", "snipped", "unsnipped"] = "centred"
+    mask_last_frame: bool = False
+    frames_multiple: Step = 1
     pad_mode: Literal["reflect", "zeros"] = "reflect"
     gain: Positive = 1.0
+    dither: NotNegative = 0.0
+    dither_seed: Annotated[int, Meta(ge=0)] = 0
     remove_dc: bool = False
     preemphasis: Fraction = 0.0
+    preemphasis_of: Literal["frame", "clip"] = "frame"
     precision: Precision = "float32"
     power: Literal[1, 2] = 1
     epsilon: NotNegative = 0.0
@@ -67,7 +87,7 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
     fmin: NotNegative = 0.0
     fmax: Positive | None = None
     equal_area: bool = True
-    filter_rate: Annotated[int, Meta(ge=1000, le=768_000)] | None = None
+    filter_rate: Rate | None = None
     allow_empty_filters: bool = False
     offset: NotNegative = 0.0
     floor: NotNegative = 1e-5
@@ -76,6 +96,19 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
     shift: float = 0.0
     factor: Positive = 1.0
     pad_to_seconds: Annotated[float, Meta(gt=0, le=3600)] | None = None
+    cepstra: Step | None = None
+    lifter: NotNegative = 0.0
+    log_energy: bool = False
+    energy_floor: Positive = 1.1920928955078125e-7
+    standardise: bool | Literal["mean", "overall"] = False
+    added_variance: NotNegative = 0.0
+    added_std: NotNegative = 1e-5
+    stack: Annotated[int, Meta(ge=1, le=64)] = 1
+
+    @property
+    def reflects_once(self) -> bool:
+        """Whether a clip must be longer than its padding. Kaldi reflects one over and over."""
+        return self.pad_mode == "reflect" and self.framing != "unsnipped"
 
     def resolved(self, audio: AudioSettings, text: TextSettings) -> Self:
         samples = {}
@@ -90,13 +123,22 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
         return Axis("frames", context.name_of(self), self.frames(context))
 
     def frames(self, context: Context) -> Framing:
-        span = self.fft
-        if self.framing == "snipped" and self.window_length:
+        span, hop = self.fft, self.hop
+        if self.framing in ("snipped", "unsnipped") and self.window_length:
             span = self.window_length
-        pad = {"centred": span // 2, "same": max(0, (span - self.hop) // 2)}.get(self.framing, 0)
-        if self.pad_to_seconds is None:
-            return Framing(span, self.hop, pad)
-        return FixedFraming(span, self.hop, pad, round(self.pad_to_seconds * context.audio.rate))
+        pad = end_pad = {"centred": span // 2, "same": max(0, (span - hop) // 2)}.get(
+            self.framing, 0
+        )
+        if self.framing == "unsnipped":  # frames are centred on hops, of which the last is rounded
+            pad = span // 2 - hop // 2
+            end_pad = span - pad - (hop - hop // 2)
+        if self.mask_last_frame:
+            end_pad -= hop
+        if self.pad_to_seconds:
+            return FixedFraming(span, hop, pad, round(self.pad_to_seconds * context.audio.rate))
+        if (end_pad, self.frames_multiple) == (pad, 1):
+            return Framing(span, hop, pad)
+        return UnevenFraming(span, hop, pad, end_pad, self.frames_multiple)
 
     def check(self, context: Context) -> None:
         half = self._filters_rate(context) / 2
@@ -111,18 +153,47 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
             )
         if self.fmin >= (self.fmax or half):
             raise SettingError("fmin", f"must be below fmax, which is {self.fmax or half:g}.")
-        if self.shape(context) == (0,):
+        if not self._bins(context):
             raise SettingError("fmax", "leaves no FFT bin above fmin. Raise it.")
         if self.dynamic_range and self.log == "none":
             raise SettingError("dynamic_range", "needs a logarithm. Set it to none, or set log.")
+        if self.standardise and self.normalise:
+            raise SettingError(
+                "normalise",
+                "uses a corpus's figures, and standardise each utterance's own. "
+                "Set one of them to false.",
+            )
+        self._check_cepstra(context)
         if isinstance(framing := self.frames(context), FixedFraming):
-            if framing.total < max(framing.span, self.hop):
-                raise SettingError("pad_to_seconds", "is shorter than one frame. Raise it.")
-            if self.normalise:
-                raise SettingError(
-                    "normalise", "does not go with pad_to_seconds. Use shift and factor."
-                )
+            self._check_fixed_span(framing)
         super().check(context)
+
+    def _check_cepstra(self, context: Context) -> None:
+        if self.cepstra is None:
+            for key, off in (("lifter", "0"), ("log_energy", "false")):
+                if getattr(self, key):
+                    raise SettingError(key, f"is for MFCCs. Set cepstra, or set it to {off}.")
+        elif self.cepstra > (bins := self._bins(context)):
+            raise SettingError("cepstra", f"must be at most the number of bins, which is {bins}.")
+        elif self.log == "none":
+            raise SettingError("cepstra", "needs a logarithm. Set it to none, or set log.")
+
+    def _check_fixed_span(self, framing: FixedFraming) -> None:
+        if framing.total < max(framing.span, self.hop):
+            raise SettingError("pad_to_seconds", "is shorter than one frame. Raise it.")
+        if self.normalise:
+            raise SettingError(
+                "normalise", "does not go with pad_to_seconds. Use shift and factor."
+            )
+        if self.framing == "unsnipped":
+            raise SettingError("framing", "does not go with pad_to_seconds. Use centred.")
+        for key in _NOT_IN_A_FIXED_SPAN:
+            if key in self.non_defaults():
+                raise SettingError(key, "does not go with pad_to_seconds. Set that to none.")
+        if framing.extent % self.stack:
+            raise SettingError(
+                "stack", f"must divide the {framing.extent:,} frames of pad_to_seconds."
+            )
 
     def notes(self, context: Context) -> list[str]:
         empty = self.empty_filters(context)
@@ -135,13 +206,43 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
         return f"{empty} of the {self.bins} mel filters {problem}" if empty else None
 
     def shape(self, context: Context) -> tuple[int, ...]:
-        return (len(self._linear_bins(context)) if self.scale == "linear" else self.bins,)
+        return (self.cepstra or self._bins(context),)
 
     def build(self, context: Context) -> Compute:
         spectrogram = self.spectrogram(context)
-        return row_by_row(lambda inputs: self._rescale(spectrogram(inputs.samples)))
+        cepstrum = self.cepstrum(context)
+        energy = self._log_energy(context) if self.log_energy else None
+
+        def compute(inputs: Inputs) -> Array:
+            values = self._rescale(spectrogram(inputs.samples))
+            if cepstrum:
+                values = cepstrum(values)
+            if energy:
+                values[:, :1] = energy(inputs.samples)
+            return values
+
+        return row_by_row(compute)
+
+    def cepstrum(self, context: Context) -> Cepstrum | None:
+        return Cepstrum(self._bins(context), self.cepstra, self.lifter) if self.cepstra else None
+
+    def _log_energy(self, context: Context) -> Spectrogram:
+        """Measure frames before pre-emphasis and the window, as Kaldi does, by Parseval's sum."""
+        raw = structs.replace(self, window="rectangular", preemphasis=0.0, epsilon=0.0)
+        bins = np.arange(self.fft // 2 + 1)
+        sides = np.where(2 * bins % self.fft, 2, 1)[None]
+        scaling = {"power": 2, "floor": self.energy_floor, "log": "ln"}
+        return raw.transform(context, sides / self.fft, **scaling)
 
     def finisher(self, context: Context) -> Finisher | None:
+        if self.standardise:
+            return partial(
+                standardise,
+                overall=self.standardise == "overall",
+                divide=self.standardise != "mean",
+                added_variance=self.added_variance,
+                added_std=self.added_std,
+            )
         if self.pad_to_seconds is None:
             return None
         silent = self._rescale(self.spectrogram(context)(np.zeros(1, np.float32)))[0]
@@ -177,6 +278,11 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
 
     def transform(self, context: Context, filters: Array, **scaling: Any) -> Spectrogram:
         """Return a spectrogram of these frames, with other filters and scaling."""
+        before: list[Callable[[Array], Array]] = []
+        if self.dither:
+            before.append(partial(add_dither, std=self.dither / self.gain, seed=self.dither_seed))
+        if self.preemphasis and self.preemphasis_of == "clip":
+            before.append(partial(preemphasise, share=self.preemphasis))
         return Spectrogram(
             self.frames(context),
             window_weights(self.window, self.window_length or self.fft) * self.gain,
@@ -184,11 +290,16 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
             fft=self.fft,
             remove_dc=self.remove_dc,
             reflect=self.pad_mode == "reflect",
-            preemphasis=self.preemphasis,
+            repeat_ends=self.framing == "unsnipped",
+            before=before,
+            preemphasis=self.preemphasis if self.preemphasis_of == "frame" else 0.0,
             epsilon=self.epsilon,
             precision=self.precision,
             **scaling,
         )
+
+    def _bins(self, context: Context) -> int:
+        return len(self._linear_bins(context)) if self.scale == "linear" else self.bins
 
     def _linear_bins(self, context: Context) -> Array:
         hertz = np.arange(self.fft // 2 + 1) * (context.audio.rate / self.fft)

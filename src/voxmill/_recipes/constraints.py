@@ -1,4 +1,4 @@
-"""What batches ask of a recipe and its clips: for crops, fixed spans and features on the fly."""
+"""What batches ask of a recipe and its clips: for crops, spans, stacks and features on the fly."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from voxmill._base.errors import SettingError, UsageError
 from voxmill._features.alignments import aligner_features_of
 from voxmill._features.audio import AudioFeature, waveform_of
 from voxmill._features.base import Context, Feature
-from voxmill._features.spectrogram import spectrogram_under
+from voxmill._features.spectrogram import spectrogram_under, spectrograms_of
 from voxmill._recipes.augment import can_be_on_the_fly
 from voxmill.dsp._framing import FixedFraming
 
@@ -31,6 +31,22 @@ def fixed_extents(context: Context) -> dict[str, int]:
     return {
         n: each.extent for n, each in context.framings.items() if isinstance(each, FixedFraming)
     }
+
+
+def stacks(context: Context) -> dict[str, int]:
+    """Return the spectrograms whose frames a batch joins at the last, and how many to a step."""
+    return {name: each.stack for name, each in spectrograms_of(context).items() if each.stack > 1}
+
+
+def spare_frames(context: Context) -> dict[str, int]:
+    """Return the features that a batch pads beyond its longest row, and by how many frames."""
+    return {n: 1 for n in context.framings if spectrogram_under(context, n).mask_last_frame}
+
+
+def extent_alone(context: Context, name: str, length: int) -> int:
+    """Return what a feature of this length is padded to in a batch of one, before any stacking."""
+    length += spare_frames(context).get(name, 0)
+    return fixed_extents(context).get(name, length + -length % stacks(context).get(name, 1))
 
 
 def crop_hop(context: Context) -> int:
@@ -62,18 +78,32 @@ def check_crop(context: Context, used: Iterable[str], key: str) -> None:
             )
 
 
-def shortest_clip(context: Context, crop: int | None, crop_key: str) -> Bound | None:
-    """Return the fewest samples that give a crop, and a frame of each feature made on the fly.
+def _check_crop_length(context: Context, crop: int, key: str) -> None:
+    """Raise SettingError for the setting `key`, unless so many frames stack into whole steps."""
+    for name, count in stacks(context).items():
+        if crop % count:
+            raise SettingError(
+                key,
+                f"is {crop}, but must be a multiple of features.{name}.stack, which is {count}.",
+            )
 
-    Stored features need no bound, since `prepare` rejects a clip that is too short for them.
+
+def shortest_clip(context: Context, crop: int | None, crop_key: str) -> Bound | None:
+    """Return the fewest samples that give a crop, a stack, and a frame of what is made on the fly.
+
+    Stored frames need no bound, since `prepare` rejects a clip that is too short for them.
     """
     bounds = []
     for name, framing in context.framings.items():
         if context.stored[name].on_the_fly:
-            reflect = spectrogram_under(context, name).pad_mode == "reflect"
+            reflect = spectrogram_under(context, name).reflects_once
             least = framing.least_samples(reflect=reflect)
             bounds.append(Bound(least, f"the {least:,} samples that a frame of {name} needs"))
+    for name, count in stacks(context).items():
+        least = int(context.framings[name].most_samples(np.array(count - 1))) + 1
+        bounds.append(Bound(least, f"the {least:,} samples that a step of {name} needs"))
     if crop:
+        _check_crop_length(context, crop, crop_key)
         needs = [
             int(each.most_samples(np.array(crop - 1))) + 1 for each in context.framings.values()
         ]

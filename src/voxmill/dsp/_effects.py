@@ -1,4 +1,4 @@
-"""Changes to a waveform: trimming its silence, setting its loudness, noise and reverberation.
+"""Changes to a waveform: trimming, loudness, pre-emphasis, dither, noise and reverberation.
 
 A signal is one channel of float32. Loudness is integrated as ITU-R BS.1770-4 says, at any rate.
 """
@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill._base.hashing import random_bits
+from voxmill._base.hashing import hash64, random_bits
 from voxmill.dsp._framing import Framing
 from voxmill.dsp._spectrogram import as_signal, frame_norms
 
@@ -119,6 +119,25 @@ def take_excerpt(samples: Array, length: int, position: float) -> Array:
         return samples[start : start + length]
     start = int(position * len(samples))
     return np.tile(samples, -(-(start + length) // len(samples)))[start : start + length]
+
+
+def preemphasise(samples: Array, share: float) -> Array:
+    """Subtract so much of the previous sample from each but the first."""
+    out = np.empty_like(samples)
+    out[0] = 0
+    np.multiply(samples[:-1], samples.dtype.type(share), out=out[1:])
+    return np.subtract(samples, out, out=out)
+
+
+def add_dither(samples: Array, std: float, seed: int) -> Array:
+    """Add Gaussian noise that only the samples and the seed decide, by Box and Muller's method."""
+    clip = hash64(as_signal(samples, "float32"))
+    bits = random_bits(np.arange(-(-len(samples) // 2)), "dither", clip, seed)
+    uniform = (bits.view(np.uint32).astype(np.float32) + np.float32(0.5)) * np.float32(2**-32)
+    radius = np.sqrt(np.float32(-2) * np.log(uniform[0::2])) * np.float32(std)
+    angle = uniform[1::2] * np.float32(2 * np.pi)
+    noise = np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])
+    return np.asarray(samples + noise[: len(samples)])
 
 
 def add_noise(samples: Array, noise: Array, snr_db: float) -> Array:

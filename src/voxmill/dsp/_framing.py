@@ -60,6 +60,29 @@ class Framing:
 
 
 @dataclass(frozen=True)
+class UnevenFraming(Framing):
+    """Frames over a signal with `pad` samples before it and `end_pad` after. Either may be below 0.
+
+    The last frames are dropped, so that their number is a multiple of `multiple`.
+    """
+
+    end_pad: int
+    multiple: int
+
+    def counts(self, samples: Array | int) -> Array:
+        frames = super().counts(samples + self.end_pad - self.pad)
+        return np.asarray(frames - frames % self.multiple)
+
+    def least_samples(self, *, reflect: bool) -> int:
+        for_frames = int(self.most_samples(np.array(0))) + 1
+        return max(for_frames, self.pad + 1 if reflect else 1)
+
+    def most_samples(self, frames: Array) -> Array:
+        before_dropping = frames - frames % self.multiple + self.multiple - 1
+        return np.asarray(super().most_samples(before_dropping) + self.pad - self.end_pad)
+
+
+@dataclass(frozen=True)
 class FixedFraming(Framing):
     """The frames of a signal that is padded with zeros to `total` samples, as Whisper's is.
 

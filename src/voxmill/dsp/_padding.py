@@ -61,6 +61,28 @@ def pad(
     return pad_spans(spans, lengths, (memory or np).empty(shape, dtype), value, scaling)
 
 
+def standardise(
+    batch: Array,
+    lengths: Array,
+    *,
+    overall: bool,
+    divide: bool,
+    added_variance: float,
+    added_std: float,
+) -> None:
+    """Normalise each row of a batch of (rows, frames, bins) by its own frames, in place."""
+    from voxmill.dsp._kernels.sums import standardise_rows
+
+    added = float(added_variance), float(added_std)
+    standardise_rows(batch, lengths.astype(np.int64), overall, divide, *added)
+
+
+def stack_frames(batch: Array, count: int) -> Array:
+    """Put each `count` frames of a batch of (rows, frames, bins) side by side, with no copy."""
+    rows, frames, bins = batch.shape
+    return batch.reshape(rows, frames // count, count * bins)
+
+
 def pad_matrices(
     matrices: Sequence[Array],
     shape: tuple[int, int] | None = None,

@@ -1,5 +1,6 @@
 """The one spectrogram, with its windows and mel filters. Each pipeline only chooses arguments."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -92,7 +93,9 @@ class Spectrogram:
     The FFT has any length, by default `framing.span`, and is not scaled. A shorter window is
     centred in the frame. `filters` is (outputs, fft // 2 + 1), and is fastest when each row is 0
     outside a narrow band. Within each frame, `remove_dc` subtracts the mean, and then `preemphasis`
-    that much of the previous sample, the first being its own. Calls may overlap on several threads.
+    that much of the previous sample, the first being its own. `repeat_ends` makes a reflection
+    start with the end sample, as Kaldi's does. `before` changes the whole signal first. Calls may
+    overlap on several threads.
     """
 
     def __init__(
@@ -103,6 +106,8 @@ class Spectrogram:
         *,
         fft: int | None = None,
         reflect: bool = True,
+        repeat_ends: bool = False,
+        before: Sequence[Callable[[Array], Array]] = (),
         remove_dc: bool = False,
         preemphasis: float = 0.0,
         power: Literal[1, 2] = 1,
@@ -112,7 +117,8 @@ class Spectrogram:
         log: Logarithm = "none",
         precision: Precision = "float32",
     ) -> None:
-        self._framing, self._reflect, self._precision = framing, reflect, precision
+        self._framing, self._before, self._precision = framing, before, precision
+        self._reflect = reflect and not repeat_ends  # once only, so the signal must be long enough
         self._width = len(filters)
         # An even length is transformed as half as many complex numbers.
         fft = fft or framing.span
@@ -123,7 +129,7 @@ class Spectrogram:
         self._arguments = (
             (framing.span - len(window)) // 2 - framing.pad,
             framing.hop,
-            reflect,
+            2 if reflect and repeat_ends else int(reflect),
             (window / 2 if packed else window).astype(precision),
             remove_dc,
             float(preemphasis),
@@ -155,6 +161,8 @@ class Spectrogram:
         frames = self._framing.require(len(samples), reflect=self._reflect)
         out: Array = np.empty((frames, self._width), dtype)
         precision = "float32" if samples.itemsize <= 4 else self._precision
+        for change in self._before:
+            samples = change(samples)
         signal = as_signal(self._framing.extend(samples), precision)
         spectrogram(signal, *self._arguments, log_scale, out)
         return out

@@ -335,11 +335,12 @@ def new_strip(like: Array, rows: int) -> Array:
 
 
 @helper
-def interleave(samples: Array, start: int, stride: int, reflect: bool, strip: Array) -> None:
+def interleave(samples: Array, start: int, stride: int, mirror: int, strip: Array) -> None:
     """Fill each lane of `strip` with its own stretch of the signal.
 
-    Lane i starts at sample `start + i * stride`. Beyond its ends the signal is mirrored once,
-    if `reflect` is set, and then 0.
+    Lane i starts at sample `start + i * stride`. Beyond its ends the signal is 0, if `mirror` is 0.
+    With 1 it is first mirrored once about its end samples. With 2 it is mirrored over and over,
+    and those are repeated.
     """
     n, count = len(samples), lanes(strip)
     for row in range(len(strip)):
@@ -349,6 +350,8 @@ def interleave(samples: Array, start: int, stride: int, reflect: bool, strip: Ar
             continue
         for lane in range(count):
             i = at + lane * stride
-            if reflect:
+            if mirror == 1:
                 i = -i if i < 0 else min(i, 2 * (n - 1) - i)
+            elif mirror == 2 and not 0 <= i < n:
+                i = min(i % (2 * n), (-1 - i) % (2 * n))
             strip[row, lane] = samples[i] if 0 <= i < n else 0

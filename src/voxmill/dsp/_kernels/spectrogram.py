@@ -26,7 +26,7 @@ def spectrogram(
     samples: Array,
     start: int,
     hop: int,
-    reflect: bool,
+    mirror: int,
     window: Array,
     remove_dc: bool,
     preemphasis: float,
@@ -59,7 +59,7 @@ def spectrogram(
     for first in range(0, frames, _STEPS * count):
         steps = min(_STEPS, (frames - first + count - 1) // count)
         used = signal[: (steps - 1) * hop + len(window)]
-        interleave(samples, start + first * hop, steps * hop, reflect, used)
+        interleave(samples, start + first * hop, steps * hop, mirror, used)
         for step in range(steps):
             _window(signal, step * hop, window, remove_dc, preemphasis, len(twists) > 0, z)
             transform(z, radices, roots, spare)

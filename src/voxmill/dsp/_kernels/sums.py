@@ -1,9 +1,10 @@
-"""Sums over frames, in float64 and in a fixed order."""
+"""Sums over frames and over bins, in a fixed order."""
 
 import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill.dsp._kernels.jit import kernel
+from voxmill.dsp._kernels.simd import fma, lanes, load, new_strip, splat, store
 
 
 @kernel
@@ -46,3 +47,56 @@ def column_moments(values: Array, lengths: Array, skip_zeros: bool, out: Array) 
                 high[j] = value if value > high[j] else high[j]
         start += lengths[i]
     return used
+
+
+@kernel
+def standardise_rows(
+    batch: Array,
+    lengths: Array,
+    overall: bool,
+    divide: bool,
+    added_variance: float,
+    added_std: float,
+) -> None:
+    """Subtract each bin's mean over the first `lengths[i]` frames of `batch[i]`, in place.
+
+    With `divide`, divide by the sample deviation too. With `overall`, all bins share both figures.
+    """
+    bins = batch.shape[2]
+    mean, scale = np.empty(bins), np.empty(bins)
+    for i in range(len(batch)):
+        frames, count = batch[i], lengths[i] * (bins if overall else 1)
+        mean[:] = scale[:] = 0
+        for t in range(lengths[i]):
+            for j in range(bins):
+                mean[j] += frames[t, j]
+        if overall:
+            mean[:] = mean.sum()
+        for j in range(bins):
+            mean[j] /= count
+        for t in range(lengths[i]):
+            for j in range(bins):
+                scale[j] += (frames[t, j] - mean[j]) ** 2
+        if overall:
+            scale[:] = scale.sum()
+        for j in range(bins):
+            std = np.sqrt(scale[j] / max(1, count - 1) + added_variance) + added_std
+            scale[j] = 1 / std if divide and std > 0 else 1.0
+        for t in range(lengths[i]):
+            for j in range(bins):
+                frames[t, j] = (frames[t, j] - mean[j]) * scale[j]
+
+
+@kernel
+def project(frames: Array, matrix: Array, out: Array) -> None:
+    """Write `frames @ matrix`, less the last columns, which fill the matrix up to whole vectors."""
+    count, width, weights = lanes(matrix), matrix.shape[1], matrix.ravel()
+    row = new_strip(matrix, width // count).ravel()
+    for t in range(len(frames)):
+        for first in range(0, width, count):
+            total = splat(matrix, 0)
+            for j in range(frames.shape[1]):
+                total = fma(load(weights, j * width + first), frames[t, j], total)
+            store(row, first, total)
+        for k in range(out.shape[1]):
+            out[t, k] = row[k]
