@@ -22,7 +22,7 @@ demo: .venv/core
 test: lint
 	$(BIN)/pytest -n 2 -m "not heavy and not upstream"
 
-test-heavy: .venv/heavy .venv/seaweedfs .venv/newest
+test-heavy: .venv/heavy .venv/torchaudio .venv/seaweedfs .venv/newest
 	$(BIN)/pytest -m heavy
 
 # MXNet's tests, and those of the rest that need no peer library, with the oldest dependencies.
@@ -43,7 +43,7 @@ lint: .venv/test
 	$(BIN)/lint-imports --no-logo
 
 # Writes the tables and the chart of docs/performance.md.
-bench: .venv/bench .venv/seaweedfs .venv-librosa/librosa .venv-mxnet/ready
+bench: .venv/bench .venv/torchaudio .venv/seaweedfs .venv-librosa/librosa .venv-mxnet/ready
 	$(BIN)/python benchmarks/kernels.py --publish --speech "$(SPEECH)" \
 		--librosa_1 .venv-librosa/bin/python
 	for name in $(BENCHMARKS); do \
@@ -60,6 +60,11 @@ bench: .venv/bench .venv/seaweedfs .venv-librosa/librosa .venv-mxnet/ready
 .venv/test .venv/heavy .venv/bench: .venv/core
 	$(BIN)/python -m pip install --quiet --group $(@F)
 	touch $@
+
+# torchaudio's Python alone: the libraries in its wheel need a CUDA build of torch.
+.venv/torchaudio: | .venv/core
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ torchaudio==2.11.0
+	rm -r $@/torchaudio/lib
 
 # The tests' S3 server and newest Python, unless they are on PATH. Without micromamba, those skip.
 CONDA = ! command -v micromamba || micromamba create -y -q -c conda-forge -p "$(CURDIR)/$@"

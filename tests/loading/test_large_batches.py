@@ -8,7 +8,7 @@ import soundfile
 
 import voxmill
 from voxmill import Loader
-from voxmill._loading import collate
+from voxmill._loading import memory
 
 RATE = 16000
 
@@ -80,7 +80,7 @@ def test_no_short_clip_is_padded_to_an_outlier(uneven, options):
 
 @pytest.mark.parametrize("options", [{"drop_last": True}, {"shapes": 2}], ids=str)
 def test_an_outlier_in_batches_that_must_be_full_is_refused_by_name(uneven, monkeypatch, options):
-    monkeypatch.setattr(collate, "_MOST_FOR_AN_OUTLIER", 2**22)
+    monkeypatch.setattr(memory, "_MOST_FOR_AN_OUTLIER", 2**22)
     with pytest.raises(voxmill.DataError, match=r"'(07|30)' \(3.\.. s\).*padding.*max_seconds"):
         Loader(uneven, 7, **options)
     assert {len(batch["id"]) for batch in Loader(uneven.filter(max_seconds=2), 7, **options)} == {7}
@@ -90,9 +90,9 @@ def test_an_outlier_in_batches_that_must_be_full_is_refused_by_name(uneven, monk
 def test_a_batch_too_large_for_memory_is_refused_at_its_true_size(store, monkeypatch):
     fields = store.recipe.fields
     largest = max(sum(batch[name].nbytes for name in fields) for batch in Loader(store, 16))
-    monkeypatch.setattr(collate, "memory_limit", lambda: 2 * largest)
+    monkeypatch.setattr(memory, "memory_limit", lambda: 2 * largest)
     Loader(store, 16)
-    monkeypatch.setattr(collate, "memory_limit", lambda: 2 * largest - 2)
+    monkeypatch.setattr(memory, "memory_limit", lambda: 2 * largest - 2)
     with pytest.raises(voxmill.DataError, match=r"batch of 16 with the utterance 'u\d\d'"):
         Loader(store, 16)
 

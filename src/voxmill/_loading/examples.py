@@ -1,8 +1,7 @@
 """From stored rows to training examples: their fields, crops and augmentation, and lengths."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from numbers import Integral
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,12 @@ from voxmill._features.audio import waveform_of
 from voxmill._features.base import RowRandom
 from voxmill._features.evaluator import Utterance
 from voxmill._loading.augment import Augmentation, Speeds
+from voxmill._loading.columns import Columns
+from voxmill._loading.crops import read_crop
 from voxmill._loading.dataset import Dataset
+from voxmill._loading.prompts import Prompts
 from voxmill._recipes import constraints
 from voxmill._recipes.recipe import evaluator_of
-from voxmill._recipes.schema import Settings
 from voxmill._store.later_releases import require_known
 
 SAMPLES = "samples"  # stands where a feature's name would, for the clip itself
@@ -24,16 +25,33 @@ _ALWAYS = ("id", "index", "repeated", "speaker_id", "crop_start")  # in a batch,
 
 
 class Examples:
-    """A dataset's rows, as the Loader's `fields`, `augment` and `crop` make them in each epoch.
+    """A dataset's rows, as the Loader's `fields`, `augment`, `crop` and `prompt` make them.
 
-    `padded` names the stored features whose values a batch needs, and `sized_by` those whose
-    lengths decide its shapes. `fixed` has those that every batch pads or cuts to the same length.
+    `fields` names the features that are asked for, and `sequences` has the axis of each that varies
+    in length. `padded` names the stored features whose values a batch needs, and `sized_by` those
+    whose lengths decide its shapes. `fixed` has those that every batch pads or cuts to one length.
     """
 
-    def __init__(self, dataset: Dataset, fields: Any, augment: Any, crop: Any, seed: int) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        fields: Any,
+        augment: Any,
+        crop: Any,
+        seed: int,
+        *,
+        short_clips: Any = None,
+        prompt: Any = None,
+    ) -> None:
         settings = dataset.settings
         self.dataset, self._seed = dataset, seed
-        self.fields = _choose_fields(dataset, fields)
+        self.fields, columns = _choose_fields(dataset, fields)
+        self.columns = Columns(dataset, columns)
+        self.prompts = None if prompt is None else Prompts(dataset, prompt)
+        axes = {
+            name: settings.axes[constraints.sized_by(settings, name)[0]] for name in self.fields
+        }
+        self.sequences = {name: axis for name, axis in axes.items() if axis.counts != "fixed"}
         read = [settings.derived[name].reads() for name in self.fields if name in settings.derived]
         used = list(dict.fromkeys([*self.fields, *filter(None, read)]))
         self.padded = [name for name in used if name in settings.stored]
@@ -41,7 +59,7 @@ class Examples:
         self.sized_by = list(dict.fromkeys(sized_by))
 
         self.augmentation = Augmentation(settings, used, augment)
-        self.crop = _read_crop(settings, used, crop)
+        self.crop = read_crop(dataset.recipe, used, crop, short_clips)
         needed = ["augment"] if augment else []
         if crop is True:
             needed.append("batch.crop_frames")
@@ -57,12 +75,15 @@ class Examples:
 
         if self.crop:
             self.fixed = {name: self.crop.frames * step for name, step in self.crop.steps.items()}
-            least = constraints.shortest_clip(settings, self.crop.frames, self.crop.key)
+            frames = self.crop.frames if self.crop.short_clips == "reject" else 1
+            least = constraints.shortest_clip(settings, frames, self.crop.key)
         else:
             self.fixed = constraints.fixed_extents(settings)
             least = constraints.shortest_clip(settings, None, "")
         most = constraints.longest_clip(settings)
-        _refuse_clips(dataset, least, np.less, "under", "min")
+        can_fill = self.crop and self.crop.short_clips == "reject"
+        other = ", or pass short_clips='pad' or 'loop'" if can_fill else ""
+        _refuse_clips(dataset, least, np.less, "under", "min", other)
         _refuse_clips(dataset, most, np.greater, "over", "max")
         # The lengths that follow from a clip's, since the index lacks them or a speed changes them.
         self._framings = settings.framings
@@ -124,46 +145,31 @@ class Examples:
         return values
 
 
-def _choose_fields(dataset: Dataset, fields: Sequence[str] | str | None) -> tuple[str, ...]:
-    asked = [fields] if isinstance(fields, str) else fields
-    chosen = dataset.recipe.fields if asked is None else tuple(n for n in asked if n not in _ALWAYS)
-    known = dataset.recipe.fields + dataset.settings.hidden
-    for name in chosen:
-        if name not in known:
-            raise UsageError(f"The store has no field {name!r}. {suggest(str(name), known)}")
-    return chosen
-
-
-@dataclass(frozen=True)
-class Crop:
-    """A random crop of so many `frames`. Frame i goes with the `hop` samples from `i * hop` on."""
-
-    frames: int
-    hop: int
-    steps: Mapping[str, int]  # the features that are cut, and the steps that each has in a frame
-    key: str  # the setting or argument that asks for it
-
-    def starts(self, lengths_of: Callable[[str], Array], row_random: RowRandom) -> Array:
-        """Draw each row's first frame, from all that leave every feature a whole crop."""
-        room = np.min([lengths_of(name) // step for name, step in self.steps.items()], axis=0)
-        choices = np.maximum(room - self.frames, 0) + 1
-        return np.asarray(row_random.uniform("crop", 1)[0] * choices, np.int64)
-
-
-def _read_crop(settings: Settings, used: Collection[str], given: Any) -> Crop | None:
-    """Return the crop that the Loader's argument asks for. True asks for the recipe's."""
-    key = "batch.crop_frames" if given is True else "crop"
-    frames = settings.batch.crop_frames if given is True else given
-    if frames is False or frames is None:
-        return None
-    if not isinstance(frames, Integral) or not 1 <= int(frames) <= 2**31:
-        raise UsageError(f"crop is {given!r}, but must be True, False or a number of frames.")
-    constraints.check_crop(settings, used, key)
-    return Crop(int(frames), constraints.crop_hop(settings), constraints.crop_steps(settings), key)
+def _choose_fields(dataset: Dataset, fields: Any) -> tuple[tuple[str, ...], list[str]]:
+    """Return the features that are asked for, and the columns."""
+    if fields is None:
+        return dataset.recipe.fields, []
+    features, columns = dataset.recipe.fields + dataset.settings.hidden, dataset.column_names
+    always = (*_ALWAYS, "source") if dataset.quotas and "source" not in columns else _ALWAYS
+    asked = list(dict.fromkeys([fields] if isinstance(fields, str) else fields))
+    for name in asked:
+        if name not in (*features, *columns, *always):
+            first, advice = dataset.ids(np.array([0]))[0], suggest(str(name), [*features, *columns])
+            raise UsageError(
+                f"The store has no field {name!r}: neither {first!r} nor any other row has such a "
+                f"feature or column. {advice} To add a column, prepare with --join."
+            )
+    chosen = tuple(name for name in asked if name in features)
+    return chosen, [name for name in asked if name not in (*chosen, *always)]
 
 
 def _refuse_clips(
-    dataset: Dataset, bound: constraints.Bound | None, is_beyond: np.ufunc, side: str, end: str
+    dataset: Dataset,
+    bound: constraints.Bound | None,
+    is_beyond: np.ufunc,
+    side: str,
+    end: str,
+    other: str = "",
 ) -> None:
     """Raise DataError if any clip is beyond a bound."""
     if bound and len(rows := np.flatnonzero(is_beyond(dataset.numbers("samples"), bound.samples))):
@@ -172,5 +178,5 @@ def _refuse_clips(
         raise DataError(
             f"The utterance {dataset.ids(rows[:1])[0]!r} lasts {seconds:.3f} s, {side} "
             f"{bound.reason}{others}. Leave such clips out with "
-            f"store.filter({end}_samples={bound.samples})."
+            f"store.filter({end}_samples={bound.samples}){other}."
         )

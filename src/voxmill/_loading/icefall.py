@@ -6,8 +6,8 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
+from voxmill._loading.budgets import Limits
 from voxmill._loading.options import BatchOption, optional_count
-from voxmill._loading.sizing import Limits
 
 
 def icefall_batch_size(longest: Any, batch_size: Any, max_sent_len: Any) -> Any:

@@ -1,26 +1,31 @@
 """The Loader, which checks its arguments and joins the parts of this package."""
 
 import json
-import math
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from functools import partial
-from numbers import Real
-from typing import Any
+from typing import Any, NoReturn
 
 from voxmill._base.errors import UsageError
 from voxmill._base.threads import run_in_order
 from voxmill._loading import frameworks, trainers
+from voxmill._loading.balance import Balance
+from voxmill._loading.budgets import Limits, padding_multiples, read_seconds, read_steps
 from voxmill._loading.collate import Collator
 from voxmill._loading.examples import Examples
+from voxmill._loading.formats import batch_format
 from voxmill._loading.frameworks import BatchSampler, Framework, converter
 from voxmill._loading.icefall import MaxSentLen
+from voxmill._loading.memory import check_memory
 from voxmill._loading.mix import Mix, Quotas, dataset_of
-from voxmill._loading.options import Batch, optional_count, whole_number
+from voxmill._loading.options import Batch, draws_of, optional_count, whole_number
+from voxmill._loading.pack_collate import PackCollator
+from voxmill._loading.packing import PackedPlan, Packing
 from voxmill._loading.plan import Ordering, RankBatch
 from voxmill._loading.sampler import Sampler, given_ranks
-from voxmill._loading.sizing import Limits, Sizing, padding_multiples
+from voxmill._loading.sizing import Sizing
+from voxmill._recipes.schema import ShortClips
 from voxmill._store.store import Store
 
 
@@ -35,22 +40,30 @@ class Loader:
     Args:
         store: A store, a view or a mix.
         batch_size: Utterances in a batch, or with a budget the most that a batch may have.
-        max_frames, max_seconds, max_tokens: One budget for each rank's batch, padding included.
+        max_frames, max_seconds, max_tokens: Budgets for each rank's batch, padding included. All
+            that are given hold. A dict names the fields to count, as in `{"codes": 8192}`.
         max_sent_len: With `batch_size`, make batches of longer sentences smaller, as icefall does.
+        pack: Fill each of `batch_size` rows with whole examples, up to its share of the budget.
         seed: With the epoch, this decides every draw. It must be the same on every rank.
         shuffle: If false, every epoch is in the store's order.
         shortest_first: The number of epochs that go from the shortest utterance to the longest.
             By default it is the recipe's `batch.shortest_first`, if they are shuffled.
         shuffle_window: A larger store is shuffled in windows of this many utterances.
         drop_last: Leave out a last step that is not full and, without a budget, a short batch.
+        balance: A column or a label, such as "speaker", whose values get equal shares of an epoch.
         rank, world_size: By default those of `torch.distributed` or JAX, if one is running.
-        fields: The features to load; by default, all.
+        fields: The features and columns to load; by default, all the features.
         augment: False switches the recipe's augmentation off, for validation. A dict changes its
             settings, as in `{"speed": [0.9, 1.0, 1.1]}`.
         crop: False gives whole clips where the recipe has `batch.crop_frames`; a number sets it.
+        short_clips: "pad" or "loop" a clip that is shorter than the crop, or "reject" it. By
+            default it is the recipe's `batch.short_clips`.
+        prompt: A column, such as "speaker". Each row comes with another that has the same value,
+            as `prompt_id` and `prompt_<field>`.
         pad_to_multiple: Round padded lengths up to a multiple: one number, or one for each field.
             Fields that count the same frames, tokens or samples are padded alike.
         shapes: Use at most this many shapes of batch, for XLA and `torch.compile`.
+        format: Give batches as "transformers", "lhotse" (icefall) or "nemo" models take them.
         framework: The type of the arrays.
         pin_memory: Put PyTorch's tensors in page-locked memory.
         device: Move PyTorch's or JAX's arrays to this device.
@@ -63,22 +76,27 @@ class Loader:
         store: Store | Mix,
         batch_size: int | None = None,
         *,
-        max_frames: int | None = None,
+        max_frames: int | Mapping[str, int] | None = None,
         max_seconds: float | None = None,
-        max_tokens: int | None = None,
+        max_tokens: int | Mapping[str, int] | None = None,
         max_sent_len: int | None = None,
+        pack: bool = False,
         seed: int = 0,
         shuffle: bool = True,
         shortest_first: int | None = None,
         shuffle_window: int = 1_000_000,
         drop_last: bool = False,
+        balance: str | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         fields: Sequence[str] | None = None,
         augment: bool | Mapping[str, Any] = True,
         crop: bool | int = True,
+        short_clips: ShortClips | None = None,
+        prompt: str | None = None,
         pad_to_multiple: int | Mapping[str, int] = 1,
         shapes: int | None = None,
+        format: str | None = None,
         framework: Framework = "numpy",
         pin_memory: bool = False,
         device: Any = None,
@@ -90,14 +108,14 @@ class Loader:
             raise UsageError("The view has no utterances. Check its filter or split.")
         limits = Limits(
             batch_size=optional_count("batch_size", batch_size),
-            max_frames=optional_count("max_frames", max_frames),
-            max_seconds=_seconds(max_seconds),
-            max_tokens=optional_count("max_tokens", max_tokens),
+            max_frames=read_steps("max_frames", max_frames),
+            max_seconds=read_seconds(max_seconds),
+            max_tokens=read_steps("max_tokens", max_tokens),
             pad_to_multiple=padding_multiples(dataset.settings, pad_to_multiple),
             shapes=optional_count("shapes", shapes),
         )
         if shortest_first is None:
-            shortest_first = dataset.settings.batch.shortest_first if shuffle else 0
+            shortest_first = dataset.settings.batch.shortest_first if shuffle and not pack else 0
         ordering = Ordering(
             seed=whole_number("seed", seed, least=None),
             shuffle=bool(shuffle),
@@ -109,42 +127,68 @@ class Loader:
         self._threads = whole_number("threads", threads)
         self._conversion = (framework, pin_memory, device)
         converter(*self._conversion)  # a missing package is reported now
-        examples = Examples(dataset, fields, augment, crop, ordering.seed)
+        if format is not None and (pack or prompt is not None):
+            raise UsageError(
+                f"The format {format!r} has no place for packs or prompts. Leave it out."
+            )
+        self._format = None if format is None else batch_format(format, dataset, fields)
+        fields = self._format.fields if self._format else fields
+        examples = Examples(
+            dataset, fields, augment, crop, ordering.seed, short_clips=short_clips, prompt=prompt
+        )
 
         options = [  # each `BatchOption`, in the order in which they apply
             Quotas(dataset, ordering.seed),
+            Balance(dataset, balance, ordering.seed, shuffle=ordering.shuffle),
             MaxSentLen(max_sent_len, limits),
             examples.augmentation,
         ]
         settings = {"store": dataset.identity, "utterances": len(dataset), "quotas": dataset.quotas}
         settings |= asdict(limits) | asdict(ordering)
         settings["crop"] = examples.crop.frames if examples.crop else None
+        short_clips = examples.crop.short_clips if examples.crop else "reject"
+        settings["short_clips"] = None if short_clips == "reject" else short_clips
+        settings |= {"pack": bool(pack) or None, "prompt": prompt}
         for option in options:
             settings |= json.loads(json.dumps(option.state()))  # as a saved state will have it
         options = [option for option in options if option.is_on]
 
-        if len(limits.budgets()) > 1 or not (limits.budgets() or batch_size):
-            raise UsageError(
-                "Give batch_size, or one of max_frames, max_seconds and max_tokens. "
-                "A budget and batch_size may go together."
-            )
-        sizing = Sizing(examples, limits, options, examples.sized_by)
-        settings["counted"] = sizing.counted or None
-        must_be_full = drop_last or shapes or sizing.pads_all_alike
-        plan = sizing.plan(ordering, outliers_apart=bool(sizing.full_size) and not must_be_full)
-        first_plan = partial(sizing.first_plan, ordering)
-        previous = (first_plan,) if plan.has_outliers or sizing.counted else ()
-        self._sampler = Sampler(plan, settings, given_ranks(rank, world_size), previous)
+        if not (limits.budgets() or batch_size):
+            raise UsageError("Give batch_size, or a budget: max_frames, max_seconds or max_tokens.")
+        ranks = given_ranks(rank, world_size)
+        self._collator: Collator
+        if pack:
+            packing = Packing(examples, limits)
+            draws = draws_of(packing.lengths, options)
+            packed = PackedPlan(draws, ordering, packing.width, packing.rows)
+            self._sampler = Sampler(packed, settings, ranks)
+            self._collator = PackCollator(examples, limits, options, packing)
+        else:
+            sizing = Sizing(examples, limits, options, examples.sized_by)
+            settings["counted"] = sizing.counted or None
+            must_be_full = drop_last or shapes or sizing.pads_all_alike
+            plan = sizing.plan(ordering, outliers_apart=bool(sizing.full_size) and not must_be_full)
+            first_plan = partial(sizing.first_plan, ordering)
+            previous = (first_plan,) if plan.has_outliers or sizing.counted else ()
+            self._sampler = Sampler(plan, settings, ranks, previous)
+            self._collator = Collator(examples, sizing, options)
+            check_memory(self._collator, plan)
         len(self)  # which refuses an epoch with no steps
-        self._collator = Collator(examples, sizing, options)
-        self._collator.check_memory(plan)
 
     def __len__(self) -> int:
         """The steps that each rank has in a whole epoch."""
         return len(self._sampler)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Any]:
         return self._batches(*self._conversion)
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        """Explain the mistake of a trainer or DataLoader that takes this for a dataset."""
+        raise UsageError(
+            "A Loader gives whole batches, in a loop. For Transformers, use "
+            "voxmill.compat.transformers.Trainer. For Accelerate or Lightning, use "
+            "loader.as_torch_loader()."
+        )
 
     def __repr__(self) -> str:
         fields = ", ".join(self._collator.examples.fields)
@@ -163,6 +207,10 @@ class Loader:
     @property
     def batch_sampler(self) -> BatchSampler:
         """The row numbers of each batch, with this loader's epoch and state."""
+        if isinstance(self._collator, PackCollator):
+            raise UsageError(
+                "A list of rows cannot say how they are packed. Use as_torch_loader()."
+            )
         return BatchSampler(self._sampler)
 
     def set_epoch(self, epoch: int) -> None:
@@ -192,21 +240,30 @@ class Loader:
         if not self.steps_left:  # an empty first pass would end a `repeat()`
             self.set_epoch(self.epoch + 1)
         batches = partial(self._batches, "numpy", False, None)
-        return frameworks.make_tf_dataset(batches, self._sampler, self._collator)
+        return frameworks.make_tf_dataset(batches, self._sampler, self._collator, self._format)
+
+    def as_torch_loader(self, num_workers: int = 0, **options: Any) -> Any:
+        """Return a `DataLoader` that Accelerate and Lightning take as it is.
+
+        It shares this loader's epoch and state. Any `options` are `DataLoader`'s own.
+        """
+        options = {"pin_memory": self._conversion[1], "num_workers": num_workers, **options}
+        return frameworks.make_torch_loader(self._sampler, self._collator, self._format, **options)
 
     def as_torch_parts(self) -> dict[str, Any]:
         """Return `dataset`, `batch_sampler` and `collate_fn`, for `DataLoader(**parts)`."""
         return {
             "dataset": frameworks.Items(self._collator, self._sampler),
             "batch_sampler": self.batch_sampler,
-            "collate_fn": partial(frameworks.collate_items, self._collator),
+            "collate_fn": partial(frameworks.collate_items, self._collator, format=self._format),
         }
 
     def _batches(self, framework: Framework, pin_memory: bool, device: Any) -> Iterator[Batch]:
         ahead, last = converter(framework, pin_memory, device)
 
         def make(planned: RankBatch) -> Batch:
-            return ahead(self._collator.load(planned))
+            batch = self._collator.load(planned)
+            return ahead(self._format(batch) if self._format else batch)
 
         def make_all(planned: Iterator[RankBatch]) -> Generator[Batch, None, None]:
             early = max(self._prefetch, self._threads) if self._prefetch else 0
@@ -214,9 +271,3 @@ class Loader:
                 yield from map(last, made)
 
         return self._sampler.follow(make_all)
-
-
-def _seconds(value: Any) -> float | None:
-    if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
-        raise UsageError(f"max_seconds is {value!r}, but must be a positive number.")
-    return None if value is None else float(value)

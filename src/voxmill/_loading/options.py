@@ -5,6 +5,7 @@ in `Loader.__init__`, with its argument. `mix.Quotas`, `icefall.MaxSentLen` and
 `augment.Augmentation` are examples of `draws`, `capacity` and `finish`.
 """
 
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, Literal
 
@@ -41,6 +42,14 @@ class BatchOption:
 
     def finish(self, batch: Batch, row_random: RowRandom) -> None:
         """Change a padded batch of NumPy arrays in place. Its rows are `batch["index"]`."""
+
+
+def draws_of(lengths: Array, options: Iterable[BatchOption]) -> Draws:
+    """Return what chooses each epoch's rows, under these options."""
+    draws = Draws(lengths)
+    for option in options:
+        draws = option.draws(draws)
+    return draws
 
 
 def whole_number(name: str, value: Any, *, least: int | None = 1) -> int:

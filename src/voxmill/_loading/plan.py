@@ -3,6 +3,8 @@
 Rows are sorted by length and cut into buckets of nearly equal length. A bucket has a fixed batch
 size and a whole number of batches, so every epoch has as many. An epoch shuffles the rows within
 each bucket, cuts them into batches and shuffles the batches. Ranks then take them in turn.
+Since a step waits for its slowest rank, several ranks first *match* the batches: those of one
+length go to the same step, and the steps are shuffled.
 
 An *outlier* is a row many times longer than those that it would share a batch with. With no budget
 to keep that batch small, outliers get short batches of their own.
@@ -13,7 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -23,14 +25,26 @@ from voxmill._base.hashing import random_bits
 _BUCKET_SPREAD = 1.03  # a bucket's longest over its shortest, unless it would be under two batches
 _OUTLIER = 4  # times the length of both its bucket's median and the store's upper quartile
 _BLOCK_ROWS = 1024  # neighbours in the store that go to the same window
+_LEAST_MATCHED = 32  # steps among which batches are matched, in a store of several windows
+
+
+class Packs(NamedTuple):
+    """An epoch's packs. Pack i holds `rows[bounds[i] : bounds[i + 1]]`."""
+
+    rows: Array
+    bounds: Array
 
 
 class Epoch(NamedTuple):
-    """An epoch's batches, in order. Batch i is `rows[starts[i] : starts[i] + sizes[i]]`."""
+    """An epoch's batches, in order. Batch i is `rows[starts[i] : starts[i] + sizes[i]]`.
+
+    If there are `packs`, then `rows` has their numbers, and whatever counts rows counts packs.
+    """
 
     rows: Array
     starts: Array
     sizes: Array
+    packs: Packs | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +56,33 @@ class Ordering:
     shuffle_window: int = 1_000_000
     shortest_first: int = 0
     drop_last: bool = False
+
+    def shuffles(self, epoch: int) -> bool:
+        return self.shuffle and epoch >= self.shortest_first
+
+
+class Shuffler:
+    """An epoch's random order, for a store of `total` rows.
+
+    Blocks of neighbouring rows go at random to windows, which come one after another. So a corpus
+    far larger than memory is read a window's worth of files at a time.
+    """
+
+    def __init__(self, ordering: Ordering, epoch: int, total: int) -> None:
+        self._seeds, window = (ordering.seed, epoch), ordering.shuffle_window
+        self._block = min(_BLOCK_ROWS, max(1, window // 64))
+        windows, blocks = -(-total // window), -(-total // self._block)
+        places = shuffled(blocks, *self._seeds, "blocks").astype(np.uint64)
+        self._window_of_block = places * np.uint64(windows) // np.uint64(blocks)
+        self._window_bits = np.uint64((windows - 1).bit_length())
+
+    def order(self, rows: Array, counters: Array, purpose: str) -> Array:
+        """Return the positions of some rows: by window, and at random within each."""
+        keys, bits = random_bits(counters, *self._seeds, purpose), self._window_bits
+        if bits:  # which lead each key
+            keys >>= bits
+            keys |= self._window_of_block[rows // self._block] << (np.uint64(64) - bits)
+        return _sort_positions(keys)
 
 
 @dataclass(eq=False)
@@ -63,9 +104,21 @@ class Draws:
         return self.lengths[self._every_row]
 
 
+class Batching(Protocol):
+    """What a `Sampler` asks of a plan. Its length is the number of batches in any epoch."""
+
+    ordering: Ordering
+    utterances: int  # the rows in those batches
+
+    def __len__(self) -> int: ...
+
+    def epoch(self, epoch: int, world_size: int = 1) -> Epoch:
+        """Return an epoch, in the order that suits so many ranks."""
+
+
 @dataclass(eq=False)
 class Plan:
-    """The batches of every epoch."""
+    """The padded batches of every epoch."""
 
     draws: Draws
     ordering: Ordering
@@ -117,50 +170,57 @@ class Plan:
                 end = start + int((lengths[start:end] > longest // 2).sum())
                 self.has_outliers = True
             bounds.append(end)
-            sizes.append(_cut_evenly(end - start, size))
+            sizes.append(cut_evenly(end - start, size))
         self._bounds, self._sizes = bounds, np.concatenate(sizes)
 
-    def epoch(self, epoch: int) -> Epoch:
+    def epoch(self, epoch: int, world_size: int = 1) -> Epoch:
         if self._fixed is not None:
             return self._fixed
         ordering = self.ordering
-        seeds = (ordering.seed, epoch)
         rows, starts = self.draws.rows(epoch), np.cumsum(self._sizes) - self._sizes
         if self._surplus:
-            rows = np.delete(rows, _shuffled(len(rows), *seeds, "surplus")[: self._surplus])
-        if epoch < ordering.shortest_first or not ordering.shuffle:
+            left_out = shuffled(len(rows), ordering.seed, epoch, "surplus")[: self._surplus]
+            rows = np.delete(rows, left_out)
+        if not ordering.shuffles(epoch):
             return Epoch(rows[::-1], len(rows) - (starts + self._sizes)[::-1], self._sizes[::-1])
 
-        # Blocks of neighbouring rows go at random to windows, which come one after another. So a
-        # corpus far larger than memory is read a window's worth of files at a time.
-        total, window = len(self.draws.lengths), ordering.shuffle_window
-        block = min(_BLOCK_ROWS, max(1, window // 64))
-        windows, blocks = -(-total // window), -(-total // block)
-        places = _shuffled(blocks, *seeds, "blocks").astype(np.uint64)
-        window_of_block = places * np.uint64(windows) // np.uint64(blocks)
-        window_bits = np.uint64((windows - 1).bit_length())
-
-        def random_order(rows: Array, counters: Array, purpose: str) -> Array:
-            keys = random_bits(counters, *seeds, purpose)
-            if window_bits:  # which lead each key
-                keys >>= window_bits
-                keys |= window_of_block[rows // block] << (np.uint64(64) - window_bits)
-            return _sort_positions(keys)
-
+        shuffler = Shuffler(ordering, epoch, len(self.draws.lengths))
         rows = rows.copy()
         for start, end in pairwise(self._bounds):
             members = rows[start:end]
-            members[:] = members[random_order(members, np.arange(start, end), "rows")]
-        order = random_order(rows[starts + self._sizes // 2], np.arange(len(starts)), "batches")
+            members[:] = members[shuffler.order(members, np.arange(start, end), "rows")]
+        order = shuffler.order(rows[starts + self._sizes // 2], np.arange(len(starts)), "batches")
+        if world_size > 1:
+            longest = np.maximum.reduceat(self.draws.lengths[rows], starts)
+            order = order[self._matched(longest[order], epoch, world_size)]
         return Epoch(rows, starts[order], self._sizes[order])
+
+    def _matched(self, lengths: Array, epoch: int, world_size: int) -> Array:
+        """Reorder shuffled batches so that each step's are alike in length.
+
+        Steps, and the ranks in each, come in a random order. So any one rank's batches are as
+        random a run as before. A last step that is not full stays as it is.
+        """
+        steps, seeds = len(lengths) // world_size, (self.ordering.seed, epoch)
+        windows = -(-len(self.draws.lengths) // self.ordering.shuffle_window)
+        # No batch moves further than a quarter of a window, which keeps the reading local.
+        together = max(_LEAST_MATCHED, steps if windows == 1 else steps // (4 * windows))
+        stretches = np.arange(steps) // together
+        mixed = shuffled(steps * world_size, *seeds, "ties").astype(np.int64)
+        by_length = mixed[np.lexsort((lengths[mixed], stretches[mixed // world_size]))]
+        # Sorting a step's batches by their shuffled places gives no rank the longest.
+        matched = np.sort(by_length.reshape(steps, world_size), axis=1)
+        step_order = np.lexsort((shuffled(steps, *seeds, "steps"), stretches))
+        return np.append(matched[step_order], np.arange(steps * world_size, len(lengths)))
 
 
 class RankBatch(NamedTuple):
-    """The rows that one rank gets in one step."""
+    """The rows that one rank gets in one step. If they are packed, `packs` counts each pack's."""
 
     rows: Array
     repeated: bool
     epoch: int
+    packs: Array | None = None
 
 
 def step_count(batches: int, world_size: int, *, drop_last: bool) -> int:
@@ -176,6 +236,7 @@ class SharedEpoch:
 
     def __init__(self, epoch: Epoch, offset: int, world_size: int, *, drop_last: bool) -> None:
         self._rows, self._offset, self._world_size = epoch.rows, offset, world_size
+        self._packs = epoch.packs
         ends = np.cumsum(epoch.sizes)
         first = int(ends.searchsorted(offset, "right"))
         sizes = np.minimum(epoch.sizes[first:], ends[first:] - offset)
@@ -184,13 +245,20 @@ class SharedEpoch:
         self._starts, self._sizes = _cut_into(starts, sizes, self.steps * world_size, world_size)
         self._ends = offset + np.cumsum(self._sizes)
 
-    def batch(self, step: int, rank: int) -> tuple[Array, bool]:
-        """Return a rank's rows in a step, and whether they are repeated only to fill it."""
+    def batch(self, step: int, rank: int, epoch: int) -> RankBatch:
+        """Return a rank's rows in a step. They are `repeated` if they are there only to fill it."""
         number = step * self._world_size + rank
-        if number >= len(self._sizes):
-            return self._rows[[number % len(self._rows)]].astype(np.int64), True
-        start = self._starts[number]
-        return self._rows[start : start + self._sizes[number]].astype(np.int64), False
+        if repeated := number >= len(self._sizes):
+            rows = self._rows[[number % len(self._rows)]].astype(np.int64)
+        else:
+            start = self._starts[number]
+            rows = self._rows[start : start + self._sizes[number]].astype(np.int64)
+        if self._packs is None:
+            return RankBatch(rows, repeated, epoch)
+        members, bounds = self._packs
+        packs = [members[bounds[pack] : bounds[pack + 1]] for pack in rows]
+        sizes = bounds[rows + 1] - bounds[rows]
+        return RankBatch(np.concatenate(packs, dtype=np.int64), repeated, epoch, sizes)
 
     def offset_after(self, steps: int) -> int:
         """Count the epoch's rows that have been given out after so many steps."""
@@ -221,11 +289,12 @@ def _sort_positions(keys: Array) -> Array:
     return keys.astype(np.uint32)
 
 
-def _shuffled(count: int, *seeds: int | str) -> Array:
+def shuffled(count: int, *seeds: int | str) -> Array:
     return _sort_positions(random_bits(np.arange(count), *seeds))
 
 
-def _cut_evenly(rows: int, size: int) -> Array:
+def cut_evenly(rows: int, size: int) -> Array:
+    """Return the sizes of batches that are all full but the last."""
     return np.diff(np.arange(0, rows, size), append=rows)
 
 
@@ -233,7 +302,7 @@ def _fill_in_order(capacities: Array, full_size: int | None, outliers: Array) ->
     """Make each batch as large as its rows allow, keeping their order. Outliers go alone."""
     if full_size:
         runs = np.diff(np.unique([0, *outliers, *(outliers + 1), len(capacities)]))
-        return np.concatenate([np.empty(0, np.int64), *(_cut_evenly(n, full_size) for n in runs)])
+        return np.concatenate([np.empty(0, np.int64), *(cut_evenly(n, full_size) for n in runs)])
     sizes, start = [], 0
     while start < len(capacities):
         allowed = np.minimum.accumulate(capacities[start : start + capacities[start]])

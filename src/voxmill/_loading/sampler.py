@@ -22,7 +22,7 @@ import msgspec
 
 from voxmill._base.errors import UsageError, plural
 from voxmill._loading.options import whole_number
-from voxmill._loading.plan import Plan, RankBatch, SharedEpoch, step_count
+from voxmill._loading.plan import Batching, RankBatch, SharedEpoch, step_count
 
 FREE_PEEKS = 3  # in a row. More are taken for training steps, and each gets another batch
 _MOST_PEEKS = 1000  # in a row, at a batch that no epoch changes
@@ -37,7 +37,8 @@ class Place(msgspec.Struct, frozen=True):
 
     The epoch has been shared among `world_size` ranks since the offset `dealt_from`, which decides
     how its end is evened out. `version` is that of the plan whose order the offset counts in, or 0
-    for the loader's own.
+    for the loader's own. That order is the one whose steps are matched for `matched_for` ranks: the
+    number that the epoch began on, or 0 if it has not begun.
     """
 
     epoch: _Count
@@ -45,6 +46,7 @@ class Place(msgspec.Struct, frozen=True):
     world_size: _Count = 0
     dealt_from: _Count = 0
     version: _Count = 0
+    matched_for: _Count = 0
 
 
 # Returns how many batches a prefetching consumer has passed on, and whether it has stopped.
@@ -73,7 +75,7 @@ class Loop:
         return self.shared.steps - self.first_step
 
     def batch(self, step: int) -> RankBatch:
-        return RankBatch(*self.shared.batch(self.first_step + step, self.rank), self.start.epoch)
+        return self.shared.batch(self.first_step + step, self.rank, self.start.epoch)
 
     def place_after(self, steps: int) -> Place:
         offset = self.shared.offset_after(self.first_step + steps)
@@ -141,12 +143,13 @@ class Sampler:
 
     A state has a version, which is raised wherever the same settings come to give another order.
     `previous_plans` makes the plans of the versions before, in which such a state ends its epoch.
+    An order that is matched for several ranks has the version after its plan's.
     """
 
-    plan: Plan
+    plan: Batching
     settings: dict[str, Any]  # all that a saved state must agree with
     ranks: Ranks | None
-    previous_plans: tuple[Callable[[], Plan], ...] = ()
+    previous_plans: tuple[Callable[[], Batching], ...] = ()
 
     def __post_init__(self) -> None:
         self._version = len(self.previous_plans) + 1
@@ -322,6 +325,10 @@ class Sampler:
             )
         place = self._place_after(steps)
         position = msgspec.structs.asdict(place) | {"version": place.version or self._version}
+        if place.matched_for > 1:
+            position["version"] += 1
+        else:
+            del position["matched_for"]
         return position | copy.deepcopy(self.settings)
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -332,18 +339,19 @@ class Sampler:
                 f"The state does not fit this loader: {'; '.join(found)}. Make the loader as it "
                 f"was, or start an epoch afresh with set_epoch({state.get('epoch', 0)})."
             )
-        if state["version"] not in range(1, self._version + 1):
+        if state["version"] not in range(1, self._version + 1 + ("matched_for" in state)):
             raise UsageError(
-                f"The state has version {state['version']!r}, and this loader reads up to version "
-                f"{self._version}. Upgrade voxmill, or start an epoch afresh with set_epoch()."
+                f"The state has version {state['version']!r}, which this loader does not read. "
+                "Upgrade voxmill, or start an epoch afresh with set_epoch()."
             )
         try:
-            place = msgspec.convert({key: state.get(key) for key in Place.__struct_fields__}, Place)
+            position = {key: state.get(key) for key in Place.__struct_fields__}
+            place = msgspec.convert(position | {"matched_for": state.get("matched_for", 1)}, Place)
             if not place.dealt_from <= place.offset <= self.plan.utterances:
                 raise msgspec.ValidationError("its offset is outside the epoch")
         except msgspec.ValidationError as error:
             raise UsageError(f"The state is damaged: {error}. Use an earlier one.") from None
-        if not place.offset or place.version == self._version:
+        if not place.offset or place.version >= self._version:
             place = msgspec.structs.replace(place, version=0)
         self._loops = Loops(place)
         self._announce()
@@ -370,8 +378,11 @@ class Sampler:
         rank, world_size = self._rank_and_world_size(ranks)
         if place.world_size != world_size:
             place = msgspec.structs.replace(place, world_size=world_size, dealt_from=place.offset)
+        if not place.offset:
+            is_shuffled = self.plan.ordering.shuffles(place.epoch)
+            place = msgspec.structs.replace(place, matched_for=world_size if is_shuffled else 1)
         plan = self.previous_plans[place.version - 1]() if place.version else self.plan
-        epoch = plan.epoch(place.epoch)
+        epoch = plan.epoch(place.epoch, place.matched_for)
         shared = SharedEpoch(
             epoch, place.dealt_from, world_size, drop_last=self.plan.ordering.drop_last
         )

@@ -24,6 +24,7 @@ from voxmill._text import FRONT_ENDS
 from voxmill._text.base import TextSettings
 
 _Table = TypeVar("_Table", bound=Table)
+ShortClips = Literal["reject", "pad", "loop"]  # what becomes of a clip shorter than the crop
 _SpeakerIds = dict[str, Annotated[int, msgspec.Meta(ge=0, lt=2**31)]]
 
 _FEATURE_NAME = re.compile(r"[a-z][a-z0-9_]*")
@@ -79,6 +80,7 @@ class BatchSettings(Table, frozen=True, kw_only=True):
 
     shortest_first: Annotated[int, msgspec.Meta(ge=0)] = 0
     crop_frames: Annotated[int, msgspec.Meta(ge=1, le=2**31)] | None = None
+    short_clips: ShortClips = "reject"
 
 
 _TABLES: dict[str, type[Table]] = {
@@ -328,7 +330,10 @@ def _narrowed(settings: Settings) -> CorpusSettings:
     """Return limits that also leave out the clips which no batch could hold."""
     own, rate = settings.corpus, settings.audio.rate
     limits, reasons = msgspec.structs.asdict(own), {}
-    least = constraints.shortest_clip(settings, settings.batch.crop_frames, "batch.crop_frames")
+    crop = settings.batch.crop_frames
+    if crop and settings.batch.short_clips != "reject":
+        crop = 1
+    least = constraints.shortest_clip(settings, crop, "batch.crop_frames")
     if least and least.samples / rate > own.min_seconds:
         limits["min_seconds"], reasons["min_seconds"] = least.samples / rate, least.reason
     most = constraints.longest_clip(settings)

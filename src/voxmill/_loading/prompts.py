@@ -1,0 +1,85 @@
+"""Prompts: pairing each row with another of the same speaker, for models that clone a voice."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError, plural
+from voxmill._base.split_names import is_training
+from voxmill._features.base import RowRandom
+from voxmill._loading.dataset import Dataset
+
+PROMPT = "prompt_"  # before the names of a prompt's fields
+_LISTED = 10  # ids, in a message
+
+
+class Prompts:
+    """The argument `prompt`: each row draws another that has its value in a `column`.
+
+    Prompts are training rows. Only a held-out row whose speaker has none of those among the
+    Loader's rows takes another of its own split.
+    """
+
+    def __init__(self, dataset: Dataset, column: Any) -> None:
+        if not isinstance(column, str):
+            raise UsageError(f"prompt is {column!r}, but must name a column, such as 'speaker'.")
+        groups = _groups(dataset, column)
+        splits = np.concatenate([_held_out(v.columns(["split"])["split"]) for v in dataset.views])
+        trains = np.zeros(groups.max() + 1, bool)
+        trains[groups[splits == 0]] = True
+        homes = groups * (splits.max() + 1) + splits  # the pool in which a row may be drawn
+        pools = np.where(trains[groups], homes - splits, homes)  # and that from which it draws
+
+        # By id, so that the order of the rows decides nothing, and one that a mix has twice is one.
+        hashes = dataset.id_hashes(np.arange(len(dataset)))
+        order = np.lexsort((hashes, homes))
+        is_new = np.append(True, (np.diff(homes[order]) != 0) | (np.diff(hashes[order]) != 0))
+        self._candidates = order[is_new]
+        places = np.empty(len(order), np.int64)
+        places[order] = np.cumsum(is_new) - 1
+        sorted_homes = homes[self._candidates]
+        self._first = sorted_homes.searchsorted(pools)
+        self._choices = sorted_homes.searchsorted(pools, "right") - self._first - (pools == homes)
+        self._own = np.where(pools == homes, places, len(order))  # the candidate to pass over
+        if len(alone := np.flatnonzero(self._choices == 0)):
+            raise DataError(_describe_alone(dataset, column, alone, bool(splits.any())))
+
+    def draw(self, rows: Array, row_random: RowRandom) -> Array:
+        """Return each row's prompt."""
+        (draws,) = row_random.uniform("prompt", 1)
+        chosen = self._first[rows] + (draws * self._choices[rows]).astype(np.int64)
+        return np.asarray(self._candidates[chosen + (chosen >= self._own[rows])])
+
+
+def _groups(dataset: Dataset, column: str) -> Array:
+    """Number the rows' values. An empty cell is like no other."""
+    rows = np.arange(len(dataset))
+    if column == "speaker":  # whose ids keep apart the unnamed speakers of a mix
+        return dataset.speaker_ids(rows)
+    cells = dataset.column(column).cast(pa.large_string())
+    numbers = np.asarray(cells.fill_null("").dictionary_encode().indices, np.int64)
+    return np.where(pc.equal(cells, "").fill_null(True), len(rows) + rows, numbers)
+
+
+def _held_out(splits: pa.ChunkedArray) -> Array:
+    """Return 0 for a training row, and for any other a number for what its split is for."""
+    names = sorted(splits.unique().drop_null().to_pylist())
+    numbers = pc.index_in(splits, pa.array(names, splits.type)).fill_null(0).to_numpy()
+    return np.where(is_training(splits), 0, numbers + 1)
+
+
+def _describe_alone(dataset: Dataset, column: str, alone: Array, has_held_out: bool) -> str:
+    ids = dataset.ids(alone[:_LISTED])
+    others = f", and so it is with {plural(len(alone) - 1, 'other')}" if len(alone) > 1 else ""
+    remedy = f"store.exclude({ids})"
+    if len(alone) > _LISTED:
+        key = f"(row[{column!r}], row['split'])" if has_held_out else f"row[{column!r}]"
+        remedy = f"n = Counter({key} for row in store); store.filter(lambda row: n[{key}] > 1)"
+    return (
+        f"The utterance {ids[0]!r} has no prompt: it is the only one "
+        f"{'in its split ' if has_held_out else ''}with its {column}{others}. Leave such rows out "
+        f"with {remedy}."
+    )
