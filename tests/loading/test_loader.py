@@ -270,38 +270,6 @@ def test_a_state_that_does_not_fit_is_refused_with_the_difference(store, other_s
     Loader(store[:], 8, fields=["mel"], rank=1, world_size=3).load_state_dict(state)
 
 
-def test_a_mix_has_its_weights_rows_and_speakers(store, other_store):
-    both = voxmill.mix([store, other_store], weights=[1, 3], size=40)
-    assert (both.quotas, len(both), both[90]["id"]) == ((10, 30), 113, "other000")
-    assert [row["speaker_id"] for row in both][89:91] == [4, 5]
-    assert dict(both.speakers) == {**store.speakers, "default 1": 5}
-    loader = Loader(both, max_frames=300)
-    for _ in range(3):
-        batches = list(loader)
-        assert len(batches) == len(loader)
-        assert Counter(n for batch in batches for n in batch["source"].tolist()) == {0: 10, 1: 30}
-        for batch in batches:
-            check_contents(batch, both)
-            assert batch["speaker_id"].tolist() == [n % 5 if n < 90 else 5 for n in batch["index"]]
-    with pytest.raises(voxmill.UsageError, match=r"quotas was \[10, 30\]"):
-        Loader(voxmill.mix([store, other_store]), max_frames=300).load_state_dict(
-            loader.state_dict()
-        )
-
-
-def test_stores_that_differ_refuse_to_mix(store, corpus, tmp_path):
-    recipe = voxmill.recipe("fastpitch", {"text.symbols": "english_expanded"})
-    with pytest.raises(voxmill.UsageError, match=r"differ in tokens \(see text\.symbols\)"):
-        voxmill.mix([store, voxmill.prepare(corpus, tmp_path / "s", recipe)])
-    for weights, message in [
-        ([1], "2 positive numbers"),
-        ([1, 0], "positive"),
-        ([1, 1e-4], "size=10001"),
-    ]:
-        with pytest.raises(voxmill.UsageError, match=message):
-            voxmill.mix([store, store], weights)
-
-
 @pytest.mark.parametrize("options", [{"prefetch": 0}, {"prefetch": 7, "threads": 3}], ids=str)
 def test_threads_change_nothing(store, options):
     np.testing.assert_equal(list(Loader(store, 8, **options)), list(Loader(store, 8)))

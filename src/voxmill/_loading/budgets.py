@@ -92,6 +92,10 @@ def padding_multiples(settings: Settings, given: int | Mapping[str, int]) -> dic
                 f"pad_to_multiple names no stored field {name!r}. {suggest(name, stored)}"
             )
         wanted.append((name, whole_number("pad_to_multiple", multiple)))
+    stacks = constraints.stacks(settings)  # a multiple counts the batch's own, stacked steps
+    wanted = [(name, multiple * stacks.get(name, 1)) for name, multiple in wanted] + [
+        *stacks.items()
+    ]
     for feature in settings.derived.values():
         wanted += zip(feature.axes(), feature.strides(), strict=True)
     groups: dict[str, Hashable] = dict(settings.axes)
@@ -157,7 +161,7 @@ class Budget:
                 )
                 refuse("tell a feature's frames", f"the feature {field}")
             self._framing = settings.framings[field]
-        self._margins = margins_of(settings)
+        self._margins, self._spare = margins_of(settings), constraints.spare_frames(settings)
 
     def lengths(self, rows: Array | None = None) -> Array:
         """Return the lengths of some rows, or of all: the most that each can have in any epoch."""
@@ -171,9 +175,10 @@ class Budget:
             hop = framing.hop if framing else 1
             return np.full(len(lengths), self._examples.fixed[field] * hop)
         if framing is None:
-            extents = (round_up(n, lengths + self._margins.get(n, 0)) for n in self.fields)
+            extra = {n: self._margins.get(n, 0) + self._spare.get(n, 0) for n in self.fields}
+            extents = (round_up(name, lengths + extra[name]) for name in self.fields)
             return np.asarray(reduce(np.maximum, extents))
-        frames = framing.counts(lengths)
+        frames = framing.counts(lengths) + self._spare.get(field, 0)
         rounded = round_up(field, frames)
         covered: Array = np.maximum(lengths, rounded * framing.hop)
         # A clip's last frame reaches past its end, which is no reason to refuse it alone.

@@ -14,9 +14,10 @@ from voxmill._loading.options import Batch, BatchOption
 from voxmill._loading.plan import RankBatch
 from voxmill._loading.prompts import PROMPT
 from voxmill._loading.sizing import Sizing
+from voxmill._recipes.constraints import stacks
 from voxmill._recipes.recipe import evaluator_of
 from voxmill.dsp._framing import FixedFraming
-from voxmill.dsp._padding import Recycler, pad_spans, spans_of_rows
+from voxmill.dsp._padding import Recycler, pad_spans, spans_of_rows, stack_frames
 
 
 class Collator:
@@ -35,6 +36,7 @@ class Collator:
         self.step_shapes |= dataset.stored_shapes
         by_speaker = (name for name, each in settings.stored.items() if each.speaker_scalings())
         self._by_speaker = {name: dataset.speaker_scalings(name) for name in by_speaker}
+        self._stacks = {n: count for n, count in stacks(settings).items() if n in examples.fields}
         self._memory = Recycler()
 
     def load(self, planned: RankBatch) -> Batch:
@@ -120,6 +122,9 @@ class Collator:
         if row_random:
             for option in self._options:
                 option.finish(batch, row_random)
+        for name, count in self._stacks.items():
+            batch[name] = stack_frames(batch[name], count)
+            batch[f"{name}_lengths"] = batch[f"{name}_lengths"] // count
         return batch
 
     def _pad(

@@ -42,7 +42,7 @@ class Crop:
         """Return a feature's rows, with those that are shorter than the crop made as long."""
         step, filled = self.steps[name], list(rows)
         extent = self.frames * step
-        for at in np.flatnonzero(room < self.frames):
+        for at in np.flatnonzero(room < self.frames).tolist():
             values = rows[at][:extent]
             if self.short_clips == "loop":  # whole frames, so that the features stay in step
                 filled[at] = values[np.arange(extent) % (room[at] * step)]

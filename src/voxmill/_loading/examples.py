@@ -120,7 +120,7 @@ class Examples:
     def row_random(self, rows: Array, epoch: int | Array) -> RowRandom:
         return RowRandom(self.dataset.id_hashes(rows), self._seed, epoch)
 
-    def compute(self, rows: Array, epoch: int) -> dict[str, list[Array]]:
+    def compute(self, rows: Array, epoch: int | Array) -> dict[str, list[Array]]:
         """Return the values that a store does not hold: those drawn, augmented or on the fly."""
         if not (self.varying or self._from_waveform):
             return {}

@@ -25,6 +25,7 @@ from voxmill._loading.plan import (
 )
 from voxmill._loading.prompts import PROMPT
 from voxmill._loading.sizing import greatest_share
+from voxmill._recipes.constraints import stacks
 
 _MOST_LENGTHS = 4096  # that are told apart; longer examples are measured in a coarser unit
 _ROOM_TO_FINISH = 2.5  # in mean lengths: from there on, examples are chosen to fit
@@ -81,6 +82,11 @@ def _refuse_what_cannot_be_packed(examples: Examples, limits: Limits) -> None:
         raise UsageError(
             f"pack is for whole examples, and {min(fixed)} is cropped or padded to one length. "
             f"{'Pass crop=False' if examples.crop else 'Leave it out of fields'}."
+        )
+    if stacked := stacks(examples.dataset.settings).keys() & examples.fields:
+        raise UsageError(
+            f"pack does not go with features.{min(stacked)}.stack. Set it to 1, and stack the "
+            "frames in the model."
         )
     for name, feature in examples.dataset.settings.derived.items():
         if name in examples.fields and len(feature.axes()) > 1:

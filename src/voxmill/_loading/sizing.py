@@ -1,4 +1,4 @@
-"""How large a padded batch is: how many rows its budgets allow, and what its fields are padded to."""
+"""How large a padded batch is: the rows that its budgets allow, and its fields' padding."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -10,6 +10,7 @@ from voxmill._loading.budgets import Asked, Budget, Limits, margins_of
 from voxmill._loading.examples import Examples
 from voxmill._loading.options import BatchOption, draws_of
 from voxmill._loading.plan import Ordering, Plan
+from voxmill._recipes.constraints import spare_frames
 
 _CANDIDATE_SHAPES = 256
 
@@ -26,7 +27,7 @@ class Sizing:
     ) -> None:
         dataset, settings = examples.dataset, examples.dataset.settings
         self._examples, self.limits, self._options = examples, limits, options
-        self._margins = margins_of(settings)
+        self._margins, self._spare = margins_of(settings), spare_frames(settings)
         sized_by = {option.sizes_by for option in options if option.sizes_by}
         asked = limits.budgets()
         self.full_size = None if asked or sized_by else limits.batch_size
@@ -94,6 +95,7 @@ class Sizing:
             return self._examples.fixed[name]
         if self._tops is not None:
             own = max(own, int(self._longest[name][self._tops.searchsorted(longest)]))
+        own += self._spare.get(name, 0)
         margin = self._margins[name]  # what is derived from the field is rounded up, not the field
         return int(self.limits.round_up(name, own + margin)) - margin
 
