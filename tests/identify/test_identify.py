@@ -84,20 +84,56 @@ def whisper(samples=None, bins=80):
     return (np.maximum(logs, logs.max() - 8) + 4) / 4
 
 
-def kaldi(bins=80):
-    options = knf.FbankOptions()
-    options.frame_opts.dither, options.mel_opts.num_bins = 0, bins
-    fbank = knf.OnlineFbank(options)
-    fbank.accept_waveform(16000, (at(16000) * 32768).tolist())
-    fbank.input_finished()
-    return np.array([fbank.get_frame(i) for i in range(fbank.num_frames_ready)])
-
-
 def vocos():
     return ln(mel(at(24000), 24000, n_mels=100, htk=True, norm=None), 1e-7)
 
 
+def kaldi_port(options, kind, gain, **mel_options):
+    options.frame_opts.dither = 0
+    for key, value in mel_options.items():
+        setattr(options.mel_opts, key, value)
+    computer = kind(options)
+    computer.accept_waveform(16000, at(16000) * gain)
+    computer.input_finished()
+    return np.array([computer.get_frame(i) for i in range(computer.num_frames_ready)])
+
+
+def kaldi(bins=80):
+    return kaldi_port(knf.FbankOptions(), knf.OnlineFbank, 32768, num_bins=bins)
+
+
+def lhotse(bins=80):
+    options = knf.FbankOptions()
+    options.frame_opts.snip_edges = False
+    return kaldi_port(options, knf.OnlineFbank, 1, num_bins=bins, high_freq=-400)
+
+
+def mfcc(energy=False, gain=32768, cepstra=13):
+    options = knf.MfccOptions()
+    options.use_energy, options.num_ceps = energy, cepstra
+    return kaldi_port(options, knf.OnlineMfcc, gain, num_bins=23)
+
+
+def emphasised(bins=80):
+    samples = signal.lfilter([1, -0.97], 1, at(16000))
+    frames = {"n_fft": 512, "hop_length": 160, "win_length": 400, "window": np.hanning(400)}
+    power = mel(samples, 16000, **frames, n_mels=bins, power=2, pad_mode="constant")
+    return np.log(power + 2**-24)
+
+
+def standardised(frames):
+    return (frames - frames.mean(axis=0)) / frames.std(axis=0, ddof=1)
+
+
+def w2v_bert():
+    frames = standardised(kaldi())
+    return np.pad(frames, ((0, len(frames) % 2), (0, 0))).reshape(-1, 160)
+
+
 PEERS = {
+    "lhotse-fbank": lhotse,
+    "mfcc": mfcc,
+    "parakeet": lambda: np.pad(standardised(emphasised().T[:-1]), ((0, 1), (0, 0))),
     "fastpitch": fastpitch,
     "nemo-fastpitch": nemo,
     "hifigan": hifigan,
@@ -166,6 +202,22 @@ def test_the_original_pipelines_are_named_first(name, pipeline, file, key):
     assert names(array, *read_audio(shared(f"{folder}/wavs/LJ001-0002.wav")))[0] == name
 
 
+@pytest.mark.parametrize(
+    ("make", "name", "settings"),
+    [
+        (w2v_bert, "w2v-bert", {}),
+        (PEERS["parakeet"], "parakeet", {}),
+        (lambda: standardised(emphasised(128).T[:-1]), "parakeet", {"features.mel.bins": 128}),
+        (lambda: mfcc(energy=True), "mfcc", {"features.mfcc.log_energy": True}),
+        (lambda: mfcc(gain=1), "mfcc", {"features.mfcc.gain": 1}),
+        (lambda: mfcc(cepstra=20), "mfcc", {"features.mfcc.cepstra": 20}),
+    ],
+)
+def test_a_recognisers_input_is_named_with_the_changes_that_it_needs(make, name, settings):
+    (match,) = identify(CLIP, RATE, make())["matches"]
+    assert (match["recipe"], match["settings"], match["notes"]) == (name, settings, [])
+
+
 def test_whisper_is_named_with_128_bins():
     match = identify(CLIP, RATE, whisper(bins=128))["matches"][0]
     assert (match["recipe"], match["settings"]) == ("whisper", {"features.mel.bins": 128})
@@ -216,6 +268,8 @@ def test_another_resampler_is_allowed_for_and_mentioned():
         (lambda: fastpitch() * 20 / np.log(10), {"log": "log10", "factor": 20}),
         (lambda: hifigan(epsilon=1e-6), {"framing": "same", "epsilon": 1e-6}),
         (lambda: kaldi(40).T, {"window": "povey", "preemphasis": 0.97, "gain": 32768}),
+        (lambda: lhotse(40).T, {"framing": "unsnipped", "fmax": 7600}),
+        (lambda: emphasised(64), {"preemphasis_of": "clip", "pad_mode": "zeros"}),
     ],
 )
 def test_a_built_in_with_one_change_is_not_named_but_found(make, settings):

@@ -229,8 +229,7 @@ def _details(source: Source, row: int, *, as_stored: bool) -> dict[str, Any]:
     pitch = None if pitch is None else start_of(pitch)
     if stored is not None:
         levels, feature = start_of(stored[0]), stored[1]
-        fmax = feature.fmax or source.settings.audio.rate / 2
-        centres = bin_centres(feature.scale, feature.fmin, fmax, levels.shape[1])
+        centres = feature.centres(source.settings)
     else:
         spectrogram, centres = _display_spectrogram(rate)
         levels = decibels(spectrogram(samples))

@@ -21,6 +21,7 @@ from voxmill._corpus.corpus import Corpus
 from voxmill._features.audio import audio_features_of
 from voxmill._features.base import RAW_TEXT
 from voxmill._features.evaluator import Utterance
+from voxmill._features.prosody import changed_pitch_of
 from voxmill._features.spectrogram import SpectrogramFeature, spectrograms_of
 from voxmill._features.tokens import tokens_of
 from voxmill._preparation.scan import with_text_from
@@ -137,7 +138,8 @@ class Source:
     def stored_pitch(self, row: int) -> Array | None:
         if self.store is None:
             return None
-        names = [name for name, feature in self.settings.stored.items() if feature.is_pitch]
+        changed = changed_pitch_of(self.settings)
+        names = [n for n, f in self.settings.stored.items() if f.is_pitch and n not in changed]
         return self.store[row][names[0]] if names else None
 
     def stored_median_pitch(self, row: int) -> float:

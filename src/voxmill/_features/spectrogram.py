@@ -40,6 +40,7 @@ from voxmill.dsp._spectrogram import (
     Precision,
     Spectrogram,
     WindowShape,
+    bin_centres,
     mel_filters,
     window_weights,
 )
@@ -242,6 +243,7 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
                 divide=self.standardise != "mean",
                 added_variance=self.added_variance,
                 added_std=self.added_std,
+                pad_value=self.pad_value,
             )
         if self.pad_to_seconds is None:
             return None
@@ -297,6 +299,12 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
             precision=self.precision,
             **scaling,
         )
+
+    def centres(self, context: Context) -> Array:
+        """Return the frequency in Hz that each bin measures, before any cepstrum."""
+        rate = self._filters_rate(context)
+        meant = bin_centres(self.scale, self.fmin, self.fmax or rate / 2, self._bins(context))
+        return meant * (context.audio.rate / rate)
 
     def _bins(self, context: Context) -> int:
         return len(self._linear_bins(context)) if self.scale == "linear" else self.bins

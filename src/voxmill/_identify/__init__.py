@@ -35,6 +35,15 @@ _MOST_BINS = 2**13 + 1
 _RESEMBLING_MISFIT = 0.4  # the misfit under which an array is taken to show this clip
 _NEAR_ERROR = 0.2  # the error under which settings that do not match are still worth showing
 _OTHER_BINS = 128  # which larger models of a family have
+# Cepstra are not searched for, so the usual ones are listed: of 16-bit samples and of floats,
+# each with Kaldi's energy too, and Lhotse's.
+_CEPSTRA: list[dict[str, Any]] = [
+    {},
+    {"log_energy": True},
+    {"gain": 1.0},
+    {"gain": 1.0, "log_energy": True},
+    {"gain": 1.0, "framing": "unsnipped", "fmax": 7600.0},
+]
 _ALWAYS_SHOWN = ("fft", "hop", "power", "scale", "bins", "floor", "log")
 
 
@@ -162,8 +171,8 @@ def _builtin_matches(clip: Clip, targets: list[Target]) -> list[Match]:
     found = []
     outputs = {}  # by the settings that decide them, which many recipes share
     recipes = [recipe(name) for name in sorted(builtin_names(), key=extends_another)]
-    for target, builtin in product(targets, recipes):
-        for key, changes in _spectrograms(builtin, target):
+    for given, builtin in product(targets, recipes):
+        for key, changes, target in _spectrograms(builtin, given):
             try:
                 changed = recipe(builtin, changes) if changes else builtin
                 settings = settings_of(changed)
@@ -172,29 +181,59 @@ def _builtin_matches(clip: Clip, targets: list[Target]) -> list[Match]:
                     outputs[alike] = RecipeOutput(changed, key, clip)
             except VoxmillError:  # the clip is too short for it, or is all trimmed away
                 continue
-            trials = []
-            ways: tuple[Normalisation, ...] = ("none", "overall", "each bin")
-            for way in ways if target.centred else ways[:-1]:
-                comparison = outputs[alike].compare(target, way)
-                needed = changes | _normalisation(comparison, way, f"features.{key}.")
-                trials.append(Match(builtin.name, needed, comparison, plain=way == "none"))
-                if comparison.grade == Grade.FULL or comparison.error == np.inf:
-                    break
-            found.append(max(trials, key=lambda each: each.comparison.grade))
+            match = _builtin_match(builtin.name, key, outputs[alike], target)
+            match.settings = changes | match.settings
+            found.append(match)
     found = sorted((each for each in found if each.comparison.grade), key=lambda each: each.rank)
     same_kind = [each for each in found if each.rank[:2] == found[0].rank[:2]]
     return [each for each in same_kind if each.rank[2] < 2 * found[0].rank[2]]
 
 
-def _spectrograms(builtin: Recipe, target: Target) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield each spectrogram, even one that is off, that can have the array's bins, and how."""
+def _builtin_match(name: str, key: str, output: RecipeOutput, target: Target) -> Match:
+    """Compare the array with a spectrogram as it is stored, and then normalised in each way."""
+    standardises = output.feature.standardise
+    ways: list[Normalisation] = ["none", "own" if standardises else "overall"]
+    if target.centred:
+        ways.append("each bin")
+    trials = []
+    for way in ways:
+        comparison = output.compare(target, way)
+        needed = _normalisation(comparison, way, f"features.{key}.")
+        if standardises and way == "none":
+            comparison.notes.append("These are its stored values. A batch has them standardised.")
+        elif standardises and needed:
+            needed[f"features.{key}.standardise"] = False
+        trials.append(Match(name, needed, comparison, plain=way in ("none", "own")))
+        if comparison.grade == Grade.FULL or comparison.error == np.inf:
+            break
+    return max(trials, key=lambda each: each.comparison.grade)
+
+
+def _spectrograms(builtin: Recipe, target: Target) -> Iterator[tuple[str, dict[str, Any], Target]]:
+    """Yield each spectrogram, even one that is off, that can have the array's bins.
+
+    With it come the changes that this takes, and the array with any stacked frames taken apart.
+    """
     settings = settings_of(builtin)
     for key, feature in spectrograms_of(replace(settings, features=settings.known)).items():
-        changes: dict[str, Any] = {} if feature.enabled else {f"features.{key}.enabled": True}
-        if feature.shape(settings) == (target.bins,):
-            yield key, changes
-        elif feature.scale != "linear" and target.bins == _OTHER_BINS:
-            yield key, changes | {f"features.{key}.bins": target.bins}
+        changes: dict[str, Any] = {} if feature.enabled else {"enabled": True}
+        (width,), frames = feature.shape(settings), target
+        if feature.stack > 1 and width * feature.stack == target.bins:
+            frames = Target(target.whole.reshape(-1, width))
+        elif feature.cepstra and width != target.bins <= feature.bins:
+            changes["cepstra"] = target.bins
+        elif (
+            not feature.cepstra
+            and feature.scale != "linear"
+            and width != target.bins == _OTHER_BINS
+        ):
+            changes["bins"] = target.bins
+        elif width != target.bins:
+            continue
+        if feature.stack > 1 and frames is target:
+            changes["stack"] = 1
+        for variant in _CEPSTRA if feature.cepstra else [{}]:
+            yield key, {f"features.{key}.{k}": v for k, v in (changes | variant).items()}, frames
 
 
 def _normalisation(comparison: Comparison, way: Normalisation, prefix: str = "") -> dict[str, Any]:
@@ -255,12 +294,19 @@ def _verified(fitter: Fitter, rate: int, table: dict[str, Any], scaling: Scaling
         return table, output.compare(fitter.target, scaling.normalisation, clipped=scaling.clipped)
 
     table, comparison = compared(table | {"epsilon": table["epsilon"] * table.get("gain", 1) ** 2})
-    changes: list[dict[str, Any]] = [{"pad_mode": "zeros"}]
+    at_the_ends: list[dict[str, Any]] = [{"pad_mode": "zeros"}]
+    if table["framing"] == "same":  # whose frames have the same centres
+        at_the_ends.insert(0, {"framing": "unsnipped"})
+    if table["preemphasis"]:
+        at_the_ends += [
+            {"preemphasis_of": "clip", "pad_mode": mode} for mode in ("reflect", "zeros")
+        ]
+    changes = at_the_ends.copy()
     if table["power"] == 1 and table.get("gain", 1) != 1:
         changes += [{"epsilon": epsilon} for epsilon in EPSILONS[1:]]
     changes.append({"precision": "float64"})
     for change in changes:
-        if comparison.worst > 5e-4 and ("pad_mode" in change or comparison.error < 0.05):
+        if comparison.worst > 5e-4 and (change in at_the_ends or comparison.error < 0.05):
             other, second = compared(table | change)
             better = second.error < 0.9 * comparison.error or second.worst < 0.5 * comparison.worst
             if second.grade > comparison.grade or (second.grade == comparison.grade and better):

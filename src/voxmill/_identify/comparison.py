@@ -14,11 +14,12 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import plural
 from voxmill._features.evaluator import Utterance
 from voxmill._features.spectrogram import spectrograms_of
+from voxmill._recipes.constraints import extent_alone
 from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of
 from voxmill.dsp._resample import resample
-from voxmill.dsp._spectrogram import bin_centres
 
-Normalisation = Literal["none", "overall", "each bin"]
+# "own" is a recipe's `standardise`. The figures of the last two are fitted to the array.
+Normalisation = Literal["none", "own", "overall", "each bin"]
 
 TOLERANCE = 2e-4
 RESAMPLED_TOLERANCE = 5e-3
@@ -119,8 +120,12 @@ class RecipeOutput:
         utterance = Utterance(evaluator_of(recipe), audio=(clip.at(rate)[:limit], rate))
         self.values = utterance[name]
         framing = feature.frames(settings)
-        fmax = feature.fmax or rate / 2
-        self._hertz = bin_centres(feature.scale, feature.fmin, fmax, self.values.shape[1])
+        self._hertz = feature.centres(settings)
+        self._extent = extent_alone(settings, name, len(self.values))
+        self._standardised = self.values
+        if feature.standardise and (finish := feature.finisher(settings)):
+            self._standardised = self.values.copy()
+            finish(self._standardised[None], np.array([len(self.values)]))
         # `_inner` frames end within the clip, `_outer` start within it, and `_margin` start before.
         reach = len(utterance.samples) + framing.pad
         self._inner = max(0, 1 + (reach - framing.span) // framing.hop)
@@ -138,7 +143,8 @@ class RecipeOutput:
             return Comparison()
         counts = [min(ours, target.total)]
         notes = []
-        if ours != target.total:
+        is_a_batch = normalisation == "own" and target.total == self._extent
+        if ours != target.total and not is_a_batch:
             counts.append(min(self._inner, target.total))
             rest = " The rest are padding." if target.total > self._outer + 1 else ""
             notes.append(
@@ -162,7 +168,13 @@ class RecipeOutput:
         middle = np.zeros((count, 1), bool)
         middle[self._margin : self._inner] = True
         shared = self._shared_bins()
-        if normalisation != "none":
+        if normalisation == "own":
+            standardised = self._standardised[:count]
+            ours, rounding = (
+                standardised,
+                rounding * fit_line(ours, standardised, 1, each_bin=True)[0],
+            )
+        elif normalisation != "none":
             each = normalisation == "each bin"
             weights = (middle + 1e-9) * (1.0 if each else shared) / (1e-8 + rounding**2)
             slope, intercept = fit_line(ours, theirs, weights, each_bin=each)
@@ -188,8 +200,8 @@ class RecipeOutput:
         elif error(middle) <= TOLERANCE and self.feature.preemphasis:
             result.error, result.grade = error(middle), Grade.PARTIAL
             result.notes.append(
-                "The frames at the ends differ and were left out, as when pre-emphasis is applied "
-                "to the whole clip before it is padded."
+                "The frames at the ends differ and were left out, as when pre-emphasis treats "
+                "them in another way."
             )
         elif error(middle) <= TOLERANCE:
             result.notes.append("Only the frames at the ends differ: the padding is another kind.")
@@ -205,6 +217,8 @@ class RecipeOutput:
 
     def _shared_bins(self) -> Array:
         """Mark the bins that do not depend on the resampler, and at least the first."""
+        if self.feature.cepstra:  # each of which has a little of every bin
+            return np.ones(self.feature.cepstra, bool)
         source, rate = self._rates
         limit = np.inf if source == rate else SHARED_BAND * min(source, rate) / 2
         return np.append(True, np.append(self._hertz[2:], self._hertz[-1]) <= limit)
@@ -215,6 +229,8 @@ class RecipeOutput:
         Loud values are within 40 dB of their frame's loudest, and 60 dB of the clip's.
         """
         feature, power = self.feature, self.feature.power
+        if feature.cepstra:  # whose filters are wide, so that none is very faint
+            return np.zeros_like(values), np.ones(values.shape, bool)
         levels = values / np.float32(feature.factor) - np.float32(feature.shift)
         unit = 2.302585 if feature.log == "log10" else 1.0
         logs = np.log(np.maximum(levels, 1e-30)) if feature.log == "none" else levels * unit

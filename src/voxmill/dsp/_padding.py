@@ -69,12 +69,13 @@ def standardise(
     divide: bool,
     added_variance: float,
     added_std: float,
+    pad_value: float,
 ) -> None:
     """Normalise each row of a batch of (rows, frames, bins) by its own frames, in place."""
     from voxmill.dsp._kernels.sums import standardise_rows
 
-    added = float(added_variance), float(added_std)
-    standardise_rows(batch, lengths.astype(np.int64), overall, divide, *added)
+    numbers = float(added_variance), float(added_std), float(pad_value)
+    standardise_rows(batch, lengths.astype(np.int64), overall, divide, *numbers)
 
 
 def stack_frames(batch: Array, count: int) -> Array:

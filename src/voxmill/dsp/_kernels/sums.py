@@ -57,10 +57,12 @@ def standardise_rows(
     divide: bool,
     added_variance: float,
     added_std: float,
+    pad: float,
 ) -> None:
     """Subtract each bin's mean over the first `lengths[i]` frames of `batch[i]`, in place.
 
     With `divide`, divide by the sample deviation too. With `overall`, all bins share both figures.
+    The other frames become `pad`.
     """
     bins = batch.shape[2]
     mean, scale = np.empty(bins), np.empty(bins)
@@ -85,6 +87,7 @@ def standardise_rows(
         for t in range(lengths[i]):
             for j in range(bins):
                 frames[t, j] = (frames[t, j] - mean[j]) * scale[j]
+        frames[lengths[i] :] = pad
 
 
 @kernel
