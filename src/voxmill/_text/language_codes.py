@@ -1,0 +1,161 @@
+"""Languages as people write them, turned into codes and matched with a front end's own names.
+
+A code is a BCP 47 tag in small letters, such as `de` or `en-us`. langcodes has the registry.
+"""
+
+import re
+from collections.abc import Collection, Sequence
+from functools import cache, lru_cache
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+UNDETERMINED = "und"  # ISO 639's code, for a text whose language is not known
+
+_COLUMNS = ("language", "locale", "lang")
+_NO_LANGUAGE = ("", "-", "?", "n/a", "none", "null", "unknown", UNDETERMINED)
+_REMEMBERED = 2**12
+_NAME_AND_REGION = re.compile(r"(.+?) ?\((.+)\)")
+_TAG = re.compile("[a-z]{2,3}(?:-[a-z0-9]+)*")
+_POSIX_ENDING = re.compile(r"\.utf-?8$")
+# Usual names that the registry has only in a longer form, or not at all.
+_NAMES = {
+    "american english": "en-us",
+    "brazilian portuguese": "pt-br",
+    "british english": "en-gb",
+    "cantonese chinese": "yue",
+    "farsi": "fa",
+    "greek": "el",
+    "mandarin": "cmn",
+    "myanmar": "my",
+    "nynorsk": "nn",
+    "slovene": "sl",
+}
+_CANTONESE = "zh-hk"  # as Common Voice calls it
+
+
+@lru_cache(_REMEMBERED)
+def language_code(written: str) -> str:
+    """Return "en-us" for `en_US`, and "de" for `DE`, `deu` or `German`.
+
+    What names no language is only tidied, since a front end may have names of its own.
+    """
+    tag = _POSIX_ENDING.sub("", " ".join(written.lower().split())).replace("_", "-")
+    first, dash, rest = tag.partition("-")
+    if not _TAG.fullmatch(tag):
+        first = ""
+    if first in ("en", UNDETERMINED):
+        return tag
+    if tag == "zh-yue":
+        return "yue"
+    if language := _shortest_code(first):
+        return language + dash + rest
+    names, regions = _registered("language") | _NAMES, _registered("region")
+    if tag not in names and (parts := _NAME_AND_REGION.fullmatch(tag)) and parts[1] in names:
+        return f"{names[parts[1]]}-{regions.get(parts[2], parts[2].replace(' ', '-'))}"
+    named = names.get(tag) or names.get(tag.replace("-", " "))
+    return _shortest_code(named) or named if named else tag
+
+
+def is_language(code: str) -> bool:
+    """Say whether a code starts with that of a language."""
+    first = code.partition("-")[0] if _TAG.fullmatch(code) else ""
+    return first in ("en", UNDETERMINED) or bool(_shortest_code(first))
+
+
+@lru_cache(_REMEMBERED)
+def base_language(written: str | None) -> str:
+    """Return the language without its variety: "en" for `en-GB`, and "zh" for `cmn`."""
+    first = language_code(written or UNDETERMINED).partition("-")[0]
+    if first in ("en", UNDETERMINED) or not is_language(first):
+        return first
+    from langcodes import Language
+
+    return "no" if first == "nb" else str(Language.get(first).prefer_macrolanguage().language)
+
+
+def best_match(written: str, offered: Collection[str]) -> str | None:
+    """Return the name that a front end has for a language, or for the nearest variety of it."""
+    if written in offered:
+        return written
+    code = language_code(written)
+    names = {language_code(name): name for name in sorted(offered, reverse=True)}
+    parts = code.split("-")
+    wanted = ["yue"] if code == _CANTONESE else []
+    wanted += ["-".join(parts[:end]) for end in range(len(parts), 1, -1)]
+    wanted += [f"{parts[0]}-{parts[-1]}", parts[0], base_language(code)]
+    if found := next((names[each] for each in wanted if each in names), None):
+        return found
+    varieties = [name for name in offered if base_language(name) == base_language(code)]
+    return varieties[0] if len(varieties) == 1 else None
+
+
+@lru_cache(_REMEMBERED)
+def script_of(code: str) -> str:
+    """Return the name of the script that a language is usually written in, such as "cyrillic"."""
+    from langcodes import Language
+
+    first, *others = code.split("-")
+    named = [part for part in others if part in _registered("script").values()]
+    script = named[0] if named else str(Language.get(first).maximize().script).lower()
+    return next((name for name, own in _registered("script").items() if own == script), "")
+
+
+def language_cells(table: pa.Table, column: str | None = "language") -> pa.ChunkedArray:
+    """Return each row's language as it is written, or null where it names none.
+
+    "language" stands for the columns `language`, `locale` and `lang`. The first that is filled
+    decides, but a later one may add the variety, as `en-GB` does to `English`.
+    """
+    headers = {name.strip().lower(): name for name in reversed(table.column_names)}
+    usual = [headers[name] for name in _COLUMNS if name in headers]
+    found = pa.chunked_array([pa.nulls(len(table), pa.large_string())])
+    for name in usual if column == _COLUMNS[0] else {column} & {*table.column_names}:
+        cells = filled(table[name], _NO_LANGUAGE)
+        if found.null_count < len(found):
+            for first in pc.unique(found).drop_null().to_pylist():
+                own = pc.equal(found, first)
+                later = pc.unique(cells.filter(own)).drop_null().to_pylist()
+                finer = [
+                    c for c in later if language_code(c).startswith(f"{language_code(first)}-")
+                ]
+                refines = pc.and_(own, pc.is_in(cells, pa.array(finer, pa.large_string())))
+                found = pc.if_else(refines.fill_null(False), cells, found)
+        found = pc.coalesce(found, cells)
+    return found
+
+
+def filled(column: pa.ChunkedArray, blanks: Sequence[str] = ("",)) -> pa.ChunkedArray:
+    """Return a column as trimmed strings, with null where a cell says nothing."""
+    if pa.types.is_nested(column.type):
+        column = pa.chunked_array(
+            [[str(c) if c else None for c in column.to_pylist()]], pa.large_string()
+        )
+    elif pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)
+    cells = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
+    return pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(blanks, cells.type)), None, cells)
+
+
+def _shortest_code(subtag: str) -> str | None:
+    if not re.fullmatch("[a-z]{2,3}", subtag):
+        return None
+    from langcodes import Language
+
+    language = Language.get(subtag)
+    return language.language if language.is_valid() else None
+
+
+@cache
+def _registered(kind: str) -> dict[str, str]:
+    """Return the codes of languages, regions or scripts by their English names."""
+    from langcodes.registry_parser import parse_registry
+
+    codes: dict[str, str] = {}
+    entries = (each for each in parse_registry() if each["Type"] == kind)
+    for entry in sorted(entries, key=lambda each: len(each["Subtag"])):  # "sw" before "swh"
+        code = entry.get("Preferred-Value", entry["Subtag"]).lower()
+        for name in entry["Description"]:
+            codes.setdefault(name.lower(), code)
+            codes.setdefault(name.lower().partition(" (")[0], code)
+    return codes
