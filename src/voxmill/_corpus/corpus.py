@@ -64,6 +64,7 @@ class Corpus:
     locations: Sequence[CorpusLocation] = ()  # one for each corpus that was joined
     prefix: str = ""  # the root's path from the folder that holds all those corpora
     understood: Sequence[tuple[str, Mapping[str, str]]] = ()  # each part's name, and its own
+    classes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of all its parts
 
     @property
     def has_audio(self) -> bool:
@@ -133,6 +134,15 @@ class Corpus:
             return path
         return posixpath.normpath(posixpath.join(self.prefix, path))
 
+    def with_problems(self, problems: Mapping[int, str]) -> "Corpus":
+        """Give these rows a problem, unless they have one."""
+        if not problems:
+            return self
+        places = pc.index_in(np.arange(len(self.table)), pa.array(problems.keys(), pa.int64()))
+        found = pa.array(map(encodable, problems.values()), pa.large_string()).take(places)
+        table = self.with_column("problem", pc.coalesce(self.table["problem"], found))
+        return replace(self, table=table)
+
     def with_column(self, name: str, values: pa.Array) -> pa.Table:
         return with_column(self.table, name, values)
 
@@ -148,6 +158,7 @@ class CorpusPart(NamedTuple):
     # in words that can follow the part's name: "column 'label'", or "the folder's name".
     understood: Mapping[str, str] = MappingProxyType({})
     name: str = ""  # its path within the corpus, which `read_corpus` fills in
+    classes: Mapping[str, Sequence[str]] = MappingProxyType({})  # each ClassLabel's, by column
 
 
 def unreserved(name: str) -> str:
@@ -223,6 +234,7 @@ def join_parts(
         named = ", ".join(map(str, paths)) or "The iterable"
         raise DataError(f"{named} lists no utterances. Is it the right one?")
     root = (root or parts[0].root).absolute()
+    parts, classes = _with_common_classes(parts)
     tables = _with_common_types([_rebased(part, root) for part in parts])
     table = pa.concat_tables(tables, promote_options="default").combine_chunks()
     prefix = ""
@@ -231,7 +243,9 @@ def join_parts(
         names = [real_root(each).split("/") for each in roots if not is_url(each)]
         prefix = "/".join(names[0][len(posixpath.commonprefix(names)) :])
     understood = [(part.name, dict(part.understood)) for part in parts if part.understood]
-    corpus = Corpus(layout, paths, root, table, prefix=prefix, understood=understood)
+    corpus = Corpus(
+        layout, paths, root, table, prefix=prefix, understood=understood, classes=classes
+    )
     return _with_paths_as_shared_ids(_with_unnamed_speakers(corpus, parts))
 
 
@@ -255,6 +269,21 @@ def _rebased(part: CorpusPart, root: AnyPath) -> pa.Table:
 
 def prefixed(folder: str, paths: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.utf8_replace_slice(paths, 0, 0, f"{encodable(folder)}/")
+
+
+def _with_common_classes(parts: list[CorpusPart]) -> tuple[list[CorpusPart], dict[str, list[str]]]:
+    """Join the parts' classes. If they number a column's differently, it has names instead."""
+    tables, classes = [part.table for part in parts], {}
+    for column in {column for part in parts for column in part.classes}:
+        lists = sorted({tuple(part.classes[column]) for part in parts if column in part.classes})
+        classes[column] = list(dict.fromkeys(name for names in lists for name in names))
+        for at, part in enumerate(parts):
+            if len(lists) > 1 and column in part.classes:
+                names, numbers = part.classes[column], part.table[column]
+                places = pc.index_in(numbers, pa.array(range(len(names)), numbers.type))
+                named = pa.array(names, pa.large_string()).take(places)
+                tables[at] = with_column(tables[at], column, named)
+    return [part._replace(table=table) for part, table in zip(parts, tables, strict=True)], classes
 
 
 def _with_common_types(tables: list[pa.Table]) -> list[pa.Table]:

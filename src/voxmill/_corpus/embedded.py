@@ -18,7 +18,7 @@ from voxmill._audio.table_cells import RATE_KEYS
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
 from voxmill._corpus.columns import interpret
-from voxmill._corpus.corpus import Columns
+from voxmill._corpus.corpus import RESERVED_COLUMNS, Columns
 from voxmill._corpus.headers import read_headers
 from voxmill._corpus.records import Records
 from voxmill._corpus.roles import RoleOptions, role_of
@@ -121,6 +121,17 @@ def name_classes(columns: Columns, records: Records, schema: pa.Schema) -> None:
             for role in ("speaker", "split", "text"):
                 if names and columns.get(role) == numbers:
                     columns[role] = [names.get(number or "") for number in numbers]  # -1 is none
+
+
+def classes_in(table: pa.Table, schema: pa.Schema) -> dict[str, list[str]]:
+    """Return the names of each ClassLabel's classes, if a part's table has kept its numbers."""
+    numbered = {column.name for column in table.schema if pa.types.is_integer(column.type)}
+    return {
+        column: list(map(str, feature["names"]))
+        for column, feature in _features(schema).items()
+        if feature.get("_type") == "ClassLabel" and feature.get("names")
+        if column in numbered - RESERVED_COLUMNS
+    }
 
 
 def _features(schema: pa.Schema) -> dict[str, dict[str, Any]]:

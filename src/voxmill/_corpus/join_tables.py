@@ -20,10 +20,6 @@ JoinSource = PathLike | Mapping[str, Any] | Iterable[Any] | None
 STRINGS = pa.large_string()
 # A list's other names for its text, such as "words", are as likely here to be of something else.
 TEXT_NAMES = ("text", "transcript", "transcription", "sentence", "raw_text")
-_WHOLE = r"^-?(0|[1-9][0-9]{0,17})$"
-_DECIMAL = r"^[-+]?((0|[1-9][0-9]{0,14})([.,][0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?$|^-?inf$"
-_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2},[0-9]{3}$"
-_GAPS = ["nan", "na", "n/a", "#n/a", "none", "null", "-"]
 
 
 class JoinTable(NamedTuple):
@@ -155,35 +151,3 @@ def as_strings(values: pa.Array) -> pa.Array:
         if pa.types.is_floating(values.type):
             return values.cast(pa.int64()).cast(STRINGS)
     return values.cast(STRINGS)
-
-
-def as_numbers(strings: pa.Array) -> pa.Array:
-    """Return the numbers that strings write, or the strings if any is not plainly one, as 007."""
-    cells = pc.utf8_trim_whitespace(strings)
-    cells = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(["", *_GAPS], STRINGS)), None, cells)
-
-    def all_match(values: pa.Array, pattern: str) -> bool:
-        return bool(pc.all(pc.match_substring_regex(values, pattern)).as_py())
-
-    if all_match(cells, _WHOLE):
-        return cells.cast(pa.int64())
-    if not all_match(cells, _DECIMAL):
-        return strings
-    commas = cells.filter(pc.match_substring(cells, ","))
-    if len(commas) and (
-        all_match(commas, _THOUSANDS) or pc.any(pc.match_substring(cells, ".")).as_py()
-    ):
-        return strings  # a comma may be for thousands
-    return pc.replace_substring(cells, ",", ".").cast(pa.float64())
-
-
-def stray_among_numbers(strings: pa.Array) -> str | None:
-    """Return a value that keeps a column from being numbers, if most are. 007 is meant as text."""
-    cells = strings.drop_null()
-    is_number = pc.match_substring_regex(cells, _DECIMAL)
-    if not len(cells) or pc.mean(is_number).as_py() <= 0.5:
-        return None
-    is_gap = pc.is_in(pc.utf8_lower(cells), pa.array(_GAPS, STRINGS))
-    is_plain = pc.and_not(is_number, pc.match_substring_regex(cells, _THOUSANDS))
-    strays = cells.filter(pc.invert(pc.or_(pc.or_(is_plain, is_gap), pc.ascii_is_decimal(cells))))
-    return str(strays[0]) if len(strays) else None

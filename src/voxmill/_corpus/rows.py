@@ -167,7 +167,9 @@ def _read_part(
     _place_held(columns, held, first)
     if sources:
         records.understood["audio"] = f"column {next(iter(sources))!r}"
-    return CorpusPart(root, to_table(columns), understood=records.understood), bool(held)
+    table = to_table(columns)
+    classes = embedded.classes_in(table, schema)
+    return CorpusPart(root, table, understood=records.understood, classes=classes), bool(held)
 
 
 def _place_held(columns: Columns, held: Mapping[int, tuple[Any, ...]], first: int) -> None:

@@ -13,7 +13,7 @@ from voxmill._features import kind_name
 from voxmill._features.audio import waveform_of
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Compute, Context, Finisher
 from voxmill._features.encodings import rounded
-from voxmill._features.user.calling import Caller
+from voxmill._features.user.calling import Caller, functions_of
 from voxmill._storage.reading import File
 from voxmill._text.base import Notice, normalise
 
@@ -75,9 +75,21 @@ class Evaluator:
             own.add(RAW_TEXT)
         return frozenset(own).union(*map(self.sources, feature.needs()))
 
-    def needs_only_audio(self, name: str) -> bool:
+    def cells_from(self, columns: Mapping[str, Any]) -> dict[str, Any]:
+        """Return an `Utterance`'s cells, given a caller's values by the names of their columns."""
+        cells = dict(columns)
+        for function in functions_of(self.context).values():
+            cells |= {function.column_for(n): columns[n] for n in function.cells if n in columns}
+        return cells
+
+    def can_extract(self, name: str, cells: Collection[str]) -> bool:
+        """Say whether a feature is made from just audio and these cells. The text is not one."""
         feature = self.computable[name]
-        return feature.columns() <= {AUDIO} and all(map(self.needs_only_audio, feature.needs()))
+        is_given = feature.columns() - {AUDIO} <= set(cells) - {TEXT}
+        return is_given and all(self.can_extract(other, cells) for other in feature.needs())
+
+    def needs_only_audio(self, name: str) -> bool:
+        return self.can_extract(name, ())
 
     def needs_fit(self, name: str) -> bool:
         """Say whether a feature, or one that it is made from, uses what a corpus teaches."""

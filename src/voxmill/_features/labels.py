@@ -10,6 +10,7 @@ import numpy as np
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, SettingError, UsageError
 from voxmill._features.base import TEXT, Axis, Compute, Context, Inputs, StoredFeature, row_by_row
+from voxmill._storage.reading import is_file_column
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")  # as pandas writes one in a column with gaps
 _EXACT_COLUMNS = ("id", "speaker")  # in which a store itself tells capitals from small letters
@@ -49,6 +50,10 @@ class LabelFeature(StoredFeature, frozen=True, kw_only=True):
     def check(self, context: Context) -> None:
         if self.from_column:
             raise SettingError("from_column", "is for files. Name the labels' column in `column`.")
+        if is_file_column(self.column):
+            raise SettingError(
+                "column", f"is {self.column!r}, which has files. Name one of labels."
+            )
         names = [class_name(each) for each in self.classes or ()]
         if self.classes is not None and not (names and all(names)):
             raise SettingError("classes", "must name each class. To learn them, set it to none.")

@@ -19,16 +19,19 @@ import pyarrow.compute as pc
 from voxmill._audio.clips import reading_order
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
+from voxmill._corpus.corpus import Corpus
 from voxmill._features.audio import waveform_of
 from voxmill._features.base import AUDIO, TEXT
 from voxmill._features.evaluator import Evaluator, later_edition
 from voxmill._features.tokens import tokens_of
 from voxmill._features.user.feature import defined_functions
+from voxmill._preparation.columns import speaker_columns
 from voxmill._preparation.revalidation import Fault, PastRejections, rows_to_check
 from voxmill._preparation.scan import Scan
 from voxmill._preparation.sources import Sources, cells_of
 from voxmill._preparation.vocabulary import FittedText
 from voxmill._preparation.worker import BLOCKS_AT_ONCE, FeatureJob, Outcome, Row
+from voxmill._recipes.constraints import stacks
 from voxmill._recipes.schema import Settings
 from voxmill._storage.folders import list_names
 from voxmill._store.manifest import FEATURES, LOCK
@@ -85,6 +88,11 @@ class Computed:
                 return framing.most_samples(index.lengths[self.entries(name, rows)])
         return np.zeros(len(rows), np.int64)
 
+    def with_corpus(self, corpus: Corpus) -> "Computed":
+        """Change some columns that no feature has yet read."""
+        self.sources.corpus = corpus
+        return replace(self, scan=replace(self.scan, corpus=corpus))
+
     def rejecting(self, problems: dict[int, str]) -> "Computed":
         return replace(self, problems=self.problems | problems)
 
@@ -98,8 +106,8 @@ def compute(
 ) -> Computed:
     """Compute what the store lacks, in one pass over the corpus. Rows that fail are left out.
 
-    With no fitted `text`, the features that depend on it are left for a second pass, which goes on
-    `after` the first.
+    With no fitted `text`, the features that depend on anything fitted are left for a second pass,
+    which goes on `after` the first.
     """
     settings = text.settings if text else scan.settings
     stored = set()  # fingerprints, from which the evaluator takes each function's latest edition
@@ -134,7 +142,12 @@ class _Pass:
         scan, evaluator, indexes = result.scan, result.evaluator, result.shard_indexes
         self._table, self._committed = scan.corpus.table, scan.previous.shard_names()
         self._crashes: dict[int, Fault] = {}
-        self._names = [n for n in evaluator.features if text or not evaluator.needs_fit(n)]
+        late = speaker_columns(scan.corpus)
+        waits = (
+            n for n in evaluator.features if evaluator.needs_fit(n) or evaluator.sources(n) & late
+        )
+        waiting = set() if text else set(waits)
+        self._names = [name for name in evaluator.features if name not in waiting]
         self._columns = sorted(frozenset().union(*map(evaluator.sources, self._names)))
         root, functions = scan.corpus.root, defined_functions(evaluator.features)
         paths = [writer.folder / LOCK, root]
@@ -339,6 +352,7 @@ def ctc_misfits(computed: Computed) -> dict[int, str]:
         raise UsageError("corpus.ctc_subsampling needs frames and fixed tokens. Set it to none.")
     rows, labels = computed.good_rows(), computed.shard_indexes[name]
     frames, entries = _fewest_frames(computed, rows), computed.entries(name, rows)
+    frames = frames // stacks(settings).get(next(iter(settings.framings), ""), 1)
     # Labels need the most steps if each repeats the last. Only those that then fail are read.
     close = np.flatnonzero(ctc_steps(frames, *model) < 2 * labels.lengths[entries] - 1)
     found = {

@@ -6,7 +6,7 @@ A store's table of speakers only grows, so that an id always means the same pers
 import logging
 import time
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, count
 from posixpath import basename
 
@@ -19,6 +19,7 @@ from voxmill._base.hashing import digest, fingerprint
 from voxmill._base.split_names import is_training
 from voxmill._corpus.corpus import UNNAMED_SPEAKER, with_column
 from voxmill._corpus.unnamed_speakers import anonymise_folder, folder_is_gone, restore_folder
+from voxmill._preparation.columns import with_arguments
 from voxmill._preparation.compute import Computed
 from voxmill._preparation.report import is_far
 from voxmill._preparation.scan import OWN_SPEAKERS, PreviousVersion
@@ -57,9 +58,27 @@ class Fitted:
     speaker_statistics: pa.Table | None  # if any feature is normalised by speaker
 
 
-def fit_speakers_and_statistics(computed: Computed) -> Fitted:
+def with_speakers(computed: Computed) -> tuple[Computed, "Speakers | None"]:
+    """Name and number the speakers early, and put them in the corpus for the features to read."""
+    if not len(rows := computed.good_rows()):
+        return computed, None
+    speakers, corpus = _fit_speakers(computed), computed.scan.corpus
+    places = pc.index_in(np.arange(len(corpus.table)), pa.array(rows))
+    table = corpus.with_column("speaker", speakers.rows["speaker"].take(places))
+    table = with_column(table, "speaker_id", pa.array(speakers.ids).take(places))
+    corpus = with_arguments(replace(corpus, table=table), computed.evaluator)
+    return computed.with_corpus(corpus), speakers
+
+
+def fit_speakers_and_statistics(computed: Computed, early: "Speakers | None" = None) -> Fitted:
     """Name and number the speakers, and measure each feature, by default on the training split."""
-    speakers, rows = _fit_speakers(computed), computed.good_rows()
+    rows = computed.good_rows()
+    if early is None:
+        speakers = _fit_speakers(computed)
+    else:  # since when some rows may have been rejected
+        good, unnamed = computed.good_table(), early.settings.corpus.unnamed_speakers
+        settings = computed.settings.with_corpus(unnamed_speakers=unnamed)
+        speakers = replace(early, rows=good, ids=good["speaker_id"].to_numpy(), settings=settings)
     measured = np.array(is_training(speakers.rows["split"]), bool)
     if computed.settings.corpus.statistics != "train" or not measured.any():
         measured[:] = True

@@ -18,15 +18,14 @@ from voxmill._corpus.join_tables import (
     STRINGS,
     TEXT_NAMES,
     JoinTable,
-    as_numbers,
     as_strings,
-    stray_among_numbers,
 )
 from voxmill._corpus.recordings import recordings_meant
 from voxmill._corpus.records import Records
 from voxmill._corpus.roles import role_of
 from voxmill._corpus.understanding import JOINED, with_understood
 from voxmill._features.base import RAW_TEXT
+from voxmill._formats.numbers import as_numbers, numbers_in
 from voxmill._preparation.ids import new_clips
 from voxmill._storage.paths import real_root, whole_path
 from voxmill._storage.reading import is_file_column
@@ -316,7 +315,8 @@ def _with_other(table: pa.Table, name: str, values: pa.Array, *, is_typed: bool)
         values = pc.replace_substring(as_strings(values), "\\", "/")
     elif may_be_numbers and values.type == STRINGS:
         values = as_numbers(values)
-        if values.type == STRINGS and (stray := stray_among_numbers(values)):
+        if (numbers := numbers_in(name, values)) and len(numbers.strays):
+            stray = values[int(numbers.strays[0])].as_py()
             _log.warning(
                 f"The joined column {name!r} holds text, since {stray!r:.80} is not plainly a "
                 "number. To filter it by numbers, write each as in 1200.5, or leave it empty."

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 
 from voxmill._base.errors import UsageError
@@ -12,18 +12,22 @@ from voxmill._corpus.corpus import Corpus
 from voxmill._corpus.join_tables import JoinSource
 from voxmill._corpus.options import ColumnOrder, ColumnRoles, ReadOptions
 from voxmill._features.base import AUDIO
+from voxmill._features.evaluator import Evaluator
 from voxmill._formats.id_lists import IdSource, read_ids
+from voxmill._preparation.columns import speaker_columns
 from voxmill._preparation.commit import commit, noting_damage
 from voxmill._preparation.compute import compute, ctc_misfits, lost_letters
-from voxmill._preparation.fit import fit_speakers_and_statistics
+from voxmill._preparation.fit import fit_speakers_and_statistics, with_speakers
+from voxmill._preparation.labels import fit_labels, unlabelled, unlearnt
 from voxmill._preparation.plain_text import update_from_text
 from voxmill._preparation.report import Report, report_on, warnings_about, with_changes
-from voxmill._preparation.scan import scan_corpus
+from voxmill._preparation.scan import Scan, scan_corpus
 from voxmill._preparation.vocabulary import Transcripts, fit_from_store, fit_to_corpus
 from voxmill._recipes.recipe import Recipe, bind_functions, evaluator_of, settings_of
 from voxmill._recipes.recipe import recipe as load_recipe
 from voxmill._storage.paths import AnyPath, PathLike, as_path
 from voxmill._storage.text_files import checked_encoding
+from voxmill._store.fitted import classes_in
 from voxmill._store.manifest import MANIFEST, is_store
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.store import Store
@@ -68,7 +72,7 @@ class Options:
 def update_store(
     corpus: Corpus, folder: AnyPath, recipe: Recipe, options: Options
 ) -> tuple[Store, Report]:
-    """Scan the corpus, compute, fit the text, compute what depends on that fit, and commit."""
+    """Scan the corpus, compute, fit text and labels, compute what rests on those, and commit."""
     exclude, joins = read_ids(options.exclude), options.reading.join_tables()
     # A new store's corpus is scanned before its folder is made, so that a mistake leaves none.
     scan = None if is_store(folder) else scan_corpus(corpus, recipe, exclude, joins)
@@ -76,11 +80,21 @@ def update_store(
         if scan is None or (folder / MANIFEST).exists():  # another process may have come first
             scan = scan_corpus(corpus, recipe, exclude, joins, writer)
 
-        text = fit_from_store(scan.settings, folder)  # None if it has to be learnt from the corpus
-        computed = compute(scan, text, writer, runner)
-        if text is None:  # it is learnt only now, so that bad clips teach it nothing
-            text = fit_to_corpus(scan.settings, Transcripts(computed.good_table()), folder)
-            computed = compute(scan, text, writer, runner, after=computed)
+        text, speakers = fit_from_store(scan.settings, folder), None  # None is yet to be learnt
+        is_settled = _needs_only_text_fitted(scan)
+        computed = compute(scan, text if is_settled else None, writer, runner)
+        if text is None or not is_settled:  # they are learnt only now, so bad clips teach nothing
+            if _reads_speakers(scan):
+                computed, speakers = with_speakers(computed)
+            good = computed.good_table()
+            text = text or fit_to_corpus(scan.settings, Transcripts(good), folder)
+            corpus = computed.scan.corpus
+            text = replace(
+                text, settings=fit_labels(text.settings, corpus, good, classes_in(folder))
+            )
+            unknown = unlabelled(corpus, text.settings, learnt=unlearnt(scan.settings))
+            computed = computed.rejecting(unknown | computed.problems)
+            computed = compute(computed.scan, text, writer, runner, after=computed)
 
         with noting_damage(writer):
             if options.strict:
@@ -89,7 +103,7 @@ def update_store(
             report = report_on(computed)
             report.require_few_rejected(scan.settings.corpus.max_rejected, strict=options.strict)
             report = with_changes(report, computed, recipe)
-            fitted = fit_speakers_and_statistics(computed)
+            fitted = fit_speakers_and_statistics(computed, speakers)
             snapshot = Snapshot(folder, commit(computed, fitted, report.rejected, writer))
         with suppress(OSError):  # the version stands, and the next commit will tidy up
             writer.hash_cache.finish(computed.sources.stamped_hashes())
@@ -100,6 +114,15 @@ def update_store(
     return Store(View(snapshot)), report
 
 
+def _reads_speakers(scan: Scan) -> bool:
+    read = Evaluator(scan.settings, has_audio=scan.has_audio).columns
+    return not read.isdisjoint(speaker_columns(scan.corpus))
+
+
+def _needs_only_text_fitted(scan: Scan) -> bool:
+    return not unlearnt(scan.settings) and not _reads_speakers(scan)
+
+
 def compute_part(corpus: Corpus, folder: AnyPath, recipe: Recipe, options: Options) -> Report:
     """Do the stages of `update_store` that come before the fit, for one part of the rows."""
     exclude, joins = read_ids(options.exclude), options.reading.join_tables()
@@ -108,7 +131,8 @@ def compute_part(corpus: Corpus, folder: AnyPath, recipe: Recipe, options: Optio
     with open_writer(folder, corpus.folders(), shared=True) as writer, options.runner() as runner:
         if scan is None or (folder / MANIFEST).exists():  # another process may have come first
             scan = scan_corpus(corpus, recipe, exclude, joins, writer, part)
-        computed = compute(scan, fit_from_store(scan.settings, folder), writer, runner)
+        text = fit_from_store(scan.settings, folder) if _needs_only_text_fitted(scan) else None
+        computed = compute(scan, text, writer, runner)
 
     if options.strict:
         computed = computed.rejecting(lost_letters(computed))

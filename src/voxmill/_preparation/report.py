@@ -15,6 +15,8 @@ from voxmill._features.alignments import durations_of
 from voxmill._features.base import AUDIO, RAW_TEXT, StoredFeature
 from voxmill._features.evaluator import Evaluator
 from voxmill._features.per_token import averages_of
+from voxmill._features.prosody import changed_pitch_of
+from voxmill._features.user.calling import parameter_of
 from voxmill._preparation.compute import Computed
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of, with_settings
 from voxmill._recipes.schema import Settings
@@ -145,7 +147,7 @@ def with_changes(report: Report, computed: Computed, given: Recipe) -> Report:
 
 def _changed_sources(computed: Computed, name: str) -> str:
     present = set(computed.scan.corpus.table.column_names) - {RAW_TEXT}
-    columns = sorted(computed.evaluator.sources(name) & present)
+    columns = sorted({parameter_of(c) or c for c in computed.evaluator.sources(name) & present})
     in_words = ("audio" if column == AUDIO else column.replace("_", " ") for column in columns)
     return f"the {' or '.join(in_words)} changed"
 
@@ -231,9 +233,10 @@ def _off_centre(snapshot: Snapshot, name: str, feature: StoredFeature) -> str | 
         measured = [("", snapshot.statistics[name], scaling, snapshot.manifest.utterances)]
     for whose, found, used, count in measured:
         if is_far(found.mean, used, count):
+            unit = "" if name in changed_pitch_of(settings_of(snapshot.recipe)) else " Hz"
             return (
-                f"The mean {name}{whose} is {found.mean:.0f} Hz, but batches are normalised by "
-                f"{np.mean(used.mean):.0f} Hz."
+                f"The mean {name}{whose} is {found.mean:.3g}{unit}, but batches are normalised by "
+                f"{np.mean(used.mean):.3g}{unit}."
             )
     return None
 

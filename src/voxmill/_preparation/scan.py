@@ -28,13 +28,14 @@ from voxmill._corpus.understanding import (
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._features.evaluator import Evaluator
 from voxmill._preparation.alignments import attach_alignments
+from voxmill._preparation.columns import speaker_columns, with_columns
 from voxmill._preparation.ids import clips_of_index, new_clips, recall_ids
 from voxmill._preparation.joining import joined
+from voxmill._preparation.labels import unlabelled, with_class_names
 from voxmill._recipes.recipe import Recipe, evaluator_of
 from voxmill._recipes.recipe import recipe as load_recipe
 from voxmill._recipes.schema import CorpusSettings, Settings
 from voxmill._storage.paths import AnyPath, as_path
-from voxmill._storage.reading import is_file_column
 from voxmill._store.arrow_files import intact_copy
 from voxmill._store.known_clips import CLIPS, ids_meant
 from voxmill._store.manifest import (
@@ -42,8 +43,7 @@ from voxmill._store.manifest import (
     TABLES,
     FeatureEntry,
     Manifest,
-    list_versions,
-    read_manifest,
+    last_manifest,
 )
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.writer import StoreWriter
@@ -127,7 +127,8 @@ def scan_corpus(
     _log_understanding(corpus)
     if TEXT in evaluator.columns:
         _require_text(corpus, recipe, evaluator)
-    corpus = _with_columns(corpus, evaluator)
+    corpus = with_columns(with_class_names(corpus, settings), evaluator)
+    corpus = corpus.with_problems(unlabelled(corpus, settings, waiting=speaker_columns(corpus)))
     _log_notes(corpus, settings, evaluator.columns)
 
     own = _part_of(corpus, *part) if part else corpus
@@ -179,28 +180,6 @@ def _require_text(corpus: Corpus, recipe: Recipe, evaluator: Evaluator) -> None:
     raise DataError("\n  ".join(lines))
 
 
-def _with_columns(corpus: Corpus, evaluator: Evaluator) -> Corpus:
-    """Return the corpus with every column that the features read, or say which it lacks."""
-    files = [name for name in corpus.table.column_names if is_file_column(name)]
-    for name, feature in evaluator.features.items():
-        if (column := feature.from_column) and column not in files:
-            others = [each for each in files if each != AUDIO]
-            raise UsageError(
-                f"features.{name}.from_column is {column!r}, but the corpus has no such column of "
-                f"files. To compute it, set features.{name}.from_column=none."
-                + (f" Or: {suggest(column, others)}" if others else "")
-            )
-        lacking = feature.columns() - {RAW_TEXT, *corpus.table.column_names}
-        if lacking and not feature.from_column:
-            raise UsageError(
-                f"features.{name} reads the column {min(lacking)!r}, which the corpus lacks."
-            )
-    if RAW_TEXT in evaluator.columns.difference(corpus.table.column_names):
-        nothing = pa.nulls(len(corpus.table), pa.large_string())
-        return replace(corpus, table=corpus.with_column(RAW_TEXT, nothing))
-    return corpus
-
-
 def _log_notes(corpus: Corpus, settings: Settings, columns_read: frozenset[str]) -> None:
     unread = set(corpus.table.column_names) - columns_read - {AUDIO}
     for name, feature in settings.features.items():
@@ -236,7 +215,7 @@ def _rows_listed(corpus: Corpus, ids: list[str], *, warn: bool) -> list[int]:
 
 
 def _last_version(folder: AnyPath) -> PreviousVersion:
-    manifest = _last_manifest(folder)
+    manifest = last_manifest(folder)
     previous = PreviousVersion(manifest)
     if manifest is None:
         return previous
@@ -262,14 +241,6 @@ def _last_version(folder: AnyPath) -> PreviousVersion:
         if all(intact_copy(folder / FILES, file) for file in manifest.files.values()):
             previous.recipe = snapshot.recipe
     return previous
-
-
-def _last_manifest(folder: AnyPath) -> Manifest | None:
-    """Return the manifest, or if that is lost its latest copy."""
-    with suppress(DataError):
-        return read_manifest(folder)
-    copies = [each.manifest for each in list_versions(folder) if each.manifest]
-    return copies[-1] if copies else None
 
 
 def draw_split(corpus: Corpus, settings: CorpusSettings, known: pa.Table | None = None) -> Corpus:

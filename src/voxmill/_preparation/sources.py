@@ -39,20 +39,20 @@ class Sources:
     """The hash of each row's cell or file, for each column that features use, as far as known."""
 
     def __init__(self, corpus: Corpus, hash_cache: HashCache) -> None:
-        self._corpus, self.hash_cache = corpus, hash_cache
+        self.corpus, self.hash_cache = corpus, hash_cache
         self.hashes: dict[str, Array] = {}
         self.sizes = np.zeros(len(corpus.table), np.int64)  # the bytes in each row's files
         self._stamps: dict[str, Array] = {}  # by column; 0 where one is not to be trusted
 
     def look_up(self, columns: Iterable[str], skipping: Collection[int] = ()) -> dict[int, str]:
         """Hash cells, and look files up by their stamps. Return the problems of missing files."""
-        table = self._corpus.table
+        table = self.corpus.table
         problems: dict[int, str] = {}
         for column in [column for column in columns if column not in self.hashes]:
             if not is_file_column(column):
                 self.hashes[column] = _cell_hashes(table, column)
                 continue
-            stamper = _Stamper(self._corpus, column)
+            stamper = _Stamper(self.corpus, column)
             stamps, sizes = stamper.plain_files()
             self.sizes += sizes
             left_out = np.array([*skipping, *problems], np.int64)
@@ -80,7 +80,7 @@ class Sources:
     def use_stamps_as_hashes(self, rows: Array) -> list[Array]:
         """Know files by their stamps, if it is fatal to read them. Return `stamped_hashes`."""
         for column, stamps in self._stamps.items():
-            stamper = _Stamper(self._corpus, column)
+            stamper = _Stamper(self.corpus, column)
             for row, clip in stamper.clips(rows[self.unread([column], rows)]):
                 with suppress(DataError):
                     stamps[row] = self.hashes[column][row] = stamper.stamp(clip)[0]
@@ -174,7 +174,8 @@ def _cell_hashes(table: pa.Table, column: str) -> Array:
     if column not in table.column_names:
         return np.zeros(len(table), np.uint64)
     texts = table[column].cast(pa.large_string())
-    hashes = np.maximum(hashes_of(texts, hash64(column)), np.uint64(1))
+    seed = hash64(f"{column} of numbers" if pa.types.is_primitive(table[column].type) else column)
+    hashes = np.maximum(hashes_of(texts, seed), np.uint64(1))
     if column not in (TEXT, RAW_TEXT):
         hashes[pc.equal(pc.utf8_trim_whitespace(texts), "").fill_null(True).to_numpy()] = 0
     return hashes

@@ -16,13 +16,14 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, ExcludedError
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._features.evaluator import Evaluator, Utterance
+from voxmill._features.user.calling import parameter_of
 from voxmill._features.user.functions import Function, remember
 from voxmill._preparation.revalidation import Fault, is_stale, is_transient
 from voxmill._preparation.sources import UNKNOWN
 from voxmill._recipes.recipe import Recipe, read_files, recipe, settings_of
 from voxmill._recipes.schema import Settings
 from voxmill._recipes.toml import as_local_file
-from voxmill._storage.paths import AnyPath, RemotePath, is_url
+from voxmill._storage.paths import AnyPath, RemotePath, is_url, joined
 from voxmill._storage.reading import is_file_column, read_named
 from voxmill._storage.writing import sync
 from voxmill._store.manifest import DamagedError
@@ -131,6 +132,8 @@ class _Worker:
         self._rows, self._indexes = rows, job.shard_indexes
         self._sources = {name: evaluator.sources(name) for name in self._indexes}
         self._batched = [name for name in self._indexes if evaluator.features[name].block_rows > 1]
+        read = frozenset().union(*self._sources.values())
+        self._path_arguments = [c for c in read if is_file_column(parameter_of(c) or "")]
         self._outcome = Outcome(computed={name: [] for name in self._indexes})
         clips = ((row, row.cells[AUDIO]) for row in rows if AUDIO in row.cells)
         remote = ((row, c) for row, c in clips if is_url(job.root) or is_url(c.file or ""))
@@ -209,12 +212,13 @@ class _Worker:
             row.hashes |= {column: source_hash(column, file.data) for column, file in files.items()}
             if AUDIO in row.cells:
                 row.hashes[AUDIO] = audio_hash(self._reader, row.cells[AUDIO])
+        paths = [column for column in self._path_arguments if row.cells[column]]
         utterance = Utterance(
             self._evaluator,
             text=row.cells.get(TEXT, ""),
             normalised=row.cells.get(RAW_TEXT) is not None,
             spelled=row.spelled,
-            cells=row.cells,
+            cells=row.cells | {c: joined(self._job.root, row.cells[c]) for c in paths},
             files=files,
             audio=partial(self._reader.decode, row.cells[AUDIO]) if AUDIO in row.cells else None,
         )

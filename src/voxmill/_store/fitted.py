@@ -1,4 +1,4 @@
-"""The languages, vocabularies and models that a store has had, which each manifest passes on."""
+"""The languages, vocabularies, models and classes that a store has had, which manifests pass on."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,9 +7,19 @@ from typing import Any
 import msgspec
 
 from voxmill._base.errors import DataError
+from voxmill._features.labels import class_name
 from voxmill._recipes.schema import split_text_table
 from voxmill._storage.paths import AnyPath
-from voxmill._store.manifest import FILES, OWN_PATH, Fitted, Manifest, list_versions, read_manifest
+from voxmill._store.manifest import (
+    FILES,
+    OWN_PATH,
+    Fitted,
+    Manifest,
+    is_store,
+    last_manifest,
+    list_versions,
+    read_manifest,
+)
 
 
 def fitted_in(folder: AnyPath) -> list[Fitted] | None:
@@ -36,6 +46,23 @@ def passed_on(previous: Iterable[Fitted], manifest: Manifest) -> list[Fitted]:
             kept[at] = own
         elif not any(_begins(own, each) for each in kept):
             kept.append(own)
+    return kept
+
+
+def classes_in(folder: AnyPath) -> dict[str, list[str]]:
+    """Return the classes that a store's labels have had, by their column."""
+    manifest = last_manifest(folder) if is_store(folder) else None
+    return (manifest.classes or {}) if manifest else {}
+
+
+def classes_passed_on(previous: dict[str, list[str]], manifest: Manifest) -> dict[str, list[str]]:
+    """Add a new version's classes. Those that have grown take the place of their beginning."""
+    kept = dict(previous)
+    for table in manifest.recipe["features"].values():
+        if table.get("kind") == "label" and table.get("classes") and table.get("enabled", True):
+            own, before = [*map(class_name, table["classes"])], kept.get(table["column"], [])
+            if own[: len(before)] == before:
+                kept[table["column"]] = own
     return kept
 
 

@@ -93,14 +93,15 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     tables: dict[str, StoredFile]
     files: dict[str, StoredFile]  # by their keys in the recipe, without "text."
     fitted: list[Fitted] | None = None  # of this version and previous ones; set on committing
+    classes: dict[str, list[str]] | msgspec.UnsetType = msgspec.UNSET  # likewise, by their column
 
     @property
     def is_plain_text(self) -> bool:
         return LEXICON in self.tables
 
-    def sealed(self, fitted: list[Fitted]) -> "Manifest":
+    def sealed(self, fitted: list[Fitted], classes: dict[str, list[str]]) -> "Manifest":
         """Return it as it is committed: with these fitted values, and with its checksum."""
-        whole = msgspec.structs.replace(self, fitted=fitted)
+        whole = msgspec.structs.replace(self, fitted=fitted, classes=classes or msgspec.UNSET)
         tree = msgspec.json.decode(msgspec.json.encode(whole))
         return msgspec.structs.replace(whole, checksum=_checksum(tree))
 
@@ -225,6 +226,14 @@ def list_versions(folder: AnyPath) -> list[Version]:
                 manifest = decode_manifest(path.read_bytes(), path)
             versions.append(Version(path, info.modified, manifest))
     return sorted(versions, key=lambda version: version.committed)
+
+
+def last_manifest(folder: AnyPath) -> Manifest | None:
+    """Return the manifest, or if that is lost its latest copy."""
+    with suppress(DataError):
+        return read_manifest(folder)
+    copies = [each.manifest for each in list_versions(folder) if each.manifest]
+    return copies[-1] if copies else None
 
 
 class Pin:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,9 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from voxmill._base.arrays import Array
-from voxmill._base.errors import UsageError, plural, suggest
+from voxmill._base.errors import DataError, UsageError, plural, printable, suggest
 from voxmill._base.hashing import hash64, random_bits
 from voxmill._base.split_names import in_drawing_order, purposes_of, splits_to_divide
+from voxmill._features.labels import labels_of
+from voxmill._formats.numbers import as_numbers, first_text
+from voxmill._recipes.recipe import settings_of
+from voxmill._store.columns import column_of, is_number_column, single_values
+from voxmill._store.manifest import DamagedError
 from voxmill._store.view import View
 
 _log = logging.getLogger("voxmill")
@@ -21,7 +27,7 @@ _log = logging.getLogger("voxmill")
 
 def matching(view: View, key: str, wanted: Any) -> Array:
     """Return the mask of one condition: `column`, `min_column` or `max_column`."""
-    known = view.snapshot.column_names
+    known = _columns_of(view)
     prefix = key[:4] if key not in known and key.startswith(("min_", "max_")) else ""
     column = key.removeprefix(prefix)
     if column not in known:
@@ -29,30 +35,89 @@ def matching(view: View, key: str, wanted: Any) -> Array:
         guess = lengths.get(column, f"{column}_length")
         advice = f"Did you mean {prefix + guess!r}?" if guess in known else suggest(column, known)
         raise UsageError(f"The index has no column {column!r} to filter by. {advice}")
-    values = view.columns([column])[column]
+    several = not prefix and isinstance(wanted, Iterable) and not isinstance(wanted, str)
     try:
+        choices = pa.array(_with_class_ids(view, column, list(wanted) if several else [wanted]))
+        values, choices = _comparable(view, column, choices)
         if prefix:
-            mask = (pc.greater_equal if prefix == "min_" else pc.less_equal)(values, wanted)
+            mask = (pc.greater_equal if prefix == "min_" else pc.less_equal)(values, choices[0])
         else:
-            several = isinstance(wanted, Iterable) and not isinstance(wanted, str)
-            choices = pa.array(list(wanted) if several else [wanted])
             mask = pc.is_in(values, choices.cast(values.type))
-    except (pa.ArrowException, TypeError):
-        kind = "numbers" if pa.types.is_primitive(values.type) else "strings"
-        kind = "whole numbers" if pa.types.is_integer(values.type) else kind
-        raise UsageError(f"{key} is {wanted!r}, but the column {column!r} holds {kind}.") from None
+    except (pa.ArrowException, TypeError, OverflowError):
+        raise UsageError(f"{key} is {wanted!r}, but {_what_it_holds(view, column)}") from None
     return np.asarray(pc.fill_null(mask, False))
 
 
+def _columns_of(view: View) -> list[str]:
+    return [*view.snapshot.column_names, *single_values(view.snapshot)]
+
+
+def _with_class_ids(view: View, column: str, wanted: list[Any]) -> list[Any]:
+    """Put ids in place of the names of a label's classes."""
+    if (label := labels_of(settings_of(view.snapshot.recipe)).get(column)) is None:
+        return wanted
+    find = label.finder()
+    ids = [find(each) if isinstance(each, str) else each for each in wanted]
+    if None in ids:
+        name = str(wanted[ids.index(None)])
+        raise UsageError(f"{column} has no class {name!r}. {suggest(name, [*label.ids][:1000])}")
+    return ids
+
+
+def _comparable(view: View, column: str, wanted: pa.Array) -> tuple[pa.ChunkedArray, pa.Array]:
+    """Return a column and the values that it is compared with, both as numbers if they can be."""
+    if not is_number_column(view, column):
+        return column_of(view, column), wanted
+    if pa.types.is_string(wanted.type) and column in view.snapshot.column_names:
+        written, numbers = view.columns([column])[column], as_numbers(wanted)
+        if numbers.type == wanted.type or numbers.null_count:  # such as a stray cell, or a gap
+            return written, wanted
+        with suppress(DataError):
+            return column_of(view, column), numbers
+        return written, wanted
+    values = column_of(view, column)
+    # A bound of 0.1 must take in a feature's 0.1, which was rounded to single precision.
+    return values, wanted.cast(values.type, safe=False) if values.type == pa.float32() else wanted
+
+
+def _what_it_holds(view: View, column: str) -> str:
+    if is_number_column(view, column):
+        is_whole = pa.types.is_integer(column_of(view.take(np.arange(0)), column).type)
+        return f"the column {column!r} holds {'whole numbers' if is_whole else 'numbers'}."
+    values = column_of(view, column)
+    if pa.types.is_boolean(values.type):
+        return f"the column {column!r} holds True and False."
+    if (at := first_text(values)) is None:
+        return f"the column {column!r} holds strings."
+    utterance = printable(view.ids(np.array([at]))[0])
+    return (
+        f"the column {column!r} holds strings, such as the {values[at].as_py()!r:.60} of "
+        f"{utterance}. If it is meant for numbers, write each as in 1200.5, and prepare again."
+    )
+
+
 def satisfying(view: View, expression: pc.Expression) -> Array:
-    """Return the mask of a PyArrow expression."""
-    table = view.columns().append_column("__position", pa.array(np.arange(len(view))))
+    """Return the mask of a PyArrow expression, in which numbers may also be compared as written."""
+    words = str(expression)
+    named = [name for name in _columns_of(view) if name in words and is_number_column(view, name)]
+    written = view.columns().append_column("__position", pa.array(np.arange(len(view))))
+    read, strays, faults = dict(zip(written.column_names, written.columns, strict=True)), [], []
+    for name in named:
+        try:
+            read[name] = column_of(view, name)
+        except DamagedError:
+            raise
+        except DataError as error:
+            strays.append(error)
     mask = np.zeros(len(view), bool)
-    try:
-        mask[table.filter(expression)["__position"].to_numpy()] = True
-    except pa.ArrowException as error:
-        raise UsageError(f"Cannot filter by {expression}: {str(error).splitlines()[0]}") from None
-    return mask
+    for table in (pa.table(read), written):
+        try:
+            mask[table.filter(expression)["__position"].to_numpy()] = True
+        except pa.ArrowException as error:
+            faults.append(UsageError(f"Cannot filter by {words}: {str(error).splitlines()[0]}"))
+        else:
+            return mask
+    raise [*strays, *faults][0]
 
 
 def divisible(view: View, chosen: Collection[str]) -> View:
@@ -99,14 +164,18 @@ def assign_parts(view: View, fractions: Mapping[str, Any], *, by: str, seed: int
         raise UsageError(
             "Name each held-out part's fraction, as in valid=0.05, with a sum below 1."
         )
-    known = view.snapshot.column_names
+    known = _columns_of(view)
     if by not in known:
         raise UsageError(f"The index has no column {by!r} to split by. {suggest(str(by), known)}")
     if by == "id":
         hashes = view.id_hashes()
     else:
-        groups = view.columns([by])[by].combine_chunks().dictionary_encode(null_encoding="encode")
-        each = np.array([hash64(str(value)) for value in groups.dictionary.to_pylist()], np.uint64)
+        cells = view.columns([by])[by] if by in view.snapshot.column_names else column_of(view, by)
+        groups = cells.combine_chunks().dictionary_encode(null_encoding="encode")
+        values = groups.dictionary.to_pylist()
+        if label := labels_of(settings_of(view.snapshot.recipe)).get(by):
+            values = np.array([*label.ids], object)[values]  # a class goes by its name in any store
+        each = np.array([hash64(str(value)) for value in values], np.uint64)
         hashes = each[groups.indices.to_numpy()]
     parts = np.zeros(len(view), np.int64)
     left = 1.0

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,6 +29,9 @@ from voxmill._store.manifest import (
 from voxmill._store.plain_text import PlainText
 from voxmill._store.readers import FeatureReader, MappedReader, OpenShards, ShardFile, Tables
 
+if TYPE_CHECKING:
+    from voxmill._formats.numbers import Numbers
+
 SPEAKER_STATISTICS = "speaker_statistics"
 _LEAST_FRAMES = 50  # that a speaker needs for a scale of their own
 _FIGURES = ("count", "mean", "std", "min", "max")
@@ -49,6 +52,7 @@ class Snapshot:
         self.ids, self.id_hashes = tables.ids, tables.id_hashes
         self.open_shards = OpenShards(tables)
         self.readers = self._open_readers()
+        self.written_numbers: dict[str, Numbers | None] = {}  # which `columns.py` fills
 
     def _open_readers(self) -> Mapping[str, FeatureReader]:
         """Choose each feature's reader. None of them reads anything yet."""

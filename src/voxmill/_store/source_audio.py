@@ -8,14 +8,16 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from voxmill._audio.clips import Clip, ClipReader, clips_of, reading_order
 from voxmill._base.arrays import Array
 from voxmill._base.hashing import hash64
-from voxmill._features.base import AUDIO
+from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._recipes.recipe import evaluator_of
 from voxmill._storage.paths import AnyPath, as_path
 from voxmill._storage.reading import is_file_column, read_named
+from voxmill._store.known_clips import CLIPS
 from voxmill._store.view import View
 
 _Hash = TypeVar("_Hash", int, Array)
@@ -75,10 +77,12 @@ class SourceAudio:
 
     def has_changed(self, position: int, clip: Clip, reader: ClipReader) -> bool:
         """Say whether a row's sources give another key. Raises DataError if one cannot be read."""
-        if self._compared is None:
-            return False
-        feature, other_columns = self._compared
         tables, row = self._snapshot.tables, self._view.rows(position)
+        if self._compared is None:
+            return self._clip_hashes is not None and (
+                self._clip_hashes[row] not in (0, audio_hash(reader, clip))
+            )
+        feature, other_columns = self._compared
         hashes = [audio_hash(reader, clip)]
         for column in other_columns:
             cell = tables.cell(column, row) if column in tables.column_names else None
@@ -93,6 +97,19 @@ class SourceAudio:
         return self._view.columns()
 
     @cached_property
+    def _clip_hashes(self) -> Array | None:
+        """Each row's, from the table of clips, which serves if every key has a cell in it too."""
+        snapshot = self._snapshot
+        if (
+            CLIPS not in snapshot.manifest.tables
+            or AUDIO not in evaluator_of(snapshot.recipe).columns
+        ):
+            return None
+        clips, ids = snapshot.table(CLIPS), snapshot.table("index")["id"]
+        clips = clips.filter(pc.not_equal(clips["audio_hash"], pa.scalar(0, pa.uint64())))
+        return np.asarray(clips["audio_hash"].take(pc.index_in(ids, clips["id"])).fill_null(0))
+
+    @cached_property
     def _compared(self) -> tuple[str, list[str]] | None:
         """The feature whose keys are compared, and its sources besides the audio.
 
@@ -100,7 +117,8 @@ class SourceAudio:
         """
         evaluator = evaluator_of(self._snapshot.recipe)
         sources = {name: evaluator.sources(name) for name in evaluator.features}
-        of_audio = [name for name in sources if AUDIO in sources[name]]
+        plain = {TEXT, RAW_TEXT, *filter(is_file_column, evaluator.columns)}
+        of_audio = [name for name in sources if AUDIO in sources[name] and sources[name] <= plain]
         if not of_audio:
             return None
         feature = min(of_audio, key=lambda name: sum(map(is_file_column, sources[name])))

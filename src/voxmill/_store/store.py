@@ -15,6 +15,7 @@ from voxmill._base.progress import format_duration
 from voxmill._formats.id_lists import read_ids
 from voxmill._recipes.recipe import Recipe, Statistics
 from voxmill._storage.paths import ROOT_KEY, AnyPath, PathLike, as_path
+from voxmill._store.columns import index_of
 from voxmill._store.display import Displayable
 from voxmill._store.snapshot import current_snapshot
 from voxmill._store.view import Ids, Row, View, position_in
@@ -75,7 +76,7 @@ class Store(Displayable):
         It is a corpus too. Its metadata has the folder where its paths start.
         """
         root = self._view.snapshot.manifest.corpus_root
-        return self._view.columns().replace_schema_metadata({ROOT_KEY: root})
+        return index_of(self._view).replace_schema_metadata({ROOT_KEY: root})
 
     @property
     def recipe(self) -> Recipe:
@@ -145,6 +146,8 @@ class Store(Displayable):
         `max_tokens_length=200` bound a column, inclusively. `where` is a PyArrow expression over
         the index, a mask with one boolean for each row, or a function of a row. A condition of
         None is no condition.
+
+        A feature with one value for each row serves as a column. A label takes ids or names.
         """
         from voxmill._store.selection import matching, satisfying
 

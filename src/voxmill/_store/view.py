@@ -13,6 +13,7 @@ from voxmill._base.errors import NotFoundError, OutOfRangeError, UsageError, sug
 from voxmill._base.hashing import digest, fingerprint
 from voxmill._features.evaluator import Utterance
 from voxmill._recipes.recipe import evaluator_of, settings_of
+from voxmill._store.columns import cell_of
 from voxmill._store.display import Displayable
 from voxmill._store.later_releases import refused_in
 from voxmill._store.snapshot import Snapshot
@@ -42,7 +43,7 @@ class View:
         return values if self._rows is None else values[self._rows]
 
     def columns(self, names: list[str] | None = None) -> pa.Table:
-        """Return columns of the index, by default all, for every position."""
+        """Return columns of the index as they are stored, by default all, for every position."""
         return self.snapshot.columns(names or self.snapshot.column_names, self._rows)
 
     def id_hashes(self) -> Array:
@@ -128,12 +129,13 @@ class Row(Mapping[str, Any], Displayable):
     def __getitem__(self, key: str) -> Any:
         snapshot = self._snapshot
         if key in snapshot.column_names:
-            return snapshot.tables.cell(key, self._row)
+            return cell_of(snapshot, key, self._row)
         settings = settings_of(snapshot.recipe)
         if stored := settings.stored.get(key):
             if stored.on_the_fly:
                 return self._utterance[key]
-            return stored.row_values(settings, snapshot.read(key, self._row))
+            values = stored.row_values(settings, snapshot.read(key, self._row))
+            return values.item() if stored.is_scalar else values
         if refused_in(settings).get(key):
             return snapshot.read(key, self._row)
         if (derived := settings.derived.get(key)) is None:

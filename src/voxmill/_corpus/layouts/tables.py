@@ -52,6 +52,10 @@ class _Table(Layout):
         except (pa.ArrowException, OSError, UnicodeError) as error:
             reason = f"{path} is not a valid {self.format_name} file ({error}). Fetch it again."
             raise DataError(reason) from None
+        part = self._interpret(found, path, search)
+        return part._replace(classes=embedded.classes_in(part.table, found.schema))
+
+    def _interpret(self, found: _Contents, path: AnyPath, search: Search) -> CorpusPart:
         count, roles = len(found.is_held), search.roles
         start = search.root or embedded.stated_root(found.schema, found.values)
         search = replace(search, root=start)

@@ -14,12 +14,24 @@ import numpy as np
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, SettingError, UsageError, describe_error
 from voxmill._features.base import AUDIO, TEXT, Context, Inputs
-from voxmill._features.user.functions import GIVEN, find
+from voxmill._features.user.functions import GIVEN, SECONDS, find
+from voxmill._storage.reading import is_file_column
 from voxmill.dsp._resample import resample
 
 _BATCHES_IN_BLOCK = 24  # sorted together, which leaves about 5% of padding on read speech
 _SECONDS_A_CLIP = 20  # in the budget of a batch that is given only a size
 _HOPELESS = 20  # failures before any success
+_AS_ARGUMENT = " (as an argument)", " (as a string)"
+
+
+def argument_column(parameter: str, as_text: bool) -> str:
+    """Name the copy of a column from which a parameter is given its cells."""
+    return parameter + _AS_ARGUMENT[as_text]
+
+
+def parameter_of(column: str) -> str | None:
+    """Return the parameter that an `argument_column` is for, or None if it is no such column."""
+    return column.rpartition(" (")[0] if column.endswith(_AS_ARGUMENT) else None
 
 
 class CallsFunction:
@@ -30,6 +42,8 @@ class CallsFunction:
     function: str
     code: str
     inputs: tuple[str, ...]
+    cells: tuple[str, ...]  # those of the inputs that are columns of the corpus
+    strings: tuple[str, ...]  # and those of them that are text, even if it is all digits
     follows: str | None
     step: tuple[int, ...]
     rate: int | None
@@ -46,14 +60,20 @@ class CallsFunction:
         return _BATCHES_IN_BLOCK * self.batch_size if self.batch_size and self.calls_function else 1
 
     def columns(self) -> set[str]:
-        named = (("samples", AUDIO), ("text", TEXT))
-        return {column for name, column in named if name in self.inputs}
+        named = (("samples", AUDIO), (SECONDS, AUDIO), ("text", TEXT))
+        given = {column for name, column in named if name in self.inputs}
+        files = filter(is_file_column, self.cells)  # whose contents count, as well as their names
+        return given.union(files, map(self.column_for, self.cells))
+
+    def column_for(self, parameter: str) -> str:
+        return argument_column(parameter, parameter in self.strings)
 
     def shape(self, context: Context) -> tuple[int, ...]:
         return self.step
 
     def needs(self) -> tuple[str, ...]:
-        read = tuple(name for name in self.inputs if name not in GIVEN)
+        others = (name for name in self.inputs if name not in (*GIVEN, SECONDS, *self.cells))
+        read = tuple(dict.fromkeys(name.removesuffix("_length") for name in others))
         return (*read, self.follows) if self.follows and self.follows not in read else read
 
     def depends_on(self, context: Context) -> dict[str, Any]:
@@ -63,13 +83,14 @@ class CallsFunction:
         return audio | text | ({"usual_draw_of": drawn} if drawn else {})
 
     def check_inputs(self, context: Context) -> None:
-        earlier = self._earlier(context)
-        unknown = [name for name in self.inputs if name not in (*GIVEN, *earlier)]
+        earlier = self.earlier(context)
+        unknown = set(self.needs()) - {*earlier, self.follows}
         if unknown or not set(self.inputs) - {"rate"}:
             raise SettingError(
                 "inputs",
                 f"are the parameters of {self.function}({', '.join(self.inputs)}), and must be "
-                f"some of: {', '.join([*GIVEN, *earlier])}.",
+                f"some of: {', '.join([*GIVEN, *earlier])}, or the index's columns. A column that "
+                "has a feature's name is corpus_<name> there.",
             )
         if self.max_seconds and not self.is_given_audio(context):
             raise SettingError(
@@ -80,14 +101,23 @@ class CallsFunction:
 
     def is_given_audio(self, context: Context) -> bool:
         """Say whether an argument grows with the clip, as samples, frames or a codec's do."""
-        return any(name == "samples" or context.depends_on_timing(name) for name in self.inputs)
+        arrays = set(self.inputs).difference(self.cells)
+        return any(name == "samples" or context.depends_on_timing(name) for name in arrays)
 
     def build(self, context: Context) -> "Caller":
         return Caller(self, context)
 
-    def _earlier(self, context: Context) -> list[str]:
+    def earlier(self, context: Context) -> list[str]:
         """Name the stored features that come before this one, which alone it may use."""
         return list(takewhile(lambda name: id(context.stored[name]) != id(self), context.stored))
+
+
+def functions_of(context: Context) -> dict[str, CallsFunction]:
+    """Return the features that are enabled, and that a user's function computes."""
+    stored = context.stored.items()
+    return {
+        n: each for n, each in stored if isinstance(each, CallsFunction) and each.calls_function
+    }
 
 
 class _Size(NamedTuple):
@@ -163,7 +193,10 @@ class Caller:
         for name in self.signature.inputs:
             if name == "text":
                 steps += len(inputs.text)
-            elif name not in GIVEN:
+            elif name in self.signature.cells:
+                cell = self._argument(name, inputs)
+                steps += len(cell) if isinstance(cell, str) else 0
+            elif name in context.stored:
                 axis, length = context.axes[name], len(inputs[name])
                 steps += length
                 if not inputs.has_audio and (axis.framing or axis.counts == "samples"):
@@ -227,7 +260,14 @@ class Caller:
             return resample(inputs.samples, context.audio.rate, self._rate).copy()
         if name == "text":
             return inputs.text
-        return context.stored[name].row_values(context, inputs[name]).copy()
+        if name == SECONDS:
+            return len(inputs.samples) / context.audio.rate
+        if name in self.signature.cells:
+            return inputs.cell(self.signature.column_for(name))
+        if (feature := context.stored.get(name)) is None:
+            return len(inputs[name.removesuffix("_length")])
+        values = feature.row_values(context, inputs[name])
+        return values.item() if feature.is_scalar else values.copy()
 
     def _call(self, batch: Sequence[Inputs]) -> list[Any]:
         names = self.signature.inputs
@@ -245,7 +285,10 @@ class Caller:
             frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
             place = f", at line {frames[-1].lineno} of {Path(file).name}" if frames else ""
             said = describe_error(error)
-            raise DataError(f"{self._called} raised {said}{place}. Fix it") from error
+            advice = "Fix it"
+            if empty := [name for name in self.signature.cells if None in lists[name]]:
+                advice = f"It was given None for an empty {empty[0]}. Fill that in, or allow for it"
+            raise DataError(f"{self._called} raised {said}{place}. {advice}") from error
         if len(results) != len(batch):
             raise DataError(
                 f"{self._called} returned {len(results)} results for a batch of {len(batch)}. "
@@ -272,7 +315,7 @@ class Caller:
         if values.shape[1:] != step or len(values) != (length or len(values)):
             raise DataError(
                 f"{self._called} returned the shape {values.shape}, but its own `shape` makes that "
-                f"{(length, *step)}. Change one of them"
+                f"{() if self.feature.is_scalar else (length, *step)}. Change one of them"
             )
         with np.errstate(all="ignore"):
             cast = values.astype(dtype)

@@ -18,13 +18,16 @@ _CALL_SETTINGS = ("function", "batch_size", "max_seconds")  # which change no re
 
 
 class PythonFeature(CallsFunction, StoredFeature, frozen=True, kw_only=True):
-    """A user's array: of one `length`, as long as the feature that it `follows`, or of any."""
+    """A user's number, or array: of one `length`, that of the feature that it `follows`, or any."""
 
     batch_settings: ClassVar[tuple[str, ...]] = (*_CALL_SETTINGS, "pad_value", "enabled")
 
     function: str = ""
     code: str = ""
     inputs: tuple[str, ...] = ()
+    cells: tuple[str, ...] = ()
+    strings: tuple[str, ...] = ()
+    scalar: bool = False
     length: _Size | None = None
     follows: str | None = None
     step: tuple[_Size, ...] = ()
@@ -35,17 +38,23 @@ class PythonFeature(CallsFunction, StoredFeature, frozen=True, kw_only=True):
 
     @property
     def source(self) -> str:  # type: ignore[override]
-        return AUDIO if "samples" in self.inputs else TEXT
+        return AUDIO if AUDIO in self.columns() else TEXT
 
     @property
     def dtype(self) -> str:  # type: ignore[override]
         return "int32" if self.integers else "float32"
 
+    @property
+    def is_scalar(self) -> bool:
+        return self.scalar
+
     def check(self, context: Context) -> None:
         self.check_inputs(context)
+        if self.scalar and (self.length != 1 or self.step):
+            raise SettingError("scalar", "needs a length of 1 and no step. Declare shape=().")
         if self.follows is None:
             return
-        if self.follows not in (earlier := self._earlier(context)):
+        if self.follows not in (earlier := self.earlier(context)):
             raise SettingError(
                 "follows",
                 f"is {self.follows!r}, the first axis in the shape of {self.function}, but must be "
@@ -80,6 +89,8 @@ class PythonFramesFeature(CallsFunction, FrameAlignedFeature, frozen=True, kw_on
     function: str = ""
     code: str = ""
     inputs: tuple[str, ...] = ()
+    cells: tuple[str, ...] = ()
+    strings: tuple[str, ...] = ()
     step: tuple[_Size, ...] = ()
     rate: Rate | None = None
     batch_size: Step | None = None

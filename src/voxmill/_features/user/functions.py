@@ -7,6 +7,7 @@ asks for that, and never for a store or a file.
 import functools
 import importlib
 import inspect
+import re
 import sys
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -19,7 +20,8 @@ from voxmill._base.hashing import fingerprint
 from voxmill._features.user.code_hash import code_hash, contents_hashes, others_used, text_of
 from voxmill._features.user.neighbours import beside, claim_neighbours
 
-GIVEN = ("samples", "rate", "text")  # the parameters that name no feature
+GIVEN = ("samples", "rate", "text")  # the parameters that are given even if they have a default
+SECONDS = "seconds"  # the column that is counted from the samples
 
 _declared: dict[str, "Function"] = {}  # the latest of each name
 _in_recipes: dict[str, "Function"] = {}  # by their hashes
@@ -67,18 +69,27 @@ class Function:
     def table(
         self, spectrograms: Container[str], features: Container[str] | None = None
     ) -> dict[str, Any]:
-        """Return its settings in a recipe that has these spectrograms."""
+        """Return its settings in a recipe that has these spectrograms, and these other features."""
+        parameters = inspect.signature(self.call).parameters
         inputs = [
             name
-            for name, each in inspect.signature(self.call).parameters.items()
+            for name, each in parameters.items()
             if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
             and (each.default is each.empty or name in GIVEN)
         ]
-        first, *step = self.shape
+        others = (name for name in inputs if name not in (*GIVEN, SECONDS))
+        cells = [
+            name
+            for name in others
+            if features is not None and name.removesuffix("_length") not in features
+        ]
+        first, *step = self.shape or (1,)
         own: dict[str, Any] = {
             "function": self.name,
             "code": remember(self.code(), self),
             "inputs": inputs,
+            "cells": cells,
+            "strings": [name for name in cells if _is_text(parameters[name].annotation)],
             "step": step,
             "rate": self.rate,
             "batch_size": self.batch_size,
@@ -88,7 +99,13 @@ class Function:
             return {"kind": "python_frames", "spectrogram": first, **own}
         length, follows = (None, first) if isinstance(first, str) else (first, None)
         own |= {"length": length, "follows": follows, "integers": self.dtype == "int32"}
-        return {"kind": "python", **own}
+        return {"kind": "python", "scalar": not self.shape, **own}
+
+
+def _is_text(annotation: Any) -> bool:
+    """Say whether it is `str`, perhaps in a list or beside None, even if it is not evaluated."""
+    words = set(re.findall(r"\w+", str(annotation)))
+    return "str" in words and words.isdisjoint(["int", "float"])
 
 
 def feature(
@@ -102,11 +119,13 @@ def feature(
 ) -> Callable[[Callable[..., Any]], Function]:
     """Declare a function as a feature, for `voxmill.recipe(..., {"features.NAME": function})`.
 
-    Its parameters say what it is given: `samples`, `rate`, `text`, or another feature by name.
+    Its parameters say what it is given: `samples`, `rate`, `text`, an earlier feature or any of
+    the index's columns, by name. An empty cell is None.
 
     Args:
-        shape: That of one utterance's result. The first axis may be None, for any length, or the
-            name of an earlier feature, for one step to each of its frames, tokens or samples.
+        shape: That of one utterance's result, which for one number is (). The first axis may be
+            None, for any length, or the name of an earlier feature, for one step to each of its
+            frames, tokens or samples.
         dtype: "float32" or "int32".
         rate: Resample `samples` to this first.
         batch_size: Give it lists of up to so many utterances, one call at a time, and take a list
@@ -118,10 +137,10 @@ def feature(
     """
     axes = tuple(shape) if isinstance(shape, tuple | list) else ()
     sizes = axes[1:] if axes and isinstance(axes[0], str | None) else axes
-    if not axes or not all(isinstance(size, int) and size > 0 for size in sizes):
+    if not isinstance(shape, tuple | list) or not all(isinstance(n, int) and n > 0 for n in sizes):
         raise UsageError(
             f'shape is {shape!r}, but must be like (192,), (None, 8) or ("mel",). For one number '
-            "it is (1,)."
+            "it is ()."
         )
     if dtype not in ("float32", "int32"):
         raise UsageError(f'dtype is {dtype!r}, but must be "float32" or "int32".')

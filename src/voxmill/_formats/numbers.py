@@ -1,0 +1,88 @@
+"""Columns of numbers that are written as text, as every column of a CSV file is."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from voxmill._base.arrays import Array
+
+_WHOLE = r"^-?(0|[1-9][0-9]{0,17})$"
+_DECIMAL = r"^[-+]?((0|[1-9][0-9]{0,14})([.,][0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?$|^-?inf$"
+_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2},[0-9]{3}$"
+_GAPS = ["", "nan", "na", "n/a", "#n/a", "none", "null", "-"]
+_SAMPLE = 1000  # cells, which show that most columns of text are that
+# The columns that name or say something, even if it is all in digits.
+_NAMES_TEXT = re.compile(
+    r"(?i:(.*[_ .-])?(u?u?id|speaker|spk|name|text|transcript(ion)?|sentence|translation|split|"
+    r"recording|file|path|member|command))|.*[a-z]I[dD]"
+)
+
+
+class Numbers(NamedTuple):
+    """A column that is mostly numbers."""
+
+    values: pa.Array  # int64 or float64, and null for a gap or a stray
+    strays: Array  # the rows that have something else
+
+
+def numbers_in(name: str, column: pa.Array | pa.ChunkedArray) -> Numbers | None:
+    """Read a column of strings as numbers, unless it has ids, codes such as 007, or mostly text."""
+    if not pa.types.is_large_string(column.type) or _NAMES_TEXT.fullmatch(name):
+        return None
+    filled = np.flatnonzero(np.asarray(pc.binary_length(column).fill_null(0)))
+    sample = _without_gaps(column.take(filled[:: len(filled) // _SAMPLE + 1]))
+    if len(sample.drop_null()) > _SAMPLE // 10 and pc.mean(_is_number(sample)).as_py() < 0.25:
+        return None
+    strings = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    encoded = strings.dictionary_encode()
+    cells = _without_gaps(encoded.dictionary)
+    is_number = _is_number(cells)
+    if (pc.mean(is_number.take(encoded.indices)).as_py() or 0) <= 0.5:
+        return None
+    if pc.any(pc.and_not(pc.ascii_is_decimal(cells), is_number)).as_py():
+        return None
+    values = as_numbers(pc.if_else(is_number, cells, None))
+    if values.type == cells.type:  # its commas may be for thousands
+        is_number = pc.and_not(is_number, pc.match_substring(cells, ","))
+        values = as_numbers(pc.if_else(is_number, cells, None))
+    if values.type == cells.type:
+        return None
+    is_stray = pc.invert(is_number).take(encoded.indices).fill_null(False)
+    return Numbers(values.take(encoded.indices), np.flatnonzero(np.asarray(is_stray)))
+
+
+def as_numbers(strings: pa.Array) -> pa.Array:
+    """Return the numbers that strings write, or the strings if any is not plainly one, as 007."""
+    cells = _without_gaps(strings)
+
+    def all_match(values: pa.Array, pattern: str) -> bool:
+        return bool(pc.all(pc.match_substring_regex(values, pattern)).as_py())
+
+    if all_match(cells, _WHOLE):
+        return cells.cast(pa.int64())
+    if not all_match(cells, _DECIMAL):
+        return strings
+    commas = cells.filter(pc.match_substring(cells, ","))
+    if len(commas) and (
+        all_match(commas, _THOUSANDS) or pc.any(pc.match_substring(cells, ".")).as_py()
+    ):
+        return strings  # a comma may be for thousands
+    return pc.replace_substring(cells, ",", ".").cast(pa.float64())
+
+
+def first_text(strings: pa.Array | pa.ChunkedArray) -> int | None:
+    """Return the first row whose cell is neither plainly a number nor a gap, if there is one."""
+    row: int = pc.index(_is_number(_without_gaps(strings)), False).as_py()
+    return row if row >= 0 else None
+
+
+def _without_gaps(strings: pa.Array) -> pa.Array:
+    cells = pc.utf8_trim_whitespace(strings)
+    return pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(_GAPS, cells.type)), None, cells)
+
+
+def _is_number(cells: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(cells, f"{_WHOLE}|{_DECIMAL}")
