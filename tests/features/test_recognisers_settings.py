@@ -24,7 +24,9 @@ def changed(name, others=None, **own):
 def kaldi(samples, options, **frames):
     for key, value in ({"dither": 0} | frames).items():
         setattr(options.frame_opts, key, value)
-    computer = (knf.OnlineMfcc if isinstance(options, knf.MfccOptions) else knf.OnlineFbank)(options)
+    computer = (knf.OnlineMfcc if isinstance(options, knf.MfccOptions) else knf.OnlineFbank)(
+        options
+    )
     computer.accept_waveform(RATE, samples * 32768)
     computer.input_finished()
     return np.array([computer.get_frame(at) for at in range(computer.num_frames_ready)], "float32")

@@ -257,7 +257,11 @@ RECIPE_FINGERPRINTS = {
     },
     "hifigan": {"mel": "40b6cb2a0b015756", "audio": "eb5227550f4a8784"},
     "kaldi-fbank": {"mel": "2cd28a499fdfc991"},
+    "lhotse-fbank": {"mel": "fb8cf6d175ca779d"},  # not in 0.1.0
     "lm": {"tokens": "3864c74eeb555ae0"},
+    "mfcc": {"mfcc": "0be8060c39963049"},  # not in 0.1.0
+    "parakeet": {"mel": "4c85064b13f86298"},  # not in 0.1.0
+    "w2v-bert": {"mel": "2cd28a499fdfc991"},  # not in 0.1.0
     "mixer-tts": {
         "audio": "eb5227550f4a8784",
         "tokens": "813f854a741b5d12",

@@ -55,9 +55,9 @@ def assert_same(recipe, clip, found, expected):
     found, expected = (each.reshape(-1, raw.shape[1]) for each in (found, expected))
     assert_close(found[len(raw) :], expected[len(raw) :])
     errors = np.abs(found - expected)[: len(raw)]
-    if recipe.name == "mfcc":  # whose lifter multiplies by up to 12
-        assert errors.max() < 12 * 1e-3
-        assert errors.mean() < 12 * 1e-4
+    if recipe.name == "mfcc":  # in which a faint bin's rounding reaches every coefficient
+        in_float64 = namesake("mfcc")([clip.astype(np.float64)])[0][0]
+        assert errors.max() < 1e-3 + 3 * np.abs(expected[: len(raw)] - in_float64).max()
         return
     if recipe.name in EXTRACTORS:  # dividing by a small deviation magnifies the rounding
         errors *= np.minimum(1, raw.std(axis=0))
@@ -121,7 +121,9 @@ def test_other_libraries_mfccs_follow_from_the_documented_settings():
     assert_close(ours(gain=1), kaldi.mfcc(tensor), 2e-3)
     with_energy = kaldi.mfcc(tensor * 32768, use_energy=True)
     assert_close(ours(log_energy=True, energy_floor=1), with_energy, 2e-3)
-    assert_close(ours(gain=1, framing="unsnipped", fmax=7600), lhotse.Mfcc().extract(clip, RATE), 2e-3)
+    assert_close(
+        ours(gain=1, framing="unsnipped", fmax=7600), lhotse.Mfcc().extract(clip, RATE), 2e-3
+    )
 
     def plain(**settings):
         table = {"kind": "spectrogram", "power": 2, "bins": 128, "floor": 1e-10, "log": "log10"}

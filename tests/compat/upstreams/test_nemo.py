@@ -9,7 +9,18 @@ import pytest
 import soundfile
 
 import voxmill
-from support import C2, C7, DEMO, exported_arguments, python, write_list, write_manifest
+from support import (
+    C2,
+    C7,
+    DEMO,
+    assert_close,
+    exported_arguments,
+    python,
+    read_audio,
+    voice,
+    write_list,
+    write_manifest,
+)
 
 pytestmark = pytest.mark.upstream
 
@@ -314,3 +325,21 @@ def test_the_exports_arguments_give_nemo_the_stores_features(nemos, corpus):
                 assert (len(audio), mel.shape[1]) == (len(row["audio"]), len(pitch))
                 assert pitch.tolist() == row["pitch"].tolist()
     assert not rows
+
+
+@pytest.mark.parametrize("bins", [80, 128])
+def test_parakeet_gives_the_batches_of_nemos_preprocessor(tmp_path, bins):
+    import torch
+    from nemo.collections.asr.parts.preprocessing.features import FilterbankFeatures
+
+    (folder := tmp_path / "clips").mkdir()
+    for length in (160, 319, 320, 4000, 4159, 16001):
+        soundfile.write(folder / f"{length}.wav", voice(length, length, 16000), 16000)
+    recipe = voxmill.recipe("parakeet", {"features.mel.bins": bins})
+    (batch,) = voxmill.Loader(voxmill.prepare(folder, tmp_path / "store", recipe), 6)
+    clips = [torch.from_numpy(read_audio(folder / f"{name}.wav")[0]) for name in batch["id"]]
+    padded = torch.nn.utils.rnn.pad_sequence(clips, batch_first=True)
+    preprocessor = FilterbankFeatures(n_window_size=400, nfilt=bins, pad_to=0).eval()
+    expected, lengths = preprocessor(padded, torch.tensor([len(clip) for clip in clips]))
+    assert_close(batch["mel_lengths"], lengths)
+    assert_close(batch["mel"], expected.transpose(1, 2), 1e-3)
