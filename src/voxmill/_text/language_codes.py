@@ -152,7 +152,8 @@ def _registered(kind: str) -> dict[str, str]:
     from langcodes.registry_parser import parse_registry
 
     codes: dict[str, str] = {}
-    entries = (each for each in parse_registry() if each["Type"] == kind)
+    registry = parse_registry()  # type: ignore[no-untyped-call]
+    entries = (each for each in registry if each["Type"] == kind)
     for entry in sorted(entries, key=lambda each: len(each["Subtag"])):  # "sw" before "swh"
         code = entry.get("Preferred-Value", entry["Subtag"]).lower()
         for name in entry["Description"]:

@@ -38,7 +38,9 @@ def without_punctuation(text: str, keep: Container[str] = ()) -> str:
             if marks in _IN_WORDS + _OVER_LETTERS and not _is_unspaced(before + after):
                 return marks if marks in _IN_WORDS else ""
         if len(marks) == 1 and after.isdigit():
-            if marks in (_IN_NUMBERS if before.isdigit() else "" if before.strip() else "-."):
+            if before.isdigit() and marks in _IN_NUMBERS:
+                return marks
+            if not before.strip() and marks in "-.":
                 return marks
         gap = "" if _is_unspaced(before + after) else " "
         return "".join(mark if mark in keep else gap for mark in marks)
@@ -65,7 +67,7 @@ def _is_unspaced(neighbours: str) -> bool:
 
 
 def in_lower_case(text: str, *, dotted_i: bool = False) -> str:
-    """`dotted_i` is for Turkish and Azerbaijani, which pair I with ı, and İ with i."""  # noqa: RUF002
+    """`dotted_i` is for Turkish and Azerbaijani, which pair I with ı, and İ with i."""
     return (tidy_text(text).replace("I", "ı").replace("İ", "i") if dotted_i else text).lower()
 
 
