@@ -19,12 +19,13 @@ from voxmill._base.errors import UsageError
 from voxmill._base.hashing import fingerprint
 from voxmill._features.user.code_hash import code_hash, contents_hashes, others_used, text_of
 from voxmill._features.user.neighbours import beside, claim_neighbours
+from voxmill._text.wording import FUNCTIONS
 
 GIVEN = ("samples", "rate", "text")  # the parameters that are given even if they have a default
 SECONDS = "seconds"  # the column that is counted from the samples
 
 _declared: dict[str, "Function"] = {}  # the latest of each name
-_in_recipes: dict[str, "Function"] = {}  # by their hashes
+_in_recipes: dict[str, "Function"] = FUNCTIONS  # by their hashes
 
 
 @dataclass
@@ -158,7 +159,16 @@ def feature(
 
 
 def load(address: str) -> Function:
-    """Import "file.py:name" or "package.module:name"."""
+    """Import a feature's function."""
+    found, whole_address = imported(address)
+    if not isinstance(found, Function):
+        raise UsageError(f"{address} is not declared as a feature. Put @voxmill.feature over it.")
+    found.address = whole_address
+    return found
+
+
+def imported(address: str) -> tuple[Any, str]:
+    """Import "file.py:name" or "package.module:name". Also return its absolute address."""
     place, _, name = address.rpartition(":")
     try:
         is_file = place.endswith(".py")
@@ -171,19 +181,19 @@ def load(address: str) -> Function:
             f"Cannot load the function {address!r} ({type(error).__name__}: {error}). Write it as "
             "file.py:name or package.module:name."
         ) from error
-    if not isinstance(found, Function):
-        raise UsageError(f"{address} is not declared as a feature. Put @voxmill.feature over it.")
-    found.address = f"{place}:{name}"
-    return found
+    return found, f"{place}:{name}"
 
 
 def _load_same(address: str, text: str, code: str) -> Function:
-    """Load a function in a worker, whose file may not be what the caller ran."""
-    found = load(address)
+    return require_same(load(address), text, code)
+
+
+def require_same(found: Function, text: str, code: str) -> Function:
+    """Check a function that a worker has loaded, whose file may not be what the caller ran."""
     if found._text != text and found.code() != code:
         raise UsageError(
-            f"A worker has another {address} than the one that the recipe was made with. If it "
-            "has been edited, start the program again; on Ray, give every node the same file."
+            f"A worker has another {found.address} than the one that the recipe was made with. If "
+            "it has been edited, start the program again; on Ray, give every node the same file."
         )
     return found
 
