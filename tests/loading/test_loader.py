@@ -335,7 +335,7 @@ def test_torchs_own_dataloader_gives_the_same_batches(store, other_store, start)
     ("options", "message"),
     [
         ({}, "Give batch_size"),
-        ({"max_frames": 99, "max_tokens": 99}, "one of max_frames"),
+        ({"max_tokens": {"token": 99}}, "Did you mean 'tokens'"),
         ({"batch_size": 0}, "batch_size is 0"),
         ({"batch_size": 2.5}, "whole number"),
         ({"max_seconds": float("nan")}, "max_seconds is nan"),

@@ -1,4 +1,4 @@
-"""One epoch's order and draws, as literals. Each is also that of release 0.1.0.
+"""One epoch's order and draws, as literals. On one rank, each is that of release 0.1.0.
 
 A saved state is only a position in this order, so if it changes, resumed runs repeat some rows and
 miss others.
@@ -103,8 +103,8 @@ ORDERS = {
         "a2 a12 a19 | a3 a10 a20 | a7 a14 a21 | a4 a11 a0 | "
         "a1 a15 a18 | a16 a9 a23 | a17 a6 a13 | a8 a22 a5"
     ),
-    "rank 0 of 2": "a8 a7 a22 a0 a14 | a5 a21 a4 a1 a11 | a12 a15",
-    "rank 1 of 2": "a3 a2 a10 a9 a17 | a20 a6 a16 a23 a13 | a18 a19",
+    "rank 0 of 2": "a8 a7 a22 a0 a14 | a3 a2 a10 a9 a17 | a12 a15",
+    "rank 1 of 2": "a5 a21 a4 a1 a11 | a20 a6 a16 a23 a13 | a18 a19",
 }
 MIXED = "a21 a19 b1 b1 | b3 b3 a10 a6 | b0 b2 a8 b4 | b6 b2 a23 b6 | b0 b5"
 AUGMENTED = {

@@ -1,7 +1,8 @@
 """Packing: filling each row of a batch, a *pack*, with whole examples, one after another.
 
-The packs are worked out once, as slots of certain lengths, so every epoch has as many. An epoch
-shuffles the packs, and gives each slot a random example of its length.
+A *slot* is room for one example of a certain length. An epoch fills packs with the slots, shuffles
+the packs, and gives each slot a random example of its length. Every epoch has as many packs as the
+first filling made, and falls back on that one if its own would need more.
 """
 
 import math
@@ -27,9 +28,9 @@ from voxmill._loading.prompts import PROMPT
 from voxmill._loading.sizing import greatest_share
 from voxmill._recipes.constraints import stacks
 
-_MOST_LENGTHS = 4096  # that are told apart; longer examples are measured in a coarser unit
+_MOST_LENGTHS = 2048  # that are told apart; longer examples are measured in a coarser unit
 _ROOM_TO_FINISH = 2.5  # in mean lengths: from there on, examples are chosen to fit
-_NEAR_ENOUGH = 0.02  # of a pack, which may stay empty to spare examples of a rare length
+_NEAR_ENOUGH = 0.125  # of the mean length, which may stay empty to spare examples of a rare length
 
 
 class Packing:
@@ -107,7 +108,8 @@ class PackedPlan:
             ceiling = draws.ceiling().astype(np.int64)
             unit = -(-int(ceiling[0]) // _MOST_LENGTHS)
             self._slot_lengths = np.minimum(-(-ceiling // unit), width // unit)
-            self._slot_packs = fill_packs(self._slot_lengths, width // unit)
+            self._width = width // unit
+            self._slot_packs = _fill_packs(self._slot_lengths, self._width, 0)
             self._packs = int(self._slot_packs.max()) + 1
         else:
             members = np.sort(draws.rows(0))
@@ -127,10 +129,13 @@ class PackedPlan:
 
     def _shuffled_packs(self, epoch: int) -> Packs:
         seeds, lengths = (self.ordering.seed, epoch), self._slot_lengths
-        rows, packs = (
-            self.draws.rows(epoch),
-            shuffled(self._packs, *seeds, "packs")[self._slot_packs],
-        )
+        packs = _fill_packs(lengths, self._width, *seeds)
+        if (spare := self._packs - int(packs.max()) - 1) < 0:
+            packs = self._slot_packs
+        elif spare:  # which go to the shortest slots that share a pack
+            sharing = np.delete(np.arange(len(packs)), np.unique(packs, return_index=True)[1])
+            packs[sharing[-spare:]] = np.arange(self._packs - spare, self._packs)
+        rows, packs = self.draws.rows(epoch), shuffled(self._packs, *seeds, "packs")[packs]
         # Among the slots of one length, the earlier packs get the rows that the shuffle puts first.
         shuffler = Shuffler(self.ordering, epoch, len(self.draws.lengths))
         mixed = shuffler.order(rows, np.arange(len(rows)), "rows")
@@ -140,7 +145,7 @@ class PackedPlan:
         return Packs(rows[by_pack], np.append(0, np.cumsum(np.bincount(packs))))
 
 
-def fill_packs(lengths: Array, width: int) -> Array:
+def _fill_packs(lengths: Array, width: int, *seeds: int) -> Array:
     """Return the pack of each of some falling lengths, using few packs.
 
     It works on the lengths' histogram: one pack is chosen, and then repeated until one of its
@@ -150,7 +155,7 @@ def fill_packs(lengths: Array, width: int) -> Array:
     next_slot = len(lengths) - np.cumsum(counts)  # of each length
     packs, made = np.empty(len(lengths), np.int64), 0
     while counts.any():
-        uses = _choose_pack(counts, width, made)
+        uses = _choose_pack(counts, width, *seeds, made)
         used = np.flatnonzero(uses)
         repeats = int((counts[used] // uses[used]).min())
         for length in used:
@@ -162,7 +167,7 @@ def fill_packs(lengths: Array, width: int) -> Array:
     return packs
 
 
-def _choose_pack(counts: Array, width: int, seed: int) -> Array:
+def _choose_pack(counts: Array, width: int, *seeds: int) -> Array:
     """Count each length in one pack: the longest, then any at random, then the best to finish."""
     left, lengths = counts.copy(), np.arange(len(counts))
     room, chosen = width, np.flatnonzero(left)[-1:]
@@ -172,12 +177,12 @@ def _choose_pack(counts: Array, width: int, seed: int) -> Array:
         ends = np.cumsum(left[: room + 1])
         if not ends[-1]:
             break
-        spare = room - _ROOM_TO_FINISH * (left @ lengths) / left.sum()
-        if spare <= 0:
-            chosen = _best_to_finish(left[: room + 1], room, int(width * _NEAR_ENOUGH))
+        mean = (left @ lengths) / left.sum()
+        if (spare := room - _ROOM_TO_FINISH * mean) <= 0:
+            chosen = _best_to_finish(left[: room + 1], room, int(_NEAR_ENOUGH * mean))
             continue
         count = max(1, int(spare // np.flatnonzero(left)[-1]))  # which are sure to fit
-        draws = random_bits(np.arange(count), "pack", seed, room) % np.uint64(ends[-1])
+        draws = random_bits(np.arange(count), "pack", *seeds, room) % np.uint64(ends[-1])
         chosen = ends.searchsorted(np.unique(draws).astype(np.int64), "right")
     return counts - left
 

@@ -28,8 +28,7 @@ class Prompts:
             raise UsageError(f"prompt is {column!r}, but must name a column, such as 'speaker'.")
         groups = _groups(dataset, column)
         splits = np.concatenate([_held_out(v.columns(["split"])["split"]) for v in dataset.views])
-        trains = np.zeros(groups.max() + 1, bool)
-        trains[groups[splits == 0]] = True
+        trains = np.bincount(groups[splits == 0], minlength=groups.max() + 1) > 1
         homes = groups * (splits.max() + 1) + splits  # the pool in which a row may be drawn
         pools = np.where(trains[groups], homes - splits, homes)  # and that from which it draws
 
