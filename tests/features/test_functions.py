@@ -132,13 +132,14 @@ def test_a_function_that_never_works_stops_the_run_early(tmp_path):
 
 
 def test_wrong_declarations_are_named():
-    for shape in ((), 3, (0,), (None, None), (2, "mel")):
+    for shape in (None, 3, (0,), (None, None), (2, "mel")):
         with pytest.raises(voxmill.UsageError, match="shape is"):
             voxmill.feature(shape=shape)
     with pytest.raises(voxmill.UsageError, match=r"@voxmill\.feature"):
         with_features(own=len)
-    with pytest.raises(voxmill.UsageError, match=r"own\.inputs.*\(wave\).*samples, rate, text"):
-        with_features(own=voxmill.feature(shape=(1,))(lambda wave: 0))
+    with pytest.raises(voxmill.UsageError, match=r"own\.inputs.*\(later\).*samples, rate, text"):
+        declare = voxmill.feature(shape=(1,))
+        with_features(own=declare(lambda later: 0), later=declare(lambda samples: 0))
     with pytest.raises(voxmill.UsageError, match="Cannot load"):
         with_features(own="no_such_module:function")
     with pytest.raises(voxmill.UsageError, match="not declared"):

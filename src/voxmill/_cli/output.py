@@ -12,6 +12,7 @@ import numpy as np
 from voxmill._base.errors import plural, printable
 from voxmill._base.progress import format_duration
 from voxmill._corpus.understanding import describe_understanding, describe_unread_text
+from voxmill._features.labels import labels_of
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of
 from voxmill._recipes.toml import builtin_names, toml_value
 from voxmill._storage.paths import AnyPath, as_path
@@ -118,6 +119,7 @@ def describe_store(store: Store) -> dict[str, Any]:
             name: {"dtype": entry.dtype, "shape": entry.shape, "fingerprint": entry.fingerprint}
             for name, entry in snapshot.manifest.features.items()
         },
+        "labels": {name: each.ids for name, each in labels_of(settings_of(store.recipe)).items()},
         "stats": {
             name: {key: figure(value) for key, value in vars(found).items()}
             for name, found in store.stats.items()
@@ -151,6 +153,9 @@ def print_facts(facts: dict[str, Any], store: Store | None = None) -> None:
             spelling = settings_of(store.recipe).text.spelled_with
             dropped = f"{plural(facts['dropped'], 'character')} dropped or unknown"
             rows.append(("Text", f"spelled with {spelling}; {dropped}"))
+        for name, ids in facts["labels"].items():
+            some = printable(", ".join([*ids][:_LISTED])) + (", ..." if len(ids) > _LISTED else "")
+            rows.append(("Classes", f"{len(ids):,} in {name}: {some}"))
         rows.append(("Size", _megabytes(facts["bytes"])))
     print_columns([*rows, ("Rejected", f"{len(facts['rejected']):,}")])
     print_columns(((each["id"], each["reason"]) for each in facts["rejected"][:_LISTED]), "  ")

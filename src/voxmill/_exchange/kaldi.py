@@ -80,7 +80,7 @@ def _write_features(export: Export, keys: Sequence[str], order: list[int]) -> No
             for name, ark in arks.items():
                 ark.write(f"{keys[at]} ".encode())
                 places[name].append(f"{export.final_path(stems[name])}.ark:{ark.tell()}")
-                values = row[name]
+                values = np.atleast_1d(row[name])
                 ark.write(_binary_entry(values))
                 if name == main:
                     frames.append(str(len(values)))

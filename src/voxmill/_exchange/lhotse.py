@@ -32,7 +32,10 @@ def write(export: Export) -> str:
             if recordings:
                 cut |= {"start": recordings[at].start / rate}
                 cut["recording"] = _recording(row["id"], recordings[at], rate)
-            arrays = {name: _write_array(export, name, row) for name in export.features}
+            arrays = {
+                name: row[name] if settings.stored[name].is_scalar else _write_array(export, name, row)
+                for name in export.features
+            }
             if main:
                 frames, bins = arrays[main].pop("shape")
                 cut["features"] = arrays.pop(main) | {

@@ -12,6 +12,7 @@ from voxmill._exchange.writing import Export
 from voxmill._features.base import AUDIO
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.reading import is_file_column
+from voxmill._store.columns import column_of
 from voxmill._store.store import view_of
 
 _GROUP_BYTES = 2**25  # the most in a row group, which a reader holds in memory
@@ -39,7 +40,9 @@ def write(export: Export) -> str:
 
 
 def _row_groups(export: Export) -> Iterator[pa.Table]:
-    store, names = export.store, export.features
+    store, stored = export.store, export.settings.stored
+    scalars = [name for name in export.features if stored[name].is_scalar]
+    names = [name for name in export.features if name not in scalars]
     first = size = 0
     waiting: list[list[Array]] = []
     for last, row in enumerate(store, 1):
@@ -49,6 +52,8 @@ def _row_groups(export: Export) -> Iterator[pa.Table]:
             table = _with_absolute_paths(store[first:last].table, export.audio.root)
             for name, values in zip(names, zip(*waiting, strict=True), strict=True):
                 table = table.append_column(name, _list_column(values))
+            for name in scalars:
+                table = table.append_column(name, column_of(view_of(store[first:last]), name))
             yield table
             first, size = last, 0
             waiting.clear()
