@@ -22,7 +22,9 @@ def write_corpus(folder, gains=("1", "2.5", "", "10")):
     lines = ["audio|text|speaker|language|gain|Up Votes|mood"]
     for n, gain in enumerate(gains):
         text = add_clip(folder, f"c{n}", n)
-        lines.append(f"wavs/c{n}.wav|{text}|{'zoe' if n < 2 else 'al'}|en|{gain}|{n}|{'sad' * (n + 1)}")
+        lines.append(
+            f"wavs/c{n}.wav|{text}|{'zoe' if n < 2 else 'al'}|en|{gain}|{n}|{'sad' * (n + 1)}"
+        )
     return write_list(folder, lines)
 
 

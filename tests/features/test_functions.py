@@ -137,8 +137,8 @@ def test_wrong_declarations_are_named():
             voxmill.feature(shape=shape)
     with pytest.raises(voxmill.UsageError, match=r"@voxmill\.feature"):
         with_features(own=len)
+    declare = voxmill.feature(shape=(1,))
     with pytest.raises(voxmill.UsageError, match=r"own\.inputs.*\(later\).*samples, rate, text"):
-        declare = voxmill.feature(shape=(1,))
         with_features(own=declare(lambda later: 0), later=declare(lambda samples: 0))
     with pytest.raises(voxmill.UsageError, match="Cannot load"):
         with_features(own="no_such_module:function")

@@ -78,7 +78,10 @@ def test_a_saved_table_is_fixed_and_its_advice_works(prepare, tmp_path):
     assert "at the end of features.label.classes" in bored
     assert "line 4: its emotion is empty" in empty
     longer = voxmill.recipe(saved, {"features.label.classes": '["calm", "sad", "bored"]'})
-    assert ids(prepare(["Sad", "bored", " "], longer, "other", strict=True, exclude=["c2"])) == [1, 2]
+    assert ids(prepare(["Sad", "bored", " "], longer, "other", strict=True, exclude=["c2"])) == [
+        1,
+        2,
+    ]
 
 
 def test_held_out_rows_and_bad_clips_teach_no_class(prepare, tmp_path):
@@ -123,7 +126,7 @@ def test_what_is_refused(prepare, tmp_path):
     with pytest.raises(voxmill.DataError, match=r"emotion is empty(.|\n)*None is usable"):
         prepare(["", ""])
     for settings in ({"classes": ["a", "a "]}, {"classes": []}, {"column": "audio_file"}):
-        with pytest.raises(voxmill.UsageError, match=rf"features\.label\.{[*settings][0]}"):
+        with pytest.raises(voxmill.UsageError, match=rf"features\.label\.{next(iter(settings))}"):
             labelled(**settings)
 
 
@@ -145,7 +148,9 @@ def class_table(path, names, numbers):
         soundfile.write(file := io.BytesIO(), voice(number, 2000), 22050, format="WAV")
         audio.append({"bytes": file.getvalue(), "path": f"{path.stem}{number}.wav"})
     note = {"info": {"features": {"emotion": {"_type": "ClassLabel", "names": names}}}}
-    table = pa.table({"audio": audio, "emotion": numbers}, metadata={"huggingface": json.dumps(note)})
+    table = pa.table(
+        {"audio": audio, "emotion": numbers}, metadata={"huggingface": json.dumps(note)}
+    )
     pq.write_table(table, path)
     return path
 

@@ -102,10 +102,11 @@ def test_a_stray_cell_is_named_and_the_advice_works(numbered):
         numbered.filter(min_zip=5)
     with pytest.raises(voxmill.UsageError, match="holds whole numbers"):
         numbered.filter(min_votes="many")
-    with pytest.raises(voxmill.UsageError, match="no class 'clam'. Did you mean 'calm'"):
+    with pytest.raises(voxmill.UsageError, match=r"no class 'clam'\. Did you mean 'calm'"):
         numbered.filter(label="clam")
 
 
+@pytest.mark.filterwarnings("ignore:No tenth fell")
 def test_one_value_is_a_plain_number_and_can_be_split_by(numbered):
     row = numbered[0]
     assert (type(row["peak"]), type(row["label"]), row["tenth"].shape) == (float, int, (1,))
@@ -113,11 +114,8 @@ def test_one_value_is_a_plain_number_and_can_be_split_by(numbered):
     assert len(numbered.filter(min_peak=peaks[2], max_peak=peaks[4])) == 3
     by_label, by_column = (numbered.split(valid=0.5, by=by) for by in ("label", "mood"))
     assert [part.ids for part in by_label] == [part.ids for part in by_column]
-    for seed in range(4):
-        with np.testing.suppress_warnings() as suppressed:
-            suppressed.filter(UserWarning)
-            parts = numbered.split(valid=0.5, by="tenth", seed=seed)
-        assert sorted(map(len, parts)) in ([0, 6], [2, 4])
+    sizes = {len(numbered.split(valid=0.5, by="tenth", seed=seed)[0]) for seed in range(8)}
+    assert {2, 4} <= sizes <= {0, 2, 4, 6}
 
 
 def test_exports_the_audit_and_info_take_single_values(numbered, tmp_path, cli):
@@ -136,8 +134,11 @@ def test_exports_the_audit_and_info_take_single_values(numbered, tmp_path, cli):
 
 def test_common_voices_votes(tmp_path):
     folder = shared("corpora/commonvoice/en")
-    header, *lines = (line.split("\t") for line in (folder / "validated.tsv").open(encoding="utf-8"))
+    header, *lines = (
+        line.split("\t") for line in (folder / "validated.tsv").open(encoding="utf-8")
+    )
     votes = [int(cells[header.index("up_votes")]) for cells in lines]
     store = voxmill.prepare(folder, tmp_path / "store", "kaldi-fbank")
-    assert 0 < len(store.filter(min_up_votes=3)) == sum(count >= 3 for count in votes) < len(votes)
+    for least in (2, 3, 10):
+        assert len(store.filter(min_up_votes=least)) == sum(count >= least for count in votes)
     assert len(store.filter(up_votes="2")) == votes.count(2)

@@ -33,7 +33,9 @@ def write(export: Export) -> str:
                 cut |= {"start": recordings[at].start / rate}
                 cut["recording"] = _recording(row["id"], recordings[at], rate)
             arrays = {
-                name: row[name] if settings.stored[name].is_scalar else _write_array(export, name, row)
+                name: row[name]
+                if settings.stored[name].is_scalar
+                else _write_array(export, name, row)
                 for name in export.features
             }
             if main:

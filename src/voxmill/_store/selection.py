@@ -38,7 +38,7 @@ def matching(view: View, key: str, wanted: Any) -> Array:
     several = not prefix and isinstance(wanted, Iterable) and not isinstance(wanted, str)
     try:
         choices = pa.array(_with_class_ids(view, column, list(wanted) if several else [wanted]))
-        values, choices = _comparable(view, column, choices)
+        values, choices = _comparable(view, column, choices, is_bound=bool(prefix))
         if prefix:
             mask = (pc.greater_equal if prefix == "min_" else pc.less_equal)(values, choices[0])
         else:
@@ -64,17 +64,18 @@ def _with_class_ids(view: View, column: str, wanted: list[Any]) -> list[Any]:
     return ids
 
 
-def _comparable(view: View, column: str, wanted: pa.Array) -> tuple[pa.ChunkedArray, pa.Array]:
+def _comparable(
+    view: View, column: str, wanted: pa.Array, *, is_bound: bool
+) -> tuple[pa.ChunkedArray, pa.Array]:
     """Return a column and the values that it is compared with, both as numbers if they can be."""
-    if not is_number_column(view, column):
-        return column_of(view, column), wanted
-    if pa.types.is_string(wanted.type) and column in view.snapshot.column_names:
-        written, numbers = view.columns([column])[column], as_numbers(wanted)
-        if numbers.type == wanted.type or numbers.null_count:  # such as a stray cell, or a gap
-            return written, wanted
-        with suppress(DataError):
-            return column_of(view, column), numbers
-        return written, wanted
+    if pa.types.is_string(wanted.type) and is_number_column(view, column):
+        numbers = as_numbers(wanted)
+        if not is_bound and column in view.snapshot.column_names:
+            with suppress(DataError):
+                if numbers.type != wanted.type and not numbers.null_count:
+                    return column_of(view, column), numbers
+            return view.columns([column])[column], wanted  # as written, to find a stray or a gap
+        wanted = numbers
     values = column_of(view, column)
     # A bound of 0.1 must take in a feature's 0.1, which was rounded to single precision.
     return values, wanted.cast(values.type, safe=False) if values.type == pa.float32() else wanted
