@@ -76,13 +76,14 @@ class Corpus:
         """Say whether some of the audio is in the spool."""
         return self.spool is not None and Path(self.spool.name).stat().st_size > 0
 
-    def problems(self, *, needs_text: bool) -> dict[int, str]:
+    def problems(self, *, needs_text: bool, keeps_empty: bool = False) -> dict[int, str]:
         """Return the rows that cannot be used, and why, as far as the lists alone show."""
         table = self.table
         unread = np.flatnonzero(table["problem"].is_valid().to_numpy())
         problems = dict(zip(unread.tolist(), table["problem"].drop_null().to_pylist(), strict=True))
         if needs_text:
-            is_empty = pc.equal(pc.fill_null(table["text"], ""), "")
+            texts = table["text"]
+            is_empty = texts.is_null() if keeps_empty else pc.equal(texts.fill_null(""), "")
             for row in np.flatnonzero(is_empty.to_numpy()).tolist():
                 problems.setdefault(row, "the text is empty. Add its transcript")
         usable = self.rows_without(problems)

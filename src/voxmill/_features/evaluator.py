@@ -88,9 +88,6 @@ class Evaluator:
         is_given = feature.columns() - {AUDIO} <= set(cells) - {TEXT}
         return is_given and all(self.can_extract(other, cells) for other in feature.needs())
 
-    def needs_only_audio(self, name: str) -> bool:
-        return self.can_extract(name, ())
-
     def needs_fit(self, name: str) -> bool:
         """Say whether a feature, or one that it is made from, uses what a corpus teaches."""
         feature = self.computable[name]

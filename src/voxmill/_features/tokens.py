@@ -7,16 +7,16 @@ with 0 for none, and the numbers of its word and of its part of that word.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import zip_longest
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
 from voxmill._audio.decoding import AudioSettings
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError
+from voxmill._base.errors import DataError, SettingError
 from voxmill._base.hashing import digest, random_bits
 from voxmill._features.base import (
     TEXT,
@@ -33,26 +33,71 @@ from voxmill._features.supplied import read_counts
 from voxmill._formats.textgrid import Tier, read_tier
 from voxmill._storage.downloads import PIECE_FILES, read_file_or_model
 from voxmill._storage.reading import File
-from voxmill._text.base import Encoder, Notice, Spelling, TextSettings
+from voxmill._text.base import Encoder, Notice, Spelling, TextSettings, normalise
 from voxmill._text.nemo import AlbertTokeniser
 from voxmill._text.textgrid import TEXTGRID_COLUMN
 
 _SLOT = (4,)
 
+READING = "reading of "  # followed by a feature's name, a column that only `prepare` has
+
+
+class Reading(NamedTuple):
+    """How a row's tokens depart from the recipe's text settings. It is part of the row's key."""
+
+    language: str = ""
+    task: str = ""
+    column_language: str = ""  # of another column than the text
+    rules: str = ""  # a hash of the versions of these languages' rules
+
+    @classmethod
+    def of(cls, cell: str | None) -> "Reading":
+        """Read a cell, which may go on with "#" and a hash of what a user's function gives."""
+        return cls(*(cell or "").partition("#")[0].split("|"))
+
+    def cell(self) -> str:
+        return "|".join(self)
+
 
 class TokensFeature(StoredFeature, frozen=True, kw_only=True):
-    """The text, through the front end that the recipe's `text` table describes."""
+    """The text, or another `column`, through the front end of the recipe's `text` table.
+
+    Another column has a `language` of its own, or one for each row in `language_column`.
+    """
 
     source: ClassVar[str] = TEXT
     dtype: ClassVar[str] = "int32"
     needs_fit: ClassVar[bool] = True
 
+    column: str = TEXT
+    language: str | None = None
+    language_column: str | None = None
     pad_value: int | Literal["<pad>"] = 0  # type: ignore[assignment]  # a number once resolved
 
     def resolved(self, audio: AudioSettings, text: TextSettings) -> Self:
         if self.pad_value != "<pad>":
             return self
         return msgspec.structs.replace(self, pad_value=text.pad_id())
+
+    def check(self, context: Context) -> None:
+        if self.column != TEXT and (self.from_column or context.text.reads_textgrids):
+            raise SettingError("column", "must be text, since these tokens come from files.")
+        for key in ("language", "language_column"):
+            if self.column == TEXT and getattr(self, key):
+                raise SettingError(key, f"is for another column than the text. Set text.{key}.")
+
+    def columns(self) -> set[str]:
+        return {self.column}
+
+    def optional_columns(self, context: Context) -> set[str]:
+        return {READING + context.name_of(self)}
+
+    def reader(self, text: TextSettings, reading: Reading) -> TextSettings:
+        """Return the settings that read a row, or raise DataError."""
+        text = text.for_row(reading.language or None, reading.task or None)
+        if self.column == TEXT:
+            return text
+        return text.for_column(reading.column_language or self.language)
 
     def notes(self, context: Context) -> list[str]:
         return context.text.notes()
@@ -67,19 +112,41 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
         return context.text.description() | ({"slots": True} if self.varies(context) else {})
 
     def build(self, context: Context) -> Compute:
-        encoder = context.text.encoder()
-        name = context.name_of(self)
+        name, settings = context.name_of(self), context.text
+        is_first = name == next(iter(readers_of_text(context)), None)
+        encoder_for = cache(lambda text: text.encoder())
+        encoder_for(settings.for_decoding())  # so that a bad file fails the run, and not each row
+
+        @cache
+        def reader_for(reading: Reading) -> tuple[TextSettings, Encoder]:
+            text = self.reader(settings, reading)
+            return text, encoder_for(text)
+
+        def read(inputs: Inputs) -> tuple[str, TextSettings, Encoder]:
+            return self._text_of(inputs, settings), *reader_for(
+                Reading.of(inputs.cell(READING + name))
+            )
 
         def one_spelling(inputs: Inputs) -> Array:
-            inputs.notices[name] += context.text.wording_notices(inputs.text)
-            return tokenise(encoder, inputs.text, inputs.notices[name], inputs.spelled)
+            written, text, encoder = read(inputs)
+            inputs.notices[name] += text.wording_notices(written)
+            spelled = inputs.spelled if is_first else None
+            return tokenise(encoder, written, inputs.notices[name], spelled)
 
         def both_spellings(inputs: Inputs) -> Array:
-            slots = to_slots(encoder.spellings(inputs.text, inputs.notices[name]))
-            _require_speech(encoder, inputs.text, (slots[:, 1] - 1).tolist())
+            written, _, encoder = read(inputs)
+            slots = to_slots(encoder.spellings(written, inputs.notices[name]))
+            _require_speech(encoder, written, (slots[:, 1] - 1).tolist())
             return slots
 
         return row_by_row(both_spellings if self.varies(context) else one_spelling)
+
+    def _text_of(self, inputs: Inputs, text: TextSettings) -> str:
+        if self.column == TEXT:
+            return inputs.text
+        if (cell := inputs.cell(self.column)) is None:
+            raise DataError(f"its {self.column} is empty. Fill it in, or exclude the row")
+        return normalise(str(cell)) if text.normaliser else str(cell)
 
     def read(self, context: Context, file: File, inputs: Inputs) -> Array:
         if self.from_column == TEXTGRID_COLUMN:
@@ -134,6 +201,12 @@ class LmTokensFeature(StoredFeature, frozen=True, kw_only=True):
 def tokens_of(context: Context) -> dict[str, TokensFeature]:
     """Return the features that are enabled and hold the front end's ids."""
     return {n: each for n, each in context.features.items() if isinstance(each, TokensFeature)}
+
+
+def readers_of_text(context: Context) -> list[str]:
+    """Name the tokens that are made from the column `text`."""
+    own = tokens_of(context).items()
+    return [name for name, each in own if each.column == TEXT and not each.from_column]
 
 
 def padded_by_name(features: Mapping[str, Feature]) -> list[str]:

@@ -14,6 +14,7 @@ from voxmill._base.hashing import digest, fingerprint, hash64
 from voxmill._base.strings import encodable
 from voxmill._corpus.corpus import COLUMNS, UNNAMED_SPEAKER, with_column
 from voxmill._features.base import AUDIO
+from voxmill._features.tokens import READING
 from voxmill._features.user.calling import parameter_of
 from voxmill._preparation.compute import Computed
 from voxmill._preparation.fit import Fitted
@@ -162,7 +163,7 @@ def _index(
         columns[f"{name}_length"] = index.lengths[entries[name]]
     # Where each row's audio is, unless that was temporary, and the corpus's own columns.
     for name in (n for n in rows.column_names if n == AUDIO or n not in COLUMNS.names):
-        if parameter_of(name):
+        if parameter_of(name) or name.startswith(READING):
             continue
         values = rows[name]
         if name in CLIP_COLUMNS.names:

@@ -21,10 +21,11 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
 from voxmill._corpus.corpus import Corpus
 from voxmill._features.audio import waveform_of
-from voxmill._features.base import AUDIO, TEXT
+from voxmill._features.base import AUDIO
 from voxmill._features.evaluator import Evaluator, later_edition
 from voxmill._features.tokens import tokens_of
 from voxmill._features.user.feature import defined_functions
+from voxmill._features.user.text_function import defined_text_function
 from voxmill._preparation.columns import speaker_columns
 from voxmill._preparation.revalidation import Fault, PastRejections, rows_to_check
 from voxmill._preparation.scan import Scan
@@ -150,6 +151,7 @@ class _Pass:
         self._names = [name for name in evaluator.features if name not in waiting]
         self._columns = sorted(frozenset().union(*map(evaluator.sources, self._names)))
         root, functions = scan.corpus.root, defined_functions(evaluator.features)
+        functions |= defined_text_function(result.settings.text)
         paths = [writer.folder / LOCK, root]
         if scan.corpus.holds_audio:
             paths.append(Path(scan.corpus.spool.name))
@@ -308,8 +310,9 @@ class _Pass:
             hashes = self._result.sources.hashes[column][numbers].tolist()
             for row, cell, value in zip(rows, cells_of(table, column), hashes, strict=True):
                 row.cells[column], row.hashes[column] = cell, value
-                if column == TEXT and self._text:
-                    row.spelled = self._text.spelled(cell)
+        if self._text:
+            for row in rows:
+                row.spelled = self._text.spelled(row.cells)
         return rows
 
     def _leave_out(self, row: int, reason: str, *, excluded: bool) -> None:

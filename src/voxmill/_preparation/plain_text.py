@@ -116,7 +116,7 @@ def read_sentences(blocks: Iterable[bytes], recipe: Recipe) -> Iterator[Block]:
 def _read_block(data: bytes, numberer: WordNumberer, encoder: Encoder) -> Block:
     """Number and encode one block. Raises UnicodeError on bad text."""
     known = numberer.count
-    sentences = numberer.number(data)
+    sentences = numberer.number(encoder.clean_lines(data))
     bounds, letters = numberer.spellings(known)
     buffers = [None, pa.py_buffer(bounds), pa.py_buffer(letters.copy())]
     spellings = pa.Array.from_buffers(pa.large_string(), len(bounds) - 1, buffers)
@@ -182,6 +182,7 @@ def update_sentences(
     with suppress(DataError):
         snapshot = view_of(open_store(writer.folder)).snapshot
         is_current = snapshot.manifest.source == source and name in snapshot.manifest.features
+        is_current &= not settings_of(recipe).text.function  # no hash sees all that it depends on
         if is_current and not writer.hash_cache.damaged:
             manifest = _commit_again(writer, snapshot, recipe)
     if manifest is None:

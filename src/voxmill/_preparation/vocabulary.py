@@ -9,7 +9,8 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import partial
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,9 @@ import pyarrow.compute as pc
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import digest, fingerprint, hash64
 from voxmill._base.split_names import is_training
+from voxmill._features.base import TEXT
 from voxmill._features.derived import shifted_of
-from voxmill._features.tokens import padded_by_name, tokens_of
+from voxmill._features.tokens import READING, Reading, padded_by_name, readers_of_text, tokens_of
 from voxmill._formats.textgrid import read_tier
 from voxmill._recipes.schema import Settings, prefixed_errors, split_text_table
 from voxmill._recipes.tree import read_table
@@ -32,7 +34,8 @@ from voxmill._storage.writing import write_atomically
 from voxmill._store.arrow_files import intact_copy, on_this_machine
 from voxmill._store.fitted import fitted_in
 from voxmill._store.manifest import FILES, MANIFEST, StoredFile, is_store
-from voxmill._text.base import TextSettings
+from voxmill._text.base import History, TextSettings
+from voxmill._text.detection import spread
 from voxmill._text.textgrid import TEXTGRID_COLUMN
 
 _Spellings = dict[int, str | None]  # by the hash of their text; None stands for the text itself
@@ -48,17 +51,20 @@ class FittedText:
 
     settings: Settings
     _spellings: Mapping[int, str | None] = field(default_factory=dict, repr=False)
+    _reading_column: str | None = None
 
-    def spelled(self, text: str) -> str | None:
-        """Return the characters that are a text's tokens, if fitting has worked them out.
+    def spelled(self, cells: Mapping[str, Any]) -> str | None:
+        """Return the characters that are a row's tokens, if fitting has worked them out.
 
         Learning a vocabulary spells every text, which with eSpeak is most of the work of the
         tokens. Only time depends on this: the settings alone decide a spelling.
         """
-        if not self._spellings or (key := hash64(text)) not in self._spellings:
+        if not self._spellings or not self._reading_column or not (text := cells.get(TEXT)):
+            return None
+        if (key := _spelling_key(text, cells.get(self._reading_column))) not in self._spellings:
             return None
         spelling = self._spellings[key]
-        return text if spelling is None else spelling
+        return str(text) if spelling is None else spelling
 
 
 @dataclass(frozen=True)
@@ -67,11 +73,13 @@ class Transcripts:
 
     table: pa.Table
 
-    def __iter__(self) -> Iterator[str]:
-        """Yield the texts, the training split's first."""
-        trains = is_training(self.table["split"])
-        for part in (trains, pc.invert(trains)):
-            yield from _cells(self.table["text"].filter(part))
+
+def _spelling_key(text: str, reading: str | None) -> int:
+    return hash64(f"{reading}\0{text}" if reading else text)
+
+
+def history_of(store: AnyPath) -> History:
+    return _History(store)
 
 
 def fit_from_store(settings: Settings, store: AnyPath) -> FittedText | None:
@@ -79,9 +87,11 @@ def fit_from_store(settings: Settings, store: AnyPath) -> FittedText | None:
     return _fit(settings, store, None)
 
 
-def fit_to_corpus(settings: Settings, transcripts: Iterable[str], store: AnyPath) -> FittedText:
+def fit_to_corpus(
+    settings: Settings, transcripts: Transcripts | Iterable[str], store: AnyPath
+) -> FittedText:
     """Fit to `Transcripts`, or to lines of plain text that can be iterated over more than once."""
-    fitted = _fit(settings, store, _CorpusText(transcripts, store))
+    fitted = _fit(settings, store, _CorpusText(transcripts, store, settings))
     assert fitted is not None
     return fitted
 
@@ -110,7 +120,8 @@ def _fit(settings: Settings, store: AnyPath, corpus: "_CorpusText | None") -> Fi
         changes = {name: {"pad_value": pad_id} for name in padded_by_name(settings.written)}
     # The spellings are those of the texts as they are written, which a normaliser would change.
     spellings = corpus.spellings if corpus and not text.normaliser else {}
-    return FittedText(settings.with_features(changes), spellings)
+    column = next((READING + name for name in readers_of_text(settings)), None)
+    return FittedText(settings.with_features(changes), spellings, column)
 
 
 def check_marks(settings: Settings) -> None:
@@ -151,38 +162,89 @@ class _History:
 class _CorpusText:
     """The `CorpusText` of transcripts or plain text. `spellings` has what `characters` found."""
 
-    def __init__(self, texts: Iterable[str], store: AnyPath) -> None:
+    def __init__(
+        self, texts: Transcripts | Iterable[str], store: AnyPath, settings: Settings
+    ) -> None:
         self.spellings: _Spellings = {}
-        self._texts = texts
+        self._lines = () if isinstance(texts, Transcripts) else texts
         self._table = texts.table if isinstance(texts, Transcripts) else None
-        self._store = store
+        self._store, self._tokens = store, tokens_of(settings)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._texts)
-
-    def for_training(self) -> Iterator[str]:
         if self._table is None:
-            return iter(self)
-        texts = self._table["text"].filter(is_training(self._table["split"]))
-        return _cells(texts) if len(texts) else iter(self)
+            yield from self._lines
+            return
+        trains = is_training(self._table["split"])
+        for part in (trains, pc.invert(trains)):
+            for column in self._columns():
+                yield from _cells(self._column(column).filter(part).drop_null())
+
+    def for_training(self, text: TextSettings) -> Iterator[str]:
+        groups: Iterable[tuple[TextSettings, Iterable[tuple[str, str | None]]]]
+        if self._table is None:
+            groups = [(text, zip(self._lines, repeat(None)))]
+        else:
+            trains = is_training(self._table["split"])
+            groups = self._by_reader(text, trains if pc.any(trains).as_py() else None)
+        for reader, rows in groups:
+            for written, _ in rows:
+                with suppress(DataError):  # its row is rejected when it is computed
+                    yield reader.rewrite(written)
 
     def sample(self, count: int) -> list[str]:
         if self._table is None:
-            return list(islice(self, count))
-        ordered = self._table["text"].sort()  # so that the order of the rows decides nothing
-        rows = np.linspace(0, len(ordered) - 1, min(count, len(ordered))).astype(np.int64)
-        return list(ordered.take(rows).to_pylist())
+            return list(islice(self._lines, count))
+        column = TEXT if self._table[TEXT].null_count < len(self._table) else self._columns()[0]
+        # Sorted, so that the order of the rows decides nothing.
+        ordered = self._column(column).drop_null().sort()
+        return list(ordered.take(spread(len(ordered), count)).to_pylist())
 
-    def characters(self, text: TextSettings, spell: Callable[[str], str]) -> set[str]:
-        texts = _cells(self._column("text"))
+    def characters(self, text: TextSettings, spell: Callable[[Any, str], str]) -> set[str]:
         cache = _SpellingCache(self._store, text)
+
+        def spellings() -> Iterator[str]:
+            for reader, rows in self._by_reader(text):
+                own = partial(spell, reader)
+                for written, reading in rows:
+                    with suppress(DataError):  # its row is rejected when it is computed
+                        yield cache.spelling(written, _spelling_key(written, reading), own)
+
         found: set[int] = set()
-        while block := [cache.spelling(each, spell) for each in islice(texts, _AT_ONCE)]:
+        spelled = spellings()
+        while block := list(islice(spelled, _AT_ONCE)):
             points = np.frombuffer("".join(block).encode("utf-32-le"), "<u4")
             found.update(np.flatnonzero(np.bincount(points)).tolist())
         cache.save()
         self.spellings = cache.used
         return set(map(chr, found))
+
+    def _columns(self) -> list[str]:
+        return list(dict.fromkeys(each.column for each in self._tokens.values())) or [TEXT]
+
+    def _by_reader(
+        self, text: TextSettings, chosen: pa.ChunkedArray | None = None
+    ) -> Iterator[tuple[TextSettings, Iterator[tuple[str, str | None]]]]:
+        """Yield each row's text and reading, with the settings that read it.
+
+        The rows of one language come together, since eSpeak is slow to change its voice.
+        """
+        done = set()
+        for name, feature in self._tokens.items():
+            if (source := (feature.column, feature.language, feature.language_column)) in done:
+                continue
+            done.add(source)
+            texts = self._column(feature.column)
+            assert self._table is not None
+            has_readings = READING + name in self._table.column_names
+            cells = self._column(READING + name) if has_readings else pa.nulls(len(texts), "string")
+            rows = pa.table({"text": texts, "cell": cells})
+            rows = (rows if chosen is None else rows.filter(chosen)).filter(pc.field("text") != "")
+            kinds = pc.replace_substring_regex(rows["cell"].fill_null(""), "#.*", "")
+            for kind in sorted(pc.unique(kinds).to_pylist()):
+                own = rows.filter(pc.equal(kinds, kind))
+                with suppress(DataError):
+                    reader = feature.reader(text, Reading.of(kind))
+                    yield reader, zip(_cells(own["text"]), _cells(own["cell"]), strict=True)
 
     def labels(self, text: TextSettings) -> set[str]:
         cache = _SpellingCache(self._store, text)
@@ -203,7 +265,7 @@ class _CorpusText:
     def _column(self, name: str) -> pa.ChunkedArray:
         if self._table is None:
             raise UsageError("Plain text needs a SentencePiece model. Use the recipe lm.")
-        return self._table[name]
+        return self._table[name].cast(pa.large_string())
 
 
 def _cells(column: pa.ChunkedArray) -> Iterator[str]:
@@ -220,7 +282,7 @@ class _SpellingCache:
 
     def __init__(self, store: AnyPath, text: TextSettings) -> None:
         self._path = store / _CACHE
-        rules = [text.non_defaults(ignoring=text.folders), text.rule_versions()]
+        rules = [text.non_defaults(ignoring=text.folders + text.records), text.rule_versions()]
         self._rules = fingerprint(rules).encode()
         self.saved: _Spellings = {}
         self.used: _Spellings = {}
@@ -230,8 +292,8 @@ class _SpellingCache:
             if checksum == self._checksum(rest):
                 self.saved = msgspec.msgpack.decode(rest, type=_Spellings)
 
-    def spelling(self, written: str, spell: Callable[[str], str]) -> str:
-        if (key := hash64(written)) in self.saved:
+    def spelling(self, written: str, key: int, spell: Callable[[str], str]) -> str:
+        if key in self.saved:
             self.used[key] = self.saved[key]
         elif key not in self.used:
             spelled = spell(written)

@@ -4,7 +4,8 @@ import base64
 import re
 import warnings
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,18 +19,20 @@ from voxmill._audio.decoding import checked_mono
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, NotFoundError, UsageError, plural, suggest
 from voxmill._features.evaluator import Evaluator, Utterance
+from voxmill._features.labels import labels_of
 from voxmill._features.spectrogram import spectrograms_of
 from voxmill._features.tokens import tokens_of
+from voxmill._features.user import text_function
 from voxmill._features.user.functions import Function, bind, load
-from voxmill._recipes.constraints import fixed_extents
+from voxmill._recipes.constraints import extent_alone, stacks
 from voxmill._recipes.schema import Settings, parse, prefixed_errors
 from voxmill._recipes.toml import PACKED, STATISTICS, override, read_recipe, to_toml
-from voxmill._recipes.tree import Tree, flatten, nearest_key, table_holding
+from voxmill._recipes.tree import Tree, flatten, means_none, nearest_key, table_holding
 from voxmill._storage.downloads import read_file_or_model
 from voxmill._storage.paths import PathLike
 from voxmill._storage.writing import Output
-from voxmill._text.base import Encoder, Notice, warnings_of
-from voxmill.dsp._padding import pad
+from voxmill._text.base import Encoder, Notice, TextSettings, normalise, warnings_of
+from voxmill.dsp._padding import pad, stack_frames
 
 _Functions = Mapping[str, tuple[str, Function]]  # users' functions and hashes, by features' keys
 
@@ -77,6 +80,16 @@ class Recipe:
         return self._front_end.symbols
 
     @property
+    def languages(self) -> tuple[str, ...]:
+        """The codes of the languages that its tokens were fitted on, as far as it knows them."""
+        return self._settings.text.fitted_languages if tokens_of(self._settings) else ()
+
+    @property
+    def labels(self) -> Mapping[str, Mapping[str, int]]:
+        """For each feature of the kind `label`, the id of each class by its name."""
+        return {n: MappingProxyType(each.ids) for n, each in labels_of(self._settings).items()}
+
+    @property
     def stats(self) -> Mapping[str, Statistics]:
         """The statistics of the store that it is from, if it is unchanged."""
         return MappingProxyType(self._statistics)
@@ -113,25 +126,50 @@ class Recipe:
         data = to_toml(tree).encode()
         Output("recipe", "# {}").write(path, data, lambda old: _only_adds(old, data))
 
-    def encode(self, text: str) -> list[int]:
-        """Return the token ids of a text, as in training. No word's spelling is left to chance."""
-        if not isinstance(text, str):
-            raise UsageError(f"encode takes one string, and was given {text!r:.60}.")
+    def encode(
+        self, text: str, *, language: str | None = None, task: str | None = None
+    ) -> list[int]:
+        """Return the token ids of a text, as in training. No word's spelling is left to chance.
+
+        `language` and `task` are as a row's cells. A recipe that was fitted on several needs them.
+        """
         notices: list[Notice] = []
-        encoder = self._front_end
-        try:
-            normalised = Utterance(self._evaluator, text=text).text
+        with self._reading("encode", text, language, task) as (settings, encoder, normalised):
             ids = encoder.encode(normalised, notices)
-        except DataError as error:
-            raise DataError(f"Cannot encode {text[:40]!r}: {error}.") from None
-        unread = self._settings.text.wording_notices(normalised)
+            unread = settings.wording_notices(normalised)
         notices += [Notice("unread", notice.item) for notice in unread]
         for message in warnings_of(notices):
             warnings.warn(message, stacklevel=2)
         return ids
 
-    def decode(self, ids: Iterable[int]) -> str:
-        """Return the text that token ids spell, with phones as the front end reads them."""
+    def reference(self, text: str, *, language: str | None = None, task: str | None = None) -> str:
+        """Return a text as the labels have it, to compare with what `decode` gives of a model's.
+
+        It has their case, punctuation and spelling of numbers, but nothing in it becomes <unk>.
+        """
+        with self._reading("reference", text, language, task) as (_, encoder, normalised):
+            return encoder.reference(normalised).strip()
+
+    @contextmanager
+    def _reading(
+        self, method: str, text: str, language: str | None, task: str | None
+    ) -> Iterator[tuple[TextSettings, Encoder, str]]:
+        """Give what reads a caller's text, with the text as that takes it, and word any error."""
+        if not isinstance(text, str):
+            raise UsageError(f"{method} takes one string, and was given {text!r:.60}.")
+        if self._settings.text.function:
+            bind_functions(self)
+        try:
+            settings, encoder = self._reader(language, task)
+            yield settings, encoder, normalise(text) if settings.normaliser else text
+        except DataError as error:
+            raise DataError(f"Cannot encode {text[:40]!r}: {error}.") from None
+
+    def decode(self, ids: Iterable[int], *, language: str | None = None) -> str:
+        """Return the text that token ids spell, with phones as the front end reads them.
+
+        Only a model that has a vocabulary for each language needs the `language`.
+        """
         try:
             numbers = [int(number) for number in ids]
         except (TypeError, ValueError, RuntimeError):
@@ -140,19 +178,33 @@ class Recipe:
                 "it for each row."
             ) from None
         encoder = self._front_end
+        if language is not None and not self._settings.text.marks_task:
+            try:
+                encoder = self._reader(language, None)[1]
+            except DataError as error:
+                raise DataError(f"Cannot decode the text: {error}.") from None
         paddings = {each.pad_value for each in tokens_of(self._settings).values()}
         if outside := {n for n in paddings if not 0 <= int(n) < len(encoder.symbols)}:
             numbers = [number for number in numbers if number not in outside]
         return encoder.decode(numbers)
 
     def extract(
-        self, samples: ArrayLike, rate: float, *, raw: bool = True, speaker: str | None = None
+        self,
+        samples: ArrayLike,
+        rate: float,
+        *,
+        raw: bool = True,
+        speaker: str | None = None,
+        columns: Mapping[str, Any] | None = None,
     ) -> dict[str, Array]:
         """Compute the audio's features, as a store's row holds them.
 
-        With `raw=False` they are as a model sees them in a batch: normalised, and padded to any
-        fixed span, such as Whisper's 3000 frames. They are never cropped or augmented. What is
-        normalised by speaker takes the `speaker`'s figures, or else those of the whole corpus.
+        With `raw=False` they are as a model sees them in a batch: normalised, stacked, and padded
+        as in a batch of one, such as to Whisper's 3000 frames. They are never cropped or augmented.
+        What is normalised by speaker takes the `speaker`'s figures, or else the whole corpus's.
+
+        `columns` has the clip's cells, for users' functions that take them. A function whose
+        columns are not all given is left out, as one that takes the text is.
 
         `samples` has the shape (n,) or (n, channels). Integers are scaled by their type's range,
         channels are averaged unless `audio.channel` chooses one, and another rate is resampled.
@@ -162,20 +214,22 @@ class Recipe:
         found = {}
         try:
             mono = _one_channel(samples, rate, self._settings.audio.channel)
-            given = stored = Utterance(evaluator, audio=(mono, rate))
+            own = {} if speaker is None else {"speaker": speaker}
+            cells = evaluator.cells_from(own | dict(columns or {}))
+            given = stored = Utterance(evaluator, audio=(mono, rate), cells=cells)
             if evaluator.waveform:  # from which a store computes the features that are on the fly
                 stored = Utterance.of_waveform(evaluator, given[evaluator.waveform])
             for name, feature in evaluator.computable.items():
-                if evaluator.needs_only_audio(name):
+                if evaluator.can_extract(name, cells):
                     found[name] = stored[name] if feature.on_the_fly else given[name]
         except DataError as error:
             raise DataError(f"Cannot extract features: {error}.") from None
-        if raw:
-            return found
-        if speaker is not None and self.speakers and speaker not in self.speakers:
-            advice = suggest(str(speaker), list(self.speakers)[:1000])
-            raise NotFoundError(f"There is no speaker {speaker!r}. {advice}")
-        return {n: self._as_in_batch(n, found[n], speaker) for n in found if n in self.fields}
+        if not raw:
+            if speaker is not None and self.speakers and speaker not in self.speakers:
+                advice = suggest(str(speaker), list(self.speakers)[:1000])
+                raise NotFoundError(f"There is no speaker {speaker!r}. {advice}")
+            found = {n: self._as_in_batch(n, found[n], speaker) for n in found if n in self.fields}
+        return {n: found[n][0] if evaluator.computable[n].is_scalar else found[n] for n in found}
 
     def _as_in_batch(self, name: str, values: Array, speaker: str | None) -> Array:
         feature = self._evaluator.computable[name]
@@ -185,10 +239,12 @@ class Recipe:
                 f"features.{name} is normalised by a store's statistics, which this recipe "
                 "lacks. Use store.recipe."
             )
-        extent = fixed_extents(self._settings).get(name)
+        extent = extent_alone(self._settings, name, len(values))
         batch = pad([values], values.dtype, extent, feature.pad_value, scaling)
         if finish := self._evaluator.finisher(name):
             finish(batch, np.array([len(values)]))
+        if count := stacks(self._settings).get(name):
+            batch = stack_frames(batch, count)
         return batch.reshape(batch.shape[1:])
 
     @cached_property
@@ -203,7 +259,22 @@ class Recipe:
                 f"The recipe {self.name} has no tokens. To add them, set text.front_end or "
                 "text.model."
             )
-        return text.encoder()
+        return text.for_decoding().encoder()
+
+    @cached_property
+    def _readers(self) -> dict[tuple[str | None, str | None], tuple[TextSettings, Encoder]]:
+        return {}
+
+    def _reader(self, language: str | None, task: str | None) -> tuple[TextSettings, Encoder]:
+        """Return the settings and the encoder for a caller's language and task."""
+        for name, value in (("language", language), ("task", task)):
+            if not isinstance(value, str | None):
+                raise UsageError(f"{name} is {value!r:.60}, but must be a string.")
+        if (key := (language or None, task or None)) not in self._readers:
+            usual, text = self._front_end, self._settings.text.for_text(*key)
+            is_usual = text == self._settings.text.for_decoding()
+            self._readers[key] = text, usual if is_usual else text.encoder()
+        return self._readers[key]
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Recipe) or differences(self, other):
@@ -248,6 +319,7 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
 
     `overrides` maps dotted keys to values, as in `{"features.mel.hop": 200}`. None unsets one.
     `"features.NAME"` may be a function under `@voxmill.feature`, or "file.py:name" to import one.
+    So may `"text.function"`, which needs no decorator.
     """
     if isinstance(source, Recipe):
         tree = source._settings.tree()
@@ -256,16 +328,23 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
         tree, held = read_recipe(source), {}
         statistics = _read_statistics(tree.pop(STATISTICS, {}))
     changes, functions = _with_functions(overrides or {}, held, tree)
+    before = flatten(tree)
     override(tree, changes, Path())
     name = tree["name"] if isinstance(source, Recipe) else source
     with prefixed_errors(f"In the recipe {name}, ", UsageError):
         result = Recipe(tree, None if overrides else statistics)
         result._functions = functions
+        if overrides and functions.keys() >= overrides.keys() and _same_hashes(changes, before):
+            result._statistics = dict(statistics)  # it was only given the functions that it names
         _refuse_shared_hashes(result._settings, functions)
         result._settings.check_files()
         if overrides or not isinstance(source, Recipe):  # a store with empty filters must open
             _refuse_empty_filters(result._settings)
     return result
+
+
+def _same_hashes(changes: Tree, before: Tree) -> bool:
+    return all(before.get(key) == changes[key] for key in changes if key.endswith("code"))
 
 
 def _read_statistics(tables: Any) -> dict[str, Statistics]:
@@ -291,14 +370,21 @@ def _with_functions(
     given = flatten(overrides)
     flat: Tree = {}
     functions = {key: each for key, each in held.items() if key not in given}
-    kinds = (flatten(tree) | given).items()
-    spectrograms = {
-        key.split(".")[1]
-        for key, kind in kinds
-        if key.startswith("features.") and key.endswith(".kind") and kind == "spectrogram"
+    kinds = {
+        key.split(".")[1]: kind
+        for key, kind in (flatten(tree) | given).items()
+        if key.startswith("features.") and key.endswith(".kind")
     }
+    spectrograms = {name for name, kind in kinds.items() if kind == "spectrogram"}
+    named = {key.split(".")[1]: given[key] for key in given if _names_feature(key)}
+    features = {name for name, value in (kinds | named).items() if not means_none(value)}
     for key, value in given.items():
-        is_feature = key.startswith("features.") and key.count(".") == 1
+        if key == text_function.KEY and not means_none(value):
+            rewriter = text_function.TextFunction.of(value)
+            functions[key] = rewriter.code(), rewriter
+            flat |= rewriter.settings()
+            continue
+        is_feature = _names_feature(key)
         if is_feature and isinstance(value, str) and ":" in value:
             value = load(value)
         if is_feature and callable(value) and not isinstance(value, Function):
@@ -313,8 +399,12 @@ def _with_functions(
                     "be hashed, such as models. Give each a version of its own."
                 )
         functions[key] = value.code(), value
-        flat |= flatten(value.table(spectrograms), f"{key}.")
+        flat |= flatten(value.table(spectrograms, features - {key.split(".")[1]}), f"{key}.")
     return flat, functions
+
+
+def _names_feature(key: str) -> bool:
+    return key.startswith("features.") and key.count(".") == 1
 
 
 def _refuse_shared_hashes(settings: Settings, functions: _Functions) -> None:

@@ -82,6 +82,12 @@ def override(tree: Tree, changes: Mapping[str, Any], folder: AnyPath) -> None:
     """
     flat = flatten(changes)
     _choose_front_end(tree, flat, folder)
+    if "text.function" in flat and means_none(flat["text.function"]):
+        flat |= {"text.function_code": None, "text.function_inputs": ()}
+    text = tree.get("text")
+    if "text.language" in flat and isinstance(text, dict) and text.get("vocabulary"):
+        known = [text["language"]] if text.get("language") else None
+        text["languages"] = text.get("languages") or known  # which that vocabulary is for
     for key, value in flat.items():
         _apply(tree, key, value, folder)
     for key in flat:

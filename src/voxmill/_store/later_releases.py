@@ -26,7 +26,7 @@ from voxmill._recipes.recipe import Recipe, Statistics, settings_of
 from voxmill._recipes.schema import Settings, parse, split_text_table
 from voxmill._recipes.tree import Tree, convert, fields_of
 from voxmill._store.manifest import FeatureEntry, refuse
-from voxmill._text.base import Encoder
+from voxmill._text.base import Encoder, TextSettings
 
 _Table = TypeVar("_Table", bound=Table)
 _Entries = Mapping[str, FeatureEntry]
@@ -358,10 +358,10 @@ class _PartlyKnownRecipe(Recipe):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._settings.given, self._settings.entries, self._statistics)
 
-    def encode(self, text: str) -> list[int]:
+    def _reader(self, language: str | None, task: str | None) -> tuple[TextSettings, Encoder]:
         for name in tokens_of(self._settings):
             require_known(self._settings, self._settings.parts_of(name), "encode text")
-        return super().encode(text)
+        return super()._reader(language, task)
 
     def extract(self, *arguments: Any, **options: Any) -> dict[str, Array]:
         written = self._settings.as_written

@@ -10,6 +10,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
+from msgspec.structs import replace
+
 from voxmill._base.errors import (
     DataError,
     SettingError,
@@ -23,12 +25,16 @@ from voxmill._base.hashing import digest
 from voxmill._base.settings import Table
 from voxmill._storage.downloads import PIECE_FILES, read_file_or_model
 from voxmill._storage.paths import AnyPath
+from voxmill._text import wording
+from voxmill._text.language_codes import UNDETERMINED, base_language, is_language, language_code
 
 if TYPE_CHECKING:
     from voxmill._text.dictionary import Dictionary
 
 _PACKAGE, _EXTRA = "nemo_text_processing", "nemo-normaliser"  # which any front end may run first
 _LOCK = threading.Lock()  # that normaliser's parser keeps state
+LANGUAGE = "language"  # the column
+_PUNCTUATION_VERSION = 1  # raised whenever other marks come to be dropped
 _LISTED = 30  # items, in a sentence that sums notices up
 _SENTENCES = {
     "dropped": "Characters with no symbol were dropped from {}: {}.",
@@ -98,10 +104,22 @@ class TextSettings(Table, frozen=True, kw_only=True):
     # With the symbol set "pieces", ("pieces", "model") makes a store keep the file in `model` for
     # its later versions, whatever recipes come between.
     kept_files: ClassVar[tuple[tuple[str, str], ...]] = ()
+    # The settings in which the stores of a mix may differ, which `joined` then settles.
+    joinable: ClassVar[tuple[str, ...]] = ("language_column", "check_language", "function")
+    # Those that are in no fingerprint. What they decide for a row is in that row's key.
+    records: ClassVar[tuple[str, ...]] = ("language_column", "check_language", "function")
 
     normaliser: Literal["nemo"] | None = None
     symbols: str = ""  # the name of a symbol set; a subclass lists its own in a Literal
     vocabulary: tuple[str, ...] | None = None
+    lower_case: bool = False
+    upper_case: bool = False
+    drop_punctuation: bool | None = None
+    function: str | None = None  # a user's, by its name, the hash of its code, and its parameters
+    function_code: str | None = None
+    function_inputs: tuple[str, ...] = ()  # after the text
+    language_column: str | None = LANGUAGE
+    check_language: bool = True
 
     @classmethod
     def of(cls, text: "TextSettings") -> Self | None:
@@ -116,6 +134,15 @@ class TextSettings(Table, frozen=True, kw_only=True):
     def check(self) -> None:
         """Raise SettingError if the settings do not go together."""
 
+    def __post_init__(self) -> None:
+        if self.lower_case and self.upper_case:
+            raise UsageError("text.upper_case cannot go with text.lower_case. Set one to false.")
+        if self.function and (":" in self.function or not self.function_code):
+            raise UsageError(
+                f"text.function is {self.function!r}. A file never imports code: give the function "
+                "in Python, or with --set as file.py:name."
+            )
+
     def check_marks(self, marks: Iterable[tuple[str, str, int]]) -> None:
         """Check ids added to the tokens. Each is its key, "padding", "start" or "end", and id."""
 
@@ -126,6 +153,98 @@ class TextSettings(Table, frozen=True, kw_only=True):
     def fit(self, history: "History", corpus: "CorpusText | None") -> Self | None:
         """Fill in what is left to the store or the corpus. With no corpus, None if it needs one."""
         return self
+
+    def for_row(self, language: str | None = None, task: str | None = None) -> Self:
+        """Return the settings that read a row with these cells, or raise DataError.
+
+        They are these very settings if the cells make no difference.
+        """
+        if language is not None and (lack := self.lack_of(language)):
+            raise DataError(f"its language is {language!r}, {lack.removesuffix('.')}")
+        return self
+
+    def for_column(self, language: str | None) -> Self:
+        """Return the settings that read another column than a row's text, in its own language."""
+        return self.for_row(language)
+
+    def for_text(self, language: str | None = None, task: str | None = None) -> Self:
+        """Return the settings that read a caller's text, who must say whatever is in doubt."""
+        if task is not None:
+            raise UsageError("task is for Whisper's tokeniser. Leave it out.")
+        return self.for_row(language)
+
+    def for_decoding(self) -> Self:
+        """Return settings whose encoder has the symbols, even if the rows have many languages."""
+        return self
+
+    def lack_of(self, language: str) -> str | None:
+        """Say why it cannot read a language, if it cannot, in words that follow its name."""
+        code, only = language_code(language), self.only_languages
+        if (only or self.language_matters) and not is_language(code):
+            return "which is no language's code or English name. Write one such as de or en-GB."
+        if not only or base_language(code) in (*only, UNDETERMINED):
+            return None
+        if self.normaliser:
+            return "but NeMo's normaliser is for English. Set text.normaliser to none."
+        return (
+            f"but the front end {self.front_end} is for English. Set text.front_end to characters "
+            "or espeak."
+        )
+
+    def joined(self, others: Sequence[Self]) -> Self:
+        """Return settings that read the others' rows too. Only what is `joinable` changes."""
+        return replace(self, check_language=all(each.check_language for each in (self, *others)))
+
+    def with_tasks(self, readers: Sequence["TextSettings"]) -> Self:
+        """Record the tasks of the settings that read a corpus's rows."""
+        return self
+
+    def continues(self, previous: Self) -> bool:
+        """Say whether it keeps what a store learnt with earlier settings of this front end."""
+        return self._wording() == previous._wording()
+
+    def rewrite(self, written: str) -> str:
+        """Return a text in the words that are encoded."""
+        return self.polish(self.said(self.through_function(written)))
+
+    def through_function(self, written: str) -> str:
+        """Return a text as the user's function rewrites it, which comes before all else."""
+        if self.function is None:
+            return written
+        given = {LANGUAGE: language_code(self.text_language or UNDETERMINED)}
+        given = {name: given[name] for name in self.function_inputs}
+        return wording.call_function(self.function, self.function_code, written, **given)
+
+    def said(self, text: str) -> str:
+        """Return a text with its numbers spelled out, if that is not left to the encoder."""
+        return text
+
+    def polish(self, words: str) -> str:
+        """Apply the settings for punctuation and case, once numbers are spelled out."""
+        return self.in_case(wording.without_punctuation(words) if self.drop_punctuation else words)
+
+    def polish_part(self, words: str) -> str:
+        """Polish the words between groups of phones, and keep the spaces that part them."""
+        if not self.drop_punctuation:
+            return self.in_case(words)
+        polished = self.polish(words)
+        before, after = (" " if end.isspace() else "" for end in (words[:1], words[-1:]))
+        return before + polished + after if polished else before or after
+
+    def in_case(self, words: str) -> str:
+        if self.lower_case:
+            return wording.in_lower_case(words, dotted_i=self._has_dotted_i)
+        if self.upper_case:
+            return wording.in_upper_case(words, dotted_i=self._has_dotted_i)
+        return words
+
+    def _wording(self) -> tuple[Any, ...]:
+        return self.lower_case, self.upper_case, bool(self.drop_punctuation), self.function_code
+
+    @property
+    def _has_dotted_i(self) -> bool:
+        has_case = self.lower_case or self.upper_case
+        return has_case and base_language(self.text_language) in ("az", "tr")
 
     def listed_symbols(self) -> tuple[str, ...]:
         """Return the symbols, as far as they are known without a model or a corpus."""
@@ -143,7 +262,8 @@ class TextSettings(Table, frozen=True, kw_only=True):
 
     def description(self) -> dict[str, Any]:
         """Return everything that decides the ids of a text, for the tokens' fingerprint."""
-        settings = self.non_defaults(ignoring=["normaliser", *self.folders, *self.unhashed()])
+        ignored = ["normaliser", *self.folders, *self.records, *self.unhashed()]
+        settings = self.non_defaults(ignoring=ignored)
         for key in settings.keys() & self.files:
             settings[key] = digest(read_file_or_model(settings[key], self.model_files))
         return self.rule_versions() | settings | self.normalisation()
@@ -158,7 +278,8 @@ class TextSettings(Table, frozen=True, kw_only=True):
 
     def rule_versions(self) -> dict[str, Any]:
         """Return the versions of the rules and libraries that decide how a text is spelled."""
-        return {}
+        versions = {"punctuation": _PUNCTUATION_VERSION} if self.drop_punctuation else {}
+        return versions | ({"dotted_i": 1} if self._has_dotted_i else {})
 
     def normalisation(self) -> dict[str, str]:
         """Return what decides the text that an encoder is given."""
@@ -182,6 +303,41 @@ class TextSettings(Table, frozen=True, kw_only=True):
     def lm_token_spaces(self) -> dict[str, bool]:
         """Say at which ends a language model's ids for the same text have a space."""
         return {"prepend_space": True, "append_space": True}
+
+    @property
+    def only_languages(self) -> tuple[str, ...]:
+        """The languages that its rules and symbols are for, if they do not suit any."""
+        return ("en",) if self.normaliser else ()
+
+    @property
+    def text_language(self) -> str | None:
+        """The language that it takes a text to be written in."""
+        return next(iter(self.only_languages), None)
+
+    @property
+    def language_matters(self) -> bool:
+        """Whether a text has other ids in another language."""
+        return False
+
+    @property
+    def fitted_languages(self) -> tuple[str, ...]:
+        """The codes of the languages of the rows that it was fitted on, as far as it knows."""
+        return self.only_languages
+
+    @property
+    def marks_task(self) -> bool:
+        """Whether the labels name the task and the language that is spoken, as Whisper's do."""
+        return False
+
+    @property
+    def tasks_from(self) -> str | None:
+        """The column that gives a row's task, if the labels have one."""
+        return None
+
+    @property
+    def takes_empty_text(self) -> bool:
+        """Whether a row with an empty text is kept, as audio with no speech."""
+        return False
 
     @property
     def spelled_with(self) -> str:
@@ -250,14 +406,14 @@ class CorpusText(Protocol):
     def __iter__(self) -> Iterator[str]:
         """Yield every text, the training split's first."""
 
-    def for_training(self) -> Iterator[str]:
-        """Yield the texts of the training split, or all if there is none."""
+    def for_training(self, text: TextSettings) -> Iterator[str]:
+        """Yield the training split's texts, or all if there is none, each as it is rewritten."""
 
     def sample(self, count: int) -> list[str]:
         """Return up to `count` texts that stand for the rest."""
 
-    def characters(self, text: TextSettings, spell: Callable[[str], str]) -> set[str]:
-        """Return the characters of the texts as `spell` writes them under these settings."""
+    def characters(self, text: TextSettings, spell: Callable[[Any, str], str]) -> set[str]:
+        """Return the characters of the texts, as `spell` writes each with its row's settings."""
 
     def labels(self, text: TextSettings) -> set[str]:
         """Return the labels in the TextGrids' tier."""
@@ -306,6 +462,10 @@ class Encoder:
         """Return the text as it is when its words or characters are looked up."""
         return text
 
+    def reference(self, text: str) -> str:
+        """Return the text as `decode` would give it back, if no symbol were lacking."""
+        return self.clean(text, [])
+
     def look_up(self, items: Sequence[str], notices: list[Notice], prefix: str = "") -> list[int]:
         """Return the ids of characters or phones, and notice those that have none."""
         found = [self._ids.get(prefix + item, -1) for item in items]
@@ -318,6 +478,10 @@ class Encoder:
     def spellings(self, text: str, notices: list[Notice]) -> list[Spelling]:
         """Return the text in phones and in letters, if the settings' `draws_words` is true."""
         raise NotImplementedError
+
+    def clean_lines(self, data: bytes) -> bytes:
+        """Return lines of plain text, in UTF-8, as they are when they are cut into words."""
+        return data
 
     def encode_words(self, words: list[str]) -> list[list[int]]:
         """Return the ids of each word of plain text."""

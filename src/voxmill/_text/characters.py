@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
 from typing import ClassVar, Literal, Self
 
 from msgspec.structs import replace
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 from voxmill._base.errors import SettingError, UsageError
 from voxmill._base.strings import tidy_text
 from voxmill._text.base import CorpusText, Encoder, History, Notice, TextSettings, fullest
-from voxmill._text.language import WordingSettings
+from voxmill._text.language import LanguageSettings
 
 PAD, UNKNOWN = RESERVED = "<pad>", "<unk>"
 _UNKNOWN_ID = RESERVED.index(UNKNOWN)
@@ -21,7 +20,6 @@ class LearntSettings(TextSettings, frozen=True, kw_only=True):
 
     learns = True
     added_features: ClassVar[tuple[dict[str, str], ...]] = ({"kind": "tokens", "pad_value": PAD},)
-    _token_key: ClassVar[str]  # the setting that must match for a previous vocabulary to be kept
 
     symbols: Literal["learnt"] = "learnt"
 
@@ -46,8 +44,7 @@ class LearntSettings(TextSettings, frozen=True, kw_only=True):
         if corpus is None:
             return None
         own = (each for each, _ in history.previous if type(each) is type(self))
-        token_setting = attrgetter(self._token_key)
-        alike = (each for each in own if token_setting(each) == token_setting(text))
+        alike = (each for each in own if text.continues(each))
         known = fullest(each.vocabulary or () for each in alike) or RESERVED
         vocabulary = extended(known, text._symbols_in(corpus))
         if added := len(vocabulary) - len(known):
@@ -64,7 +61,7 @@ class LearntSettings(TextSettings, frozen=True, kw_only=True):
         return tidy_text(written)
 
     def _symbols_in(self, corpus: CorpusText) -> set[str]:
-        return corpus.characters(self, self.spell)
+        return corpus.characters(self, type(self).spell)
 
 
 def extended(vocabulary: Sequence[str], symbols: Iterable[str]) -> tuple[str, ...]:
@@ -72,11 +69,10 @@ def extended(vocabulary: Sequence[str], symbols: Iterable[str]) -> tuple[str, ..
     return (*vocabulary, *sorted(set(symbols).difference(vocabulary)))
 
 
-class CharacterSettings(LearntSettings, WordingSettings, frozen=True, kw_only=True):
+class CharacterSettings(LearntSettings, LanguageSettings, frozen=True, kw_only=True):
     """The characters of the text, in any script."""
 
     front_end = "characters"
-    _token_key = "lower_case"
 
     def spell(self, written: str) -> str:
         return tidy_text(self.rewrite(written))

@@ -108,6 +108,11 @@ CLEANERS: dict[CleanerName, tuple[bool, list[Callable[[str], str]]]] = {
 }
 
 
+def spells_english(cleaner: CleanerName | tuple[CleanerName, ...]) -> bool:
+    """Say whether the cleaners read numbers and abbreviations as English."""
+    return any(name.startswith("english") for name in cleaner_names(cleaner))
+
+
 def split_at_phones(text: str) -> list[str]:
     """Return words and the insides of braces by turns. A group ends on the line that it starts."""
     parts, start = [], 0

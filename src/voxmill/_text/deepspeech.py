@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from string import ascii_lowercase
 from typing import Literal, Self
 
@@ -31,8 +32,12 @@ class DeepSpeechSettings(TextSettings, frozen=True, kw_only=True):
 
     symbols: Literal["graphemes", "bi_graphemes"] = "graphemes"
     label_map: str | None = None
-    lower_case: bool = False
     unknown: Unknown = "reject"
+
+    @property
+    def only_languages(self) -> tuple[str, ...]:
+        is_english = not self.label_map and "".join(self.listed_symbols()).isascii()
+        return ("en",) if is_english else super().only_languages
 
     @property
     def in_pairs(self) -> bool:
@@ -48,7 +53,7 @@ class DeepSpeechSettings(TextSettings, frozen=True, kw_only=True):
 
     def encoder(self) -> "LabelEncoder":
         symbols, pairs = self.listed_symbols(), self.in_pairs
-        return LabelEncoder(symbols, pairs=pairs, lower_case=self.lower_case, unknown=self.unknown)
+        return LabelEncoder(symbols, pairs=pairs, rewrite=self.rewrite, unknown=self.unknown)
 
     def listed_symbols(self) -> tuple[str, ...]:
         return read_label_map(self.label_map) if self.label_map else self.vocabulary or GRAPHEMES
@@ -61,8 +66,14 @@ class DeepSpeechSettings(TextSettings, frozen=True, kw_only=True):
         if corpus is None:
             return None
         encoder = self.encoder()
-        cleaned = (encoder.clean(text, []) for text in corpus)
-        return replace(self, vocabulary=with_pairs(known, filter(encoder.can_spell, cleaned)))
+
+        def spellable() -> Iterator[str]:
+            for text in corpus:
+                with suppress(DataError):  # its row is rejected when it is computed
+                    if encoder.can_spell(cleaned := encoder.clean(text, [])):
+                        yield cleaned
+
+        return replace(self, vocabulary=with_pairs(known, spellable()))
 
 
 def _previous_pairs(history: History) -> Iterator[tuple[str, ...]]:
@@ -107,7 +118,7 @@ class LabelEncoder(Encoder):
         symbols: Sequence[str],
         *,
         pairs: bool = False,
-        lower_case: bool = False,
+        rewrite: Callable[[str], str] = str,
         unknown: Unknown = "reject",
     ) -> None:
         if len(symbols[0]) in (1, 2):
@@ -116,10 +127,10 @@ class LabelEncoder(Encoder):
                 f"Put {BLANK!r} first."
             )
         super().__init__(symbols)
-        self._pairs, self._lower_case, self._unknown = pairs, lower_case, unknown
+        self._pairs, self._rewrite, self._unknown = pairs, rewrite, unknown
 
     def clean(self, text: str, notices: list[Notice]) -> str:
-        text = text.lower() if self._lower_case else text
+        text = self._rewrite(text)
         if self._unknown != "drop":
             return text
         kept = "".join(self.symbols[n] for n in self.look_up(re.sub(r"\s", " ", text), notices))

@@ -7,6 +7,7 @@ import os
 import re
 import threading
 import unicodedata
+from collections.abc import Collection
 from ctypes import c_char_p, c_void_p
 from functools import cache, lru_cache
 from itertools import takewhile
@@ -18,7 +19,8 @@ from voxmill._base.errors import UsageError, suggest
 from voxmill._base.strings import tidy_text
 from voxmill._text.base import CorpusText, History, Notice
 from voxmill._text.characters import LearntSettings
-from voxmill._text.language import UNDETERMINED, LanguageSettings
+from voxmill._text.language import LanguageSettings
+from voxmill._text.language_codes import best_match
 
 _PHONEMES_VERSION = 2  # raised whenever a text comes to be read otherwise
 LIBRARY_VARIABLE = "VOXMILL_ESPEAK_LIBRARY"
@@ -65,7 +67,7 @@ class EspeakSettings(LearntSettings, LanguageSettings, frozen=True, kw_only=True
     front_end = "espeak"
     spelled_with = "phonemes"
     _needs_language = True
-    _token_key = "language"
+    language_source = "eSpeak NG"
 
     mend_ipa: bool | None = None
 
@@ -75,9 +77,12 @@ class EspeakSettings(LearntSettings, LanguageSettings, frozen=True, kw_only=True
         return self.vocabulary is None if self.mend_ipa is None else self.mend_ipa
 
     def spell(self, written: str) -> str:
+        words = tidy_text(self.through_function(written))
         if self._spells_english:
-            written = self.rewrite(_A_BEFORE_DIGIT.sub("A-", tidy_text(written)))
-        return phonemise(tidy_text(written), self.language, self.repairs_ipa)
+            words = tidy_text(self.said(_A_BEFORE_DIGIT.sub("A-", words)))
+        # Punctuation goes last, since eSpeak reads that in numbers, and phrases by the rest.
+        marks = not self.drop_punctuation
+        return phonemise(self.in_case(words), self.language, self.repairs_ipa, marks=marks)
 
     def fit(self, history: History, corpus: CorpusText | None) -> Self | None:
         text = super().fit(history, corpus)
@@ -85,14 +90,15 @@ class EspeakSettings(LearntSettings, LanguageSettings, frozen=True, kw_only=True
             return text
         return replace(text, mend_ipa=self.repairs_ipa)  # as the new vocabulary was learnt
 
-    def _check_language(self, language: str | None) -> None:
-        voice_for(None if language == UNDETERMINED else language)
+    def offered_languages(self) -> Collection[str]:
+        with _LOCK:
+            return _engine().voices.keys()
 
     def rule_versions(self) -> dict[str, Any]:
         return super().rule_versions() | {"espeak": version(), "phonemes": _PHONEMES_VERSION}
 
     def wording_notices(self, written: str) -> list[Notice]:
-        lost = unspoken(tidy_text(written), self.language)
+        lost = unspoken(tidy_text(self.through_function(written)), self.language)
         return super().wording_notices(written) + [Notice("dropped", each) for each in lost]
 
     def notes(self) -> list[str]:
@@ -208,12 +214,13 @@ def version() -> str:
         return _engine().version
 
 
+@cache
 def voice_for(language: str | None) -> bytes:
     """Return the voice that eSpeak prefers for a language, or raise UsageError."""
     with _LOCK:
         voices = _engine().voices
-    if voice := voices.get((language or "").lower().replace("_", "-")):
-        return voice
+    if language and (name := best_match(language, voices)):
+        return voices[name]
     if language is None:
         raise UsageError("The front end espeak needs text.language. Set it, as in en-us or de.")
     raise UsageError(
@@ -221,8 +228,8 @@ def voice_for(language: str | None) -> bytes:
     )
 
 
-def phonemise(text: str, language: str | None, repair: bool = True) -> str:
-    """Return the phonemes with their stress, and the text's own punctuation among them.
+def phonemise(text: str, language: str | None, repair: bool = True, *, marks: bool = True) -> str:
+    """Return the phonemes with their stress, and with `marks` the text's punctuation among them.
 
     Without `repair` the IPA is as eSpeak prints it, which loses some phonemes and tones.
     """
@@ -237,7 +244,7 @@ def phonemise(text: str, language: str | None, repair: bool = True) -> str:
             " ".join(_engine().phonemes(each, voice, repair) for each in _cut(part) if each)
             for part in parts[::2]
         ]
-    return " ".join("".join(parts).split())
+    return " ".join(("".join(parts) if marks else " ".join(parts[::2])).split())
 
 
 def _cut(phrase: str) -> list[str]:

@@ -34,6 +34,7 @@ _SYMBOL_SETS = {
 _LETTER = "[A-Za-z\u00c0-\u017e]"
 _CHUNKS = GroupsOr(r"\S+")
 _WORDS_AND_BRACES = GroupsOr(rf"{_LETTER}+(?:'{_LETTER}{{1,2}})?|[{{}}]")
+_GROUP = re.compile(r"(\{[^{}]+\})")
 _REMEMBERED_WORDS = 2**16
 _MOST_PLURALS = 100  # endings that are peeled off one word
 
@@ -65,6 +66,12 @@ class FastPitchSettings(DictionarySettings, frozen=True, kw_only=True):
                 "or 1 (phones wherever the dictionary has them).",
             )
 
+    @property
+    def only_languages(self) -> tuple[str, ...]:
+        if not cleaners.spells_english(self.cleaner):
+            return super().only_languages
+        return ("en", "zh") if self.symbols == _BILINGUAL else ("en",)
+
     def encoder(self, dictionary: Dictionary | None = None) -> "FastPitchEncoder":
         """Build the encoder. A `dictionary` is for settings that name none."""
         kind = MandarinEncoder if self.symbols == _BILINGUAL else FastPitchEncoder
@@ -79,8 +86,10 @@ class FastPitchSettings(DictionarySettings, frozen=True, kw_only=True):
 
     def rule_versions(self) -> dict[str, Any]:
         if self.symbols != _BILINGUAL:
-            return {}
-        return {"pypinyin": str(require("pypinyin", "mandarin").__version__)}
+            return super().rule_versions()
+        return super().rule_versions() | {
+            "pypinyin": str(require("pypinyin", "mandarin").__version__)
+        }
 
 
 class FastPitchEncoder(Encoder):
@@ -90,7 +99,7 @@ class FastPitchEncoder(Encoder):
 
     def __init__(self, text: FastPitchSettings, dictionary: Dictionary | None) -> None:
         super().__init__(text.listed_symbols())
-        self.dictionary = dictionary
+        self._text, self.dictionary = text, dictionary
         self._cleaners = cleaners.cleaner_names(text.cleaner)
         self._table = read_table(text.transliteration) if text.transliteration else None
         self._before = [self._ids[" "]] if text.prepend_space else []
@@ -99,7 +108,11 @@ class FastPitchEncoder(Encoder):
         self._spell_known_word = lru_cache(_REMEMBERED_WORDS)(self._spell_word)
 
     def encode(self, text: str, notices: list[Notice]) -> list[int]:
-        return self._before + self._encode_words(text, notices) + self._after
+        ids = self._encode_words(self._text.through_function(text), notices)
+        return self._before + ids + self._after
+
+    def reference(self, text: str) -> str:
+        return self.pronounce(self.clean(self._text.through_function(text), []), [])
 
     def _encode_words(self, text: str, notices: list[Notice]) -> list[int]:
         ids = []
@@ -118,7 +131,9 @@ class FastPitchEncoder(Encoder):
             result, lost = self._clean_known_chunk(chunk)
             cleaned.append(result)
             notices += lost
-        return cleaners.collapse(" ".join(cleaned))
+        parts = _GROUP.split(cleaners.collapse(" ".join(cleaned)))
+        parts[::2] = map(self._text.polish_part, parts[::2])
+        return "".join(parts)
 
     def pronounce(self, cleaned: str, notices: list[Notice]) -> str:
         """Replace words by their phones in braces, if there is a dictionary."""
@@ -129,6 +144,8 @@ class FastPitchEncoder(Encoder):
             if word in ("{", "}"):
                 notices.append(Notice("dropped", word))
                 return ""
+            if self._text.upper_case:  # whose plurals are found by a small s
+                return self._spell_known_word(word.lower()).upper()
             return self._spell_known_word(word)
 
         parts = _WORDS_AND_BRACES.split(cleaned)
@@ -179,6 +196,8 @@ class MandarinEncoder(FastPitchEncoder):
         parts = _CHINESE.split(text)
         for english, characters, marks in zip(parts[::3], parts[1::3], parts[2::3], strict=False):
             ids += super()._encode_words(english, notices)
+            if marks and self._text.drop_punctuation:
+                continue
             sounds = _sounds(characters, notices) if characters else _punctuation(marks, notices)
             ids += self.look_up(sounds, notices, _MANDARIN_MARK)
         return ids + super()._encode_words(parts[-1], notices)

@@ -1,50 +1,48 @@
-"""A corpus's language, and the rewriting of English text as it is said."""
+"""Front ends that know a text's language, and the rewriting of English as it is said."""
 
 import logging
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import cache, partial
 from typing import Any, ClassVar, Self
 
 from msgspec.structs import replace
 
+from voxmill._base.errors import DataError, UsageError, listed, suggest
 from voxmill._base.strings import tidy_text
 from voxmill._text.base import CorpusText, History, Notice, TextSettings
+from voxmill._text.detection import SAMPLED, looks_english, misleads
+from voxmill._text.language_codes import (
+    UNDETERMINED,
+    base_language,
+    best_match,
+    language_code,
+)
 
-UNDETERMINED = "und"  # ISO 639's code, for a corpus that is not known to be English
+__all__ = ["UNDETERMINED", "LanguageSettings", "is_english"]
 
 _ENGLISH_VERSION = 3  # raised whenever an English text comes to be read otherwise
-_MONTH_FIRST = ("en", "eng", "english", "en-us", "en-ca")
-_SAMPLED = 500  # texts that decide the language
+_MONTH_FIRST = ("en", "en-us", "en-ca")
 _GUESSES = {
     "en": "The corpus looks English, so numbers and abbreviations are read as English. If it is "
     "not, set text.language.",
     UNDETERMINED: "The corpus does not look English, so numbers stay as they are written. If it "
     "is, set text.language=en.",
 }
-# Common in English, and no common word of another language.
-_TELLING = frozenset(
-    """about after and any been before but by could did does down each eight every five four from
-    good has have hello him his how into it its it's i'm don't just know like little many more much
-    must nine not now one only other our out please said seven she should some than thank that the
-    their them then there these they think this three through too two up upon very were what when
-    where which who why with would yes you your zero""".split()
-)
-# Common in English, and in some other language too.
-_SHARED = frozenset(
-    "a all an are as at be can do for had he her i if in is me my no of on or so to was we".split()
-)
-_WORD = re.compile(r"[^\W\d_]+(?:'[a-z]+)?")
-_OTHER_SCRIPT = re.compile(r"[^\W\d\0-\u024f]")
-_LONG = 7  # words, of which an English sentence nearly always has a common one
 
 
 class LanguageSettings(TextSettings, frozen=True, kw_only=True):
-    """A front end that knows the text's language, and may spell English numbers out."""
+    """A front end that knows the text's language, and may spell English numbers out.
 
+    `language` is that of the rows that name none. `languages` are those that it was fitted on.
+    """
+
+    joinable: ClassVar[tuple[str, ...]] = (*TextSettings.joinable, "language", "languages")
+    records: ClassVar[tuple[str, ...]] = (*TextSettings.records, "languages")
+    language_source: ClassVar[str] = "the model"  # what has the `offered_languages`
     _spells_out_by_default: ClassVar[bool] = True
 
     language: str | None = None
+    languages: tuple[str, ...] | None = None
     spell_out: bool | None = None
 
     @property
@@ -53,87 +51,181 @@ class LanguageSettings(TextSettings, frozen=True, kw_only=True):
         return self._spells_out_by_default if self.spell_out is None else self.spell_out
 
     @property
-    def _spells_english(self) -> bool:
-        return self.spells_out and is_english(self.language)
+    def text_language(self) -> str | None:
+        return self.language
+
+    @property
+    def fitted_languages(self) -> tuple[str, ...]:
+        if self.languages is None and self.language and self.has_fixed_ids:
+            return (language_code(self.language),)
+        return self.languages or ()
+
+    @property
+    def has_fixed_ids(self) -> bool:
+        """Whether it has a vocabulary or a model that is a store's."""
+        return bool(self.vocabulary)
+
+    @property
+    def language_matters(self) -> bool:
+        return self._needs_language or "language" in self.function_inputs
 
     @property
     def _needs_language(self) -> bool:
         return self.spells_out
 
-    def rewrite(self, written: str) -> str:
-        """Return a text in the words that are encoded."""
+    @property
+    def _spells_english(self) -> bool:
+        return self.spells_out and is_english(self.text_language)
+
+    def offered_languages(self) -> Collection[str] | None:
+        """Return its own names for the languages that it reads, unless it reads any."""
+        return None
+
+    def own_name(self, language: str | None) -> str | None:
+        """Return the one of `offered_languages` that reads a language, if there is one."""
+        offered = self.offered_languages()
+        return best_match(language, offered) if language and offered else None
+
+    def reading(self) -> Hashable:
+        """Return all that the language decides. Two with the same give the same ids."""
+        code = language_code(self.text_language or UNDETERMINED)
+        return (
+            self.own_name(self.language),
+            (code in _MONTH_FIRST) if self._spells_english else None,
+            self._has_dotted_i,
+            code if "language" in self.function_inputs else None,
+        )
+
+    def lack_of(self, language: str) -> str | None:
+        if (offered := self.offered_languages()) is None:
+            return super().lack_of(language)
+        if self.own_name(language):
+            return super().lack_of(language) if self.only_languages else None
+        return f"which {self.language_source} lacks. {suggest(language, sorted(offered))}"
+
+    def variety_of(self, language: str) -> str:
+        """Return a language's code. If that names no variety, it is the recipe's own variety."""
+        code = language_code(language)
+        if "-" in code:
+            return code
+        for known in ([self.language] if self.language else [], self.languages or ()):
+            alike = {language_code(k) for k in known if base_language(k) == base_language(code)}
+            if len(alike) == 1:
+                return alike.pop()
+        return code
+
+    def for_row(self, language: str | None = None, task: str | None = None) -> Self:
+        if language is None:
+            return self
+        code = self.variety_of(language)
+        if lack := self.lack_of(code):
+            raise DataError(f"its language is {language!r}, {lack.removesuffix('.')}")
+        text = replace(self, language=code)
+        return self if text.reading() == self.reading() else text
+
+    def for_column(self, language: str | None) -> Self:
+        if language is None and self.offered_languages() is not None:
+            raise DataError(f"{self.language_source} must be told its language")
+        return self.for_row(language or UNDETERMINED)
+
+    def for_text(self, language: str | None = None, task: str | None = None) -> Self:
+        known = self.languages or ()
+        if language is None and not self.reads_alike(known):
+            raise UsageError(
+                f"The recipe was fitted on {listed(list(known))}, which it reads differently. Say "
+                f'which the text is in, as in language="{known[0]}".'
+            )
+        return super().for_text(language or self.language or next(iter(known), None), task)
+
+    def for_decoding(self) -> Self:
+        return self.for_row(self.languages[0]) if self.languages and not self.language else self
+
+    def reads_alike(self, languages: Iterable[str]) -> bool:
+        """Say whether it makes no difference which of these a text is in."""
+        own = set(languages)
+        return len(own) < 2 or len({replace(self, language=code).reading() for code in own}) == 1
+
+    def joined(self, others: Sequence[Self]) -> Self:
+        every = (self, *others)
+        text = super().joined(others)
+        if len({(each.language, each.languages) for each in every}) == 1:
+            return text
+        own = {language_code(each.language) if each.language else None for each in every}
+        languages = {code for each in every for code in each.languages or ()}
+        languages |= {language_code(e.language) for e in every if e.language and not e.languages}
+        if len({base_language(code) for code in languages}) > 1 or len(own) > 1:
+            text = replace(text, language=None)
+        return replace(text, languages=tuple(sorted(languages)) or None)
+
+    def continues(self, previous: Self) -> bool:
+        """Say whether a store's earlier vocabulary is kept. Phonemes are so within a language."""
+        if self.offered_languages() is None:
+            return super().continues(previous)
+        own, earlier = (each.fitted_languages for each in (self, previous))
+        shared = {*map(self.own_name, own)} & {*map(self.own_name, earlier)}
+        return super().continues(previous) and bool(shared)
+
+    def said(self, text: str) -> str:
         if not self._spells_english:
-            return written
-        return _english_reader(self.language)(tidy_text(written))
+            return text
+        return _english_reader(language_code(self.text_language or ""))(tidy_text(text))
 
     def wording_notices(self, written: str) -> list[Notice]:
         if not self._spells_english:
             return []
         from voxmill._text.english import unread
 
-        return [Notice("unread", word) for word in unread(tidy_text(written))]
+        return [
+            Notice("unread", word) for word in unread(tidy_text(self.through_function(written)))
+        ]
 
     def rule_versions(self) -> dict[str, Any]:
-        return {"english": _ENGLISH_VERSION} if self._spells_english else {}
+        english = {"english": _ENGLISH_VERSION} if self._spells_english else {}
+        return super().rule_versions() | english
+
+    def previous_language(self, history: History) -> "LanguageSettings | None":
+        """Return the store's first settings with a language and this front end, or its latest."""
+        texts = (LanguageSettings.of(text) for text, _ in history.previous)
+        known = [text for text in texts if text and text.language]
+        return next((t for t in known if type(t) is type(self)), known[-1] if known else None)
 
     def fit(self, history: History, corpus: CorpusText | None) -> Self | None:
-        """Fill in the language, if one is needed: the store's, or else the corpus's."""
-        language = self.language
-        if language is None and self._needs_language:
-            texts = (LanguageSettings.of(text) for text, _ in history.previous)
-            if known := [text for text in texts if text and text.language]:
-                # The first that the store had with this front end, or else its latest.
-                language = next((t for t in known if type(t) is type(self)), known[-1]).language
+        """Fill in the language, if one is needed and no row names any: the store's, or a guess."""
+        text = self
+        if self.language is None and not self.languages and self.language_matters:
+            if previous := self.previous_language(history):
+                text = replace(self, language=previous.language)
             elif corpus is None:
                 return None
             else:
-                language = "en" if looks_english(corpus.sample(_SAMPLED)) else UNDETERMINED
-                logging.getLogger("voxmill").info(_GUESSES[language])
-        self._check_language(language)
-        return replace(self, language=language)
+                sample = corpus.sample(SAMPLED)
+                guess = "en" if looks_english(sample) else UNDETERMINED
+                logging.getLogger("voxmill").info(_GUESSES[guess])
+                checks = self.check_language and not misleads(sample, [guess])
+                text = replace(self, language=guess, check_language=checks)
+        if text.language is None:
+            return text
+        text.check_own_language()
+        return replace(text, languages=text.languages or (language_code(text.language),))
 
-    def _check_language(self, language: str | None) -> None:
-        """Raise UsageError if the front end cannot read this language."""
-
-
-class WordingSettings(LanguageSettings, frozen=True, kw_only=True):
-    """A front end that may also lower the text's case."""
-
-    lower_case: bool = False
-
-    def rewrite(self, written: str) -> str:
-        words = super().rewrite(written)
-        return words.lower() if self.lower_case else words
-
-
-def _code(language: str | None) -> str:
-    return (language or "").lower().replace("_", "-")
+    def check_own_language(self) -> None:
+        """Raise UsageError if the front end cannot read `language`."""
+        if self.language is None or not (lack := self.lack_of(self.language)):
+            return
+        if self.language == UNDETERMINED:
+            raise UsageError(
+                f"The front end {self.front_end} needs text.language. Set it, as in en-us or de, "
+                "or give the rows a column language."
+            )
+        raise UsageError(f"text.language is {self.language!r}, {lack}")
 
 
 @cache
-def _english_reader(language: str | None) -> Callable[[str], str]:
+def _english_reader(code: str) -> Callable[[str], str]:
     from voxmill._text.english import spell_out  # whose patterns take time to compile
 
-    return partial(spell_out, day_first=_code(language) not in _MONTH_FIRST)
+    return partial(spell_out, day_first=code not in _MONTH_FIRST)
 
 
-@cache
 def is_english(language: str | None) -> bool:
-    return _code(language).partition("-")[0] in ("en", "eng", "english")
-
-
-def looks_english(texts: Sequence[str]) -> bool:
-    """Say whether the texts are English, nearly all of them."""
-    words = telling = common = foreign = 0
-    for text in texts:
-        own = _WORD.findall(text.lower().replace("’", "'"))
-        sure = sum(word in _TELLING for word in own)
-        shared = sum(word in _SHARED for word in own)
-        accented = sum(not word.isascii() for word in own)
-        words += len(own)
-        telling += sure
-        common += sure + shared
-        lacks_common_words = len(own) >= _LONG and not sure and shared < 2
-        if accented > sure or lacks_common_words or _OTHER_SCRIPT.search(text):
-            foreign += 1
-    return telling > 0.06 * words and common > 0.15 * words and foreign <= 0.08 * len(texts)
+    return base_language(language) == "en"

@@ -7,6 +7,7 @@ from functools import lru_cache
 from string import ascii_lowercase
 from typing import Literal
 
+from voxmill._base.errors import SettingError
 from voxmill._base.strings import normal_form
 from voxmill._text.base import Encoder, Notice, Spelling
 from voxmill._text.dictionary import CONSONANTS, VOWELS, Dictionary, DictionarySettings
@@ -17,6 +18,7 @@ _CHARACTERS = (*ascii_lowercase, *"',.!?-:;/\"()[]{}", "<pad>", "<oov>")
 _QUOTES = str.maketrans("’“”", '\'""')
 _WHITESPACE = re.compile(r"\s")
 _PIECE = re.compile(r"([A-Za-z](?:[A-Za-z'-]*[A-Za-z])?)|\|([^|]*)\||(.)", re.DOTALL)
+_BARRED = re.compile(r"(\|[^|]*\|)")
 _ALBERT_MARKS = re.compile("(<pad>|<unk>)")
 _REMEMBERED_WORDS = 2**16
 
@@ -36,6 +38,15 @@ class NemoSettings(DictionarySettings, frozen=True, kw_only=True):
     @property
     def phone_probability(self) -> float:
         return super().phone_probability if self._has_phones else 0.0
+
+    @property
+    def only_languages(self) -> tuple[str, ...]:
+        return ("en",)
+
+    def check(self) -> None:
+        super().check()
+        if self.upper_case:
+            raise SettingError("upper_case", "cannot be true: NeMo's letters are all small.")
 
     def encoder(self) -> "NemoEncoder":
         return NemoEncoder(self, self._read_dictionary())
@@ -79,7 +90,7 @@ class NemoEncoder(Encoder):
 
     def __init__(self, text: NemoSettings, dictionary: Dictionary | None) -> None:
         super().__init__(text.listed_symbols())
-        self.dictionary = dictionary
+        self._text, self.dictionary = text, dictionary
         self._any_whitespace = text.whitespace == "space"
         self._has_phones = any(self._is_phone(s) for s in self.symbols if s not in self.marks)
         self._space = Spelling([self._ids[" "]], [self._ids[" "]])
@@ -90,12 +101,17 @@ class NemoEncoder(Encoder):
     def encode(self, text: str, notices: list[Notice]) -> list[int]:
         return [number for each in self.spellings(text, notices) for number in each.phones]
 
+    def reference(self, text: str) -> str:
+        return self.decode(self.encode(text, []))
+
     def decode(self, ids: Iterable[int]) -> str:
         return super().decode(ids).strip(" ")
 
     def spellings(self, text: str, notices: list[Notice]) -> list[Spelling]:
         """Return the text in both spellings, with no space at an end or after another."""
-        text = strip_accents(text)
+        parts = _BARRED.split(self._text.through_function(text))
+        parts[::2] = map(self._text.polish_part, parts[::2])
+        text = strip_accents("".join(parts))
         if self._any_whitespace:
             text = _WHITESPACE.sub(" ", text)
         kept: list[Spelling] = []

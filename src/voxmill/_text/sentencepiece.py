@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -17,7 +16,7 @@ from voxmill._base.errors import DataError, SettingError, UsageError, require
 from voxmill._base.hashing import digest
 from voxmill._storage.downloads import PIECE_FILES, model_file, read_file_or_model
 from voxmill._text.base import CorpusText, Encoder, History, Notice
-from voxmill._text.language import WordingSettings
+from voxmill._text.language import LanguageSettings
 
 # For padding and for the marks at a sentence's ends: icefall's id, and what models call them.
 _ICEFALL_IDS = {"padding": 0, "start": 1, "end": 1}
@@ -36,12 +35,13 @@ _MOST_TRAINED_ON = 1_000_000  # sentences; more are sampled
 _LONGEST_TRAINED_ON = 4192  # bytes; the trainer skips a longer sentence
 _MOST_CHARACTERS = _LONGEST_TRAINED_ON // 4
 _PART = re.compile(rf"(?s)\S.{{0,{_MOST_CHARACTERS - 1}}}(?!\S)|\S{{{_MOST_CHARACTERS}}}")
+_CHECKSUM = re.compile("[0-9a-f]{32}")  # which names a store's copy of a model
 _BYTES = re.compile("(?:<0x[0-9A-F]{2}>)+")  # the pieces of a character that has none of its own
 
 _log = logging.getLogger("voxmill")
 
 
-class ModelSettings(WordingSettings, frozen=True, kw_only=True):
+class ModelSettings(LanguageSettings, frozen=True, kw_only=True):
     """A front end whose symbols are a model's. By default it takes text as it is written."""
 
     spelled_with = "pieces"
@@ -56,6 +56,10 @@ class ModelSettings(WordingSettings, frozen=True, kw_only=True):
     def model_source(self) -> str | None:
         return self.model
 
+    @property
+    def has_fixed_ids(self) -> bool:
+        return bool(self.model and _CHECKSUM.fullmatch(Path(self.model).name))
+
     def check(self) -> None:
         if self.vocabulary:
             raise SettingError("vocabulary", "cannot go with a model. Set it to none.")
@@ -64,7 +68,7 @@ class ModelSettings(WordingSettings, frozen=True, kw_only=True):
         return 0  # no model is read to check a recipe, so fitting puts `fitted_pad_id` here
 
     def fitted_pad_id(self) -> int | None:
-        symbols = self.encoder().symbols
+        symbols = self.for_decoding().encoder().symbols
         return next((symbols.index(name) for name in _PADDING if name in symbols), 0)
 
     def fit(self, history: History, corpus: CorpusText | None) -> Self | None:
@@ -82,7 +86,7 @@ class ModelSettings(WordingSettings, frozen=True, kw_only=True):
         marks = [(key, role, number) for key, role, number in marks if number == _ICEFALL_IDS[role]]
         if not marks or not self.model:
             return
-        symbols = self.encoder().symbols
+        symbols = self.for_decoding().encoder().symbols
         found = []
         for key, role, number in marks:
             if (piece := symbols[number]) in _NAMES[role]:
@@ -131,8 +135,13 @@ class SentencePieceSettings(ModelSettings, frozen=True, kw_only=True):
                 "There is no SentencePiece model. Set text.model, or use the recipe of a store "
                 "that was prepared from text, which has trained one."
             )
-        rewrites = self.spells_out or self.lower_case
+        rewrites = self.spells_out or any(self._wording())
         return PieceEncoder(self.model, self.rewrite if rewrites else None)
+
+    def continues(self, previous: Self) -> bool:
+        training = self.vocabulary_size, self.spells_out
+        is_alike = training == (previous.vocabulary_size, previous.spells_out)
+        return is_alike and super().continues(previous)
 
     def fit(self, history: History, corpus: CorpusText | None) -> Self | None:
         """Fill in the model that is named, or else the store's own, or else a new one."""
@@ -150,9 +159,8 @@ class SentencePieceSettings(ModelSettings, frozen=True, kw_only=True):
     def _own_model(self, history: History, corpus: CorpusText | None) -> Path | None:
         """Return the model that the store has for these settings, or else train one."""
         lost = None
-        training = attrgetter("vocabulary_size", "lower_case", "spells_out")
         for text, file in history.previous:
-            if not file or not self.of(text) or training(text) != training(self):
+            if not file or not (own := self.of(text)) or not self.continues(own):
                 continue
             if (kept := history.intact_copy(file)) is None:
                 lost = file
@@ -166,7 +174,7 @@ class SentencePieceSettings(ModelSettings, frozen=True, kw_only=True):
         if corpus is None:
             return None
         _log.info(f"Training a SentencePiece model of {self.vocabulary_size} pieces.")
-        model = train_model(map(self.rewrite, corpus.for_training()), self.vocabulary_size)
+        model = train_model(corpus.for_training(self), self.vocabulary_size)
         if lost and digest(model) != lost.name:
             raise DataError(
                 f"{lost}, the store's SentencePiece model, is missing or damaged, and training "
@@ -200,21 +208,32 @@ class PieceEncoder(Encoder):
         self.unknown_id = model.unk_id()
         self._encode_known_word = lru_cache(_REMEMBERED_WORDS)(model.encode)
 
+    def clean(self, text: str, notices: list[Notice]) -> str:
+        return " ".join((self._rewrite(text) if self._rewrite else text).split())
+
     def encode(self, text: str, notices: list[Notice]) -> list[int]:
         ids = []
-        for word in (self._rewrite(text) if self._rewrite else text).split():
+        for word in self.clean(text, notices).split():
             own = self._encode_known_word(word)
             if not own or self.unknown_id in own:
                 notices += [Notice("unknown", c) for c in word if self._lacks(c)]
             ids += own
         return ids
 
+    def clean_lines(self, data: bytes) -> bytes:
+        if self._rewrite is None:
+            return data
+        *lines, rest = data.decode().split("\n")
+        cleaned = [self._clean_line(line) for line in ([*lines, rest] if rest else lines)]
+        return "".join(f"{line}\n" for line in cleaned).encode()
+
+    def _clean_line(self, line: str) -> str:
+        try:
+            return self.clean(line, []) if line.strip() else ""
+        except DataError as error:
+            raise DataError(f"Cannot rewrite the line {line[:40]!r}: {error}.") from None
+
     def encode_words(self, words: list[str]) -> list[list[int]]:
-        if self._rewrite:
-            raise UsageError(
-                "Plain text is encoded as it is written. Leave out text.spell_out and "
-                "text.lower_case."
-            )
         return list(self._model.encode(words, num_threads=1))
 
     def decode(self, ids: Iterable[int]) -> str:

@@ -37,6 +37,10 @@ class TensorFlowTTSSettings(TextSettings, frozen=True, kw_only=True):
         if not set(cleaner_names(self.cleaner)) <= set(_CLEANERS):
             raise SettingError("cleaner", f"must be one of: {', '.join(_CLEANERS)}.")
 
+    @property
+    def only_languages(self) -> tuple[str, ...]:
+        return ("en",) if cleaners.spells_english(self.cleaner) else super().only_languages
+
     def encoder(self) -> "TensorFlowTTSEncoder":
         return TensorFlowTTSEncoder(self)
 
@@ -55,19 +59,23 @@ class TensorFlowTTSEncoder(Encoder):
 
     def __init__(self, text: TensorFlowTTSSettings) -> None:
         super().__init__(text.listed_symbols())
-        self._cleaners = cleaner_names(text.cleaner)
+        self._text, self._cleaners = text, cleaner_names(text.cleaner)
         self._first_line_only = text.whitespace == "original"
         table = text.transliteration
         self._table = read_table(table) if table else cleaners.UnidecodeTable()
 
     def encode(self, text: str, notices: list[Notice]) -> list[int]:
         ids: list[int] = []
-        for position, part in enumerate(self._parts(text, notices)):
+        for position, part in enumerate(self._parts(self._text.through_function(text), notices)):
             if position % 2:
                 ids += self.look_up(part.split(), notices, "@")
             else:
                 ids += self.look_up(self.clean(part, notices), notices)
         return ids + self.look_up(["eos"], [])
+
+    def reference(self, text: str) -> str:
+        parts = enumerate(self._parts(self._text.through_function(text), []))
+        return "".join(f"{{{part}}}" if at % 2 else self.clean(part, []) for at, part in parts)
 
     def clean(self, text: str, notices: list[Notice]) -> str:
         for name in self._cleaners:
@@ -77,7 +85,7 @@ class TensorFlowTTSEncoder(Encoder):
             if name == "english_cleaners":
                 text = cleaners.expand_titles(_expand_numbers(text), _TITLES)
             text = cleaners.collapse(text)
-        return text
+        return self._text.polish_part(text)
 
     def _parts(self, text: str, notices: list[Notice]) -> list[str]:
         """Return words and phone groups by turns."""

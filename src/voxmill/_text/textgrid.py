@@ -1,8 +1,9 @@
 """The front end `textgrid`: a token for each labelled interval of an aligner's TextGrid."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Self
 
 from voxmill._text.base import CorpusText, Notice
 from voxmill._text.characters import CharacterEncoder, LearntSettings
@@ -19,7 +20,6 @@ class TextGridSettings(LearntSettings, frozen=True, kw_only=True):
     folders = ("alignments",)
     added_features = (*LearntSettings.added_features, {"kind": "durations"})
     implied_by = "alignments"
-    _token_key = "tier"
 
     alignments: str | None = None
     tier: str = "phones"
@@ -28,7 +28,14 @@ class TextGridSettings(LearntSettings, frozen=True, kw_only=True):
         return IntervalEncoder(self)
 
     def _symbols_in(self, corpus: CorpusText) -> set[str]:
-        return corpus.labels(self)
+        return set(map(self.label, corpus.labels(self)))
+
+    def continues(self, previous: Self) -> bool:
+        return super().continues(previous) and self.tier == previous.tier
+
+    def label(self, written: str) -> str:
+        """Rewrite a label. One that would be left empty stays, since its interval takes time."""
+        return self.rewrite(written) or written
 
     @property
     def textgrid_folder(self) -> str | None:
@@ -42,6 +49,10 @@ class TextGridSettings(LearntSettings, frozen=True, kw_only=True):
 class IntervalEncoder(CharacterEncoder):
     """An encoder with an id for each of an aligner's labels. In text, spaces part them."""
 
+    def __init__(self, text: TextGridSettings) -> None:
+        super().__init__(text)
+        self._rewrite = text.label
+
     @cached_property
     def _label(self) -> re.Pattern[str]:
         phrases = sorted((each for each in self.symbols if " " in each), key=len, reverse=True)
@@ -49,6 +60,12 @@ class IntervalEncoder(CharacterEncoder):
 
     def encode(self, text: str, notices: list[Notice]) -> list[int]:
         return self.look_up(self._label.findall(self.clean(text, notices)), notices)
+
+    def reference(self, text: str) -> str:
+        return " ".join(map(self._rewrite, self._label.findall(self.clean(text, []))))
+
+    def look_up(self, items: Sequence[str], notices: list[Notice], prefix: str = "") -> list[int]:
+        return super().look_up([self._rewrite(item) for item in items], notices)
 
     def decode(self, ids: Iterable[int]) -> str:
         return " ".join(self._symbols_of(ids))

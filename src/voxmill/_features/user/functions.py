@@ -67,9 +67,7 @@ class Function:
         others = [id(each) for each in others_used(other.call)]
         return own != others and self.code() == other.code()
 
-    def table(
-        self, spectrograms: Container[str], features: Container[str] | None = None
-    ) -> dict[str, Any]:
+    def table(self, spectrograms: Container[str], features: Container[str]) -> dict[str, Any]:
         """Return its settings in a recipe that has these spectrograms, and these other features."""
         parameters = inspect.signature(self.call).parameters
         inputs = [
@@ -79,11 +77,7 @@ class Function:
             and (each.default is each.empty or name in GIVEN)
         ]
         others = (name for name in inputs if name not in (*GIVEN, SECONDS))
-        cells = [
-            name
-            for name in others
-            if features is not None and name.removesuffix("_length") not in features
-        ]
+        cells = [name for name in others if name.removesuffix("_length") not in features]
         first, *step = self.shape or (1,)
         own: dict[str, Any] = {
             "function": self.name,
