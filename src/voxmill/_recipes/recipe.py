@@ -240,10 +240,13 @@ class Recipe:
                 "lacks. Use store.recipe."
             )
         extent = extent_alone(self._settings, name, len(values))
+        finish, count = self._evaluator.finisher(name), stacks(self._settings).get(name)
+        if extent == len(values) and not (scaling or finish or count):
+            return values
         batch = pad([values], values.dtype, extent, feature.pad_value, scaling)
-        if finish := self._evaluator.finisher(name):
+        if finish:
             finish(batch, np.array([len(values)]))
-        if count := stacks(self._settings).get(name):
+        if count:
             batch = stack_frames(batch, count)
         return batch.reshape(batch.shape[1:])
 
@@ -330,6 +333,8 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
     changes, functions = _with_functions(overrides or {}, held, tree)
     before = flatten(tree)
     override(tree, changes, Path())
+    if "text.language" in changes and tree["text"].get("vocabulary"):  # which no store has fitted
+        tree["text"]["languages"] = tree["text"].get("languages") or ()
     name = tree["name"] if isinstance(source, Recipe) else source
     with prefixed_errors(f"In the recipe {name}, ", UsageError):
         result = Recipe(tree, None if overrides else statistics)

@@ -141,7 +141,8 @@ def _doubt(text: str, code: str) -> int:
 def _has_other_script(text: str, code: str) -> bool:
     if text.isascii() and base_language(code) == "en":
         return False
-    script = script_of(code).partition(" ")[0]
+    if (script := script_of(code)) is None:
+        return False
     counts = Counter(_script_name(character) for character in text if character.isalpha())
     own = sum(counts[name] for name in _LETTER_NAMES.get(script, (script,)))
     if script == "japanese" and counts["cjk"] > 2 * _LONG and own == counts["cjk"]:

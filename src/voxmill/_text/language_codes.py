@@ -91,14 +91,15 @@ def best_match(written: str, offered: Collection[str]) -> str | None:
 
 
 @lru_cache(_REMEMBERED)
-def script_of(code: str) -> str:
-    """Return the name of the script that a language is usually written in, such as "cyrillic"."""
-    from langcodes import Language
+def script_of(code: str) -> str | None:
+    """Return the script that a language is usually written in, such as "cyrillic", if known."""
+    from langcodes.data_dicts import LIKELY_SUBTAGS
 
     first, *others = code.split("-")
-    named = [part for part in others if part in _registered("script").values()]
-    script = named[0] if named else str(Language.get(first).maximize().script).lower()
-    return next((name for name, own in _registered("script").items() if own == script), "")
+    usual = LIKELY_SUBTAGS.get(first) or LIKELY_SUBTAGS.get(base_language(first), "")
+    scripts = _registry()["script"]
+    named = (scripts[part] for part in (*others, *usual.lower().split("-")) if part in scripts)
+    return next((names[0].partition(" ")[0] for names in named), None)
 
 
 def language_cells(table: pa.Table, column: str | None = "language") -> pa.ChunkedArray:
@@ -148,15 +149,23 @@ def _shortest_code(subtag: str) -> str | None:
 
 @cache
 def _registered(kind: str) -> dict[str, str]:
-    """Return the codes of languages, regions or scripts by their English names."""
+    """Return the codes of languages or regions by their English names."""
+    codes: dict[str, str] = {}
+    for code in sorted(_registry()[kind], key=len):  # "sw" before "swh"
+        for name in _registry()[kind][code]:
+            codes.setdefault(name, code)
+            codes.setdefault(name.partition(" (")[0], code)
+    return codes
+
+
+@cache
+def _registry() -> dict[str, dict[str, list[str]]]:
+    """Return the names of each language, region and script, by its kind and its code."""
     from langcodes.registry_parser import parse_registry
 
-    codes: dict[str, str] = {}
-    registry = parse_registry()  # type: ignore[no-untyped-call]
-    entries = (each for each in registry if each["Type"] == kind)
-    for entry in sorted(entries, key=lambda each: len(each["Subtag"])):  # "sw" before "swh"
-        code = entry.get("Preferred-Value", entry["Subtag"]).lower()
-        for name in entry["Description"]:
-            codes.setdefault(name.lower(), code)
-            codes.setdefault(name.lower().partition(" (")[0], code)
-    return codes
+    kinds: dict[str, dict[str, list[str]]] = {"language": {}, "region": {}, "script": {}}
+    for entry in parse_registry():  # type: ignore[no-untyped-call]
+        if entry["Type"] in kinds:
+            code = entry.get("Preferred-Value", entry["Subtag"]).lower()
+            kinds[entry["Type"]].setdefault(code, []).extend(map(str.lower, entry["Description"]))
+    return kinds
