@@ -115,6 +115,14 @@ def test_mistakes_name_the_row_and_the_remedy(tmp_path):
     assert "None for an empty gain" in empty
 
 
+def test_a_parameter_with_a_default_keeps_it(tmp_path, caplog):
+    store = voxmill.prepare(
+        write_corpus(tmp_path), tmp_path / "s", having(own=lambda id, gain=7: gain)
+    )
+    assert {row["own"] for row in store} == {7}
+    assert "keeps its default for gain" in caplog.text
+
+
 def test_extract_gives_the_features_whose_columns_it_is_given():
     recipe = having(
         level=lambda samples, gain: gain * len(samples),

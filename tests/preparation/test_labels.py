@@ -141,6 +141,20 @@ def test_speakers_are_classes_under_the_names_that_the_store_gives_them(tmp_path
     assert ids(store) == [0, 1]
 
 
+def test_folders_are_classes(tmp_path, caplog):
+    for n, name in enumerate(("dog", "cat", "dog")):
+        (tmp_path / "c" / name).mkdir(parents=True, exist_ok=True)
+        soundfile.write(tmp_path / "c" / name / f"{n}.wav", voice(n, 2000), 22050)
+    with pytest.raises(voxmill.UsageError, match=r"features\.label\.column=folder"):
+        voxmill.prepare(tmp_path / "c", tmp_path / "s", labelled())
+    for corpus in (tmp_path / "c", [tmp_path / "c" / "dog", tmp_path / "c" / "cat"]):
+        store = voxmill.prepare(corpus, tmp_path / "s", labelled(column="folder"))
+        assert (classes(store), [store[n]["label"] for n in "012"]) == (["cat", "dog"], [1, 0, 1])
+    assert "only one class" not in caplog.text
+    voxmill.prepare(tmp_path / "c" / "dog", tmp_path / "dogs", labelled(column="folder"))
+    assert "only one class" in caplog.text
+
+
 def class_table(path, names, numbers):
     """Write a Parquet file with the note that `datasets` leaves for a ClassLabel."""
     audio = []

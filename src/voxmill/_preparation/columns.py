@@ -5,6 +5,8 @@ corpus's table under the name that `argument_column` gives, and is left out of t
 """
 
 import difflib
+import inspect
+import logging
 from dataclasses import replace
 
 import pyarrow as pa
@@ -14,13 +16,13 @@ from voxmill._corpus.corpus import COLUMNS, Corpus, with_column
 from voxmill._corpus.roles import plain_name, role_of
 from voxmill._features.base import AUDIO, RAW_TEXT
 from voxmill._features.evaluator import Evaluator
+from voxmill._features.labels import labels_of
 from voxmill._features.user.calling import argument_column, functions_of, parameter_of
-from voxmill._features.user.functions import GIVEN, SECONDS
+from voxmill._features.user.functions import GIVEN, SECONDS, find
 from voxmill._formats.numbers import numbers_in
 from voxmill._storage.reading import is_file_column
 
 _IN_EVERY_INDEX = ("id", "text", "speaker", "speaker_id", "split", AUDIO)
-_HOW_TO_ADD = "To add one, give --join a table of ids and values."
 
 
 def with_columns(corpus: Corpus, evaluator: Evaluator) -> Corpus:
@@ -39,11 +41,30 @@ def with_columns(corpus: Corpus, evaluator: Evaluator) -> Corpus:
                 + (f" Or: {suggest(column, others)}" if others else "")
             )
         if not (column or feature.calls_function) and (lacking := feature.columns() - {*own}):
+            advice = (
+                f"{_advice(min(lacking), own)} To add one, give --join a table of ids and values."
+            )
+            if name in labels_of(evaluator.context):
+                advice += (
+                    f" If each class has a folder of clips, set features.{name}.column=folder."
+                )
             raise UsageError(
                 f"features.{name}.column is {min(lacking)!r}, but {corpus.place(0)} has no such "
-                f"column, nor has any other row. {_advice(min(lacking), own)} {_HOW_TO_ADD}"
+                f"column, nor has any other row. {advice}"
             )
+    _warn_of_defaults(evaluator, own)
     return with_arguments(corpus, evaluator)
+
+
+def _warn_of_defaults(evaluator: Evaluator, own: list[str]) -> None:
+    for name, settings in functions_of(evaluator.context).items():
+        function = find(settings.function, settings.code)
+        for parameter in inspect.signature(function.call).parameters if function else ():
+            if parameter in own and parameter not in settings.inputs:
+                logging.getLogger("voxmill").warning(
+                    f"The function of features.{name} keeps its default for {parameter}, though "
+                    "the corpus has that column. To give it each row's cell, remove the default."
+                )
 
 
 def _in_index(corpus: Corpus) -> list[str]:

@@ -17,11 +17,13 @@ import pyarrow.compute as pc
 
 from voxmill._base.errors import DataError, listed
 from voxmill._base.split_names import is_training
-from voxmill._corpus.corpus import Corpus, with_column
+from voxmill._corpus.corpus import Corpus, prefixed, with_column
+from voxmill._features.base import AUDIO
 from voxmill._features.labels import LabelFeature, class_name, labels_of
 from voxmill._formats.numbers import numbers_in
 from voxmill._recipes.schema import Settings
 
+FOLDER = "folder"  # the column that any corpus has for a label: the name of each clip's folder
 _SHORTEST_WORD = 3  # letters. In a code, such as the chords Am and AM, a capital may matter
 _NAMED = 8  # classes that a message lists
 
@@ -29,9 +31,15 @@ _log = logging.getLogger("voxmill")
 
 
 def with_class_names(corpus: Corpus, settings: Settings) -> Corpus:
-    """Put names in place of the numbers of a ClassLabel that a label reads. -1 is no class."""
-    table = corpus.table
-    for column in {each.column for each in labels_of(settings).values()} & corpus.classes.keys():
+    """Name the classes that labels read from a ClassLabel's numbers, or from the clips' folders."""
+    table, read = corpus.table, {each.column for each in labels_of(settings).values()}
+    if FOLDER in read and FOLDER not in table.column_names:
+        paths = prefixed(corpus.root.resolve().name, table[AUDIO])
+        if "audio_member" in table.column_names:
+            paths = pc.coalesce(table["audio_member"], paths)
+        folders = pc.extract_regex(paths, "(?P<name>[^/]+)/(?:\\./)*[^/]*$")
+        table = with_column(table, FOLDER, pc.struct_field(folders, "name"))
+    for column in read & corpus.classes.keys():
         names, cells = corpus.classes[column], _encoded(table[column])
         by_number = {"-1": None} | {str(number): name for number, name in enumerate(names)}
         if not pa.types.is_integer(table[column].type):  # a joined table has given some names
@@ -64,6 +72,11 @@ def fit_labels(
         classes += _new_classes(name, label, classes, training)
         if label.learn_from == "all" or not len(training):
             classes += _new_classes(name, label, classes, cells)
+        if len(classes) == 1:
+            _log.warning(
+                f"Every {label.column} is {classes[0]!r:.60}, so features.{name} has only one "
+                f"class. Is features.{name}.column the right one?"
+            )
         changes[name] = {"classes": classes}
     return settings.with_features(changes)
 
