@@ -120,7 +120,6 @@ def test_an_unfitted_recipe_says_so_and_guesses_no_language():
 @pytest.mark.parametrize(
     ("vocabulary", "message"),
     [
-        (["a"], "must start with <pad>"),
         ([*RESERVED, "a", "a"], "twice"),
         ([*RESERVED, "ab"], "'ab'"),
     ],

@@ -25,12 +25,13 @@ from voxmill._storage.downloads import is_hub_name, local_copy
 from voxmill._storage.paths import AnyPath, PathLike, as_path, is_url
 from voxmill._storage.text_files import read_text
 from voxmill._text import FRONT_ENDS
+from voxmill._text.checkpoints import checkpoint_settings
 
 PACKED, STATISTICS = "packed", "statistics"  # the tables that only a saved recipe has
 _LARGEST = 2**30  # bytes in a file, unpacked
 _BUILTIN = Path(__file__).parent / "builtin"
 # These settings mean something else to each front end.
-_NEVER_CARRIED_OVER = {"symbols", "vocabulary", "model", "cleaner"}
+_NEVER_CARRIED_OVER = {"symbols", "vocabulary", "model", "cleaner", "notation", "missing"}
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 
 
@@ -80,7 +81,7 @@ def override(tree: Tree, changes: Mapping[str, Any], folder: AnyPath) -> None:
     tokens. Changing its kind clears it. Changing the front end clears the settings that were for
     the old one.
     """
-    flat = flatten(changes)
+    flat = _with_checkpoint(tree, flatten(changes), folder)
     _choose_front_end(tree, flat, folder)
     if "text.function" in flat and means_none(flat["text.function"]):
         flat |= {"text.function_code": None, "text.function_inputs": ()}
@@ -100,6 +101,24 @@ def override(tree: Tree, changes: Mapping[str, Any], folder: AnyPath) -> None:
             if "tokens" not in kinds and "corpus.ctc_subsampling" not in flat:
                 with suppress(KeyError, TypeError):  # there are no labels left to fit
                     del tree["corpus"]["ctc_subsampling"]
+
+
+def _with_checkpoint(tree: Tree, changes: Tree, folder: AnyPath) -> Tree:
+    """Put the settings in a checkpoint's file in place of its name. Other changes outrank them."""
+    source = changes.pop("text.vocabulary_file", None)
+    if means_none(source):
+        return changes
+    if not (
+        isinstance(source, str) and is_hub_name(source, folder) and not source.endswith(".txt")
+    ):
+        source = (folder / Path(str(source)).expanduser()).absolute()
+    changes = checkpoint_settings(str(source)) | changes
+    kind = front_end_named((flatten(tree) | changes).get("text.front_end"))
+    if kind is None or "missing" not in fields_of(kind):
+        raise UsageError(
+            "text.vocabulary_file needs text.front_end. Set it to characters or espeak."
+        )
+    return changes
 
 
 def _turn_off_followers(features: Tree, gone: str, changes: Tree) -> None:

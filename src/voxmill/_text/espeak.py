@@ -9,7 +9,7 @@ import threading
 import unicodedata
 from collections.abc import Collection
 from ctypes import c_char_p, c_void_p
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import takewhile
 from typing import Any, Self
 
@@ -18,9 +18,11 @@ from msgspec.structs import replace
 from voxmill._base.errors import UsageError, suggest
 from voxmill._base.strings import tidy_text
 from voxmill._text.base import CorpusText, History, Notice
-from voxmill._text.characters import LearntSettings
-from voxmill._text.language import LanguageSettings
+from voxmill._text.characters import SpelledSettings
+from voxmill._text.language import is_english
 from voxmill._text.language_codes import best_match
+from voxmill._text.notations import SENTENCE_BREAK, for_piper, for_styletts2, for_vits
+from voxmill._text.wording import without_punctuation
 
 _PHONEMES_VERSION = 2  # raised whenever a text comes to be read otherwise
 LIBRARY_VARIABLE = "VOXMILL_ESPEAK_LIBRARY"
@@ -43,6 +45,7 @@ _NO_SPACE_AFTER = r"[!?](?=[A-Z])|(?<=[a-z]{2})\.(?=[A-Z][a-z])"
 _PUNCTUATION = re.compile(
     rf"( ?(?:(?:[{_ALWAYS}]|(?<!\w)(?![-.]\d)[{_MARKS}]|[{_MARKS}](?!\w)|{_NO_SPACE_AFTER}) ?)+)"
 )
+_COMMANDS = re.compile(r"[\0-\x1f\x7f-\x9f]")  # a control character would start one of eSpeak's
 _LANGUAGE_SWITCH = re.compile(r"\([\w-]+\)")
 
 # Once "A4" is "A four", eSpeak cannot tell its letter from the article. A hyphen shows which it is.
@@ -61,20 +64,21 @@ _WORD_LETTERS, _WORD_BYTES, _CLAUSE_WORDS, _CLAUSE_PHONEMES = 100, 150, 190, 900
 _WORD_MARKS = 16  # dots and apostrophes, many more of which crash it
 
 
-class EspeakSettings(LearntSettings, LanguageSettings, frozen=True, kw_only=True):
+class EspeakSettings(SpelledSettings, frozen=True, kw_only=True):
     """The IPA of the text in its `language`, with a token for each character."""
 
     front_end = "espeak"
     spelled_with = "phonemes"
     _needs_language = True
     language_source = "eSpeak NG"
+    _notations = ("vits", "piper", "styletts2")
 
     mend_ipa: bool | None = None
 
     @property
     def repairs_ipa(self) -> bool:
         """Whether what eSpeak's IPA loses is put back. A vocabulary holds for one way only."""
-        return self.vocabulary is None if self.mend_ipa is None else self.mend_ipa
+        return not self.listed_symbols() if self.mend_ipa is None else self.mend_ipa
 
     def spell(self, written: str) -> str:
         words = tidy_text(self.through_function(written))
@@ -82,7 +86,22 @@ class EspeakSettings(LearntSettings, LanguageSettings, frozen=True, kw_only=True
             words = tidy_text(self.said(_A_BEFORE_DIGIT.sub("A-", words)))
         # Punctuation goes last, since eSpeak reads that in numbers, and phrases by the rest.
         marks = not self.drop_punctuation
-        return phonemise(self.in_case(words), self.language, self.repairs_ipa, marks=marks)
+        if not self.notation:
+            return phonemise(self.in_case(words), self.language, self.repairs_ipa, marks=marks)
+        sentences = self._in_notation(self.in_case(words)).split(SENTENCE_BREAK)
+        return SENTENCE_BREAK.join(sentences if marks else map(without_punctuation, sentences))
+
+    def _in_notation(self, text: str) -> str:
+        voice = voice_for(self.own_name(self.language) or self.language)
+        say = partial(_say, voice=voice, repair=self.repairs_ipa)
+        if self.notation == "vits":
+            return for_vits(text, say, is_english(self.language))
+        return for_piper(text, say) if self.notation == "piper" else for_styletts2(text, say)
+
+    def own_name(self, language: str | None) -> str | None:
+        name = super().own_name(language)
+        is_american = self.notation in ("vits", "styletts2")  # and eSpeak's "en" is British
+        return "en-us" if name == "en" and is_american else name
 
     def fit(self, history: History, corpus: CorpusText | None) -> Self | None:
         text = super().fit(history, corpus)
@@ -234,17 +253,19 @@ def phonemise(text: str, language: str | None, repair: bool = True, *, marks: bo
     Without `repair` the IPA is as eSpeak prints it, which loses some phonemes and tones.
     """
     voice = voice_for(language)
-    # A control character would start one of eSpeak's commands.
-    text = "".join(" " if unicodedata.category(c) == "Cc" else c for c in text)
+    text = _COMMANDS.sub(" ", text)
     if _language_of(voice) == "en":
         text = _LETTER_A.sub("eigh", _INNER_COLON.sub(" ", text))
     parts = _PUNCTUATION.split(text)
-    with _LOCK:
-        parts[::2] = [
-            " ".join(_engine().phonemes(each, voice, repair) for each in _cut(part) if each)
-            for part in parts[::2]
-        ]
+    parts[::2] = [_say(part, voice, repair) for part in parts[::2]]
     return " ".join(("".join(parts) if marks else " ".join(parts[::2])).split())
+
+
+def _say(phrase: str, voice: bytes, repair: bool) -> str:
+    """Return the phonemes of a phrase, with none of its punctuation."""
+    parts = _cut(_COMMANDS.sub(" ", phrase).replace("[[", "[ ["))  # which would start phonemes
+    with _LOCK:
+        return " ".join(_engine().phonemes(each, voice, repair) for each in parts if each)
 
 
 def _cut(phrase: str) -> list[str]:
