@@ -40,6 +40,8 @@ def checkpoint_settings(source: str) -> dict[str, Any]:
     if isinstance(table, dict) and "phoneme_id_map" in table:
         found |= _pipers_settings(table, path)
     symbols = _from_json(table, path)
+    if not any(len(symbol) == 1 for symbol in symbols):
+        raise UsageError(f"{path} has no symbol of one character. {_FORMS}")
     if (config := _tokeniser_config(source, path)).get("tokenizer_class") == "VitsTokenizer":
         found |= _vits_tokenisers_settings(config, symbols)
     return found | {"text.vocabulary": symbols}
