@@ -98,6 +98,7 @@ def test_a_file_that_is_not_understood_is_refused(tmp_path, name, contents, mess
     [
         ("vits", {"blank": 0}, "a symbol, not an id"),
         ("vits", {"start_mark": "^"}, "which the vocabulary lacks"),
+        ("asr", {"end_mark": "EOS"}, "such as <EOS>"),
         ("asr", {"notation": "vits"}, "piper or f5-tts"),
         ("vits", {"vocabulary_file": "/nowhere/vocab.txt"}, "no such file"),
     ],
@@ -165,7 +166,7 @@ def test_f5_tts_notation(text, written):
 @pytest.mark.parametrize(
     ("base", "text", "written"),
     [  # as in the trainers' own lists
-        ("vits", 'Mr. Lee said, “no” (twice); yes.', 'mˈɪstɚ lˈiː sˈɛd, "nˈoʊ" twˈaɪs; jˈɛs.'),
+        ("vits", "Mr. Lee said, “no” (twice); yes.", 'mˈɪstɚ lˈiː sˈɛd, "nˈoʊ" twˈaɪs; jˈɛs.'),
         ("styletts2", 'No, "twice" p.m. Yes.', "nˈoʊ , twˈaɪs pˈiː.ˈɛm. jˈɛs ."),
     ],
 )
@@ -220,8 +221,7 @@ def test_ids_are_those_of_transformers_vits_tokenizer(tmp_path, add_blank):
     from transformers import VitsTokenizer
 
     mms_folder(tmp_path)
-    options = {"add_blank": add_blank, "phonemize": False, "pad_token": "k"}
-    theirs = VitsTokenizer(tmp_path / "vocab.json", **options)
+    theirs = VitsTokenizer(tmp_path / "vocab.json", add_blank=add_blank, phonemize=False)
     theirs.save_pretrained(tmp_path / "saved")
     recipe = voxmill.recipe("vits", {"text.vocabulary_file": tmp_path / "saved"})
     for text in ['"It\'s a well-known trap," Mr. Lee said.', "( one ; two )", "Kicks, like a yak"]:

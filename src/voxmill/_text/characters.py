@@ -1,6 +1,7 @@
 """The front end `characters`, and what it shares with the others that learn their vocabulary."""
 
 import logging
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import groupby
@@ -22,6 +23,7 @@ from voxmill._text.notations import (
 
 PAD, UNKNOWN = RESERVED = "<pad>", "<unk>"
 _UNKNOWN_ID = RESERVED.index(UNKNOWN)
+_CHARACTER_OR_MARK = re.compile(r"(?s).|<.+>")
 
 
 class LearntSettings(TextSettings, frozen=True, kw_only=True):
@@ -49,7 +51,7 @@ class LearntSettings(TextSettings, frozen=True, kw_only=True):
             raise SettingError("vocabulary", f"must start with {' and '.join(RESERVED)}.")
         if len(set(self.vocabulary)) < len(self.vocabulary):
             raise SettingError("vocabulary", "has a symbol twice. Remove the second.")
-        longer = [symbol for symbol in self.vocabulary[len(RESERVED) :] if len(symbol) != 1]
+        longer = [symbol for symbol in self.vocabulary if not _CHARACTER_OR_MARK.fullmatch(symbol)]
         if longer and not self.reads_textgrids:  # whose labels may be long
             raise SettingError("vocabulary", f"has {longer[0]!r}, which is not one character.")
 
@@ -131,6 +133,8 @@ class SpelledSettings(LearntSettings, LanguageSettings, frozen=True, kw_only=Tru
         for key, mark in self._marks().items():
             if mark.isdigit():
                 raise SettingError(key, f"is a symbol, not an id. For the padding, write {PAD}.")
+            if self.has_unknown and not _CHARACTER_OR_MARK.fullmatch(mark):
+                raise SettingError(key, f"must be one character, or a name such as <{mark}>.")
             if self._is_complete and mark not in self.listed_symbols():
                 raise SettingError(
                     key,
