@@ -74,6 +74,7 @@ def test_each_form_of_file_gives_its_own_ids(tmp_path, name, contents):
     ("name", "contents", "message"),
     [
         ("vocab.txt", "\na\nb\n", r"vocab\.txt:1: the line is empty"),
+        ("vocab.txt", " \na\n  \n", ":3: a second line has only spaces"),
         ("vocab.txt", "", "no line that is one character"),
         ("vocab.txt", "My symbols\na\n", r":1: 'My symbols' is not one symbol"),
         ("symbols.py", "symbols = ['a']", "is code"),

@@ -57,7 +57,7 @@ def _read_json(path: Path) -> Any:
 def _from_lines(path: Path) -> tuple[str, ...]:
     """Read a symbol from each line, whose place is its id unless a number follows the symbol."""
     lines = read_text(path).rstrip("\n").split("\n")
-    numbered = [_NUMBERED.fullmatch(line) for line in lines if line]
+    numbered = [_NUMBERED.fullmatch(line) for line in lines if line.strip()]
     if numbered and all(numbered):
         return _in_order({m[1] or " ": int(m[2]) for m in numbered if m}, path)
     symbols = tuple(line.strip(" \t") or line[:1] for line in lines)
@@ -66,6 +66,9 @@ def _from_lines(path: Path) -> tuple[str, ...]:
             raise UsageError(f"{path}:{number}: {symbol[:40]!r} is not one symbol. {_FORMS}")
     if not any(len(symbol) == 1 for symbol in symbols):
         raise UsageError(f"{path} has no line that is one character. {_FORMS}")
+    if symbols.count(" ") > 1:
+        second = symbols.index(" ", symbols.index(" ") + 1) + 1
+        raise UsageError(f"{path}:{second}: a second line has only spaces. Remove or empty it.")
     if not symbols[0]:
         raise UsageError(
             f"{path}:1: the line is empty. If the space was there, as in F5-TTS's file, put it "
