@@ -98,7 +98,7 @@ def espeak_version():
 
 def require(name, monkeypatch):
     """Skip a case that needs what is missing. Some libraries' versions are in a fingerprint."""
-    if name.startswith("espeak") and espeak_version() != "1.51":
+    if name.startswith(("espeak", "styletts2", "vits")) and espeak_version() != "1.51":
         pytest.skip("the fingerprint includes eSpeak NG's version, and is pinned for 1.51")
     if name.startswith("sentencepiece") or name in ("lm", "mixer-tts-x", "lm_tokens"):
         pytest.importorskip("sentencepiece")
@@ -288,6 +288,17 @@ RECIPE_FINGERPRINTS = {
     },
     "vocos": {"mel": "d1cc4a4b8543bdf5", "audio": "051f1e5fb8e04892"},
     "whisper": {"mel": "4b61f0cb2dabe420"},
+    "f5-tts": {"tokens": "af547719368d33ec", "mel": "191755b4f67cc546"},
+    "styletts2": {
+        "tokens": "5d2e7892c8ca04b7",
+        "mel": "ca3f670e0d183ea2",
+        "audio": "813149a1311f90c9",
+    },
+    "vits": {
+        "tokens": "4223fcfaf37cfda5",
+        "spectrogram": "0f9811dca3994e1c",
+        "audio": "eb5227550f4a8784",
+    },
 }
 VARIANT_FINGERPRINTS = {
     "fastpitch": {"tokens": "b2671afbd28df5ec"},
