@@ -120,6 +120,7 @@ def test_labels_as_people_type_them(prepare, tmp_path, cells, settings, names, n
 def test_what_is_refused(prepare, tmp_path):
     with pytest.raises(voxmill.DataError, match=r"'AM' and 'Am'.*match_case"):
         prepare(["Am", "AM"])
+    assert prepare(["Am", "AM"], labelled(classes=["Am", "C"]), "fixed").ids == ["c0"]
     with pytest.raises(voxmill.UsageError, match=r"line 2 has no such.*mean 'emotion'.*--join"):
         prepare(["sad"], labelled(column="Emotions"), "never")
     assert not (tmp_path / "never").exists()

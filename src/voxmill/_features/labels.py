@@ -13,6 +13,7 @@ from voxmill._features.base import TEXT, Axis, Compute, Context, Inputs, StoredF
 from voxmill._storage.reading import is_file_column
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")  # as pandas writes one in a column with gaps
+_SHORTEST_WORD = 3  # letters
 _EXACT_COLUMNS = ("id", "speaker")  # in which a store itself tells capitals from small letters
 
 
@@ -41,11 +42,14 @@ class LabelFeature(StoredFeature, frozen=True, kw_only=True):
         """Each class's id, by its name. There are none until they are learnt."""
         return {class_name(each): number for number, each in enumerate(self.classes or ())}
 
-    @property
-    def ignores_case(self) -> bool:
-        if self.match_case is None:
-            return self.column not in _EXACT_COLUMNS
-        return not self.match_case
+    def folded(self, name: str) -> str:
+        """Return a name without its capitals, unless they are known to matter."""
+        matters = self.column in _EXACT_COLUMNS if self.match_case is None else self.match_case
+        return name if matters else name.casefold()
+
+    def case_is_in_doubt(self, name: str) -> bool:
+        """Say whether a capital may matter or not, as in the chords Am and AM, or m and M."""
+        return self.match_case is None and len(name) < _SHORTEST_WORD
 
     def check(self, context: Context) -> None:
         if self.from_column:
@@ -71,12 +75,14 @@ class LabelFeature(StoredFeature, frozen=True, kw_only=True):
         """Return a function from a cell to its class's id, or to None if there is no such class."""
         ids = self.ids
         in_any_case: dict[str, int | None] = {}
-        for name, number in ids.items() if self.ignores_case else ():
-            in_any_case[name.casefold()] = None if name.casefold() in in_any_case else number
+        for name, number in ids.items():
+            if not self.case_is_in_doubt(name):
+                key = self.folded(name)
+                in_any_case[key] = None if key in in_any_case else number
 
         def find(cell: Any) -> int | None:
             name = class_name(cell)
-            return ids[name] if name in ids else in_any_case.get(name.casefold())
+            return ids[name] if name in ids else in_any_case.get(self.folded(name))
 
         return find
 

@@ -24,7 +24,6 @@ from voxmill._formats.numbers import numbers_in
 from voxmill._recipes.schema import Settings
 
 FOLDER = "folder"  # the column that any corpus has for a label: the name of each clip's folder
-_SHORTEST_WORD = 3  # letters. In a code, such as the chords Am and AM, a capital may matter
 _NAMED = 8  # classes that a message lists
 
 _log = logging.getLogger("voxmill")
@@ -91,12 +90,12 @@ def _new_classes(
     ids = {each: number for number, each in enumerate(known)}
     alike: dict[str, list[str]] = defaultdict(list)  # known classes, and then the commonest first
     for written in [*known, *sorted(counts.keys() - {"", *ids}, key=lambda n: (-counts[n], n))]:
-        alike[written.casefold() if label.ignores_case else written].append(written)
+        alike[label.folded(written)].append(written)
     merged = [spellings for spellings in alike.values() if spellings[-1] not in ids]
     new = [spellings[0] for spellings in merged if spellings[0] not in ids]
     for first, *others in sorted(spellings for spellings in merged if len(spellings) > 1):
         spelled = listed([f"{each!r:.60}" for each in (first, *others)])
-        if label.match_case is None and len(first) < _SHORTEST_WORD:
+        if label.case_is_in_doubt(first):
             raise DataError(
                 f"The column {label.column!r} has {spelled}, which may be one class or not. Set "
                 f"features.{name}.match_case to true to keep them apart, or false to join them."

@@ -16,8 +16,8 @@ from voxmill._features.evaluator import Evaluator
 from voxmill._formats.id_lists import IdSource, read_ids
 from voxmill._preparation.columns import speaker_columns
 from voxmill._preparation.commit import commit, noting_damage
-from voxmill._preparation.compute import compute, ctc_misfits, lost_letters
-from voxmill._preparation.fit import fit_speakers_and_statistics, with_speakers
+from voxmill._preparation.compute import Computed, compute, ctc_misfits, lost_letters
+from voxmill._preparation.fit import Speakers, fit_speakers_and_statistics, with_speakers
 from voxmill._preparation.labels import fit_labels, unlabelled, unlearnt
 from voxmill._preparation.plain_text import update_from_text
 from voxmill._preparation.report import Report, report_on, warnings_about, with_changes
@@ -32,7 +32,7 @@ from voxmill._store.manifest import MANIFEST, is_store
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.store import Store
 from voxmill._store.view import View
-from voxmill._store.writer import open_writer
+from voxmill._store.writer import StoreWriter, open_writer
 from voxmill._tasks.runner import TaskRunner
 
 _log = logging.getLogger("voxmill")
@@ -79,22 +79,7 @@ def update_store(
     with open_writer(folder, corpus.folders()) as writer, options.runner() as runner:
         if scan is None or (folder / MANIFEST).exists():  # another process may have come first
             scan = scan_corpus(corpus, recipe, exclude, joins, writer)
-
-        text, speakers = fit_from_store(scan.settings, folder), None  # None is yet to be learnt
-        is_settled = _needs_only_text_fitted(scan)
-        computed = compute(scan, text if is_settled else None, writer, runner)
-        if text is None or not is_settled:  # they are learnt only now, so bad clips teach nothing
-            if _reads_speakers(scan):
-                computed, speakers = with_speakers(computed)
-            good = computed.good_table()
-            text = text or fit_to_corpus(scan.settings, Transcripts(good), folder)
-            corpus = computed.scan.corpus
-            text = replace(
-                text, settings=fit_labels(text.settings, corpus, good, classes_in(folder))
-            )
-            unknown = unlabelled(corpus, text.settings, learnt=unlearnt(scan.settings))
-            computed = computed.rejecting(unknown | computed.problems)
-            computed = compute(computed.scan, text, writer, runner, after=computed)
+        computed, speakers = _compute_and_fit(scan, writer, runner)
 
         with noting_damage(writer):
             if options.strict:
@@ -112,6 +97,25 @@ def update_store(
     for warning in warnings_about(snapshot):
         _log.warning(warning)
     return Store(View(snapshot)), report
+
+
+def _compute_and_fit(
+    scan: Scan, writer: StoreWriter, runner: TaskRunner
+) -> tuple[Computed, Speakers | None]:
+    """Compute every feature. Also return the speakers, if a feature had to wait for them."""
+    text, speakers = fit_from_store(scan.settings, writer.folder), None
+    if text and _needs_only_text_fitted(scan):
+        return compute(scan, text, writer, runner), None
+    computed = compute(scan, None, writer, runner)  # first, so that bad clips teach nothing
+    if _reads_speakers(scan):
+        computed, speakers = with_speakers(computed)
+    corpus, good = computed.scan.corpus, computed.good_table()
+    text = text or fit_to_corpus(scan.settings, Transcripts(good), writer.folder)
+    settings = fit_labels(text.settings, corpus, good, classes_in(writer.folder))
+    unknown = unlabelled(corpus, settings, learnt=unlearnt(scan.settings))
+    computed = computed.rejecting(unknown | computed.problems)
+    text = replace(text, settings=settings)
+    return compute(computed.scan, text, writer, runner, after=computed), speakers
 
 
 def _reads_speakers(scan: Scan) -> bool:
