@@ -2,19 +2,18 @@
 
 import itertools
 import json
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from ranks import LOOPBACK, free_port, torchrun
 
 import voxmill
-from support import python, reference
+from support import reference
 
 pytestmark = pytest.mark.heavy
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": "1"}
 
 
 @pytest.fixture(autouse=True)
@@ -23,20 +22,10 @@ def _on_this_machine_only(monkeypatch):
         monkeypatch.setenv(name, value)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-def launcher(ranks):
-    options = f"--nnodes 1 --nproc-per-node {ranks} --master-addr 127.0.0.1 --local-addr 127.0.0.1"
-    return ["-m", "torch.distributed.run", *options.split(), "--master-port", free_port()]
-
-
-def torchrun(store, folder, ranks, fatal_step=0):
+def trained_on(store, folder, ranks, fatal_step=0):
     folder.mkdir(exist_ok=True)
     script = Path(__file__).with_name("train_with_torchrun.py")
-    python(*launcher(ranks), script, store.path, folder, fatal_step, status=1 if fatal_step else 0)
+    torchrun(ranks, script, store.path, folder, fatal_step, status=1 if fatal_step else 0)
     return sorted(entry for log in folder.glob("seen*") for entry in log.read_text().split())
 
 
@@ -44,10 +33,10 @@ def test_a_killed_torchrun_job_resumes_to_the_same_weights(store, tmp_path):
     import torch
 
     everything = sorted(f"{epoch}:{name}" for epoch in range(3) for name in store.ids)
-    assert torchrun(store, tmp_path / "unbroken", 2) == everything
-    assert 90 < len(torchrun(store, tmp_path / "broken", 2, fatal_step=10)) < 180
+    assert trained_on(store, tmp_path / "unbroken", 2) == everything
+    assert 90 < len(trained_on(store, tmp_path / "broken", 2, fatal_step=10)) < 180
     midway = torch.load(tmp_path / "broken/save.pt")["model"]
-    assert torchrun(store, tmp_path / "broken", 2) == everything
+    assert trained_on(store, tmp_path / "broken", 2) == everything
     unbroken, resumed = (
         torch.load(tmp_path / f"{n}/save.pt")["model"] for n in ("unbroken", "broken")
     )
@@ -75,12 +64,12 @@ for case in json.load(open(sys.argv[2]))["distributed"]:
 def test_icefalls_order_in_a_real_process_group(tmp_path):
     (tmp_path / "train.py").write_text(ICEFALL)
     files = (reference(name, "lm") for name in ("sorted_lm_data.pt", "orders.json"))
-    assert python(*launcher(2), tmp_path / "train.py", *files).stdout.count("agrees") >= 4
+    assert torchrun(2, tmp_path / "train.py", *files).stdout.count("agrees") >= 4
 
 
 def test_a_torchrun_job_saved_on_four_ranks_continues_on_three(store, tmp_path):
-    assert 0 < len(torchrun(store, tmp_path, 4, fatal_step=2)) < 90
-    assert torchrun(store, tmp_path, 3) == sorted(
+    assert 0 < len(trained_on(store, tmp_path, 4, fatal_step=2)) < 90
+    assert trained_on(store, tmp_path, 3) == sorted(
         f"{e}:{name}" for e in range(3) for name in store.ids
     )
 
@@ -169,8 +158,9 @@ def test_lightning_resumes_on_another_number_of_ranks(store, tmp_path, before, a
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("whole", [False, True])
 @pytest.mark.parametrize("workers", [0, 1])
-def test_lightning_resumes_a_dataloader_made_of_the_parts(store, tmp_path, workers):
+def test_lightning_resumes_a_dataloader(store, tmp_path, workers, whole):
     import lightning
     import torch
     from lightning.pytorch.callbacks import ModelCheckpoint
@@ -196,7 +186,9 @@ def test_lightning_resumes_a_dataloader_made_of_the_parts(store, tmp_path, worke
         lightning.Trainer(max_epochs=3, callbacks=list(callbacks), **quiet).fit(
             model := Model(),
             *(
-                torch.utils.data.DataLoader(**e.as_torch_parts(), num_workers=workers)
+                e.as_torch_loader(workers)
+                if whole
+                else torch.utils.data.DataLoader(**e.as_torch_parts(), num_workers=workers)
                 for e in loaders
             ),
             **options,
@@ -211,24 +203,49 @@ def test_lightning_resumes_a_dataloader_made_of_the_parts(store, tmp_path, worke
         assert fit(ckpt_path=tmp_path / f"{saved}.ckpt") == unbroken[step:], saved
 
 
-def test_a_dataloader_made_of_the_parts_is_sharded_once_by_accelerate_and_lightning(
-    store, tmp_path
-):
-    python(*launcher(2), Path(__file__).with_name("train_with_wrappers.py"), store.path, tmp_path)
+@pytest.mark.filterwarnings("ignore")
+def test_dataloaders_are_sharded_once_by_accelerate_and_lightning(store, tmp_path):
+    import lightning
+    import torch
+
+    seen = []
+    torchrun(2, Path(__file__).with_name("train_with_wrappers.py"), store.path, tmp_path)
     for rank in range(2):
         twin = voxmill.Loader(store[:65], 4, fields=[], rank=rank, world_size=2)
         epochs = [[batch["id"] for batch in twin] for _ in range(3)]
         found = json.loads((tmp_path / f"{rank}.json").read_text())
-        assert found.pop("lightning") == found.pop("fabric") == epochs[0] + epochs[1]
+        for name in ("lightning", "lightning with parts", "fabric", "fabric with whole batches"):
+            assert found.pop(name) == epochs[0] + epochs[1], name
+        seen += [name for names in epochs[0][:3] for name in names]
+        assert found.pop("loaded") == epochs[0][3:]
+        assert "Use only one" in found.pop("skipped twice")
+        assert found.pop("gathered") == [True] * 5
         assert "Leave dispatch_batches unset" in found.pop("dispatched")
         assert "split_batches" in found.pop("split")
-        assert len(found) == 2
+        assert len(found) == 4
         for runs in found.values():
             assert runs["length"] == len(twin)
             assert runs["whole"] == epochs[:2]
             assert runs["capped"] == [epoch[:3] for epoch in epochs]
             assert runs["resumed"] == [epochs[1][step:] for step in range(1, len(twin) + 1)]
             assert runs["after skipping"] == epochs[0][4:]
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(1, 1, bias=False)
+
+        def training_step(self, batch):
+            seen.extend(batch["id"])
+            return self.layer.weight.sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.1)
+
+    batches = voxmill.Loader(store[:65], 4, fields=[]).as_torch_loader(1)
+    alone = lightning.Trainer(max_epochs=2, logger=False, default_root_dir=tmp_path)
+    alone.fit(Model(), batches, ckpt_path=tmp_path / "step=3.ckpt")
+    assert sorted(seen) == sorted(store.ids[:65] * 2)
 
 
 def test_the_tf_dataset_has_its_spec_cardinality_and_batches(store):
@@ -249,6 +266,43 @@ def test_the_tf_dataset_has_its_spec_cardinality_and_batches(store):
     assert all(spec.shape.is_fully_defined() for spec in fixed.element_spec.values())
     assert len(list(fixed)) == 6
     assert tf.is_tensor(next(iter(voxmill.Loader(store, 4, framework="tensorflow")))["mel"])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"fields": ["mel", "text", "seconds"], "prompt": "speaker"},
+        {"fields": ["tokens", "text"], "pack": True, "max_tokens": 400},
+        {"format": "transformers"},
+        {"format": "lhotse"},
+    ],
+    ids=str,
+)
+def test_tensorflow_and_jax_get_strings_packs_and_formats(store, options):
+    import jax
+    import tensorflow as tf
+
+    def plain(value):
+        if isinstance(value, dict):
+            return {key: plain(each) for key, each in value.items()}
+        if isinstance(value, tf.RaggedTensor) or tf.is_tensor(value):
+            value = (
+                value.to_list() if isinstance(value, tf.RaggedTensor) else value.numpy().tolist()
+            )
+        if isinstance(value, list):
+            return [plain(each) for each in value]
+        return value.decode() if isinstance(value, bytes) else np.asarray(value).tolist()
+
+    def first(**more):
+        return next(iter(voxmill.Loader(store, 3, **options, **more)))
+
+    expected = plain(first())
+    assert plain(first(framework="tensorflow")) == expected
+    dataset = voxmill.Loader(store, 3, **options).as_tf_dataset()
+    assert plain(next(iter(dataset))) == expected
+    for_jax = first(framework="jax")
+    assert any(isinstance(value, jax.Array) for value in for_jax.values())
+    assert plain(for_jax) == {k: v for k, v in expected.items() if k not in ("id", "prompt_id")}
 
 
 def test_a_prefetching_tf_dataset_resumes_by_its_step_count(store):

@@ -1,6 +1,6 @@
 """Batches for PyTorch, TensorFlow and JAX, each of which is imported on use."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, Literal, get_args
@@ -13,7 +13,7 @@ from voxmill._loading.collate import Collator
 from voxmill._loading.formats import Format
 from voxmill._loading.options import Batch
 from voxmill._loading.plan import RankBatch
-from voxmill._loading.sampler import FREE_PEEKS, Sampler, running_ranks
+from voxmill._loading.sampler import FREE_PEEKS, Place, Sampler, running_ranks
 from voxmill._store.view import position_in
 
 _Step = Callable[[Any], Batch]  # or a format's tuple
@@ -232,24 +232,22 @@ class BatchSampler:
 
     drop_last = False
 
-    def __init__(
-        self, source: Any, batch_size: None = None, drop_last: bool = False, whole: bool = False
-    ) -> None:
+    def __init__(self, source: Any, batch_size: None = None, drop_last: bool = False) -> None:
         dataset = getattr(source, "dataset", getattr(source, "data_source", None))
-        sampler = dataset.sampler if isinstance(dataset, Items | Batches) else source
+        sampler = getattr(dataset, "sampler", source)
         if not isinstance(sampler, Sampler):
             raise UsageError(
                 "A loader's batch sampler shares batches among ranks by itself. With a dataset of "
                 "your own, give Lightning's Trainer use_distributed_sampler=False."
             )
         self._sampler = sampler
-        self._indexes = _Rows if whole or isinstance(dataset, Batches) else _indexes
 
     @property
-    def batch_size(self) -> None:
+    def batch_size(self) -> int | None:
         """There is no one size. Lightning needs the name, and Accelerate must not find it."""
         if trainers.is_accelerate_calling():
             raise AttributeError("batch_size")
+        return None
 
     def __len__(self) -> int:
         ranks = trainers.accelerates_ranks()
@@ -261,14 +259,20 @@ class BatchSampler:
 
     def _batches(self) -> Iterator[list[int]]:
         sampler, ranks = self._sampler, trainers.accelerates_ranks()
-        if (position := trainers.lightnings_position()) and not sampler.is_midway:
+        position = trainers.lightnings_position()
+        # A state that was loaded knows better, unless Lightning goes on with a later epoch.
+        if position and (not sampler.is_midway or position[0] > sampler.epoch):
             sampler.skip_to(*position)
         watch = trainers.find_prefetcher()
-        batches = sampler.follow(lambda planned: (self._indexes(b) for b in planned), ranks, watch)
+        batches = sampler.follow(partial(self._lists, sampler.catch_up().next), ranks, watch)
         with closing(batches):
             for indexes in batches:
                 # Accelerate keeps one batch of every `world_size`, whichever is this rank's.
                 yield from [indexes] * (ranks[1] if ranks else 1)
+
+    def _lists(self, start: Place, planned: Iterator[RankBatch]) -> Generator[Any, None, None]:
+        """Yield what the dataset is asked for, in a loop that begins at `start`."""
+        return (_indexes(each) for each in planned)
 
     @property
     def sampler(self) -> "BatchSampler":
@@ -305,50 +309,18 @@ def collate_items(
     return as_tensors(format(batch) if format else batch)
 
 
-class Batches:
-    """A map-style dataset that makes a whole batch at once, of what a `BatchSampler` yields."""
-
-    def __init__(self, sampler: Sampler, collator: Collator, format: Format | None) -> None:
-        self.sampler, self.collator, self.format = sampler, collator, format
-
-    def __len__(self) -> int:
-        return self.sampler.plan.utterances
-
-    def __getitems__(self, indexes: Any) -> Any:
-        if not isinstance(indexes, _Rows):
-            return self[indexes]
-        batch = self.collator.load(indexes.planned)
-        return as_tensors(self.format(batch) if self.format else batch)
-
-    def __getitem__(self, index: Any) -> Any:
-        raise UsageError(
-            "The dataset of as_torch_loader() gives only its own sampler's batches. For "
-            "Transformers, give the Loader to voxmill.compat.transformers.Trainer. For a sampler "
-            "of your own, use the dataset of as_torch_parts()."
-        )
-
-
-class _Rows(list[int]):
-    """A batch's row numbers, with all else that the plan says of it."""
-
-    def __init__(self, planned: RankBatch) -> None:
-        super().__init__(planned.rows.tolist())
-        self.planned = planned
-
-
 def make_torch_loader(
     sampler: Sampler, collator: Collator, format: Format | None, **options: Any
 ) -> Any:
     """Return a DataLoader of a loader's batches. `options` are the DataLoader's own."""
     require("torch", "torch")
-    from voxmill._loading.torch_loader import TorchLoader
+    from voxmill._loading.torch_loader import Batches, TorchLoader, WholeBatchSampler
 
-    batches: Any = Batches(sampler, collator, format)
     fixed = {"batch_size", "shuffle", "sampler", "batch_sampler", "collate_fn", "drop_last"}
     if given := sorted(options.keys() & {*fixed, "dataset", "in_order"}):
         raise UsageError(
             f"as_torch_loader takes no {given[0]}: the Loader makes the batches and orders them. "
-            "Set that in the Loader's arguments."
+            "Leave it out."
         )
-    indexes = BatchSampler(sampler, whole=True)
-    return TorchLoader(batches, batch_sampler=indexes, collate_fn=_as_it_is, **options)
+    batches, rows = Batches(sampler, collator, format), WholeBatchSampler(sampler)
+    return TorchLoader(batches, batch_sampler=rows, collate_fn=_as_it_is, **options)

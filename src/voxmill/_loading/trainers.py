@@ -56,6 +56,16 @@ def accelerates_ranks() -> Ranks | None:
     return None if shard is None else (shard.process_index, shard.num_processes)
 
 
+def wants_even_batches() -> bool:
+    """Say whether Accelerate is sharding, and is set to give every rank as many rows."""
+    return bool(getattr(_caller(_ACCELERATE, "BatchSamplerShard"), "even_batches", False))
+
+
+def accelerates_skip() -> int:
+    """Return the batches that Accelerate's `skip_first_batches` is about to drop."""
+    return int(getattr(_caller(_ACCELERATE, "SkipBatchSampler"), "skip_batches", 0))
+
+
 class _Prefetcher:
     """A watch on a DataLoader that asks for batches before the training loop does."""
 
@@ -63,7 +73,7 @@ class _Prefetcher:
         self._fields: dict[str, Any] | None = vars(iterator)  # which does not keep it alive
         self._sampler = weakref.ref(iterator._sampler_iter)
         self._wrapper = wrapper
-        self._skipped = getattr(_caller(_ACCELERATE, "SkipBatchSampler"), "skip_batches", 0)
+        self._skipped = accelerates_skip()
         self._used = 0
         weakref.finalize(iterator, self._release).atexit = False
 

@@ -28,7 +28,11 @@ from voxmill._features.evaluator import Utterance
 from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.supplied import as_counts, read_frames
 from voxmill._features.tokens import draw_spellings, to_slots, tokenise
-from voxmill._loading.frameworks import ItemEpochs
+from voxmill._loading.feed import Feed
+from voxmill._loading.formats import IGNORED, TransformersFormat
+from voxmill._loading.frameworks import ItemEpochs, converter
+from voxmill._loading.mix import Mix
+from voxmill._loading.options import Batch
 from voxmill._recipes.recipe import evaluator_of, recipe, settings_of
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.reading import File, read_named
@@ -50,6 +54,7 @@ __all__ = ["AUDIO", "ItemEpochs", "Ragged", "Store", "Utterance", "Variant"]  # 
 __all__ += ["Recycler", "Scaling", "pad", "pad_matrices"]  # padding and normalising
 __all__ += ["describe_misfit", "guided_attention", "icefall_order", "per_decoder_step"]  # formulas
 __all__ += ["as_counts", "normalise", "position_in"]  # two checks, and the text normaliser
+__all__ += ["IGNORED", "Batch", "Feed", "Mix", "TransformersFormat", "converter"]  # for a trainer
 
 
 class Pipeline:
