@@ -73,7 +73,7 @@ simd.VECTOR_BYTES = int(sys.argv[1])
 data = open(sys.argv[2], "rb").read()
 samples = numpy.concatenate(list(open_stream(data).blocks))
 print(len(samples), digest(samples))
-for name in ("fastpitch", "kaldi-fbank", "whisper"):
+for name in ("fastpitch", "kaldi-fbank", "whisper", "mfcc", "lhotse-fbank"):
     for values in voxmill.recipe(name).extract(samples, 22050, raw=True).values():
         print(name, digest(numpy.ascontiguousarray(values)))
 """

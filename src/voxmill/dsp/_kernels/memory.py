@@ -87,7 +87,8 @@ def stream(target: int, source: int, size: int) -> None:
 def copy_rows(addresses: Array, sizes: Array, target: int, stride: int) -> None:
     """Copy `sizes[i]` bytes to `target + i * stride`, and fill the rest of each stride with 0."""
     for i in range(len(addresses)):
-        start, done = target + i * stride, sizes[i] if sizes[i] >= _LONG_ROW else 0
+        is_long = sizes[i] >= _LONG_ROW and len(addresses) > 1
+        start, done = target + i * stride, sizes[i] if is_long else 0
         stream(start, addresses[i], done)
         copy_then_clear(start + done, addresses[i] + done, sizes[i] - done, stride - sizes[i])
     finish_streaming()

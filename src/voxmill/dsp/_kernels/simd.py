@@ -206,6 +206,41 @@ def scatter(typing: Any, array: Any, index: Any, stride: Any, vector: Any) -> An
 
 
 @primitive
+def transpose(
+    typing: Any, source: Any, at: Any, step: Any, target: Any, to: Any, stride: Any, like: Any
+) -> Any:
+    """Copy a square with a side of `like`'s lanes between arrays of floats, turning it over.
+
+    Element `at + i * step + j` goes to `to + j * stride + i`, as if both arrays were flat.
+    """
+    count = _VectorType(like.dtype).lanes
+    zipped = [side * count + lane for lane in range(count) for side in (0, 1)]
+    halves = [ir.VectorType(_INT32, count)(zipped[first : first + count]) for first in (0, count)]
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        given, wanted = (
+            ir.VectorType(context.get_value_type(each.dtype), count) for each in (source, target)
+        )
+        vector = _VectorType(like.dtype)
+        rows = [
+            builder.load(builder.bitcast(place, given.as_pointer()), align=1)
+            for place in _places(context, builder, source, values[:3], vector)
+        ]
+        for _ in range(count.bit_length() - 1):  # so many perfect shuffles make a transpose
+            pairs = zip(rows[: count // 2], rows[count // 2 :], strict=True)
+            rows = [builder.shuffle_vector(a, b, half) for a, b in pairs for half in halves]
+        convert = builder.fpext if source.dtype < target.dtype else builder.fptrunc
+        places = _places(context, builder, target, values[3:], vector)
+        for row, place in zip(rows, places, strict=True):
+            builder.store(
+                convert(row, wanted), builder.bitcast(place, wanted.as_pointer()), align=1
+            )
+
+    whole = types.intp
+    return types.void(source, whole, whole, target, whole, whole, like), emit
+
+
+@primitive
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """Return a * b + c, in one instruction where there is one."""
 
@@ -343,10 +378,12 @@ def interleave(samples: Array, start: int, stride: int, mirror: int, strip: Arra
     and those are repeated.
     """
     n, count = len(samples), lanes(strip)
-    for row in range(len(strip)):
+    row = 0
+    while row < len(strip):
         at = start + row
-        if at >= 0 and at + (count - 1) * stride < n:
-            store(strip, row, gather(samples, at, stride, strip))
+        if at >= 0 and at + (count - 1) * stride + count <= n and row + count <= len(strip):
+            transpose(samples, at, stride, strip, row * count, count, strip)
+            row += count
             continue
         for lane in range(count):
             i = at + lane * stride
@@ -355,3 +392,4 @@ def interleave(samples: Array, start: int, stride: int, mirror: int, strip: Arra
             elif mirror == 2 and not 0 <= i < n:
                 i = min(i % (2 * n), (-1 - i) % (2 * n))
             strip[row, lane] = samples[i] if 0 <= i < n else 0
+        row += 1

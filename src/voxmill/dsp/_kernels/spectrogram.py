@@ -16,6 +16,7 @@ from voxmill.dsp._kernels.simd import (
     splat,
     sqrt,
     store,
+    transpose,
 )
 
 _STEPS = 24  # frames per lane in one pass: enough to share samples, few enough for the L2 cache
@@ -67,11 +68,22 @@ def spectrogram(
             _filter(spectrum, bands, weights, offset, floor, result)
             for f in range(filters if log_scale else 0):
                 store(result, f, log(load(result, f)) * log_scale)
-            for lane in range(count):
-                frame = first + lane * steps + step
-                if frame < frames:
-                    for f in range(filters):
-                        out[frame, f] = result[f, lane]
+            _write(result, first + step, steps, out)
+
+
+@helper
+def _write(result: Array, first: int, stride: int, out: Array) -> None:
+    """Copy lane i of `result` to frame `first + i * stride` of `out`, if it has that frame."""
+    frames, filters = out.shape
+    count = lanes(result)
+    squared = filters - filters % count if first + (count - 1) * stride < frames else 0
+    for f in range(0, squared, count):
+        transpose(result, f * count, count, out, first * filters + f, stride * filters, result)
+    for lane in range(count):
+        frame = first + lane * stride
+        if frame < frames:
+            for f in range(squared, filters):
+                out[frame, f] = result[f, lane]
 
 
 @helper
