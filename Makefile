@@ -34,7 +34,8 @@ test-upstreams: .venv-mxnet/ready .venv-tensorflow-tts/ready .venv-nemo/ready
 	.venv-mxnet/bin/pytest tests/compat/upstreams/test_mxnet.py
 	.venv-tensorflow-tts/bin/pytest tests/compat/upstreams/test_tensorflow_tts.py \
 		tests/compat/test_tensorflow_tts.py
-	.venv-nemo/bin/pytest tests/compat/upstreams/test_nemo.py
+	.venv-nemo/bin/pytest tests/compat/upstreams/test_nemo.py \
+		tests/compat/upstreams/test_nemo_format.py
 
 lint: .venv/test
 	$(BIN)/ruff check .
