@@ -25,6 +25,7 @@ from voxmill._loading.packing import PackedPlan, Packing
 from voxmill._loading.plan import Ordering, RankBatch
 from voxmill._loading.sampler import Sampler, given_ranks
 from voxmill._loading.sizing import Sizing
+from voxmill._loading.windows import WindowExamples, WindowKeys, Windows, windowed
 from voxmill._recipes.schema import ShortClips
 from voxmill._store.store import Store
 
@@ -60,6 +61,8 @@ class Loader:
             default it is the recipe's `batch.short_clips`.
         prompt: A column, such as "speaker". Each row comes with another that has the same value,
             as `prompt_id` and `prompt_<field>`.
+        windows: Join a recording's neighbouring rows into Whisper's windows of up to 30 s. A dict
+            sets the chances of `timestamps` and `previous_text`, and the share of `no_speech`.
         pad_to_multiple: Round padded lengths up to a multiple: one number, or one for each field.
             Fields that count the same frames, tokens or samples are padded alike.
         shapes: Use at most this many shapes of batch, for XLA and `torch.compile`.
@@ -94,6 +97,7 @@ class Loader:
         crop: bool | int = True,
         short_clips: ShortClips | None = None,
         prompt: str | None = None,
+        windows: bool | Mapping[str, float] = False,
         pad_to_multiple: int | Mapping[str, int] = 1,
         shapes: int | None = None,
         format: str | None = None,
@@ -106,6 +110,7 @@ class Loader:
         dataset = dataset_of(store)
         if not len(dataset):
             raise UsageError("The view has no utterances. Check its filter or split.")
+        dataset = windowed(dataset, windows, pack=pack, prompt=prompt)
         limits = Limits(
             batch_size=optional_count("batch_size", batch_size),
             max_frames=read_steps("max_frames", max_frames),
@@ -133,7 +138,7 @@ class Loader:
             )
         self._format = None if format is None else batch_format(format, dataset, fields)
         fields = self._format.fields if self._format else fields
-        examples = Examples(
+        examples = (WindowExamples if isinstance(dataset, Windows) else Examples)(
             dataset, fields, augment, crop, ordering.seed, short_clips=short_clips, prompt=prompt
         )
 
@@ -142,6 +147,7 @@ class Loader:
             Balance(dataset, balance, ordering.seed, shuffle=ordering.shuffle),
             MaxSentLen(max_sent_len, limits),
             examples.augmentation,
+            WindowKeys(dataset),
         ]
         settings = {"store": dataset.identity, "utterances": len(dataset), "quotas": dataset.quotas}
         settings |= asdict(limits) | asdict(ordering)

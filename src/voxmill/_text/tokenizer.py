@@ -1,31 +1,32 @@
 """The front end `tokenizer`: a Hugging Face `tokenizer.json`, or a CTC model's `vocab.json`."""
 
+import copy
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache, partial
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from voxmill._base.errors import DataError, UsageError, require, suggest
-from voxmill._base.strings import tidy_text
+from voxmill._base.errors import DataError, UsageError, listed, require, suggest
 from voxmill._storage import downloads
 from voxmill._storage.downloads import PIECE_FILES, TOKENISER_FILES
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import decode_text, read_start
+from voxmill._text import letters, whisper
 from voxmill._text.base import Encoder, Notice
-from voxmill._text.language import UNDETERMINED
-from voxmill._text.sentencepiece import ModelSettings
+from voxmill._text.language_codes import best_match
+from voxmill._text.letters import IGNORED, UNKNOWN_NAMES, Alphabet, LetterEncoder
+from voxmill._text.tasks import TaskSettings
+from voxmill._text.whisper import WhisperEncoder, WhisperFormat
 
-_IGNORED = -100  # the padding of labels in Transformers
-_UNKNOWN_NAMES = ("<unk>", "[UNK]")
-_WHISPER_START = "<|startoftranscript|>"
-_PROMPT = re.compile(r"<\|([a-z]{2,3}|transcribe|translate)\|>")
-_BRACKETED = re.compile(r"<.+>|\[.+\]")
+# Raised whenever a text comes to have other ids in such a vocabulary.
+_WHISPER_VERSION, _SPOKEN_VERSION = 2, 2
 _WORD = re.compile(r"\w+|\S")
 
 
-class TokenizerSettings(ModelSettings, frozen=True, kw_only=True):
+class TokenizerSettings(TaskSettings, frozen=True, kw_only=True):
     """The tokeniser of a `model`, which is a file, a model's folder or a name on the hub."""
 
     front_end = "tokenizer"
@@ -33,7 +34,9 @@ class TokenizerSettings(ModelSettings, frozen=True, kw_only=True):
 
     symbols: Literal["pieces"] = "pieces"
     special_tokens: bool = True
-    task: Literal["transcribe", "translate"] | None = None
+    fallback_language: str | None = None
+    keep_empty: bool = False
+    keep_unknown: bool = False
 
     @classmethod
     def is_implied_by(cls, changes: Mapping[str, Any], folder: AnyPath) -> bool:
@@ -45,16 +48,130 @@ class TokenizerSettings(ModelSettings, frozen=True, kw_only=True):
         file = downloads.model_file(str(path), (*TOKENISER_FILES, *PIECE_FILES))
         return read_start(file).lstrip().startswith("{")
 
-    def encoder(self) -> Encoder:
-        if (source := self.model) is None:
+    @property
+    def _file(self) -> "_ModelFile":
+        if self.model is None:
             raise UsageError(
                 "There is no tokeniser. Set text.model to a tokenizer.json, a model's folder or "
                 "its name on the Hugging Face hub."
             )
-        data = downloads.read_file_or_model(source, TOKENISER_FILES)
+        stamp = None
+        with suppress(OSError):  # reading it will say what is wrong
+            status = downloads.model_file(self.model, TOKENISER_FILES).stat()
+            stamp = status.st_size, status.st_mtime_ns
+        return _read_model(self.model, stamp)
+
+    @property
+    def marks_task(self) -> bool:
+        return self.special_tokens and bool(self.model and self._file.whisper_languages)
+
+    @property
+    def takes_empty_text(self) -> bool:
+        return self.keep_empty
+
+    @property
+    def _needs_language(self) -> bool:
+        return self.spells_out or self.marks_task
+
+    def offered_languages(self) -> Collection[str] | None:
+        if self.marks_task:
+            return self._file.whisper_languages
+        if self.model and self._file.tables:  # ids mean other letters in each, so a store has one
+            return [self._table_name()]
+        return None
+
+    def own_name(self, language: str | None) -> str | None:
+        if not (language and self.marks_task):
+            return super().own_name(language)
+        offered = self._file.whisper_languages
+        if (fallback := self.fallback_language) is None:
+            return whisper.name_of(language, offered)
+        if (other := whisper.name_of(fallback, offered)) is None:
+            advice = suggest(fallback, offered)
+            raise UsageError(
+                f"text.fallback_language is {fallback!r}, which Whisper lacks too. {advice}"
+            )
+        return whisper.name_of(language, offered) or other
+
+    def lack_of(self, language: str) -> str | None:
+        if (lack := super().lack_of(language)) is None or self.offered_languages() is None:
+            return lack
+        if not self.marks_task:
+            return f"and the model's table is that of {self._table_name()}. Prepare each apart."
+        return (
+            "which Whisper lacks. To fine-tune it under the token of a language that is like it, "
+            "name that one, as in text.fallback_language=yo."
+        )
+
+    def joined(self, others: Sequence[Self]) -> Self:
+        if self.model and self._file.tables:
+            names = sorted({each._table_name() for each in (self, *others)})
+            if len(names) > 1:
+                raise UsageError(
+                    f"The model has a table of letters for each of {listed(names)}, so one id "
+                    "means different letters. Train on each language's store apart."
+                )
+        return super().joined(others)
+
+    def rule_versions(self) -> dict[str, Any]:
+        versions = super().rule_versions()
+        if self.model and self._file.is_whisper:
+            return versions | {"whisper": _WHISPER_VERSION}
+        if self.model and self._file.is_spoken:
+            return versions | {"spoken": _SPOKEN_VERSION}
+        return versions
+
+    def whisper_format(self) -> WhisperFormat | None:
+        return self._file.whisper_format if self.model and self._file.is_whisper else None
+
+    def encoder(self) -> Encoder:
+        file = self._file
+        if file.is_whisper:
+            task = (self.task or "transcribe") if self.special_tokens else None
+            return WhisperEncoder(
+                file.whisper_format, self.rewrite, self.own_name(self.language), task
+            )
+        for key in ("task", "fallback_language", "keep_empty"):
+            if getattr(self, key):
+                raise UsageError(
+                    f"text.{key} is for Whisper's tokeniser, which {file.source} is not."
+                )
+        ids = file.tables[self._table_name()] if file.tables else file.ids
+        if file.is_letters:
+            file.check_letters(ids)
+        plain = (
+            LetterEncoder(ids) if file.is_letters else file.tokeniser.adding(self.special_tokens)
+        )
+        if not file.is_spoken:
+            return _Rewriting(plain, self.rewrite)
+        alphabet = Alphabet(
+            ids,
+            drops_punctuation=self.drop_punctuation is not False,
+            keeps_unknown=self.keep_unknown,
+        )
+        return _Rewriting(plain, lambda text: alphabet.spell(self.rewrite(text)))
+
+    def _table_name(self) -> str:
+        file = self._file
+        if (name := best_match(self.language or "", file.tables)) is None:
+            advice = suggest(self.language or "", file.tables)
+            raise UsageError(
+                f"Set text.language to one of the languages of {file.source}. {advice}"
+            )
+        return name
+
+
+class _ModelFile:
+    """What a tokeniser's file holds. Only encoding and decoding need the package `tokenizers`.
+
+    `ids` is its vocabulary, unless it has `tables`: one for each language, as MMS does.
+    """
+
+    def __init__(self, source: str) -> None:
+        self.source, data = source, downloads.read_file_or_model(source, TOKENISER_FILES)
         try:
-            definition = decode_text(data, source)
-            table = json.loads(definition)
+            self._definition = decode_text(data, source)
+            table = json.loads(self._definition)
         except (DataError, ValueError, RecursionError):
             table = None
         if not isinstance(table, dict) or not table:
@@ -62,24 +179,78 @@ class TokenizerSettings(ModelSettings, frozen=True, kw_only=True):
                 f"{source} is not a tokenizer.json or a vocab.json, or is cut short. For a "
                 "SentencePiece model, set text.front_end=sentencepiece."
             )
-        if isinstance(table.get("model"), dict):
-            return TokenizerEncoder(self, source, definition)
-        if self.task:
-            raise UsageError(f"text.task is for Whisper's tokeniser, which {source} is not.")
-        if all(isinstance(each, dict) for each in table.values()):  # one a language, as in MMS
-            if self.language not in table:
-                advice = suggest(self.language or "", table)
-                raise UsageError(f"Set text.language to one of the languages of {source}. {advice}")
-            table = table[self.language]
-        return LetterEncoder(source, table, self.rewrite)
+        is_bare = not isinstance(table.get("model"), dict)
+        has_tables = is_bare and all(isinstance(each, dict) for each in table.values())
+        self.tables: dict[str, dict[str, int]] = table if has_tables else {}
+        self.ids: dict[str, int] = {} if has_tables else table if is_bare else _vocabulary(table)
+        self.is_whisper = not is_bare and whisper.is_whisper(self.ids)
+        self.whisper_languages = whisper.languages_of(self.ids) if self.is_whisper else ()
+        # Transformers spells with wav2vec 2.0's letters by its own rule, whatever file they are in.
+        has_other_spaces = not self.ids.keys().isdisjoint(" ▁Ġ")
+        ends_words = letters.WORD_END in self.ids and not has_other_spaces
+        self.is_letters = is_bare or (ends_words and letters.is_letters(self.ids))
+        self.is_spoken = self.is_letters or (not self.is_whisper and letters.is_spoken(self.ids))
+
+    def check_letters(self, ids: Mapping[str, Any]) -> None:
+        numbered = all(type(n) is int and 0 <= n < 2 * len(ids) for n in ids.values())
+        if not numbered or not letters.is_letters(ids):
+            raise DataError(
+                f"{self.source} is no tokenizer.json, and as a vocab.json it is not a table from "
+                "single letters to their ids. Name the model's tokenizer.json."
+            )
+
+    @cached_property
+    def tokeniser(self) -> "TokenizerEncoder":
+        return TokenizerEncoder(self.source, self._definition)
+
+    @cached_property
+    def whisper_format(self) -> WhisperFormat:
+        return WhisperFormat(self.tokeniser, self.source)
+
+
+@lru_cache(8)
+def _read_model(source: str, stamp: tuple[int, int] | None) -> _ModelFile:
+    """Read a file once for all its languages, and again if its size or its time has changed."""
+    return _ModelFile(source)
+
+
+def _vocabulary(definition: dict[str, Any]) -> dict[str, int]:
+    """Return the ids in a tokenizer.json. If it is malformed, opening it will say so."""
+    try:
+        own = definition["model"]["vocab"]
+        ids = own if isinstance(own, dict) else {piece: n for n, (piece, _) in enumerate(own)}
+        return ids | {each["content"]: each["id"] for each in definition.get("added_tokens", ())}
+    except (KeyError, TypeError, ValueError):
+        return {}
+
+
+class _Rewriting(Encoder):
+    """Another encoder, which is given each text as `rewrite` returns it. They share tables."""
+
+    def __init__(self, plain: Encoder, rewrite: Callable[[str], str]) -> None:
+        self._plain, self._rewrite = plain, rewrite
+        self.symbols, self._ids, self.advice = plain.symbols, plain._ids, plain.advice
+
+    def encode(self, text: str, notices: list[Notice]) -> list[int]:
+        return self._plain.encode(self._rewrite(text), notices)
+
+    def clean(self, text: str, notices: list[Notice]) -> str:
+        return self._rewrite(text)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self._plain.decode(ids)
+
+    def says_nothing(self, ids: Iterable[int]) -> bool:
+        return self._plain.says_nothing(ids)
 
 
 class TokenizerEncoder(Encoder):
     """The encoder that the package `tokenizers` builds from the JSON in `definition`."""
 
     advice = "Add words that the tokeniser knows"
+    _adds_special_tokens = False
 
-    def __init__(self, text: TokenizerSettings, source: str, definition: str) -> None:
+    def __init__(self, source: str, definition: str) -> None:
         package = require("tokenizers", "tokenizers")
         try:
             self._model, self._encode = _open(package, definition)
@@ -88,40 +259,26 @@ class TokenizerEncoder(Encoder):
                 f"{source} is not a tokenizer.json that tokenizers {package.__version__} can read "
                 f"({error}). Fetch it again, or upgrade tokenizers."
             ) from None
-        super().__init__(_by_id(self._model.get_vocab()))
-        self._text = text
-        self._unknown = {self._ids[name] for name in _UNKNOWN_NAMES if name in self._ids}
+        super().__init__(letters.by_id(self._model.get_vocab()))
+        self._unknown = {self._ids[name] for name in UNKNOWN_NAMES if name in self._ids}
         added = getattr(self._model, "added_tokens", None)
         if added is None:  # before tokenizers 1.0
             added = self._model.get_added_tokens_decoder()
         self._special = {number for number in added if added[number].special} - self._unknown
         self._is_known_to_drop = cache(self._drops)
-        self._prompt = self._whisper_prompt(source, text.language, text.task)
 
-    def _whisper_prompt(self, source: str, language: str | None, task: str | None) -> list[int]:
-        """Return the ids that follow the start of a transcript."""
-        if _WHISPER_START not in self._ids:
-            if task:
-                raise UsageError(f"text.task is for Whisper's tokeniser, which {source} is not.")
-            return []
-        code = "" if language == UNDETERMINED else re.split("[-_]", (language or "").lower())[0]
-        codes = [s[2:-2] for s in self.symbols if re.fullmatch(r"<\|[a-z]{2,3}\|>", s)]
-        if code and code not in codes:
-            advice = suggest(code, codes)
-            raise UsageError(f"text.language is {language!r}, which Whisper lacks. {advice}")
-        return [self._ids[f"<|{name}|>"] for name in (code, task) if name]
+    def adding(self, special_tokens: bool) -> "TokenizerEncoder":
+        """Return one that shares this tokeniser, and may add the tokens of its template."""
+        other = copy.copy(self)
+        other._adds_special_tokens = special_tokens
+        return other
 
     def encode(self, text: str, notices: list[Notice]) -> list[int]:
-        text = self._text.rewrite(text)
-        ids = self._ids_of(text, self._text.special_tokens)
+        ids = self._ids_of(text, self._adds_special_tokens)
         if not self._unknown.isdisjoint(ids):
             notices += [Notice("unknown", part) for part in self._unknown_parts(text)]
         if dropped := set(filter(self._is_known_to_drop, set(text))):
             notices += [Notice("dropped", each) for each in text if each in dropped]
-        if self._prompt and self._text.special_tokens:
-            # A saved template may have a language and a task already.
-            own = {n for n in self._special.intersection(ids) if _PROMPT.fullmatch(self.symbols[n])}
-            return [ids[0], *self._prompt, *(number for number in ids[1:] if number not in own)]
         return ids
 
     def _ids_of(self, text: str, special_tokens: bool = False) -> list[int]:
@@ -152,7 +309,7 @@ class TokenizerEncoder(Encoder):
         return parts or [text]
 
     def decode(self, ids: Iterable[int]) -> str:
-        kept = [number for number in ids if number != _IGNORED and number not in self._special]
+        kept = [number for number in ids if number != IGNORED and number not in self._special]
         self._symbols_of(kept)  # which checks them
         return str(self._model.decode(kept, skip_special_tokens=False))
 
@@ -175,46 +332,3 @@ def _open(package: Any, definition: str) -> tuple[Any, Callable[..., Any]]:
     model.no_truncation()
     model.encode_special_tokens = True
     return model, model.encode
-
-
-class LetterEncoder(Encoder):
-    """wav2vec 2.0's encoder: an id for each letter, and "|" for a space.
-
-    If all the letters have one case, the text is given that case.
-    """
-
-    advice = "Spell it out in the model's letters"
-
-    def __init__(self, source: str, table: dict[str, Any], rewrite: Callable[[str], str]) -> None:
-        numbered = all(type(n) is int and 0 <= n < 2 * len(table) for n in table.values())
-        if not numbered or not all(len(s) == 1 or _BRACKETED.fullmatch(s) for s in table):
-            raise DataError(
-                f"{source} is no tokenizer.json, and as a vocab.json it is not a table from single "
-                "letters to their ids. Name the model's tokenizer.json."
-            )
-        super().__init__(_by_id(table))
-        self._rewrite = rewrite
-        self._unknown = next((table[name] for name in _UNKNOWN_NAMES if name in table), None)
-        self.marks = tuple(s for s in table if len(s) > 1 and s not in _UNKNOWN_NAMES)
-        self._space = " " if " " in table else "|"
-        letters = "".join(symbol for symbol in table if len(symbol) == 1)
-        self._fold = str.upper if letters.isupper() else str.lower if letters.islower() else str
-
-    def encode(self, text: str, notices: list[Notice]) -> list[int]:
-        letters = self._fold(tidy_text(self._rewrite(text))).replace(" ", self._space)
-        if self._unknown is None:
-            return self.look_up(letters, notices)
-        notices += [Notice("unknown", letter) for letter in letters if letter not in self._ids]
-        return [self._ids.get(letter, self._unknown) for letter in letters]
-
-    def decode(self, ids: Iterable[int]) -> str:
-        symbols = self._symbols_of(number for number in ids if number != _IGNORED)
-        return "".join(symbols).replace(self._space, " ")
-
-
-def _by_id(ids: dict[str, int]) -> list[str]:
-    """List the tokens in the order of their ids. An id that has none gets an empty one."""
-    symbols = [""] * (max(ids.values(), default=-1) + 1)
-    for symbol, number in ids.items():
-        symbols[number] = symbol
-    return symbols
