@@ -192,7 +192,6 @@ VARIANTS = {
         "tokenizer",
         model="tokenizer.json",
         special_tokens=False,
-        task="translate",
         language="de",
         lower_case=True,
     ),
@@ -324,10 +323,11 @@ VARIANT_FINGERPRINTS = {
     # In 0.1.0 tokens had 31186113562d3f02. The rules for English have changed.
     "sentencepiece english": {"tokens": "705c6019ec5c77d6"},
     "tokenizer": {"tokens": "8a873a2c4573a3d8"},
-    "tokenizer letters": {"tokens": "4da28028fc2f9f94"},
-    "tokenizer settings": {"tokens": "f8b158b8ce7f468a"},
+    # In 0.1.0 tokens had 4da28028fc2f9f94. Punctuation that the letters lack is dropped since.
+    "tokenizer letters": {"tokens": "1908863c5228d0d8"},
+    "tokenizer settings": {"tokens": "8bb2b5d787dbcb03"},
     # In 0.1.0 tokens had 81e64eeb5dd54c30. The rules for English have changed.
-    "tokenizer english": {"tokens": "a27a0abe4d494b31"},
+    "tokenizer english": {"tokens": "8e2ee7b1e6356e04"},
     "characters": {"tokens": "1b381433f3c43172"},
     # In 0.1.0 tokens had feee743e57cd5a34. The rules for English have changed.
     "characters english": {"tokens": "182fe78ff4f71ed9"},

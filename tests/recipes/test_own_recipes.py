@@ -261,7 +261,7 @@ def test_a_ctc_models_letters(tmp_path, encoding):
     letters = {"A": 0, "B": 1, "|": 2, "[UNK]": 3, "[PAD]": 4}
     (tmp_path / "vocab.json").write_text(json.dumps(letters), encoding)
     store = prepare(tmp_path, ["ab b?"], changes={"text.model": tmp_path / "vocab.json"})
-    assert store[0]["tokens"].tolist() == [0, 1, 2, 1, 3]
+    assert store[0]["tokens"].tolist() == [0, 1, 2, 1]
     assert store.recipe["features.tokens.pad_value"] == 4
     assert store.recipe.decode([0, 0, 2, 1, 4, -100]) == "AA B"
 
