@@ -143,6 +143,12 @@ def test_blanks_and_marks_join_a_learnt_vocabulary(tmp_path):
     assert np.array_equal((batch["prior"] > 0).any(axis=1).sum(axis=1), batch["tokens_lengths"])
 
 
+@pytest.mark.parametrize("key", ["blank", "start_mark", "end_mark"])
+def test_a_space_that_is_also_a_blank_or_a_mark_is_decoded(tmp_path, key):
+    recipe = with_file(tmp_path / "vocab.txt", " \na\nb", "f5-tts", **{key: "<pad>"})
+    assert recipe.decode([*recipe.encode("a b"), -1]) == "a b"
+
+
 def test_f5_tts_numbers_a_corpus_from_the_space_and_pads_with_minus_one(tmp_path):
     store = prepare(tmp_path, ["b a", "a;  “b”"], "f5-tts")
     assert store.recipe.symbols == (" ", '"', ",", "a", "b")

@@ -23,6 +23,7 @@ from voxmill._text.notations import (
 
 PAD, UNKNOWN = RESERVED = "<pad>", "<unk>"
 _UNKNOWN_ID = RESERVED.index(UNKNOWN)
+_IN_TEXT = re.compile(r"[^\W_]|[ '-]")
 _CHARACTER_OR_MARK = re.compile(r"(?s).|<.+>")
 
 
@@ -224,7 +225,10 @@ class SpelledEncoder(CharacterEncoder):
             )
         ids = self._ids | {PAD: text.pad_id()}
         self._blank, self._start, self._end = ([ids[mark]] if mark else [] for mark in marks)
-        self.marks = PAD, *(self.symbols[n] for n in self._blank + self._start + self._end)
+        added = [self.symbols[n] for n in self._blank + self._start + self._end]
+        # One that is in words too, as MMS's blank is, can only be told by its place.
+        self._by_place = any(map(_IN_TEXT.fullmatch, added))
+        self.marks = PAD, *(symbol for symbol in added if not _IN_TEXT.fullmatch(symbol))
 
     def look_up(self, items: Sequence[str], notices: list[Notice], prefix: str = "") -> list[int]:
         ids = []
@@ -258,20 +262,16 @@ class SpelledEncoder(CharacterEncoder):
 
     def decode(self, ids: Iterable[int]) -> str:
         numbers = list(ids)
-        text = super().decode(numbers)
-        if (
-            self._blank and self.symbols[self._blank[0]].isalpha()
-        ):  # as in MMS: only its place tells
-            first = len(self._start) + 1
-            return "".join(self.symbols[n] for n in numbers[first::2] if [n] != self._end)
-        if self._text.notation == "piper" and self._start:
-            sentences = groupby(numbers, self._start.__contains__)
-            return " ".join(filter(None, (CharacterEncoder.decode(self, s) for _, s in sentences)))
-        return text
+        if self._by_place:
+            numbers = numbers[len(self._start) : len(numbers) - len(self._end)]
+            return super().decode(numbers[1::2] if self._blank else numbers)
+        if self._text.notation == "piper" and self._start not in ([], self._blank):
+            sentences = (each for _, each in groupby(numbers, self._start.__contains__))
+            return " ".join(filter(None, map(super().decode, sentences)))
+        return super().decode(numbers)
 
     def says_nothing(self, ids: Iterable[int]) -> bool:
-        numbers = list(ids)
-        return super().says_nothing(numbers) and not self.decode(numbers).strip()
+        return not self.decode(ids).strip() if self._by_place else super().says_nothing(ids)
 
 
 def _is_silent(character: str) -> bool:
