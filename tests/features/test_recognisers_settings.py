@@ -179,6 +179,15 @@ def test_a_crop_is_standardised_alone_and_must_stack(corpus, tmp_path):
         voxmill.Loader(store, 8, crop=9)
 
 
+def test_the_silence_that_fills_a_short_clip_is_padding(corpus, tmp_path):
+    short = {"batch.crop_frames": 60, "batch.short_clips": "pad"}
+    store = voxmill.prepare(corpus, tmp_path, changed("w2v-bert", short))
+    (filled,), (whole,) = (voxmill.Loader(store, 8, crop=each) for each in (True, False))
+    order = np.argsort(filled["index"])[np.argsort(np.argsort(whole["index"]))]
+    assert_close(filled["mel"][order], np.pad(whole["mel"], ((0, 0), (0, 3), (0, 0))))
+    assert_close(filled["mel_lengths"][order], whole["mel_lengths"])
+
+
 @pytest.mark.parametrize("name", ["parakeet", "lhotse-fbank"])
 def test_pitch_and_energy_keep_step_with_uneven_frames(corpus, tmp_path, name):
     kinds = {"features.pitch.kind": "pyin", "features.energy.kind": "energy"}
@@ -207,6 +216,7 @@ def test_a_clip_with_no_whole_step_is_left_out(tmp_path):
     ("name", "wrong", "said"),
     [
         ("parakeet", {"normalise": True}, "Set one of them to false"),
+        ("parakeet", {"standardise": "all"}, "must be true, false or one of: mean, overall"),
         ("kaldi-fbank", {"lifter": 22}, "lifter is for MFCCs"),
         ("kaldi-fbank", {"log_energy": True}, "log_energy is for MFCCs"),
         ("mfcc", {"cepstra": 24}, "which is 23"),

@@ -60,7 +60,7 @@ def crop_steps(context: Context) -> dict[str, int]:
     return dict.fromkeys(context.framings, 1) | of_samples
 
 
-def check_crop(context: Context, used: Iterable[str], key: str) -> None:
+def check_crop(context: Context, used: Iterable[str], key: str, frames: int = 0) -> None:
     """Raise SettingError for the setting `key`, unless the features that are `used` can be cut."""
     steps = crop_steps(context)
     if not steps:
@@ -70,21 +70,16 @@ def check_crop(context: Context, used: Iterable[str], key: str) -> None:
     if fixed_extents(context):
         raise SettingError(key, "does not go with pad_to_seconds. Unset one of them.")
     for name in used:
+        if frames % (count := stacks(context).get(name, 1)):
+            raise SettingError(
+                key,
+                f"is {frames}, but must be a multiple of features.{name}.stack, which is {count}.",
+            )
         if name not in steps and any(map(context.depends_on_timing, sized_by(context, name))):
             raise SettingError(
                 key,
                 f"cannot cut {name}, which belongs to a whole utterance. Leave it out of the "
                 f"Loader's fields, or set features.{name}.enabled=false.",
-            )
-
-
-def _check_crop_length(context: Context, crop: int, key: str) -> None:
-    """Raise SettingError for the setting `key`, unless so many frames stack into whole steps."""
-    for name, count in stacks(context).items():
-        if crop % count:
-            raise SettingError(
-                key,
-                f"is {crop}, but must be a multiple of features.{name}.stack, which is {count}.",
             )
 
 
@@ -103,7 +98,6 @@ def shortest_clip(context: Context, crop: int | None, crop_key: str) -> Bound | 
         least = int(context.framings[name].most_samples(np.array(count - 1))) + 1
         bounds.append(Bound(least, f"the {least:,} samples that a step of {name} needs"))
     if crop:
-        _check_crop_length(context, crop, crop_key)
         needs = [
             int(each.most_samples(np.array(crop - 1))) + 1 for each in context.framings.values()
         ]

@@ -144,6 +144,9 @@ def _describe(kind: inspect.Type, value: Any) -> str:
             wanted = _describe(first, value)
             if any(isinstance(other, inspect.StrType) for other in others):
                 wanted += ' It may also be a time, such as "10ms".'
+            for other in others:
+                if isinstance(first, inspect.BoolType) and isinstance(other, inspect.LiteralType):
+                    wanted = f"true, false or {_describe(other, value)}"
             optional = any(isinstance(other, inspect.NoneType) for other in others)
             return f"none or {wanted}" if optional else wanted
         case inspect.LiteralType(values=values):
