@@ -64,7 +64,7 @@ def read_crop(recipe: Recipe, used: Collection[str], given: Any, short_clips: An
         return None
     if not isinstance(frames, Integral) or not 1 <= int(frames) <= 2**31:
         raise UsageError(f"crop is {given!r}, but must be True, False or a number of frames.")
-    constraints.check_crop(settings, used, key)
+    constraints.check_crop(settings, used, key, int(frames))
     steps = constraints.crop_steps(settings)
     silence = _silence(recipe, steps.keys() & used) if short_clips == "pad" else {}
     return Crop(int(frames), constraints.crop_hop(settings), steps, key, short_clips, silence)

@@ -60,7 +60,7 @@ def crop_steps(context: Context) -> dict[str, int]:
     return dict.fromkeys(context.framings, 1) | of_samples
 
 
-def check_crop(context: Context, used: Iterable[str], key: str, frames: int = 0) -> None:
+def check_crop(context: Context, used: Iterable[str], key: str, frames: int) -> None:
     """Raise SettingError for the setting `key`, unless the features that are `used` can be cut."""
     steps = crop_steps(context)
     if not steps:

@@ -322,7 +322,9 @@ def _assemble(
         settings.augment.check(settings, settings.features)
     if settings.batch.crop_frames:
         with prefixed_errors("batch."):
-            constraints.check_crop(settings, settings.features, "crop_frames")
+            constraints.check_crop(
+                settings, settings.features, "crop_frames", settings.batch.crop_frames
+            )
     return replace(settings, corpus=_narrowed(settings))
 
 
