@@ -5,14 +5,17 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError, plural
+from voxmill._features.labels import LabelFeature, class_name, labels_of
 from voxmill._loading.cycles import QuotaDraws
 from voxmill._loading.dataset import Dataset
 from voxmill._loading.options import BatchOption
 from voxmill._loading.plan import Draws
+from voxmill._store.view import View
+from voxmill._text.base import LANGUAGE
+from voxmill._text.language_codes import language_code
 
 _log = logging.getLogger("voxmill")
 
@@ -51,29 +54,49 @@ class Balance(BatchOption):
         return QuotaDraws(usual.lengths, dataset.starts, quotas, self._seed, groups)
 
 
-def _groups(dataset: Dataset, column: str) -> Array:
-    """Number each row's value. The rows that have none are a group too."""
-    import pyarrow.compute as pc
+def _groups(dataset: Dataset, name: str) -> Array:
+    """Number each row's speaker or class. Cells are read as a label feature reads them."""
+    if name == "speaker":
+        ids = dataset.speaker_ids(np.arange(len(dataset)))
+        return np.asarray(np.unique(ids, return_inverse=True)[1])
+    if label := labels_of(dataset.settings).get(name):
+        return np.concatenate([_class_ids(view, label) for view in dataset.views])
+    cells = dataset.column(name).dictionary_encode(null_encoding="encode")
+    values, places = cells.dictionary.to_pylist(), np.asarray(cells.indices)
 
-    cells = dataset.column(column)
-    if pa.types.is_floating(cells.type):
-        cells = pc.if_else(pc.is_nan(cells), None, cells)
-        if (first := pc.index(pc.equal(pc.floor(cells), cells), False).as_py()) >= 0:
+    def first_with(value: int) -> str:
+        return repr(dataset.ids(np.array([(places == value).argmax()]))[0])
+
+    for number, value in enumerate(values):
+        if isinstance(value, float) and value % 1 > 0:
             raise UsageError(
-                f"balance needs classes, but {column} holds measurements, such as {cells[first]} "
-                f"for the utterance {dataset.ids(np.array([first]))[0]!r}. Add a column of "
-                "ranges to the corpus, and name that."
+                f"balance needs classes, but {name} holds measurements, such as {value:g} for the "
+                f"utterance {first_with(number)}. Add a column of ranges to the corpus, and name "
+                "that."
             )
-    elif pa.types.is_large_string(cells.type) or pa.types.is_string(cells.type):
-        cells = pc.utf8_trim_whitespace(cells)
-        cells = pc.if_else(pc.equal(cells, ""), None, cells)
-    if cells.null_count == len(cells):
-        raise UsageError(f"No utterance has a {column} to balance by. Name another column.")
-    if cells.null_count:
-        first = pc.index(cells.is_null(), True).as_py()
+    names = list(map(class_name, values))
+    if not any(names):
+        raise UsageError(f"No utterance has a {name} to balance by. Name another column.")
+    if "" in names:
+        count = int(np.array([not each for each in names])[places].sum())
         _log.warning(
-            f"{column} is empty in {plural(cells.null_count, 'utterance')}, such as "
-            f"{dataset.ids(np.array([first]))[0]!r}. For balance they are one more group. To leave "
-            f"them out, name the values that you want in store.filter({column}=[...])."
+            f"{name} is empty in {plural(count, 'utterance')}, such as "
+            f"{first_with(names.index(''))}. For balance they are one more group. To leave them "
+            f"out, name the values that you want in store.filter({name}=[...])."
         )
-    return np.asarray(cells.dictionary_encode(null_encoding="encode").indices)
+    label = LabelFeature(column=name)
+    if name == LANGUAGE:
+        names = list(map(language_code, names))
+    keys = (each if label.case_is_in_doubt(each) else label.folded(each) for each in names)
+    numbers: dict[str, int] = {}
+    groups = [numbers.setdefault(key, len(numbers)) for key in keys]
+    return np.array(groups).take(places)
+
+
+def _class_ids(view: View, label: LabelFeature) -> Array:
+    """Find the ids from the label's column, which is far quicker than reading each row's own."""
+    moved = f"corpus_{label.column}"  # where the index has it, if a feature has its name
+    column = moved if moved in view.snapshot.column_names else label.column
+    cells = view.columns([column])[column].combine_chunks().dictionary_encode()
+    ids = list(map(label.finder(), cells.dictionary.to_pylist()))
+    return np.array(ids).take(np.asarray(cells.indices))

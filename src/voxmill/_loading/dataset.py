@@ -1,49 +1,64 @@
 """The rows that a Loader reads: those of one store or view, or of several end to end."""
 
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain, count
-from operator import eq
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from voxmill._base.arrays import Array, Spans
+from voxmill._base.arrays import Array, Spans, span_of
 from voxmill._base.errors import UsageError, suggest
 from voxmill._base.hashing import fingerprint
-from voxmill._corpus.corpus import UNNAMED_SPEAKER
+from voxmill._loading.joint import Joint
 from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._recipes.schema import Settings
+from voxmill._store.columns import column_of, single_values
 from voxmill._store.snapshot import Snapshot
-from voxmill._store.store import Store
-from voxmill._store.view import View
+from voxmill._store.view import Row, View
+from voxmill._text.base import LANGUAGE
 from voxmill._text.language import LanguageSettings
-from voxmill.dsp._padding import Scaling
+from voxmill._text.language_codes import language_cells
+from voxmill.dsp._padding import Scaling, pad_spans
+
+_JOINT_COLUMNS = (
+    "speaker",
+    "speaker_id",
+    "language",
+)  # which may differ from a store's own
 
 
 class Dataset:
     """One or more views, read as one sequence. A *position* counts through all of them.
 
     `quotas` says how many rows each view gives to an epoch. None means that each row comes once.
-    The first view's recipe decides how every batch is made.
+    The views' joint recipe decides how every batch is made, and all ids are given in its tables,
+    which start with those of a `pinned` recipe.
     """
 
-    def __init__(self, views: Sequence[View], quotas: Sequence[int] | None = None) -> None:
-        self.views, self.quotas = views, quotas
+    def __init__(
+        self,
+        views: Sequence[View],
+        quotas: Sequence[int] | None = None,
+        pinned: Recipe | None = None,
+    ) -> None:
+        self.views, self.quotas, self.pinned = views, quotas, pinned
+        self.joint = Joint([view.snapshot for view in views], pinned)
+        self._is_as_stored = len(views) == 1 and not pinned
         self.starts = np.cumsum([0, *map(len, views)])
+        self._languages: dict[int, pa.Array] = {}  # of each view's whole store
         self._types: dict[str, pa.DataType] = {}
 
     def __len__(self) -> int:
         return int(self.starts[-1])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset, (self.views, self.quotas)
+        return Dataset, (self.views, self.quotas, self.pinned)
 
     @property
     def recipe(self) -> Recipe:
-        return self.views[0].snapshot.recipe
+        return self.joint.recipe
 
     @property
     def settings(self) -> Settings:
@@ -69,35 +84,51 @@ class Dataset:
     @cached_property
     def column_names(self) -> list[str]:
         """The columns that any store has. Every store has a language, if only its recipe's."""
-        names = chain(*(view.snapshot.column_names for view in self.views), ["language"])
+        names = chain(*(view.snapshot.column_names for view in self.views), [LANGUAGE])
         return list(dict.fromkeys(names))
 
     def column(self, name: str, positions: Array | None = None) -> pa.Array:
-        """Return a column of the index, whole or at some positions. Its type is always the same."""
+        """Return a column, whole or at some positions. Its type is always the same.
+
+        A feature with one value for each row serves as a column too.
+        """
         kind = self._column_type(name)
         positions = np.arange(len(self)) if positions is None else positions
+        if name == "speaker_id":
+            return pa.array(self.speaker_ids(positions))
+        if name == "speaker" and not self._is_as_stored:
+            own = self.numbers("speaker_id", positions)
+            return self.joint.speakers.names_of(self.sources(positions), own)
         parts, order = [pa.array([], kind)], np.empty(len(positions), np.int64)
         for source, places, rows in self._by_source(positions):
             order[places] = np.arange(len(places)) + sum(map(len, parts))
-            parts.append(_cells(self.views[source].snapshot, name, rows).cast(kind))
+            parts.append(self._cells(source, name, rows).cast(kind, safe=False))
         return parts[1] if len(parts) == 2 else pa.concat_arrays(parts).take(order)
+
+    def _cells(self, source: int, name: str, rows: Array) -> pa.Array:
+        snapshot = self.views[source].snapshot
+        if name == LANGUAGE:
+            if source not in self._languages:
+                self._languages[source] = _languages_in(snapshot)
+            return self._languages[source].take(rows)
+        cells = column_of(View(snapshot, rows), name).combine_chunks()
+        table = self.joint.tables.get(name)
+        return cells if table is None else pa.array(table[source][np.asarray(cells)])
 
     def _column_type(self, name: str) -> pa.DataType:
         """Return the type that holds every store's cells, having checked that each has some."""
         if name not in self._types:
-            if name not in self.column_names:
-                advice = suggest(str(name), self.column_names)
-                raise UsageError(f"The index has no column {name!r}. {advice}")
-            kinds = set()
+            features = single_values(self.views[0].snapshot)
+            if name not in (known := [*self.column_names, *features]):
+                raise UsageError(f"The index has no column {name!r}. {suggest(str(name), known)}")
             for view in self.views:
-                first = np.zeros(1, np.int64)
-                if name != "language" and name not in view.snapshot.column_names:
+                if name not in (LANGUAGE, *features, *view.snapshot.column_names):
                     raise UsageError(
                         f"{view.snapshot.folder} has no column {name!r}, so its utterance "
-                        f"{view.ids(first)[0]!r} has no value. Add the column to its corpus and "
-                        "prepare it again, or leave the store out of the mix."
+                        f"{view.ids(np.arange(1))[0]!r} has no value. Add the column to its corpus "
+                        "and prepare it again, or leave the store out of the mix."
                     )
-                kinds.add(_cells(view.snapshot, name, view.rows(first)).type)
+            kinds = {self._cells(n, name, np.arange(0)).type for n in range(len(self.views))}
             self._types[name] = _common_type(kinds - {pa.null()})
         return self._types[name]
 
@@ -113,6 +144,21 @@ class Dataset:
         return np.asarray(hashes, np.uint64)
 
     def spans(self, name: str, positions: Array) -> Spans:
+        spans = self._stored_spans(name, positions)
+        if name not in self.joint.tables:
+            return spans
+        ids, lengths = self._translated(name, positions, spans)
+        addresses = span_of(ids).address + np.arange(len(ids)) * ids.strides[0]
+        return Spans(addresses, lengths * ids.itemsize, ids)
+
+    def _translated(self, name: str, positions: Array, stored: Spans) -> tuple[Array, Array]:
+        """Return rows' joint ids in one array, each followed by any others, and their lengths."""
+        table, lengths = self.joint.tables[name], self.numbers(f"{name}_length", positions)
+        own = np.empty((len(positions), lengths.max(initial=1)), np.int32)
+        pad_spans(stored, lengths, own)
+        return table.take(own + self.sources(positions)[:, None] * table.shape[1]), lengths
+
+    def _stored_spans(self, name: str, positions: Array) -> Spans:
         if len(self.views) == 1:
             return self.views[0].snapshot.spans(name, self.views[0].rows(positions))
         spans = Spans(np.empty(len(positions), np.int64), np.empty(len(positions), np.int64), [])
@@ -123,46 +169,24 @@ class Dataset:
         return spans
 
     def read(self, name: str, positions: Array) -> list[Array]:
-        return list(self._gather(positions, lambda snapshot, rows: snapshot.read_many(name, rows)))
+        values = self._gather(positions, lambda snapshot, rows: snapshot.read_many(name, rows))
+        if (table := self.joint.tables.get(name)) is None:
+            return list(values)
+        return [table[n][ids] for n, ids in zip(self.sources(positions), values, strict=True)]
 
     def row(self, position: int) -> Mapping[str, Any]:
-        source = int(self.sources(np.array(position)))
-        row: Any = Store(self.views[source])[position - int(self.starts[source])]
-        return ChainMap({"speaker_id": int(self.speaker_ids(np.array([position]))[0])}, row)
+        return _JointRow(self, position)
 
     def speaker_ids(self, positions: Array) -> Array:
         own = self.numbers("speaker_id", positions)
-        if len(self.views) == 1:
+        if self._is_as_stored:
             return own
-        pairs = zip(self.sources(positions).tolist(), own.tolist(), strict=True)
-        return np.array([self.speakers[1][view][id_] for view, id_ in pairs], np.int64)
+        return self.joint.speakers.ids_of(self.sources(positions), own)
 
     def speaker_scalings(self, name: str) -> dict[int, Scaling]:
-        """Return each speaker's own scaling of a feature, from the first store that has one."""
-        found: dict[int, Scaling] = {}
-        for view, joint_ids in zip(self.views, self.speakers[1], strict=True):
-            ids = view.snapshot.speakers
-            if feature := settings_of(view.snapshot.recipe).stored.get(name):
-                own = feature.speaker_scalings().items()
-                found = {joint_ids[ids[who]]: each for who, each in own if who in ids} | found
-        return found
-
-    @cached_property
-    def speakers(self) -> tuple[dict[str, int], list[dict[int, int]]]:
-        """Return the joint table of speakers, and for each view a map from its own ids to those."""
-        snapshots = [view.snapshot for view in self.views]
-        # Views are of one store if they have the same contents or the same folder.
-        known_by = [(each.manifest.identity, each.folder) for each in snapshots]
-        stores = [next(n for n, b in enumerate(known_by) if any(map(eq, a, b))) for a in known_by]
-        listed = [_speakers_of(each, store) for each, store in zip(snapshots, stores, strict=True)]
-        is_one_store = not any(stores)
-        # Those whom the stores began with come first, so that a later arrival moves nobody.
-        ids = {each.name: each.id for each in listed[0] if is_one_store or not each.joined}
-        free_ids = count(max(ids.values(), default=-1) + 1)
-        for speaker in sorted(chain(*listed), key=lambda each: each.joined):
-            if speaker.name not in ids:
-                ids[speaker.name] = next(free_ids)
-        return ids, [{each.id: ids[each.name] for each in own} for own in listed]
+        """Return each speaker's own scaling of a feature, by their id."""
+        ids, own = self.joint.speakers.ids, self.settings.stored[name].speaker_scalings()
+        return {ids[speaker]: each for speaker, each in own.items() if speaker in ids}
 
     def _gather(self, positions: Array, fetch: Callable[[Snapshot, Array], Any]) -> Any:
         """Fetch values from each view's snapshot, and put them in the order of the positions."""
@@ -183,11 +207,38 @@ class Dataset:
             yield source, places, self.views[source].rows(positions[places] - self.starts[source])
 
 
-def _cells(snapshot: Snapshot, name: str, rows: Array) -> pa.Array:
-    if name not in snapshot.column_names:
-        text = LanguageSettings.of(settings_of(snapshot.recipe).text)
-        return pa.repeat(pa.scalar(text and text.language, pa.large_string()), len(rows))
-    return snapshot.columns([name], rows)[name].combine_chunks()
+class _JointRow(Row):
+    """A store's row, with a dataset's ids, also in what is derived from them."""
+
+    def __init__(self, dataset: Dataset, position: int) -> None:
+        self._dataset, self._position = dataset, position
+        self._source = int(dataset.sources(np.array(position)))
+        view = dataset.views[self._source]
+        super().__init__(view.snapshot, int(view.rows(position - dataset.starts[self._source])))
+
+    def __getitem__(self, key: str) -> Any:
+        if key in _JOINT_COLUMNS:
+            return self._dataset.column(key, np.array([self._position]))[0].as_py()
+        own = super().__getitem__(key)
+        if (table := self._dataset.joint.tables.get(key)) is None:
+            return own
+        ids = table[self._source][own]
+        return ids if isinstance(own, np.ndarray) else int(ids)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys([*super().__iter__(), *_JOINT_COLUMNS]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _JointRow, (self._dataset, self._position)
+
+
+def _languages_in(snapshot: Snapshot) -> pa.Array:
+    """Return the language of each of a store's rows: its own, or else the recipe's."""
+    text = settings_of(snapshot.recipe).text
+    own = LanguageSettings.of(text)
+    usual = (own and own.language) or next(iter(text.only_languages), None)
+    cells = language_cells(snapshot.table("index"), text.language_column)
+    return cells.fill_null(pa.scalar(usual, cells.type)).combine_chunks()
 
 
 def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
@@ -198,26 +249,3 @@ def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
     if kinds and all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in kinds):
         return pa.float64()
     return pa.large_string()
-
-
-class _Speaker(NamedTuple):
-    """One store's speaker."""
-
-    name: str  # in the mix
-    id: int  # in their own store
-    joined: int  # when `prepare` added them, or 0 if the store began with them
-
-
-def _speakers_of(snapshot: Snapshot, store: int) -> list[_Speaker]:
-    """Return a store's speakers. Unnamed ones are no other store's, so they take its number."""
-    listed = settings_of(snapshot.recipe).corpus.unnamed_speakers or ()
-    unnamed = {UNNAMED_SPEAKER, *(name for name, _ in listed)}
-    speakers, is_first = [], True
-    rows = snapshot.table("speakers").to_pylist()
-    for row in sorted(rows, key=lambda row: row.get("first_id", row["id"])):
-        name = row["name"]
-        if store and name in unnamed and not row.get("borrowed"):
-            name = f"{UNNAMED_SPEAKER if is_first else name} {store}"
-            is_first = False
-        speakers.append(_Speaker(name, row["id"], row.get("joined", 0)))
-    return speakers

@@ -1,10 +1,11 @@
 """Mixing stores by weight, so that each gives a fixed quota of rows to every epoch."""
 
+import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,9 +14,14 @@ from voxmill._loading.cycles import QuotaDraws
 from voxmill._loading.dataset import Dataset
 from voxmill._loading.options import BatchOption
 from voxmill._loading.plan import Draws
-from voxmill._recipes.recipe import Recipe, differences, settings_of
+from voxmill._recipes.recipe import Recipe
+from voxmill._recipes.recipe import recipe as read_recipe
+from voxmill._storage.paths import PathLike
 from voxmill._store.store import Store, view_of
 from voxmill._store.view import position_in
+
+_LISTED = 10  # new symbols, classes or speakers, in a message
+_log = logging.getLogger("voxmill")
 
 
 class Mix:
@@ -47,17 +53,22 @@ class Mix:
 
     @property
     def recipe(self) -> Recipe:
-        """The first store's recipe, by which every batch is normalised."""
+        """The joint recipe, with the batches' ids and normalisation. Save it with the model."""
         return self._dataset.recipe
 
     @property
     def speakers(self) -> Mapping[str, int]:
         """The ids that batches use. None of them moves when a store gains a speaker."""
-        return MappingProxyType(self._dataset.speakers[0])
+        return MappingProxyType(self._dataset.joint.speakers.ids)
 
 
 def mix(
-    stores: Iterable[Store], weights: Sequence[float] | None = None, *, size: int | None = None
+    stores: Iterable[Store],
+    weights: Sequence[float] | Literal["seconds"] | None = None,
+    *,
+    size: int | None = None,
+    temperature: float = 1,
+    recipe: Recipe | PathLike | None = None,
 ) -> Mix:
     """Mix stores, so that each gives a fixed share of every epoch.
 
@@ -65,25 +76,73 @@ def mix(
     that each of them comes once in every round.
 
     Args:
-        stores: Stores or views, whose features were computed in the same way.
-        weights: Their shares, in utterances. By default, their sizes.
+        stores: Stores or views, whose features were computed in the same way. They may differ in
+            their languages, learnt vocabularies, classes and speakers.
+        weights: Their shares of an epoch's utterances; by default, their sizes. With "seconds",
+            the hours that each holds decide its share of the hours that are heard.
         size: The utterances in an epoch. By default, as many as the stores hold together.
+        temperature: Shares go by the weights to the power 1 / temperature, so a higher one evens
+            them out.
+        recipe: An earlier mix's recipe, or its saved file. Its ids and normalisation hold.
     """
     stores = list(stores) if isinstance(stores, Iterable) and not isinstance(stores, Store) else []
     if not stores or not all(isinstance(s, Store) for s in stores):
         raise UsageError("mix takes a list of stores or views, as in mix([first, second]).")
     if empty := [number for number, store in enumerate(stores) if not len(store)]:
         raise UsageError(f"Store {empty[0]} of the mix has no utterances. Leave it out.")
-    shares = [len(store) for store in stores] if weights is None else np.ravel(weights).tolist()
-    positive = all(isinstance(share, Real) and 0 < float(share) < math.inf for share in shares)
-    if len(shares) != len(stores) or not positive:
-        raise UsageError(f"weights is {weights!r}, but must be {len(stores)} positive numbers.")
+    shares = _shares(stores, weights, temperature)
     size = sum(map(len, stores)) if size is None else size
     if not isinstance(size, Integral) or size < len(stores):
         raise UsageError(f"size is {size!r}, but must be a whole number, {len(stores)} or more.")
-    for other in stores[1:]:
-        _check_alike(stores[0], other)
-    return Mix(Dataset([view_of(store) for store in stores], _quotas(shares, int(size))))
+    pinned = None if recipe is None else read_recipe(recipe)
+    dataset = Dataset([view_of(store) for store in stores], _quotas(shares, int(size)), pinned)
+    dataset.joint.check()
+    if additions := dataset.joint.additions():
+        _report(additions, is_pinned=pinned is not None)
+    return Mix(dataset)
+
+
+def _shares(stores: Sequence[Store], weights: Any, temperature: Any) -> list[float]:
+    """Return numbers in proportion to the utterances that each store is to give."""
+    if not isinstance(temperature, Real) or not float(temperature) > 0:
+        raise UsageError(f"temperature is {temperature!r}, but must be a positive number.")
+    by_seconds = isinstance(weights, str) and weights == "seconds"
+    if by_seconds:
+        given = [store.seconds for store in stores]
+        if not all(given):
+            path = stores[given.index(0)].path
+            raise UsageError(f"{path} has no audio to weigh it by. Give numbers as the weights.")
+    else:
+        given = [len(store) for store in stores] if weights is None else np.ravel(weights).tolist()
+    positive = all(isinstance(each, Real) and 0 < float(each) < math.inf for each in given)
+    if len(given) != len(stores) or not positive:
+        raise UsageError(
+            f'weights is {weights!r}, but must be {len(stores)} positive numbers, or "seconds".'
+        )
+    shares = given
+    if temperature != 1:
+        shares = [max((each / max(given)) ** (1 / float(temperature)), 1e-15) for each in given]
+    if by_seconds:  # an hour of shorter clips takes more of them
+        shares = [p * len(store) / s for p, store, s in zip(shares, stores, given, strict=True)]
+    return shares
+
+
+def _report(additions: Mapping[str, list[str]], *, is_pinned: bool) -> None:
+    added = "; ".join(
+        f"{table}: {', '.join(map(repr, names[:_LISTED]))}"
+        + (f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else "")
+        for table, names in additions.items()
+    )
+    if is_pinned:
+        _log.warning(
+            f"The stores have what the recipe lacks, which gets ids after its last ({added}). A "
+            "model must make room for those. Save the mix's recipe again to keep them."
+        )
+    else:
+        _log.info(
+            f"The other stores add to the first one's ids ({added}). Save the mix's recipe with "
+            "the model, and give it to later mixes as recipe=, so that these ids hold."
+        )
 
 
 def dataset_of(data: Store | Mix) -> Dataset:
@@ -110,27 +169,6 @@ def _quotas(weights: Sequence[float], size: int) -> list[int]:
     return list(quotas.tolist())
 
 
-def _check_alike(first: Store, other: Store) -> None:
-    """Raise UsageError unless the same values mean the same in both stores."""
-    manifests = [view_of(store).snapshot.manifest for store in (first, other)]
-    is_one_store = manifests[0].identity == manifests[1].identity
-    for store in (first, other):
-        if settings_of(store.recipe).text.symbols_are_unknown and not is_one_store:
-            raise UsageError(
-                f"{first.path} and {other.path} cannot be mixed: {store.path} was imported without "
-                "its model, so their ids may mean different things. Import it with text.model set."
-            )
-    a, b = (manifest.features for manifest in manifests)
-    if unlike := [n for n in a if n not in b or a[n].fingerprint != b[n].fingerprint]:
-        found = differences(first.recipe, other.recipe)
-        keys = [key for key in found if not key.endswith(("speakers", ".mean", ".std", "_scales"))]
-        settings = ", ".join(keys[:6]) or "the version of voxmill"
-        raise UsageError(
-            f"{first.path} and {other.path} cannot be mixed: they differ in {', '.join(unlike)} "
-            f"(see {settings}). Prepare the second with recipe=first.recipe."
-        )
-
-
 class Quotas(BatchOption):
     """The option that a mix brings: an epoch has each store's quota, and not each row once."""
 
@@ -139,6 +177,10 @@ class Quotas(BatchOption):
     def __init__(self, dataset: Dataset, seed: int) -> None:
         self._starts, self._quotas, self._seed = dataset.starts, dataset.quotas or (), seed
         self.is_on = dataset.quotas is not None
+        self._ids = dataset.joint.identity
+
+    def state(self) -> dict[str, Any]:
+        return {"joint_ids": self._ids}
 
     def draws(self, usual: Draws) -> Draws:
         return QuotaDraws(usual.lengths, self._starts, self._quotas, self._seed)

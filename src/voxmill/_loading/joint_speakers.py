@@ -1,0 +1,133 @@
+"""One table of speakers for the stores of a mix. Speakers of one name are one, but the unnamed."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from itertools import chain, count
+from operator import eq
+from posixpath import basename
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from voxmill._base.arrays import Array
+from voxmill._base.errors import UsageError
+from voxmill._base.strings import encodable
+from voxmill._corpus.corpus import UNNAMED_SPEAKER
+from voxmill._corpus.unnamed_speakers import anonymise_folder
+from voxmill._recipes.recipe import settings_of
+from voxmill._recipes.schema import Settings
+from voxmill._store.snapshot import Snapshot
+
+# What shows that a recipe's folder is a speaker's own, from the strongest to the weakest.
+_EVIDENCE: tuple[Callable[[str, str], bool], ...] = (
+    eq,
+    lambda recorded, own: basename(recorded) == basename(own),  # it has been moved
+    lambda recorded, own: not recorded,  # the recipe is a store's, whose audio was in memory
+)
+
+
+class _Speaker(NamedTuple):
+    """One store's speaker."""
+
+    name: str  # in the mix
+    id: int  # in their own store
+    joined: int  # when `prepare` added them, or 0 if the store began with them
+    folders: tuple[str, ...]  # of an unnamed speaker's corpus, or if it had none of their store
+
+
+class JointSpeakers:
+    """Each speaker's id in a mix, by name. Those of a `pinned` recipe keep theirs.
+
+    `unnamed` pairs the unnamed speakers with their corpora's folders, as a recipe does.
+    """
+
+    def __init__(self, snapshots: Sequence[Snapshot], pinned: Settings | None = None) -> None:
+        # Views are of one store if they have the same contents or the same folder.
+        known_by = [(each.manifest.identity, each.folder) for each in snapshots]
+        stores = [next(n for n, b in enumerate(known_by) if any(map(eq, a, b))) for a in known_by]
+        self.is_one_store = not any(stores)
+        listed = [_speakers_of(each, store) for each, store in zip(snapshots, stores, strict=True)]
+        if pinned:
+            names = _pinned_names(chain(*listed), pinned)
+            listed = [[s._replace(name=names.get(s.name, s.name)) for s in own] for own in listed]
+        self._listed = listed
+        # Those whom the stores began with come first, so that a later arrival moves nobody.
+        self.ids = dict(pinned.speakers if pinned else {}) or {
+            each.name: each.id for each in listed[0] if self.is_one_store or not each.joined
+        }
+        free_ids = count(max(self.ids.values(), default=-1) + 1)
+        for speaker in sorted(chain(*listed), key=lambda each: each.joined):
+            if speaker.name not in self.ids:
+                self.ids[speaker.name] = next(free_ids)
+        pairs = ((each.name, folder) for each in chain(*listed) for folder in each.folders)
+        self.unnamed = tuple(dict.fromkeys([*_unnamed_in(pinned), *pairs]))
+
+    def names_in(self, view: int) -> dict[int, str]:
+        """Return the joint names of one view's speakers, by their own ids."""
+        return {each.id: each.name for each in self._listed[view]}
+
+    def ids_of(self, views: Array, own_ids: Array) -> Array:
+        keys, ids, _ = self._lookup
+        return np.asarray(ids[keys.searchsorted(views * 2**32 + own_ids)])
+
+    def names_of(self, views: Array, own_ids: Array) -> pa.Array:
+        keys, _, names = self._lookup
+        return names.take(keys.searchsorted(views * 2**32 + own_ids))
+
+    @cached_property
+    def _lookup(self) -> tuple[Array, Array, pa.Array]:
+        """Sorted keys of a view and an own id, with the joint id and name for each."""
+        rows = ((n * 2**32 + s.id, s.name) for n, own in enumerate(self._listed) for s in own)
+        keys, names = zip(*sorted(rows), strict=True)
+        ids = np.array([self.ids[name] for name in names], np.int64)
+        return np.array(keys, np.int64), ids, pa.array(names, pa.large_string())
+
+
+def _unnamed_in(settings: Settings | None) -> Sequence[tuple[str, str]]:
+    return (settings and settings.corpus.unnamed_speakers) or ()
+
+
+def _speakers_of(snapshot: Snapshot, store: int) -> list[_Speaker]:
+    """Return a store's speakers. Unnamed ones are no other store's, so they take its number."""
+    unnamed: dict[str, tuple[str, ...]] = {UNNAMED_SPEAKER: ()}
+    for name, folder in _unnamed_in(settings_of(snapshot.recipe)):
+        folder = folder or anonymise_folder(encodable(snapshot.folder.as_posix()))
+        unnamed[name] = (*unnamed.get(name, ()), folder)
+    speakers, is_first = [], True
+    rows = snapshot.table("speakers").to_pylist()
+    for row in sorted(rows, key=lambda row: row.get("first_id", row["id"])):
+        name = row["name"]
+        folders = () if row.get("borrowed") else unnamed.get(name, ())
+        if store and name in unnamed and not row.get("borrowed"):
+            name = f"{UNNAMED_SPEAKER if is_first else name} {store}"
+            is_first = False
+        speakers.append(_Speaker(name, row["id"], row.get("joined", 0), folders))
+    return speakers
+
+
+def _pinned_names(listed: Iterable[_Speaker], pinned: Settings) -> dict[str, str]:
+    """Find unnamed speakers in a recipe by their corpus's folder, whatever their store's place."""
+    recorded = _unnamed_in(pinned)
+    unnamed = {each.name: each for each in listed if each.folders}
+    names: dict[str, str] = {}
+    for fits in _EVIDENCE:
+        free = [(name, folder) for name, folder in recorded if name not in names.values()]
+        claims: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for speaker in (each for name, each in unnamed.items() if name not in names):
+            found = (n for n, folder in free if any(fits(folder, own) for own in speaker.folders))
+            claims[tuple(dict.fromkeys(found))].append(speaker.name)
+        for candidates, claimants in claims.items():
+            if len(claimants) < len(candidates):
+                raise UsageError(
+                    f"The unnamed speaker of {basename(unnamed[claimants[0]].folders[0])} may be "
+                    f"any of the recipe's {', '.join(map(repr, candidates))}. Mix all the stores "
+                    "that it was made from, in the same order, or name speakers in a column "
+                    "`speaker`."
+                )
+            names |= dict(zip(claimants, candidates, strict=False))
+    taken = {name for name, _ in recorded}
+    made_up = (f"{UNNAMED_SPEAKER} {number}" for number in count(1))
+    unused = (name for name in made_up if name not in taken and name not in unnamed)
+    return names | {name: next(unused) for name in unnamed if name in taken - names.keys()}
