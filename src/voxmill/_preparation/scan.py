@@ -32,7 +32,7 @@ from voxmill._preparation.columns import speaker_columns, with_columns
 from voxmill._preparation.ids import clips_of_index, new_clips, recall_ids
 from voxmill._preparation.joining import joined
 from voxmill._preparation.labels import unlabelled, with_class_names
-from voxmill._preparation.languages import with_languages
+from voxmill._preparation.readings import with_readings
 from voxmill._recipes.recipe import Recipe, evaluator_of
 from voxmill._recipes.recipe import recipe as load_recipe
 from voxmill._recipes.schema import CorpusSettings, Settings
@@ -131,7 +131,7 @@ def scan_corpus(
     corpus = with_columns(with_class_names(corpus, settings), evaluator)
     corpus = corpus.with_problems(unlabelled(corpus, settings, waiting=speaker_columns(corpus)))
     left_out = _rows_listed(corpus, exclude, warn=False)
-    corpus, settings = with_languages(corpus, settings, writer.folder if writer else None, left_out)
+    corpus, settings = with_readings(corpus, settings, writer.folder if writer else None, left_out)
     _log_notes(corpus, settings, evaluator.columns)
 
     own = _part_of(corpus, *part) if part else corpus

@@ -22,19 +22,22 @@ from voxmill._base.errors import (
     require,
 )
 from voxmill._base.hashing import digest
-from voxmill._base.settings import Table
 from voxmill._storage.downloads import PIECE_FILES, read_file_or_model
 from voxmill._storage.paths import AnyPath
-from voxmill._text import wording
-from voxmill._text.language_codes import UNDETERMINED, base_language, is_language, language_code
+from voxmill._text.language_codes import (
+    LANGUAGE,
+    UNDETERMINED,
+    base_language,
+    is_language,
+    language_code,
+)
+from voxmill._text.wording import WordingSettings
 
 if TYPE_CHECKING:
     from voxmill._text.dictionary import Dictionary
 
 _PACKAGE, _EXTRA = "nemo_text_processing", "nemo-normaliser"  # which any front end may run first
 _LOCK = threading.Lock()  # that normaliser's parser keeps state
-LANGUAGE = "language"  # the column
-_PUNCTUATION_VERSION = 1  # raised whenever other marks come to be dropped
 _LISTED = 30  # items, in a sentence that sums notices up
 _SENTENCES = {
     "dropped": "Characters with no symbol were dropped from {}: {}.",
@@ -86,7 +89,7 @@ def describe_notices(notices: Sequence[tuple[str, Notice]]) -> list[str]:
     return sentences
 
 
-class TextSettings(Table, frozen=True, kw_only=True):
+class TextSettings(WordingSettings, frozen=True, kw_only=True):
     """A recipe's `text` table. Each front end is a subclass, whose fields are its own settings.
 
     A new one gives `front_end`, `symbols` and `encoder`. The rest have defaults that suit a fixed
@@ -112,12 +115,6 @@ class TextSettings(Table, frozen=True, kw_only=True):
     normaliser: Literal["nemo"] | None = None
     symbols: str = ""  # the name of a symbol set; a subclass lists its own in a Literal
     vocabulary: tuple[str, ...] | None = None
-    lower_case: bool = False
-    upper_case: bool = False
-    drop_punctuation: bool | None = None
-    function: str | None = None  # a user's, by its name, the hash of its code, and its parameters
-    function_code: str | None = None
-    function_inputs: tuple[str, ...] = ()  # after the text
     language_column: str | None = LANGUAGE
     check_language: bool = True
 
@@ -133,15 +130,6 @@ class TextSettings(Table, frozen=True, kw_only=True):
 
     def check(self) -> None:
         """Raise SettingError if the settings do not go together."""
-
-    def __post_init__(self) -> None:
-        if self.lower_case and self.upper_case:
-            raise UsageError("text.upper_case cannot go with text.lower_case. Set one to false.")
-        if self.function and (":" in self.function or not self.function_code):
-            raise UsageError(
-                f"text.function is {self.function!r}. A file never imports code: give the function "
-                "in Python, or with --set as file.py:name."
-            )
 
     def check_marks(self, marks: Iterable[tuple[str, str, int]]) -> None:
         """Check ids added to the tokens. Each is its key, "padding", "start" or "end", and id."""
@@ -177,6 +165,10 @@ class TextSettings(Table, frozen=True, kw_only=True):
         """Return settings whose encoder has the symbols, even if the rows have many languages."""
         return self
 
+    def variety_of(self, language: str) -> str:
+        """Return the code that a row's language has under these settings."""
+        return language_code(language)
+
     def lack_of(self, language: str) -> str | None:
         """Say why it cannot read a language, if it cannot, in words that follow its name."""
         code, only = language_code(language), self.only_languages
@@ -202,49 +194,6 @@ class TextSettings(Table, frozen=True, kw_only=True):
     def continues(self, previous: Self) -> bool:
         """Say whether it keeps what a store learnt with earlier settings of this front end."""
         return self._wording() == previous._wording()
-
-    def rewrite(self, written: str) -> str:
-        """Return a text in the words that are encoded."""
-        return self.polish(self.said(self.through_function(written)))
-
-    def through_function(self, written: str) -> str:
-        """Return a text as the user's function rewrites it, which comes before all else."""
-        if self.function is None:
-            return written
-        given = {LANGUAGE: language_code(self.text_language or UNDETERMINED)}
-        given = {name: given[name] for name in self.function_inputs}
-        return wording.call_function(self.function, self.function_code, written, **given)
-
-    def said(self, text: str) -> str:
-        """Return a text with its numbers spelled out, if that is not left to the encoder."""
-        return text
-
-    def polish(self, words: str) -> str:
-        """Apply the settings for punctuation and case, once numbers are spelled out."""
-        return self.in_case(wording.without_punctuation(words) if self.drop_punctuation else words)
-
-    def polish_part(self, words: str) -> str:
-        """Polish the words between groups of phones, and keep the spaces that part them."""
-        if not self.drop_punctuation:
-            return self.in_case(words)
-        polished = self.polish(words)
-        before, after = (" " if end.isspace() else "" for end in (words[:1], words[-1:]))
-        return before + polished + after if polished else before or after
-
-    def in_case(self, words: str) -> str:
-        if self.lower_case:
-            return wording.in_lower_case(words, dotted_i=self._has_dotted_i)
-        if self.upper_case:
-            return wording.in_upper_case(words, dotted_i=self._has_dotted_i)
-        return words
-
-    def _wording(self) -> tuple[Any, ...]:
-        return self.lower_case, self.upper_case, bool(self.drop_punctuation), self.function_code
-
-    @property
-    def _has_dotted_i(self) -> bool:
-        has_case = self.lower_case or self.upper_case
-        return has_case and base_language(self.text_language) in ("az", "tr")
 
     def listed_symbols(self) -> tuple[str, ...]:
         """Return the symbols, as far as they are known without a model or a corpus."""
@@ -276,11 +225,6 @@ class TextSettings(Table, frozen=True, kw_only=True):
         """Name the settings that change no stored id, and so are in no fingerprint."""
         return ()
 
-    def rule_versions(self) -> dict[str, Any]:
-        """Return the versions of the rules and libraries that decide how a text is spelled."""
-        versions = {"punctuation": _PUNCTUATION_VERSION} if self.drop_punctuation else {}
-        return versions | ({"dotted_i": 1} if self._has_dotted_i else {})
-
     def normalisation(self) -> dict[str, str]:
         """Return what decides the text that an encoder is given."""
         try:
@@ -311,7 +255,6 @@ class TextSettings(Table, frozen=True, kw_only=True):
 
     @property
     def text_language(self) -> str | None:
-        """The language that it takes a text to be written in."""
         return next(iter(self.only_languages), None)
 
     @property
@@ -327,6 +270,11 @@ class TextSettings(Table, frozen=True, kw_only=True):
     @property
     def marks_task(self) -> bool:
         """Whether the labels name the task and the language that is spoken, as Whisper's do."""
+        return False
+
+    @property
+    def translates(self) -> bool:
+        """Whether a text is the English for speech in another language."""
         return False
 
     @property

@@ -71,6 +71,7 @@ _LETTER_NAMES = {
 _WORD = re.compile(r"[^\W\d_]+(?:'[a-z]+)?")
 _OTHER_SCRIPT = re.compile(r"[^\W\d\0-\u024f]")
 _LONG = 7  # words, of which an English sentence nearly always has a common one
+_SENTENCE, _MANY = 5, 15  # words in one, and sentences
 _REFUSED, _MISLEADING = 0.25, 0.1  # shares of the texts that are in another language
 
 
@@ -111,9 +112,21 @@ def _foreign(texts: Sequence[str], languages: Collection[str]) -> list[int]:
     """Return where the texts in other languages are, the clearest first."""
     if not any(base_language(code) == "en" for code in languages) and looks_english(texts):
         return sorted(range(len(texts)), key=lambda at: -len(_TELLING & {*_words(texts[at])}))
+    if all(_lacks_common_words(texts, code) for code in languages):
+        return sorted(range(len(texts)), key=lambda at: -len(texts[at]))
     doubts = [min(_doubt(text, code) for code in languages) for text in texts]
     found = sorted((at for at, doubt in enumerate(doubts) if doubt), key=lambda at: -doubts[at])
     return found if sum(doubts) > 1 else []
+
+
+def _lacks_common_words(texts: Sequence[str], code: str) -> bool:
+    """Say whether many varied sentences have hardly any of a language's commonest words."""
+    sentences = [words for words in map(_words, texts) if len(words) >= _SENTENCE]
+    own = _WORDS.get(base_language(code))
+    if own is None or len(sentences) < max(_MANY, 0.3 * len(texts)):
+        return False
+    distinct = {word for words in sentences for word in words}
+    return len(distinct) > _MANY * _SENTENCE and len(own & distinct) < min(0.2 * len(own), 6)
 
 
 def _doubt(text: str, code: str) -> int:

@@ -52,7 +52,7 @@ class LanguageSettings(TextSettings, frozen=True, kw_only=True):
 
     @property
     def text_language(self) -> str | None:
-        return self.language
+        return "en" if self.translates else self.language
 
     @property
     def fitted_languages(self) -> tuple[str, ...]:
@@ -104,7 +104,7 @@ class LanguageSettings(TextSettings, frozen=True, kw_only=True):
         return f"which {self.language_source} lacks. {suggest(language, sorted(offered))}"
 
     def variety_of(self, language: str) -> str:
-        """Return a language's code. If that names no variety, it is the recipe's own variety."""
+        """A code that names no variety is the recipe's own variety of that language."""
         code = language_code(language)
         if "-" in code:
             return code
@@ -194,7 +194,8 @@ class LanguageSettings(TextSettings, frozen=True, kw_only=True):
         text = self
         if self.language is None and not self.languages and self.language_matters:
             if previous := self.previous_language(history):
-                text = replace(self, language=previous.language)
+                checks = self.check_language and previous.check_language
+                text = replace(self, language=previous.language, check_language=checks)
             elif corpus is None:
                 return None
             else:

@@ -10,9 +10,10 @@ from functools import cache, lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
+LANGUAGE = "language"  # the column
 UNDETERMINED = "und"  # ISO 639's code, for a text whose language is not known
 
-_COLUMNS = ("language", "locale", "lang")
+_COLUMNS = (LANGUAGE, "locale", "lang")
 _NO_LANGUAGE = ("", "-", "?", "n/a", "none", "null", "unknown", UNDETERMINED)
 _REMEMBERED = 2**12
 _NAME_AND_REGION = re.compile(r"(.+?) ?\((.+)\)")
@@ -74,6 +75,11 @@ def base_language(written: str | None) -> str:
     return "no" if first == "nb" else str(Language.get(first).prefer_macrolanguage().language)
 
 
+def is_among(written: str, codes: Collection[str]) -> bool:
+    """Say whether a language is one of these, in any variety."""
+    return base_language(written) in map(base_language, codes)
+
+
 def best_match(written: str, offered: Collection[str]) -> str | None:
     """Return the name that a front end has for a language, or for the nearest variety of it."""
     if written in offered:
@@ -102,7 +108,7 @@ def script_of(code: str) -> str | None:
     return next((names[0].partition(" ")[0] for names in named), None)
 
 
-def language_cells(table: pa.Table, column: str | None = "language") -> pa.ChunkedArray:
+def language_cells(table: pa.Table, column: str | None = LANGUAGE) -> pa.ChunkedArray:
     """Return each row's language as it is written, or null where it names none.
 
     "language" stands for the columns `language`, `locale` and `lang`. The first that is filled
@@ -111,7 +117,7 @@ def language_cells(table: pa.Table, column: str | None = "language") -> pa.Chunk
     headers = {name.strip().lower(): name for name in reversed(table.column_names)}
     usual = [headers[name] for name in _COLUMNS if name in headers]
     found = pa.chunked_array([pa.nulls(len(table), pa.large_string())])
-    for name in usual if column == _COLUMNS[0] else {column} & {*table.column_names}:
+    for name in usual if column == LANGUAGE else {column} & {*table.column_names}:
         cells = filled(table[name], _NO_LANGUAGE)
         if found.null_count < len(found):
             for first in pc.unique(found).drop_null().to_pylist():

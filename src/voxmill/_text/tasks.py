@@ -32,8 +32,8 @@ class TaskSettings(ModelSettings, frozen=True, kw_only=True):
         return self.task_column if self.marks_task else None
 
     @property
-    def text_language(self) -> str | None:
-        return "en" if self.task == "translate" else self.language
+    def translates(self) -> bool:
+        return self.task == "translate"
 
     def for_row(self, language: str | None = None, task: str | None = None) -> Self:
         text = super().for_row(language)

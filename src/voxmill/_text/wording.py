@@ -6,12 +6,17 @@ from collections.abc import Callable, Container
 from functools import cache
 from typing import Any
 
-from voxmill._base.errors import DataError, UsageError, VoxmillError
+from voxmill._base.errors import DataError, UsageError
+from voxmill._base.settings import Table
 from voxmill._base.strings import tidy_text
+from voxmill._text.language_codes import LANGUAGE, UNDETERMINED, base_language, language_code
 
 # Users' functions by their hashes. A recipe holds only the hash, and never imports code.
 FUNCTIONS: dict[str, Any] = {}
 
+_PUNCTUATION_VERSION = 1  # raised whenever other marks come to be dropped
+# Turkish and Azerbaijani pair I with ı, and İ with i.
+_DOTTED_LOWER, _DOTTED_UPPER = str.maketrans("Iİ", "ıi"), str.maketrans("i", "İ")
 _SPOKEN = "%‰‱٪％&＆@§"  # Unicode calls these punctuation, but each stands for a word
 _APOSTROPHES = "'’‘`´＇"
 _IN_WORDS = "·׳״"  # as in Catalan's l·l, and Hebrew's abbreviations
@@ -19,6 +24,80 @@ _OVER_LETTERS = "՛՜՞"  # Armenian's, which stand within a word and do not par
 _IN_NUMBERS = ".,:/٫٬"
 _NO_SPACES = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "THAI", "LAO", "KHMER", "MYANMAR")
 _LAST_PUNCTUATION = 0x1FFFF
+
+
+class WordingSettings(Table, frozen=True, kw_only=True):
+    """The settings that every front end has for a text's words.
+
+    A user's function comes first, then the spelling of numbers, then punctuation, and case last.
+    """
+
+    lower_case: bool = False
+    upper_case: bool = False
+    drop_punctuation: bool | None = None
+    function: str | None = None  # a user's, by its name, the hash of its code, and its parameters
+    function_code: str | None = None
+    function_inputs: tuple[str, ...] = ()  # after the text
+
+    def __post_init__(self) -> None:
+        if self.lower_case and self.upper_case:
+            raise UsageError("text.upper_case cannot go with text.lower_case. Set one to false.")
+        if self.function and (":" in self.function or not self.function_code):
+            raise UsageError(
+                f"text.function is {self.function!r}. A file never imports code: give the function "
+                "in Python, or with --set as file.py:name."
+            )
+
+    @property
+    def text_language(self) -> str | None:
+        """The language that it takes a text to be written in."""
+        return None
+
+    def rule_versions(self) -> dict[str, Any]:
+        """Return the versions of the rules and libraries that decide how a text is spelled."""
+        versions = {"punctuation": _PUNCTUATION_VERSION} if self.drop_punctuation else {}
+        return versions | ({"dotted_i": 1} if self._has_dotted_i else {})
+
+    def rewrite(self, written: str) -> str:
+        """Return a text in the words that are encoded."""
+        return self.polish(self.said(self.through_function(written)))
+
+    def through_function(self, written: str) -> str:
+        """Return a text as the user's function rewrites it, which comes before all else."""
+        if self.function is None:
+            return written
+        given = {LANGUAGE: language_code(self.text_language or UNDETERMINED)}
+        given = {name: given[name] for name in self.function_inputs}
+        return _call_function(self.function, self.function_code, written, **given)
+
+    def said(self, text: str) -> str:
+        """Return a text with its numbers spelled out, if that is not left to the encoder."""
+        return text
+
+    def polish(self, words: str) -> str:
+        """Apply the settings for punctuation and case, once numbers are spelled out."""
+        return self.in_case(without_punctuation(words) if self.drop_punctuation else words)
+
+    def polish_part(self, words: str) -> str:
+        """Polish the words between groups of phones, and keep the spaces that part them."""
+        if not self.drop_punctuation:
+            return self.in_case(words)
+        polished = self.polish(words)
+        before, after = (" " if end.isspace() else "" for end in (words[:1], words[-1:]))
+        return before + polished + after if polished else before or after
+
+    def in_case(self, words: str) -> str:
+        if self._has_dotted_i:
+            words = tidy_text(words).translate(_DOTTED_LOWER if self.lower_case else _DOTTED_UPPER)
+        return words.lower() if self.lower_case else words.upper() if self.upper_case else words
+
+    def _wording(self) -> tuple[Any, ...]:
+        return self.lower_case, self.upper_case, bool(self.drop_punctuation), self.function_code
+
+    @property
+    def _has_dotted_i(self) -> bool:
+        has_case = self.lower_case or self.upper_case
+        return has_case and base_language(self.text_language) in ("az", "tr")
 
 
 def without_punctuation(text: str, keep: Container[str] = ()) -> str:
@@ -66,16 +145,7 @@ def _is_unspaced(neighbours: str) -> bool:
     )
 
 
-def in_lower_case(text: str, *, dotted_i: bool = False) -> str:
-    """`dotted_i` is for Turkish and Azerbaijani, which pair I with ı, and İ with i."""
-    return (tidy_text(text).replace("I", "ı").replace("İ", "i") if dotted_i else text).lower()
-
-
-def in_upper_case(text: str, *, dotted_i: bool = False) -> str:
-    return (text.replace("i", "İ") if dotted_i else text).upper()
-
-
-def users_function(name: str, code: str | None) -> Callable[..., Any]:
+def _users_function(name: str, code: str | None) -> Callable[..., Any]:
     """Return the function that a recipe names, if this program has given it to a recipe."""
     if code not in FUNCTIONS:
         raise UsageError(
@@ -87,12 +157,12 @@ def users_function(name: str, code: str | None) -> Callable[..., Any]:
     return function
 
 
-def call_function(name: str, code: str | None, text: str, **others: str) -> str:
+def _call_function(name: str, code: str | None, text: str, **others: str) -> str:
     """Call a user's function on a text. If it raises, that is the text's fault."""
-    function = users_function(name, code)
+    function = _users_function(name, code)
     try:
         result = function(text, **others)
-    except (VoxmillError, MemoryError):
+    except MemoryError:
         raise
     except Exception as error:  # whatever the user's code raises
         raise DataError(

@@ -6,7 +6,8 @@ from typing import Any
 
 from voxmill._base.errors import UsageError
 from voxmill._features.user.functions import Function, find, imported, remember, require_same
-from voxmill._text.base import LANGUAGE, TextSettings
+from voxmill._text.base import TextSettings
+from voxmill._text.language_codes import LANGUAGE
 
 KEY = "text.function"
 
