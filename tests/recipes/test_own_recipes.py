@@ -59,7 +59,7 @@ def test_characters_decode_exactly(text):
 def test_real_corpora_keep_their_text(tmp_path, corpus):
     store = voxmill.prepare(shared(f"corpora/{corpus}"), tmp_path / "s", "asr", progress=False)
     assert said(store) == [" ".join(row["text"].split()) for row in store]
-    assert store.recipe["text.language"] == "und"
+    assert store.recipe["text.language"] == ("tw" if "tw" in corpus else "und")
 
 
 def test_the_vocabulary_only_appends_and_a_given_one_is_frozen(tmp_path):

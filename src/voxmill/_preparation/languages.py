@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, listed
 from voxmill._features.tokens import TokensFeature
-from voxmill._preparation.text_rows import Cells, TextRows, grouped
+from voxmill._preparation.text_rows import Cells, TextRows
 from voxmill._preparation.vocabulary import history_of
 from voxmill._recipes.schema import Settings
 from voxmill._storage.paths import AnyPath
@@ -68,7 +68,8 @@ def settle_languages(rows: TextRows, settings: Settings, store: AnyPath | None) 
                 unmarked, f"it has no language, and others have {listed(codes)}. {_NAME_IT}"
             )
         elif previous and previous.check_language and not codes:
-            _require_words(rows, text, unmarked, [str(previous.language)], "the store is for")
+            own = {previous.language or UNDETERMINED} - {UNDETERMINED}  # which rewrites nothing
+            _require_words(rows, text, unmarked, own, "the store is for")
 
     known = {*fitted, *codes}
     if text.language and (len(unmarked) or not is_among(text.language, [*known, UNDETERMINED])):
@@ -195,10 +196,10 @@ def _foreign_row(
     rows: TextRows, text: TextSettings, own: Array, languages: Collection[str]
 ) -> str | None:
     """Name a row whose words are clearly in none of these languages, if there are many."""
-    if not len(own):
+    if not len(own) or not languages:
         return None
-    origins = rows.cells("origin")
-    lists = grouped(own, origins) if 2 < len(origins.values) <= _MOST_LISTS + 1 else []
+    starts = np.searchsorted(own, rows.list_starts)
+    lists = np.split(own, starts) if 0 < len(starts) < _MOST_LISTS else []
     for part in (own, *(each for each in lists if len(each) >= _FEWEST_ROWS)):
         sample = _sample(rows, text, part)
         at = foreign_text(list(sample.values()), _written_in(text, languages))

@@ -151,7 +151,7 @@ def _require_letters(
     def is_foreign(item: str) -> bool:
         if UNDETERMINED in fitted and (item.isascii() or item.lower() in symbols):
             return False  # the language may be the same, which nobody had named
-        return any(unicodedata.category(character)[0] in "LM" for character in item)
+        return any(unicodedata.category(character)[0] in "LMN" for character in item)
 
     for row, written in rows.texts(group):
         notices: list[Notice] = []

@@ -1,6 +1,7 @@
 """A corpus's rows as their text is concerned: their languages, tasks and texts."""
 
 from collections.abc import Collection, Iterator
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -54,7 +55,16 @@ class TextRows:
         if text.tasks_from != "task":
             self.require("text.task_column", text.tasks_from)
         self.languages = Cells(language_cells(self.table, text.language_column))
-        self.tasks = self.cells(text.tasks_from)
+        has_tasks = text.tasks_from in self.table.column_names
+        nothing = pa.chunked_array([pa.nulls(len(self.table))])
+        self.tasks = Cells(filled(self.table[text.tasks_from] if has_tasks else nothing))
+
+    @cached_property
+    def list_starts(self) -> Array:
+        """The rows at which another list begins. Joined corpora's lists may have one name."""
+        origins, lines = self.table["origin"], self.table["line"].fill_null(0).to_numpy()
+        is_other = np.array(pc.not_equal(origins[1:], origins[:-1]).fill_null(False), bool)
+        return np.flatnonzero(is_other | (np.diff(lines) < 0)) + 1
 
     def good(self) -> Array:
         return np.flatnonzero(self._is_good)
@@ -62,12 +72,6 @@ class TextRows:
     def reject(self, rows: Array, problem: str) -> None:
         self._is_good[rows] = False
         self.problems |= dict.fromkeys(rows.tolist(), problem)
-
-    def cells(self, column: str | None) -> Cells:
-        """Read a column, which is empty if the corpus lacks it."""
-        if column in self.table.column_names:
-            return Cells(filled(self.table[column]))
-        return Cells(pa.chunked_array([pa.nulls(len(self.table), pa.large_string())]))
 
     def texts(self, rows: Array, column: str = TEXT) -> Iterator[tuple[int, str]]:
         """Yield those of the rows that have a text, each with it."""
