@@ -106,7 +106,7 @@ class Windows(Dataset):
         if rows.quotas is not None:  # each store gives as many rounds of its rows as before
             sizes = zip(rows.quotas, rows.views, views, strict=True)
             quotas = [max(1, round(quota * len(own) / len(view))) for quota, view, own in sizes]
-        super().__init__(views, quotas)
+        super().__init__(views, quotas, rows.pinned)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Windows, (self.rows, self.drawn)
