@@ -48,15 +48,15 @@ class Examples:
         self.fields, columns = _choose_fields(dataset, fields)
         self.columns = Columns(dataset, columns)
         self.prompts = None if prompt is None else Prompts(dataset, prompt)
-        axes = {
-            name: settings.axes[constraints.sized_by(settings, name)[0]] for name in self.fields
-        }
-        self.sequences = {name: axis for name, axis in axes.items() if axis.counts != "fixed"}
         read = [settings.derived[name].reads() for name in self.fields if name in settings.derived]
         used = list(dict.fromkeys([*self.fields, *filter(None, read)]))
         self.padded = [name for name in used if name in settings.stored]
         sized_by = (name for each in self.fields for name in constraints.sized_by(settings, each))
         self.sized_by = list(dict.fromkeys(sized_by))
+        axes = {
+            name: settings.axes[constraints.sized_by(settings, name)[0]] for name in self.fields
+        }
+        self.sequences = {name: axis for name, axis in axes.items() if axis.counts != "fixed"}
 
         self.augmentation = Augmentation(settings, used, augment)
         self.crop = read_crop(dataset.recipe, used, crop, short_clips)

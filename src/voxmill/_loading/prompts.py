@@ -56,8 +56,6 @@ class Prompts:
 def _groups(dataset: Dataset, column: str) -> Array:
     """Number the rows' values. An empty cell is like no other."""
     rows = np.arange(len(dataset))
-    if column == "speaker":  # whose ids keep apart the unnamed speakers of a mix
-        return dataset.speaker_ids(rows)
     cells = dataset.column(column).cast(pa.large_string())
     numbers = np.asarray(cells.fill_null("").dictionary_encode().indices, np.int64)
     return np.where(pc.equal(cells, "").fill_null(True), len(rows) + rows, numbers)

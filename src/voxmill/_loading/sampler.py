@@ -335,9 +335,12 @@ class Sampler:
         if not isinstance(state, Mapping) or "version" not in state:
             raise UsageError("This is not a loader's state. Pass what state_dict() returned.")
         if found := self._differences(state):
+            ids_moved = state.get("joint_ids") != self.settings.get("joint_ids")
+            advice = " To keep a mix's ids, give voxmill.mix its saved recipe as recipe=."
             raise UsageError(
                 f"The state does not fit this loader: {'; '.join(found)}. Make the loader as it "
                 f"was, or start an epoch afresh with set_epoch({state.get('epoch', 0)})."
+                f"{advice if ids_moved else ''}"
             )
         if state["version"] not in range(1, self._version + 1 + ("matched_for" in state)):
             raise UsageError(
