@@ -211,6 +211,30 @@ def test_a_pinned_recipe_knows_unnamed_speakers_by_their_corpus(tmp_path):
         ids([store("moved/corpus")])
 
 
+def test_stores_that_were_prepared_with_a_joint_recipe_keep_its_unnamed_speakers(tmp_path):
+    def stores(suffix, recipe):
+        return [voxmill.prepare(tmp_path / n, tmp_path / f"{n}.{suffix}", recipe) for n in "abc"]
+
+    for name in "abc":
+        make_corpus(tmp_path / name, 1, prefix=name)
+    a, b, c = stores("valid", voxmill.mix(first := stores("train", "audio")).recipe)
+    for parts, ids in [([a, c], [0, 2]), ([c, b, a], [2, 1, 0]), ([first[0], c], [0, 2])]:
+        assert [row["speaker_id"] for row in voxmill.mix(parts)] == ids
+    assert len({row["speaker_id"] for row in voxmill.mix([first[2], a, b])}) == 3
+
+
+def test_a_checkpoints_vocabulary_grows_in_a_mix_only_if_it_may_in_a_store(tmp_path):
+    changes = {"text.vocabulary": list("_a'b'"), "text.blank": "_", "text.language": "de"}
+    changes |= {"text.missing": "add", "features.tokens.pad_value": 0}
+    stores = [prepare(tmp_path / text[0], [text], "asr", changes) for text in ("x'", "y'x")]
+    both = voxmill.mix(stores)
+    assert "".join(both.recipe.symbols) == "_a'b'xy"
+    assert both[1]["tokens"].tolist() == [0, 6, 0, 4, 0, 5, 0] == both.recipe.encode("y'x")
+    fixed = [prepare(s.path, ["ab"], s.recipe, {"text.missing": "reject"}) for s in stores]
+    with pytest.raises(UsageError, match=r"text\.vocabulary"):
+        voxmill.mix(fixed)
+
+
 def test_classes_and_a_second_text_are_joined_too(tmp_path):
     changes = {"features.mood.kind": "label", "features.mood.column": "feeling"}
     changes |= {"features.target.kind": "tokens", "features.target.column": "translation"}

@@ -14,8 +14,7 @@ from voxmill._loading.dataset import Dataset
 from voxmill._loading.options import BatchOption
 from voxmill._loading.plan import Draws
 from voxmill._store.view import View
-from voxmill._text.base import LANGUAGE
-from voxmill._text.language_codes import language_code
+from voxmill._text.language_codes import LANGUAGE, language_code
 
 _log = logging.getLogger("voxmill")
 

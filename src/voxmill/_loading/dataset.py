@@ -17,9 +17,8 @@ from voxmill._recipes.schema import Settings
 from voxmill._store.columns import column_of, single_values
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.view import Row, View
-from voxmill._text.base import LANGUAGE
 from voxmill._text.language import LanguageSettings
-from voxmill._text.language_codes import language_cells
+from voxmill._text.language_codes import LANGUAGE, language_cells
 from voxmill.dsp._padding import Scaling, pad_spans
 
 _JOINT_COLUMNS = (

@@ -203,9 +203,10 @@ def _check_stores(first: Snapshot, other: Snapshot) -> None:
             )
     ours, theirs = first.manifest.features, other.manifest.features
     if lacking := [name for name in ours if name not in theirs]:
+        turn = " Or list it first, to mix only its features." if theirs.keys() < ours.keys() else ""
         raise UsageError(
             f"{start} the second has no {listed(lacking)}. Prepare it with the first's features "
-            "and its own text.language, or list it first, to mix only the features that it has."
+            f"and its own text.language.{turn}"
         )
     changed = [name for name in ours if ours[name].fingerprint != theirs[name].fingerprint]
     unlike = {}
@@ -307,14 +308,13 @@ def _described(found: Mapping[str, tuple[Any, Any]]) -> str:
 def _advice(found: Mapping[str, Any]) -> str:
     """Say how to make two stores alike, and never by giving one the other's language."""
     if "text.front_end" in found:
-        remedy = "one front end that reads all their languages, such as characters or espeak"
+        detail = ", with one front end that reads all their languages, such as characters or espeak"
     elif "text.model" in found:
-        remedy = (
-            "one text.model that covers all their languages (to train one, prepare the corpora as "
-            "one store)"
+        detail = (
+            ", with one text.model that covers all their languages (to train one, prepare the "
+            "corpora as one store)"
         )
-    elif any(key.startswith("text.") for key in found):
-        remedy = "the same values of these, which must suit all their languages"
     else:
-        remedy = "the same values of these"
-    return f"Prepare both with {remedy}, and let each keep its own text.language."
+        is_text = any(key.startswith("text.") for key in found)
+        detail = ", with values that suit all their languages" if is_text else ""
+    return f"Prepare both alike{detail}, and let each keep its own text.language."

@@ -1,5 +1,6 @@
 """One table of speakers for the stores of a mix. Speakers of one name are one, but the unnamed."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -20,6 +21,7 @@ from voxmill._recipes.recipe import settings_of
 from voxmill._recipes.schema import Settings
 from voxmill._store.snapshot import Snapshot
 
+_NUMBERED = re.compile(rf"{UNNAMED_SPEAKER}(-.+)? [0-9]+")  # an unnamed speaker's name in a mix
 # What shows that a recipe's folder is a speaker's own, from the strongest to the weakest.
 _EVIDENCE: tuple[Callable[[str, str], bool], ...] = (
     eq,
@@ -34,7 +36,7 @@ class _Speaker(NamedTuple):
     name: str  # in the mix
     id: int  # in their own store
     joined: int  # when `prepare` added them, or 0 if the store began with them
-    folders: tuple[str, ...]  # of an unnamed speaker's corpus, or if it had none of their store
+    folders: tuple[str, ...] | None  # of an unnamed speaker's corpus, or else of their store
 
 
 class JointSpeakers:
@@ -48,7 +50,7 @@ class JointSpeakers:
         known_by = [(each.manifest.identity, each.folder) for each in snapshots]
         stores = [next(n for n, b in enumerate(known_by) if any(map(eq, a, b))) for a in known_by]
         self.is_one_store = not any(stores)
-        listed = [_speakers_of(each, store) for each, store in zip(snapshots, stores, strict=True)]
+        listed = _kept_apart(list(map(_speakers_of, snapshots)), stores)
         if pinned:
             names = _pinned_names(chain(*listed), pinned)
             listed = [[s._replace(name=names.get(s.name, s.name)) for s in own] for own in listed]
@@ -61,7 +63,7 @@ class JointSpeakers:
         for speaker in sorted(chain(*listed), key=lambda each: each.joined):
             if speaker.name not in self.ids:
                 self.ids[speaker.name] = next(free_ids)
-        pairs = ((each.name, folder) for each in chain(*listed) for folder in each.folders)
+        pairs = ((each.name, folder) for each in chain(*listed) for folder in each.folders or ())
         self.unnamed = tuple(dict.fromkeys([*_unnamed_in(pinned), *pairs]))
 
     def names_in(self, view: int) -> dict[int, str]:
@@ -89,39 +91,59 @@ def _unnamed_in(settings: Settings | None) -> Sequence[tuple[str, str]]:
     return (settings and settings.corpus.unnamed_speakers) or ()
 
 
-def _speakers_of(snapshot: Snapshot, store: int) -> list[_Speaker]:
-    """Return a store's speakers. Unnamed ones are no other store's, so they take its number."""
+def _speakers_of(snapshot: Snapshot) -> list[_Speaker]:
+    """Return a store's speakers, in the order in which it first numbered them."""
     unnamed: dict[str, tuple[str, ...]] = {UNNAMED_SPEAKER: ()}
     for name, folder in _unnamed_in(settings_of(snapshot.recipe)):
         folder = folder or anonymise_folder(encodable(snapshot.folder.as_posix()))
         unnamed[name] = (*unnamed.get(name, ()), folder)
-    speakers, is_first = [], True
+    speakers = []
     rows = snapshot.table("speakers").to_pylist()
     for row in sorted(rows, key=lambda row: row.get("first_id", row["id"])):
-        name = row["name"]
-        folders = () if row.get("borrowed") else unnamed.get(name, ())
-        if store and name in unnamed and not row.get("borrowed"):
-            name = f"{UNNAMED_SPEAKER if is_first else name} {store}"
-            is_first = False
-        speakers.append(_Speaker(name, row["id"], row.get("joined", 0), folders))
+        folders = None if row.get("borrowed") else unnamed.get(row["name"])
+        speakers.append(_Speaker(row["name"], row["id"], row.get("joined", 0), folders))
     return speakers
+
+
+def _kept_apart(listed: list[list[_Speaker]], stores: Sequence[int]) -> list[list[_Speaker]]:
+    """Rename unnamed speakers, who are no other store's, after the numbers of their `stores`.
+
+    A store that was prepared with a mix's recipe has such names already, and keeps free ones.
+    """
+    numbered = {each.name for each in chain(*listed) if _NUMBERED.fullmatch(each.name)}
+    new_names: dict[tuple[int, str], str] = {}
+    for store, own in zip(stores, listed, strict=True):
+        has_joint_names = any(each.name in numbered for each in own)
+        for place, name in enumerate(each.name for each in own if each.folders is not None):
+            taken = set(new_names.values())
+            if (store, name) in new_names:
+                continue
+            if not store or (has_joint_names and name not in taken):
+                new_names[store, name] = name
+                continue
+            choices = (f"{name if place else UNNAMED_SPEAKER} {n}" for n in count(store))
+            new_names[store, name] = next(each for each in choices if each not in taken | numbered)
+    return [
+        [each._replace(name=new_names.get((store, each.name), each.name)) for each in own]
+        for store, own in zip(stores, listed, strict=True)
+    ]
 
 
 def _pinned_names(listed: Iterable[_Speaker], pinned: Settings) -> dict[str, str]:
     """Find unnamed speakers in a recipe by their corpus's folder, whatever their store's place."""
     recorded = _unnamed_in(pinned)
-    unnamed = {each.name: each for each in listed if each.folders}
+    unnamed = {each.name: each.folders for each in listed if each.folders}
     names: dict[str, str] = {}
     for fits in _EVIDENCE:
         free = [(name, folder) for name, folder in recorded if name not in names.values()]
         claims: dict[tuple[str, ...], list[str]] = defaultdict(list)
-        for speaker in (each for name, each in unnamed.items() if name not in names):
-            found = (n for n, folder in free if any(fits(folder, own) for own in speaker.folders))
-            claims[tuple(dict.fromkeys(found))].append(speaker.name)
+        for name in (each for each in unnamed if each not in names):
+            found = (n for n, folder in free if any(fits(folder, own) for own in unnamed[name]))
+            claims[tuple(dict.fromkeys(found))].append(name)
         for candidates, claimants in claims.items():
             if len(claimants) < len(candidates):
                 raise UsageError(
-                    f"The unnamed speaker of {basename(unnamed[claimants[0]].folders[0])} may be "
+                    f"The unnamed speaker of {basename(unnamed[claimants[0]][0])} may be "
                     f"any of the recipe's {', '.join(map(repr, candidates))}. Mix all the stores "
                     "that it was made from, in the same order, or name speakers in a column "
                     "`speaker`."
