@@ -107,7 +107,11 @@ def _can_read(rows: TextRows, text: TextSettings, language: str, own: Array) -> 
     try:
         text.for_row(language)
     except DataError as error:
-        if text.only_languages and is_language(language_code(language)):
+        if not is_language(language_code(language)):
+            other = "If the column means something else, set text.language_column to none"
+            rows.reject(own, f"{error}{'' if str(error).endswith('?') else '.'} {other}")
+            return False
+        if text.only_languages:
             raise DataError(
                 f"{rows.place(own[0])}: {error}. To read every row as English all the same, set "
                 "text.language_column to none."

@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from difflib import get_close_matches
 from functools import cache, partial
 from typing import Any, ClassVar, Self
 
 from msgspec.structs import replace
 
-from voxmill._base.errors import DataError, UsageError, listed, suggest
+from voxmill._base.errors import DataError, UsageError, listed
 from voxmill._base.strings import tidy_text
 from voxmill._text.base import CorpusText, History, Notice, TextSettings
 from voxmill._text.detection import SAMPLED, looks_english, misleads
@@ -15,6 +16,7 @@ from voxmill._text.language_codes import (
     UNDETERMINED,
     base_language,
     best_match,
+    is_language,
     language_code,
 )
 
@@ -39,6 +41,7 @@ class LanguageSettings(TextSettings, frozen=True, kw_only=True):
     joinable: ClassVar[tuple[str, ...]] = (*TextSettings.joinable, "language", "languages")
     records: ClassVar[tuple[str, ...]] = (*TextSettings.records, "languages")
     language_source: ClassVar[str] = "the model"  # what has the `offered_languages`
+    language_advice: ClassVar[str] = "Choose one that it has."
     _spells_out_by_default: ClassVar[bool] = True
 
     language: str | None = None
@@ -101,7 +104,10 @@ class LanguageSettings(TextSettings, frozen=True, kw_only=True):
             return super().lack_of(language)
         if self.own_name(language):
             return super().lack_of(language) if self.only_languages else None
-        return f"which {self.language_source} lacks. {suggest(language, sorted(offered))}"
+        close = get_close_matches(language.lower(), offered, n=1)
+        is_typo = close and not is_language(language_code(language))
+        advice = f"Did you mean {close[0]!r}?" if is_typo else self.language_advice
+        return f"which {self.language_source} lacks. {advice}"
 
     def variety_of(self, language: str) -> str:
         """A code that names no variety is the recipe's own variety of that language."""
@@ -198,8 +204,7 @@ class LanguageSettings(TextSettings, frozen=True, kw_only=True):
                 text = replace(self, language=previous.language, check_language=checks)
             elif corpus is None:
                 return None
-            else:
-                sample = corpus.sample(SAMPLED)
+            elif sample := corpus.sample(SAMPLED):  # with none, every row has been rejected
                 guess = "en" if looks_english(sample) else UNDETERMINED
                 logging.getLogger("voxmill").info(_GUESSES[guess])
                 checks = self.check_language and not misleads(sample, [guess])
