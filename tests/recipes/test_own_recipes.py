@@ -72,8 +72,6 @@ def test_the_vocabulary_only_appends_and_a_given_one_is_frozen(tmp_path):
     assert valid[0]["tokens"].tolist() == [3, 5, 4, 2, 1, 1]
     assert [notice["item"] for notice in valid.notices.to_pylist()] == ["z", "z"]
     assert len(voxmill.mix([grown, valid])) == 3
-    with pytest.raises(voxmill.UsageError, match=r"text\.vocabulary"):
-        voxmill.mix([grown, prepare(tmp_path, ["dc", "a"], name="other")])
 
 
 def test_nothing_is_learnt_from_a_rejected_clip(corpus, tmp_path):

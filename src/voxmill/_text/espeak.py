@@ -71,7 +71,9 @@ class EspeakSettings(SpelledSettings, frozen=True, kw_only=True):
     spelled_with = "phonemes"
     _needs_language = True
     language_source = "eSpeak NG"
-    language_advice = "Choose one that `espeak-ng --voices` lists, or set text.front_end=characters."
+    language_advice = (
+        "Choose one that `espeak-ng --voices` lists, or set text.front_end=characters."
+    )
     _notations = ("vits", "piper", "styletts2")
 
     mend_ipa: bool | None = None

@@ -204,7 +204,7 @@ class LanguageSettings(TextSettings, frozen=True, kw_only=True):
                 text = replace(self, language=previous.language, check_language=checks)
             elif corpus is None:
                 return None
-            elif sample := corpus.sample(SAMPLED):  # with none, every row has been rejected
+            elif any(sample := corpus.sample(SAMPLED)):  # all rows may have been rejected
                 guess = "en" if looks_english(sample) else UNDETERMINED
                 logging.getLogger("voxmill").info(_GUESSES[guess])
                 checks = self.check_language and not misleads(sample, [guess])
