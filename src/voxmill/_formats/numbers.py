@@ -16,8 +16,9 @@ _GAPS = ["", "nan", "na", "n/a", "#n/a", "none", "null", "-"]
 _SAMPLE = 1000  # cells, which show that most columns of text are that
 # The columns that name or say something, even if it is all in digits.
 _NAMES_TEXT = re.compile(
-    r"(?i:(.*[_ .-])?(u?u?id|speaker|spk|name|text|transcript(ion)?|sentence|translation|split|"
-    r"recording|file|path|member|command))|.*[a-z]I[dD]"
+    r"(?i:(.*[_ .-])?(?<!\bper.)(?<!_per_)(u?u?id|speaker|spk|book|chapter|video|name|text|"
+    r"transcript(ion)?|sentence|translation|split|recording|file|path|member|command))"
+    r"|.*[a-z]I[dD]"
 )
 
 

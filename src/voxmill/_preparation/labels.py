@@ -73,8 +73,8 @@ def fit_labels(
             classes += _new_classes(name, label, classes, cells)
         if len(classes) == 1:
             _log.warning(
-                f"Every {label.column} is {classes[0]!r:.60}, so features.{name} has only one "
-                f"class. Is features.{name}.column the right one?"
+                f"features.{name} has only one class, {classes[0]!r:.60}. Is {label.column!r} the "
+                "right column?"
             )
         changes[name] = {"classes": classes}
     return settings.with_features(changes)
