@@ -1,16 +1,19 @@
 """The programs in examples/ learn, on the demo's corpus."""
 
 import itertools
+import json
 import re
 import runpy
+import shutil
 import sys
 
 import numpy as np
 import pytest
 import torch
+from ranks import torchrun
 
 import voxmill
-from support import DEMO, ROOT, read_audio
+from support import DEMO, ROOT, read_audio, write_list
 
 pytestmark = pytest.mark.heavy
 
@@ -80,13 +83,61 @@ def test_the_recogniser_resumes_exactly(train, tmp_path):
     torch.testing.assert_close(parts["model"], whole["model"], rtol=0, atol=0)
 
 
-def test_whisper_gets_better_on_clips_that_it_was_not_given(train, tmp_path):
-    from transformers import WhisperForConditionalGeneration
+KILLED = """
+import os, runpy, signal, sys, transformers
 
-    options = "--epochs 1 --batch-size 2 --valid 0.2 --freeze-encoder"
-    before, after = train("whisper", tmp_path, options)["validation"]
-    assert after < 0.9 * before < 2  # which labels that are out of step would be far above
-    assert (
-        WhisperForConditionalGeneration.from_pretrained(tmp_path / "whisper").config.num_mel_bins
-        == 80
+fatal, step = int(sys.argv.pop(1)), transformers.Trainer.training_step
+
+def training_step(trainer, *arguments):
+    if trainer.state.global_step == fatal:
+        trainer.accelerator.wait_for_everyone()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return step(trainer, *arguments)
+
+transformers.Trainer.training_step = training_step
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
+
+
+def test_whisper_trains_on_two_languages_and_a_killed_run_ends_with_the_same_weights(tmp_path):
+    import transformers
+    from safetensors.torch import load_file
+
+    name, model = "openai/whisper-tiny", tmp_path / "model"
+    sizes = {"d_model": 12, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8, "dropout": 0.1}
+    sizes |= {"encoder_layers": 1, "decoder_layers": 1, "encoder_attention_heads": 1}
+    narrow = transformers.WhisperForConditionalGeneration(
+        transformers.WhisperConfig.from_pretrained(name, **sizes)
     )
+    narrow.generation_config = transformers.GenerationConfig.from_pretrained(name)
+    narrow.save_pretrained(model)
+    transformers.WhisperProcessor.from_pretrained(name).save_pretrained(model)
+    for language, text in {"en": "The mill wakes", "de": "Die Mühle erwacht"}.items():
+        shutil.copytree(DEMO / "wavs", tmp_path / language / "wavs")
+        lines = [f"wavs/mill-0{n}.wav|{text} {n}." for n in range(1, 10)]
+        write_list(tmp_path / language, lines[:6], "train.txt")
+        write_list(tmp_path / language, lines[6:], "dev.txt")
+    (tmp_path / "killed.py").write_text(KILLED)
+    example = ROOT / "examples/train_whisper.py"
+    assert len(example.read_text().splitlines()) < 50
+
+    def run(work, fatal_step=-1):
+        options = "--batch_size 2 --num_train_epochs 2 --save_steps 2 --generation_max_length 8"
+        corpora = [f"{language}={tmp_path / language}" for language in ("en", "de")]
+        arguments = [*corpora, "--model", model, "--output_dir", tmp_path / work, "--use_cpu"]
+        program = [tmp_path / "killed.py", fatal_step, example, *arguments, *options.split()]
+        torchrun(2, *program, status=int(fatal_step >= 0))
+
+    run("whole"), run("broken", fatal_step=5)
+    assert not (tmp_path / "broken/checkpoint-6").exists()
+    run("broken")
+    folders = [tmp_path / each for each in ("whole", "broken", "broken/checkpoint-4")]
+    whole, resumed, midway = (load_file(each / "model.safetensors") for each in folders)
+    torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+    assert not all(map(torch.equal, midway.values(), whole.values()))
+    log = json.loads((tmp_path / "broken/checkpoint-6/trainer_state.json").read_text())
+    for language in ("en", "de"):
+        key = f"eval_{language}_wer"
+        assert min(entry[key] for entry in log["log_history"] if key in entry) > 0.5
+    recipe = voxmill.recipe(tmp_path / "broken/recipe.toml")
+    assert recipe.symbols[recipe.encode("Mühle", language="de")[1]] == "<|de|>"

@@ -1,6 +1,7 @@
 """Transformers' Trainers with Loaders, on small models of the real classes."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -200,6 +201,7 @@ def test_what_does_not_fit_is_refused_with_the_remedy(tunes, store, tmp_path):
         "the symbol 'a'.*pad_token_id=0",
         wav2vec2(tunes, pad_token_id=tunes.recipe.symbols.index("a")),
     )
+    refused("to keep its head", wav2vec2(tunes, vocab_size=32))
     refused("takes tokens", train=loader(tunes, target="label"))
     refused("takes classes", wav2vec2(tunes, "SequenceClassification"))
     for table in ({"num_labels": 2}, {"id2label": dict(enumerate("cba"))}):
@@ -212,7 +214,7 @@ def test_what_does_not_fit_is_refused_with_the_remedy(tunes, store, tmp_path):
     refused("augment=False", eval_dataset=loader(tunes, augment={"speed": [0.9]}))
     refused("no weights", eval_dataset=loader(voxmill.mix([tunes[:9], tunes[9:]], [9, 1])))
     other = voxmill.prepare(DEMO, tmp_path / "other", "audio")
-    refused("in training and", wav2vec2(other), eval_dataset=loader(other))
+    refused("in training and", wav2vec2(other), loader(other), eval_dataset=loader(tunes))
     raw = wav2vec2(other, name_or_path="a/checkpoint")
     refused("standardise=true", raw, loader(other))
 
@@ -252,9 +254,9 @@ def test_models_of_spectrograms_take_their_recipes(tmp_path, name):
         )
     else:
         kind = getattr(transformers, name)
-        own = {"pad_token_id": 0, "vocab_size": size + 1}
+        own = {"pad_token_id": 0, "vocab_size": size}
         if name != "ParakeetForCTC":
-            own |= {"blank_token_id": size, "decoder_hidden_size": 8}
+            own |= {"vocab_size": size + 1, "blank_token_id": size, "decoder_hidden_size": 8}
         sizes |= {"subsampling_factor": 2, "subsampling_conv_channels": 4}
         model = kind(kind.config_class(encoder_config=sizes, **own))
     run = trainer(model, tmp_path, voxmill.Loader(store, 3), max_steps=1)
@@ -286,6 +288,21 @@ def test_whisper_decodes_each_row_in_its_own_language_and_task(tmp_path):
         ids = model.generate(row["mel"].mT, language=language, task=task, max_new_tokens=6)
         expected.append(store.recipe.decode(ids[0]))
     run = Seq2SeqTrainer(model, arguments(tmp_path, predict_with_generate=True))
-    for fields in (None, ["mel"]):
-        found = run.predict(voxmill.Loader(store, 3, fields=fields), max_new_tokens=6)
+    unlabelled = voxmill.prepare(tmp_path, tmp_path.with_suffix(".plain"), "whisper")
+    for source, fields in [(store, None), (unlabelled, None)]:
+        found = run.predict(voxmill.Loader(source, 3, fields=fields), max_new_tokens=6)
         assert [store.recipe.decode(ids) for ids in found.predictions] == expected
+    told = run.predict(
+        voxmill.Loader(store[:1], 1, fields=["mel"]), max_new_tokens=6, language="en"
+    )
+    assert store.recipe.decode(told.predictions[0]) != expected[0]
+
+
+def test_the_manuals_programs_run(tmp_path, monkeypatch):
+    """They are marked `py`, so that the quick tests, which lack Transformers, leave them out."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(DEMO, "corpus")
+    programs = re.findall(r"```py\n(.*?)```", (ROOT / "docs/trainers.md").read_text(), re.DOTALL)
+    exec("\n".join(programs), defined := {})
+    assert defined["trainer"].state.log_history[-1]["eval_wer"] < 1
+    assert voxmill.recipe("tuned/recipe.toml").name == "whisper"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -12,15 +12,18 @@ from voxmill._base.errors import UsageError
 from voxmill._base.threads import run_in_order
 from voxmill._features.labels import labels_of
 from voxmill._features.tokens import tokens_of
+from voxmill._loading.dataset import Dataset
 from voxmill._loading.formats import Format, TransformersFormat
 from voxmill._loading.loader import Loader
 from voxmill._loading.options import Batch
 from voxmill._loading.plan import RankBatch
 from voxmill._loading.sampler import Ranks
+from voxmill._loading.whisper import is_whisper
 from voxmill._recipes.recipe import Recipe
 from voxmill._recipes.schema import Settings
-
-_TASKS = ("transcribe", "translate")
+from voxmill._text.language_codes import UNDETERMINED
+from voxmill._text.tasks import Task
+from voxmill._text.whisper import name_of
 
 
 class Feed:
@@ -120,18 +123,23 @@ class Feed:
                 )
 
     def whisper_prompts(
-        self, batch: Batch, format: TransformersFormat
+        self, batch: Batch, labels: str | None, languages: tuple[str, ...]
     ) -> list[tuple[str | None, str | None]]:
-        """Return each row's language and task: as its labels have them, or else its columns."""
-        if format.labels is None or not format.is_whisper:
-            cells = (self._cells(name, batch) for name in ("language", "task"))
-            return [(language, task) for language, task in zip(*cells, strict=True)]
-        tokens, symbols = batch[format.labels], self.recipe.symbols
-        starts = batch.get(f"{format.labels}_start", [0] * len(tokens))
-        prompts = []
+        """Return each row's language and task: as its tokens have them, or else its columns."""
+        field = labels or next(iter(tokens_of(self.settings)), None)
+        if field is None or not is_whisper(self.recipe):
+            cells = zip(self._cells("language", batch), self._cells("task", batch), strict=True)
+            return [
+                (_whisper_name(language, languages), task.strip().lower() if task else None)
+                for language, task in cells
+            ]
+        # A window that has no tokens loaded goes by its first row's.
+        tokens = batch[field] if labels else Dataset.read(self.dataset, field, batch["index"])
+        symbols, starts = self.recipe.symbols, batch.get(f"{field}_start", [0] * len(tokens))
+        prompts: list[tuple[str | None, str | None]] = []
         for row, start in zip(tokens, starts, strict=True):
             language, task = (symbols[number].strip("<|>") for number in row[start + 1 :][:2])
-            prompts.append((language, task) if task in _TASKS else (None, None))
+            prompts.append((language, task) if task in get_args(Task) else (None, None))
         return prompts
 
     def _cells(self, name: str, batch: Batch) -> list[str | None]:
@@ -151,3 +159,10 @@ class Feed:
                 yield from made
 
         return self.sampler.follow(make_all)
+
+
+def _whisper_name(language: str | None, languages: tuple[str, ...]) -> str | None:
+    """None leaves it to the model to detect. One that the model lacks is for it to refuse."""
+    if not language or language == UNDETERMINED:
+        return None
+    return name_of(language, languages) or language

@@ -14,9 +14,8 @@ from voxmill._features.tokens import tokens_of
 from voxmill._loading import whisper
 from voxmill._loading.dataset import Dataset
 from voxmill._loading.options import Batch
+from voxmill._text.letters import IGNORED
 from voxmill.dsp._framing import FixedFraming
-
-IGNORED = -100  # a label that Transformers' losses leave out
 
 
 class Format:
@@ -84,6 +83,8 @@ class TransformersFormat(Format):
         self.key = "input_values" if self.inputs in audio else "input_features"
         self.has_tokens = self.labels in tokens
         self.is_whisper = self.has_tokens and whisper.is_whisper(self._recipe)
+        if self.labels and self.is_whisper:
+            whisper.check_labels(dataset, self.labels)
         # Only Whisper's encoder takes a fixed span, and it has the bins before the frames.
         self.bins_first = isinstance(settings.framings.get(self.inputs), FixedFraming)
 
@@ -109,6 +110,11 @@ def _mask(batch: Batch, field: str) -> Array:
 
 class CutId(str):
     """An utterance's id, in the place of one of Lhotse's cuts. icefall's decoders read its `id`."""
+
+    @classmethod
+    def of(cls, ids: str | list[str]) -> "CutId":
+        """A window has the ids of all its rows."""
+        return cls(ids if isinstance(ids, str) else "+".join(ids))
 
     @property
     def id(self) -> str:
@@ -139,7 +145,7 @@ class LhotseFormat(Format):
             "sequence_idx": np.arange(len(order), dtype=np.int32),
             f"start_{self._unit}": np.zeros(len(order), np.int32),
             f"num_{self._unit}s": in_order(batch[f"{self._inputs}_lengths"]).astype(np.int32),
-            "cut": [CutId(name) for name in in_order(batch["id"])],
+            "cut": [CutId.of(ids) for ids in in_order(batch["id"])],
         }
         others = {key: in_order(values) for key, values in self._passed_on(batch).items()}
         return others | {"inputs": in_order(batch[self._inputs]), "supervisions": supervisions}

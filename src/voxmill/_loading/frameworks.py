@@ -59,8 +59,8 @@ def _tf_tensor(value: Any) -> Any:
     tf = require("tensorflow", "tensorflow")
     if not isinstance(value, list):
         return tf.convert_to_tensor(value)
-    if isinstance(value[0], list):  # as in a packed batch
-        return tf.ragged.constant(value, ragged_rank=1)
+    if isinstance(value[0], list):  # as in a packed batch. A silent window has no ids
+        return tf.ragged.constant(value, None if any(value) else tf.string, ragged_rank=1)
     return tf.constant(["" if each is None else each for each in value])
 
 

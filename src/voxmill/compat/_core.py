@@ -29,7 +29,7 @@ from voxmill._features.spectrogram import SpectrogramFeature
 from voxmill._features.supplied import as_counts, read_frames
 from voxmill._features.tokens import draw_spellings, to_slots, tokenise
 from voxmill._loading.feed import Feed
-from voxmill._loading.formats import IGNORED, TransformersFormat
+from voxmill._loading.formats import TransformersFormat
 from voxmill._loading.frameworks import ItemEpochs, converter
 from voxmill._loading.mix import Mix
 from voxmill._loading.options import Batch
@@ -43,6 +43,7 @@ from voxmill._store.view import position_in
 from voxmill._text.base import Notice, describe_notices, normalise
 from voxmill._text.dictionary import Dictionary
 from voxmill._text.fastpitch import FastPitchSettings
+from voxmill._text.letters import IGNORED
 from voxmill.dsp._alignment import describe_misfit, guided_attention, per_decoder_step
 from voxmill.dsp._framing import Framing
 from voxmill.dsp._padding import Recycler, Scaling, pad, pad_matrices, pad_spans

@@ -40,16 +40,23 @@ class ModelInputs:
             self.format = feed.transformers_format()
             if named & _RECIPES.keys():
                 self._check_input(self.format, named, processor)
-            if self.format.has_tokens:
-                self._check_tokens(self.format, processor)
-            elif self.format.labels:
-                self._name_classes(self.format.labels)
         elif only_named and named.isdisjoint(keys := feed.keys()):
             raise UsageError(
                 f"{self._name}.forward takes neither input_features, input_values nor any of the "
                 f"batch's keys ({', '.join(keys)}). Name its parameters after them, or "
                 "set remove_unused_columns=False and override compute_loss."
             )
+
+    def check_labels(self, processor: Any, training: Feed | None = None) -> None:
+        """Refuse ids that mean something else to the model, or in the batches that it trains on."""
+        if self.format is None or (field := self.format.labels) is None:
+            return
+        if training and training.names(field):
+            self._feed.require_ids_of(training, field)
+        elif self.format.has_tokens:
+            self._check_tokens(self.format, processor)
+        else:
+            self._name_classes(field)
 
     @property
     def _name(self) -> str:
@@ -65,7 +72,7 @@ class ModelInputs:
     def __call__(self, batch: Batch) -> Batch:
         if self.format is not None:
             batch = self.format(batch)
-            if self.format.has_tokens and not self.format.is_whisper:
+            if self.format.has_tokens and "decoder_input_ids" not in batch:
                 batch |= self._decoder_arguments(batch["labels"])
         return {key: batch[key] for key in batch if self._kept is None or key in self._kept}
 
@@ -75,16 +82,28 @@ class ModelInputs:
             labels = np.where(labels == IGNORED, padding, labels)
             previous = np.pad(labels, [(0, 0), (1, 0)], constant_values=blank)
             return {"labels": labels, "decoder_input_ids": previous}
-        if (labels[:, 0] == self._setting("decoder_start_token_id")).all():  # which the model adds
-            return {"labels": labels[:, 1:].copy()}
-        return {}
+        start = self._setting("decoder_start_token_id")
+        if start is None or not self._setting("is_encoder_decoder"):
+            return {}
+        if (labels[:, 0] == start).all():
+            labels = labels[:, 1:].copy()
+        # The model could make these, but with label smoothing the Trainer keeps the labels from it.
+        previous = np.pad(labels[:, :-1], [(0, 0), (1, 0)], constant_values=start)
+        previous[previous == IGNORED] = self._setting("pad_token_id") or start
+        return {"labels": labels, "decoder_input_ids": previous}
 
     def prompts(self, batch: Batch) -> list[tuple[str | None, str | None]]:
         """Return each row's language and task, as far as the model's `generate` takes them."""
+        if self._setting("blank_token_id") is not None:
+            raise UsageError(
+                f"Seq2SeqTrainer cannot generate with {self._name}. Unset predict_with_generate, "
+                "and call model.generate on the Loader's batches."
+            )
         generation = getattr(self._model, "generation_config", None)
         if self.format is None or not getattr(generation, "is_multilingual", False):
             return [(None, None)] * len(batch["id"])
-        return self._feed.whisper_prompts(batch, self.format)
+        languages = tuple(name.strip("<|>") for name in getattr(generation, "lang_to_id", ()))
+        return self._feed.whisper_prompts(batch, self.format.labels, languages)
 
     def loss_weights(self, arguments: Batch, rows: int) -> tuple[int, int]:
         """Return what turns a batch's loss into a sum, and how many terms that sum has."""
@@ -101,7 +120,8 @@ class ModelInputs:
 
     def blank_out_padding(self, logits: Any, arguments: Batch) -> None:
         """Make a CTC model's frames of padding say nothing. Its loss never trains them."""
-        if self.blank is None or "attention_mask" not in arguments or isinstance(logits, tuple):
+        is_one_array = getattr(logits, "ndim", None) == 3
+        if self.blank is None or "attention_mask" not in arguments or not is_one_array:
             return
         count = getattr(self._model, "_get_feat_extract_output_lengths", None)
         count = count or self._model._get_subsampling_output_length
@@ -168,7 +188,12 @@ class ModelInputs:
                     f"{symbol!r} has the id {number} in the store, and {theirs[symbol]} for the "
                     f"model. {remedy}."
                 )
-        blank = self.blank
+        blank, is_learnt = self.blank, not self._feed.settings.text.model_source
+        if blank is not None and is_learnt and size > len(symbols) + (blank == len(symbols)):
+            raise UsageError(
+                f"{self._name} has {size} outputs, and the recipe only {len(symbols)} symbols. "
+                f"{remedy} to keep its head, or make the model with vocab_size={len(symbols)}."
+            )
         if blank is not None and blank < len(symbols) and not _MARK.fullmatch(symbols[blank]):
             pad = next(
                 (symbols.index(each) for each in ("<pad>", "[PAD]") if each in symbols), None

@@ -135,8 +135,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if not self._is_ours(self.train_dataset):
             return super().get_train_dataloader()
         size = "per_device_train_batch_size"
-        self._training = self._batches(TrainingBatches, self.train_dataset, size)
-        return self._training
+        batches = self._training = self._batches(TrainingBatches, self.train_dataset, size)
+        batches.inputs.check_labels(self.processing_class)
+        return batches
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         source = self.eval_dataset if eval_dataset is None else eval_dataset
@@ -150,8 +151,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             return super().get_test_dataloader(test_dataset)
         batches = self._batches(EvaluationBatches, test_dataset, "per_device_eval_batch_size")
         batches.feed.require_each_once()
-        if self._training and batches.inputs.format and batches.inputs.format.labels:
-            batches.feed.require_ids_of(self._training.feed, batches.inputs.format.labels)
+        batches.inputs.check_labels(self.processing_class, self._training and self._training.feed)
         return batches
 
     def evaluation_loop(
@@ -179,11 +179,14 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     # Saving
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        if self._training and self.args.should_save:
-            folder = Path(output_dir or self.args.output_dir)
-            folder.mkdir(parents=True, exist_ok=True)
-            self._training.feed.recipe.save(folder / _RECIPE)
-        super().save_model(output_dir, _internal_call)
+        """Save the recipe too: first, since the base may push the folder to the hub."""
+        try:
+            if self._training and self.args.should_save:
+                folder = Path(output_dir or self.args.output_dir)
+                folder.mkdir(parents=True, exist_ok=True)
+                self._training.feed.recipe.save(folder / _RECIPE)
+        finally:  # a recipe.toml that the user wrote is not replaced, but must not cost the model
+            super().save_model(output_dir, _internal_call)
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
         if self._training:
