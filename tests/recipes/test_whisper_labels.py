@@ -87,6 +87,15 @@ def test_a_language_that_whisper_lacks_can_borrow_a_token(model, tmp_path):
     assert (rejected["id"], "text.fallback_language=yo" in rejected["reason"]) == ("u0", True)
     store = prepare(recipe_of(model, fallback_language="yo"), tmp_path, rows)
     assert [theirs.id_to_token(row["tokens"][1]) for row in store] == ["<|yo|>", "<|de|>"]
+    german = prepare(recipe_of(model), tmp_path / "german", rows[1:])
+    assert (
+        voxmill.mix([german, store]).recipe.encode("Ɛnyɛ", language="tw")[1]
+        == store[0]["tokens"][1]
+    )
+    with pytest.raises(voxmill.DataError, match="'germn'"):
+        store.recipe.encode("Ja", language="germn")
+    with pytest.raises(voxmill.DataError, match=r"(?s)'tw'.*text\.fallback_language"):
+        prepare(voxmill.recipe("whisper", {"text.model": model}), tmp_path / "twi", rows[:1])
 
 
 def test_labels_are_never_cut(model, tmp_path, monkeypatch):
@@ -143,10 +152,12 @@ def write_ctc(folder, kind):
 @pytest.mark.parametrize("kind", ["vocab.json", "letters", "pieces"])
 def test_a_ctc_model_never_trains_on_unk_by_default(tmp_path, kind):
     model = write_ctc(tmp_path, kind)
-    texts = ['"Well", it’s avant-garde — a | b…', "The 3 mills", "A café"]
+    texts = ['"Well", it’s avant-garde — a | dogs’…', "The 3 mills", "A café"]
     rows = [{"text": text} for text in texts]
     store = prepare(recipe_of(model), tmp_path, rows)
-    assert [store.recipe.decode(row["tokens"]) for row in store] == ["WELL IT'S AVANT GARDE A B"]
+    assert [store.recipe.decode(row["tokens"]) for row in store] == [
+        "WELL IT'S AVANT GARDE A DOGS'"
+    ]
     digit, letter = (each["reason"] for each in store.rejected)
     assert "'3'" in digit
     assert "text.spell_out=true" in digit

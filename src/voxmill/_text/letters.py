@@ -53,6 +53,8 @@ class Alphabet:
         """
         text = tidy_text(self._fold(text.replace(WORD_END, " ")))
         if self._drops_punctuation:
+            if "‘" not in text and "’" not in self._known:  # so it ends no quotation
+                text = text.replace("’", "'")
             text = without_punctuation(text, self._known)
             for mark in {"'", "ʼ"} - self._known:
                 text = text.replace(mark, self._apostrophe)

@@ -9,6 +9,8 @@ from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from msgspec.structs import replace
+
 from voxmill._base.errors import DataError, UsageError, listed, require, suggest
 from voxmill._storage import downloads
 from voxmill._storage.downloads import PIECE_FILES, TOKENISER_FILES
@@ -16,7 +18,7 @@ from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import decode_text, read_start
 from voxmill._text import letters, whisper
 from voxmill._text.base import Encoder, Notice
-from voxmill._text.language_codes import best_match
+from voxmill._text.language_codes import best_match, is_language, language_code
 from voxmill._text.letters import IGNORED, UNKNOWN_NAMES, Alphabet, LetterEncoder
 from voxmill._text.tasks import TaskSettings
 from voxmill._text.whisper import WhisperEncoder, WhisperFormat
@@ -31,6 +33,8 @@ class TokenizerSettings(TaskSettings, frozen=True, kw_only=True):
 
     front_end = "tokenizer"
     model_files = TOKENISER_FILES
+    joinable = (*TaskSettings.joinable, "fallback_language", "keep_empty", "keep_unknown")
+    records = (*TaskSettings.records, "keep_empty")
 
     symbols: Literal["pieces"] = "pieces"
     special_tokens: bool = True
@@ -91,10 +95,13 @@ class TokenizerSettings(TaskSettings, frozen=True, kw_only=True):
             raise UsageError(
                 f"text.fallback_language is {fallback!r}, which Whisper lacks too. {advice}"
             )
-        return whisper.name_of(language, offered) or other
+        is_typo = not is_language(language_code(language))
+        return whisper.name_of(language, offered) or (None if is_typo else other)
 
     def lack_of(self, language: str) -> str | None:
         if (lack := super().lack_of(language)) is None or self.offered_languages() is None:
+            return lack
+        if not is_language(language_code(language)):
             return lack
         if not self.marks_task:
             return f"and the model's table is that of {self._table_name()}. Prepare each apart."
@@ -104,14 +111,27 @@ class TokenizerSettings(TaskSettings, frozen=True, kw_only=True):
         )
 
     def joined(self, others: Sequence[Self]) -> Self:
+        every = (self, *others)
         if self.model and self._file.tables:
-            names = sorted({each._table_name() for each in (self, *others)})
+            names = sorted({each._table_name() for each in every})
             if len(names) > 1:
                 raise UsageError(
                     f"The model has a table of letters for each of {listed(names)}, so one id "
                     "means different letters. Train on each language's store apart."
                 )
-        return super().joined(others)
+        fallbacks = sorted({each.fallback_language for each in every if each.fallback_language})
+        if len(fallbacks) > 1:
+            raise UsageError(
+                f"The stores have {listed(fallbacks)} as text.fallback_language, and one recipe "
+                "cannot stand for both. Give them the same, or name the borrowed language in each "
+                "row's column language."
+            )
+        return replace(
+            super().joined(others),
+            fallback_language=next(iter(fallbacks), None),
+            keep_empty=any(each.keep_empty for each in every),
+            keep_unknown=any(each.keep_unknown for each in every),
+        )
 
     def rule_versions(self) -> dict[str, Any]:
         versions = super().rule_versions()
