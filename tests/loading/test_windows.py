@@ -194,6 +194,10 @@ def test_speed_scales_the_timestamps(prepare, written):
     assert written(found["d"]["tokens"]).endswith(f"<|0.00|> and night<|2.50|>{END}")
     assert found["d"]["audio_lengths"] == 2.5 * RATE
     assert written(found["abc"]["tokens"]).endswith(f"<|30.00|>{END}")  # which cannot be slower
+    timed = prepare(seconds("a", text=["<|0.00|> mill<|0.80|>"]), ON_THE_FLY)
+    with pytest.raises(voxmill.UsageError, match=r"'a' has timestamps.*windows=True"):
+        voxmill.Loader(timed, 1, augment={"speed": [0.8]})
+    assert "<|1.00|>" in written(windows_of(timed, ALWAYS, augment={"speed": [0.8]})["a"]["tokens"])
 
 
 @pytest.mark.parametrize("changes", [{}, ON_THE_FLY])

@@ -100,9 +100,9 @@ def test_a_language_that_whisper_lacks_can_borrow_a_token(model, tmp_path):
 
 def test_labels_are_never_cut(model, tmp_path, monkeypatch):
     write_whisper(model)
-    rows = [{"text": text} for text in ("7" * 444, "7" * 445, "<|31.00|> ja", "ja")]
+    rows = [{"text": text} for text in ("7" * 444, "7" * 445, "<|31.00|> ja", "<|2|> a<|1|>", "ja")]
     store = prepare(recipe_of(model, language="de"), tmp_path, rows)
-    assert [each["id"] for each in store.rejected] == ["u1", "u2"]
+    assert [each["id"] for each in store.rejected] == ["u1", "u2", "u3"]
     [batch] = voxmill.Loader(store, 2, format="transformers", pad_to_multiple=64)
     assert batch["labels"].shape == (2, 448)
     assert sorted((batch["labels"] != -100).sum(axis=1)) == [6, 448]
@@ -175,3 +175,10 @@ def test_a_model_with_a_table_for_each_language_reads_only_one(tmp_path):
     store = prepare(recipe_of(tmp_path / "vocab.json", language="de"), tmp_path, rows)
     assert [row["tokens"].tolist() for row in store] == [[2, 1, 2]]
     assert "table is that of deu" in store.rejected[0]["reason"]
+    recipe = recipe_of(tmp_path / "vocab.json")
+    english = prepare(recipe, tmp_path / "english", rows[1:])
+    assert english[0]["tokens"].tolist() == [1, 2, 1]
+    with pytest.raises(voxmill.UsageError, match="Prepare each language apart"):
+        prepare(recipe, tmp_path / "both", rows)
+    with pytest.raises(voxmill.UsageError, match="Prepare each language apart"):
+        voxmill.mix([store, english])

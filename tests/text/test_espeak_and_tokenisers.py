@@ -1,6 +1,7 @@
 """eSpeak NG, and tokenisers from the Hugging Face hub."""
 
 import os
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,9 +23,9 @@ def prepare(folder, changes):
 @pytest.mark.parametrize(
     ("model", "options"),
     [
-        ("openai/whisper-tiny", {}),
+        ("openai/whisper-tiny.en", {}),
         ("openai/whisper-tiny", {"language": "de", "task": "transcribe"}),
-        ("openai/whisper-tiny", {"language": "en"}),
+        ("openai/whisper-tiny", {"language": "en", "task": "translate"}),
         ("gpt2", {}),
         ("bert-base-multilingual-cased", {}),
         ("albert/albert-base-v2", {}),
@@ -53,7 +54,8 @@ def test_wav2vec2s_letters(tmp_path):
     theirs = AutoTokenizer.from_pretrained("facebook/wav2vec2-base-960h")
     store = prepare(tmp_path, {"text.model": "facebook/wav2vec2-base-960h"})
     for row in store:
-        assert row["tokens"].tolist() == theirs(row["text"].upper()).input_ids
+        words = re.findall("[A-Z']+", row["text"].upper())
+        assert row["tokens"].tolist() == theirs(" ".join(words)).input_ids
 
 
 @pytest.mark.parametrize(

@@ -5,16 +5,19 @@ from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural
+from voxmill._features.tokens import tokens_of
 from voxmill._loading.dataset import Dataset
+from voxmill._loading.examples import Examples
 from voxmill._loading.options import Batch
 from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._text.base import TextSettings
 from voxmill._text.letters import IGNORED
 from voxmill._text.tokenizer import TokenizerSettings
-from voxmill._text.whisper import MOST_LABELS, MOST_PREVIOUS, WhisperFormat
+from voxmill._text.whisper import MOST_LABELS, MOST_PREVIOUS, TIMESTAMP, WhisperFormat
 
 
 def is_whisper(recipe: Recipe) -> bool:
@@ -49,6 +52,24 @@ def check_labels(dataset: Dataset, field: str) -> None:
             f"{MOST_LABELS} ({lengths[rows[0]] - 1:,}){others}. Leave such rows out with "
             f"store.filter(max_{field}_length={MOST_LABELS + 1})."
         )
+
+
+def check_speed(examples: Examples) -> None:
+    """Refuse to change the speed of rows whose tokens have timestamps, which would stay behind."""
+    dataset = examples.dataset
+    if not examples.speeds or not is_whisper(dataset.recipe):
+        return
+    import pyarrow.compute as pc
+
+    for name, feature in tokens_of(dataset.settings).items():
+        if name in examples.fields and feature.column in dataset.column_names:
+            texts = dataset.column(feature.column).cast(pa.large_string())
+            at = pc.index(pc.match_substring_regex(texts, TIMESTAMP.pattern), True).as_py()
+            if at >= 0:
+                raise UsageError(
+                    f"The utterance {dataset.ids(np.array([at]))[0]!r} has timestamps, which "
+                    "augment.speed would make wrong. Pass windows=True, which scales them."
+                )
 
 
 def check_format(format: WhisperFormat, name: str, ids: Sequence[int]) -> None:

@@ -24,7 +24,7 @@ from voxmill._loading.dataset import Dataset
 from voxmill._loading.examples import SAMPLES, Examples
 from voxmill._loading.neighbours import neighbours_of
 from voxmill._loading.options import Batch, BatchOption
-from voxmill._loading.whisper import Part, check_format, check_labels, format_of, window_tokens
+from voxmill._loading.whisper import Part, check_format, check_labels, check_speed, format_of, window_tokens
 from voxmill._recipes.recipe import evaluator_of
 from voxmill._recipes.tree import read_table
 from voxmill._store.view import View
@@ -320,6 +320,14 @@ class WindowExamples(Examples):
             for at, parts in enumerate(windows.parts(name, rows))
         )
         return [np.array(ids, np.int32) for ids in tokens]
+
+
+def examples_of(dataset: Dataset, *arguments: Any, **options: Any) -> Examples:
+    """Return the examples of a dataset of windows, or of rows."""
+    if isinstance(dataset, Windows):
+        return WindowExamples(dataset, *arguments, **options)
+    check_speed(examples := Examples(dataset, *arguments, **options))
+    return examples
 
 
 class WindowKeys(BatchOption):

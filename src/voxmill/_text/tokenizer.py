@@ -17,7 +17,7 @@ from voxmill._storage.downloads import PIECE_FILES, TOKENISER_FILES
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import decode_text, read_start
 from voxmill._text import letters, whisper
-from voxmill._text.base import Encoder, Notice
+from voxmill._text.base import CorpusText, Encoder, History, Notice
 from voxmill._text.language_codes import best_match, is_language, language_code
 from voxmill._text.letters import IGNORED, UNKNOWN_NAMES, Alphabet, LetterEncoder
 from voxmill._text.tasks import TaskSettings
@@ -66,6 +66,14 @@ class TokenizerSettings(TaskSettings, frozen=True, kw_only=True):
         return _read_model(self.model, stamp)
 
     @property
+    def _tables(self) -> Mapping[str, Any]:
+        return self._file.tables if self.model else {}
+
+    @property
+    def _codes(self) -> tuple[str, ...]:
+        return (self.language,) if self.language else self.languages or ()
+
+    @property
     def marks_task(self) -> bool:
         return self.special_tokens and bool(self.model and self._file.whisper_languages)
 
@@ -75,13 +83,13 @@ class TokenizerSettings(TaskSettings, frozen=True, kw_only=True):
 
     @property
     def _needs_language(self) -> bool:
-        return self.spells_out or self.marks_task
+        return self.spells_out or self.marks_task or bool(self._tables)
 
     def offered_languages(self) -> Collection[str] | None:
         if self.marks_task:
             return self._file.whisper_languages
-        if self.model and self._file.tables:  # ids mean other letters in each, so a store has one
-            return [self._table_name()]
+        if self._tables:
+            return [self._table_name()] if self.language else self._tables
         return None
 
     def own_name(self, language: str | None) -> str | None:
@@ -101,7 +109,7 @@ class TokenizerSettings(TaskSettings, frozen=True, kw_only=True):
     def lack_of(self, language: str) -> str | None:
         if (lack := super().lack_of(language)) is None or self.offered_languages() is None:
             return lack
-        if not is_language(language_code(language)):
+        if not is_language(language_code(language)) or not (self.marks_task or self.language):
             return lack
         if not self.marks_task:
             return f"and the model's table is that of {self._table_name()}. Prepare each apart."
@@ -110,15 +118,22 @@ class TokenizerSettings(TaskSettings, frozen=True, kw_only=True):
             "name that one, as in text.fallback_language=yo."
         )
 
+    def fit(self, history: History, corpus: CorpusText | None) -> Self | None:
+        self._require_one_table(self._codes)
+        return super().fit(history, corpus)
+
+    def _require_one_table(self, languages: Iterable[str]) -> None:
+        names = {best_match(language, self._tables) for language in languages}
+        if len(tables := sorted(filter(None, names))) > 1:
+            raise UsageError(
+                f"The model has a table of letters for each of {listed(tables)}, so one id means "
+                "different letters. Prepare each language apart, with its text.language, and do "
+                "not mix them."
+            )
+
     def joined(self, others: Sequence[Self]) -> Self:
         every = (self, *others)
-        if self.model and self._file.tables:
-            names = sorted({each._table_name() for each in every})
-            if len(names) > 1:
-                raise UsageError(
-                    f"The model has a table of letters for each of {listed(names)}, so one id "
-                    "means different letters. Train on each language's store apart."
-                )
+        self._require_one_table(code for each in every for code in each._codes)
         fallbacks = sorted({each.fallback_language for each in every if each.fallback_language})
         if len(fallbacks) > 1:
             raise UsageError(

@@ -171,6 +171,8 @@ class WhisperEncoder(Encoder):
 
     def _body(self, text: str, notices: list[Notice]) -> list[int]:
         parts = TIMESTAMP.split(text)  # words and times, by turns
+        if (times := [float(part) for part in parts[1::2]]) != sorted(times):
+            raise DataError("its timestamps go back in time. Put them in order")
         ids = []
         for at, part in enumerate(parts):
             if at % 2 == 0:
