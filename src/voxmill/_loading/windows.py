@@ -24,7 +24,14 @@ from voxmill._loading.dataset import Dataset
 from voxmill._loading.examples import SAMPLES, Examples
 from voxmill._loading.neighbours import neighbours_of
 from voxmill._loading.options import Batch, BatchOption
-from voxmill._loading.whisper import Part, check_format, check_labels, check_speed, format_of, window_tokens
+from voxmill._loading.whisper import (
+    Part,
+    check_format,
+    check_labels,
+    check_speed,
+    format_of,
+    window_tokens,
+)
 from voxmill._recipes.recipe import evaluator_of
 from voxmill._recipes.tree import read_table
 from voxmill._store.view import View

@@ -88,9 +88,8 @@ class TokenizerSettings(TaskSettings, frozen=True, kw_only=True):
     def offered_languages(self) -> Collection[str] | None:
         if self.marks_task:
             return self._file.whisper_languages
-        if self._tables:
-            return [self._table_name()] if self.language else self._tables
-        return None
+        own = best_match(self.language or "", self._tables) if self._tables else None
+        return [own] if own else self._tables or None
 
     def own_name(self, language: str | None) -> str | None:
         if not (language and self.marks_task):
@@ -107,12 +106,10 @@ class TokenizerSettings(TaskSettings, frozen=True, kw_only=True):
         return whisper.name_of(language, offered) or (None if is_typo else other)
 
     def lack_of(self, language: str) -> str | None:
-        if (lack := super().lack_of(language)) is None or self.offered_languages() is None:
-            return lack
-        if not is_language(language_code(language)) or not (self.marks_task or self.language):
-            return lack
-        if not self.marks_task:
+        if (lack := super().lack_of(language)) and best_match(language, self._tables):
             return f"and the model's table is that of {self._table_name()}. Prepare each apart."
+        if not (lack and self.marks_task and is_language(language_code(language))):
+            return lack
         return (
             "which Whisper lacks. To fine-tune it under the token of a language that is like it, "
             "name that one, as in text.fallback_language=yo."
