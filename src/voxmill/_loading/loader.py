@@ -13,7 +13,6 @@ from voxmill._loading import frameworks, trainers
 from voxmill._loading.balance import Balance
 from voxmill._loading.budgets import Limits, padding_multiples, read_seconds, read_steps
 from voxmill._loading.collate import Collator
-from voxmill._loading.examples import Examples
 from voxmill._loading.formats import batch_format
 from voxmill._loading.frameworks import BatchSampler, Framework, converter
 from voxmill._loading.icefall import MaxSentLen
@@ -25,7 +24,7 @@ from voxmill._loading.packing import PackedPlan, Packing
 from voxmill._loading.plan import Ordering, RankBatch
 from voxmill._loading.sampler import Sampler, given_ranks
 from voxmill._loading.sizing import Sizing
-from voxmill._loading.windows import WindowExamples, WindowKeys, Windows, windowed
+from voxmill._loading.windows import WindowKeys, examples_of, windowed
 from voxmill._recipes.schema import ShortClips
 from voxmill._store.store import Store
 
@@ -138,7 +137,7 @@ class Loader:
             )
         self._format = None if format is None else batch_format(format, dataset, fields)
         fields = self._format.fields if self._format else fields
-        examples = (WindowExamples if isinstance(dataset, Windows) else Examples)(
+        examples = examples_of(
             dataset, fields, augment, crop, ordering.seed, short_clips=short_clips, prompt=prompt
         )
 
