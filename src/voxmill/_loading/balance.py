@@ -44,12 +44,12 @@ class Balance(BatchOption):
     def draws(self, usual: Draws) -> Draws:
         dataset, groups = self._dataset, _groups(self._dataset, self._column)
         stores = [groups[start:end] for start, end in pairwise(dataset.starts)]
-        if len(stores) > 1 and np.ptp(groups) and not any(map(np.ptp, stores)):
+        quotas = dataset.quotas or [len(dataset)]
+        if max(quotas) > min(quotas) + 1 and np.ptp(groups) and not any(map(np.ptp, stores)):
             _log.warning(
                 f"balance changes nothing: each store has one {self._column}, and keeps its quota. "
                 f"To even the stores out, give voxmill.mix weights={[1] * len(stores)}."
             )
-        quotas = dataset.quotas or [len(dataset)]
         return QuotaDraws(usual.lengths, dataset.starts, quotas, self._seed, groups)
 
 

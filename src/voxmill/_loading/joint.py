@@ -63,7 +63,7 @@ class Joint:
             k: value for k, value in asdict(self._text).items() if value != own_text[k]
         }
         for name, key in product(tokens_of(settings), _LANGUAGE_KEYS):
-            if len({getattr(each.stored[name], key) for each in self._all}) > 1:
+            if len({getattr(each.stored[name], key, None) for each in self._all}) > 1:
                 tree["features"][name][key] = None
         for name in labels_of(settings):
             tree["features"][name]["classes"] = self._classes[name][0]
