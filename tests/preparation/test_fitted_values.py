@@ -85,7 +85,9 @@ def test_a_language_survives_a_corpus_that_comes_to_look_otherwise(prepare):
     assert prepare(FIRST).recipe["text.language"] == "en"
     german = ["Die Mühle dreht sich seit 3 Tagen"] * 20
     prepare(german, recipe="hifigan")
-    assert prepare(german).recipe["text.language"] == "en"
+    with pytest.raises(voxmill.DataError, match="do not look like en, which the store is for"):
+        prepare(german)
+    assert prepare(german, {"text.check_language": False}).recipe["text.language"] == "en"
     assert prepare(german, store="new").recipe["text.language"] == "und"
 
 
@@ -170,7 +172,7 @@ def test_a_fit_has_the_spellings_that_it_worked_out(tmp_path):
     table = pa.table({"text": ["a mill", "2 mills"], "split": pa.nulls(2, "string")})
     for _ in range(2):  # the second time from the store's cache
         fitted = fit_to_corpus(given, Transcripts(table), tmp_path)
-        spelled = [fitted.spelled(text) for text in ("a mill", "2 mills", "3 mills")]
+        spelled = [fitted.spelled({"text": text}) for text in ("a mill", "2 mills", "3 mills")]
         assert spelled == ["a mill", "two mills", None]
     assert fitted.settings.text.vocabulary == ("<pad>", "<unk>", *" ailmostw")
     assert given.text.vocabulary is None

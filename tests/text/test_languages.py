@@ -3,6 +3,7 @@
 import gzip
 import shutil
 import subprocess
+from itertools import permutations
 
 import pyarrow as pa
 import pytest
@@ -45,6 +46,7 @@ def test_codes_are_read_as_people_write_them():
         "de": ["deu", "ger", "German", "GERMAN"],
         "sv-se": ["sv-SE", "swe_SE"],
         "he": ["iw", "Hebrew"],
+        "ja": ["JP", "jpn"],
         "el": ["Greek"],
         "sw": ["Swahili"],
         "nan": ["nan"],
@@ -191,6 +193,22 @@ def test_no_english_validation_set_is_foreign():
     for size in (1, 4, 100):
         sets = (texts[at : at + size] for at in range(0, len(texts), size))
         assert not [each for each in sets if foreign_text(each, ["en"]) is not None]
+
+
+@pytest.mark.heavy
+def test_whisper_marks_no_corpus_with_another_ones_language(tmp_path):
+    from transformers import WhisperTokenizer
+
+    theirs = WhisperTokenizer.from_pretrained("openai/whisper-tiny")
+    recipe = voxmill.recipe("whisper", {"text.model": "openai/whisper-tiny"})
+    for (texts, language), (other, code) in permutations([(GERMAN, "de"), (ENGLISH, "en")]):
+        fitted = text_store(tmp_path / f"not-{language}", marked(other, code), recipe).recipe
+        with pytest.raises(voxmill.DataError, match=r"Set text\.language to their language\."):
+            text_store(tmp_path / language, texts, fitted)
+        remedy = voxmill.recipe(fitted, {"text.language": language})
+        theirs.set_prefix_tokens(language=language, task="transcribe")
+        store = text_store(tmp_path / language, texts, remedy)
+        assert store[0]["tokens"].tolist() == theirs(texts[0]).input_ids
 
 
 def test_an_english_store_does_not_take_german_rows_as_english(tmp_path):

@@ -22,19 +22,17 @@ from voxmill._features.evaluator import Evaluator, Utterance
 from voxmill._features.labels import labels_of
 from voxmill._features.spectrogram import spectrograms_of
 from voxmill._features.tokens import tokens_of
-from voxmill._features.user import text_function
-from voxmill._features.user.functions import Function, bind, load
+from voxmill._features.user.functions import bind
 from voxmill._recipes.constraints import extent_alone, stacks
+from voxmill._recipes.functions import Functions, keeps_hashes, refuse_shared_hashes, with_functions
 from voxmill._recipes.schema import Settings, parse, prefixed_errors
 from voxmill._recipes.toml import PACKED, STATISTICS, override, read_recipe, to_toml
-from voxmill._recipes.tree import Tree, flatten, means_none, nearest_key, table_holding
+from voxmill._recipes.tree import Tree, flatten, nearest_key, table_holding
 from voxmill._storage.downloads import read_file_or_model
 from voxmill._storage.paths import PathLike
 from voxmill._storage.writing import Output
 from voxmill._text.base import Encoder, Notice, TextSettings, normalise, warnings_of
 from voxmill.dsp._padding import pad, stack_frames
-
-_Functions = Mapping[str, tuple[str, Function]]  # users' functions and hashes, by features' keys
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class Recipe:
     Get one from `voxmill.recipe` or from a store. `recipe["features.mel.hop"]` reads a setting.
     """
 
-    _functions: _Functions = MappingProxyType({})  # those that it was made with
+    _functions: Functions = MappingProxyType({})  # those that it was made with
 
     def __init__(self, tree: Tree, statistics: Mapping[str, Statistics] | None = None) -> None:
         self._settings: Settings = parse(tree)
@@ -330,7 +328,7 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
     else:
         tree, held = read_recipe(source), {}
         statistics = _read_statistics(tree.pop(STATISTICS, {}))
-    changes, functions = _with_functions(overrides or {}, held, tree)
+    changes, functions = with_functions(overrides or {}, held, tree)
     before = flatten(tree)
     override(tree, changes, Path())
     if "text.language" in changes and tree["text"].get("vocabulary"):  # which no store has fitted
@@ -339,17 +337,13 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
     with prefixed_errors(f"In the recipe {name}, ", UsageError):
         result = Recipe(tree, None if overrides else statistics)
         result._functions = functions
-        if overrides and functions.keys() >= overrides.keys() and _same_hashes(changes, before):
+        if overrides and functions.keys() >= overrides.keys() and keeps_hashes(changes, before):
             result._statistics = dict(statistics)  # it was only given the functions that it names
-        _refuse_shared_hashes(result._settings, functions)
+        refuse_shared_hashes(result._settings, functions)
         result._settings.check_files()
         if overrides or not isinstance(source, Recipe):  # a store with empty filters must open
             _refuse_empty_filters(result._settings)
     return result
-
-
-def _same_hashes(changes: Tree, before: Tree) -> bool:
-    return all(before.get(key) == changes[key] for key in changes if key.endswith("code"))
 
 
 def _read_statistics(tables: Any) -> dict[str, Statistics]:
@@ -363,66 +357,6 @@ def _read_statistics(tables: Any) -> dict[str, Statistics]:
         }
     except (AttributeError, TypeError, ValueError) as error:
         raise UsageError(f"[{STATISTICS}] is damaged ({error}). Save it again.") from None
-
-
-def _with_functions(
-    overrides: Mapping[str, Any], held: _Functions, tree: Tree
-) -> tuple[Tree, _Functions]:
-    """Return the overrides with settings in place of each function, and the recipe's functions.
-
-    Only an override imports code. A recipe's file never does.
-    """
-    given = flatten(overrides)
-    flat: Tree = {}
-    functions = {key: each for key, each in held.items() if key not in given}
-    kinds = {
-        key.split(".")[1]: kind
-        for key, kind in (flatten(tree) | given).items()
-        if key.startswith("features.") and key.endswith(".kind")
-    }
-    spectrograms = {name for name, kind in kinds.items() if kind == "spectrogram"}
-    named = {key.split(".")[1]: given[key] for key in given if _names_feature(key)}
-    features = {name for name, value in (kinds | named).items() if not means_none(value)}
-    for key, value in given.items():
-        if key == text_function.KEY and not means_none(value):
-            rewriter = text_function.TextFunction.of(value)
-            functions[key] = rewriter.code(), rewriter
-            flat |= rewriter.settings()
-            continue
-        is_feature = _names_feature(key)
-        if is_feature and isinstance(value, str) and ":" in value:
-            value = load(value)
-        if is_feature and callable(value) and not isinstance(value, Function):
-            raise UsageError(f"{key} is a bare function. Put @voxmill.feature(shape=...) over it.")
-        if not isinstance(value, Function):
-            flat[key] = value
-            continue
-        for other, (_, function) in functions.items():
-            if function.is_mistaken_for(value):
-                raise UsageError(
-                    f"{other} and {key} have the same code, and differ only in objects that cannot "
-                    "be hashed, such as models. Give each a version of its own."
-                )
-        functions[key] = value.code(), value
-        flat |= flatten(value.table(spectrograms, features - {key.split(".")[1]}), f"{key}.")
-    return flat, functions
-
-
-def _names_feature(key: str) -> bool:
-    return key.startswith("features.") and key.count(".") == 1
-
-
-def _refuse_shared_hashes(settings: Settings, functions: _Functions) -> None:
-    """Refuse a function that has the hash of another, which a store or file knows only by that."""
-    given = {code: key for key, (code, _) in functions.items()}
-    tables = settings.tree()["features"] if given else {}
-    for name, table in tables.items():
-        key = given.get(table.get("code"))
-        if key and table["enabled"] and f"features.{name}" not in functions:
-            raise UsageError(
-                f"{key} has the same code as features.{name}, whose function may be another. "
-                f"Give that of features.{name} too, and if they differ, each a version of its own."
-            )
 
 
 def _refuse_empty_filters(settings: Settings) -> None:

@@ -61,7 +61,7 @@ class LanguageSettings(TextSettings, frozen=True, kw_only=True):
     def fitted_languages(self) -> tuple[str, ...]:
         if self.languages is None and self.language and self.has_fixed_ids:
             return (language_code(self.language),)
-        return self.languages or ()
+        return tuple(map(language_code, self.languages or ()))
 
     @property
     def has_fixed_ids(self) -> bool:

@@ -32,6 +32,8 @@ _NAMES = {
     "nynorsk": "nn",
     "slovene": "sl",
 }
+# Countries' codes and the like, which lists such as GPT-SoVITS's have, and which are no language's.
+_NAMES |= {"cn": "zh", "cz": "cs", "dk": "da", "gr": "el", "jp": "ja", "sp": "es", "ua": "uk"}
 _CANTONESE = "zh-hk"  # as Common Voice calls it
 
 
