@@ -84,6 +84,7 @@ def test_a_mix_has_its_weights_rows_and_speakers(store, other_store):
         ({"temperature": 0}, "temperature is 0"),
         ({"temperature": math.nan}, "temperature is nan"),
         ({"recipe": "asr"}, "recipe does not fit"),
+        ({"recipe": {}}, "must be a mix's .recipe"),
     ],
 )
 def test_wrong_arguments_are_refused(store, arguments, message):

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from types import MappingProxyType
@@ -94,6 +95,8 @@ def mix(
     size = sum(map(len, stores)) if size is None else size
     if not isinstance(size, Integral) or size < len(stores):
         raise UsageError(f"size is {size!r}, but must be a whole number, {len(stores)} or more.")
+    if not isinstance(recipe, Recipe | str | os.PathLike | None):
+        raise UsageError(f"recipe is {recipe!r:.60}, but must be a mix's .recipe or a saved file.")
     pinned = None if recipe is None else read_recipe(recipe)
     dataset = Dataset([view_of(store) for store in stores], _quotas(shares, int(size)), pinned)
     dataset.joint.check()
