@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural
@@ -59,8 +60,6 @@ def check_speed(examples: Examples) -> None:
     dataset = examples.dataset
     if not examples.speeds or not is_whisper(dataset.recipe):
         return
-    import pyarrow.compute as pc
-
     for name, feature in tokens_of(dataset.settings).items():
         if name in examples.fields and feature.column in dataset.column_names:
             texts = dataset.column(feature.column).cast(pa.large_string())

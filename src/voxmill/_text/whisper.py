@@ -164,8 +164,8 @@ class WhisperEncoder(Encoder):
             return [format.start]
         if not self._language:
             raise DataError(
-                "Whisper's labels need a language, and it has none that Whisper knows. Set "
-                "text.language, or give each row one in a column language"
+                "Whisper's labels need a language, and none is given. Set text.language, or name "
+                'the text\'s own: in a column language, or as in encode(text, language="de")'
             )
         return [format.start, format.languages[self._language], format.tasks[task]]
 
