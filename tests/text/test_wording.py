@@ -116,6 +116,16 @@ def test_a_function_is_given_each_rows_language(tmp_path):
     assert "row 3: text.function numbers raised KeyError" in store.rejected[0]["reason"]
 
 
+def test_a_function_is_given_the_language_that_is_guessed(tmp_path):
+    def greeting(text, language):
+        return {"en": "Hello. "}[language] + text
+
+    store = text_store(
+        tmp_path / "s", ["They have 2."], voxmill.recipe("asr", {"text.function": greeting})
+    )
+    assert said(store) == ["Hello. They have two."]
+
+
 def test_a_function_whose_results_change_recomputes_those_rows(tmp_path, caplog):
     words = tmp_path / "words.txt"
 

@@ -71,6 +71,12 @@ def settle_languages(rows: TextRows, settings: Settings, store: AnyPath | None) 
             own = {previous.language or UNDETERMINED} - {UNDETERMINED}  # which rewrites nothing
             _require_words(rows, text, unmarked, own, "the store is for")
 
+    if text.function_inputs and not (
+        text.language or fitted or codes
+    ):  # it is called before fitting
+        text = text.guessed(previous, list(_sample(rows, text, unmarked).values()))
+        text.check_own_language()
+
     known = {*fitted, *codes}
     if text.language and (len(unmarked) or not is_among(text.language, [*known, UNDETERMINED])):
         known.add(language_code(text.language))

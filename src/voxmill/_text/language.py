@@ -199,20 +199,26 @@ class LanguageSettings(TextSettings, frozen=True, kw_only=True):
         """Fill in the language, if one is needed and no row names any: the store's, or a guess."""
         text = self
         if self.language is None and not self.languages and self.language_matters:
-            if previous := self.previous_language(history):
-                checks = self.check_language and previous.check_language
-                text = replace(self, language=previous.language, check_language=checks)
-            elif corpus is None:
+            previous = self.previous_language(history)
+            if previous is None and corpus is None:
                 return None
-            elif any(sample := corpus.sample(SAMPLED)):  # all rows may have been rejected
-                guess = "en" if looks_english(sample) else UNDETERMINED
-                logging.getLogger("voxmill").info(_GUESSES[guess])
-                checks = self.check_language and not misleads(sample, [guess])
-                text = replace(self, language=guess, check_language=checks)
+            text = self.guessed(previous, corpus.sample(SAMPLED) if corpus and not previous else [])
         if text.language is None:
             return text
         text.check_own_language()
         return replace(text, languages=text.languages or (language_code(text.language),))
+
+    def guessed(self, previous: "LanguageSettings | None", sample: Sequence[str]) -> Self:
+        """Take the language that a store has had, or else the one that some texts suggest."""
+        if previous:
+            checks = self.check_language and previous.check_language
+            return replace(self, language=previous.language, check_language=checks)
+        if not any(sample):  # all rows may have been rejected
+            return self
+        guess = "en" if looks_english(sample) else UNDETERMINED
+        logging.getLogger("voxmill").info(_GUESSES[guess])
+        checks = self.check_language and not misleads(sample, [guess])
+        return replace(self, language=guess, check_language=checks)
 
     def check_own_language(self) -> None:
         """Raise UsageError if the front end cannot read `language`."""
