@@ -123,6 +123,16 @@ def test_a_run_resumes_exactly_from_every_step_and_reads_no_batch_twice(
     assert run(tmp_path, True).equal(unbroken)
 
 
+@pytest.mark.parametrize(("before", "after"), [(1, 4), (4, 1)])
+def test_max_steps_is_reached_with_other_accumulation(tunes, tmp_path, before, after):
+    def steps(accumulated, most, checkpoint=None):
+        options = {"gradient_accumulation_steps": accumulated, "save_strategy": "steps"}
+        run = trainer(wav2vec2(tunes), tmp_path, loader(tunes), max_steps=most, **options)
+        return run.train(checkpoint).global_step
+
+    assert (steps(before, 3), steps(after, 9, True), steps(after, 9, True)) == (3, 9, 9)
+
+
 def test_a_checkpoint_within_a_step_has_the_position_before_it(tunes, tmp_path):
     import transformers
 

@@ -85,7 +85,7 @@ class Feed:
         for name in ("pack", "prompt"):
             if self.arguments.get(name):
                 raise UsageError(f"Transformers' speech models have no use for {name}. Unset it.")
-        return TransformersFormat(self.dataset, self._collator.examples.fields)
+        return TransformersFormat(self.dataset, [*self._collator.examples.fields, *self.columns])
 
     def require_each_once(self) -> None:
         """Raise UsageError unless an epoch has every utterance once, as it was recorded."""
