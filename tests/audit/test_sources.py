@@ -7,6 +7,7 @@ from audit.faults import clips_in, plant, write
 import voxmill
 from support import DEMO, shared, write_list
 from voxmill._audit.page import html_of
+from voxmill._audit.sources import corpus_source
 from voxmill._formats.id_lists import read_ids
 from voxmill._recipes.toml import builtin_names
 
@@ -135,3 +136,13 @@ def test_audio_in_archives_and_the_number_of_threads_change_nothing(name):
 def test_an_empty_view(store):
     assert voxmill.audit(store[:0]).findings == []
     assert html_of(store[:0]).startswith("<iframe")
+
+
+def test_a_corpus_is_audited_in_the_languages_of_its_rows():
+    rows = [
+        {"audio": str(DEMO / "wavs" / f"mill-0{n}.wav"), "text": "25 Euro", "language": language}
+        for n, language in enumerate(["en", "de", "nonsense"], 1)
+    ]
+    source = corpus_source(voxmill.read_corpus(rows), voxmill.recipe("asr"))
+    assert ["".join(source.symbols(row)) for row in (0, 1)] == ["twenty-five Euro", "25 Euro"]
+    assert "its language is 'nonsense'" in source.problems[2]

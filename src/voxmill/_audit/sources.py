@@ -24,6 +24,7 @@ from voxmill._features.evaluator import Utterance
 from voxmill._features.prosody import changed_pitch_of
 from voxmill._features.spectrogram import SpectrogramFeature, spectrograms_of
 from voxmill._features.tokens import tokens_of
+from voxmill._preparation.readings import with_readings
 from voxmill._preparation.scan import with_text_from
 from voxmill._preparation.vocabulary import Transcripts, fit_to_corpus
 from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of, with_settings
@@ -97,7 +98,10 @@ class Source:
         assert self.recipe is not None
         normalised = RAW_TEXT in self.table.column_names and self.table[RAW_TEXT][row].is_valid
         text = self.table["text"][row].as_py() or ""
-        return Utterance(evaluator_of(self.recipe), text=text, normalised=normalised)
+        evaluator = evaluator_of(self.recipe)
+        names = evaluator.columns.intersection(self.table.column_names)
+        cells = {name: self.table[name][row].as_py() for name in names}
+        return Utterance(evaluator, text=text, normalised=normalised, cells=cells)
 
     def symbols(self, row: int) -> list[str]:
         """Return a row's tokens as symbols, or none if it has none."""
@@ -170,21 +174,21 @@ class Source:
 
 def corpus_source(corpus: Corpus, recipe: Recipe | None) -> Source:
     """Open a corpus. A recipe's vocabulary is fitted to it, if that needs only the texts."""
-    faults = corpus.problems(needs_text=False)
-    reasons = (each["reason"] for each in corpus.rejections(faults))
-    problems = dict(zip(sorted(faults), reasons, strict=True))
     name = ", ".join(path.absolute().name for path in corpus.paths) or "Corpus"
     if recipe is not None:
         settings = settings_of(recipe)
         corpus = with_text_from(corpus, settings.corpus.text_column)
         corpus = with_default_channel(corpus, settings.audio.channel)
-        texts = corpus.table.select(["text", "split"]).filter(
-            pc.not_equal(corpus.table["text"], "")
-        )
+        with suppress(DataError):  # a corpus that the recipe refuses can still be looked at
+            corpus, settings = with_readings(corpus, settings, None)
+        texts = corpus.table.filter((pc.field("text") != "") & pc.field("problem").is_null())
         if settings.text.needs_only_transcripts and len(texts):
             with TemporaryDirectory() as scratch:
                 fitted = fit_to_corpus(settings, Transcripts(texts), Path(scratch))
             recipe = with_settings(recipe, fitted.settings)
+    faults = corpus.problems(needs_text=False)
+    reasons = (each["reason"] for each in corpus.rejections(faults))
+    problems = dict(zip(sorted(faults), reasons, strict=True))
     table, root = corpus.table, corpus.root
     return Source(name, corpus.layout, table, problems, root, "corpus", recipe, corpus=corpus)
 
