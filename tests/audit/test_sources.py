@@ -8,6 +8,7 @@ import voxmill
 from support import DEMO, shared, write_list
 from voxmill._audit.page import html_of
 from voxmill._audit.sources import corpus_source
+from voxmill._corpus.reading import read_corpus
 from voxmill._formats.id_lists import read_ids
 from voxmill._recipes.toml import builtin_names
 
@@ -143,6 +144,6 @@ def test_a_corpus_is_audited_in_the_languages_of_its_rows():
         {"audio": str(DEMO / "wavs" / f"mill-0{n}.wav"), "text": "25 Euro", "language": language}
         for n, language in enumerate(["en", "de", "nonsense"], 1)
     ]
-    source = corpus_source(voxmill.read_corpus(rows), voxmill.recipe("asr"))
+    source = corpus_source(read_corpus(rows), voxmill.recipe("asr"))
     assert ["".join(source.symbols(row)) for row in (0, 1)] == ["twenty-five Euro", "25 Euro"]
     assert "its language is 'nonsense'" in source.problems[2]

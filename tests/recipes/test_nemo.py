@@ -308,7 +308,7 @@ def test_a_bad_line_is_rejected_by_its_number(corpus, tmp_path, line, problem):
 
 
 def test_the_normaliser_is_an_error_where_it_is_not_installed(corpus, tmp_path, cli, monkeypatch):
-    monkeypatch.setattr("voxmill._text.base._PACKAGE", "no_normaliser")
+    monkeypatch.setattr("voxmill._text.normaliser._PACKAGE", "no_normaliser")
     arguments = ("--recipe", "nemo-fastpitch", "--set", "text.normaliser=nemo")
     error = cli("prepare", corpus, tmp_path / "s", *arguments, status=2).err
     assert "not installed. Install it, or voxmill with its 'nemo-normaliser' extra" in error

@@ -10,7 +10,8 @@ import pytest
 import voxmill
 from support import make_corpus
 from voxmill._text import FRONT_ENDS
-from voxmill._text.base import Encoder, TextSettings
+from voxmill._text.base import TextSettings
+from voxmill._text.encoder import Encoder
 
 
 class AlphabetSettings(TextSettings, frozen=True, kw_only=True):

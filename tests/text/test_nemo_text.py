@@ -7,7 +7,7 @@ import pytest
 
 import voxmill
 from support import add_clip, json_lines, reference, write_manifest
-from voxmill._text.base import normalise
+from voxmill._text.normaliser import normalise
 
 pytestmark = pytest.mark.heavy
 

@@ -33,7 +33,7 @@ from voxmill._storage.folders import walk_files
 from voxmill._storage.reading import read_bytes
 from voxmill._storage.text_files import read_text
 from voxmill._store.store import Store
-from voxmill._text.base import Encoder
+from voxmill._text.encoder import Encoder
 from voxmill.dsp._alignment import forced_mask
 from voxmill.dsp._padding import Scaling
 

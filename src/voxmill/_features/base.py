@@ -15,7 +15,8 @@ from voxmill._base.settings import Positive, Table
 from voxmill._features.encodings import Encoding
 from voxmill._features.supplied import read_frames
 from voxmill._storage.reading import File
-from voxmill._text.base import Notice, TextSettings
+from voxmill._text.base import TextSettings
+from voxmill._text.notices import Notice
 from voxmill.dsp._framing import Framing
 from voxmill.dsp._padding import Scaling
 

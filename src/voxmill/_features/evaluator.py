@@ -15,7 +15,8 @@ from voxmill._features.base import AUDIO, RAW_TEXT, TEXT, Compute, Context, Fini
 from voxmill._features.encodings import rounded
 from voxmill._features.user.calling import Caller, functions_of
 from voxmill._storage.reading import File
-from voxmill._text.base import Notice, normalise
+from voxmill._text.normaliser import normalise
+from voxmill._text.notices import Notice
 
 _Shared = TypeVar("_Shared")
 

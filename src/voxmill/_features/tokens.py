@@ -33,8 +33,11 @@ from voxmill._features.supplied import read_counts
 from voxmill._formats.textgrid import Tier, read_tier
 from voxmill._storage.downloads import PIECE_FILES, read_file_or_model
 from voxmill._storage.reading import File
-from voxmill._text.base import Encoder, Notice, Spelling, TextSettings, normalise
+from voxmill._text.base import TextSettings
+from voxmill._text.encoder import Encoder, Spelling
 from voxmill._text.nemo import AlbertTokeniser
+from voxmill._text.normaliser import normalise
+from voxmill._text.notices import Notice
 from voxmill._text.textgrid import TEXTGRID_COLUMN
 
 _SLOT = (4,)

@@ -40,7 +40,7 @@ from voxmill._store.snapshot import Snapshot
 from voxmill._store.store import Store, open_store, view_of
 from voxmill._store.view import View
 from voxmill._store.writer import StoreWriter, open_writer
-from voxmill._text.base import Encoder
+from voxmill._text.encoder import Encoder
 from voxmill.dsp._ragged import Ragged, WordNumberer
 
 _WORDS_AT_ONCE = 2**16

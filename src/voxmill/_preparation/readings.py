@@ -22,9 +22,10 @@ from voxmill._preparation.languages import languages_of_columns, settle_language
 from voxmill._preparation.text_rows import Cells, TextRows, grouped
 from voxmill._recipes.schema import Settings
 from voxmill._storage.paths import AnyPath
-from voxmill._text.base import Notice, TextSettings
+from voxmill._text.base import TextSettings
 from voxmill._text.language import LanguageSettings
 from voxmill._text.language_codes import UNDETERMINED, filled, is_among, language_cells
+from voxmill._text.notices import Notice
 
 
 def with_readings(

@@ -22,7 +22,7 @@ from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of, wi
 from voxmill._recipes.schema import Settings
 from voxmill._store.manifest import LOCATIONS
 from voxmill._store.snapshot import Snapshot
-from voxmill._text.base import Notice, describe_notices
+from voxmill._text.notices import Notice, describe_notices
 from voxmill.dsp._padding import Scaling
 
 _NEW, _DAMAGED = "new", "damaged or missing in the store"

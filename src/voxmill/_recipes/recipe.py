@@ -31,7 +31,10 @@ from voxmill._recipes.tree import Tree, flatten, nearest_key, table_holding
 from voxmill._storage.downloads import read_file_or_model
 from voxmill._storage.paths import PathLike
 from voxmill._storage.writing import Output
-from voxmill._text.base import Encoder, Notice, TextSettings, normalise, warnings_of
+from voxmill._text.base import TextSettings
+from voxmill._text.encoder import Encoder
+from voxmill._text.normaliser import normalise
+from voxmill._text.notices import Notice, warnings_of
 from voxmill.dsp._padding import pad, stack_frames
 
 

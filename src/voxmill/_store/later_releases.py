@@ -26,7 +26,8 @@ from voxmill._recipes.recipe import Recipe, Statistics, settings_of
 from voxmill._recipes.schema import Settings, parse, split_text_table
 from voxmill._recipes.tree import Tree, convert, fields_of
 from voxmill._store.manifest import FeatureEntry, refuse
-from voxmill._text.base import Encoder, TextSettings
+from voxmill._text.base import TextSettings
+from voxmill._text.encoder import Encoder
 
 _Table = TypeVar("_Table", bound=Table)
 _Entries = Mapping[str, FeatureEntry]

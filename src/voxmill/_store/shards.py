@@ -35,7 +35,7 @@ from voxmill._store.arrow_files import (
 from voxmill._store.hash_cache import HashCache
 from voxmill._store.manifest import FEATURES, OWN_PATH, DamagedError, StoredFile
 from voxmill._store.statistics import Moments, measure, merge
-from voxmill._text.base import Notice
+from voxmill._text.notices import Notice
 
 _FULL = 16 * 2**20  # the most bytes of values in a shard, unless it has only one row
 _MOST_UNUSED = 0.1  # the share of a shard's values, beyond which it is worth rewriting

@@ -1,14 +1,8 @@
-"""What every text front end has: its settings, its encoder, and notices of what a text loses."""
+"""The settings that every text front end has, and what it may learn from."""
 
-import logging
-import threading
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cache
-from importlib import metadata
-from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, Literal, Protocol, Self
 
 from msgspec.structs import replace
 
@@ -16,14 +10,11 @@ from voxmill._base.errors import (
     DataError,
     SettingError,
     UsageError,
-    missing_extra,
-    plural,
-    printable,
-    require,
 )
 from voxmill._base.hashing import digest
 from voxmill._storage.downloads import PIECE_FILES, read_file_or_model
 from voxmill._storage.paths import AnyPath
+from voxmill._text.encoder import Encoder
 from voxmill._text.language_codes import (
     LANGUAGE,
     UNDETERMINED,
@@ -31,62 +22,9 @@ from voxmill._text.language_codes import (
     is_language,
     language_code,
 )
+from voxmill._text.normaliser import normaliser_version
+from voxmill._text.notices import Notice
 from voxmill._text.wording import WordingSettings
-
-if TYPE_CHECKING:
-    from voxmill._text.dictionary import Dictionary
-
-_PACKAGE, _EXTRA = "nemo_text_processing", "nemo-normaliser"  # which any front end may run first
-_LOCK = threading.Lock()  # that normaliser's parser keeps state
-_LISTED = 30  # items, in a sentence that sums notices up
-_SENTENCES = {
-    "dropped": "Characters with no symbol were dropped from {}: {}.",
-    "unknown": "Characters that the model lacks became <unk>, or nothing, in {}: {}.",
-    "unsure": "Characters that FastPitch may spell in letters were dropped from {}: {}. "
-    "Give a transliteration table for them (text.transliteration).",
-    "unread": "Words with no sure reading were left as they are written in {}: {}. "
-    "Write them as they are said.",
-}
-_WARNINGS = {
-    "unsure": "Dropped {}, which FastPitch may spell in letters. Set text.transliteration to a "
-    "table for these characters.",
-    "unknown": "The vocabulary lacks {}, which became unknown.",
-    "unread": "No reading of {} is sure. Write it as it is said.",
-}
-
-
-class Notice(NamedTuple):
-    """A character or phone that gave no id, or the "unknown" one.
-
-    It is "unsure" if the built-in rule dropped it where FastPitch's own table may spell it.
-    An "unread" item is a whole word, which kept its characters but was not spelled out.
-    """
-
-    kind: Literal["dropped", "unknown", "unsure", "unread"]
-    item: str
-
-
-def warnings_of(notices: Sequence[Notice]) -> Iterator[str]:
-    """Yield what to tell someone who encodes one text, in a message for each kind of notice."""
-    for kind, message in _WARNINGS.items():
-        if items := dict.fromkeys(notice.item for notice in notices if notice.kind == kind):
-            yield message.format(", ".join(map(repr, items)))
-
-
-def describe_notices(notices: Sequence[tuple[str, Notice]]) -> list[str]:
-    """Sum up notices, each given with its utterance's id, in a sentence for each kind."""
-    sentences = []
-    for kind, sentence in _SENTENCES.items():
-        counts = Counter(notice.item for _, notice in notices if notice.kind == kind)
-        ids = list(dict.fromkeys(name for name, notice in notices if notice.kind == kind))
-        if ids:
-            items = [f"{item!r} x{count:,}" for item, count in counts.most_common(_LISTED)]
-            if len(counts) > _LISTED:
-                items.append(f"and {len(counts) - _LISTED} more")
-            first = printable(ids[0]) + (", ..." if len(ids) > 1 else "")
-            where = f"{plural(len(ids), 'utterance')} ({first})"
-            sentences.append(sentence.format(where, ", ".join(items)))
-    return sentences
 
 
 class TextSettings(WordingSettings, frozen=True, kw_only=True):
@@ -134,7 +72,7 @@ class TextSettings(WordingSettings, frozen=True, kw_only=True):
     def check_marks(self, marks: Iterable[tuple[str, str, int]]) -> None:
         """Check ids added to the tokens. Each is its key, "padding", "start" or "end", and id."""
 
-    def encoder(self) -> "Encoder":
+    def encoder(self) -> Encoder:
         """Build what turns text into ids. This reads the files that the settings name."""
         raise NotImplementedError
 
@@ -227,10 +165,7 @@ class TextSettings(WordingSettings, frozen=True, kw_only=True):
 
     def normalisation(self) -> dict[str, str]:
         """Return what decides the text that an encoder is given."""
-        try:
-            return {"normaliser": f"nemo {metadata.version(_PACKAGE)}"} if self.normaliser else {}
-        except metadata.PackageNotFoundError:
-            raise missing_extra(_PACKAGE, _EXTRA) from None
+        return {"normaliser": normaliser_version()} if self.normaliser else {}
 
     def wording_notices(self, written: str) -> list[Notice]:
         """Return the words and characters of a text for which there is no sure reading."""
@@ -374,105 +309,3 @@ def fullest(vocabularies: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
         if vocabulary[: len(found)] == found:
             found = vocabulary
     return found
-
-
-class Spelling(NamedTuple):
-    """A stretch of text, as ids in two ways.
-
-    Its `phones` are used if the draws for its `word` and for its `part` of that word both say so.
-    Parts count from 1, in a word that is cut at its hyphens; 0 is the whole word.
-    """
-
-    phones: Sequence[int]
-    letters: Sequence[int]
-    word: int = 0
-    part: int = 0
-
-
-class Encoder:
-    """A vocabulary, with the way from text to its ids and back. A symbol's position is its id."""
-
-    marks: tuple[str, ...] = ()  # symbols that stand for no text, such as padding
-    brackets = "{", "}"  # around phones, in text
-    advice = "Spell it out, or set text.transliteration to a table for its script"
-    dictionary: "Dictionary | None" = None
-    unknown_id = -1  # what `encode_words` gives for a character that has no symbol
-
-    def __init__(self, symbols: Sequence[str]) -> None:
-        self.symbols = tuple(symbols)
-        self._ids = {symbol: number for number, symbol in enumerate(symbols)}
-
-    def encode(self, text: str, notices: list[Notice]) -> list[int]:
-        """Return the ids, and append to `notices` whatever gave none."""
-        return self.look_up(self.clean(text, notices), notices)
-
-    def clean(self, text: str, notices: list[Notice]) -> str:
-        """Return the text as it is when its words or characters are looked up."""
-        return text
-
-    def reference(self, text: str) -> str:
-        """Return the text as `decode` would give it back, if no symbol were lacking."""
-        return self.clean(text, [])
-
-    def look_up(self, items: Sequence[str], notices: list[Notice], prefix: str = "") -> list[int]:
-        """Return the ids of characters or phones, and notice those that have none."""
-        found = [self._ids.get(prefix + item, -1) for item in items]
-        if -1 not in found:
-            return found
-        pairs = zip(items, found, strict=True)
-        notices += [Notice("dropped", item) for item, number in pairs if number < 0]
-        return [number for number in found if number >= 0]
-
-    def spellings(self, text: str, notices: list[Notice]) -> list[Spelling]:
-        """Return the text in phones and in letters, if the settings' `draws_words` is true."""
-        raise NotImplementedError
-
-    def clean_lines(self, data: bytes) -> bytes:
-        """Return lines of plain text, in UTF-8, as they are when they are cut into words."""
-        return data
-
-    def encode_words(self, words: list[str]) -> list[list[int]]:
-        """Return the ids of each word of plain text."""
-        return [self.encode(word, []) for word in words]
-
-    def decode(self, ids: Iterable[int]) -> str:
-        """Return the text that the ids spell, with each run of phones in brackets."""
-        opening, closing = self.brackets
-        return "".join(
-            opening + " ".join(p.lstrip("@") for p in run) + closing if is_phone else "".join(run)
-            for is_phone, run in groupby(self._symbols_of(ids), key=self._is_phone)
-        )
-
-    def says_nothing(self, ids: Iterable[int]) -> bool:
-        """Say whether the ids are only spaces and marks."""
-        silent = {self._ids.get(symbol) for symbol in (" ", *self.marks)}
-        return silent.issuperset(ids)
-
-    def _is_phone(self, symbol: str) -> bool:
-        return len(symbol) > 1
-
-    def _symbols_of(self, ids: Iterable[int]) -> list[str]:
-        symbols = []
-        for number in ids:
-            if not 0 <= number < len(self.symbols):
-                raise UsageError(f"{number} is no token id: they end at {len(self.symbols) - 1}.")
-            symbols.append(self.symbols[number])
-        return [symbol for symbol in symbols if symbol not in self.marks]
-
-
-def normalise(text: str) -> str:
-    """Write out numbers, dates and abbreviations, as NeMo's English configurations do."""
-    with _LOCK:
-        normaliser = _normaliser()
-        try:
-            return str(normaliser.normalize(text, punct_pre_process=True, punct_post_process=True))
-        except Exception as error:  # its grammars raise several types of their own
-            message = f"NeMo's normaliser fails on the text ({error}). Spell it out"
-            raise DataError(message) from None
-
-
-@cache
-def _normaliser() -> Any:
-    module = require(f"{_PACKAGE}.text_normalization.normalize", _EXTRA)
-    logging.getLogger("voxmill").info("Building NeMo's grammars, which takes about a minute.")
-    return module.Normalizer(input_case="cased", lang="en")

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from voxmill._base.errors import DataError, SettingError, UsageError
 from voxmill._base.strings import normal_form, tidy_text
-from voxmill._text.base import CorpusText, Encoder, History, Notice, TextSettings, fullest
+from voxmill._text.base import CorpusText, History, TextSettings, fullest
+from voxmill._text.encoder import Encoder
 from voxmill._text.language import LanguageSettings
 from voxmill._text.notations import (
     NOTATIONS_VERSION,
@@ -20,6 +21,7 @@ from voxmill._text.notations import (
     Notation,
     for_f5_tts,
 )
+from voxmill._text.notices import Notice
 
 PAD, UNKNOWN = RESERVED = "<pad>", "<unk>"
 _UNKNOWN_ID = RESERVED.index(UNKNOWN)

@@ -14,7 +14,7 @@ from typing import Literal
 from voxmill._base.errors import DataError
 from voxmill._storage.paths import PathLike
 from voxmill._storage.text_files import read_text
-from voxmill._text.base import Notice
+from voxmill._text.notices import Notice
 from voxmill._text.numbers import expand_numbers, separate_quantities
 
 CleanerName = Literal[

@@ -13,7 +13,9 @@ from msgspec.structs import replace
 from voxmill._base.errors import DataError, SettingError, UsageError
 from voxmill._storage.paths import PathLike
 from voxmill._storage.text_files import read_text
-from voxmill._text.base import CorpusText, Encoder, History, Notice, TextSettings, fullest
+from voxmill._text.base import CorpusText, History, TextSettings, fullest
+from voxmill._text.encoder import Encoder
+from voxmill._text.notices import Notice
 
 Unknown = Literal["reject", "letters", "drop"]
 

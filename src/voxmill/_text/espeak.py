@@ -17,11 +17,12 @@ from msgspec.structs import replace
 
 from voxmill._base.errors import UsageError, suggest
 from voxmill._base.strings import tidy_text
-from voxmill._text.base import CorpusText, History, Notice
+from voxmill._text.base import CorpusText, History
 from voxmill._text.characters import SpelledSettings
 from voxmill._text.language import is_english
 from voxmill._text.language_codes import best_match
 from voxmill._text.notations import SENTENCE_BREAK, for_piper, for_styletts2, for_vits
+from voxmill._text.notices import Notice
 from voxmill._text.wording import without_punctuation
 
 _PHONEMES_VERSION = 2  # raised whenever a text comes to be read otherwise

@@ -10,9 +10,10 @@ from typing import Any, Literal
 from voxmill._base.errors import DataError, SettingError, require
 from voxmill._base.settings import Table
 from voxmill._text import cleaners
-from voxmill._text.base import Encoder, Notice
 from voxmill._text.cleaners import CLEANERS, CleanerName, GroupsOr, read_table, transliterate
 from voxmill._text.dictionary import PHONES, Dictionary, DictionarySettings
+from voxmill._text.encoder import Encoder
+from voxmill._text.notices import Notice
 from voxmill._text.numbers import expand_money
 
 _MARKED_PHONES = [f"@{phone}" for phone in sorted(PHONES)]

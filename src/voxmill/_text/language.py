@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from voxmill._base.errors import DataError, UsageError, listed
 from voxmill._base.strings import tidy_text
-from voxmill._text.base import CorpusText, History, Notice, TextSettings
+from voxmill._text.base import CorpusText, History, TextSettings
 from voxmill._text.detection import SAMPLED, looks_english, misleads
 from voxmill._text.language_codes import (
     UNDETERMINED,
@@ -19,6 +19,7 @@ from voxmill._text.language_codes import (
     is_language,
     language_code,
 )
+from voxmill._text.notices import Notice
 
 __all__ = ["UNDETERMINED", "LanguageSettings", "is_english"]
 

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 
 from voxmill._base.errors import DataError
 from voxmill._base.strings import tidy_text
-from voxmill._text.base import Encoder, Notice
+from voxmill._text.encoder import Encoder
+from voxmill._text.notices import Notice
 from voxmill._text.wording import without_punctuation
 
 IGNORED = -100  # the padding of labels in Transformers

@@ -9,8 +9,9 @@ from typing import Literal
 
 from voxmill._base.errors import SettingError
 from voxmill._base.strings import normal_form
-from voxmill._text.base import Encoder, Notice, Spelling
 from voxmill._text.dictionary import CONSONANTS, VOWELS, Dictionary, DictionarySettings
+from voxmill._text.encoder import Encoder, Spelling
+from voxmill._text.notices import Notice
 from voxmill._text.sentencepiece import WORD_START, load_model
 
 _PHONES = CONSONANTS + [vowel + stress for vowel in VOWELS for stress in "012"]

@@ -15,8 +15,10 @@ from msgspec.structs import replace
 from voxmill._base.errors import DataError, SettingError, UsageError, require
 from voxmill._base.hashing import digest
 from voxmill._storage.downloads import PIECE_FILES, model_file, read_file_or_model
-from voxmill._text.base import CorpusText, Encoder, History, Notice
+from voxmill._text.base import CorpusText, History
+from voxmill._text.encoder import Encoder
 from voxmill._text.language import LanguageSettings
+from voxmill._text.notices import Notice
 
 # For padding and for the marks at a sentence's ends: icefall's id, and what models call them.
 _ICEFALL_IDS = {"padding": 0, "start": 1, "end": 1}

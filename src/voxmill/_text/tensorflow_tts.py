@@ -9,9 +9,11 @@ from typing import Literal
 
 from voxmill._base.errors import SettingError
 from voxmill._text import cleaners, numbers
-from voxmill._text.base import Encoder, Notice, TextSettings
+from voxmill._text.base import TextSettings
 from voxmill._text.cleaners import CleanerName, cleaner_names, read_table, split_at_phones
+from voxmill._text.encoder import Encoder
 from voxmill._text.fastpitch import LETTERS_AND_PHONES
+from voxmill._text.notices import Notice
 from voxmill._text.numbers import cardinal, name_amount, significant, year
 
 _SYMBOLS = ("pad", *"-!'(),.:;? ", *LETTERS_AND_PHONES, "eos")

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Self
 
-from voxmill._text.base import CorpusText, Notice
+from voxmill._text.base import CorpusText
 from voxmill._text.characters import CharacterEncoder, LearntSettings
+from voxmill._text.notices import Notice
 
 TEXTGRID_COLUMN = "textgrid_file"
 

@@ -17,9 +17,11 @@ from voxmill._storage.downloads import PIECE_FILES, TOKENISER_FILES
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import decode_text, read_start
 from voxmill._text import letters, whisper
-from voxmill._text.base import CorpusText, Encoder, History, Notice
+from voxmill._text.base import CorpusText, History
+from voxmill._text.encoder import Encoder
 from voxmill._text.language_codes import best_match, is_language, language_code
 from voxmill._text.letters import IGNORED, UNKNOWN_NAMES, Alphabet, LetterEncoder
+from voxmill._text.notices import Notice
 from voxmill._text.tasks import TaskSettings
 from voxmill._text.whisper import WhisperEncoder, WhisperFormat
 

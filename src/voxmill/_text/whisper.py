@@ -13,8 +13,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from voxmill._base.errors import DataError
-from voxmill._text.base import Encoder, Notice
+from voxmill._text.encoder import Encoder
 from voxmill._text.language_codes import base_language, best_match
+from voxmill._text.notices import Notice
 
 START = "<|startoftranscript|>"
 MOST_LABELS = 448  # the decoder's positions. The labels are all the tokens but the first

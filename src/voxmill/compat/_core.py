@@ -40,10 +40,11 @@ from voxmill._store.manifest import is_store
 from voxmill._store.statistics import Moments, measure, merge
 from voxmill._store.store import Store, open_store, view_of
 from voxmill._store.view import position_in
-from voxmill._text.base import Notice, describe_notices, normalise
 from voxmill._text.dictionary import Dictionary
 from voxmill._text.fastpitch import FastPitchSettings
 from voxmill._text.letters import IGNORED
+from voxmill._text.normaliser import normalise
+from voxmill._text.notices import Notice, describe_notices
 from voxmill.dsp._alignment import describe_misfit, guided_attention, per_decoder_step
 from voxmill.dsp._framing import Framing
 from voxmill.dsp._padding import Recycler, Scaling, pad, pad_matrices, pad_spans

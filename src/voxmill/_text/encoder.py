@@ -1,0 +1,95 @@
+"""The encoder that every front end builds: a vocabulary, and the way from text to its ids."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, NamedTuple
+
+from voxmill._base.errors import UsageError
+from voxmill._text.notices import Notice
+
+if TYPE_CHECKING:
+    from voxmill._text.dictionary import Dictionary
+
+
+class Spelling(NamedTuple):
+    """A stretch of text, as ids in two ways.
+
+    Its `phones` are used if the draws for its `word` and for its `part` of that word both say so.
+    Parts count from 1, in a word that is cut at its hyphens; 0 is the whole word.
+    """
+
+    phones: Sequence[int]
+    letters: Sequence[int]
+    word: int = 0
+    part: int = 0
+
+
+class Encoder:
+    """A vocabulary, with the way from text to its ids and back. A symbol's position is its id."""
+
+    marks: tuple[str, ...] = ()  # symbols that stand for no text, such as padding
+    brackets = "{", "}"  # around phones, in text
+    advice = "Spell it out, or set text.transliteration to a table for its script"
+    dictionary: "Dictionary | None" = None
+    unknown_id = -1  # what `encode_words` gives for a character that has no symbol
+
+    def __init__(self, symbols: Sequence[str]) -> None:
+        self.symbols = tuple(symbols)
+        self._ids = {symbol: number for number, symbol in enumerate(symbols)}
+
+    def encode(self, text: str, notices: list[Notice]) -> list[int]:
+        """Return the ids, and append to `notices` whatever gave none."""
+        return self.look_up(self.clean(text, notices), notices)
+
+    def clean(self, text: str, notices: list[Notice]) -> str:
+        """Return the text as it is when its words or characters are looked up."""
+        return text
+
+    def reference(self, text: str) -> str:
+        """Return the text as `decode` would give it back, if no symbol were lacking."""
+        return self.clean(text, [])
+
+    def look_up(self, items: Sequence[str], notices: list[Notice], prefix: str = "") -> list[int]:
+        """Return the ids of characters or phones, and notice those that have none."""
+        found = [self._ids.get(prefix + item, -1) for item in items]
+        if -1 not in found:
+            return found
+        pairs = zip(items, found, strict=True)
+        notices += [Notice("dropped", item) for item, number in pairs if number < 0]
+        return [number for number in found if number >= 0]
+
+    def spellings(self, text: str, notices: list[Notice]) -> list[Spelling]:
+        """Return the text in phones and in letters, if the settings' `draws_words` is true."""
+        raise NotImplementedError
+
+    def clean_lines(self, data: bytes) -> bytes:
+        """Return lines of plain text, in UTF-8, as they are when they are cut into words."""
+        return data
+
+    def encode_words(self, words: list[str]) -> list[list[int]]:
+        """Return the ids of each word of plain text."""
+        return [self.encode(word, []) for word in words]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Return the text that the ids spell, with each run of phones in brackets."""
+        opening, closing = self.brackets
+        return "".join(
+            opening + " ".join(p.lstrip("@") for p in run) + closing if is_phone else "".join(run)
+            for is_phone, run in groupby(self._symbols_of(ids), key=self._is_phone)
+        )
+
+    def says_nothing(self, ids: Iterable[int]) -> bool:
+        """Say whether the ids are only spaces and marks."""
+        silent = {self._ids.get(symbol) for symbol in (" ", *self.marks)}
+        return silent.issuperset(ids)
+
+    def _is_phone(self, symbol: str) -> bool:
+        return len(symbol) > 1
+
+    def _symbols_of(self, ids: Iterable[int]) -> list[str]:
+        symbols = []
+        for number in ids:
+            if not 0 <= number < len(self.symbols):
+                raise UsageError(f"{number} is no token id: they end at {len(self.symbols) - 1}.")
+            symbols.append(self.symbols[number])
+        return [symbol for symbol in symbols if symbol not in self.marks]
