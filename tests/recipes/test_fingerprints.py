@@ -287,7 +287,7 @@ RECIPE_FINGERPRINTS = {
     },
     "vocos": {"mel": "d1cc4a4b8543bdf5", "audio": "051f1e5fb8e04892"},
     "whisper": {"mel": "4b61f0cb2dabe420"},
-    "f5-tts": {"tokens": "af547719368d33ec", "mel": "191755b4f67cc546"},
+    "f5-tts": {"tokens": "7bc047f641af3317", "mel": "191755b4f67cc546"},
     "styletts2": {
         "tokens": "5d2e7892c8ca04b7",
         "mel": "ca3f670e0d183ea2",

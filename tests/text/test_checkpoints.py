@@ -83,6 +83,7 @@ def test_each_form_of_file_gives_its_own_ids(tmp_path, name, contents):
         ("vocab.json", {"a": 0, "b": 0}, "both 'a' and 'b' the id 0"),
         ("vocab.json", {"a": [1, 2]}, "no id"),
         ("vocab.json", {"a": 10**12}, "no id"),
+        ("vocab.json", {"<pad>": 0, "|": 1, "A": 2}, r"CTC model's.*text\.model"),
         ("config.json", {"hidden_size": 192, "layers": 6}, "no symbol of one character"),
         ("config.json", PIPER | {"phoneme_type": "pinyin"}, "the phoneme_type pinyin"),
         ("config.json", PIPER | {"vowel_clusters": [["a", "i"]]}, "vowel_clusters"),
@@ -125,6 +126,23 @@ def test_added_symbols_follow_the_checkpoints_and_keep_their_ids(tmp_path):
     assert prepare(tmp_path, ["bz"], recipe).recipe.symbols == ("_", "b", "a", "b", "z")
     store = prepare(tmp_path, ["bz", "cz"], recipe)
     assert store["u1"]["tokens"].tolist() == [0, 5, 0, 4, 0]
+
+
+def test_a_stores_recipe_adds_no_symbols_unless_it_is_told_to_or_mixed(tmp_path):
+    train = prepare(tmp_path / "train", ["a b"], "f5-tts")
+    train.recipe.save(tmp_path / "saved.toml")
+    valid = prepare(tmp_path / "valid", ["b a", "c"], tmp_path / "saved.toml")
+    assert valid.recipe.symbols == (" ", "a", "b")
+    assert "lacks 'c' (U+0063). Rewrite the text, or set text.missing" in str(valid.rejected)
+    more = prepare(tmp_path / "more", ["c"], voxmill.recipe(train.recipe, {"text.missing": "add"}))
+    other = prepare(tmp_path / "other", ["d a"], "f5-tts")
+    assert voxmill.mix([train, valid, more, other]).recipe.symbols == tuple(" abcd")
+
+
+def test_padding_that_is_the_space_is_not_decoded(tmp_path):
+    recipe = with_file(tmp_path / "vocab.txt", " \na\nb")
+    (batch,) = voxmill.Loader(prepare(tmp_path, ["a", "b a b"], recipe), 2)
+    assert sorted(map(recipe.decode, batch["tokens"])) == ["a", "b a b"]
 
 
 def test_a_store_learns_afresh_after_a_checkpoints_vocabulary(tmp_path):

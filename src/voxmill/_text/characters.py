@@ -107,7 +107,8 @@ class SpelledSettings(LearntSettings, LanguageSettings, frozen=True, kw_only=Tru
     _notations: ClassVar[tuple[Notation, ...]]
 
     symbols: Literal["learnt", "vits"] = "learnt"  # type: ignore[assignment]
-    missing: Literal["reject", "drop", "add"] | None = None
+    # Fitting turns "add" into "added", so that a store's recipe is frozen. A mix may still add.
+    missing: Literal["reject", "drop", "add", "added"] | None = None
     notation: Notation | None = None
     blank: str | None = None
     start_mark: str | None = None
@@ -121,7 +122,7 @@ class SpelledSettings(LearntSettings, LanguageSettings, frozen=True, kw_only=Tru
 
     @property
     def may_grow(self) -> bool:
-        return self.has_unknown or self.missing == "add"
+        return self.has_unknown or self.missing in ("add", "added")
 
     @property
     def _is_complete(self) -> bool:
@@ -159,7 +160,8 @@ class SpelledSettings(LearntSettings, LanguageSettings, frozen=True, kw_only=Tru
 
     def fit(self, history: History, corpus: CorpusText | None) -> Self | None:
         text = super().fit(history, corpus)
-        return text and replace(text, vocabulary=text.listed_symbols())
+        missing = "added" if self.missing == "add" else self.missing
+        return text and replace(text, vocabulary=text.listed_symbols(), missing=missing)
 
     def rule_versions(self) -> dict[str, Any]:
         return super().rule_versions() | ({"notations": NOTATIONS_VERSION} if self.notation else {})
@@ -270,7 +272,7 @@ class SpelledEncoder(CharacterEncoder):
         if self._text.notation == "piper" and self._start not in ([], self._blank):
             sentences = (each for _, each in groupby(numbers, self._start.__contains__))
             return " ".join(filter(None, map(super().decode, sentences)))
-        return super().decode(numbers)
+        return super().decode(numbers).rstrip(" ")  # which pads a checkpoint's if it is first
 
     def says_nothing(self, ids: Iterable[int]) -> bool:
         return not self.decode(ids).strip() if self._by_place else super().says_nothing(ids)

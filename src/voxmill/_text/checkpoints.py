@@ -44,6 +44,11 @@ def checkpoint_settings(source: str) -> dict[str, Any]:
         raise UsageError(f"{path} has no symbol of one character. {_FORMS}")
     if (config := _tokeniser_config(source, path)).get("tokenizer_class") == "VitsTokenizer":
         found |= _vits_tokenisers_settings(config, symbols)
+    elif "|" in symbols and " " not in symbols:
+        raise UsageError(
+            f"{path} has '|' for the space, as a CTC model's vocabulary does. In place of "
+            "text.vocabulary_file, set text.front_end=tokenizer and text.model to that model."
+        )
     return found | {"text.vocabulary": symbols}
 
 
