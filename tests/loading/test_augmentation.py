@@ -228,6 +228,15 @@ def test_a_time_warp_moves_one_frame_and_stretches_the_rest(plain):
         voxmill.recipe("fastpitch", {"augment.time_warp_frames": 5})
 
 
+def test_a_mask_may_not_hide_every_mfcc():
+    with pytest.raises(
+        voxmill.UsageError, match=r"all 13 coefficients of mfcc\. Lower it, as to 4"
+    ):
+        voxmill.recipe("mfcc", {"augment.frequency_masks": 2})
+    voxmill.recipe("mfcc", {"augment.frequency_masks": 2, "augment.frequency_mask_bins": 4})
+    voxmill.recipe("mfcc", {"augment.time_masks": 2})
+
+
 @pytest.mark.parametrize("crop", [False, 6])
 def test_draws_depend_only_on_seed_epoch_and_id(speech, crop):
     def epoch(store, size, number=1, **options):

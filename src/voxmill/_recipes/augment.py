@@ -73,6 +73,14 @@ class AugmentSettings(Table, frozen=True, kw_only=True):
             raise SettingError(
                 self.spec_augment[0], "needs a spectrogram, and there is none. Set it to 0."
             )
+        for name, each in spectrograms_of(context).items():
+            is_masked = self.frequency_masks and name in used
+            if is_masked and each.cepstra and self.frequency_mask_bins >= each.cepstra:
+                raise SettingError(
+                    "frequency_mask_bins",
+                    f"is {self.frequency_mask_bins}, so one mask could hide all {each.cepstra} "
+                    f"coefficients of {name}. Lower it, as to {max(1, each.cepstra // 3)}.",
+                )
         stored = [name for name in used if name in context.stored]
         timed = [name for name in stored if _is_aligned_to_frames(context, name)]
         if self.time_warp_frames and timed:
