@@ -127,9 +127,8 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
         span, hop = self.fft, self.hop
         if self.framing in ("snipped", "unsnipped") and self.window_length:
             span = self.window_length
-        pad = end_pad = {"centred": span // 2, "same": max(0, (span - hop) // 2)}.get(
-            self.framing, 0
-        )
+        pads = {"centred": span // 2, "same": max(0, (span - hop) // 2)}
+        pad = end_pad = pads.get(self.framing, 0)
         if self.framing == "unsnipped":  # frames are centred on hops, of which the last is rounded
             pad = span // 2 - hop // 2
             end_pad = span - pad - (hop - hop // 2)
@@ -147,7 +146,11 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
         if self.filter_rate and self.scale == "linear":
             raise SettingError("filter_rate", "is for mel filters. Set it to none, or set scale.")
         if (self.window_length or 0) > self.fft:
-            raise SettingError("window_length", f"must be at most fft, which is {self.fft}.")
+            raise SettingError(
+                "window_length",
+                f"must be at most fft, which is {self.fft}, but is {self.window_length} samples. "
+                "Shorten it, or raise fft.",
+            )
         if (self.fmax or 0) > half:
             raise SettingError(
                 "fmax", f"is {self.fmax:g}, above half of {rate_key}. Set it to {half:g} or less."

@@ -218,15 +218,12 @@ def _spectrograms(builtin: Recipe, target: Target) -> Iterator[tuple[str, dict[s
     for key, feature in spectrograms_of(replace(settings, features=settings.known)).items():
         changes: dict[str, Any] = {} if feature.enabled else {"enabled": True}
         (width,), frames = feature.shape(settings), target
+        is_mel = feature.scale != "linear" and not feature.cepstra
         if feature.stack > 1 and width * feature.stack == target.bins:
             frames = Target(target.whole.reshape(-1, width))
         elif feature.cepstra and width != target.bins <= feature.bins:
             changes["cepstra"] = target.bins
-        elif (
-            not feature.cepstra
-            and feature.scale != "linear"
-            and width != target.bins == _OTHER_BINS
-        ):
+        elif is_mel and width != target.bins == _OTHER_BINS:
             changes["bins"] = target.bins
         elif width != target.bins:
             continue

@@ -169,11 +169,8 @@ class RecipeOutput:
         middle[self._margin : self._inner] = True
         shared = self._shared_bins()
         if normalisation == "own":
-            standardised = self._standardised[:count]
-            ours, rounding = (
-                standardised,
-                rounding * fit_line(ours, standardised, 1, each_bin=True)[0],
-            )
+            raw, ours = ours, self._standardised[:count]
+            rounding = rounding * fit_line(raw, ours, 1, each_bin=True)[0]
         elif normalisation != "none":
             each = normalisation == "each bin"
             weights = (middle + 1e-9) * (1.0 if each else shared) / (1e-8 + rounding**2)
