@@ -147,3 +147,9 @@ def test_a_corpus_is_audited_in_the_languages_of_its_rows():
     source = corpus_source(read_corpus(rows), voxmill.recipe("asr"))
     assert ["".join(source.symbols(row)) for row in (0, 1)] == ["twenty-five Euro", "25 Euro"]
     assert "its language is 'nonsense'" in source.problems[2]
+
+
+def test_an_audit_says_that_prepare_would_refuse_a_language(caplog):
+    row = {"audio": str(DEMO / "wavs" / "mill-01.wav"), "text": "die Muehle", "language": "de"}
+    voxmill.audit([row], recipe="fastpitch")
+    assert "prepare would refuse this corpus" in caplog.text

@@ -204,7 +204,8 @@ def test_what_does_not_fit_is_refused_with_the_remedy(tunes, store, tmp_path):
     refused(r"voxmill\.Loader\(store", train=tunes)
     refused("Leave both out", train=loader(tunes, rank=1, world_size=2))
     refused("format='transformers'", train=voxmill.Loader(tunes, 4, format="nemo"))
-    refused(r"as in fields=\['audio', 'tokens'\]", train=voxmill.Loader(tunes, 4))
+    refused(r"'tokens'\] or fields=\['audio', 'label'\]", train=voxmill.Loader(tunes, 4))
+    refused("trains on labels", train=voxmill.Loader(tunes, 4, fields=["audio"]))
     refused("takes input_values.*the recipe audio", train=voxmill.Loader(store, 4))
     refused(f"vocab_size={len(tunes.recipe.symbols)}", wav2vec2(tunes, vocab_size=3))
     refused(

@@ -215,8 +215,40 @@ def test_an_english_store_does_not_take_german_rows_as_english(tmp_path):
     text_store(tmp_path / "s", ENGLISH, "asr")
     with pytest.raises(voxmill.DataError, match="do not look like en, which the store is for"):
         text_store(tmp_path / "s", ENGLISH + GERMAN, "asr")
-    rows = ENGLISH + marked(GERMAN, "de")
-    assert said(text_store(tmp_path / "s", rows, asr({"text.language": "en"})))[2:] == GERMAN
+    store = text_store(tmp_path / "s", ENGLISH + marked(GERMAN, "de"), "asr")
+    assert said(store) == ["They have twenty-five of them.", ENGLISH[1], *GERMAN]
+
+
+@pytest.mark.parametrize(
+    ("texts", "warning"),
+    [
+        (["Das kostet 25 Euro."], "words do not show it, as in The iterable, row 1"),
+        (["zhong1 xin1 wang3 qi1 yue4", "wo3 men5 qu4"], "words do not show it"),
+        (ENGLISH * 5 + GERMAN[:1], "row 11 (u10), 'Das kostet"),
+        (["Patient denies fever, chills, nausea, vomiting, diarrhea, chest pain."] * 2, "not show"),
+    ],
+)
+def test_rows_that_are_too_few_to_refuse_are_not_read_in_silence(tmp_path, caplog, texts, warning):
+    recipe = text_store(tmp_path / "en", ENGLISH, "asr").recipe
+    text_store(tmp_path / "a", [*ENGLISH, "7", "Rio de la Plata"], recipe)
+    text_store(tmp_path / "b", texts, voxmill.recipe(recipe, {"text.check_language": False}))
+    assert "read as en" not in caplog.text
+    assert len(text_store(tmp_path / "c", texts, recipe)) == len(texts)
+    assert warning in caplog.text
+
+
+def test_a_recipe_whose_words_are_not_known_warns_of_a_known_language(tmp_path, caplog):
+    twi = ["Ɛnyɛ adammɔ.", "Me nte aseɛ.", "Wɔkɔɔ fie anɔpa yi."]
+    recipe = text_store(tmp_path / "a", twi, asr({"text.language": "tw"})).recipe
+    text_store(tmp_path / "b", twi, recipe)
+    assert "read as tw" not in caplog.text
+    text_store(tmp_path / "c", GERMAN, recipe)
+    assert "read as tw" in caplog.text
+
+
+def test_foreign_rows_among_many_english_ones_are_named(tmp_path, caplog):
+    text_store(tmp_path / "s", ENGLISH * 10 + GERMAN[:1], "asr")
+    assert "row 21 (u20), 'Das kostet" in caplog.text
 
 
 def test_a_language_that_its_own_words_belie_is_trusted_afterwards(tmp_path, caplog):
@@ -273,6 +305,9 @@ def test_each_row_has_its_own_voice(tmp_path):
     assert "row 6: its language is 'tw', which eSpeak NG lacks" in reasons(store)[0]
     with pytest.raises(voxmill.DataError, match="row 1: its language is 'tw'"):
         text_store(tmp_path / "tw", rows[5:], asr(ESPEAK))
+    assert "set text.language_column to none" in reasons(store)[0]
+    remedy = ESPEAK | {"text.language": "sw", "text.language_column": "none"}
+    assert text_store(tmp_path / "tw", rows[5:], asr(remedy))
 
 
 @needs_espeak

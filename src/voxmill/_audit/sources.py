@@ -1,5 +1,6 @@
 """What is audited: a corpus or a store, as one table with its audio, tokens and stored features."""
 
+import logging
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
@@ -179,8 +180,10 @@ def corpus_source(corpus: Corpus, recipe: Recipe | None) -> Source:
         settings = settings_of(recipe)
         corpus = with_text_from(corpus, settings.corpus.text_column)
         corpus = with_default_channel(corpus, settings.audio.channel)
-        with suppress(DataError):  # a corpus that the recipe refuses can still be looked at
+        try:
             corpus, settings = with_readings(corpus, settings, None)
+        except DataError as error:  # a corpus that the recipe refuses can still be looked at
+            logging.getLogger("voxmill").warning(f"prepare would refuse this corpus. {error}")
         texts = corpus.table.filter((pc.field("text") != "") & pc.field("problem").is_null())
         if settings.text.needs_only_transcripts and len(texts):
             with TemporaryDirectory() as scratch:

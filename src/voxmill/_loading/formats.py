@@ -44,9 +44,10 @@ class Format:
         found = [name for name in names if name in allowed]
         if len(found) > 1:
             others = [name for name in self._named or self._taken if name not in found]
+            choices = " or ".join(f"fields={[*others, name]}" for name in found)
             raise UsageError(
                 f"format={self.name!r} takes one field as {what}, and there are "
-                f"{' and '.join(map(repr, found))}. Choose, as in fields={[*others, found[0]]}."
+                f"{' and '.join(map(repr, found))}. Choose, as in {choices}."
             )
         self._taken += found
         return found[0] if found else None

@@ -19,8 +19,15 @@ from voxmill._preparation.vocabulary import history_of
 from voxmill._recipes.schema import Settings
 from voxmill._storage.paths import AnyPath
 from voxmill._text.base import TextSettings
-from voxmill._text.detection import foreign_text, misleads, spread
-from voxmill._text.language import LanguageSettings
+from voxmill._text.detection import (
+    foreign_text,
+    lacks_evidence,
+    looks_english,
+    misleads,
+    spread,
+    stray_texts,
+)
+from voxmill._text.language import LanguageSettings, is_english
 from voxmill._text.language_codes import (
     UNDETERMINED,
     base_language,
@@ -33,6 +40,7 @@ from voxmill._text.language_codes import (
 _NAME_IT = "Give it one, or set text.language for the rows that have none"
 _MOST_LISTS = 16  # that a corpus may be joined from, for each one's words to be looked at alone
 _FEWEST_ROWS = 3  # in such a list
+_STRAYS = 0.01  # a share of rows in other languages that quotations can explain
 
 _log = logging.getLogger("voxmill")
 
@@ -56,7 +64,7 @@ def settle_languages(rows: TextRows, settings: Settings, store: AnyPath | None) 
     fitted = text.fitted_languages
     if text.language and not is_among(text.language, [*fitted, UNDETERMINED]):
         fitted = ()  # a user has since named another
-    previous = None
+    previous, is_named = None, bool(text.language and not fitted)
     if text.language_matters and not text.language and not fitted:
         previous = text.previous_language(history_of(store)) if store else None
         text = replace(text, language=_only_language(rows, text, previous, codes, unmarked))
@@ -70,10 +78,11 @@ def settle_languages(rows: TextRows, settings: Settings, store: AnyPath | None) 
         elif previous and previous.check_language and not codes:
             own = {previous.language or UNDETERMINED} - {UNDETERMINED}  # which rewrites nothing
             _require_words(rows, text, unmarked, own, "the store is for")
+        if text.check_language:
+            _warn_of_doubt(rows, text, unmarked, previous, is_named=is_named)
 
-    if text.function_inputs and not (
-        text.language or fitted or codes
-    ):  # it is called before fitting
+    # A user's function is called before fitting, which would otherwise guess.
+    if text.function_inputs and not (text.language or fitted or codes):
         text = text.guessed(previous, list(_sample(rows, text, unmarked).values()))
         text.check_own_language()
 
@@ -122,7 +131,8 @@ def _can_read(rows: TextRows, text: TextSettings, language: str, own: Array) -> 
                 f"{rows.place(own[0])}: {error}. To read every row as English all the same, set "
                 "text.language_column to none."
             ) from None
-        rows.reject(own, str(error))
+        other = ". To read every row as text.language, set text.language_column to none"
+        rows.reject(own, f"{error}{'' if text.marks_task else other}")
         return False
     return True
 
@@ -134,7 +144,10 @@ def _only_language(
     codes: Collection[str],
     unmarked: Array,
 ) -> str | None:
-    """Return one language that reads all the rows which name theirs, and surely the others too."""
+    """Return a language that is surely that of the rows which name none, where others do.
+
+    It reads all those others too, unless it is the one that the store has had.
+    """
     if not codes:
         return None
     choices = [previous.language] if previous else []  # with which the store's tokens stay current
@@ -144,6 +157,10 @@ def _only_language(
     for language in filter(None, choices):
         if text.reads_alike([language, *codes]):
             return None if _foreign_row(rows, text, unmarked, [language]) else language
+    if previous and previous.language and len(unmarked):
+        texts = list(_sample(rows, text, unmarked).values())
+        if is_english(previous.language) and looks_english(texts):
+            return previous.language
     return None
 
 
@@ -174,9 +191,44 @@ def _require_words(
     vocabulary = " and text.vocabulary to none" if text.learns and text.vocabulary else ""
     raise DataError(
         f"{found} is one of many rows that do not look like {names}, which {source}. Set "
-        f"text.language to their language{vocabulary}. If they are {names} after all, set "
-        "text.check_language=false."
+        f"text.language to their language{vocabulary}. If the corpus has several, name each row's "
+        f"in a column language. If they are {names} after all, set text.check_language=false."
     )
+
+
+def _warn_of_doubt(
+    rows: TextRows,
+    text: LanguageSettings,
+    unmarked: Array,
+    previous: LanguageSettings | None,
+    *,
+    is_named: bool,
+) -> None:
+    """Tell of rows that may be misread, where the words are too few or too mixed to refuse them.
+
+    The language `is_named` if a user has given it for this corpus.
+    """
+    sample = _sample(rows, text, np.intersect1d(unmarked, rows.good(), assume_unique=True))
+    places, texts = list(sample), list(sample.values())
+    language = text.language or (previous.language if previous else None)
+    if language is None and not text.languages and looks_english(texts):
+        language = "en"  # as fitting will guess
+    if language in (None, UNDETERMINED) or (previous and not previous.check_language):
+        return
+    [written] = _written_in(text, [str(language)])
+    strays = stray_texts(texts, [written])
+    if len(strays) > _STRAYS * len(texts) and foreign_text(texts, [written]) is None:
+        _log.warning(
+            f"{rows.place(places[strays[0]])}, {texts[strays[0]][:60]!r}, is read as {language}, "
+            f"but looks like another language, as do {len(strays) / len(texts):.0%} of the rows "
+            "that name none. Name theirs in a column language, or set text.check_language=false."
+        )
+    elif not is_named and lacks_evidence(texts, written):
+        _log.warning(
+            f"Rows that name no language are read as {language}, though their words do not show "
+            f"it, as in {rows.place(places[0])}, {texts[0][:60]!r}. If that is wrong, set "
+            "text.language. If it is right, text.check_language=false ends this warning."
+        )
 
 
 def _words_mislead(rows: TextRows, text: LanguageSettings, language: str, own: Array) -> bool:

@@ -72,6 +72,7 @@ _WORD = re.compile(r"[^\W\d_]+(?:'[a-z]+)?")
 _OTHER_SCRIPT = re.compile(r"[^\W\d\0-\u024f]")
 _LONG = 7  # words, of which an English sentence nearly always has a common one
 _SENTENCE, _MANY = 5, 15  # words in one, and sentences
+_FEW = 0.1  # of the phrases
 _REFUSED, _MISLEADING = 0.25, 0.1  # shares of the texts that are in another language
 
 
@@ -106,6 +107,27 @@ def foreign_text(texts: Sequence[str], languages: Collection[str]) -> int | None
 def misleads(texts: Sequence[str], languages: Collection[str]) -> bool:
     """Say whether more texts like these, which are in these languages, might be found foreign."""
     return len(_foreign(texts, languages)) > _MISLEADING * len(texts)
+
+
+def stray_texts(texts: Sequence[str], languages: Collection[str]) -> list[int]:
+    """Return where the texts are that, each by itself, are clearly in none of these languages."""
+    return [at for at, text in enumerate(texts) if all(_doubt(text, c) == 2 for c in languages)]
+
+
+def lacks_evidence(texts: Sequence[str], language: str) -> bool:
+    """Say whether there are phrases, and hardly any has one of a language's commonest words.
+
+    If those are not known, say whether most of the phrases have two of another language's.
+    """
+    code = base_language(language)
+    phrases = [set(words) for words in map(_words, texts) if len(words) > 1]
+
+    def count(common: frozenset[str], least: int) -> int:
+        return sum(len(words & common) >= least for words in phrases)
+
+    if code not in _WORDS:
+        return any(2 * count(common, 2) > len(phrases) for common in _WORDS.values())
+    return count(_TELLING if code == "en" else _WORDS[code], 1) < _FEW * len(phrases)
 
 
 def _foreign(texts: Sequence[str], languages: Collection[str]) -> list[int]:
@@ -146,9 +168,7 @@ def _doubt(text: str, code: str) -> int:
         return min(2, lead - 1)
     if language != "en" or distinct & _TELLING:
         return 0
-    is_accented = len(words) > 2 and any(not w.isascii() and w in text for w in words)
-    is_long = sum(len(word) > 1 for word in distinct) > _LONG and not distinct & _SHARED
-    return int(is_accented or (is_long and text[1:].islower() and text[-1] in ".?!"))
+    return int(len(words) > 2 and any(not word.isascii() and word in text for word in words))
 
 
 def _has_other_script(text: str, code: str) -> bool:

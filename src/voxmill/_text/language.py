@@ -21,13 +21,10 @@ from voxmill._text.language_codes import (
 )
 from voxmill._text.notices import Notice
 
-__all__ = ["UNDETERMINED", "LanguageSettings", "is_english"]
-
 _ENGLISH_VERSION = 3  # raised whenever an English text comes to be read otherwise
 _MONTH_FIRST = ("en", "en-us", "en-ca")
 _GUESSES = {
-    "en": "The corpus looks English, so numbers and abbreviations are read as English. If it is "
-    "not, set text.language.",
+    "en": "The corpus looks English, and is read as English. If it is not, set text.language.",
     UNDETERMINED: "The corpus does not look English, so numbers stay as they are written. If it "
     "is, set text.language=en.",
 }
@@ -217,7 +214,8 @@ class LanguageSettings(TextSettings, frozen=True, kw_only=True):
         if not any(sample):  # all rows may have been rejected
             return self
         guess = "en" if looks_english(sample) else UNDETERMINED
-        logging.getLogger("voxmill").info(_GUESSES[guess])
+        if not self.lack_of(guess):
+            logging.getLogger("voxmill").info(_GUESSES[guess])
         checks = self.check_language and not misleads(sample, [guess])
         return replace(self, language=guess, check_language=checks)
 
@@ -227,8 +225,8 @@ class LanguageSettings(TextSettings, frozen=True, kw_only=True):
             return
         if self.language == UNDETERMINED:
             raise UsageError(
-                f"The front end {self.front_end} needs text.language. Set it, as in en-us or de, "
-                "or give the rows a column language."
+                f"The corpus does not look English, so the front end {self.front_end} needs "
+                "text.language. Set it, as in de or en-us, or give the rows a column language."
             )
         raise UsageError(f"text.language is {self.language!r}, {lack}")
 

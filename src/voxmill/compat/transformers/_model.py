@@ -58,6 +58,18 @@ class ModelInputs:
         else:
             self._name_classes(field)
 
+    def require_labels(self) -> None:
+        """Refuse batches without labels, if the model makes its loss from those."""
+        format = self.format
+        if format is None or format.labels or "labels" in format.fields:
+            return
+        if self._config and "labels" in inspect.signature(self._model.forward).parameters:
+            raise UsageError(
+                f"{self._name} trains on labels, and the Loader has none. Prepare the store with "
+                "text.model set to the model's name, or with a feature of the kind label. If the "
+                "Loader has fields, name the tokens or the label there."
+            )
+
     @property
     def _name(self) -> str:
         return type(self._model).__name__

@@ -137,6 +137,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         size = "per_device_train_batch_size"
         batches = self._training = self._batches(TrainingBatches, self.train_dataset, size)
         batches.inputs.check_labels(self.processing_class)
+        has_own_loss = type(self).compute_loss is not transformers.Trainer.compute_loss
+        if not (has_own_loss or self.compute_loss_func):
+            batches.inputs.require_labels()
         return batches
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
