@@ -26,6 +26,7 @@ for language, corpus in (each.split("=", 1) for each in own.corpora):
         store = voxmill.prepare(corpus, work / f"{language}.store", recipe)
     train.append(store.filter(split=[s for s in store.splits if re.match(r"train(-|$)", s)]))
     held = store.filter(split=[s for s in store.splits if re.match(r"dev|valid(ation)?$", s)])
+    assert min(len(train[-1]), len(held)), f"{corpus} needs the splits train and dev."
     valid[language] = voxmill.Loader(held, own.batch_size, fields=["mel", "tokens", "text"])
 loader = voxmill.Loader(voxmill.mix(train, weights="seconds", temperature=2), own.batch_size)
 

@@ -162,10 +162,27 @@ def test_a_ctc_model_never_trains_on_unk_by_default(tmp_path, kind):
     assert "'3'" in digit
     assert "text.spell_out=true" in digit
     assert "'É'" in letter
+    with pytest.raises(voxmill.DataError, match=r"letters, unset text\.drop_punctuation, or"):
+        recipe_of(model, drop_punctuation=False).encode("Well, no")
     store = prepare(recipe_of(model, spell_out=True, language="en"), tmp_path, rows)
     assert store.recipe.decode(store[1]["tokens"]) == "THE THREE MILLS"
     store = prepare(recipe_of(model, keep_unknown=True), tmp_path, rows)
     assert [row["tokens"].tolist().count(1) for row in store] == [0, 1, 1]
+
+
+def test_a_translations_english_does_not_pass_for_its_speech(model, tmp_path):
+    write_whisper(model)
+    rows = [{"text": "They have one of them.", "task": task} for task in ("", "translate", "read")]
+    store = prepare(recipe_of(model), tmp_path / "a", rows)
+    for each in (store, prepare(store.recipe, tmp_path / "b", rows)):
+        unnamed, unknown = (row["reason"] for row in each.rejected)
+        assert "row 2: it is a translation, and names no spoken language" in unnamed
+        assert "set text.task_column to none" in unknown
+    with pytest.raises(voxmill.DataError, match="no spoken language"):
+        prepare(recipe_of(model, task="translate"), tmp_path / "c", rows[:1])
+    named = prepare(recipe_of(model, language="de"), tmp_path / "d", rows)
+    assert [named.recipe.symbols[n] for n in named[1]["tokens"][1:3]] == ["<|de|>", "<|translate|>"]
+    assert len(prepare(recipe_of(model, task_column=None), tmp_path / "e", rows)) == 3
 
 
 def test_a_model_with_a_table_for_each_language_reads_only_one(tmp_path):

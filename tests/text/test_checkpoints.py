@@ -251,3 +251,16 @@ def test_ids_are_those_of_transformers_vits_tokenizer(tmp_path, add_blank):
     recipe = voxmill.recipe("vits", {"text.vocabulary_file": tmp_path / "saved"})
     for text in ['"It\'s a well-known trap," Mr. Lee said.', "( one ; two )", "Kicks, like a yak"]:
         assert recipe.encode(text) == theirs(text).input_ids
+
+
+def test_no_remedy_for_another_language_gives_up_a_checkpoints_ids(tmp_path):
+    recipe = with_file(tmp_path / "vocab.txt", "\n".join(" ._abcdefghijklmnopqrstuvwxyz"))
+    fitted = prepare(tmp_path / "en", ["they have one of them."], recipe).recipe
+    german = ["wir haben für die mühle keine zeit und das ist nicht gut."]
+    with pytest.raises(voxmill.DataError, match=r"to their language\. "):
+        prepare(tmp_path / "de", german, fitted)
+    dropping = voxmill.recipe(fitted, {"text.language": "de", "text.missing": "drop"})
+    with pytest.raises(voxmill.DataError, match=r"needs 'ü'.*Set text\.missing to add"):
+        prepare(tmp_path / "de", german, dropping)
+    remedy = voxmill.recipe(fitted, {"text.language": "de", "text.missing": "add"})
+    assert prepare(tmp_path / "de", german, remedy).recipe.symbols == (*fitted.symbols, "ü")

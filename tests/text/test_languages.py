@@ -87,6 +87,12 @@ def test_each_row_is_spelled_in_its_language(tmp_path, column):
         recipe.encode("25 Euro")
 
 
+@pytest.mark.parametrize("front_end", ["characters", "sentencepiece"])
+def test_labels_that_are_padded_for_transformers_decode(tmp_path, front_end):
+    recipe = text_store(tmp_path / "s", ENGLISH, asr({"text.front_end": front_end})).recipe
+    assert recipe.decode([*recipe.encode(ENGLISH[1]), -100, -100]) == ENGLISH[1]
+
+
 def test_no_language_is_needed_where_it_makes_no_difference(tmp_path):
     store = text_store(tmp_path / "s", marked(GERMAN, "de") + marked(FRENCH, "fr"), "asr")
     assert store.recipe.languages == ("de", "fr")

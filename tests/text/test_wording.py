@@ -75,6 +75,11 @@ def test_groups_of_phones_are_no_punctuation(name, group):
     assert plain == voxmill.recipe(name).encode(f"say {group} now")
 
 
+def test_dropped_dashes_part_words_that_fastpitch_would_join():
+    recipe = voxmill.recipe("fastpitch", PLAIN)
+    assert recipe.decode(recipe.encode("Who—really…yes")) == "who really yes"
+
+
 def test_turkish_keeps_its_dots(tmp_path):
     rows = [{"text": "IRMAK İzmir", "language": "tr"}, {"text": "IT IS", "language": "en"}]
     store = text_store(tmp_path / "s", rows, voxmill.recipe("asr", PLAIN))

@@ -19,6 +19,7 @@ from voxmill._preparation.vocabulary import history_of
 from voxmill._recipes.schema import Settings
 from voxmill._storage.paths import AnyPath
 from voxmill._text.base import TextSettings
+from voxmill._text.characters import SpelledSettings
 from voxmill._text.detection import (
     foreign_text,
     lacks_evidence,
@@ -78,8 +79,11 @@ def settle_languages(rows: TextRows, settings: Settings, store: AnyPath | None) 
         elif previous and previous.check_language and not codes:
             own = {previous.language or UNDETERMINED} - {UNDETERMINED}  # which rewrites nothing
             _require_words(rows, text, unmarked, own, "the store is for")
-        if text.check_language:
-            _warn_of_doubt(rows, text, unmarked, previous, is_named=is_named)
+        language = text.language or (previous.language if previous else None)
+        if not (is_named or (fitted and text.translates)):
+            _reject_translations(rows, text, unmarked, language)
+        if text.check_language and (not previous or previous.check_language):
+            _warn_of_doubt(rows, text, unmarked, language, is_named=is_named)
 
     # A user's function is called before fitting, which would otherwise guess.
     if text.function_inputs and not (text.language or fitted or codes):
@@ -188,7 +192,9 @@ def _require_words(
     names = " or ".join(
         "a language other than English" if code == UNDETERMINED else code for code in languages
     )
-    vocabulary = " and text.vocabulary to none" if text.learns and text.vocabulary else ""
+    spelled = SpelledSettings.of(text)
+    is_learnt = spelled and spelled.vocabulary and spelled.has_unknown  # and not a checkpoint's
+    vocabulary = " and text.vocabulary to none" if is_learnt else ""
     raise DataError(
         f"{found} is one of many rows that do not look like {names}, which {source}. Set "
         f"text.language to their language{vocabulary}. If the corpus has several, name each row's "
@@ -196,11 +202,23 @@ def _require_words(
     )
 
 
+def _reject_translations(
+    rows: TextRows, text: LanguageSettings, unmarked: Array, language: str | None
+) -> None:
+    """Reject translations whose speech would be taken for English, only because their text is."""
+    if language and not is_english(language):
+        return
+    for task, own in rows.tasks.groups(rows.good(unmarked)).items():
+        with suppress(DataError):  # its rows are rejected with their readings
+            if text.for_row(task=task).translates:
+                rows.reject(own, f"it is a translation, and names no spoken language. {_NAME_IT}")
+
+
 def _warn_of_doubt(
     rows: TextRows,
     text: LanguageSettings,
     unmarked: Array,
-    previous: LanguageSettings | None,
+    language: str | None,
     *,
     is_named: bool,
 ) -> None:
@@ -208,14 +226,13 @@ def _warn_of_doubt(
 
     The language `is_named` if a user has given it for this corpus.
     """
-    sample = _sample(rows, text, np.intersect1d(unmarked, rows.good(), assume_unique=True))
+    sample = _sample(rows, text, rows.good(unmarked))
     places, texts = list(sample), list(sample.values())
-    language = text.language or (previous.language if previous else None)
     if language is None and not text.languages and looks_english(texts):
         language = "en"  # as fitting will guess
-    if language in (None, UNDETERMINED) or (previous and not previous.check_language):
+    if language is None or language == UNDETERMINED:
         return
-    [written] = _written_in(text, [str(language)])
+    [written] = _written_in(text, [language])
     strays = stray_texts(texts, [written])
     if len(strays) > _STRAYS * len(texts) and foreign_text(texts, [written]) is None:
         _log.warning(
@@ -239,7 +256,8 @@ def _words_mislead(rows: TextRows, text: LanguageSettings, language: str, own: A
     if found := _foreign_row(rows, text, own, [language]):
         _log.warning(
             f"{found} is one of many rows that are read as {language}, but do not look like it. "
-            "If that is wrong, correct text.language or the rows' own."
+            "If that is wrong, correct text.language or the rows' own. If their column means "
+            "something else, set text.language_column to none."
         )
     return True
 

@@ -23,6 +23,7 @@ from voxmill._preparation.text_rows import Cells, TextRows, grouped
 from voxmill._recipes.schema import Settings
 from voxmill._storage.paths import AnyPath
 from voxmill._text.base import TextSettings
+from voxmill._text.characters import SpelledSettings
 from voxmill._text.language import LanguageSettings
 from voxmill._text.language_codes import UNDETERMINED, filled, is_among, language_cells
 from voxmill._text.notices import Notice
@@ -160,7 +161,9 @@ def _require_letters(
             encoder.encode(written, notices)
         if letter := next((notice.item for notice in notices if is_foreign(notice.item)), None):
             remedy = "Set text.model to one that has its letters."
-            if given.text.learns:
+            if (spelled := SpelledSettings.of(given.text)) and not spelled.has_unknown:
+                remedy = "Set text.missing to add."
+            elif given.text.learns:
                 remedy = (
                     "Set text.vocabulary to none. To keep the old ids too, then mix the two "
                     "stores, the old one first."

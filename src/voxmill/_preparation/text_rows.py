@@ -66,8 +66,8 @@ class TextRows:
         is_other = np.array(pc.not_equal(origins[1:], origins[:-1]).fill_null(False), bool)
         return np.flatnonzero(is_other | (np.diff(lines) < 0)) + 1
 
-    def good(self) -> Array:
-        return np.flatnonzero(self._is_good)
+    def good(self, among: Array | None = None) -> Array:
+        return np.flatnonzero(self._is_good) if among is None else among[self._is_good[among]]
 
     def reject(self, rows: Array, problem: str) -> None:
         self._is_good[rows] = False

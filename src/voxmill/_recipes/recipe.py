@@ -33,6 +33,7 @@ from voxmill._storage.paths import PathLike
 from voxmill._storage.writing import Output
 from voxmill._text.base import TextSettings
 from voxmill._text.encoder import Encoder
+from voxmill._text.letters import IGNORED
 from voxmill._text.normaliser import normalise
 from voxmill._text.notices import Notice, warnings_of
 from voxmill.dsp._padding import pad, stack_frames
@@ -184,10 +185,9 @@ class Recipe:
                 encoder = self._reader(language, None)[1]
             except DataError as error:
                 raise DataError(f"Cannot decode the text: {error}.") from None
-        paddings = {each.pad_value for each in tokens_of(self._settings).values()}
-        if outside := {n for n in paddings if not 0 <= int(n) < len(encoder.symbols)}:
-            numbers = [number for number in numbers if number not in outside]
-        return encoder.decode(numbers)
+        paddings = {IGNORED, *(each.pad_value for each in tokens_of(self._settings).values())}
+        outside = {n for n in paddings if not 0 <= int(n) < len(encoder.symbols)}
+        return encoder.decode([number for number in numbers if number not in outside])
 
     def extract(
         self,

@@ -82,7 +82,7 @@ class EspeakSettings(SpelledSettings, frozen=True, kw_only=True):
     @property
     def repairs_ipa(self) -> bool:
         """Whether what eSpeak's IPA loses is put back. A vocabulary holds for one way only."""
-        return not self.listed_symbols() if self.mend_ipa is None else self.mend_ipa
+        return not self.vocabulary if self.mend_ipa is None else self.mend_ipa
 
     def spell(self, written: str) -> str:
         words = tidy_text(self.through_function(written))

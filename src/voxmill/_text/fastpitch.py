@@ -19,6 +19,7 @@ from voxmill._text.numbers import expand_money
 _MARKED_PHONES = [f"@{phone}" for phone in sorted(PHONES)]
 LETTERS_AND_PHONES = (*ascii_uppercase, *ascii_lowercase, *_MARKED_PHONES)
 _MANDARIN_MARK = "#"
+_DELETED_BETWEEN_WORDS = re.compile("[—―…]")  # by the cleaners, which would join those words
 _CHINESE_PUNCTUATION = "，。？！；：、‘’“”（）【】「」《》"
 _FINALS = "A AI AN ANG AO E EI EN ENG ER I IE IN ING IU O ONG OU U UI UN V VE VN".split()
 _INITIALS = "B P M F D T N L G K H J Q X ZH CH SH R Z C S Y W".split()
@@ -127,6 +128,8 @@ class FastPitchEncoder(Encoder):
 
     def clean(self, text: str, notices: list[Notice]) -> str:
         """Apply the cleaners. Apart from money, they see one word at a time."""
+        if self._text.drop_punctuation:
+            text = _DELETED_BETWEEN_WORDS.sub(" ", text)
         cleaned = []
         for chunk in _CHUNKS.split(expand_money(text))[1::2]:
             result, lost = self._clean_known_chunk(chunk)

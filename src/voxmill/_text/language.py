@@ -25,8 +25,8 @@ _ENGLISH_VERSION = 3  # raised whenever an English text comes to be read otherwi
 _MONTH_FIRST = ("en", "en-us", "en-ca")
 _GUESSES = {
     "en": "The corpus looks English, and is read as English. If it is not, set text.language.",
-    UNDETERMINED: "The corpus does not look English, so numbers stay as they are written. If it "
-    "is, set text.language=en.",
+    UNDETERMINED: "The corpus does not look English, and is not read as English. If it is, set "
+    "text.language=en.",
 }
 
 

@@ -1,6 +1,7 @@
 """The vocabularies of CTC models, which have only what is said: often not even a comma."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 
 from voxmill._base.errors import DataError
@@ -61,12 +62,15 @@ class Alphabet:
                 text = text.replace(mark, self._apostrophe)
         lacking = dict.fromkeys(character for character in text if character not in self._known)
         if lacking and not self._keeps_unknown:
-            english = "set text.spell_out=true if it is English, "
+            others = ""
+            if any(c.isdigit() or unicodedata.category(c) == "Sc" or c in "%&" for c in lacking):
+                others = "set text.spell_out=true if it is English, "
+            elif not self._drops_punctuation and not all(map(str.isalpha, lacking)):
+                others = "unset text.drop_punctuation, "
             raise DataError(
                 f"the model's vocabulary lacks {', '.join(map(repr, list(lacking)[:10]))}. Write "
-                "the text in its letters, "
-                f"{'' if all(map(str.isalpha, lacking)) else english}"
-                "or set text.keep_unknown=true to train on its unknown token"
+                f"the text in its letters, {others}or set text.keep_unknown=true to train on its "
+                "unknown token"
             )
         return tidy_text(text)
 
@@ -90,8 +94,7 @@ class LetterEncoder(Encoder):
         return [self._ids.get(letter, self._unknown) for letter in letters]
 
     def decode(self, ids: Iterable[int]) -> str:
-        symbols = self._symbols_of(number for number in ids if number != IGNORED)
-        return "".join(symbols).replace(self._space, " ")
+        return "".join(self._symbols_of(ids)).replace(self._space, " ")
 
 
 def by_id(ids: Mapping[str, int]) -> list[str]:

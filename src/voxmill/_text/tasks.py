@@ -40,7 +40,10 @@ class TaskSettings(ModelSettings, frozen=True, kw_only=True):
         if task is None or not self.marks_task:
             return text
         if (known := _TASKS.get(task.strip().lower())) is None:
-            raise DataError(f"its task is {task!r}, but must be transcribe or translate")
+            raise DataError(
+                f"its task is {task!r}, but must be transcribe or translate. If the column means "
+                "something else, set text.task_column to none"
+            )
         return text if known == self._own_task else replace(text, task=known)
 
     def for_column(self, language: str | None) -> Self:

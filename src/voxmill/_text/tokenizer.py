@@ -20,7 +20,7 @@ from voxmill._text import letters, whisper
 from voxmill._text.base import CorpusText, History
 from voxmill._text.encoder import Encoder
 from voxmill._text.language_codes import best_match, is_language, language_code
-from voxmill._text.letters import IGNORED, UNKNOWN_NAMES, Alphabet, LetterEncoder
+from voxmill._text.letters import UNKNOWN_NAMES, Alphabet, LetterEncoder
 from voxmill._text.notices import Notice
 from voxmill._text.tasks import TaskSettings
 from voxmill._text.whisper import WhisperEncoder, WhisperFormat
@@ -343,7 +343,7 @@ class TokenizerEncoder(Encoder):
         return parts or [text]
 
     def decode(self, ids: Iterable[int]) -> str:
-        kept = [number for number in ids if number != IGNORED and number not in self._special]
+        kept = [number for number in ids if number not in self._special]
         self._symbols_of(kept)  # which checks them
         return str(self._model.decode(kept, skip_special_tokens=False))
 
