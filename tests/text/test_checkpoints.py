@@ -203,6 +203,16 @@ def test_phonemes_are_written_as_the_trainer_writes_them(base, text, written):
     assert recipe.decode(recipe.encode(text)) == written
 
 
+@needs_espeak
+@pytest.mark.parametrize("base", ["vits", "styletts2"])
+def test_german_keeps_its_vowels_unless_a_checkpoint_was_trained_without(tmp_path, base):
+    own = voxmill.recipe(base, {"text.language": "de"})
+    for recipe in (own, prepare(tmp_path, ["kurz"], own).recipe):
+        assert recipe.decode(recipe.encode("kurz")) == "kˈʊɐts"
+    theirs = with_file(tmp_path / "symbols.json", own.symbols, base, language="de")
+    assert theirs.encode("kurz") == voxmill.recipe(own, {"text.mend_ipa": False}).encode("kurz")
+
+
 def test_vits_symbols_are_its_checkpoints():
     changes = {"text.front_end": "characters", "text.symbols": "vits", "text.spell_out": False}
     recipe = voxmill.recipe("styletts2", changes)
