@@ -289,12 +289,12 @@ RECIPE_FINGERPRINTS = {
     "whisper": {"mel": "4b61f0cb2dabe420"},
     "f5-tts": {"tokens": "7bc047f641af3317", "mel": "191755b4f67cc546"},
     "styletts2": {
-        "tokens": "5d2e7892c8ca04b7",
+        "tokens": "7cc4d1e706b427cd",
         "mel": "ca3f670e0d183ea2",
         "audio": "813149a1311f90c9",
     },
     "vits": {
-        "tokens": "4223fcfaf37cfda5",
+        "tokens": "fc9c781eaefbeb4f",
         "spectrogram": "0f9811dca3994e1c",
         "audio": "eb5227550f4a8784",
     },
