@@ -238,6 +238,14 @@ def test_a_checkpoint_of_other_data_is_refused_unless_the_position_is_ignored(tu
     assert run.train(True).global_step == 2
 
 
+def test_resuming_needs_a_checkpoint_and_works_for_other_datasets(tunes, tmp_path):
+    with pytest.raises(voxmill.UsageError, match="no whole checkpoint"):
+        trainer(wav2vec2(tunes), tmp_path, loader(tunes)).train(True)
+    rows = [{"input_values": tunes[0]["audio"], "labels": [2, 3]}] * 2
+    trainer(wav2vec2(tunes), tmp_path, rows, max_steps=1, save_strategy="steps").train()
+    assert trainer(wav2vec2(tunes), tmp_path, rows, max_steps=2).train(True).global_step == 2
+
+
 def test_the_stock_trainer_names_the_remedy(tunes, tmp_path):
     import transformers
 

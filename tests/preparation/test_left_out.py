@@ -135,6 +135,17 @@ def test_python_passes_over_a_clip_that_the_command_found_fatal_to_open(tmp_path
     assert len(voxmill.prepare(corpus, tmp_path / "s", "asr")) == 2
 
 
+def test_a_function_of_the_main_program_is_refused_before_a_child_fails(tmp_path):
+    write_list(tmp_path / "c", make_corpus(tmp_path / "c", 1))
+    script = (
+        "import voxmill\ndef same(text): return text\n"
+        "recipe = voxmill.recipe('asr', {'text.function': same})\n"
+        "try: voxmill.prepare('c', 's', recipe, isolate=True)\n"
+        "except voxmill.UsageError as error: print(error)"
+    )
+    assert "file.py:name" in python("-c", script, cwd=tmp_path).stdout
+
+
 def test_an_error_in_a_child_arrives_and_is_no_crash(tmp_path):
     chosen = fatal(tmp_path, "raise type('Odd', (BaseException,), {})(lambda: 0)")
     with pytest.raises(voxmill.VoxmillError, match="with Odd"):

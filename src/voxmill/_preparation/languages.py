@@ -70,19 +70,18 @@ def settle_languages(rows: TextRows, settings: Settings, store: AnyPath | None) 
         previous = text.previous_language(history_of(store)) if store else None
         text = replace(text, language=_only_language(rows, text, previous, codes, unmarked))
     if text.language_matters and len(unmarked):
+        language = text.language or (previous.language if previous else None)
+        checks = text.check_language and (not previous or previous.check_language)
         if fitted:
             _require_fitted(rows, text, fitted, unmarked, settings.name)
         elif codes and not text.language:
-            rows.reject(
-                unmarked, f"it has no language, and others have {listed(codes)}. {_NAME_IT}"
-            )
-        elif previous and previous.check_language and not codes:
-            own = {previous.language or UNDETERMINED} - {UNDETERMINED}  # which rewrites nothing
-            _require_words(rows, text, unmarked, own, "the store is for")
-        language = text.language or (previous.language if previous else None)
+            others = f"it has no language, and others have {listed(codes)}"
+            rows.reject(unmarked, f"{others}. {_NAME_IT}")
+        elif previous and checks and not codes and language and language != UNDETERMINED:
+            _require_words(rows, text, unmarked, [language], "the store is for")
         if not (is_named or (fitted and text.translates)):
             _reject_translations(rows, text, unmarked, language)
-        if text.check_language and (not previous or previous.check_language):
+        if checks:
             _warn_of_doubt(rows, text, unmarked, language, is_named=is_named)
 
     # A user's function is called before fitting, which would otherwise guess.

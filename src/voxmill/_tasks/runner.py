@@ -4,6 +4,7 @@ A *task* is a list of items, such as clips. An *executor* runs tasks: on threads
 or on Ray. The pickles here go between a process and its own children, never to or from a file.
 """
 
+import io
 import math
 import os
 import pickle
@@ -103,18 +104,28 @@ class Threads(Executor[Item, Result]):
         self._pool.shutdown(cancel_futures=True)
 
 
+class _ChildPickler(pickle.Pickler):
+    """Refuses what the main program defines, since a child does not run that program."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if getattr(value, "__module__", None) == "__main__":
+            raise pickle.PicklingError(value)
+        return NotImplemented
+
+
 class Processes(Executor[Item, Result]):
     """The executor that runs tasks in child processes, so that a crash loses only one task."""
 
     def __init__(self, job: Job[Item, Result], count: int, progress: Progress) -> None:
+        pickled = io.BytesIO()
         try:
-            self._pickled_job = pickle.dumps(job)
+            _ChildPickler(pickled).dump(job)
         except (pickle.PicklingError, AttributeError, TypeError):
             raise UsageError(
                 f"A child process cannot be given a function itself. {job.pickling_advice}, or "
                 "leave isolate out."
             ) from None
-        self._count, self._progress = count, progress
+        self._pickled_job, self._count, self._progress = pickled.getvalue(), count, progress
         self._pool = ThreadPoolExecutor(count, thread_name_prefix="voxmill")
         self._children: dict[int, Any] = {}  # one for each thread
         self._closed = False

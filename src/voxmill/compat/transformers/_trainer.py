@@ -210,9 +210,10 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     # Resuming
 
     def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if resume_from_checkpoint is True and self._is_ours(self.train_dataset):
-            resume_from_checkpoint = _last_whole_checkpoint(Path(self.args.output_dir))
-        self._checkpoint = Path(resume_from_checkpoint) if resume_from_checkpoint else None
+        if self._is_ours(self.train_dataset):
+            if resume_from_checkpoint is True:
+                resume_from_checkpoint = _last_whole_checkpoint(Path(self.args.output_dir))
+            self._checkpoint = Path(resume_from_checkpoint) if resume_from_checkpoint else None
         return super().train(resume_from_checkpoint, *args, **kwargs)
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
@@ -290,8 +291,8 @@ def _restore(batches: TrainingBatches, checkpoint: Path) -> tuple[int, int]:
     return (sampler.epoch, left) if left else (sampler.epoch + 1, len(sampler))
 
 
-def _last_whole_checkpoint(folder: Path) -> str | bool:
-    """Pass over any checkpoint whose writing was cut short. True leaves the search to the base."""
+def _last_whole_checkpoint(folder: Path) -> str:
+    """Pass over any checkpoint whose writing was cut short."""
     found = {
         int(match[1]): path
         for path in folder.glob("checkpoint-*")
@@ -304,6 +305,4 @@ def _last_whole_checkpoint(folder: Path) -> str | bool:
             logging.getLogger("voxmill").warning(f"{path} is incomplete, and is passed over.")
         else:
             return str(path)
-    if found:
-        raise UsageError(f"No checkpoint in {folder} is whole. Train without resuming.")
-    return True
+    raise UsageError(f"{folder} has no whole checkpoint. Train without resuming.")
