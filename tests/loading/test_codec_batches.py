@@ -223,6 +223,8 @@ def test_a_speaker_with_one_clip_is_named_and_the_advice_works(store, rows, colu
         ({"max_tokens": {"prompt_codes": 999}}, "Pass prompt="),
         ({"max_tokens": {"codes": 0}}, "whole number"),
         ({"max_seconds": {"mel": 9}}, "with max_frames"),
+        ({"pack": 1024, "max_tokens": 999}, "must be True or False"),
+        ({"fields": 5}, "a list of names"),
         ({"prompt": True}, "must name a column"),
         ({"prompt": "speakr"}, "Did you mean 'speaker'"),
     ],

@@ -65,3 +65,63 @@ def test_columns_pass_through_pytorch_and_its_own_dataloader(store):
 def test_a_missing_column_names_a_row_and_the_remedy(store):
     with pytest.raises(voxmill.UsageError, match=r"'u0'.*Did you mean 'votes'.*--join"):
         Loader(store, 2, fields=["mel", "vote"])
+
+
+def small_store(folder, **columns):
+    """Six clips, with these columns."""
+    lines = [",".join(["audio", "text", *columns])]
+    for n in range(6):
+        cells = (str(each[n]) for each in columns.values())
+        lines.append(",".join([f"wavs/u{n}.wav", add_clip(folder, f"u{n}", n), *cells]))
+    return voxmill.prepare(write_list(folder, lines), folder / "store", "asr")
+
+
+def test_a_column_with_the_name_of_a_batchs_key_replaces_nothing(tmp_path):
+    names = ("index", "source", "mel_lengths", "prompt_text")
+    cells = range(50, 56)
+    store = small_store(tmp_path, speaker="aaabbb", **dict.fromkeys(names, cells))
+    options = {"store": voxmill.mix([store]), "batch_size": 6, "prompt": "speaker"}
+    usual = next(iter(Loader(**options, fields=["mel", "text"], shuffle=False)))
+    for name in names:
+        with pytest.raises(voxmill.UsageError, match=f"'corpus_{name}'"):
+            Loader(**options, fields=["mel", "text", name])
+        loader = Loader(**options, fields=["mel", "text", f"corpus_{name}"], shuffle=False)
+        batch = next(iter(loader))
+        assert list(map(int, batch[f"corpus_{name}"])) == list(cells)
+        assert list(batch[name]) == list(usual[name])
+
+
+def test_a_column_that_one_store_leaves_empty_is_still_numbers(tmp_path):
+    scored = small_store(tmp_path / "a", snr=range(6))
+    unscored = small_store(tmp_path / "b", snr=["", "NA"] * 3)
+    (batch,) = Loader(voxmill.mix([scored, unscored]), 12, fields=["snr"], shuffle=False)
+    np.testing.assert_array_equal(batch["snr"], np.float32([*range(6), *[np.nan] * 6]), strict=True)
+    assert [len(each.filter(min_snr=4)) for each in (scored, unscored)] == [2, 0]
+
+
+def test_rows_with_no_speaker_never_prompt_each_other_in_silence(tmp_path, caplog):
+    some = small_store(tmp_path / "a", speaker=["a", "a", "", "", "b", "b"])
+    with pytest.raises(voxmill.DataError, match=r"'u2' has no speaker.*prompt='speaker_id'"):
+        Loader(some, 6, prompt="speaker")
+    (batch,) = Loader(some, 6, prompt="speaker_id", shuffle=False)
+    assert batch["prompt_index"].tolist() == [1, 0, 3, 2, 5, 4]
+    assert list(Loader(some.filter(speaker=["a", "b"]), 6, prompt="speaker"))
+    assert "no speaker" not in caplog.text
+    Loader(small_store(tmp_path / "b"), 6, prompt="speaker", balance="speaker")
+    assert "'u0' has no speaker, nor have 5 more" in caplog.text
+    assert "balance changes nothing: every utterance has the same speaker" in caplog.text
+
+
+def test_a_held_out_row_of_a_mix_takes_its_prompt_from_its_own_split(tmp_path):
+    first = small_store(tmp_path / "a", speaker="aabbbb", split=["train"] * 2 + ["dev"] * 4)
+    second = small_store(tmp_path / "b", speaker="bbbbaa", split=["test"] * 4 + ["train"] * 2)
+    loader = Loader(voxmill.mix([first, second]), 12, prompt="speaker", fields=["split"])
+    for (batch,) in [loader] * 5:
+        assert batch["prompt_split"] == batch["split"]
+
+
+def test_items_hold_features_of_one_value(store):
+    loader = Loader(store, 4, fields=["who", "peak"], shuffle=False)
+    batch = next(iter(torch.utils.data.DataLoader(**loader.as_torch_parts())))
+    for name in ("who", "peak"):
+        np.testing.assert_array_equal(batch[name].numpy(), next(iter(loader))[name], strict=True)

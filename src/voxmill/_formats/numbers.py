@@ -34,12 +34,12 @@ def numbers_in(name: str, column: pa.Array | pa.ChunkedArray) -> Numbers | None:
     if not pa.types.is_large_string(column.type) or _NAMES_TEXT.fullmatch(name):
         return None
     filled = np.flatnonzero(np.asarray(pc.binary_length(column).fill_null(0)))
-    sample = _without_gaps(column.take(filled[:: len(filled) // _SAMPLE + 1]))
+    sample = without_gaps(column.take(filled[:: len(filled) // _SAMPLE + 1]))
     if len(sample.drop_null()) > _SAMPLE // 10 and pc.mean(_is_number(sample)).as_py() < 0.25:
         return None
     strings = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     encoded = strings.dictionary_encode()
-    cells = _without_gaps(encoded.dictionary)
+    cells = without_gaps(encoded.dictionary)
     is_number = _is_number(cells)
     if (pc.mean(is_number.take(encoded.indices)).as_py() or 0) <= 0.5:
         return None
@@ -57,7 +57,7 @@ def numbers_in(name: str, column: pa.Array | pa.ChunkedArray) -> Numbers | None:
 
 def as_numbers(strings: pa.Array) -> pa.Array:
     """Return the numbers that strings write, or the strings if any is not plainly one, as 007."""
-    cells = _without_gaps(strings)
+    cells = without_gaps(strings)
 
     def all_match(values: pa.Array, pattern: str) -> bool:
         return bool(pc.all(pc.match_substring_regex(values, pattern)).as_py())
@@ -76,11 +76,11 @@ def as_numbers(strings: pa.Array) -> pa.Array:
 
 def first_text(strings: pa.Array | pa.ChunkedArray) -> int | None:
     """Return the first row whose cell is neither plainly a number nor a gap, if there is one."""
-    row: int = pc.index(_is_number(_without_gaps(strings)), False).as_py()
+    row: int = pc.index(_is_number(without_gaps(strings)), False).as_py()
     return row if row >= 0 else None
 
 
-def _without_gaps(strings: pa.Array) -> pa.Array:
+def without_gaps(strings: pa.Array) -> pa.Array:
     cells = pc.utf8_trim_whitespace(strings)
     return pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(_GAPS, cells.type)), None, cells)
 

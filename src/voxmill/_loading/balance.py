@@ -45,7 +45,12 @@ class Balance(BatchOption):
         dataset, groups = self._dataset, _groups(self._dataset, self._column)
         stores = [groups[start:end] for start, end in pairwise(dataset.starts)]
         quotas = dataset.quotas or [len(dataset)]
-        if max(quotas) > min(quotas) + 1 and np.ptp(groups) and not any(map(np.ptp, stores)):
+        if not np.ptp(groups):
+            _log.warning(
+                f"balance changes nothing: every utterance has the same {self._column}. Check the "
+                "corpus's column, or name another."
+            )
+        elif max(quotas) > min(quotas) + 1 and not any(map(np.ptp, stores)):
             _log.warning(
                 f"balance changes nothing: each store has one {self._column}, and keeps its quota. "
                 f"To even the stores out, give voxmill.mix weights={[1] * len(stores)}."

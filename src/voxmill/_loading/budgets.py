@@ -244,6 +244,8 @@ class Budget:
             if other_audio.intersection(usual):  # which a lower speed does not lengthen
                 counted = [waveform]
         if not (counted or usual):
+            if self._by_tokens:
+                raise UsageError("max_sent_len counts tokens, and there are none. Leave it out.")
             others = "batch_size or max_seconds" if timed else "batch_size"
             raise UsageError(f"{self._argument} does not fit this store. Use {others}.")
         return counted or usual, counted

@@ -1,6 +1,6 @@
 """Columns of the index as a batch's fields: text as a list of strings, and numbers as an array."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,22 +17,29 @@ class Columns:
     among numbers, which are then float32.
     """
 
-    def __init__(self, dataset: Dataset, names: Sequence[str]) -> None:
-        self._dataset = dataset
-        self._numbers = {name: _as_numbers(dataset.column(name)) for name in names}
+    def __init__(self, dataset: Dataset, names: Mapping[str, str]) -> None:
+        """`names` has each column's name, by its key in a batch."""
+        self._dataset, self.names = dataset, names
+        self._numbers = {name: _as_numbers(dataset, name) for name in names.values()}
 
     def values(self, rows: Array) -> dict[str, Any]:
-        return {name: self._cells(name, rows) for name in self._numbers}
+        return {key: self._cells(name, rows) for key, name in self.names.items()}
 
     def _cells(self, name: str, rows: Array) -> Array | list[Any]:
         if (numbers := self._numbers[name]) is not None:
             return np.asarray(numbers[rows])
         cells = self._dataset.column(name, rows)
-        is_text = pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
-        return list((cells.fill_null("") if is_text else cells).to_pylist())
+        return list((cells.fill_null("") if _is_text(cells.type) else cells).to_pylist())
 
 
-def _as_numbers(column: pa.Array) -> Array | None:
+def _is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def _as_numbers(dataset: Dataset, name: str) -> Array | None:
+    if _is_text(dataset.column(name, np.arange(0)).type):
+        return None
+    column = dataset.column(name)
     is_whole = pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)
     if is_whole and not column.null_count:
         return np.asarray(column, bool if pa.types.is_boolean(column.type) else np.int64)

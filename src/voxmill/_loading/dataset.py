@@ -14,18 +14,14 @@ from voxmill._base.hashing import fingerprint
 from voxmill._loading.joint import Joint
 from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._recipes.schema import Settings
-from voxmill._store.columns import column_of, single_values
+from voxmill._store.columns import column_of, is_blank, single_values
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.view import Row, View
 from voxmill._text.language import LanguageSettings
 from voxmill._text.language_codes import LANGUAGE, language_cells
 from voxmill.dsp._padding import Scaling, pad_spans
 
-_JOINT_COLUMNS = (
-    "speaker",
-    "speaker_id",
-    "language",
-)  # which may differ from a store's own
+_JOINT_COLUMNS = ("speaker", "speaker_id", LANGUAGE)  # which may differ from a store's own
 
 
 class Dataset:
@@ -48,6 +44,7 @@ class Dataset:
         self.starts = np.cumsum([0, *map(len, views)])
         self._languages: dict[int, pa.Array] = {}  # of each view's whole store
         self._types: dict[str, pa.DataType] = {}
+        self._blank: set[tuple[int, str]] = set()  # views' columns that have no cell, nor a type
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -101,7 +98,9 @@ class Dataset:
         parts, order = [pa.array([], kind)], np.empty(len(positions), np.int64)
         for source, places, rows in self._by_source(positions):
             order[places] = np.arange(len(places)) + sum(map(len, parts))
-            parts.append(self._cells(source, name, rows).cast(kind, safe=False))
+            has_none = (source, name) in self._blank
+            cells = pa.nulls(len(rows)) if has_none else self._cells(source, name, rows)
+            parts.append(cells.cast(kind, safe=False))
         return parts[1] if len(parts) == 2 else pa.concat_arrays(parts).take(order)
 
     def _cells(self, source: int, name: str, rows: Array) -> pa.Array:
@@ -127,8 +126,11 @@ class Dataset:
                         f"{view.ids(np.arange(1))[0]!r} has no value. Add the column to its corpus "
                         "and prepare it again, or leave the store out of the mix."
                     )
-            kinds = {self._cells(n, name, np.arange(0)).type for n in range(len(self.views))}
-            self._types[name] = _common_type(kinds - {pa.null()})
+            kinds = {n: self._cells(n, name, np.arange(0)).type for n in range(len(self.views))}
+            if len(set(kinds.values())) > 1:
+                self._blank |= {(n, name) for n in kinds if is_blank(self.views[n], name)}
+            filled = {kind for n, kind in kinds.items() if (n, name) not in self._blank}
+            self._types[name] = _common_type(filled - {pa.null()})
         return self._types[name]
 
     def sources(self, positions: Array) -> Array:

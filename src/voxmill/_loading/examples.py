@@ -15,7 +15,7 @@ from voxmill._loading.augment import Augmentation, Speeds
 from voxmill._loading.columns import Columns
 from voxmill._loading.crops import read_crop
 from voxmill._loading.dataset import Dataset
-from voxmill._loading.prompts import Prompts
+from voxmill._loading.prompts import PROMPT, Prompts
 from voxmill._recipes import constraints
 from voxmill._recipes.recipe import evaluator_of
 from voxmill._store.later_releases import require_known
@@ -45,7 +45,7 @@ class Examples:
     ) -> None:
         settings = dataset.settings
         self.dataset, self._seed = dataset, seed
-        self.fields, columns = _choose_fields(dataset, fields)
+        self.fields, columns = _choose_fields(dataset, fields, prompt is not None)
         self.columns = Columns(dataset, columns)
         self.prompts = None if prompt is None else Prompts(dataset, prompt)
         read = [settings.derived[name].reads() for name in self.fields if name in settings.derived]
@@ -145,22 +145,41 @@ class Examples:
         return values
 
 
-def _choose_fields(dataset: Dataset, fields: Any) -> tuple[tuple[str, ...], list[str]]:
-    """Return the features that are asked for, and the columns."""
-    if fields is None:
-        return dataset.recipe.fields, []
-    features, columns = dataset.recipe.fields + dataset.settings.hidden, dataset.column_names
-    always = (*_ALWAYS, "source") if dataset.quotas and "source" not in columns else _ALWAYS
-    asked = list(dict.fromkeys([fields] if isinstance(fields, str) else fields))
+def _choose_fields(
+    dataset: Dataset, fields: Any, has_prompts: bool
+) -> tuple[tuple[str, ...], dict[str, str]]:
+    """Return the features that are asked for, and the columns by their keys in a batch."""
+    given = dataset.recipe.fields if fields is None else fields
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise UsageError(f"fields is {fields!r}, but must be a list of names.")
+    asked = list(dict.fromkeys(names))
+    features = dataset.recipe.fields + dataset.settings.hidden
+    chosen = tuple(name for name in asked if name in features)
+    keys = {*_ALWAYS, *(f"{name}_lengths" for name in chosen), *["source"] * bool(dataset.quotas)}
+    of_prompts = {PROMPT + name for name in (*keys, *asked)} if has_prompts else set()
+    if clashing := of_prompts.intersection(chosen):
+        raise UsageError(
+            f"prompt would overwrite the feature {min(clashing)}. Leave it out of fields, or "
+            "rename it."
+        )
+    taken = (keys | of_prompts).difference(chosen)
+    own = [name for name in dataset.column_names if name not in ("id", "speaker_id")]
+    columns = {f"corpus_{name}": name for name in own} | {name: name for name in own}
     for name in asked:
-        if name not in (*features, *columns, *always):
-            first, advice = dataset.ids(np.array([0]))[0], suggest(str(name), [*features, *columns])
+        if name in taken and name in own:
+            raise UsageError(
+                f"fields has {name!r}, which is both a column and a batch's own key. Ask for "
+                f"'corpus_{name}' to get the column, or leave it out to get the other."
+            )
+        if name not in (*features, *columns, *taken):
+            first = dataset.ids(np.array([0]))[0]
             raise UsageError(
                 f"The store has no field {name!r}: neither {first!r} nor any other row has such a "
-                f"feature or column. {advice} To add a column, prepare with --join."
+                f"feature or column. {suggest(name, [*features, *own])} To add a column, prepare "
+                "with --join."
             )
-    chosen = tuple(name for name in asked if name in features)
-    return chosen, [name for name in asked if name not in (*chosen, *always)]
+    return chosen, {name: columns[name] for name in asked if name not in (*chosen, *taken)}
 
 
 def _refuse_clips(

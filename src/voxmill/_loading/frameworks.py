@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
+from copy import copy
 from functools import partial
 from typing import Any, Literal, get_args
 
@@ -212,7 +213,7 @@ class Items:
             index.epoch = self._epochs.epoch_of(position) if self._epochs else 0
         drawn = self._collator.examples.compute(np.array([position]), index.epoch)
         stored = self._collator.stored_fields
-        fields = {name: row[name].copy() for name in stored if name not in drawn}
+        fields = {name: copy(row[name]) for name in stored if name not in drawn}
         fields |= {name: np.require(values, requirements="W") for name, (values,) in drawn.items()}
         if self._collator.is_random:  # crops and masks are drawn as items are collated
             fields["_epoch"] = index.epoch
@@ -303,7 +304,7 @@ def collate_items(
     rows = np.array([item["index"] for item in items], np.int64)
     repeated = np.array([item["repeated"] for item in items])
     names = [name for name in collator.examples.dataset.settings.stored if name in items[0]]
-    given = {name: [np.asarray(item[name]) for item in items] for name in names}
+    given = {name: [np.atleast_1d(item[name]) for item in items] for name in names}
     epochs = np.array([item.get("_epoch", 0) for item in items])
     batch = collator(rows, repeated, given, epochs)
     return as_tensors(format(batch) if format else batch)

@@ -70,6 +70,10 @@ class JointSpeakers:
         """Return the joint names of one view's speakers, by their own ids."""
         return {each.id: each.name for each in self._listed[view]}
 
+    def unnamed_in(self, view: int) -> list[int]:
+        """Return the own ids of one view's unnamed speakers."""
+        return [each.id for each in self._listed[view] if each.folders is not None]
+
     def ids_of(self, views: Array, own_ids: Array) -> Array:
         keys, ids, _ = self._lookup
         return np.asarray(ids[keys.searchsorted(views * 2**32 + own_ids)])

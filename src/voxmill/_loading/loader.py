@@ -109,6 +109,11 @@ class Loader:
         dataset = dataset_of(store)
         if not len(dataset):
             raise UsageError("The view has no utterances. Check its filter or split.")
+        if pack not in (True, False, None):
+            raise UsageError(
+                f"pack is {pack!r}, but must be True or False. A pack's width is its share of the "
+                "budget: batch_size=8 and max_tokens=8192 give 8 rows of 1,024."
+            )
         dataset = windowed(dataset, windows, pack=pack, prompt=prompt)
         limits = Limits(
             batch_size=optional_count("batch_size", batch_size),

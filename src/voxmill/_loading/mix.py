@@ -116,7 +116,8 @@ def _shares(stores: Sequence[Store], weights: Any, temperature: Any) -> list[flo
             path = stores[given.index(0)].path
             raise UsageError(f"{path} has no audio to weigh it by. Give numbers as the weights.")
     else:
-        given = [len(store) for store in stores] if weights is None else np.ravel(weights).tolist()
+        sizes = [len(store) for store in stores]
+        given = np.asarray(sizes if weights is None else weights, object).ravel().tolist()
     positive = all(isinstance(each, Real) and 0 < float(each) < math.inf for each in given)
     if len(given) != len(stores) or not positive:
         raise UsageError(

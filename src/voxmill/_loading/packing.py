@@ -89,6 +89,9 @@ def _refuse_what_cannot_be_packed(examples: Examples, limits: Limits) -> None:
             f"pack does not go with features.{min(stacked)}.stack. Set it to 1, and stack the "
             "frames in the model."
         )
+    added = {name + end for name in examples.sequences for end in ("_segment_ids", "_positions")}
+    if clashing := added.intersection([*examples.fields, *examples.columns.names]):
+        raise UsageError(f"pack makes its own {min(clashing)}. Leave that out of fields.")
     for name, feature in examples.dataset.settings.derived.items():
         if name in examples.fields and len(feature.axes()) > 1:
             raise UsageError(

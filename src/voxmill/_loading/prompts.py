@@ -1,5 +1,6 @@
 """Prompts: pairing each row with another of the same speaker, for models that clone a voice."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,9 @@ class Prompts:
         if not isinstance(column, str):
             raise UsageError(f"prompt is {column!r}, but must name a column, such as 'speaker'.")
         groups = _groups(dataset, column)
-        splits = np.concatenate([_held_out(v.columns(["split"])["split"]) for v in dataset.views])
+        splits = _held_out(dataset)
+        if column == "speaker":
+            _check_unnamed(dataset)
         trains = np.bincount(groups[splits == 0], minlength=groups.max() + 1) > 1
         homes = groups * (splits.max() + 1) + splits  # the pool in which a row may be drawn
         pools = np.where(trains[groups], homes - splits, homes)  # and that from which it draws
@@ -61,11 +64,29 @@ def _groups(dataset: Dataset, column: str) -> Array:
     return np.where(pc.equal(cells, "").fill_null(True), len(rows) + rows, numbers)
 
 
-def _held_out(splits: pa.ChunkedArray) -> Array:
-    """Return 0 for a training row, and for any other a number for what its split is for."""
-    names = sorted(splits.unique().drop_null().to_pylist())
-    numbers = pc.index_in(splits, pa.array(names, splits.type)).fill_null(0).to_numpy()
-    return np.where(is_training(splits), 0, numbers + 1)
+def _held_out(dataset: Dataset) -> Array:
+    """Return 0 for a training row, and for any other a number for the name of its split."""
+    trains = np.concatenate([is_training(v.columns(["split"])["split"]) for v in dataset.views])
+    names = dataset.column("split").dictionary_encode(null_encoding="encode")
+    return np.where(trains, 0, np.asarray(names.indices, np.int64) + 1)
+
+
+def _check_unnamed(dataset: Dataset) -> None:
+    """Rows with no speaker share an id, but they are one voice only if their corpus has one."""
+    for number, view in enumerate(dataset.views):
+        unnamed = dataset.joint.speakers.unnamed_in(number)
+        rows = np.flatnonzero(np.isin(view.numbers("speaker_id"), unnamed))
+        if not len(rows):
+            continue
+        others = f", nor have {len(rows) - 1:,} more" if len(rows) > 1 else ""
+        problem = f"The utterance {view.ids(rows[:1])[0]!r} has no speaker{others}"
+        remedy = (
+            "Name their speakers in a column `speaker`, as with --join. Or if they are one "
+            "person's, pass prompt='speaker_id'."
+        )
+        if not np.isin(view.snapshot.numbers("speaker_id"), unnamed).all():
+            raise DataError(f"{problem}, so a prompt might be another's voice. {remedy}")
+        logging.getLogger("voxmill").warning(f"{problem}, so any may prompt any other. {remedy}")
 
 
 def _describe_alone(dataset: Dataset, column: str, alone: Array, has_held_out: bool) -> str:

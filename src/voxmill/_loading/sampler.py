@@ -329,7 +329,8 @@ class Sampler:
             position["version"] += 1
         else:
             del position["matched_for"]
-        return position | copy.deepcopy(self.settings)
+        in_use = {key: value for key, value in self.settings.items() if value is not None}
+        return position | copy.deepcopy(in_use)
 
     def restore(self, state: Mapping[str, Any]) -> None:
         if not isinstance(state, Mapping) or "version" not in state:

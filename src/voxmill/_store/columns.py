@@ -54,6 +54,16 @@ def is_number_column(view: "View", name: str) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
+def is_blank(view: "View", name: str) -> bool:
+    """Say whether a column is one of text in which every cell is empty, or a gap such as NA."""
+    from voxmill._formats.numbers import without_gaps  # which imports Arrow's kernels
+
+    if name not in view.snapshot.column_names:
+        return False
+    cells = view.columns([name])[name]
+    return bool(cells.type == pa.large_string() and without_gaps(cells).null_count == len(cells))
+
+
 def single_values(snapshot: Snapshot) -> list[str]:
     """Name the features that have one value for each row, whether the shape is () or (1,)."""
     settings = settings_of(snapshot.recipe)

@@ -18,7 +18,7 @@ from voxmill._base.split_names import in_drawing_order, purposes_of, splits_to_d
 from voxmill._features.labels import labels_of
 from voxmill._formats.numbers import as_numbers, first_text
 from voxmill._recipes.recipe import settings_of
-from voxmill._store.columns import column_of, is_number_column, single_values
+from voxmill._store.columns import column_of, is_blank, is_number_column, single_values
 from voxmill._store.manifest import DamagedError
 from voxmill._store.view import View
 
@@ -77,6 +77,8 @@ def _comparable(
             return view.columns([column])[column], wanted  # as written, to find a stray or a gap
         wanted = numbers
     values = column_of(view, column)
+    if is_bound and not pa.types.is_string(wanted.type) and is_blank(view, column):
+        return pa.chunked_array([pa.nulls(len(view), wanted.type)]), wanted
     # A bound of 0.1 must take in a feature's 0.1, which was rounded to single precision.
     return values, wanted.cast(values.type, safe=False) if values.type == pa.float32() else wanted
 

@@ -30,6 +30,8 @@ class Store(Displayable):
     """
 
     def __init__(self, view: View, chosen_splits: Collection[str] = ()) -> None:
+        if not isinstance(view, View):
+            raise UsageError("A Store comes from voxmill.open(path) or voxmill.prepare. Use those.")
         self._view, self._chosen_splits = view, chosen_splits
 
     def __len__(self) -> int:
