@@ -193,6 +193,20 @@ def test_digits_names_and_commands_are_not_foreign(texts):
     assert foreign_text(texts, ["en"]) is None
 
 
+def test_borrowed_english_is_not_foreign():
+    chinese = ["我觉得 this is a very good idea 啊", "那个 presentation deadline 是 tomorrow"]
+    assert foreign_text(chinese, ["zh-cn"]) is None
+    assert foreign_text(["meeting cancel हो गई because of the rain"] * 2, ["hi"]) is None
+    assert foreign_text(chinese, ["hi"]) is not None
+
+
+@pytest.mark.parametrize("named", [["nl", "de"], ["de", "nl", "de"], ["en", "de"]])
+def test_a_store_does_not_go_back_to_a_language_that_was_corrected(tmp_path, named):
+    for language in named:
+        text_store(tmp_path / "s", GERMAN, asr({"text.language": language}))
+    assert text_store(tmp_path / "s", GERMAN, "asr").recipe.languages == ("de",)
+
+
 def test_no_english_validation_set_is_foreign():
     with gzip.open(shared("corpora/text/ljs_audio_text.txt.gz"), "rt", encoding="utf-8") as file:
         texts = [line.partition("|")[2].strip() for line in file][:3000]

@@ -33,7 +33,7 @@ from voxmill._storage.reading import read_named
 from voxmill._storage.writing import write_atomically
 from voxmill._store.arrow_files import intact_copy, on_this_machine
 from voxmill._store.fitted import fitted_in
-from voxmill._store.manifest import FILES, MANIFEST, StoredFile, is_store
+from voxmill._store.manifest import FILES, MANIFEST, StoredFile, is_store, last_manifest
 from voxmill._text.base import History, TextSettings
 from voxmill._text.detection import spread
 from voxmill._text.textgrid import TEXTGRID_COLUMN
@@ -140,6 +140,8 @@ class _History:
         fits = fitted_in(store) if is_store(store) else None
         self.is_lost = fits is None and (store / MANIFEST).exists()
         self.previous: list[tuple[TextSettings, AnyPath | None]] = []
+        latest = last_manifest(store) if fits else None
+        self.language: str | None = latest.recipe["text"].get("language") if latest else None
         self._folder = store / FILES
         self._files: dict[AnyPath, StoredFile] = {}
         for fit in fits or ():

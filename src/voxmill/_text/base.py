@@ -275,6 +275,7 @@ class History(Protocol):
 
     # Each one's settings, and its model or label map. Of several that suit, the first holds.
     previous: list[tuple[TextSettings, AnyPath | None]]
+    language: str | None  # that of the latest version
 
     def intact_copy(self, file: AnyPath) -> Path | None:
         """Return one of those files on this machine, unless it is missing or damaged."""

@@ -69,6 +69,7 @@ _LETTER_NAMES = {
     "korean": ("hangul",),
 }
 _WORD = re.compile(r"[^\W\d_]+(?:'[a-z]+)?")
+_LATIN = re.compile("[A-Za-z]+")
 _OTHER_SCRIPT = re.compile(r"[^\W\d\0-\u024f]")
 _LONG = 7  # words, of which an English sentence nearly always has a common one
 _SENTENCE, _MANY = 5, 15  # words in one, and sentences
@@ -153,6 +154,8 @@ def _lacks_common_words(texts: Sequence[str], code: str) -> bool:
 
 def _doubt(text: str, code: str) -> int:
     """Return 2 if a text is clearly not in a language, 1 if it seems not to be, and else 0."""
+    if _has_own_script(text, code):  # then Latin letters are borrowed words
+        text = _LATIN.sub(" ", text)
     language, words = base_language(code), _words(text)
     if language != UNDETERMINED and is_language(code) and _has_other_script(text, code):
         return 2
@@ -169,6 +172,13 @@ def _doubt(text: str, code: str) -> int:
     if language != "en" or distinct & _TELLING:
         return 0
     return int(len(words) > 2 and any(not word.isascii() and word in text for word in words))
+
+
+def _has_own_script(text: str, code: str) -> bool:
+    """Say whether a text has letters of a language's script, if that is not the Latin one."""
+    if text.isascii() or not is_language(code) or (script := script_of(code)) in (None, "latin"):
+        return False
+    return not {*map(_script_name, text)}.isdisjoint(_LETTER_NAMES.get(str(script), (script,)))
 
 
 def _has_other_script(text: str, code: str) -> bool:

@@ -188,10 +188,18 @@ class LanguageSettings(TextSettings, frozen=True, kw_only=True):
         return super().rule_versions() | english
 
     def previous_language(self, history: History) -> "LanguageSettings | None":
-        """Return the store's first settings with a language and this front end, or its latest."""
+        """Return the store's settings whose language holds, if possible with this front end.
+
+        A first one that may have been guessed holds, so that a command gives what it gave before.
+        One that a user has named gives way to a later one, which may correct it.
+        """
         texts = (LanguageSettings.of(text) for text, _ in history.previous)
         known = [text for text in texts if text and text.language]
-        return next((t for t in known if type(t) is type(self)), known[-1] if known else None)
+        own = [text for text in known if type(text) is type(self)]
+        if own and own[0].language in _GUESSES and own[0].check_language:
+            return own[0]
+        latest = [text for text in own if text.language == history.language] or own or known
+        return latest[-1] if latest else None
 
     def fit(self, history: History, corpus: CorpusText | None) -> Self | None:
         """Fill in the language, if one is needed and no row names any: the store's, or a guess."""
