@@ -125,3 +125,48 @@ def test_items_hold_features_of_one_value(store):
     batch = next(iter(torch.utils.data.DataLoader(**loader.as_torch_parts())))
     for name in ("who", "peak"):
         np.testing.assert_array_equal(batch[name].numpy(), next(iter(loader))[name], strict=True)
+
+
+@voxmill.feature(shape=())
+def weight(checked):
+    return 2 if checked else 1
+
+
+def test_true_and_false_are_read_as_those(tmp_path):
+    small_store(tmp_path, checked=["True", "False", "TRUE", "false", " true", ""])
+    recipe = voxmill.recipe("asr", {"features.weight": weight})
+    store = voxmill.prepare(tmp_path / "metadata.csv", tmp_path / "store", recipe)
+    assert [row["weight"] for row in store] == [2, 1, 2, 1, 2, 1]
+    assert store.filter(checked=True).ids == ["u0", "u2", "u4"]
+    assert store.filter(checked=False).ids == ["u1", "u3"]
+    assert store.filter(checked="True").ids == ["u0"]
+    (batch,) = Loader(store[:4], 4, fields=["checked"], shuffle=False)
+    np.testing.assert_array_equal(batch["checked"], np.array([True, False] * 2), strict=True)
+
+
+def test_a_rating_is_never_taken_for_the_id_of_another(tmp_path):
+    small_store(tmp_path, stars=[1, 2, 3] * 2)
+    recipe = voxmill.recipe(
+        "asr", {"features.label.kind": "label", "features.label.column": "stars"}
+    )
+    store = voxmill.prepare(tmp_path / "metadata.csv", tmp_path / "store", recipe)
+    for condition in ({"label": 2}, {"min_label": 2}, {"label": [0, 2]}):
+        with pytest.raises(voxmill.UsageError, match="as in '2'"):
+            store.filter(**condition)
+    assert store.filter(label="2").ids == ["u1", "u4"]
+
+
+def test_items_draw_their_prompts_spellings_as_the_loader_does(tmp_path):
+    small_store(tmp_path, speaker="aaabbb")
+    words = {word for row in voxmill.open(tmp_path / "store") for word in row["text"].split()}
+    (tmp_path / "words").write_text("".join(f"{w.strip('.,').upper()}  AH0\n" for w in words))
+    drawn = {"text.dictionary": str(tmp_path / "words"), "text.phoneme_probability": 0.5}
+    recipe = voxmill.recipe("nemo-fastpitch", drawn)
+    store = voxmill.prepare(tmp_path / "metadata.csv", tmp_path / "drawn", recipe)
+    loader = Loader(store, 6, fields=["tokens"], prompt="speaker")
+    for epoch in range(2):
+        loader.set_epoch(epoch)
+        (expected,) = loader
+        loader.set_epoch(epoch)
+        (batch,) = torch.utils.data.DataLoader(**loader.as_torch_parts())
+        np.testing.assert_array_equal(batch["prompt_tokens"], expected["prompt_tokens"])

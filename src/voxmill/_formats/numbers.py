@@ -25,21 +25,28 @@ _NAMES_TEXT = re.compile(
 class Numbers(NamedTuple):
     """A column that is mostly numbers."""
 
-    values: pa.Array  # int64 or float64, and null for a gap or a stray
+    values: pa.Array  # int64, float64 or bool, and null for a gap or a stray
     strays: Array  # the rows that have something else
 
 
 def numbers_in(name: str, column: pa.Array | pa.ChunkedArray) -> Numbers | None:
-    """Read a column of strings as numbers, unless it has ids, codes such as 007, or mostly text."""
+    """Read a column of strings as numbers, unless it has ids, codes such as 007, or mostly text.
+
+    One that has only true and false, in any case, is read as those.
+    """
     if not pa.types.is_large_string(column.type) or _NAMES_TEXT.fullmatch(name):
         return None
     filled = np.flatnonzero(np.asarray(pc.binary_length(column).fill_null(0)))
     sample = without_gaps(column.take(filled[:: len(filled) // _SAMPLE + 1]))
-    if len(sample.drop_null()) > _SAMPLE // 10 and pc.mean(_is_number(sample)).as_py() < 0.25:
+    is_text = len(sample.drop_null()) > _SAMPLE // 10 and pc.mean(_is_number(sample)).as_py() < 0.25
+    if is_text and not _are_booleans(sample):
         return None
     strings = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     encoded = strings.dictionary_encode()
     cells = without_gaps(encoded.dictionary)
+    if _are_booleans(cells):
+        is_true = pc.equal(pc.utf8_lower(cells), "true")
+        return Numbers(is_true.take(encoded.indices), np.empty(0, np.int64))
     is_number = _is_number(cells)
     if (pc.mean(is_number.take(encoded.indices)).as_py() or 0) <= 0.5:
         return None
@@ -87,3 +94,7 @@ def without_gaps(strings: pa.Array) -> pa.Array:
 
 def _is_number(cells: pa.Array) -> pa.Array:
     return pc.match_substring_regex(cells, f"{_WHOLE}|{_DECIMAL}")
+
+
+def _are_booleans(cells: pa.Array) -> bool:
+    return bool(pc.all(pc.match_substring_regex(cells, "(?i)^(true|false)$")).as_py())

@@ -124,6 +124,9 @@ class Examples:
         """Return the values that a store does not hold: those drawn, augmented or on the fly."""
         if not (self.varying or self._from_waveform):
             return {}
+        if isinstance(epoch, np.ndarray):  # as the prompts of PyTorch's items have
+            alone = [self.compute(rows[[at]], own) for at, own in enumerate(epoch.tolist())]
+            return {name: [each[name][0] for each in alone] for name in alone[0]}
         settings = self.dataset.settings
         row_random = self.row_random(rows, epoch)
         values = {

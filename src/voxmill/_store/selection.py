@@ -57,6 +57,12 @@ def _with_class_ids(view: View, column: str, wanted: list[Any]) -> list[Any]:
     if (label := labels_of(settings_of(view.snapshot.recipe)).get(column)) is None:
         return wanted
     find = label.finder()
+    for number in (each for each in wanted if isinstance(each, Real)):
+        if find(number) not in (None, number):
+            raise UsageError(
+                f"{number} may be the id of a class of {column}, or its name. Name the class with "
+                f"a string, as in {str(number)!r}."
+            )
     ids = [find(each) if isinstance(each, str) else each for each in wanted]
     if None in ids:
         name = str(wanted[ids.index(None)])
@@ -84,12 +90,12 @@ def _comparable(
 
 
 def _what_it_holds(view: View, column: str) -> str:
-    if is_number_column(view, column):
-        is_whole = pa.types.is_integer(column_of(view.take(np.arange(0)), column).type)
-        return f"the column {column!r} holds {'whole numbers' if is_whole else 'numbers'}."
-    values = column_of(view, column)
-    if pa.types.is_boolean(values.type):
+    kind = column_of(view.take(np.arange(0)), column).type
+    if pa.types.is_boolean(kind):
         return f"the column {column!r} holds True and False."
+    if is_number_column(view, column):
+        return f"the column {column!r} holds {'whole ' * pa.types.is_integer(kind)}numbers."
+    values = column_of(view, column)
     if (at := first_text(values)) is None:
         return f"the column {column!r} holds strings."
     utterance = printable(view.ids(np.array([at]))[0])
