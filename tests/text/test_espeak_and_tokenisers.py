@@ -82,7 +82,7 @@ def test_threads_and_languages_do_not_disturb_each_other():
 
 def test_each_text_is_phonemised_once_and_the_store_needs_no_espeak(tmp_path, monkeypatch):
     calls, real = [], espeak.phonemise
-    monkeypatch.setattr(espeak, "phonemise", lambda *given: calls.append(given) or real(*given))
+    monkeypatch.setattr(espeak, "phonemise", lambda *a, **k: calls.append(a) or real(*a, **k))
     for _ in range(2):
         store = prepare(tmp_path, {"text.front_end": "espeak"})
         assert len(calls) == 12

@@ -93,6 +93,11 @@ def test_labels_that_are_padded_for_transformers_decode(tmp_path, front_end):
     assert recipe.decode([*recipe.encode(ENGLISH[1]), -100, -100]) == ENGLISH[1]
 
 
+def test_a_misspelt_region_is_refused_only_where_varieties_differ():
+    assert best_match("en-USA", ["en", "en-us"]) is None
+    assert best_match("en-USA", ["en", "de"]) == "en"
+
+
 def test_no_language_is_needed_where_it_makes_no_difference(tmp_path):
     store = text_store(tmp_path / "s", marked(GERMAN, "de") + marked(FRENCH, "fr"), "asr")
     assert store.recipe.languages == ("de", "fr")

@@ -16,6 +16,7 @@ from voxmill._text.language_codes import (
     UNDETERMINED,
     base_language,
     best_match,
+    is_among,
     is_language,
     language_code,
 )
@@ -103,7 +104,7 @@ class LanguageSettings(TextSettings, frozen=True, kw_only=True):
         if self.own_name(language):
             return super().lack_of(language) if self.only_languages else None
         close = get_close_matches(language.lower(), offered, n=1)
-        is_typo = close and not is_language(language_code(language))
+        is_typo = close and (not is_language(language_code(language)) or is_among(language, close))
         advice = f"Did you mean {close[0]!r}?" if is_typo else self.language_advice
         return f"which {self.language_source} lacks. {advice}"
 

@@ -18,6 +18,7 @@ _NO_LANGUAGE = ("", "-", "?", "n/a", "none", "null", "unknown", UNDETERMINED)
 _REMEMBERED = 2**12
 _NAME_AND_REGION = re.compile(r"(.+?) ?\((.+)\)")
 _TAG = re.compile("[a-z]{2,3}(?:-[a-z0-9]+)*")
+_NO_REGION = re.compile("[a-z]+-[a-z]{3}")  # as in en-usa, which must not pass for plain en
 _POSIX_ENDING = re.compile(r"\.utf-?8$")
 # Usual names that the registry has only in a longer form, or not at all.
 _NAMES = {
@@ -89,6 +90,9 @@ def best_match(written: str, offered: Collection[str]) -> str | None:
     code = language_code(written)
     names = {language_code(name): name for name in sorted(offered, reverse=True)}
     parts = code.split("-")
+    has_varieties = any(name.startswith(f"{parts[0]}-") for name in names)
+    if has_varieties and code not in names and _NO_REGION.fullmatch(code):
+        return None
     wanted = ["yue"] if code == _CANTONESE else []
     wanted += ["-".join(parts[:end]) for end in range(len(parts), 1, -1)]
     wanted += [f"{parts[0]}-{parts[-1]}", parts[0], base_language(code)]
