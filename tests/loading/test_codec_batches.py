@@ -187,6 +187,16 @@ def test_a_budget_bounds_prompts_too_unless_they_have_their_own(store):
     )
 
 
+def test_a_state_of_packs_is_refused_if_the_budget_now_counts_another_field(store):
+    def packs(*fields):
+        return Loader(store, 2, max_tokens=600, pack=True, fields=fields)
+
+    state = json.loads(json.dumps(packs("codes").state_dict()))
+    packs("codes", "text").load_state_dict(state)
+    with pytest.raises(voxmill.UsageError, match=r"pack was \['codes'\] and is now \['tokens'\]"):
+        packs("codes", "tokens").load_state_dict(state)
+
+
 def test_prompts_are_packed_beside_their_examples(store):
     budgets = {"codes": 512, "prompt_codes": 800}
     for batch in Loader(store, 2, max_tokens=budgets, pack=True, prompt="speaker"):
@@ -224,6 +234,7 @@ def test_a_speaker_with_one_clip_is_named_and_the_advice_works(store, rows, colu
         ({"max_tokens": {"codes": 0}}, "whole number"),
         ({"max_seconds": {"mel": 9}}, "with max_frames"),
         ({"pack": 1024, "max_tokens": 999}, "must be True or False"),
+        ({"pack": True, "max_tokens": 999, "max_frames": 10**14}, "steps of mel would take"),
         ({"fields": 5}, "a list of names"),
         ({"prompt": True}, "must name a column"),
         ({"prompt": "speakr"}, "Did you mean 'speaker'"),

@@ -67,12 +67,12 @@ def test_a_missing_column_names_a_row_and_the_remedy(store):
         Loader(store, 2, fields=["mel", "vote"])
 
 
-def small_store(folder, **columns):
+def small_store(folder, samples=None, **columns):
     """Six clips, with these columns."""
     lines = [",".join(["audio", "text", *columns])]
     for n in range(6):
         cells = (str(each[n]) for each in columns.values())
-        lines.append(",".join([f"wavs/u{n}.wav", add_clip(folder, f"u{n}", n), *cells]))
+        lines.append(",".join([f"wavs/u{n}.wav", add_clip(folder, f"u{n}", n, samples), *cells]))
     return voxmill.prepare(write_list(folder, lines), folder / "store", "asr")
 
 
@@ -118,6 +118,12 @@ def test_a_held_out_row_of_a_mix_takes_its_prompt_from_its_own_split(tmp_path):
     loader = Loader(voxmill.mix([first, second]), 12, prompt="speaker", fields=["split"])
     for (batch,) in [loader] * 5:
         assert batch["prompt_split"] == batch["split"]
+
+
+def test_other_clips_with_the_same_ids_prompt_each_other(tmp_path):
+    stores = [small_store(tmp_path / str(n), n, speaker="abcdef") for n in (6000, 7000)]
+    (batch,) = Loader(voxmill.mix(stores), 12, prompt="speaker", shuffle=False)
+    assert batch["prompt_index"].tolist() == [*range(6, 12), *range(6)]
 
 
 def test_items_hold_features_of_one_value(store):

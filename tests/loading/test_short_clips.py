@@ -60,3 +60,15 @@ def test_a_short_clip_is_otherwise_refused_with_both_remedies(store):
         Loader(store, 5, short_clips="reject")
     with pytest.raises(voxmill.UsageError, match="'pad', 'loop' or 'reject'"):
         Loader(store, 5, short_clips="wrap")
+
+
+def test_prepare_says_how_to_keep_a_short_clip(corpus, tmp_path, caplog):
+    assert len(voxmill.prepare(corpus, tmp_path / "store", "hifigan")) < 12
+    assert "To keep it, set batch.short_clips to pad or loop." in caplog.text
+
+
+def test_wrong_guesses_are_explained(store):
+    with pytest.raises(voxmill.UsageError, match="max_sent_len counts tokens, and there are none"):
+        Loader(store, 2, max_sent_len=20)
+    with pytest.raises(voxmill.UsageError, match=r"voxmill\.open"):
+        voxmill.Store(str(store.path))

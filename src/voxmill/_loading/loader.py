@@ -16,7 +16,7 @@ from voxmill._loading.collate import Collator
 from voxmill._loading.formats import batch_format
 from voxmill._loading.frameworks import BatchSampler, Framework, converter
 from voxmill._loading.icefall import MaxSentLen
-from voxmill._loading.memory import check_memory
+from voxmill._loading.memory import check_memory, check_packs
 from voxmill._loading.mix import Mix, Quotas, dataset_of
 from voxmill._loading.options import Batch, draws_of, optional_count, whole_number
 from voxmill._loading.pack_collate import PackCollator
@@ -158,7 +158,7 @@ class Loader:
         settings["crop"] = examples.crop.frames if examples.crop else None
         short_clips = examples.crop.short_clips if examples.crop else "reject"
         settings["short_clips"] = None if short_clips == "reject" else short_clips
-        settings |= {"pack": bool(pack) or None, "prompt": prompt}
+        settings |= {"pack": None, "prompt": prompt}
         for option in options:
             settings |= json.loads(json.dumps(option.state()))  # as a saved state will have it
         options = [option for option in options if option.is_on]
@@ -169,10 +169,12 @@ class Loader:
         self._collator: Collator
         if pack:
             packing = Packing(examples, limits)
+            settings["pack"] = packing.counted
             draws = draws_of(packing.lengths, options)
             packed = PackedPlan(draws, ordering, packing.width, packing.rows)
             self._sampler = Sampler(packed, settings, ranks)
             self._collator = PackCollator(examples, limits, options, packing)
+            check_packs(self._collator, min(packing.rows, packed.utterances), packing.widths)
         else:
             sizing = Sizing(examples, limits, options, examples.sized_by)
             settings["counted"] = sizing.counted or None

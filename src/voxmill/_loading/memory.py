@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._base.errors import DataError
+from voxmill._base.errors import DataError, UsageError
 from voxmill._loading.collate import Collator
 from voxmill._loading.plan import Plan
 
@@ -59,6 +59,20 @@ def check_memory(collator: Collator, plan: Plan) -> None:
         f"{f' ({seconds:.1f} s)' if seconds else ''} would take {taken[worst] / 1e9:.2f} GB, "
         f"{why}. Leave long ones out with store.filter(max_{column}=...), or {other}."
     )
+
+
+def check_packs(collator: Collator, packs: int, widths: Mapping[str, int]) -> None:
+    """Raise UsageError if the fields that are padded to a pack's width would not fit in memory."""
+    # Whatever its values, a step has a segment id and a position.
+    steps = {key: 16 + 4 * math.prod(collator.step_shapes.get(key, ())) for key in widths}
+    sizes = {key: packs * width * steps[key] for key, width in widths.items()}
+    if sum(sizes.values()) > (room := memory_limit() // 2):
+        key = max(sizes, key=sizes.__getitem__)
+        raise UsageError(
+            f"Packs of {widths[key]:,} steps of {key} would take {sizes[key] / 1e9:,.2f} GB a "
+            f"batch, where this process may use {2 * room / 1e9:.1f} GB and needs room for two. "
+            "A pack is padded to its share of each budget, so lower that one or leave it out."
+        )
 
 
 def _row_bytes(collator: Collator, longest: Mapping[str, Any]) -> Any:

@@ -41,9 +41,11 @@ class Packing:
         self.rows = limits.batch_size or 1
         settings, exact = examples.dataset.settings, replace(limits, pad_to_multiple={})
         self.widths: dict[str, int] = {}  # of the fields that a budget counts
+        self.counted: list[str] = []  # the features by which budgets measure an example
         margins, taken, most_examples = margins_of(settings), [], math.inf
         for asked in limits.budgets():
             budget = Budget(asked, examples, exact, examples.sized_by)
+            self.counted += budget.fields
             multiple = math.lcm(*(limits.pad_to_multiple.get(name, 1) for name in budget.fields))
             width = budget.limit // self.rows // multiple * multiple
             lengths = budget.padded(budget.lengths())

@@ -36,7 +36,9 @@ class Prompts:
         pools = np.where(trains[groups], homes - splits, homes)  # and that from which it draws
 
         # By id, so that the order of the rows decides nothing, and one that a mix has twice is one.
+        # Two stores may give one id to different clips, which their lengths tell apart.
         hashes = dataset.id_hashes(np.arange(len(dataset)))
+        hashes = hashes + dataset.numbers("samples").astype(np.uint64)
         order = np.lexsort((hashes, homes))
         is_new = np.append(True, (np.diff(homes[order]) != 0) | (np.diff(hashes[order]) != 0))
         self._candidates = order[is_new]

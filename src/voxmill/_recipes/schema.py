@@ -338,6 +338,8 @@ def _narrowed(settings: Settings) -> CorpusSettings:
     least = constraints.shortest_clip(settings, crop, "batch.crop_frames")
     if least and least.samples / rate > own.min_seconds:
         limits["min_seconds"], reasons["min_seconds"] = least.samples / rate, least.reason
+        if crop and crop > 1 and least != constraints.shortest_clip(settings, None, ""):
+            reasons["min_seconds"] += ". To keep it, set batch.short_clips to pad or loop"
     most = constraints.longest_clip(settings)
     if most and most.samples / rate < (own.max_seconds or math.inf):
         limits["max_seconds"], reasons["max_seconds"] = most.samples / rate, most.reason
