@@ -11,7 +11,7 @@ from voxmill._base.arrays import Array
 
 _WHOLE = r"^-?(0|[1-9][0-9]{0,17})$"
 _DECIMAL = r"^[-+]?((0|[1-9][0-9]{0,14})([.,][0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?$|^-?inf$"
-_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2},[0-9]{3}$"
+_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _GAPS = ["", "nan", "na", "n/a", "#n/a", "none", "null", "-"]
 _SAMPLE = 1000  # cells, which show that most columns of text are that
 # The columns that name or say something, even if it is all in digits.
@@ -53,8 +53,9 @@ def numbers_in(name: str, column: pa.Array | pa.ChunkedArray) -> Numbers | None:
     if pc.any(pc.and_not(pc.ascii_is_decimal(cells), is_number)).as_py():
         return None
     values = as_numbers(pc.if_else(is_number, cells, None))
-    if values.type == cells.type:  # its commas may be for thousands
-        is_number = pc.and_not(is_number, pc.match_substring(cells, ","))
+    if values.type == cells.type:
+        mark = _mark_of_thousands(pc.if_else(is_number, cells, None)) or ","
+        is_number = pc.and_not(is_number, pc.match_substring(cells, mark))
         values = as_numbers(pc.if_else(is_number, cells, None))
     if values.type == cells.type:
         return None
@@ -65,20 +66,26 @@ def numbers_in(name: str, column: pa.Array | pa.ChunkedArray) -> Numbers | None:
 def as_numbers(strings: pa.Array) -> pa.Array:
     """Return the numbers that strings write, or the strings if any is not plainly one, as 007."""
     cells = without_gaps(strings)
-
-    def all_match(values: pa.Array, pattern: str) -> bool:
-        return bool(pc.all(pc.match_substring_regex(values, pattern)).as_py())
-
-    if all_match(cells, _WHOLE):
+    if _all_match(cells, _WHOLE):
         return cells.cast(pa.int64())
-    if not all_match(cells, _DECIMAL):
+    if not _all_match(cells, _DECIMAL) or _mark_of_thousands(cells):
         return strings
-    commas = cells.filter(pc.match_substring(cells, ","))
-    if len(commas) and (
-        all_match(commas, _THOUSANDS) or pc.any(pc.match_substring(cells, ".")).as_py()
-    ):
-        return strings  # a comma may be for thousands
     return pc.replace_substring(cells, ",", ".").cast(pa.float64())
+
+
+def _mark_of_thousands(cells: pa.Array) -> str | None:
+    """Return the comma or the point, if in these numbers it may be for thousands."""
+    commas, points = (cells.filter(pc.match_substring(cells, mark)) for mark in ",.")
+    if len(commas):
+        return "," if len(points) or _all_match(commas, _THOUSANDS) else None
+    # Whoever writes 1.2 as 1.200 does not write 2 as 2.
+    has_zeros = _all_match(points, _THOUSANDS) and pc.any(pc.ends_with(points, "0")).as_py()
+    has_whole = has_zeros and pc.any(pc.match_substring_regex(cells, "^-?[1-9][0-9]*$")).as_py()
+    return "." if has_whole else None
+
+
+def _all_match(cells: pa.Array, pattern: str) -> bool:
+    return bool(pc.all(pc.match_substring_regex(cells, pattern)).as_py())
 
 
 def first_text(strings: pa.Array | pa.ChunkedArray) -> int | None:
