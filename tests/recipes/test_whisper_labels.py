@@ -4,7 +4,7 @@ import json
 import string
 
 import pytest
-from toy_whisper import write_whisper
+from toy_whisper import bpe, write_whisper
 
 import voxmill
 from support import voice
@@ -137,15 +137,12 @@ def write_ctc(folder, kind):
     if kind == "vocab.json":
         (folder / kind).write_text(json.dumps({s: n for n, s in enumerate([*letters, "|"])}))
         return folder
-    tokenizers = pytest.importorskip("tokenizers")
+    pytest.importorskip("tokenizers")
     merges = [("▁", "A")] if kind == "pieces" else []
     symbols = [*letters, *(["▁", "▁A"] if merges else ["|"])]
-    ids = {symbol: number for number, symbol in enumerate(symbols)}
-    tokeniser = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges, unk_token="<unk>"))
-    if merges:
-        tokeniser.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
-        tokeniser.decoder = tokenizers.decoders.Metaspace()
-    tokeniser.save(str(folder / "tokenizer.json"))
+    metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
+    definition = bpe(symbols, merges, metaspace if merges else None, unknown="<unk>")
+    (folder / "tokenizer.json").write_text(definition)
     return folder
 
 
