@@ -73,7 +73,8 @@ def read_steps(argument: str, given: Any) -> Steps:
 
 def read_seconds(given: Any) -> float | None:
     if given is not None and not (isinstance(given, Real) and 0 < float(given) < math.inf):
-        named = " To name a field, count its steps with max_frames." * isinstance(given, Mapping)
+        is_named = isinstance(given, Mapping)
+        named = " To name a field, count its steps with max_frames." if is_named else ""
         raise UsageError(f"max_seconds is {given!r}, but must be a positive number.{named}")
     return None if given is None else float(given)
 
@@ -93,9 +94,8 @@ def padding_multiples(settings: Settings, given: int | Mapping[str, int]) -> dic
             )
         wanted.append((name, whole_number("pad_to_multiple", multiple)))
     stacks = constraints.stacks(settings)  # a multiple counts the batch's own, stacked steps
-    wanted = [(name, multiple * stacks.get(name, 1)) for name, multiple in wanted] + [
-        *stacks.items()
-    ]
+    wanted = [(name, multiple * stacks.get(name, 1)) for name, multiple in wanted]
+    wanted += stacks.items()
     for feature in settings.derived.values():
         wanted += zip(feature.axes(), feature.strides(), strict=True)
     groups: dict[str, Hashable] = dict(settings.axes)

@@ -159,7 +159,9 @@ def _choose_fields(
     asked = list(dict.fromkeys(names))
     features = dataset.recipe.fields + dataset.settings.hidden
     chosen = tuple(name for name in asked if name in features)
-    keys = {*_ALWAYS, *(f"{name}_lengths" for name in chosen), *["source"] * bool(dataset.quotas)}
+    keys = {*_ALWAYS, *(f"{name}_lengths" for name in chosen)}
+    if dataset.quotas:
+        keys.add("source")
     of_prompts = {PROMPT + name for name in (*keys, *asked)} if has_prompts else set()
     if clashing := of_prompts.intersection(chosen):
         raise UsageError(

@@ -1,20 +1,18 @@
 """A Loader's batches for a trainer that decides the ranks, and keeps the position, by itself."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from typing import Any, get_args
 
 import numpy as np
 
 from voxmill._base.errors import UsageError
-from voxmill._base.threads import run_in_order
 from voxmill._features.labels import labels_of
 from voxmill._features.tokens import tokens_of
 from voxmill._loading.dataset import Dataset
 from voxmill._loading.formats import Format, TransformersFormat
-from voxmill._loading.loader import Loader
+from voxmill._loading.loader import Loader, prefetched
 from voxmill._loading.options import Batch
 from voxmill._loading.plan import RankBatch
 from voxmill._loading.sampler import Ranks
@@ -73,10 +71,10 @@ class Feed:
         """Name what a batch has, before any format."""
         return list(self._collator.load(RankBatch(np.zeros(1, np.int64), repeated=False, epoch=0)))
 
-    @cached_property
+    @property
     def columns(self) -> list[str]:
         """Name the columns that the Loader's `fields` asks for."""
-        return list(self._collator.examples.columns.values(np.zeros(1, np.int64)))
+        return list(self._collator.examples.columns.names)
 
     def transformers_format(self) -> TransformersFormat:
         """Return the Loader's format, or the one that its fields would have."""
@@ -153,12 +151,9 @@ class Feed:
         def make(planned: RankBatch) -> Any:
             return finish(self._collator.load(planned))
 
-        def make_all(planned: Iterator[RankBatch]) -> Generator[Any, None, None]:
-            early = max(self.prefetch, self.threads) if self.prefetch else 0
-            with closing(run_in_order(make, planned, threads=self.threads, ahead=early)) as made:
-                yield from made
-
-        return self.sampler.follow(make_all)
+        return self.sampler.follow(
+            partial(prefetched, make, threads=self.threads, prefetch=self.prefetch)
+        )
 
 
 def _whisper_name(language: str | None, languages: tuple[str, ...]) -> str | None:

@@ -1,7 +1,7 @@
 """The Loader, which checks its arguments and joins the parts of this package."""
 
 import json
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from functools import partial
@@ -239,9 +239,7 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop yield what the saved loop had left, on any number of ranks."""
-        self._sampler.restore(state)
-        if self._sampler.resumes_other_steps:
-            trainers.correct_lightnings_count(len(self), self.steps_left)
+        trainers.load_state(self._sampler, state)
 
     def as_tf_dataset(self) -> Any:
         """Return a `tf.data.Dataset`, each pass over which is a loop over this loader.
@@ -278,8 +276,15 @@ class Loader:
             return ahead(self._format(batch) if self._format else batch)
 
         def make_all(planned: Iterator[RankBatch]) -> Generator[Batch, None, None]:
-            early = max(self._prefetch, self._threads) if self._prefetch else 0
-            with closing(run_in_order(make, planned, threads=self._threads, ahead=early)) as made:
+            with closing(prefetched(make, planned, self._threads, self._prefetch)) as made:
                 yield from map(last, made)
 
         return self._sampler.follow(make_all)
+
+
+def prefetched(
+    make: Callable[[RankBatch], Any], planned: Iterator[RankBatch], threads: int, prefetch: int
+) -> Generator[Any, None, None]:
+    """Yield what `make` makes of each batch, on threads unless `prefetch` is 0."""
+    ahead = max(prefetch, threads) if prefetch else 0
+    return run_in_order(make, planned, threads=threads, ahead=ahead)

@@ -109,7 +109,4 @@ class TorchLoader(DataLoader[Any]):
         return self.dataset.sampler.state(None)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        sampler = self.dataset.sampler
-        sampler.restore(state)
-        if sampler.resumes_other_steps:
-            trainers.correct_lightnings_count(len(sampler), sampler.steps_left)
+        trainers.load_state(self.dataset.sampler, state)

@@ -6,12 +6,12 @@ a sampler nothing of it. Their objects are found on the call stack, once for eac
 
 import sys
 import weakref
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Mapping, Sized
 from types import FrameType
 from typing import Any
 
 from voxmill._base.errors import UsageError
-from voxmill._loading.sampler import Ranks
+from voxmill._loading.sampler import Ranks, Sampler
 
 _ACCELERATE = ("accelerate.",)
 _LIGHTNING = ("lightning.", "pytorch_lightning.", "lightning_fabric.")
@@ -120,7 +120,14 @@ def lightnings_position() -> tuple[int, int] | None:
     return epochs.processed, steps.current.processed
 
 
-def correct_lightnings_count(steps: int, steps_left: int) -> None:
+def load_state(sampler: Sampler, state: Mapping[str, Any]) -> None:
+    """Restore a saved position, and tell Lightning if its steps are not this run's."""
+    sampler.restore(state)
+    if sampler.resumes_other_steps:
+        _correct_lightnings_count(len(sampler), sampler.steps_left)
+
+
+def _correct_lightnings_count(steps: int, steps_left: int) -> None:
     """Make Lightning end a resumed epoch with its loader: its count is of the old run's steps."""
     if (fit := _caller(_LIGHTNING, "_FitLoop.setup_data")) is None:
         return

@@ -161,7 +161,7 @@ class TokenizerSettings(TaskSettings, frozen=True, kw_only=True):
     def encoder(self) -> Encoder:
         file = self._file
         if file.is_whisper:
-            task = (self.task or "transcribe") if self.special_tokens else None
+            task = self._own_task if self.special_tokens else None
             return WhisperEncoder(
                 file.whisper_format, self.rewrite, self.own_name(self.language), task
             )
