@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from voxmill._audit.auditing import audit
     from voxmill._exchange.exporting import export
     from voxmill._exchange.importing import import_store
+    from voxmill._exchange.textgrids import align
     from voxmill._features.user.functions import feature
     from voxmill._loading.loader import Loader
     from voxmill._loading.mix import Mix, mix
@@ -37,6 +38,7 @@ __all__ = [
     "UsageError",
     "VoxmillError",
     "__version__",
+    "align",
     "audit",
     "clean",
     "compat",
@@ -57,6 +59,7 @@ _HOMES = {
     "Mix": "_loading.mix:Mix",
     "Recipe": "_recipes.recipe:Recipe",
     "Store": "_store.store:Store",
+    "align": "_exchange.textgrids:align",
     "audit": "_audit.auditing:audit",
     "clean": "_store.maintenance:clean",
     "compat": "compat:",

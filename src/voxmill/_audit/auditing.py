@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from voxmill._alignment.rows import ENOUGH_SECONDS
 from voxmill._audit import audio_checks as audio
 from voxmill._audit import page
 from voxmill._audit import text_checks as text
@@ -16,6 +17,7 @@ from voxmill._audit.checks import Check, Flag, groups
 from voxmill._audit.measuring import USUAL_LOUDNESS, Measurements, measure
 from voxmill._audit.recogniser import Recogniser, listen
 from voxmill._audit.sources import corpus_source, store_source
+from voxmill._audit.transcripts import score_transcripts
 from voxmill._base.errors import UsageError, plural, suggest
 from voxmill._base.threads import thread_count
 from voxmill._corpus import CorpusSource
@@ -33,14 +35,15 @@ from voxmill._store.store import Store, open_store, view_of
 
 # In the order of their findings.
 CHECKS = [text.asr, audio.rejected, audio.changed, audio.unreadable, audio.silent, audio.cancelling]
-CHECKS += [audio.duplicate, text.no_text, text.text_too_long, text.text_too_short, audio.clipped]
-CHECKS += [audio.quiet, audio.leading_silence, audio.trailing_silence, audio.dc_offset]
-CHECKS += [audio.upsampled, audio.mixed_rates, audio.pitch]
+CHECKS += [audio.duplicate, text.no_text, text.text_too_long, text.text_too_short, text.misaligned]
+CHECKS += [audio.clipped, audio.quiet, audio.leading_silence, audio.trailing_silence]
+CHECKS += [audio.dc_offset, audio.upsampled, audio.mixed_rates, audio.pitch]
 CHECKS += [text.dropped_characters, text.missing_words]
 _NEED_AUDIO = ("unreadable", "cancelling", "clipped", "dc_offset", "upsampled", "mixed_rates")
 _NEED_LEVELS = ("silent", "quiet", "leading_silence", "trailing_silence", "duplicate")
-_NEED_TEXT = ("asr", "no_text", "text_too_long", "text_too_short")
+_NEED_TEXT = ("asr", "no_text", "text_too_long", "text_too_short", "misaligned")
 _NEED_RECIPE = ("dropped_characters", "missing_words")
+_NO_AUDIO = "the store holds no audio, and its corpus's cannot be read"
 _FEW = 3  # findings, which say nothing of a whole corpus
 _COLUMNS = ("id", "check", "value", "detail", "advice")
 _LIST = Output("list of findings")
@@ -190,6 +193,8 @@ def audit(
             )
         recogniser = Recogniser(os.fspath(asr))  # before the long work, in case it fails
     found = measure(opened, threads=threads, progress=progress)
+    if text.misaligned in checks:
+        score_transcripts(found, threads=threads, progress=progress)
     if recogniser:
         listen(found, recogniser, progress=progress)
     return run_checks(found, checks, threads)
@@ -218,11 +223,14 @@ def _impossible_checks(found: Measurements) -> Iterator[tuple[tuple[str, ...], s
     if source.audio == "stored":
         yield ("unreadable", "cancelling", "mixed_rates"), "only the store's own audio can be read"
     if source.audio == "none":
-        yield _NEED_AUDIO, "the store holds no audio, and its corpus's cannot be read"
+        yield _NEED_AUDIO, _NO_AUDIO
         if np.isnan(found["loudness"]).all():
             yield _NEED_LEVELS, "the store holds no spectrogram"
         if np.isnan(found["pitch"]).all():
             yield ("pitch",), "the store holds no pitch"
+    if np.isnan(found["alignment_score"]).all():
+        too_little = f"there is under {ENOUGH_SECONDS} s of speech to learn an aligner from"
+        yield ("misaligned",), _NO_AUDIO if source.audio == "none" else too_little
     if next(groups(found.speakers[1], found["pitch"], audio.CLIPS_OF_A_VOICE), None) is None:
         yield ("pitch",), f"no speaker has {audio.CLIPS_OF_A_VOICE} voiced clips"
     if source.recipe is None:

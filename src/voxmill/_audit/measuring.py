@@ -42,6 +42,7 @@ FIGURES = {
     "letters": "its text's length",
     "script": "a number for its text's script",
     "disagreement": "of a recogniser with its text, from 0 to 1",
+    "alignment_score": "how well its text fits it, from 0 to 1",
 }
 _SILENT = -60  # dB
 _STEADY = 4  # dB of range

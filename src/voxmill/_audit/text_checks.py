@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 
+from voxmill._alignment.aligning import DOUBTFUL
 from voxmill._audit.checks import (
     Flag,
     FlagsAndNotes,
@@ -72,6 +73,20 @@ def text_too_long(found: Measurements) -> FlagsAndNotes:
 @check("Text too short", "See whether words are missing, or the text is another clip's.")
 def text_too_short(found: Measurements) -> FlagsAndNotes:
     return _pace_flags(found, -1)
+
+
+@check(
+    "Text does not fit",
+    "Listen for words that are missing or added, or see whether the text is another clip's.",
+)
+def misaligned(found: Measurements) -> FlagsAndNotes:
+    scores = found["alignment_score"]
+    usual = np.nanmedian(scores)
+    for row in worst_first(scores < DOUBTFUL, -scores):
+        detail = f"Its alignment scores {scores[row]:.2f}, where {usual:.2f} is usual."
+        yield Flag(
+            row, scores[row], detail if scores[row] else "Its text cannot be aligned with it."
+        )
 
 
 @check("No text", "Add its transcript, or leave it out.")

@@ -32,6 +32,7 @@ Encoding = Annotated[_Text, Option("NAME", "That of text files, if not UTF-8, su
 Join = Annotated[
     list[str] | None, Option("FILE", "Add or replace columns, by its column id. May be repeated.")
 ]
+Exclude = Annotated[_Text, Option("FILE", "Leave out these ids, as `audit --save` lists them.")]
 
 
 def prepare(
@@ -53,9 +54,7 @@ def prepare(
     join: Join = None,
     run_commands: RunCommands = False,
     jobs: Jobs = None,
-    exclude: Annotated[
-        _Text, Option("FILE", "Leave out these ids, as `audit --save` lists them.")
-    ] = None,
+    exclude: Exclude = None,
     part: Annotated[
         _Text, Option("I/N", "Do one part, from 1. A last run without it joins them.")
     ] = None,
@@ -268,6 +267,64 @@ def audit(
         raise SystemExit(1)
 
 
+def align(
+    paths: Annotated[
+        list[str],
+        Argument(
+            metavar="CORPUS... DEST", help="A corpus, or several; then a new or empty folder."
+        ),
+    ],
+    recipe: Annotated[
+        str, Option("NAME|FILE", "Its front end gives the phones. A store's has its aligner.")
+    ] = "tts",
+    changes: Changes = None,
+    layout: Layout = None,
+    root: Root = None,
+    columns: Columns = None,
+    column: Column = None,
+    encoding: Encoding = None,
+    join: Join = None,
+    run_commands: RunCommands = False,
+    jobs: Jobs = None,
+    exclude: Exclude = None,
+    strict: Strict = False,
+    json: Json = False,
+) -> None:
+    """Write a TextGrid of words and phones for each utterance.
+
+    The aligner is learnt from the corpus. For phonemes, add --set text.front_end=espeak.
+    """
+    from voxmill._base.errors import plural
+    from voxmill._base.progress import format_duration
+    from voxmill._cli import output
+    from voxmill._exchange.textgrids import align as align_corpus
+    from voxmill._recipes.recipe import recipe as load_recipe
+
+    *corpus, dest = paths
+    if not corpus:
+        raise UsageError("Name the corpus and then a folder: voxmill align CORPUS DEST")
+    done = align_corpus(
+        corpus,
+        dest,
+        load_recipe(output.find_recipe(recipe), {"text.alignments": "learn"} | _overrides(changes)),
+        layout=layout,
+        root=root,
+        columns=columns,
+        column=column,
+        encoding=encoding,
+        join=join,
+        run_commands=run_commands,
+        jobs=jobs,
+        exclude=exclude or (),
+        strict=strict,
+    )
+    if json:
+        output.print_json(asdict(done))
+    else:
+        count = plural(len(done.scores), "TextGrid")
+        print(f"Wrote {count} to {dest}, for {format_duration(done.seconds)} of audio.")
+
+
 def identify(
     audio: Annotated[Path, Argument("A clip, in any format and at any rate.")],
     features: Annotated[
@@ -359,5 +416,5 @@ def export(
     print(f"Exported {describe_size(opened).partition(', ')[0]} to {dest}.\n{advice}")
 
 
-_ALL = demo, prepare, info, audit, identify, recipes, verify, clean, import_, export
+_ALL = demo, prepare, info, audit, align, identify, recipes, verify, clean, import_, export
 COMMANDS: dict[str, Command] = {command.__name__.rstrip("_"): command for command in _ALL}

@@ -7,7 +7,7 @@ import logging
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +26,8 @@ from voxmill._features.evaluator import Utterance
 from voxmill._features.prosody import changed_pitch_of
 from voxmill._features.spectrogram import spectrograms_of
 from voxmill._recipes.recipe import evaluator_of, settings_of
+from voxmill._storage.locks import locked_without_trace
+from voxmill._storage.writing import FILLING_LOCK, is_vacant, remove_leftovers, temporary_path
 from voxmill._store.source_audio import SourceAudio
 from voxmill._store.store import Store, view_of
 
@@ -115,17 +117,7 @@ class Export:
         return (self.folder.parent.absolute() / name).as_posix()
 
     def write_new(self, name: str | Path, data: bytes, utterance: str) -> None:
-        """Write an utterance's file, unless another id has taken its name."""
-        path = self.folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with path.open("xb") as file:
-                file.write(data)
-        except FileExistsError:  # as on a file system that ignores case
-            raise DataError(
-                f"The id {utterance!r} gives the same file as another, on this file system. Rename "
-                "one of them."
-            ) from None
+        write_new(self.folder / name, data, utterance)
 
     def write_wave(self, utterance: str, wave: bytes) -> str:
         """Write a clip into the export, and return the path that it will have."""
@@ -324,3 +316,46 @@ def _read_header(path: str, rate: int) -> Recording | None:
     if not usual or info.format not in ("WAV", "FLAC") or _NOT_A_PATH.search(path):
         return None
     return Recording(path, info.frames, is_flac=info.format == "FLAC")
+
+
+def write_new(path: Path, data: bytes, utterance: str) -> None:
+    """Write an utterance's file, unless another id has taken its name."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with path.open("xb") as file:
+            file.write(data)
+    except FileExistsError:  # as on a file system that ignores case
+        raise DataError(
+            f"The id {utterance!r} gives the same file as another, on this file system. Rename "
+            "one of them."
+        ) from None
+
+
+@contextmanager
+def filling(dest: Path) -> Iterator[Path]:
+    """Yield a staging folder, whose contents then move up into `dest`. A failure leaves nothing."""
+    try:
+        with _locked_and_empty(dest), temporary_path(dest) as staging:
+            staging.mkdir()
+            yield staging
+            for path in sorted(staging.iterdir(), key=Path.is_file):  # lists come last
+                path.rename(dest / path.name)
+    except OSError as error:
+        problem = f"Cannot write {dest}: {error.strerror}."
+        raise DataError(f"{problem} Fix that and run again.") from error
+
+
+@contextmanager
+def _locked_and_empty(dest: Path) -> Iterator[None]:
+    """Lock an empty folder, so that no export mistakes another's files for a killed run's."""
+    if is_vacant(dest):
+        dest.mkdir(parents=True, exist_ok=True)
+        waiting = f"Another process is writing to {dest}. Waiting for it."
+        with locked_without_trace(
+            dest / FILLING_LOCK, lambda: logging.getLogger("voxmill").warning(waiting)
+        ):
+            if is_vacant(dest):
+                remove_leftovers(dest)
+                yield
+                return
+    raise UsageError(f"{dest} is not empty. Choose a new or empty folder to write to.")

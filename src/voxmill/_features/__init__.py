@@ -4,7 +4,7 @@ Each kind is one class: its settings, its version, what its first axis counts, w
 it needs and how it is computed. A new kind is added to `KINDS`.
 """
 
-from voxmill._features.alignments import DurationsFeature, MasksFeature
+from voxmill._features.alignments import AlignmentScoreFeature, DurationsFeature, MasksFeature
 from voxmill._features.audio import AudioFeature
 from voxmill._features.base import Feature
 from voxmill._features.derived import GuidedAttentionFeature, PriorFeature, ShiftedFeature
@@ -36,5 +36,8 @@ KINDS: dict[str, type[Feature]] = {
 }
 
 
+_IMPLIED = {"alignment_score": AlignmentScoreFeature}  # kinds that no recipe names
+
+
 def kind_name(feature: Feature) -> str:
-    return next(name for name, kind in KINDS.items() if kind is type(feature))
+    return next(name for name, kind in (KINDS | _IMPLIED).items() if kind is type(feature))

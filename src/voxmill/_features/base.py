@@ -239,6 +239,7 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
     dtype: ClassVar[str] = "float32"  # or "int32"
     measures_level: ClassVar[bool] = True  # if made from audio: gain, noise or echoes change it
     is_pitch: ClassVar[bool] = False  # in Hz, and 0 where unvoiced
+    is_column: ClassVar[bool] = False  # it `is_scalar`, and the index has a copy of it
     needs_fit: ClassVar[bool] = False  # it uses what is learnt from the corpus, as tokens do
     batch_settings: ClassVar[tuple[str, ...]] = ("pad_value", "enabled")
 
@@ -300,6 +301,11 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
     @property
     def is_scalar(self) -> bool:
         """Whether it is one number: stored with the shape (1,), and in a batch (rows,)."""
+        return False
+
+    @property
+    def is_durations(self) -> bool:
+        """Whether it counts each token's frames, so that its values add up to all of them."""
         return False
 
     @property

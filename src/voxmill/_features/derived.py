@@ -79,7 +79,8 @@ class GuidedAttentionFeature(DerivedFeature, frozen=True, kw_only=True):
     def check(self, context: Context) -> None:
         context.named("frames", self.frames, FrameFeature, "spectrogram, pitch or energy")
         context.named("tokens", self.tokens, TokensFeature, "tokens")
-        if self.alignment is not None:
+        aligned = context.stored.get(self.alignment or "")
+        if self.alignment is not None and not (aligned and aligned.is_durations):
             context.named("alignment", self.alignment, AlignerFeature, "durations or masks")
 
     def axes(self) -> tuple[str, ...]:

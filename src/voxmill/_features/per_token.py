@@ -6,7 +6,6 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, SettingError
-from voxmill._features.alignments import DurationsFeature
 from voxmill._features.base import (
     TEXT,
     Axis,
@@ -42,11 +41,11 @@ class PerTokenFeature(ScalableFeature, frozen=True, kw_only=True):
         averaged = self.averaged(context)
         if averaged.shape(context):
             raise SettingError("of", "must name a feature with one value for each frame.")
-        if not isinstance(context.features.get(self.durations), DurationsFeature):
+        if self.durations not in context.stored or not context.stored[self.durations].is_durations:
             raise SettingError(
                 "durations",
                 f"is {self.durations!r}, but the recipe has no such durations. Set "
-                "text.alignments to a folder of TextGrids.",
+                "text.alignments to learn, or to a folder of TextGrids.",
             )
         super().check(context)
 

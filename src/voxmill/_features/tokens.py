@@ -6,7 +6,7 @@ its longest possible. A slot is four numbers: the id of a phone and of a letter,
 with 0 for none, and the numbers of its word and of its part of that word.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import zip_longest
 from typing import Any, ClassVar, Literal, NamedTuple, Self
@@ -114,9 +114,9 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
     def depends_on(self, context: Context) -> dict[str, Any]:
         return context.text.description() | ({"slots": True} if self.varies(context) else {})
 
-    def build(self, context: Context) -> Compute:
+    def row_reader(self, context: Context) -> Callable[[Inputs], tuple[str, TextSettings, Encoder]]:
+        """Return what gives a row's text, with the settings and the encoder that read it."""
         name, settings = context.name_of(self), context.text
-        is_first = name == next(iter(readers_of_text(context)), None)
         encoder_for = cache(lambda text: text.encoder())
         encoder_for(settings.for_decoding())  # so that a bad file fails the run, and not each row
 
@@ -129,6 +129,12 @@ class TokensFeature(StoredFeature, frozen=True, kw_only=True):
             return self._text_of(inputs, settings), *reader_for(
                 Reading.of(inputs.cell(READING + name))
             )
+
+        return read
+
+    def build(self, context: Context) -> Compute:
+        name, read = context.name_of(self), self.row_reader(context)
+        is_first = name == next(iter(readers_of_text(context)), None)
 
         def one_spelling(inputs: Inputs) -> Array:
             written, text, encoder = read(inputs)

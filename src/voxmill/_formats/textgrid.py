@@ -1,4 +1,4 @@
-"""Praat's TextGrids, in the long and the short text format.
+"""Reading and writing Praat's TextGrids, in the long and the short text format.
 
 The two have the same strings and numbers in the same order, and all else in them is comment.
 """
@@ -6,6 +6,7 @@ The two have the same strings and numbers in the same order, and all else in the
 import math
 import re
 import shlex
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from voxmill._base.errors import DataError, UsageError, printable
@@ -23,6 +24,7 @@ _VALUE = re.compile(
 )
 _Interval = tuple[float, float, str]  # its start and end, in seconds, and its label
 _Tiers = list[tuple[str, list[_Interval]]]  # each with its name
+_DIGITS = 6  # of a time that is written, after the point
 _SLACK = 1e-3  # seconds by which two boundaries may differ, and be one
 # What tiers are called, where their names are not their speakers'.
 _HAS_PHONES = re.compile(r'(?i)"IntervalTier"\s+(name = )?"([^"\n]* - )?(phone(me)?s?|mau)"')
@@ -168,3 +170,39 @@ def _choose_tier(tiers: _Tiers, wanted: str, file: str) -> list[_Interval]:
     if not any(label.strip() for _, _, label in found[0][1]):
         raise DataError(f"the tier {wanted!r} of {file} has no labels. Align it again")
     return found[0][1]
+
+
+def textgrid_text(tiers: Mapping[str, Iterable[_Interval]], seconds: float) -> str:
+    """Write interval tiers in the long format. What lies between their intervals has no label."""
+    span = ["xmin = 0", f"xmax = {_time(seconds)}"]
+    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", *span]
+    lines += ["tiers? <exists>", f"size = {len(tiers)}", "item []:"]
+    for number, (name, labelled) in enumerate(tiers.items(), 1):
+        intervals = list(_without_gaps(labelled, seconds))
+        own = ['class = "IntervalTier"', f"name = {_quoted(name)}", *span]
+        own.append(f"intervals: size = {len(intervals)}")
+        for at, (start, end, label) in enumerate(intervals, 1):
+            own += [f"intervals [{at}]:", f"    xmin = {_time(start)}", f"    xmax = {_time(end)}"]
+            own.append(f"    text = {_quoted(label)}")
+        lines += [f"    item [{number}]:", *(f"        {line}" for line in own)]
+    return "\n".join(lines) + "\n"
+
+
+def _without_gaps(intervals: Iterable[_Interval], seconds: float) -> Iterator[_Interval]:
+    """Fill gaps. An interval with no length, which Praat would lose, is left out."""
+    reached = 0.0
+    for start, end, label in (*intervals, (seconds, seconds, "")):
+        start, end = round(start, _DIGITS), round(end, _DIGITS)
+        if start > reached:
+            yield reached, start, ""
+        if end > start:
+            yield start, end, label
+        reached = end
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.{_DIGITS}f}".rstrip("0").rstrip(".")
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'

@@ -32,7 +32,8 @@ from voxmill._text.characters import LearntSettings
 
 _Differences = dict[str, tuple[Any, Any]]  # two values, by their setting's key
 _LANGUAGE_KEYS = ("language", "language_column")  # of the tokens of another column
-_OWN_TO_A_STORE = ("classes", *_LANGUAGE_KEYS)  # features' settings in which stores may differ
+# Features' settings in which stores may differ.
+_OWN_TO_A_STORE = ("classes", "aligner", *_LANGUAGE_KEYS)
 
 
 class Joint:

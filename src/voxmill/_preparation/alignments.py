@@ -14,7 +14,7 @@ import pyarrow as pa
 from voxmill._base.errors import DataError, UsageError
 from voxmill._corpus.audio_names import composed
 from voxmill._corpus.corpus import Corpus
-from voxmill._features.alignments import aligner_features_of, durations_of
+from voxmill._features.alignments import aligner_features_of, durations_of, learnt_durations_of
 from voxmill._features.per_token import averages_of
 from voxmill._features.tokens import tokens_of
 from voxmill._formats.textgrid import read_tier
@@ -23,6 +23,7 @@ from voxmill._recipes.schema import Settings
 from voxmill._storage.folders import walk_files
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.reading import read_named
+from voxmill._text.base import LEARN
 from voxmill._text.textgrid import TEXTGRID_COLUMN
 
 _ARRAYS, _TEXTGRID = (".npy", ".pt"), ".TextGrid"
@@ -42,6 +43,11 @@ def attach_alignments(corpus: Corpus, given: Recipe) -> tuple[Corpus, Settings]:
     changes: dict[str, dict[str, Any]] = {}
     for name, feature in aligner_features_of(settings).items():
         column = f"{name}_file"
+        if name in learnt_durations_of(settings):
+            if not corpus.has_audio:
+                raise UsageError("Alignments are learnt from audio, and the corpus has none.")
+            changes[name] = {"from_column": None}
+            continue
         if feature.from_column not in (None, column):
             continue
         folder = corpus.root / (feature.folder or name)
@@ -53,7 +59,7 @@ def attach_alignments(corpus: Corpus, given: Recipe) -> tuple[Corpus, Settings]:
             changes[name] = {"from_column": column}
             continue
         changes[name] = {"enabled": False}
-        other_way = ", or text.alignments to one with TextGrids"
+        other_way = ", or text.alignments to learn or to one with TextGrids"
         logging.getLogger("voxmill").warning(
             f"The field {name} is left out, since it comes from an aligner. To have it, set "
             f"features.{name}.folder to a folder with <id>{feature.ending}.npy files"
@@ -66,7 +72,7 @@ def attach_alignments(corpus: Corpus, given: Recipe) -> tuple[Corpus, Settings]:
 
 def _folder_of_textgrids(corpus: Corpus, settings: Settings) -> AnyPath | None:
     """Return a folder that should have had arrays of durations, and has TextGrids instead."""
-    if settings.text.textgrid_folder:
+    if settings.text.alignments:
         return None
     for name, feature in durations_of(settings).items():
         if feature.from_column is not None or f"{name}_file" in corpus.table.column_names:
@@ -87,6 +93,8 @@ def _with_textgrid_readers(settings: Settings) -> Settings:
             changes[name] = {"from_column": TEXTGRID_COLUMN}
         elif feature.from_column == TEXTGRID_COLUMN:
             changes[name] = {"from_column": None}
+    for name in durations_of(settings).keys() - learnt_durations_of(settings).keys():
+        changes.setdefault(name, {})["aligner"] = None  # which a store need not copy
     return settings.with_features(changes)
 
 
@@ -110,6 +118,7 @@ class _AlignerFiles:
         for path in walk_files(folder):
             if path.suffix.lower() in map(str.lower, suffixes):
                 self.by_stem.setdefault(composed(path.stem), []).append(path)
+        self.paths = {path for paths in self.by_stem.values() for path in paths}
 
     def find(self, stems: Iterable[str], clip: PurePosixPath, speaker: str) -> list[AnyPath]:
         """Return the files that have the first of these stems that any has.
@@ -149,13 +158,18 @@ def _with_textgrids(corpus: Corpus, settings: Settings) -> Corpus:
     named = settings.text.textgrid_folder
     folder = Path(named) if named else corpus.root.absolute()
     if not folder.is_dir():
-        raise UsageError(f"text.alignments is {folder}, but there is no such folder.")
+        raise UsageError(
+            f"text.alignments is {folder}, but there is no such folder. Name one with "
+            f"TextGrids, or set it to {LEARN}."
+        )
     found, files = _AlignerFiles(corpus, folder, _TEXTGRID), []
     if not found.by_stem:
         raise UsageError(f"{folder} has no {_TEXTGRID} files. Set text.alignments to their folder.")
     texts, problems = corpus.table["text"].to_pylist(), corpus.table["problem"].to_pylist()
     for row, (name, clip, speaker) in enumerate(_ids_clips_and_speakers(corpus)):
         paths = found.find((name, clip.stem), clip, speaker)
+        if "/" in name and (own := folder / f"{name}{_TEXTGRID}") in found.paths:
+            paths = [own]  # where `align` writes it
         files.append(str(paths[0] if paths else folder / f"{name}{_TEXTGRID}"))
         if problems[row]:
             continue

@@ -161,6 +161,9 @@ def _index(
     columns["seconds"] = samples / settings.audio.rate
     for name, index in computed.shard_indexes.items():
         columns[f"{name}_length"] = index.lengths[entries[name]]
+        if settings.stored[name].is_column:
+            values = [index.read(at) for at in entries[name].tolist()]
+            columns[name] = np.concatenate(values, dtype=np.float64)
     # Where each row's audio is, unless that was temporary, and the corpus's own columns.
     for name in (n for n in rows.column_names if n == AUDIO or n not in COLUMNS.names):
         if parameter_of(name) or name.startswith(READING):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 
+from voxmill._alignment.rows import Rows
 from voxmill._base.errors import UsageError
 from voxmill._base.threads import thread_count
 from voxmill._corpus import CorpusSource, paths_or_rows, plain_text
@@ -14,6 +15,11 @@ from voxmill._corpus.options import ColumnOrder, ColumnRoles, ReadOptions
 from voxmill._features.base import AUDIO
 from voxmill._features.evaluator import Evaluator
 from voxmill._formats.id_lists import IdSource, read_ids
+from voxmill._preparation.aligner import (
+    lacks_aligner,
+    warnings_about_alignments,
+    with_learnt_aligner,
+)
 from voxmill._preparation.columns import speaker_columns
 from voxmill._preparation.commit import commit, noting_damage
 from voxmill._preparation.compute import Computed, compute, ctc_misfits, lost_letters
@@ -72,14 +78,14 @@ class Options:
 def update_store(
     corpus: Corpus, folder: AnyPath, recipe: Recipe, options: Options
 ) -> tuple[Store, Report]:
-    """Scan the corpus, compute, fit text and labels, compute what rests on those, and commit."""
+    """Scan the corpus, compute, fit what is learnt, compute what rests on that, and commit."""
     exclude, joins = read_ids(options.exclude), options.reading.join_tables()
     # A new store's corpus is scanned before its folder is made, so that a mistake leaves none.
     scan = None if is_store(folder) else scan_corpus(corpus, recipe, exclude, joins)
     with open_writer(folder, corpus.folders()) as writer, options.runner() as runner:
         if scan is None or (folder / MANIFEST).exists():  # another process may have come first
             scan = scan_corpus(corpus, recipe, exclude, joins, writer)
-        computed, speakers = _compute_and_fit(scan, writer, runner)
+        computed, speakers = _compute_and_fit(scan, writer, runner, options)
 
         with noting_damage(writer):
             if options.strict:
@@ -94,13 +100,13 @@ def update_store(
             writer.hash_cache.finish(computed.sources.stamped_hashes())
 
     report.log_rejected()
-    for warning in warnings_about(snapshot):
+    for warning in warnings_about(snapshot) + warnings_about_alignments(snapshot):
         _log.warning(warning)
     return Store(View(snapshot)), report
 
 
 def _compute_and_fit(
-    scan: Scan, writer: StoreWriter, runner: TaskRunner
+    scan: Scan, writer: StoreWriter, runner: TaskRunner, options: Options
 ) -> tuple[Computed, Speakers | None]:
     """Compute every feature. Also return the speakers, if a feature had to wait for them."""
     text, speakers = fit_from_store(scan.settings, writer.folder), None
@@ -114,6 +120,13 @@ def _compute_and_fit(
     settings = fit_labels(text.settings, corpus, good, classes_in(writer.folder))
     unknown = unlabelled(corpus, settings, learnt=unlearnt(scan.settings))
     computed = computed.rejecting(unknown | computed.problems)
+    if lacks_aligner(settings):
+        rows, work = (
+            computed.good_rows(),
+            Rows(corpus.table, thread_count(options.jobs), options.progress),
+        )
+        seconds = computed.samples(rows) / settings.audio.rate
+        settings = with_learnt_aligner(settings, corpus, work, rows, seconds, writer.folder)
     text = replace(text, settings=settings)
     return compute(computed.scan, text, writer, runner, after=computed), speakers
 
@@ -124,7 +137,7 @@ def _reads_speakers(scan: Scan) -> bool:
 
 
 def _needs_only_text_fitted(scan: Scan) -> bool:
-    return not unlearnt(scan.settings) and not _reads_speakers(scan)
+    return not (unlearnt(scan.settings) or lacks_aligner(scan.settings) or _reads_speakers(scan))
 
 
 def compute_part(corpus: Corpus, folder: AnyPath, recipe: Recipe, options: Options) -> Report:

@@ -49,19 +49,23 @@ class Report:
     def bad(self) -> int:
         return len(self.rejected) - self.excluded
 
-    def require_few_rejected(self, max_rejected: float, *, strict: bool) -> None:
-        """Fail the run if it rejected too much."""
+    def require_few_rejected(
+        self, max_rejected: float, *, strict: bool, keeps: bool = True
+    ) -> None:
+        """Fail the run if it rejected too much. Say so if it `keeps` its other work even then."""
         total = len(self.rejected) + self.utterances
         if not self.utterances:
             advice = "None is usable."
             if "is missing" in self.rejected[-1]["reason"]:
                 advice += " If the audio is elsewhere, give its folder with --root."
         elif strict and self.bad:
-            advice = "A strict run allows none. Fix them and run again; the other work is kept."
+            kept = "; the other work is kept" if keeps else ""
+            advice = f"A strict run allows none. Fix them and run again{kept}."
         elif self.bad > max(_TOLERATED, max_rejected * total):
+            kept = "; the rest of the work is kept" if keeps else ""
             advice = (
                 f"That is more than corpus.max_rejected ({max_rejected:g}) allows. Fix them, or "
-                "go on without them by --set corpus.max_rejected=1; the rest of the work is kept."
+                f"go on without them by --set corpus.max_rejected=1{kept}."
             )
         else:
             return

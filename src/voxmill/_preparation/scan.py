@@ -27,6 +27,7 @@ from voxmill._corpus.understanding import (
 )
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._features.evaluator import Evaluator
+from voxmill._preparation.aligner import with_known_aligner
 from voxmill._preparation.alignments import attach_alignments
 from voxmill._preparation.columns import speaker_columns, with_columns
 from voxmill._preparation.ids import clips_of_index, new_clips, recall_ids
@@ -132,6 +133,7 @@ def scan_corpus(
     corpus = corpus.with_problems(unlabelled(corpus, settings, waiting=speaker_columns(corpus)))
     left_out = _rows_listed(corpus, exclude, warn=False)
     corpus, settings = with_readings(corpus, settings, writer.folder if writer else None, left_out)
+    settings = with_known_aligner(settings, writer.folder if writer else None)
     _log_notes(corpus, settings, evaluator.columns)
 
     own = _part_of(corpus, *part) if part else corpus

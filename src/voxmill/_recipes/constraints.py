@@ -6,7 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from voxmill._base.errors import SettingError, UsageError
-from voxmill._features.alignments import aligner_features_of
+from voxmill._features.alignments import (
+    SCORE,
+    AlignmentScoreFeature,
+    aligner_features_of,
+    learnt_durations_of,
+)
 from voxmill._features.audio import AudioFeature, waveform_of
 from voxmill._features.base import Context, Feature
 from voxmill._features.spectrogram import spectrogram_under, spectrograms_of
@@ -119,8 +124,21 @@ def longest_clip(context: Context) -> Bound | None:
     return min(bounds, default=None)
 
 
-def hidden_audio(context: Context) -> dict[str, Feature]:
-    """Return the audio feature that must be stored though the recipe does not enable it, if any."""
+def hidden_features(context: Context) -> dict[str, Feature]:
+    """Return the features that must be stored though the recipe does not enable them."""
+    return _hidden_audio(context) | _hidden_score(context)
+
+
+def _hidden_score(context: Context) -> dict[str, Feature]:
+    durations = next(iter(learnt_durations_of(context).values()), None)
+    if durations is None:
+        return {}
+    if SCORE in context.known and not isinstance(context.known[SCORE], AlignmentScoreFeature):
+        raise UsageError(f"{SCORE} is the aligner's own column. Rename features.{SCORE}.")
+    return {SCORE: AlignmentScoreFeature(tokens=durations.tokens, aligner=durations.aligner)}
+
+
+def _hidden_audio(context: Context) -> dict[str, Feature]:
     on_the_fly = [name for name, feature in context.stored.items() if feature.on_the_fly]
     if not on_the_fly or waveform_of(context):
         return {}
@@ -136,7 +154,7 @@ def hidden_audio(context: Context) -> dict[str, Feature]:
 def check_needs(context: Context) -> None:
     """See that no feature is stored while one that it is made from is not, or the reverse."""
     for name, feature in context.stored.items():
-        if name in aligner_features_of(context):
+        if feature.is_durations or name in aligner_features_of(context):
             continue  # it only counts frames, which are the same either way
         for other in feature.needs():
             if feature.on_the_fly != context.stored[other].on_the_fly:

@@ -27,7 +27,7 @@ def with_functions(
         for key, kind in (flatten(tree) | given).items()
         if key.startswith("features.") and key.endswith(".kind")
     }
-    spectrograms = {name for name, kind in kinds.items() if kind == "spectrogram"}
+    spectrograms = [name for name, kind in kinds.items() if kind == "spectrogram"]
     named = {key.split(".")[1]: given[key] for key in given if _names_feature(key)}
     features = {name for name, value in (kinds | named).items() if not means_none(value)}
     for key, value in given.items():
@@ -51,7 +51,11 @@ def with_functions(
                     "be hashed, such as models. Give each a version of its own."
                 )
         functions[key] = value.code(), value
-        flat |= flatten(value.table(spectrograms, features - {key.split(".")[1]}), f"{key}.")
+        table = value.table(spectrograms, features - {key.split(".")[1]})
+        is_counts = table.get("integers") and not table["step"]
+        if key == "features.durations" and is_counts and kinds.get(table["follows"]) == "tokens":
+            table["sums_to"] = given.get(f"{key}.sums_to", next(iter(spectrograms), None))
+        flat |= flatten(table, f"{key}.")
     return flat, functions
 
 

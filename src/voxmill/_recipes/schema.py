@@ -21,7 +21,7 @@ from voxmill._recipes import constraints
 from voxmill._recipes.augment import AugmentSettings
 from voxmill._recipes.tree import Tree, convert, fields_of, flatten, nearest_key, read_table
 from voxmill._text import FRONT_ENDS
-from voxmill._text.base import TextSettings
+from voxmill._text.base import LEARN, TextSettings
 
 _Table = TypeVar("_Table", bound=Table)
 ShortClips = Literal["reject", "pad", "loop"]  # what becomes of a clip shorter than the crop
@@ -257,6 +257,8 @@ def split_text_table(values: Mapping[str, Any]) -> tuple[type[TextSettings], Tre
     alike = (k for k in FRONT_ENDS if symbols in get_args(fields_of(k)["symbols"].type))
     kind = known or next(alike, FRONT_ENDS[0])
     foreign = {key: field for key, field in text_fields().items() if key not in fields_of(kind)}
+    if not kind.reads_textgrids and values.get("alignments") != LEARN:
+        foreign["alignments"] = text_fields()["alignments"]
     own = {key: value for key, value in values.items() if key not in foreign and key != "front_end"}
     if known is None:
         return kind, own, {"front_end": name}
@@ -314,7 +316,7 @@ def _assemble(
                 feature.check(settings)
     # Check what happens at batch time, and add what that needs of a store.
     constraints.check_needs(settings)
-    if hidden := constraints.hidden_audio(settings):
+    if hidden := constraints.hidden_features(settings):
         features = MappingProxyType({**settings.features, **hidden})
         every = MappingProxyType({**known, **hidden})
         settings = replace(settings, features=features, known=every, hidden=tuple(hidden))

@@ -25,6 +25,7 @@ from voxmill._storage.downloads import is_hub_name, local_copy
 from voxmill._storage.paths import AnyPath, PathLike, as_path, is_url
 from voxmill._storage.text_files import read_text
 from voxmill._text import FRONT_ENDS
+from voxmill._text.base import LEARN
 from voxmill._text.checkpoints import checkpoint_settings
 
 PACKED, STATISTICS = "packed", "statistics"  # the tables that only a saved recipe has
@@ -91,16 +92,40 @@ def override(tree: Tree, changes: Mapping[str, Any], folder: AnyPath) -> None:
         text["languages"] = text.get("languages") or known  # which that vocabulary is for
     for key, value in flat.items():
         _apply(tree, key, value, folder)
+    if isinstance(tree.get("features"), dict):
+        _settle_learnt_durations(tree, flat)
     for key in flat:
         name = key.removeprefix("features.")
         if key != name and "." not in name and name not in tree["features"]:
             _turn_off_followers(tree["features"], name, flat)
-            kinds = (
-                each.get("kind") for each in tree["features"].values() if isinstance(each, dict)
-            )
-            if "tokens" not in kinds and "corpus.ctc_subsampling" not in flat:
+            if not _of_kind(tree["features"], "tokens") and "corpus.ctc_subsampling" not in flat:
                 with suppress(KeyError, TypeError):  # there are no labels left to fit
                     del tree["corpus"]["ctc_subsampling"]
+
+
+def _settle_learnt_durations(tree: Tree, changes: Tree) -> None:
+    """Give a recipe durations when it comes to learn them, and stop the learning when they go."""
+    if flatten(tree).get("text.alignments") != LEARN:
+        return
+    features = tree["features"]
+    own = _of_kind(features, "durations")
+    if not own and ("features.durations" in changes or "durations" in features):
+        tree["text"]["alignments"] = None
+    elif "text.alignments" not in changes:
+        return
+    elif not own:
+        features["durations"] = {"kind": "durations"}
+        for key, kind in (("frames", "spectrogram"), ("tokens", "tokens")):
+            if names := _of_kind(features, kind):
+                features["durations"][key] = names[0]
+    elif f"features.{own[0]}.enabled" not in changes:
+        features[own[0]]["enabled"] = True
+
+
+def _of_kind(features: Tree, kind: str) -> list[str]:
+    return [
+        n for n, each in features.items() if isinstance(each, dict) and each.get("kind") == kind
+    ]
 
 
 def _with_checkpoint(tree: Tree, changes: Tree, folder: AnyPath) -> Tree:
@@ -159,31 +184,37 @@ def _choose_front_end(tree: Tree, changes: Tree, folder: AnyPath) -> None:
         new = front_end_named(given["front_end"])
     else:
         given = {key: value for key, value in given.items() if not means_none(value)}
-        if old and not old.takes_model and given.keys() <= fields_of(old).keys():
+        is_own = old and given.keys() <= fields_of(old).keys()
+        if old and is_own and not old.takes_model and given.get("alignments", LEARN) == LEARN:
             return  # even if one of its own settings is called `model`
         kinds = (old, *reversed(FRONT_ENDS))
         new = next((kind for kind in kinds if kind and kind.is_implied_by(given, folder)), None)
     if new is None or new is old:
         return
     dropped = (text_fields().keys() - fields_of(new).keys()) | _NEVER_CARRIED_OVER
+    if new.reads_textgrids or text.get("alignments") != LEARN:
+        dropped.add("alignments")
     tree["text"] = {k: text[k] for k in text if k not in dropped} | {"front_end": new.front_end}
     if isinstance(features := tree.get("features"), dict):
         for feature in new.added_features:
             _turn_on(features, changes, dict(feature))
+        for name in _of_kind(features, "durations"):
+            features[name].pop("aligner", None)  # which knows the old tokens' sounds
 
 
 def _turn_on(features: Tree, changes: Tree, default: Tree) -> None:
     """See that there is a feature of this kind, unless the changes bring their own."""
     kind = default["kind"]
     if kind not in (value for key, value in changes.items() if key.endswith(".kind")):
-        tables = (table for table in features.values() if isinstance(table, dict))
-        table = next((table for table in tables if table.get("kind") == kind), None)
-        (features.setdefault(kind, default) if table is None else table)["enabled"] = True
+        names = _of_kind(features, kind)
+        (features[names[0]] if names else features.setdefault(kind, default))["enabled"] = True
 
 
 def _is_path(setting: str, value: Any, folder: AnyPath) -> bool:
     """Say whether a value is a path on a disk, and not a URL or a model's name on the hub."""
     if means_none(value) or not isinstance(value, str | os.PathLike):
+        return False
+    if (setting, value) == ("alignments", LEARN):
         return False
     tables: list[type[Table]] = [*FRONT_ENDS, *KINDS.values(), AugmentSettings]
     if not any(setting in table.files + table.folders for table in tables):

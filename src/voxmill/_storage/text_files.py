@@ -51,16 +51,18 @@ def checked_encoding(name: str | None) -> str:
     return codecs.lookup(name or "utf-8").name.removesuffix("-sig")
 
 
-def read_text(path: PathLike, encoding: str = "utf-8") -> str:
+def read_text(path: PathLike, encoding: str = "utf-8", errors: str = "strict") -> str:
     """Read a whole text file, with every line end as a line feed."""
-    return decode_text(read_bytes(path), path, encoding=encoding)
+    return decode_text(read_bytes(path), path, encoding=encoding, errors=errors)
 
 
-def decode_text(data: bytes, name: PathLike, *, encoding: str = "utf-8", line: int = 1) -> str:
+def decode_text(
+    data: bytes, name: PathLike, *, encoding: str = "utf-8", line: int = 1, errors: str = "strict"
+) -> str:
     """Decode as `read_text` would the contents of the file `name`, or its part from `line` on."""
     try:
         text = _with_line_feeds(
-            data.decode(_encoding_of(data, encoding) if line == 1 else encoding)
+            data.decode(_encoding_of(data, encoding) if line == 1 else encoding, errors)
         )
     except UnicodeDecodeError as error:
         raise _bad_byte(error, name, line) from None

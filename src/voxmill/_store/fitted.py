@@ -1,4 +1,4 @@
-"""The languages, vocabularies, models and classes that a store has had, which manifests pass on."""
+"""The languages, vocabularies, models, classes and aligners that a store's manifests pass on."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,6 +15,7 @@ from voxmill._store.manifest import (
     OWN_PATH,
     Fitted,
     Manifest,
+    StoredFile,
     is_store,
     last_manifest,
     list_versions,
@@ -66,9 +67,21 @@ def classes_passed_on(previous: dict[str, list[str]], manifest: Manifest) -> dic
     return kept
 
 
-def files_of(fitted: Iterable[Fitted]) -> set[str]:
-    """Return the paths of their files within the store."""
-    paths = (f"{FILES}/{file.name}" for each in fitted for file in each.files.values())
+def aligners_in(folder: AnyPath) -> list[StoredFile]:
+    """Return the aligners that a store has had, the latest first."""
+    manifest = last_manifest(folder) if is_store(folder) else None
+    return (manifest.aligners or []) if manifest else []
+
+
+def aligners_passed_on(previous: list[StoredFile], manifest: Manifest) -> list[StoredFile]:
+    own = [file for key, file in manifest.files.items() if key.endswith(".aligner")]
+    return list(dict.fromkeys([*own, *previous]))
+
+
+def kept_files(manifest: Manifest) -> set[str]:
+    """Return the paths, within the store, of the files that a manifest passes on."""
+    files = [file for each in manifest.fitted or () for file in each.files.values()]
+    paths = (f"{FILES}/{file.name}" for file in (*files, *(manifest.aligners or ())))
     return set(filter(OWN_PATH.fullmatch, paths))
 
 

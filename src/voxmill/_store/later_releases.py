@@ -21,7 +21,7 @@ from voxmill._features.base import AUDIO, TEXT, Axis, Compute, Context, Feature
 from voxmill._features.evaluator import Evaluator
 from voxmill._features.spectrogram import spectrograms_of
 from voxmill._features.tokens import tokens_of
-from voxmill._recipes.constraints import hidden_audio
+from voxmill._recipes.constraints import hidden_features
 from voxmill._recipes.recipe import Recipe, Statistics, settings_of
 from voxmill._recipes.schema import Settings, parse, split_text_table
 from voxmill._recipes.tree import Tree, convert, fields_of
@@ -249,7 +249,7 @@ def _add_hidden(settings: _PartlyKnown) -> _PartlyKnown:
     """Add the features that are stored though the recipe does not ask for them."""
     hidden = tuple(name for name in settings.entries if name not in settings.features)
     for name in hidden:
-        feature = settings.known.get(name) or hidden_audio(settings).get(name)
+        feature = settings.known.get(name) or hidden_features(settings).get(name)
         if feature is None:
             feature = _replacement(settings, name, f"the feature {name}")
         settings = settings.having(name, feature, enable=True)

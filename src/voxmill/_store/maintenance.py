@@ -25,7 +25,7 @@ from voxmill._storage.paths import AnyPath, PathLike, as_path
 from voxmill._storage.reading import in_parallel
 from voxmill._storage.writing import sync
 from voxmill._store.arrow_files import is_intact, map_file, write_table
-from voxmill._store.fitted import files_of, fitted_in, passed_on
+from voxmill._store.fitted import fitted_in, kept_files, passed_on
 from voxmill._store.hash_cache import note_damage
 from voxmill._store.later_releases import unknown_in
 from voxmill._store.manifest import (
@@ -250,7 +250,7 @@ def _sweep(
 ) -> tuple[int, int]:
     """Remove what is not needed. Count the other versions kept, and the unfinished bytes."""
     folder = writer.folder
-    wanted = _files_of(folder, current) | files_of(current.fitted or ())
+    wanted = _files_of(folder, current) | kept_files(current)
     committed: set[str] = set()  # the files of previous versions
     versions = list_versions(folder)
     replaced = [*(later.committed for later in versions[1:]), time.time()]

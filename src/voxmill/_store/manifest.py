@@ -94,14 +94,22 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     files: dict[str, StoredFile]  # by their keys in the recipe, without "text."
     fitted: list[Fitted] | None = None  # of this version and previous ones; set on committing
     classes: dict[str, list[str]] | msgspec.UnsetType = msgspec.UNSET  # likewise, by their column
+    aligners: list[StoredFile] | msgspec.UnsetType = msgspec.UNSET  # likewise, the latest first
 
     @property
     def is_plain_text(self) -> bool:
         return LEXICON in self.tables
 
-    def sealed(self, fitted: list[Fitted], classes: dict[str, list[str]]) -> "Manifest":
+    def sealed(
+        self, fitted: list[Fitted], classes: dict[str, list[str]], aligners: list[StoredFile]
+    ) -> "Manifest":
         """Return it as it is committed: with these fitted values, and with its checksum."""
-        whole = msgspec.structs.replace(self, fitted=fitted, classes=classes or msgspec.UNSET)
+        whole = msgspec.structs.replace(
+            self,
+            fitted=fitted,
+            classes=classes or msgspec.UNSET,
+            aligners=aligners or msgspec.UNSET,
+        )
         tree = msgspec.json.decode(msgspec.json.encode(whole))
         return msgspec.structs.replace(whole, checksum=_checksum(tree))
 

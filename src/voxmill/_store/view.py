@@ -154,9 +154,9 @@ class Row(Mapping[str, Any], Displayable):
         return Row, (self._snapshot, self._row)
 
     def __iter__(self) -> Iterator[str]:
-        yield from self._snapshot.column_names
         settings = settings_of(self._snapshot.recipe)
-        yield from (name for name in settings.features if refused_in(settings).get(name, True))
+        features = (name for name in settings.features if refused_in(settings).get(name, True))
+        return iter(dict.fromkeys([*self._snapshot.column_names, *features]))
 
     def __contains__(self, key: object) -> bool:
         return key in list(self)

@@ -26,6 +26,8 @@ from voxmill._text.normaliser import normaliser_version
 from voxmill._text.notices import Notice
 from voxmill._text.wording import WordingSettings
 
+LEARN = "learn"  # in place of a folder of TextGrids
+
 
 class TextSettings(WordingSettings, frozen=True, kw_only=True):
     """A recipe's `text` table. Each front end is a subclass, whose fields are its own settings.
@@ -50,11 +52,14 @@ class TextSettings(WordingSettings, frozen=True, kw_only=True):
     # Those that are in no fingerprint. What they decide for a row is in that row's key.
     records: ClassVar[tuple[str, ...]] = ("language_column", "check_language", "function")
 
+    folders: ClassVar[tuple[str, ...]] = ("alignments",)
+
     normaliser: Literal["nemo"] | None = None
     symbols: str = ""  # the name of a symbol set; a subclass lists its own in a Literal
     vocabulary: tuple[str, ...] | None = None
     language_column: str | None = LANGUAGE
     check_language: bool = True
+    alignments: str | None = None  # LEARN, or a folder for a front end that `reads_textgrids`
 
     @classmethod
     def of(cls, text: "TextSettings") -> Self | None:
@@ -260,6 +265,10 @@ class TextSettings(WordingSettings, frozen=True, kw_only=True):
     def symbols_are_unknown(self) -> bool:
         """Whether the ids were imported without any record of what they stand for."""
         return False
+
+    @property
+    def learns_alignments(self) -> bool:
+        return self.alignments == LEARN
 
     @property
     def textgrid_folder(self) -> str | None:

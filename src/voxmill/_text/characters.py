@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from voxmill._base.errors import DataError, SettingError, UsageError
 from voxmill._base.strings import normal_form, tidy_text
 from voxmill._text.base import CorpusText, History, TextSettings, fullest
-from voxmill._text.encoder import Encoder
+from voxmill._text.encoder import UNKNOWN_PIECE, Encoder
 from voxmill._text.language import LanguageSettings
 from voxmill._text.notations import (
     NOTATIONS_VERSION,
@@ -214,6 +214,11 @@ class CharacterEncoder(Encoder):
     def decode(self, ids: Iterable[int]) -> str:
         return "".join(self._symbols_of(ids))
 
+    def _piece(self, symbol: str) -> str:
+        if symbol == UNKNOWN:
+            return UNKNOWN_PIECE
+        return "" if symbol.startswith("<") and len(symbol) > 1 else symbol
+
 
 class SpelledEncoder(CharacterEncoder):
     """An encoder that adds blanks and marks, and that may have no <unk>."""
@@ -273,6 +278,16 @@ class SpelledEncoder(CharacterEncoder):
             sentences = (each for _, each in groupby(numbers, self._start.__contains__))
             return " ".join(filter(None, map(super().decode, sentences)))
         return super().decode(numbers).rstrip(" ")  # which pads a checkpoint's if it is first
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        pieces = super().pieces(ids)
+        if self._by_place:
+            spoken = range(len(self._start), len(ids) - len(self._end))
+            spoken = spoken[1::2] if self._blank else spoken
+            return [piece if at in spoken else "" for at, piece in enumerate(pieces)]
+        # Each sentence has its own marks, and no space parts it from the next.
+        ends = self._end if self._end != self._blank else []
+        return [" " if n in ends else piece for n, piece in zip(ids, pieces, strict=True)]
 
     def says_nothing(self, ids: Iterable[int]) -> bool:
         return not self.decode(ids).strip() if self._by_place else super().says_nothing(ids)

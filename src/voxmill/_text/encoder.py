@@ -1,6 +1,8 @@
 """The encoder that every front end builds: a vocabulary, and the way from text to its ids."""
 
+import re
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,6 +11,9 @@ from voxmill._text.notices import Notice
 
 if TYPE_CHECKING:
     from voxmill._text.dictionary import Dictionary
+
+UNKNOWN_PIECE = "\ufffd"  # what a token such as <unk> stands for
+_UNKNOWN_TEXT = re.compile(r"<unk>|\[UNK\]")
 
 
 class Spelling(NamedTuple):
@@ -78,6 +83,17 @@ class Encoder:
             for is_phone, run in groupby(self._symbols_of(ids), key=self._is_phone)
         )
 
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        """Say what each token stands for: some text, a phone in braces, or "" for a mark."""
+        return [self._symbol_pieces[number] for number in ids]
+
+    @cached_property
+    def _symbol_pieces(self) -> list[str]:
+        return [self._piece(symbol) if symbol not in self.marks else "" for symbol in self.symbols]
+
+    def _piece(self, symbol: str) -> str:
+        return f"{{{symbol.lstrip('@')}}}" if self._is_phone(symbol) else symbol
+
     def says_nothing(self, ids: Iterable[int]) -> bool:
         """Say whether the ids are only spaces and marks."""
         silent = {self._ids.get(symbol) for symbol in (" ", *self.marks)}
@@ -93,3 +109,19 @@ class Encoder:
                 raise UsageError(f"{number} is no token id: they end at {len(self.symbols) - 1}.")
             symbols.append(self.symbols[number])
         return [symbol for symbol in symbols if symbol not in self.marks]
+
+
+class SubwordEncoder(Encoder):
+    """An encoder whose symbols are not quite their text, which only `decode` can tell."""
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        """Give each token what it adds to the text. A character in bytes goes to its last."""
+        pieces: list[str] = []
+        first = last = 0  # the tokens from `first` to `last` gave the latest piece
+        for end in range(1, len(ids) + 1):
+            before, text = self.decode(ids[first:last]), self.decode(ids[first:end])
+            is_whole = not text.endswith(UNKNOWN_PIECE) or end - last > 3
+            pieces.append(text[len(before) :] if is_whole else "")
+            if pieces[-1]:
+                first, last = last, end
+        return [_UNKNOWN_TEXT.sub(UNKNOWN_PIECE, piece) for piece in pieces]

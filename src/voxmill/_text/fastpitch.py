@@ -217,6 +217,12 @@ class MandarinEncoder(FastPitchEncoder):
                 text += super().decode(self._ids[symbol] for symbol in run)
         return text
 
+    def _piece(self, symbol: str) -> str:
+        if symbol[0] != _MANDARIN_MARK:
+            return super()._piece(symbol)
+        sound = symbol[1:]
+        return f"{sound} " if sound.isdigit() else sound.lower()  # a tone ends its syllable
+
 
 def sounds_of(syllable: str) -> list[str]:
     """Cut pinyin into its initial, any medial, its final and its tone: "quan2" is Q V AN 2.

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from voxmill._base.errors import DataError
 from voxmill._base.strings import tidy_text
-from voxmill._text.encoder import Encoder
+from voxmill._text.encoder import SubwordEncoder
 from voxmill._text.notices import Notice
 from voxmill._text.wording import without_punctuation
 
@@ -75,7 +75,7 @@ class Alphabet:
         return tidy_text(text)
 
 
-class LetterEncoder(Encoder):
+class LetterEncoder(SubwordEncoder):
     """wav2vec 2.0's encoder: an id for each letter, and "|" for a space."""
 
     advice = "Spell it out in the model's letters"

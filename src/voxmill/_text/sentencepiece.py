@@ -16,7 +16,7 @@ from voxmill._base.errors import DataError, SettingError, UsageError, require
 from voxmill._base.hashing import digest
 from voxmill._storage.downloads import PIECE_FILES, model_file, read_file_or_model
 from voxmill._text.base import CorpusText, History
-from voxmill._text.encoder import Encoder
+from voxmill._text.encoder import SubwordEncoder
 from voxmill._text.language import LanguageSettings
 from voxmill._text.notices import Notice
 
@@ -197,7 +197,7 @@ def load_model(source: str) -> Any:
     raise DataError(f"{source} is not a SentencePiece model, or is cut short. Name a .model file.")
 
 
-class PieceEncoder(Encoder):
+class PieceEncoder(SubwordEncoder):
     """An encoder that takes each word on its own, as icefall does. Any whitespace parts words."""
 
     marks = _NAMES["padding"]

@@ -18,7 +18,7 @@ from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import decode_text, read_start
 from voxmill._text import letters, whisper
 from voxmill._text.base import CorpusText, History
-from voxmill._text.encoder import Encoder
+from voxmill._text.encoder import Encoder, SubwordEncoder
 from voxmill._text.language_codes import best_match, is_language, language_code
 from voxmill._text.letters import UNKNOWN_NAMES, Alphabet, LetterEncoder
 from voxmill._text.notices import Notice
@@ -258,7 +258,7 @@ def _vocabulary(definition: dict[str, Any]) -> dict[str, int]:
         return {}
 
 
-class _Rewriting(Encoder):
+class _Rewriting(SubwordEncoder):
     """Another encoder, which is given each text as `rewrite` returns it. They share tables."""
 
     def __init__(self, plain: Encoder, rewrite: Callable[[str], str]) -> None:
@@ -278,7 +278,7 @@ class _Rewriting(Encoder):
         return self._plain.says_nothing(ids)
 
 
-class TokenizerEncoder(Encoder):
+class TokenizerEncoder(SubwordEncoder):
     """The encoder that the package `tokenizers` builds from the JSON in `definition`."""
 
     advice = "Add words that the tokeniser knows"

@@ -13,7 +13,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from voxmill._base.errors import DataError
-from voxmill._text.encoder import Encoder
+from voxmill._text.encoder import Encoder, SubwordEncoder
 from voxmill._text.language_codes import base_language, best_match
 from voxmill._text.notices import Notice
 
@@ -123,7 +123,7 @@ class WhisperFormat:
         return None
 
 
-class WhisperEncoder(Encoder):
+class WhisperEncoder(SubwordEncoder):
     """Whisper's tokens in one language and for one task. Its tables are those of `format`.
 
     `rewrite` gives a text in the words that are encoded. `language` is one of the model's own

@@ -45,6 +45,7 @@ class CallsFunction:
     cells: tuple[str, ...]  # those of the inputs that are columns of the corpus
     strings: tuple[str, ...]  # and those of them that are text, even if it is all digits
     follows: str | None
+    sums_to: str | None
     step: tuple[int, ...]
     rate: int | None
     batch_size: int | None
@@ -73,8 +74,8 @@ class CallsFunction:
 
     def needs(self) -> tuple[str, ...]:
         others = (name for name in self.inputs if name not in (*GIVEN, SECONDS, *self.cells))
-        read = tuple(dict.fromkeys(name.removesuffix("_length") for name in others))
-        return (*read, self.follows) if self.follows and self.follows not in read else read
+        read = (name.removesuffix("_length") for name in others)
+        return tuple(dict.fromkeys(filter(None, (*read, self.follows, self.sums_to))))
 
     def depends_on(self, context: Context) -> dict[str, Any]:
         audio = context.audio.description() if "rate" in self.inputs else {}
@@ -323,7 +324,18 @@ class Caller:
             raise DataError(
                 f"{self._called} returned values that are not finite, or not {dtype}. Fix it"
             )
+        if frames := self.signature.sums_to:
+            self._check_durations(cast, frames, len(inputs[frames]))
         return cast
+
+    def _check_durations(self, durations: Array, name: str, frames: int) -> None:
+        if durations.min() < 0:
+            raise DataError(f"{self._called} returned a duration of {durations.min()}. Fix it")
+        if (total := durations.sum(dtype=np.int64)) != frames:
+            raise DataError(
+                f"{self._called} returned durations that add up to {total:,} frames, but {name} "
+                f"has {frames:,}. It can take {name}_length, to share that many out"
+            )
 
 
 def _off_device(result: Any) -> Any:

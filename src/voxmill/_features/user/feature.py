@@ -9,6 +9,7 @@ from voxmill._base.errors import SettingError
 from voxmill._base.settings import Positive, Rate, Step
 from voxmill._features.base import AUDIO, TEXT, Axis, Context, StoredFeature
 from voxmill._features.spectrogram import FrameAlignedFeature
+from voxmill._features.tokens import tokens_of
 from voxmill._features.user.calling import CallsFunction
 from voxmill._features.user.functions import Function, find
 
@@ -18,7 +19,10 @@ _CALL_SETTINGS = ("function", "batch_size", "max_seconds")  # which change no re
 
 
 class PythonFeature(CallsFunction, StoredFeature, frozen=True, kw_only=True):
-    """A user's number, or array: of one `length`, that of the feature that it `follows`, or any."""
+    """A user's number, or array: of one `length`, that of the feature that it `follows`, or any.
+
+    Durations name the feature whose frames they add up to, in `sums_to`.
+    """
 
     batch_settings: ClassVar[tuple[str, ...]] = (*_CALL_SETTINGS, "pad_value", "enabled")
 
@@ -32,6 +36,7 @@ class PythonFeature(CallsFunction, StoredFeature, frozen=True, kw_only=True):
     follows: str | None = None
     step: tuple[_Size, ...] = ()
     integers: bool = False
+    sums_to: str | None = None
     rate: Rate | None = None
     batch_size: Step | None = None
     max_seconds: Positive | None = None
@@ -48,7 +53,21 @@ class PythonFeature(CallsFunction, StoredFeature, frozen=True, kw_only=True):
     def is_scalar(self) -> bool:
         return self.scalar
 
+    @property
+    def is_durations(self) -> bool:
+        return self.sums_to is not None
+
+    def _check_durations(self, context: Context, frames: str) -> None:
+        if frames not in self.earlier(context) or frames not in context.framings:
+            raise SettingError("sums_to", f"is {frames!r}, but must name an earlier spectrogram.")
+        if not self.integers or self.step or self.follows not in tokens_of(context):
+            raise SettingError(
+                "sums_to", 'is for durations. Declare shape=("tokens",) and dtype="int32".'
+            )
+
     def check(self, context: Context) -> None:
+        if self.sums_to:
+            self._check_durations(context, self.sums_to)
         self.check_inputs(context)
         if self.scalar and (self.length != 1 or self.step):
             raise SettingError("scalar", "needs a length of 1 and no step. Declare shape=().")
@@ -85,6 +104,7 @@ class PythonFramesFeature(CallsFunction, FrameAlignedFeature, frozen=True, kw_on
         *FrameAlignedFeature.batch_settings,
     )
     follows = None  # its `spectrogram` gives its length
+    sums_to = None
 
     function: str = ""
     code: str = ""

@@ -1,0 +1,117 @@
+"""The aligner's work on a corpus: drawing a sample of rows, learning from it, and going through."""
+
+import threading
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from voxmill._alignment.aligning import Clip
+from voxmill._alignment.cepstra import FRAMES_A_SECOND, analyser_for
+from voxmill._alignment.model import Model, Provenance
+from voxmill._alignment.sounds import Script
+from voxmill._alignment.training import PASSES, learn
+from voxmill._audio.clips import reading_order
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError
+from voxmill._base.hashing import hash64
+from voxmill._base.progress import show_progress
+from voxmill._base.threads import run_in_order
+from voxmill._tasks.runner import cut_into_tasks
+
+LEAST_SECONDS = 10  # of speech to learn from
+ENOUGH_SECONDS = 60  # with less, alignments are rough
+MOST_CLIPS = 2000  # in a sample, since a pass has a cost for each, however short it is
+
+_LONG_CLIP = 60  # seconds. Longer ones are learnt from only if the others are too few
+
+_Read = TypeVar("_Read")
+_Result = TypeVar("_Result")
+
+
+class Speech(NamedTuple):
+    """A clip with its script."""
+
+    samples: Array
+    rate: int
+    script: Script
+
+
+# Yields each of some rows, with a function that reads it or raises DataError.
+Opener = Callable[[Array], Generator[tuple[int, Callable[[], _Read]], None, None]]
+
+
+class TooLittleSpeechError(DataError):
+    """The rows to learn from have only so many `seconds` that can be used."""
+
+    def __init__(self, seconds: float, first_fault: str | None) -> None:
+        super().__init__(seconds, first_fault)
+        self.seconds, self.first_fault = seconds, first_fault
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A table of utterances, and how to go through it."""
+
+    table: pa.Table
+    threads: int
+    progress: bool
+
+    def each(
+        self, label: str, rows: Array, opener: Opener[_Read], work: Callable[[_Read], _Result]
+    ) -> Generator[tuple[int, _Result | DataError], None, None]:
+        """Yield what `work` makes of each row, or its fault. Each recording is read once."""
+        stop = threading.Event()
+
+        def run_task(task: Array) -> list[tuple[int, _Result | DataError]]:
+            results: list[tuple[int, _Result | DataError]] = []
+            with closing(opener(task)) as opened:
+                for row, read in opened:
+                    if stop.is_set():
+                        break
+                    try:
+                        results.append((row, work(read())))
+                    except DataError as error:
+                        results.append((row, error.with_traceback(None)))
+                    counter.advance()
+            return results
+
+        tasks, ahead = cut_into_tasks(*reading_order(self.table, np.sort(rows))), 2 * self.threads
+        done = run_in_order(run_task, tasks, threads=self.threads, ahead=ahead, on_close=stop.set)
+        with show_progress(label, len(rows), enabled=self.progress) as counter, closing(done):
+            for results in done:
+                yield from results
+
+    def learn(
+        self, rows: Array, seconds: Array, opener: Opener[Speech], provenance: Provenance
+    ) -> Model:
+        """Learn from a sample of these rows, which last about so many `seconds` each."""
+
+        def analyse(speech: Speech) -> Clip:
+            analyser = analyser_for(speech.rate, provenance.highest_frequency)
+            return Clip(analyser(speech.samples), speech.script)
+
+        sample = self._sample(rows, seconds, provenance)
+        found = dict(self.each("Sampling", sample, opener, analyse))
+        results = [found[row] for row in sample.tolist()]
+        clips = [each for each in results if isinstance(each, Clip)]
+        if (usable := sum(len(clip.cepstra) for clip in clips) / FRAMES_A_SECOND) < LEAST_SECONDS:
+            faults = (
+                f"{self.table['id'][row].as_py()}: {each}"
+                for row, each in found.items()
+                if isinstance(each, DataError)
+            )
+            raise TooLittleSpeechError(usable, next(faults, None))
+        with show_progress("Learning to align", PASSES, "passes", enabled=self.progress) as counter:
+            return learn(clips, provenance, threads=self.threads, on_pass=counter.advance)
+
+    def _sample(self, rows: Array, seconds: Array, provenance: Provenance) -> Array:
+        """Draw rows by their ids and the seed, so that the corpus's order decides nothing."""
+        ids = self.table["id"].take(rows).to_pylist()
+        draws = np.array([hash64(name, provenance.seed) for name in ids], np.uint64)
+        order = np.lexsort((draws, seconds > _LONG_CLIP))[:MOST_CLIPS]
+        before = seconds[order].cumsum() - seconds[order]
+        return np.asarray(rows[order[before < provenance.sample_seconds]])

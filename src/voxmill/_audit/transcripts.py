@@ -1,0 +1,55 @@
+"""Scoring how well each transcript fits its audio, by an aligner that the corpus teaches."""
+
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
+from functools import partial
+
+import numpy as np
+
+from voxmill._alignment.aligning import align
+from voxmill._alignment.cepstra import highest_frequency
+from voxmill._alignment.model import Provenance
+from voxmill._alignment.rows import ENOUGH_SECONDS, Rows, Speech, TooLittleSpeechError
+from voxmill._alignment.sounds import script_of
+from voxmill._audit.acoustics import Audio
+from voxmill._audit.measuring import TAG, Measurements
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError
+from voxmill._features.alignments import SCORE, learnt_durations_of
+from voxmill.dsp._resample import resample
+
+_LEAST_RATE = 16_000  # so that clips at any rates are heard alike
+_PROVENANCE = Provenance("letters", None, highest_frequency(_LEAST_RATE), 0, 3600)
+
+
+def score_transcripts(found: Measurements, *, threads: int, progress: bool) -> None:
+    """Fill in the scores: a store's own, or else from the letters of the texts, if that can be.
+
+    A text that cannot be aligned at all has 0.
+    """
+    source = found.source
+    if source.store is not None and learnt_durations_of(source.settings):
+        found[SCORE][:] = np.asarray(source.table[SCORE], np.float64)
+        found[SCORE][found.silent | found.cancels] = np.nan
+        return
+    rows = np.flatnonzero((found["letters"] > 0) & ~np.isnan(found.of_speech("rate")))
+    if source.audio == "none" or found["seconds"][rows].sum() < ENOUGH_SECONDS:
+        return
+    texts = found.texts
+
+    def speech(row: int, read: Callable[[], Audio]) -> Speech:
+        samples, own, _ = read()
+        rate = max(own, _LEAST_RATE)
+        return Speech(resample(samples, own, rate), rate, script_of(TAG.sub(" ", texts[row])))
+
+    def opener(task: Array) -> Generator[tuple[int, Callable[[], Speech]], None, None]:
+        with closing(source.readers(task)) as readers:
+            yield from ((row, partial(speech, row, read)) for row, read in readers)
+
+    work = Rows(source.table, threads, progress)
+    with suppress(TooLittleSpeechError):
+        model = work.learn(rows, found["seconds"][rows], opener, _PROVENANCE)
+        scores = work.each("Aligning", rows, opener, lambda speech: align(model, *speech).score)
+        with closing(scores):
+            for row, score in scores:
+                found[SCORE][row] = 0 if isinstance(score, DataError) else score
