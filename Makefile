@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # A corpus in LJ Speech's layout, from which the benchmarks make their clips.
 SPEECH ?= src/voxmill/_cli/demo_corpus
+# A list of sentences, for flite to say in the aligner's benchmark.
+TEXTS ?= $(SPEECH)/metadata.csv
 # For the benchmark beside librosa 1.0, which needs Python 3.12 or later.
 NEWER_PYTHON ?= python3.12
 BENCHMARKS ?= limits features prepare filter_banks start_up loader scale updating audit \
@@ -44,12 +46,14 @@ lint: .venv/test
 	$(BIN)/lint-imports --no-logo
 
 # Writes the tables and the chart of docs/performance.md.
-bench: .venv/bench .venv/torchaudio .venv/seaweedfs .venv-librosa/librosa .venv-mxnet/ready
+bench: .venv/bench .venv/torchaudio .venv/seaweedfs .venv/mfa .venv-librosa/librosa \
+		.venv-mxnet/ready
 	$(BIN)/python benchmarks/kernels.py --publish --speech "$(SPEECH)" \
 		--librosa_1 .venv-librosa/bin/python
 	for name in $(BENCHMARKS); do \
 		$(BIN)/python benchmarks/$$name.py --publish --speech "$(SPEECH)" || exit; \
 	done
+	$(BIN)/python benchmarks/aligner.py --publish --texts "$(TEXTS)"
 	.venv-mxnet/bin/python benchmarks/mxnet_iterators.py --publish --speech "$(SPEECH)"
 
 .venv/core: pyproject.toml
@@ -74,6 +78,9 @@ CONDA = ! command -v micromamba || micromamba create -y -q -c conda-forge -p "$(
 
 .venv/newest: | .venv/core
 	command -v python3.14 || $(CONDA) python=3.14
+
+.venv/mfa: | .venv/core
+	$(CONDA) montreal-forced-aligner=3.3
 
 # Makes the target's folder an environment, and starts a command that installs into it.
 define INSTALL

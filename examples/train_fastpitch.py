@@ -1,4 +1,7 @@
-"""Train a small FastPitch (Łańcucki, 2021) that learns its own alignment (Badlani et al., 2022)."""
+"""Train a small FastPitch (Łańcucki, 2021) that learns its own alignment (Badlani et al., 2022).
+
+With --durations it takes the durations that voxmill learns, as FastSpeech 2 takes an aligner's.
+"""
 
 import argparse
 from pathlib import Path
@@ -9,6 +12,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import voxmill
+
+WEIGHTS = {"duration": 0.1, "pitch": 0.1}  # of the losses. The others have 1
 
 
 class Convolutions(nn.Module):
@@ -50,20 +55,23 @@ class FastPitch(nn.Module):
         in_mel, in_text = mask(frames), mask(tokens)
         mel, embedded = (batch["mel"] - self.mean) / self.std, self.embed(batch["tokens"])
 
-        # Attention from frames to tokens, which the prior draws to the diagonal.
-        distances = torch.cdist(self.queries(mel, in_mel), self.keys(embedded, in_text))
-        scores = (-0.05 * distances**2).masked_fill(~in_text[:, None], -1e4)
-        scores = scores.log_softmax(2) + (batch["prior"] + 1e-8).log()
-        path = best_path(scores, frames, tokens)  # (rows, frames, tokens), one 1 for each frame
+        # The path is (rows, frames, tokens), with one 1 for each frame.
+        if "durations" in batch:
+            path, losses = path_of(batch["durations"]), {}
+        else:  # attention from frames to tokens, which the prior draws to the diagonal
+            distances = torch.cdist(self.queries(mel, in_mel), self.keys(embedded, in_text))
+            scores = (-0.05 * distances**2).masked_fill(~in_text[:, None], -1e4)
+            scores = scores.log_softmax(2) + (batch["prior"] + 1e-8).log()
+            path = best_path(scores, frames, tokens)
+            losses = {"alignment": forward_sum(scores, frames, tokens)}
 
         voiced = (batch["pitch"] != 0).float()[..., None]
         pitch = path.mT @ batch["pitch"][..., None] / (path.mT @ voiced).clamp(min=1)
         encoded = self.encoder(embedded + self.speakers(batch["speaker_id"])[:, None], in_text)
         predicted = self.prosody(encoded, in_text)
         made = self.decoder(path @ (encoded + self.embed_pitch(pitch)), in_mel)
-        return {
+        return losses | {
             "mel": F.mse_loss(made[in_mel], mel[in_mel]),
-            "alignment": forward_sum(scores, frames, tokens),
             "duration": F.mse_loss(predicted[in_text][:, 0], path.sum(1)[in_text].log1p()),
             "pitch": F.mse_loss(predicted[in_text][:, 1:], pitch[in_text]),
         }
@@ -74,13 +82,19 @@ class FastPitch(nn.Module):
         x = (self.embed.weight[ids] + self.speakers.weight[speaker])[None]
         encoded = self.encoder(x, x.new_ones(x.shape[:2]))
         log_durations, pitch = self.prosody(encoded, x.new_ones(x.shape[:2])).split(1, 2)
-        durations = log_durations.flatten().expm1().round().clamp(min=1).long()
+        durations = log_durations.flatten().expm1().round().clamp(min=0).long()
         x = (encoded + self.embed_pitch(pitch)).repeat_interleave(durations, 1)
         return self.decoder(x, x.new_ones(x.shape[:2]))[0] * self.std + self.mean
 
 
 def mask(lengths):
     return torch.arange(lengths.max(), device=lengths.device) < lengths[:, None]
+
+
+def path_of(durations):
+    ends = durations.cumsum(1)[:, None]
+    frames = torch.arange(ends.max(), device=ends.device)[:, None]
+    return ((ends - durations[:, None] <= frames) & (frames < ends)).float()
 
 
 def forward_sum(scores, frames, tokens):
@@ -115,14 +129,16 @@ def main():
     parser.add_argument("--max-frames", type=int, default=16000, help="in a batch, with padding")
     parser.add_argument("--width", type=int, default=256)
     parser.add_argument("--say", help="a text to make a mel of; by default the corpus's first")
+    parser.add_argument("--durations", action="store_true", help="align while preparing instead")
     args = parser.parse_args()
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(0)
 
-    store = voxmill.prepare(args.corpus, args.work / "tts.store", "tts")
+    recipe = voxmill.recipe("tts", {"text.alignments": "learn"} if args.durations else {})
+    store = voxmill.prepare(args.corpus, args.work / "tts.store", recipe)
     store.recipe.save(args.work / "voice.toml")
     train, _ = store.split(valid=0)  # without what the corpus itself holds out
-    fields = ["tokens", "mel", "pitch", "prior"]
+    fields = ["tokens", "mel", "pitch", "durations" if args.durations else "prior"]
     loader = voxmill.Loader(
         train, max_frames=args.max_frames, fields=fields, framework="torch", device=device
     )
@@ -134,9 +150,7 @@ def main():
         for batch in loader:
             losses = model(batch)
             optimiser.zero_grad()
-            (
-                losses["mel"] + losses["alignment"] + 0.1 * (losses["duration"] + losses["pitch"])
-            ).backward()
+            sum(WEIGHTS.get(name, 1) * loss for name, loss in losses.items()).backward()
             nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimiser.step()
             for name, loss in losses.items():

@@ -20,6 +20,7 @@ SHARED = Path(os.environ.get("VOXMILL_SHARED", ROOT.parent / "shared"))
 DEMO = ROOT / "src/voxmill/_cli/demo_corpus"
 FOUR_CLIPS = ["LJ001-0002", "LJ001-0008", "LJ001-0013", "LJ001-0020"]
 C2, C7 = 65.40639132514966, 2093.004522404789
+needs_espeak = pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs eSpeak NG")
 WORDS = "the mill wheel turns all day and grinds fine flour for town bread".split()
 
 

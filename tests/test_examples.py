@@ -37,9 +37,12 @@ def train(monkeypatch, capsys):
     return run
 
 
-def test_fastpitch_learns_and_speaks(train, tmp_path):
-    losses = train("fastpitch", tmp_path, "--epochs 30 --width 64 --max-frames 600")
-    for name, share in {"mel": 0.4, "alignment": 0.8, "duration": 0.3, "pitch": 0.3}.items():
+@pytest.mark.parametrize(("option", "own"), [("", {"alignment": 0.8}), ("--durations", {})])
+def test_fastpitch_learns_and_speaks(train, tmp_path, option, own):
+    losses = train("fastpitch", tmp_path, f"--epochs 30 --width 64 --max-frames 600 {option}")
+    shares = {"mel": 0.4, "duration": 0.3, "pitch": 0.3} | own
+    assert losses.keys() == shares.keys()
+    for name, share in shares.items():
         assert losses[name][-1] < share * losses[name][0], name
     said, real = np.load(tmp_path / "said.npy"), voxmill.open(tmp_path / "tts.store")[0]["mel"]
     assert len(said) == pytest.approx(len(real), rel=0.3)

@@ -1,4 +1,5 @@
 import shutil
+from difflib import SequenceMatcher
 
 import numpy as np
 import pytest
@@ -198,3 +199,47 @@ def test_a_part_reads_durations_though_the_labels_are_yet_to_be_learnt(aligned, 
     call += ["--set", f"text.alignments={aligned / 'grids'}"]
     assert cli(*call, "--part=1/1").json["computed"]["durations"] == 3
     assert {name for name, count in cli(*call).json["computed"].items() if count} == {"tokens"}
+
+
+DICTIONARY = """;;; a comment
+Ought  0.1 0.2 1.0 1.0 ɔ t
+ought\t0.9\tAA1 t ɔ
+TÄ(1) t AA1 # a name
+ah AA1
+no N
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_dictionary_lets_the_recipe_encode_new_text(aligned, encoding):
+    (aligned / "words.dict").write_text(DICTIONARY.replace("\n", "\r\n"), encoding)
+    before = prepare(aligned)
+    store = prepare(aligned, {"text.dictionary": aligned / "words.dict"})
+    assert store[0]["tokens"].tolist() == before[0]["tokens"].tolist()
+    store.recipe.save(aligned / "voice.toml")
+    (aligned / "words.dict").unlink()
+    recipe = voxmill.recipe(aligned / "voice.toml")
+    ids = recipe.encode('"Ought," ah-ta\u0308 {ɔ t}... OUGHT!')
+    assert recipe.decode(ids) == "AA1 t ɔ sp AA1 t AA1 ɔ t sp AA1 t ɔ sp"
+    with pytest.warns(UserWarning, match="lacks 'N'"):
+        recipe.encode("no")
+    for text, advice in (("Ah, nought", "'nought'. Add it"), ("ah 12", "'12'. Spell it out")):
+        with pytest.raises(voxmill.DataError, match=f"the dictionary lacks {advice}"):
+            recipe.encode(text)
+
+
+def test_a_dictionary_in_another_notation_is_refused(aligned):
+    (aligned / "words.dict").write_text("ought AO1 T")
+    with pytest.raises(voxmill.DataError, match=r"has the labels AA1, t, ɔ. Set text.dictionary"):
+        prepare(aligned, {"text.dictionary": aligned / "words.dict"})
+
+
+def test_cmudict_gives_the_phones_in_the_montreal_forced_aligners_textgrids(
+    ljspeech, lexicon, tmp_path
+):
+    changes = {"text.alignments": shared("corpora/textgrid/ljspeech")}
+    changes["text.dictionary"] = lexicon["text.dictionary"]
+    store = voxmill.prepare(ljspeech, tmp_path / "store", voxmill.recipe("asr", changes))
+    for row in store.select(["LJ001-0002", "LJ001-0004", "LJ001-0008", "LJ001-0013"]):
+        ids = store.recipe.encode(row["text"])  # where the aligner chose among pronunciations
+        assert SequenceMatcher(None, ids, row["tokens"].tolist()).ratio() > 0.85

@@ -1,15 +1,12 @@
 """Checkpoints' vocabularies, blanks and marks, and their trainers' ways of writing a text."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
 
 import voxmill
-from support import add_clip, write_list
-
-needs_espeak = pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs eSpeak NG")
+from support import add_clip, needs_espeak, write_list
 
 PHONEMES = "_^$ !,.?;:ˈˌːəɪʊɛɔɑɐɜɹnʃθðŋæabcdefhijklmopstuvwz\u0327"
 PIPER = {

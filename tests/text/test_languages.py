@@ -1,7 +1,6 @@
 """Rows' languages: their codes, their readings, and recipes that would misread them."""
 
 import gzip
-import shutil
 import subprocess
 from itertools import permutations
 
@@ -10,11 +9,9 @@ import pytest
 from text.corpora import said, text_store
 
 import voxmill
-from support import shared
+from support import needs_espeak, shared
 from voxmill._text.detection import foreign_text
 from voxmill._text.language_codes import best_match, language_code
-
-needs_espeak = pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs eSpeak NG")
 
 ENGLISH = ["They have 25 of them.", "The mill was down by the river."]
 GERMAN = ["Das kostet 25 Euro und ist nicht teuer.", "Wir haben für die Mühle keine Zeit."]

@@ -84,8 +84,8 @@ def _cues(levels: Array) -> Array:
 def _slopes(values: Array, reach: int) -> Array:
     """Return each column's slope, by least squares over `reach` frames on either side."""
     count = len(values)
-    extended = values[np.clip(np.arange(-reach, count + reach), 0, count - 1)]
-    total = np.zeros_like(values)
-    for step in range(1, reach + 1):
+    extended = np.concatenate([values[[0] * reach], values, values[[-1] * reach]])
+    total = extended[reach + 1 :][:count] - extended[reach - 1 :][:count]
+    for step in range(2, reach + 1):
         total += step * (extended[reach + step :][:count] - extended[reach - step :][:count])
-    return total / np.float32(reach * (reach + 1) * (2 * reach + 1) / 3)
+    return np.asarray(total / np.float32(reach * (reach + 1) * (2 * reach + 1) / 3))

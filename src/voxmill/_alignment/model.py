@@ -115,6 +115,8 @@ class Model:
     pause_variances: Array
     pause_weights: Array
     overall: Array  # the mean and the variance of all frames
+    heard: Array  # the keys of the clips that it was learnt from, in order
+    misfits: Array  # the usual one: of those clips, of new ones, and of new ones with wrong texts
 
     def plain_rows(self, script: Script, layout: Layout) -> Array:
         """Return each state's row among the plain sounds'."""
@@ -155,11 +157,13 @@ _SHAPES = {
     "pause_variances": (-1, DIMENSIONS),
     "pause_weights": (-1,),
     "overall": (2, DIMENSIONS),
+    "heard": (-1,),
+    "misfits": (3,),
 }
 
 
 def _dtype(name: str) -> str:
-    return {"names": "<u8", "keys": "<u8", "terms": "<f2"}.get(name, "<f4")
+    return {"names": "<u8", "keys": "<u8", "heard": "<u8", "terms": "<f2"}.get(name, "<f4")
 
 
 def read_model(data: bytes, name: str) -> Model:
@@ -191,6 +195,7 @@ def _check(model: Model) -> None:
     if lengths != (plain, plain, STATES * len(model.keys)) or len(mixture) > 1 or 0 in mixture:
         raise ValueError("its tables do not fit each other")
     arrays = (getattr(model, field.name) for field in fields(model) if field.name in _SHAPES)
-    positive = model.variances, model.pause_variances, model.pause_weights, model.overall[1]
+    positive = [model.variances, model.pause_variances, model.pause_weights, model.overall[1]]
+    positive += [model.misfits + 1]
     if not all(np.isfinite(each).all() for each in arrays) or min(map(np.min, positive)) <= 0:
         raise ValueError("it has impossible numbers")

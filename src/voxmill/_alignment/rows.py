@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from voxmill._alignment.aligning import Clip
 from voxmill._alignment.cepstra import FRAMES_A_SECOND, analyser_for
 from voxmill._alignment.model import Model, Provenance
+from voxmill._alignment.search import Clip
 from voxmill._alignment.sounds import Script
 from voxmill._alignment.training import PASSES, learn
 from voxmill._audio.clips import reading_order

@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -62,6 +62,7 @@ _WITHIN_WORDS = "'’‘`´·׳״^"
 _WITHOUT_PAUSE = '-‐‑_/"“”„«»‹›*|'  # as likely as a space to have one
 _SPOKEN = "%‰&@#§\ufffd"  # and all digits, and signs of money and mathematics
 _PHONE = re.compile(r"\{(\D+)(\d*)\}")
+_GAP_NAMES = [kind.name for kind in Kind]
 _REMEMBERED = 2**16
 
 
@@ -69,7 +70,7 @@ class _Item(NamedTuple):
     """One part of a token. A `mark` changes the last sound, and a `stress` the next."""
 
     role: Literal["sound", "digit", "mark", "stress", "gap", "blank"]
-    kind: Kind = Kind.SPACE
+    kind: int = Kind.SPACE
     name: str = ""
     written: str = ""
     claim: int = 0  # of its token, to the time of a pause
@@ -90,7 +91,7 @@ class Script:
     labels: list[str]  # each variant as it is written. A gap's is empty
     token_count: int
 
-    @property
+    @cached_property
     def is_gap(self) -> Array:
         return np.asarray(self.kinds <= Kind.EDGE)
 
@@ -98,38 +99,42 @@ class Script:
     def sounds(self) -> int:
         return len(self.kinds) - int(self.is_gap.sum())
 
+    def backwards(self) -> "Script":
+        """Return a script that is wrong for a clip, though it has the same sounds."""
+        kinds, names, variants = (a[::-1].copy() for a in (self.kinds, self.names, self.variants))
+        return Script(kinds, names, variants, self.tokens, self.labels[::-1], self.token_count)
+
 
 def script_of(pieces: Sequence[str]) -> Script:
     """Read what each token stands for: some text, a phone in braces, or "" for a blank."""
-    units: list[tuple[Kind, str, int]] = []
+    units: list[tuple[int, str, int]] = []
     labels: list[str] = []
-    gap: Kind | None = Kind.EDGE  # one that has opened since the last sound
+    gap: int | None = Kind.EDGE  # one that has opened since the last sound
     owner, claim, stress = None, 0, ""
     for token, piece in enumerate(pieces):
-        for item in _items(piece):
-            role = item.role
+        for role, kind, name, written, own_claim in _items(piece):
             if role == "digit":  # after a letter or a phoneme, it is a tone
                 role = "mark" if gap is None and units[-1][0] != Kind.UNKNOWN else "sound"
             if role == "sound":
                 if gap is not None:
-                    units.append((gap, gap.name, token if owner is None else owner))
+                    units.append((gap, _GAP_NAMES[gap], token if owner is None else owner))
                     labels.append("")
-                units.append((item.kind, item.name, token))
-                labels.append(stress + item.written)
+                units.append((kind, name, token))
+                labels.append(stress + written)
                 gap, owner, claim, stress = None, token, 0, ""
             elif role == "stress":
-                stress = item.written
+                stress = written
             elif role == "mark" and gap is None:
-                labels[-1] += item.written
+                labels[-1] += written
             elif role == "gap":
-                gap = item.kind if gap is None else max(gap, item.kind)
-            if item.claim > claim:
-                owner, claim = token, item.claim
-    units.append((Kind.EDGE, Kind.EDGE.name, owner or 0))
+                gap = kind if gap is None else max(gap, kind)
+            if own_claim > claim:
+                owner, claim = token, own_claim
+    units.append((Kind.EDGE, _GAP_NAMES[Kind.EDGE], owner or 0))
     labels.append("")
     kinds, names, tokens = zip(*units, strict=True)
     return Script(
-        np.array(kinds, np.int64),
+        np.fromiter(kinds, np.int64),
         np.array([*map(_hashed, names)], np.uint64),
         np.array([_hashed(label.lower()) for label in labels], np.uint64),
         np.array(tokens, np.int64),

@@ -6,16 +6,17 @@ then fade, while the model gains detail: classes, then sounds, then their contex
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from voxmill._alignment.aligning import Clip, Cues, Search
+from voxmill._alignment.aligning import ends_and_misfit
 from voxmill._alignment.cepstra import DIMENSIONS, FRAMES_A_SECOND
 from voxmill._alignment.model import STATES, STAYS, VALUES, VISITS, Model, Provenance, contexts
+from voxmill._alignment.search import Clip, Cues, Search
 from voxmill._alignment.sounds import Kind
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
@@ -25,10 +26,10 @@ from voxmill.dsp._hmm import Statistics, fit_terms, sum_of_terms
 # What each pass learns, and whether it then whitens the frames afresh.
 _CLASSES, _SOUNDS, _CONTEXTS = range(3)
 _PASSES = [(_CLASSES, False)] * 3 + [(_SOUNDS, False), (_SOUNDS, True)] * 2
-_PASSES += [(_CONTEXTS, False), (_CONTEXTS, True)] + [(_CONTEXTS, False)] * 4
+_PASSES += [(_CONTEXTS, False), (_CONTEXTS, True)] * 2 + [(_CONTEXTS, False)] * 5
 PASSES = len(_PASSES)
 _ANNEALED = 8  # passes, over which the likelihoods' scale rises and the cues fade
-_FIRST_SCALE, _LAST_SCALE = 0.02, 0.085
+_FIRST_SCALE, _LAST_SCALE = 0.03, 0.085
 _CUE_VARIANCE = 0.025
 _PAUSES_FOUND = 6  # passes, after which a gap is a pause if it was found to be one
 
@@ -67,6 +68,7 @@ _PAUSE_RIDGE, _COVARIANCE_RIDGE = 120, 100
 _LEAST_VARIANCE = 0.1  # of the pooled one
 _PAUSE_GAUSSIANS, _PAUSE_ROUNDS = 3, 2
 _CLIPS_IN_TASK = 16
+_MEASURED, _HELD_BACK = 200, 5  # the most clips that set the scale of scores, and one in how many
 
 
 class _Heard(NamedTuple):
@@ -100,9 +102,29 @@ def learn(
             heard = [each for result in results for each in result]
         if not heard:
             raise DataError("No clip can be aligned with its text. Check that they go together.")
-        model = _Update(model, heard, detail).model()
+        before, model = model, _Update(model, heard, detail).model()
         on_pass()
-    return model
+    keys = np.unique(np.array([each.clip.key for each in heard], np.uint64))
+    return replace(model, heard=keys, misfits=_usual_misfits(model, before, heard))
+
+
+def _usual_misfits(model: Model, before: Model, heard: list[_Heard]) -> Array:
+    """Measure the clips that were learnt from, and then some that the last update does without."""
+    seen = _median_misfit(model, [each.clip for each in heard])
+    held_back = [each.clip for each in heard[::_HELD_BACK]]
+    if rest := [each for at, each in enumerate(heard) if at % _HELD_BACK]:
+        model = _Update(before, rest, _CONTEXTS).model()
+    backwards = [Clip(clip.cepstra, clip.script.backwards()) for clip in held_back]
+    new, wrong = _median_misfit(model, held_back), _median_misfit(model, backwards)
+    return np.maximum([seen, max(seen, new), wrong], 0, dtype=np.float32)
+
+
+def _median_misfit(model: Model, clips: list[Clip]) -> float:
+    misfits = []
+    for clip in clips[:_MEASURED]:
+        with suppress(DataError):
+            misfits.append(ends_and_misfit(model, clip)[1])
+    return float(np.median(misfits or [0]))
 
 
 def _first_model(clips: Sequence[Clip], provenance: Provenance) -> Model:
@@ -129,6 +151,8 @@ def _first_model(clips: Sequence[Clip], provenance: Provenance) -> Model:
         pause_variances=ones,
         pause_weights=np.ones(1, np.float32),
         overall=np.vstack([centre, ones]),
+        heard=np.zeros(0, np.uint64),
+        misfits=np.zeros(3, np.float32),
     )
 
 
@@ -159,8 +183,10 @@ def _listen(
         scatter = (
             np.einsum("ti,tj->ij", frames * (1 - paused)[:, None], frames) if whitens else None
         )
-        may_be = paused > 0.05
-        heard.append(_Heard(clip, statistics, frames[may_be], paused[may_be], scatter))
+        around = np.concatenate([paused[:1], paused, paused[-1:]])
+        inside = np.minimum(paused, np.minimum(around[:-2], around[2:]))  # its edges are the words'
+        may_be = inside > 0.05
+        heard.append(_Heard(clip, statistics, frames[may_be], inside[may_be], scatter))
     return heard
 
 

@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from voxmill._alignment.aligning import DOUBTFUL
+from voxmill._alignment.aligning import DOUBTFUL, MISMATCHED
 from voxmill._audit.checks import (
     Flag,
     FlagsAndNotes,
@@ -81,7 +81,9 @@ def text_too_short(found: Measurements) -> FlagsAndNotes:
 )
 def misaligned(found: Measurements) -> FlagsAndNotes:
     scores = found["alignment_score"]
-    usual = np.nanmedian(scores)
+    if (usual := np.nanmedian(scores)) < DOUBTFUL:
+        yield f"Most texts do not fit their audio: the usual score is {usual:.2f}. {MISMATCHED}"
+        return
     for row in worst_first(scores < DOUBTFUL, -scores):
         detail = f"Its alignment scores {scores[row]:.2f}, where {usual:.2f} is usual."
         yield Flag(

@@ -105,8 +105,9 @@ def align(
         scores = {name: round(score, 4) for name, score, _ in written}
         (staging / SCORES).write_bytes(csv_bytes([("id", SCORE), *scores.items()]))
     report.log_rejected()
-    if doubts := doubts_about(np.array([*scores.values()]), lambda at: written[at].id):
-        logging.getLogger("voxmill").warning(f"{doubts} {folder / SCORES} has every score.")
+    advice = f"{folder / SCORES} has every score."
+    if doubts := doubts_about(np.array([*scores.values()]), lambda at: written[at].id, advice):
+        logging.getLogger("voxmill").warning(doubts)
     return Alignments(scores, report.rejected, sum(each.seconds for each in written))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from voxmill._alignment.aligning import DOUBTFUL
+from voxmill._alignment.aligning import DOUBTFUL, MISMATCHED
 from voxmill._alignment.cepstra import highest_frequency
 from voxmill._alignment.model import Provenance
 from voxmill._alignment.rows import (
@@ -196,14 +196,14 @@ def _too_little(error: TooLittleSpeechError, *, is_split: bool) -> DataError:
     return DataError(" ".join(lines))
 
 
-def doubts_about(scores: Array, id_at: Callable[[int], str]) -> str | None:
+def doubts_about(scores: Array, id_at: Callable[[int], str], advice: str) -> str | None:
     """Say how many transcripts fit their audio badly, and name the worst, if any does."""
     if not (count := int((scores < DOUBTFUL).sum())):
         return None
     worst = printable(id_at(int(scores.argmin())))
     return (
         f"In {plural(count, 'utterance')}, such as {worst}, the text fits the audio badly: "
-        f"{SCORE} is under {DOUBTFUL}."
+        f"{SCORE} is under {DOUBTFUL}. {MISMATCHED if 2 * count > len(scores) else advice}"
     )
 
 
@@ -213,9 +213,10 @@ def warnings_about_alignments(snapshot: Snapshot) -> list[str]:
     if not learnt:
         return []
     found = []
-    if doubts := doubts_about(snapshot.numbers(SCORE), lambda at: snapshot.ids(np.array([at]))[0]):
-        advice = f"or leave them out with store.filter(min_{SCORE}={DOUBTFUL})"
-        found.append(f"{doubts} Hear them with `voxmill audit`, {advice}.")
+    advice = f"Hear them with `voxmill audit`, or use store.filter(min_{SCORE}={DOUBTFUL})."
+    scores = snapshot.numbers(SCORE)
+    if doubts := doubts_about(scores, lambda at: snapshot.ids(np.array([at]))[0], advice):
+        found.append(doubts)
     name, durations = next(iter(learnt.items()))
     assert durations.aligner is not None
     had = load_aligner(durations.aligner).seconds

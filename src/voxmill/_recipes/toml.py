@@ -108,17 +108,18 @@ def _settle_learnt_durations(tree: Tree, changes: Tree) -> None:
     if flatten(tree).get("text.alignments") != LEARN:
         return
     features = tree["features"]
-    own = _of_kind(features, "durations")
-    if not own and ("features.durations" in changes or "durations" in features):
+    own, named = _of_kind(features, "durations"), features.get("durations", {})
+    is_taken = not isinstance(named, dict) or "kind" in named
+    if not own and (is_taken or "features.durations" in changes):
         tree["text"]["alignments"] = None
-    elif "text.alignments" not in changes:
-        return
-    elif not own:
-        features["durations"] = {"kind": "durations"}
-        for key, kind in (("frames", "spectrogram"), ("tokens", "tokens")):
-            if names := _of_kind(features, kind):
-                features["durations"][key] = names[0]
-    elif f"features.{own[0]}.enabled" not in changes:
+    elif not own and "text.alignments" in changes:
+        firsts = {
+            "frames": _of_kind(features, "spectrogram"),
+            "tokens": _of_kind(features, "tokens"),
+        }
+        defaults = {key: names[0] for key, names in firsts.items() if names}
+        features["durations"] = {"kind": "durations"} | defaults | named
+    elif "text.alignments" in changes and f"features.{own[0]}.enabled" not in changes:
         features[own[0]]["enabled"] = True
 
 

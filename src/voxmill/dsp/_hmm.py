@@ -17,7 +17,7 @@ MOST_STEP = 3  # states by which a path may advance in one frame
 _FLOOR = 1e-3  # of a state's likelihood over the background's, so that no frame rules a path out
 # Every path crosses all the states, so a reward for each changes no posterior. It keeps a path that
 # lingers in one state, and so pays for no moves, from drawing the band away.
-_REWARD = math.e
+_REWARD = 1.2
 _IMPOSSIBLE = -1e6  # a log-likelihood
 
 

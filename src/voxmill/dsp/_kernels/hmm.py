@@ -21,6 +21,7 @@ from voxmill.dsp._kernels.simd import (
     largest,
     load,
     maximum,
+    new_strip,
     splat,
     store,
     transpose,
@@ -61,22 +62,29 @@ def transform(frames: Array, matrix: Array, rows: Array, columns: Array) -> None
 
 
 @helper
-def _four_states(
-    columns: Array, t: int, linear: Array, quadratic: Array, constant: Array, s: int
-) -> tuple[Array, Array, Array, Array]:
-    """Return the log-likelihoods of states s to s + 3, for the frames from t."""
-    flat, stride = columns.reshape(-1), columns.shape[1]
-    a, b = splat(flat, constant[s]), splat(flat, constant[s + 1])
-    c, d = splat(flat, constant[s + 2]), splat(flat, constant[s + 3])
-    first, second = np.uint64(s), np.uint64(s + 1)  # unsigned, so that no index is tested
-    third, fourth = np.uint64(s + 2), np.uint64(s + 3)
-    for i in range(linear.shape[1]):
-        x = load(flat, i * stride + t)
-        a = fma(x, fma(x, quadratic[first, i], linear[first, i]), a)
-        b = fma(x, fma(x, quadratic[second, i], linear[second, i]), b)
-        c = fma(x, fma(x, quadratic[third, i], linear[third, i]), c)
-        d = fma(x, fma(x, quadratic[fourth, i], linear[fourth, i]), d)
-    return a, b, c, d
+def _states(
+    columns: Array, t: int, linear: Array, quadratic: Array, constant: Array, first: int, out: Array
+) -> None:
+    """Fill a strip with the log-likelihoods of the states from `first`, for the frames from t."""
+    size, one = np.uint64(linear.shape[1]), np.uint64(1)  # unsigned, so that no index is tested
+    frames = new_strip(columns, linear.shape[1])
+    for i in range(len(frames)):
+        store(frames, i, load(columns[i], t))
+    for row in range(0, len(out), 4):
+        s = np.uint64(first + row)
+        u, v, w = s + one, s + one + one, s + one + one + one
+        a, b = splat(out, constant[s]), splat(out, constant[u])
+        c, d = splat(out, constant[v]), splat(out, constant[w])
+        for j in range(size):
+            x = load(frames, j)
+            a = fma(x, fma(x, quadratic[s, j], linear[s, j]), a)
+            b = fma(x, fma(x, quadratic[u, j], linear[u, j]), b)
+            c = fma(x, fma(x, quadratic[v, j], linear[v, j]), c)
+            d = fma(x, fma(x, quadratic[w, j], linear[w, j]), d)
+        store(out, row, a)
+        store(out, row + 1, b)
+        store(out, row + 2, c)
+        store(out, row + 3, d)
 
 
 @kernel
@@ -84,45 +92,11 @@ def likelihoods(
     columns: Array, linear: Array, quadratic: Array, constant: Array, out: Array
 ) -> None:
     """Fill `out`, of shape (states, frames). The states are a multiple of 4."""
-    flat, stride = out.reshape(-1), out.shape[1]
+    flat, stride, found = out.reshape(-1), out.shape[1], new_strip(out, len(out))
     for t in range(0, stride, lanes(out)):
-        for s in range(0, len(constant), 4):
-            a, b, c, d = _four_states(columns, t, linear, quadratic, constant, s)
-            store(flat, s * stride + t, a)
-            store(flat, (s + 1) * stride + t, b)
-            store(flat, (s + 2) * stride + t, c)
-            store(flat, (s + 3) * stride + t, d)
-
-
-@helper
-def _emissions(
-    columns: Array,
-    first_frame: int,
-    start: int,
-    linear: Array,
-    quadratic: Array,
-    constant: Array,
-    is_pause: Array,
-    pause: Array,
-    background: Array,
-    scale: float,
-    floor: float,
-    square: Array,
-    out: Array,
-) -> None:
-    """Fill `out`, of shape (BLOCK, band), with each state's likelihood over the background's."""
-    count, width = lanes(columns), out.shape[1]
-    for offset in range(0, BLOCK, count):
-        t = first_frame + offset
-        silent, usual = load(pause, t), load(background, t)
-        for at in range(0, width, count):
-            for row in range(0, count, 4):
-                s = start + at + row
-                found = _four_states(columns, t, linear, quadratic, constant, s)
-                for i in range(4):
-                    below = (usual - fma(silent, is_pause[s + i], found[i])) * scale
-                    store(square, row + i, exp2(maximum(below, -_MOST_BITS) * -1) + floor)
-            transpose(square, 0, count, out, offset * width + at, width, square)
+        _states(columns, t, linear, quadratic, constant, 0, found)
+        for s in range(len(found)):
+            store(flat, s * stride + t, load(found, s))
 
 
 @kernel
@@ -150,11 +124,10 @@ def forward(
     """
     frames, width = alpha.shape
     count, states = lanes(alpha), arcs.shape[1]
-    emissions = np.empty((BLOCK, width), np.float64)
-    square = np.empty((lanes(columns), lanes(columns)), np.float32)
+    found, emitted = new_strip(columns, width), np.empty(BLOCK * width)
     before, now = np.zeros(states + ARCS), np.zeros(states + ARCS)  # state s is at s + ARCS
     before[ARCS] = top = 1.0
-    moves, emitted, out = arcs.reshape(-1), emissions.reshape(-1), alpha.reshape(-1)
+    moves, out = arcs.reshape(-1), alpha.reshape(-1)
     start = 0
     for block in range(len(starts)):
         if follow:
@@ -162,10 +135,16 @@ def forward(
             wanted = min(best - width // 2 + BLOCK // 2, starts[-1])
             starts[block] = max(starts[block], start, wanted)
         start = starts[block]
-        _emissions(
-            columns, block * BLOCK, start, linear, quadratic, constant, is_pause, pause,
-            background, scale, floor, square, emissions,
-        )  # fmt: skip
+        for offset in range(0, BLOCK, lanes(found)):
+            t = block * BLOCK + offset
+            _states(columns, t, linear, quadratic, constant, start, found)
+            silent, usual = load(pause, t), load(background, t)
+            for at in range(width):
+                below = (usual - fma(silent, is_pause[start + at], load(found, at))) * scale
+                store(found, at, exp2(maximum(below, -_MOST_BITS) * -1) + floor)
+            for at in range(0, width, lanes(found)):
+                source, target = at * lanes(found), offset * width + at
+                transpose(found, source, lanes(found), emitted, target, width, found)
         for t in range(block * BLOCK, min(frames, (block + 1) * BLOCK)):
             most, shrink = splat(now, _TINY), 1 / top
             for at in range(0, width, count):
