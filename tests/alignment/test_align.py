@@ -11,7 +11,7 @@ import known_times as known
 import voxmill
 from support import files_of
 
-CLIPS = [known.made_up(number) for number in range(24)]
+CLIPS = [known.made_up(number) for number in range(32)]
 PRAAT_SCRIPT = """
 Read from file: "{}"
 tiers = Get number of tiers
@@ -119,4 +119,4 @@ def test_the_audit_finds_wrong_texts_with_no_recogniser(tmp_path):
     shutil.rmtree(corpus)
     assert set(voxmill.audit(store, only=["misaligned"]).ids) == expected
     few = voxmill.audit(known.write_corpus(tmp_path / "few", CLIPS[:5]), only=["misaligned"])
-    assert "under 60 s of speech" in few.skipped["misaligned"]
+    assert "under 90 s of speech" in few.skipped["misaligned"]

@@ -26,7 +26,7 @@ _STRETCHED, _RUSHED = (0.5, 8), (0.3, 10)  # a log ratio of lengths that is free
 _WINDOWS = 30, 60  # frames
 _DOUBTFUL_RATIO, _DOUBTFUL_MARGIN = 1.3, 4  # to the usual misfit, and nats a frame beyond that
 _LEAST_LIMIT = 6
-_TRUST = (1.15, 1.4), (0.1, 1)  # by how many times worse wrong texts fit
+_TRUST = (1.05, 1.3), (0.1, 1)  # by how many times worse wrong texts fit
 
 
 @dataclass(frozen=True)

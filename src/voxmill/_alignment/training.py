@@ -68,7 +68,8 @@ _PAUSE_RIDGE, _COVARIANCE_RIDGE = 120, 100
 _LEAST_VARIANCE = 0.1  # of the pooled one
 _PAUSE_GAUSSIANS, _PAUSE_ROUNDS = 3, 2
 _CLIPS_IN_TASK = 16
-_MEASURED, _HELD_BACK = 200, 5  # the most clips that set the scale of scores, and one in how many
+_FOLDS = 5
+_LEAST_MEASURED, _MOST_MEASURED = 20, 200  # clips, which set the scale of scores
 
 
 class _Heard(NamedTuple):
@@ -109,22 +110,29 @@ def learn(
 
 
 def _usual_misfits(model: Model, before: Model, heard: list[_Heard]) -> Array:
-    """Measure the clips that were learnt from, and then some that the last update does without."""
-    seen = _median_misfit(model, [each.clip for each in heard])
-    held_back = [each.clip for each in heard[::_HELD_BACK]]
-    if rest := [each for at, each in enumerate(heard) if at % _HELD_BACK]:
-        model = _Update(before, rest, _CONTEXTS).model()
-    backwards = [Clip(clip.cepstra, clip.script.backwards()) for clip in held_back]
-    new, wrong = _median_misfit(model, held_back), _median_misfit(model, backwards)
-    return np.maximum([seen, max(seen, new), wrong], 0, dtype=np.float32)
+    """Measure the clips that were learnt from, and then again as the last update leaves them out.
+
+    Folds are left out in turn, until enough clips have been measured as new.
+    """
+    seen, new, wrong = _misfits(model, [each.clip for each in heard[:_MOST_MEASURED]]), [], []
+    for fold in range(min(_FOLDS, len(heard))):
+        rest = [each for at, each in enumerate(heard) if at % _FOLDS != fold]
+        without = _Update(before, rest, _CONTEXTS).model() if rest else model
+        clips = [each.clip for each in heard[fold::_FOLDS][:_MOST_MEASURED]]
+        new += _misfits(without, clips)
+        wrong += _misfits(without, [Clip(c.cepstra, c.script.backwards()) for c in clips])
+        if len(new) >= _LEAST_MEASURED:
+            break
+    medians = np.maximum([np.median(each or [0]) for each in (seen, new, wrong)], 0)
+    return np.array([medians[0], medians[:2].max(), medians[2]], np.float32)
 
 
-def _median_misfit(model: Model, clips: list[Clip]) -> float:
+def _misfits(model: Model, clips: list[Clip]) -> list[float]:
     misfits = []
-    for clip in clips[:_MEASURED]:
+    for clip in clips:
         with suppress(DataError):
             misfits.append(ends_and_misfit(model, clip)[1])
-    return float(np.median(misfits or [0]))
+    return misfits
 
 
 def _first_model(clips: Sequence[Clip], provenance: Provenance) -> Model:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from voxmill._alignment.rows import ENOUGH_SECONDS
 from voxmill._audit import audio_checks as audio
 from voxmill._audit import page
 from voxmill._audit import text_checks as text
@@ -17,7 +16,7 @@ from voxmill._audit.checks import Check, Flag, groups
 from voxmill._audit.measuring import USUAL_LOUDNESS, Measurements, measure
 from voxmill._audit.recogniser import Recogniser, listen
 from voxmill._audit.sources import corpus_source, store_source
-from voxmill._audit.transcripts import score_transcripts
+from voxmill._audit.transcripts import LEAST_SECONDS, score_transcripts
 from voxmill._base.errors import UsageError, plural, suggest
 from voxmill._base.threads import thread_count
 from voxmill._corpus import CorpusSource
@@ -229,7 +228,7 @@ def _impossible_checks(found: Measurements) -> Iterator[tuple[tuple[str, ...], s
         if np.isnan(found["pitch"]).all():
             yield ("pitch",), "the store holds no pitch"
     if np.isnan(found["alignment_score"]).all():
-        too_little = f"there is under {ENOUGH_SECONDS} s of speech to learn an aligner from"
+        too_little = f"there is under {LEAST_SECONDS} s of speech to learn an aligner from"
         yield ("misaligned",), _NO_AUDIO if source.audio == "none" else too_little
     if next(groups(found.speakers[1], found["pitch"], audio.CLIPS_OF_A_VOICE), None) is None:
         yield ("pitch",), f"no speaker has {audio.CLIPS_OF_A_VOICE} voiced clips"

@@ -9,7 +9,7 @@ import numpy as np
 from voxmill._alignment.aligning import align
 from voxmill._alignment.cepstra import highest_frequency
 from voxmill._alignment.model import Provenance
-from voxmill._alignment.rows import ENOUGH_SECONDS, Rows, Speech, TooLittleSpeechError
+from voxmill._alignment.rows import Rows, Speech, TooLittleSpeechError
 from voxmill._alignment.sounds import script_of
 from voxmill._audit.acoustics import Audio
 from voxmill._audit.measuring import TAG, Measurements
@@ -18,6 +18,7 @@ from voxmill._base.errors import DataError
 from voxmill._features.alignments import SCORE, learnt_durations_of
 from voxmill.dsp._resample import resample
 
+LEAST_SECONDS = 90  # from less, letters are learnt so roughly that right texts are flagged
 _LEAST_RATE = 16_000  # so that clips at any rates are heard alike
 _PROVENANCE = Provenance("letters", None, highest_frequency(_LEAST_RATE), 0, 3600)
 
@@ -33,7 +34,7 @@ def score_transcripts(found: Measurements, *, threads: int, progress: bool) -> N
         found[SCORE][found.silent | found.cancels] = np.nan
         return
     rows = np.flatnonzero((found["letters"] > 0) & ~np.isnan(found.of_speech("rate")))
-    if source.audio == "none" or found["seconds"][rows].sum() < ENOUGH_SECONDS:
+    if source.audio == "none" or found["seconds"][rows].sum() < LEAST_SECONDS:
         return
     texts = found.texts
 
