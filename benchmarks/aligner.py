@@ -174,8 +174,8 @@ def main():
     corpus = known.write_corpus(work / "clean", clips)
     noisy = [known.with_noise(clip, 10, seed) for seed, clip in enumerate(clips)]
     dictionary, grids = write_dictionary(work / "words.dict", clips), work / "grids"
-    settings = {"text.front_end": "fastpitch", "text.dictionary": dictionary, "audio.rate": 16000}
-    options = [part for key in settings for part in ("--set", f"{key}={settings[key]}")]
+    settings = {"text.dictionary": dictionary, "audio.rate": 16000}
+    options = ["--recipe=fastpitch", *(f"--set={key}={settings[key]}" for key in settings)]
 
     aligned(known.write_corpus(work / "few", clips[:8]), grids)  # which may compile
     rows = []
@@ -189,7 +189,7 @@ def main():
         rows.append((f"Word edges, with {name}", accuracy(known.word_errors(grids, clips)), ""))
     rows.append(("Phone edges", accuracy(phone_errors(grids, clips)), ""))
 
-    recipe = voxmill.recipe("tts", settings | {"text.alignments": "learn"})
+    recipe = voxmill.recipe("fastpitch", settings | {"text.alignments": "learn"})
     recipe = voxmill.prepare(corpus, work / "store", recipe, progress=False).recipe
     own, peer, errors = beside_pocketsphinx(clips, dictionary, recipe)
     speeds = f"{seconds / own:,.0f} s of audio a second; {seconds / peer:.0f}"

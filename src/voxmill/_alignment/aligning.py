@@ -69,14 +69,18 @@ def align(model: Model, samples: Array, rate: int, script: Script) -> Alignment:
 def _score(model: Model, clip: Clip, misfit: float) -> float:
     """Put a misfit on a scale on which the usual one has 0.95, and a doubtful one 0.5.
 
-    A model fits the clips that taught it better than others, the more so if they are few. One that
-    fits wrong texts about as well as right ones has learnt nothing, and all its scores are low.
+    A model fits the clips that taught it better than others, the more so if they are few.
     """
-    seen, new, wrong = model.misfits.tolist()
+    seen, new, _ = model.misfits.tolist()
     usual = seen if find(model.heard, np.array([clip.key], np.uint64))[0] >= 0 else new
     limit = max(_LEAST_LIMIT, _DOUBTFUL_RATIO * usual + _DOUBTFUL_MARGIN)
-    trust = np.interp(wrong / max(new, 1), *_TRUST)
-    return float(trust * (1 - np.tanh(1.5 * (misfit - limit) / (limit - usual))) / 2)
+    return best_score(model) * float(1 - np.tanh(1.5 * (misfit - limit) / (limit - usual))) / 2
+
+
+def best_score(model: Model) -> float:
+    """Return 1, or less for a model that fits wrong texts about as well as right ones."""
+    _, new, wrong = model.misfits.tolist()
+    return float(np.interp(wrong / max(new, 1), *_TRUST))
 
 
 def ends_and_misfit(model: Model, clip: Clip) -> tuple[Array, float]:

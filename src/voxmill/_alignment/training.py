@@ -93,6 +93,7 @@ def learn(
     model = _first_model(clips, provenance)
     means = np.array([np.broadcast_to(_CUES.get(kind, _SILENCE), (STATES, 3)) for kind in Kind])
     tasks = [clips[at : at + _CLIPS_IN_TASK] for at in range(0, len(clips), _CLIPS_IN_TASK)]
+    heard: list[_Heard] = []
     for number, (detail, whitens) in enumerate(_PASSES):
         done = min(1, number / _ANNEALED)
         scale = _FIRST_SCALE * (_LAST_SCALE / _FIRST_SCALE) ** done
@@ -100,7 +101,8 @@ def learn(
         cues = Cues(means.astype(np.float32), _CUE_VARIANCE / trust) if trust else None
         listen = partial(_listen, model, scale, cues, number >= _PAUSES_FOUND, whitens)
         with closing(run_in_order(listen, tasks, threads=threads, ahead=2 * threads)) as results:
-            heard = [each for result in results for each in result]
+            heard.clear()  # first, or two passes' statistics would be in memory
+            heard += (each for result in results for each in result)
         if not heard:
             raise DataError("No clip can be aligned with its text. Check that they go together.")
         before, model = model, _Update(model, heard, detail).model()
@@ -294,8 +296,8 @@ class _Update:
 
     def _whitening(self, means: Array, pooled: Array) -> Array:
         """Return the symmetric matrix that leaves frames uncorrelated about their states' means."""
-        means, sums = means.astype(np.float64), self._sums.astype(np.float64)
-        explained = means.T @ (2 * sums - self._weights[:, None] * means)
+        moved = 2 * self._sums - self._weights[:, None] * means
+        explained = np.einsum("si,sj->ij", means, moved, dtype=np.float64)
         scatter = np.array([each.scatter for each in self._heard], np.float64).sum(axis=0)
         scatter += _COVARIANCE_RIDGE * np.diag(pooled) - (explained + explained.T) / 2
         variances, axes = np.linalg.eigh(scatter / (self._weights.sum() + _COVARIANCE_RIDGE))

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from voxmill._alignment.aligning import align
+from voxmill._alignment.aligning import DOUBTFUL, align, best_score
 from voxmill._alignment.cepstra import highest_frequency
 from voxmill._alignment.model import Provenance
 from voxmill._alignment.rows import Rows, Speech, TooLittleSpeechError
 from voxmill._alignment.sounds import script_of
-from voxmill._audit.acoustics import Audio
+from voxmill._audit.acoustics import Audio, evenly
 from voxmill._audit.measuring import TAG, Measurements
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
@@ -20,7 +20,8 @@ from voxmill.dsp._resample import resample
 
 LEAST_SECONDS = 90  # from less, letters are learnt so roughly that right texts are flagged
 _LEAST_RATE = 16_000  # so that clips at any rates are heard alike
-_PROVENANCE = Provenance("letters", None, highest_frequency(_LEAST_RATE), 0, 3600)
+_PROVENANCE = Provenance("letters", None, highest_frequency(_LEAST_RATE), 0, 1200)
+_EXAMPLES = 50  # rows that are scored, if all would score badly
 
 
 def score_transcripts(found: Measurements, *, threads: int, progress: bool) -> None:
@@ -50,6 +51,8 @@ def score_transcripts(found: Measurements, *, threads: int, progress: bool) -> N
     work = Rows(source.table, threads, progress)
     with suppress(TooLittleSpeechError):
         model = work.learn(rows, found["seconds"][rows], opener, _PROVENANCE)
+        if best_score(model) < DOUBTFUL:
+            rows = rows[evenly(len(rows), _EXAMPLES)]
         scores = work.each("Aligning", rows, opener, lambda speech: align(model, *speech).score)
         with closing(scores):
             for row, score in scores:
