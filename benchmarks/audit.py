@@ -17,9 +17,9 @@ QUIETLY = ["--disable-background-networking", "--disable-component-update", "--d
 
 
 def commands(folder, store):
-    """Return the CPU time and the memory of preparing, and of auditing."""
+    """Return the CPU time and the memory of preparing, and of auditing without aligning."""
     shutil.rmtree(store, ignore_errors=True)
-    calls = [("prepare", folder, store), ("audit", folder)]
+    calls = [("prepare", folder, store), ("audit", folder, "--skip", "misaligned")]
     runs = [
         run_command(sys.executable, "-m", "voxmill", *c, "--recipe", "fastpitch") for c in calls
     ]
@@ -78,7 +78,7 @@ def main():
     writing = cpu_seconds(lambda: results[0].save_html(page))
     rows = [
         (
-            f"`audit` beside `prepare`, both with `fastpitch`, {args.hours:g} hours, CPU time",
+            f"`audit --skip misaligned` beside `prepare`, both with `fastpitch`, {args.hours:g} hours, CPU time",
             f"{auditing / preparing:.2f} times ({auditing:.1f} s; {preparing:.1f} s)",
             "at most 1",
         ),

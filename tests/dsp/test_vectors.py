@@ -7,7 +7,7 @@ import platform
 import pytest
 import soundfile
 
-from support import python, voice
+from support import DEMO, python, voice
 
 pytestmark = [
     pytest.mark.heavy,
@@ -76,13 +76,24 @@ print(len(samples), digest(samples))
 for name in ("fastpitch", "kaldi-fbank", "whisper", "mfcc", "lhotse-fbank"):
     for values in voxmill.recipe(name).extract(samples, 22050, raw=True).values():
         print(name, digest(numpy.ascontiguousarray(values)))
+store = voxmill.prepare(*sys.argv[3:], voxmill.recipe("asr", {"text.alignments": "learn"}))
+print(store.recipe["features.durations.aligner"][-32:], store.table["alignment_score"].to_pylist())
+print(digest(numpy.concatenate([row["durations"] for row in store])))
 """
 
 
 def test_machines_with_avx2_and_avx512_can_share_a_store(tmp_path):
     soundfile.write(clip := tmp_path / "clip.flac", voice(0, 70_001), 22050)
     narrow, wide = (
-        python("-c", HASHES, size, clip, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / size)})
+        python(
+            "-c",
+            HASHES,
+            size,
+            clip,
+            DEMO,
+            tmp_path / f"{size}.store",
+            env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / size)},
+        )
         for size in ("32", "64")
     )
     assert narrow.stdout == wide.stdout

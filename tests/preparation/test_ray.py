@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import known_times as known
 import voxmill
 from support import add_clip, contents, crashing_on, make_corpus, python, write_list
 
@@ -44,6 +45,15 @@ def test_ray_and_threads_give_one_store_in_a_bucket(cluster, s3_server, bucket, 
     chosen = voxmill.recipe("fastpitch", {"text.dictionary": words})
     expected = voxmill.prepare(corpus, tmp_path / "s", chosen)
     assert contents(voxmill.open(f"{bucket}/s")) == contents(expected)
+
+
+def test_ray_and_threads_learn_the_same_durations(cluster, bucket, tmp_path):
+    corpus = known.write_corpus(tmp_path / "corpus", [known.made_up(n) for n in range(10)])
+    on_ray(cluster, corpus, f"{bucket}/s", "--set", "text.alignments=learn")
+    chosen = voxmill.recipe("fastpitch", {"text.alignments": "learn"})
+    expected = voxmill.prepare(corpus, tmp_path / "s", chosen)
+    assert contents(voxmill.open(f"{bucket}/s")) == contents(expected)
+    assert "durations" in expected[0]
 
 
 def test_a_clip_that_crashes_every_worker_is_rejected_by_name(cluster, tmp_path):
