@@ -78,7 +78,7 @@ def main():
     writing = cpu_seconds(lambda: results[0].save_html(page))
     rows = [
         (
-            f"`audit --skip misaligned` beside `prepare`, both with `fastpitch`, {args.hours:g} hours, CPU time",
+            f"`audit --skip misaligned` beside `prepare`, with `fastpitch`, {args.hours:g} hours",
             f"{auditing / preparing:.2f} times ({auditing:.1f} s; {preparing:.1f} s)",
             "at most 1",
         ),

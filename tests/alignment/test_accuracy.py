@@ -55,9 +55,10 @@ def test_flites_own_times(tmp_path, flite_clips, changes, noise, mean, share):
     assert_within(word_errors(tmp_path, clips, changes), mean, share)
 
 
-def test_real_words_joined_at_known_points(tmp_path):
+@pytest.mark.parametrize("changes", [{}, ESPEAK])
+def test_real_words_joined_at_known_points(tmp_path, changes):
     clips = list(known.spoken_digits(shared("corpora/fsdd/recordings"), 36))
-    assert_within(word_errors(tmp_path, clips), 0.025, 0.88)
+    assert_within(word_errors(tmp_path, clips, changes), 0.025, 0.88)
 
 
 # In this clip the reference gives all of "ne plus ultra" to "ne", and so is a second late after it.
@@ -73,11 +74,10 @@ def test_agreement_with_the_montreal_forced_aligner(ljspeech, tmp_path, changes,
     errors = {}
     for name in done.scores:
         theirs = known.intervals(shared(f"corpora/textgrid/ljspeech/{name}.TextGrid"), "words")
-        if len(ours := known.intervals(tmp_path / f"{name}.TextGrid", "words")) == len(theirs):
-            errors[name] = known.edge_errors(ours, theirs)
-            assert all(b[0] in (a[0], "<unk>") for a, b in zip(ours, theirs, strict=True))
-    assert len(errors) >= 31  # it has "i.e." as two words
-    assert_within(np.concatenate(list(errors.values())), 0.03, 0.9)
+        ours = known.intervals(tmp_path / f"{name}.TextGrid", "words")
+        errors[name] = known.edge_errors(ours, theirs)
+        assert all(b[0] in (a[0], "<unk>") for a, b in zip(ours, theirs, strict=True))
+    assert_within(np.concatenate(list(errors.values())), 0.03, share)
     del errors[WRONG_REFERENCE]
     assert_within(np.concatenate(list(errors.values())), mean, share)
 
