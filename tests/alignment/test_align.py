@@ -81,7 +81,7 @@ def test_times_are_those_of_the_untrimmed_audio_with_a_stores_own_aligner(speech
 
 
 def test_ids_stay_within_the_folder_and_nothing_is_overwritten(speech, tmp_path):
-    names = ["a/one", "b/one", "../out", "/abs", "x" * 300, "=1+1", "six", "seven"]
+    names = ["a/one", "b/one", "../out", "/abs", "x" * 300, "=1+1", "one", "seven"]
     rows = [
         {"id": n, "audio": speech / f"wavs/{c.id}.wav", "text": c.text}
         for n, c in zip(names, CLIPS, strict=False)
@@ -95,7 +95,7 @@ def test_ids_stay_within_the_folder_and_nothing_is_overwritten(speech, tmp_path)
     assert written == {f"grids/{name}.TextGrid" for name in names[:2] + names[5:]}
     assert "\n'=1+1," in (tmp_path / "grids/alignment_scores.csv").read_text()
     recipe = voxmill.recipe("asr", {"text.alignments": tmp_path / "grids"})
-    assert len(voxmill.prepare(rows[:2], tmp_path / "store", recipe)) == 2
+    assert len(voxmill.prepare([*rows[:2], rows[6]], tmp_path / "store", recipe)) == 3
     with pytest.raises(voxmill.UsageError, match="is not empty"):
         voxmill.align(rows, tmp_path / "grids")
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+from itertools import pairwise
 
 import librosa
 import numpy as np
@@ -210,6 +211,15 @@ def test_a_store_keeps_its_aligner_as_its_corpus_grows_and_its_recipe_changes(tm
     done = cli(*command, *advised, "--json")
     assert done.json["computed"] == {"tokens": 0, "mel": 0, "durations": 20, "alignment_score": 20}
     assert "far more" not in done.err
+
+
+def test_mending_a_shifted_list_learns_another_aligner(learnt, tmp_path):
+    shifted = [c._replace(text=other.text) for c, other in pairwise(CLIPS[:11])]
+    prepare(known.write_corpus(tmp_path / "c", shifted), tmp_path / "store")
+    mended = prepare(known.write_corpus(tmp_path / "c", CLIPS[:10]), tmp_path / "store")
+    assert aligner_of(mended) == aligner_of(learnt)
+    corrected = known.write_corpus(tmp_path / "c", [*CLIPS[:8], shifted[8]])
+    assert aligner_of(prepare(corrected, tmp_path / "store")) == aligner_of(learnt)
 
 
 def test_a_lost_aligner_is_learnt_again(speech, learnt, tmp_path):

@@ -2,10 +2,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+import voxmill
+from support import needs_espeak
 from voxmill._alignment.aligning import Alignment
 from voxmill._alignment.sounds import Kind, script_of
 from voxmill._alignment.words import tiers, written_words
+from voxmill._recipes.recipe import settings_of
+from voxmill._text.encoder import SubwordEncoder
 
 GAPS = {Kind.SPACE: "_", Kind.PUNCTUATION: ",", Kind.EDGE: "#"}
 
@@ -24,6 +29,8 @@ def units(pieces):
         ("hˈaɪ, ðˈiːz", "# h ˈa ɪ , ð ˈiː z #"),
         (["{HH}", "{AY1}", " ", "o", ""], "# HH AY1 _ o #"),
         ("ni3 hao214 12%", "# n i3 _ h a o214 _ 1 2 % #"),
+        ("an mp3 file", "# a n _ m p 3 _ f i l e #"),
+        (["i", "{3}", "{5} ", "a", "{1}", " ", "b", " ", "c"], "# i35 _ a1 _ b _ c #"),
         ("你好，こん", "# n i _ h a o , k o n #"),
         ("한글", "# h a n g e u l #"),
         ("e\u0301t\u00e9 ɛyɔ", "# e\u0301 t \u00e9 _ ɛ y ɔ #"),
@@ -85,7 +92,7 @@ def test_durations_share_out_the_frames_whatever_the_tokens(pieces, frames, seed
 
 
 def test_words_are_cut_as_they_are_written():
-    text = '"Forty-two," he said—it\'s 5% (i.e. $3) … 你好。{HH AY1}'
+    text = '"Forty-two," he said—it\'s,5% (i.e. $3,000) … 你好。{HH AY1}'
     assert written_words(text) == [
         "Forty",
         "two",
@@ -94,7 +101,7 @@ def test_words_are_cut_as_they_are_written():
         "it's",
         "5%",
         "i.e",
-        "$3",
+        "$3,000",
         "你",
         "好",
         "{HH AY1}",
@@ -111,3 +118,28 @@ def test_words_that_a_front_end_joins_or_expands_keep_their_own_sounds():
     ]
     expected = {"of": "ʌv", "the": "ðə", "21": "twˈɛntiwˈʌn", "far": "fˈɑːɹ", "off": "ˈɒf"}
     assert within == list(expected.items())
+
+
+@needs_espeak
+def test_espeaks_retroflexes_and_tones_stay_within_their_syllables():
+    text = settings_of(
+        voxmill.recipe("tts", {"text.front_end": "espeak", "text.language": "cmn"})
+    ).text
+    spelled = text.spell("shi2 ri4.")
+    assert spelled.count(".") > 1
+    encoder = replace(text, vocabulary=("<pad>", "<unk>", *set(spelled))).encoder()
+    assert units(encoder.pieces(encoder.look_up(spelled, []))) == "# s ˈi35 _ ʐ ˈi51 #"
+
+
+class Bytes(SubwordEncoder):
+    """A tokeniser of single bytes, in which 0 is a special token."""
+
+    def decode(self, ids):
+        return bytes(filter(None, ids)).decode(errors="replace")
+
+
+@given(st.integers(0, 6), st.text(st.sampled_from("a é广😀"), max_size=12))
+def test_a_character_in_several_tokens_goes_to_its_last(specials, text):
+    pieces = Bytes(()).pieces([0] * specials + [*text.encode()])
+    expected = [piece for c in text for piece in [""] * (len(c.encode()) - 1) + [c]]
+    assert pieces == [""] * specials + expected

@@ -22,7 +22,7 @@ _LEAST_PAUSE = 3  # frames
 
 _IN_CONTEXT = 0.75  # the share of a frame's fit that is by its state in context, and not plain
 _WORST_FRAME = 15  # nats, so that a click counts for little
-_STRETCHED, _RUSHED = (0.5, 8), (0.3, 10)  # a log ratio of lengths that is free, and nats beyond it
+_STRETCHED, _RUSHED = (0.5, 8), (0.3, 15)  # a log ratio of lengths that is free, and nats beyond it
 _WINDOWS = 30, 60  # frames
 _DOUBTFUL_RATIO, _DOUBTFUL_MARGIN = 1.3, 4  # to the usual misfit, and nats a frame beyond that
 _LEAST_LIMIT = 6

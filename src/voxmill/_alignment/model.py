@@ -116,6 +116,7 @@ class Model:
     pause_weights: Array
     overall: Array  # the mean and the variance of all frames
     heard: Array  # the keys of the clips that it was learnt from, in order
+    rows: Array  # hashes of those clips' ids and texts, if they are from a corpus
     misfits: Array  # the usual one: of those clips, of new ones, and of new ones with wrong texts
 
     def plain_rows(self, script: Script, layout: Layout) -> Array:
@@ -158,12 +159,15 @@ _SHAPES = {
     "pause_weights": (-1,),
     "overall": (2, DIMENSIONS),
     "heard": (-1,),
+    "rows": (-1,),
     "misfits": (3,),
 }
 
 
 def _dtype(name: str) -> str:
-    return {"names": "<u8", "keys": "<u8", "heard": "<u8", "terms": "<f2"}.get(name, "<f4")
+    if name in ("names", "keys", "heard", "rows"):
+        return "<u8"
+    return "<f2" if name == "terms" else "<f4"
 
 
 def read_model(data: bytes, name: str) -> Model:

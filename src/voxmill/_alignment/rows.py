@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -50,6 +50,14 @@ class TooLittleSpeechError(DataError):
     def __init__(self, seconds: float, first_fault: str | None) -> None:
         super().__init__(seconds, first_fault)
         self.seconds, self.first_fault = seconds, first_fault
+
+
+def row_hashes(table: pa.Table) -> Array:
+    """Hash each row's id with its text."""
+    batches = table.select(["id", "text"]).to_batches(2**14)
+    pairs = (zip(*batch.to_pydict().values(), strict=True) for batch in batches)
+    hashes = (hash64(f"{name}\0{text}") for own in pairs for name, text in own)
+    return np.fromiter(hashes, np.uint64, len(table))
 
 
 @dataclass(frozen=True)
@@ -106,7 +114,9 @@ class Rows:
             )
             raise TooLittleSpeechError(usable, next(faults, None))
         with show_progress("Learning to align", PASSES, "passes", enabled=self.progress) as counter:
-            return learn(clips, provenance, threads=self.threads, on_pass=counter.advance)
+            model = learn(clips, provenance, threads=self.threads, on_pass=counter.advance)
+        used = sample[[isinstance(each, Clip) for each in results]]
+        return replace(model, rows=row_hashes(self.table.take(used)))
 
     def _sample(self, rows: Array, seconds: Array, provenance: Provenance) -> Array:
         """Draw rows by their ids and the seed, so that the corpus's order decides nothing."""

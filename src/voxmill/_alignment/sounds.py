@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -62,6 +62,8 @@ _WITHIN_WORDS = "'’‘`´·׳״^"
 _WITHOUT_PAUSE = '-‐‑_/"“”„«»‹›*|'  # as likely as a space to have one
 _SPOKEN = "%‰&@#§\ufffd"  # and all digits, and signs of money and mathematics
 _PHONE = re.compile(r"\{(\D+)(\d*)\}")
+_TONE = re.compile(r"\{(\d)\}(.*)")
+_AFTER_LETTER = re.compile(r"[^\W\d]\d")
 _GAP_NAMES = [kind.name for kind in Kind]
 _REMEMBERED = 2**16
 
@@ -106,15 +108,17 @@ class Script:
 
 
 def script_of(pieces: Sequence[str]) -> Script:
-    """Read what each token stands for: some text, a phone in braces, or "" for a blank."""
+    """Read what each token stands for: some text, a phone or tone in braces, or "" for a blank."""
     units: list[tuple[int, str, int]] = []
     labels: list[str] = []
     gap: int | None = Kind.EDGE  # one that has opened since the last sound
     owner, claim, stress = None, 0, ""
+    has_tones = cache(lambda: _has_tones("".join(pieces)))
     for token, piece in enumerate(pieces):
         for role, kind, name, written, own_claim in _items(piece):
-            if role == "digit":  # after a letter or a phoneme, it is a tone
-                role = "mark" if gap is None and units[-1][0] != Kind.UNKNOWN else "sound"
+            if role == "digit":
+                is_tone = gap is None and units[-1][0] != Kind.UNKNOWN and has_tones()
+                role = "mark" if is_tone else "sound"
             if role == "sound":
                 if gap is not None:
                     units.append((gap, _GAP_NAMES[gap], token if owner is None else owner))
@@ -143,6 +147,11 @@ def script_of(pieces: Sequence[str]) -> Script:
     )
 
 
+def _has_tones(text: str) -> bool:
+    """Say whether most words have a digit after a letter, as pinyin's do. A few are like "mp3"."""
+    return 2 * len(_AFTER_LETTER.findall(text)) > len(text.split())
+
+
 _hashed = lru_cache(_REMEMBERED)(hash64)
 
 
@@ -150,6 +159,8 @@ _hashed = lru_cache(_REMEMBERED)(hash64)
 def _items(piece: str) -> tuple[_Item, ...]:
     if not piece:
         return (_Item("blank", claim=1),)
+    if tone := _TONE.fullmatch(piece):
+        return _Item("mark", written=tone[1]), *(_items(tone[2]) if tone[2] else ())
     if phone := _PHONE.fullmatch(piece):
         name = phone[1]
         kind = _OF_ARPABET.get(name[:2]) or _OF_ARPABET.get(name[0]) or _kind_of(name[0].lower())

@@ -162,6 +162,7 @@ def _first_model(clips: Sequence[Clip], provenance: Provenance) -> Model:
         pause_weights=np.ones(1, np.float32),
         overall=np.vstack([centre, ones]),
         heard=np.zeros(0, np.uint64),
+        rows=np.zeros(0, np.uint64),
         misfits=np.zeros(3, np.float32),
     )
 

@@ -19,15 +19,16 @@ from voxmill._base.arrays import Array
 Interval = tuple[float, float, str]
 
 _HAN = "\u3400-\u9fff\U00020000-\U0003ffff"
-_BREAK = re.compile(rf"[{_HAN}]|\{{[^{{}}]*\}}|[^\s{_HAN}\-‐‑–—―/…、。，！？；：]+")
+_PARTING = r"\-‐‑–—―/…,;!?、。，！？；："
+_WORD = re.compile(rf"[{_HAN}]|\{{[^{{}}]*\}}|(?:[^\s{_HAN}{_PARTING}]|(?<=\d),(?=\d))+")
 _SAID = "%‰&@#§{}"  # punctuation that belongs to a word
 _MOST_MATCHED = 2000  # sounds in a row that differ. More are shared out evenly
 
 
 def written_words(text: str) -> list[str]:
-    """Cut a text at spaces, dashes and Chinese characters, and strip its words' punctuation."""
+    """Cut a text at spaces, dashes, commas and Chinese characters, and strip other punctuation."""
     words = []
-    for word in _BREAK.findall(text):
+    for word in _WORD.findall(text):
         marks = {c for c in word if unicodedata.category(c)[0] == "P"}.difference(_SAID)
         if bare := word.strip("".join(marks)):
             words.append(bare)

@@ -19,6 +19,7 @@ from voxmill._alignment.rows import (
     Rows,
     Speech,
     TooLittleSpeechError,
+    row_hashes,
 )
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural, printable
@@ -50,22 +51,30 @@ def lacks_aligner(settings: Settings) -> bool:
     return any(each.aligner is None for each in learnt_durations_of(settings).values())
 
 
-def with_known_aligner(settings: Settings, store: AnyPath | None) -> Settings:
+def with_known_aligner(settings: Settings, corpus: Corpus, store: AnyPath | None) -> Settings:
     """Check the aligner that a recipe names. If it names none, give it any that the store has."""
     for name, durations in learnt_durations_of(settings).items():
         wanted = _provenance(settings, name)
         if durations.aligner:
             _require_fitting(name, load_aligner(durations.aligner).provenance, wanted)
-        elif store and (path := _in_store(store, wanted)):
+        elif store and (path := _in_store(store, wanted, corpus)):
             settings = _with_aligner(settings, name, path)
     return settings
 
 
-def _in_store(store: AnyPath, wanted: Provenance) -> Path | None:
+def _in_store(store: AnyPath, wanted: Provenance, corpus: Corpus) -> Path | None:
+    """Find a model that was learnt as is wanted, from rows that the corpus mostly still has.
+
+    So one outlasts growth and corrections, but not the mending of a list that was all wrong.
+    """
     for file in aligners_in(store):
         with suppress(DataError):  # it is a later release's
-            path = intact_copy(store / FILES, file)
-            if path and load_aligner(path).provenance == wanted:
+            if (path := intact_copy(store / FILES, file)) is None:
+                continue
+            model = load_aligner(path)
+            if model.provenance != wanted:
+                continue
+            if 2 * np.isin(model.rows, row_hashes(corpus.table)).sum() >= len(model.rows):
                 return path
     return None
 
@@ -136,7 +145,7 @@ def with_learnt_aligner(
     settings: Settings, corpus: Corpus, work: Rows, rows: Array, seconds: Array, store: AnyPath
 ) -> Settings:
     """Learn the aligner if a recipe lacks it, from those of these rows that are for training."""
-    settings = with_known_aligner(settings, store)  # now that the language is settled
+    settings = with_known_aligner(settings, corpus, store)  # now that the language is settled
     trains = np.array(is_training(corpus.table["split"].take(rows)), bool)
     learnt: dict[tuple[Provenance, str], Path] = {}
     for name, durations in learnt_durations_of(settings).items():
@@ -186,14 +195,13 @@ def _learn(
 
 def _too_little(error: TooLittleSpeechError, *, is_split: bool) -> DataError:
     where = "training split" if is_split else "corpus"
-    lines = [
-        f"The aligner needs at least {LEAST_SECONDS} s of transcribed speech to learn from, and "
-        f"some minutes to be accurate, but the {where} has {error.seconds:.1f} s. Add clips, or "
-        "give as the recipe a store that has learnt one."
-    ]
+    advice = "Add clips, or use the recipe of a store that has learnt one."
     if error.first_fault:
-        lines.append(f"Some cannot be used, such as {printable(error.first_fault)}.")
-    return DataError(" ".join(lines))
+        advice = f"Other clips cannot be used, such as {printable(error.first_fault)}."
+    return DataError(
+        f"The aligner needs at least {LEAST_SECONDS} s of transcribed speech to learn from, and "
+        f"some minutes to be accurate, but the {where} has {error.seconds:.1f} s. {advice}"
+    )
 
 
 def doubts_about(scores: Array, id_at: Callable[[int], str], advice: str) -> str | None:

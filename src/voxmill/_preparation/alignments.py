@@ -168,8 +168,9 @@ def _with_textgrids(corpus: Corpus, settings: Settings) -> Corpus:
     texts, problems = corpus.table["text"].to_pylist(), corpus.table["problem"].to_pylist()
     for row, (name, clip, speaker) in enumerate(_ids_clips_and_speakers(corpus)):
         paths = found.find((name, clip.stem), clip, speaker)
-        if "/" in name and (own := folder / f"{name}{_TEXTGRID}") in found.paths:
-            paths = [own]  # where `align` writes it
+        own = folder / f"{name}{_TEXTGRID}"  # where `align` writes it
+        if own in found.paths and ("/" in name or len(paths) > 1):
+            paths = [own]
         files.append(str(paths[0] if paths else folder / f"{name}{_TEXTGRID}"))
         if problems[row]:
             continue

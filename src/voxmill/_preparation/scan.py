@@ -133,7 +133,7 @@ def scan_corpus(
     corpus = corpus.with_problems(unlabelled(corpus, settings, waiting=speaker_columns(corpus)))
     left_out = _rows_listed(corpus, exclude, warn=False)
     corpus, settings = with_readings(corpus, settings, writer.folder if writer else None, left_out)
-    settings = with_known_aligner(settings, writer.folder if writer else None)
+    settings = with_known_aligner(settings, corpus, writer.folder if writer else None)
     _log_notes(corpus, settings, evaluator.columns)
 
     own = _part_of(corpus, *part) if part else corpus
@@ -177,6 +177,8 @@ def _require_text(corpus: Corpus, recipe: Recipe, evaluator: Evaluator) -> None:
     place = corpus.place(pc.index(is_readable, True).as_py())
     lines = [f"{place} has no transcript, nor has any other row, and the recipe needs them."]
     lines += describe_unread_text(unread_text(corpus))
+    if evaluator.context.text.learns_alignments:  # which is no use without them
+        raise DataError("\n  ".join(lines))
     # Features that only follow the tokens go when those do, so name as few as will serve.
     removed: dict[str, None] = {}
     with suppress(UsageError):  # nothing is left of the recipe

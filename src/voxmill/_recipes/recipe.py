@@ -1,6 +1,7 @@
 """The recipe as users hold it."""
 
 import base64
+import os
 import re
 import warnings
 import zlib
@@ -328,6 +329,10 @@ def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None
     if isinstance(source, Recipe):
         tree = source._settings.tree()
         statistics, held = source.stats, source._functions
+    elif not isinstance(source, str | os.PathLike):
+        raise UsageError(
+            f"{source!r:.60} is no recipe, name or file. Of a store, use its `recipe`."
+        )
     else:
         tree, held = read_recipe(source), {}
         statistics = _read_statistics(tree.pop(STATISTICS, {}))

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from voxmill._text.dictionary import Dictionary
 
 UNKNOWN_PIECE = "\ufffd"  # what a token such as <unk> stands for
+_MOST_BYTES = 4  # of a character in UTF-8
 _UNKNOWN_TEXT = re.compile(r"<unk>|\[UNK\]")
 
 
@@ -84,7 +85,7 @@ class Encoder:
         )
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        """Say what each token stands for: some text, a phone in braces, or "" for a mark."""
+        """Say what each token stands for: text, a phone or tone in braces, or "" for a mark."""
         return [self._symbol_pieces[number] for number in ids]
 
     @cached_property
@@ -118,10 +119,11 @@ class SubwordEncoder(Encoder):
         """Give each token what it adds to the text. A character in bytes goes to its last."""
         pieces: list[str] = []
         first = last = 0  # the tokens from `first` to `last` gave the latest piece
+        partial = 0  # tokens in a row that have ended within a character
         for end in range(1, len(ids) + 1):
             before, text = self.decode(ids[first:last]), self.decode(ids[first:end])
-            is_whole = not text.endswith(UNKNOWN_PIECE) or end - last > 3
-            pieces.append(text[len(before) :] if is_whole else "")
+            partial = (partial + 1) % _MOST_BYTES if text.endswith(UNKNOWN_PIECE) else 0
+            pieces.append("" if partial else text[len(before) :])
             if pieces[-1]:
                 first, last = last, end
         return [_UNKNOWN_TEXT.sub(UNKNOWN_PIECE, piece) for piece in pieces]

@@ -7,7 +7,7 @@ import os
 import re
 import threading
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from ctypes import c_char_p, c_void_p
 from functools import cache, lru_cache, partial
 from itertools import takewhile
@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from voxmill._base.errors import UsageError, suggest
 from voxmill._base.strings import tidy_text
 from voxmill._text.base import CorpusText, History
-from voxmill._text.characters import SpelledSettings
+from voxmill._text.characters import SpelledEncoder, SpelledSettings
 from voxmill._text.language import is_english
 from voxmill._text.language_codes import best_match
 from voxmill._text.notations import SENTENCE_BREAK, for_piper, for_styletts2, for_vits
@@ -113,6 +113,9 @@ class EspeakSettings(SpelledSettings, frozen=True, kw_only=True):
             return text
         return replace(text, mend_ipa=self.repairs_ipa)  # as the new vocabulary was learnt
 
+    def encoder(self) -> "PhonemeEncoder":
+        return PhonemeEncoder(self)
+
     def offered_languages(self) -> Collection[str]:
         with _LOCK:
             return _engine().voices.keys()
@@ -131,6 +134,21 @@ class EspeakSettings(SpelledSettings, frozen=True, kw_only=True):
             "The given vocabulary is taken to be for eSpeak's IPA as it is, which loses some "
             "phonemes and tones. If it was learnt with text.mend_ipa=true, set that."
         ]
+
+
+class PhonemeEncoder(SpelledEncoder):
+    """The encoder of eSpeak's IPA, in which a digit is a tone, and a dot may be a retroflex's."""
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        pieces, following = super().pieces(ids), " "
+        for at in reversed(range(len(pieces))):
+            piece = pieces[at]
+            if piece.isdigit():
+                pieces[at] = f"{{{piece}}}"
+            elif piece == "." and following.isalnum():
+                pieces[at] = ""
+            following = piece or following
+        return pieces
 
 
 class _Voice(ctypes.Structure):

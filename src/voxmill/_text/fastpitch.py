@@ -221,7 +221,7 @@ class MandarinEncoder(FastPitchEncoder):
         if symbol[0] != _MANDARIN_MARK:
             return super()._piece(symbol)
         sound = symbol[1:]
-        return f"{sound} " if sound.isdigit() else sound.lower()  # a tone ends its syllable
+        return f"{{{sound}}} " if sound.isdigit() else sound.lower()  # a tone ends its syllable
 
 
 def sounds_of(syllable: str) -> list[str]:
