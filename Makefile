@@ -14,7 +14,8 @@ LOWEST_TESTS := tests/compat/upstreams/test_mxnet.py tests/store tests/preparati
 	tests/corpus/test_layouts.py tests/audio/test_audio.py tests/storage/test_hub.py \
 	tests/recipes/test_recipes.py tests/recipes/test_own_recipes.py tests/recipes/test_deepspeech.py \
 	tests/recipes/test_lm.py tests/dsp/test_kernel_cache.py tests/corpus/test_known_corpora.py \
-	tests/corpus/test_unsettled_lists.py tests/corpus/test_folders.py
+	tests/corpus/test_unsettled_lists.py tests/corpus/test_folders.py tests/dsp/test_hmm.py \
+	tests/alignment/test_align.py
 
 .PHONY: demo test test-heavy test-lowest test-upstreams lint bench
 

@@ -306,6 +306,28 @@ def test_what_cannot_be_aligned_is_rejected_by_name(tmp_path, caplog):
     assert "swapped" not in store.filter(min_alignment_score=0.5).ids
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("text", ["a", "12 34", "so, me. fa", "ЖЖ ь"])
+@pytest.mark.parametrize("sound", ["tone", "offset", "clicks", "noise"])
+def test_audio_that_is_no_speech_still_gets_durations_that_add_up(tmp_path, sound, text):
+    random, clips = np.random.default_rng(0), []
+    for number, length in enumerate([1600, 2400, 16000, 64000, 96000]):
+        time = np.arange(length)
+        made = {
+            "tone": np.sin(time * np.pi / 8),
+            "offset": np.ones(length),
+            "clicks": time % 4000 == 800,
+            "noise": random.uniform(-1, 1, length),
+        }
+        clips.append(CLIPS[number]._replace(text=text, samples=0.5 * made[sound]))
+    changes = {"corpus.ctc_subsampling": None, "text.spell_out": False}
+    store = prepare(known.write_corpus(tmp_path / "c", clips), tmp_path / "store", changes)
+    assert len(store) == len(clips)
+    for row in store:
+        assert row["durations"].sum() == len(row["mel"])
+        assert 0 <= row["alignment_score"] <= 1
+
+
 def test_the_setting(tmp_path, monkeypatch, speech):
     plain = voxmill.recipe("tts")
     recipe = voxmill.recipe(plain, LEARN)

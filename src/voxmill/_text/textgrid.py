@@ -141,15 +141,14 @@ class IntervalEncoder(CharacterEncoder):
         bare = word.strip(marks)
         if not bare:
             return
-        if phones := self.pronunciations.get(spelling(word)) or self.pronunciations.get(
-            spelling(bare)
-        ):
+        listed = self.pronunciations
+        if phones := listed.get(spelling(word)) or listed.get(spelling(bare)):
             yield from phones
         elif len(parts := re.split("[-‐/]", bare)) > 1:
             yield from (phone for part in parts for phone in self._phones(part))
         else:
             advice = "Spell it out" if any(map(str.isdigit, bare)) else "Add it there"
-            if not bare.isascii() and any("\ufffd" in each for each in self.pronunciations):
+            if not bare.isascii() and any("\ufffd" in each for each in listed):
                 advice = "Save the file as UTF-8, which some of it is not, or add the word"
             raise DataError(
                 f"the dictionary lacks {bare!r:.60}. {advice}, or write its labels in braces"
