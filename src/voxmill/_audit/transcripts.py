@@ -16,6 +16,8 @@ from voxmill._audit.measuring import TAG, Measurements
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._features.alignments import SCORE, learnt_durations_of
+from voxmill._text.detection import looks_english, spread
+from voxmill._text.english import spell_out
 from voxmill.dsp._resample import resample
 
 LEAST_SECONDS = 90  # from less, letters are learnt so roughly that right texts are flagged
@@ -27,7 +29,7 @@ _EXAMPLES = 50  # rows that are scored, if all would score badly
 def score_transcripts(found: Measurements, *, threads: int, progress: bool) -> None:
     """Fill in the scores: a store's own, or else from the letters of the texts, if that can be.
 
-    A text that cannot be aligned at all has 0.
+    English numbers and abbreviations are spelled out. A text that cannot be aligned at all has 0.
     """
     source = found.source
     if source.store is not None and learnt_durations_of(source.settings):
@@ -38,11 +40,14 @@ def score_transcripts(found: Measurements, *, threads: int, progress: bool) -> N
     if source.audio == "none" or found["seconds"][rows].sum() < LEAST_SECONDS:
         return
     texts = found.texts
+    is_english = looks_english([texts[row] for row in rows[spread(len(rows))].tolist()])
 
     def speech(row: int, read: Callable[[], Audio]) -> Speech:
         samples, own, _ = read()
         rate = max(own, _LEAST_RATE)
-        return Speech(resample(samples, own, rate), rate, script_of(TAG.sub(" ", texts[row])))
+        text = TAG.sub(" ", texts[row])
+        script = script_of(spell_out(text) if is_english else text)
+        return Speech(resample(samples, own, rate), rate, script)
 
     def opener(task: Array) -> Generator[tuple[int, Callable[[], Speech]], None, None]:
         with closing(source.readers(task)) as readers:

@@ -51,9 +51,17 @@ def passed_on(previous: Iterable[Fitted], manifest: Manifest) -> list[Fitted]:
 
 
 def classes_in(folder: AnyPath) -> dict[str, list[str]]:
-    """Return the classes that a store's labels have had, by their column."""
+    return classes_and_aligners_in(folder)[0]
+
+
+def aligners_in(folder: AnyPath) -> list[StoredFile]:
+    return classes_and_aligners_in(folder)[1]
+
+
+def classes_and_aligners_in(folder: AnyPath) -> tuple[dict[str, list[str]], list[StoredFile]]:
+    """Return those that a store has had: classes by their column, and the latest aligner first."""
     manifest = last_manifest(folder) if is_store(folder) else None
-    return (manifest.classes or {}) if manifest else {}
+    return (manifest.classes or {}, manifest.aligners or []) if manifest else ({}, [])
 
 
 def classes_passed_on(previous: dict[str, list[str]], manifest: Manifest) -> dict[str, list[str]]:
@@ -65,12 +73,6 @@ def classes_passed_on(previous: dict[str, list[str]], manifest: Manifest) -> dic
             if own[: len(before)] == before:
                 kept[table["column"]] = own
     return kept
-
-
-def aligners_in(folder: AnyPath) -> list[StoredFile]:
-    """Return the aligners that a store has had, the latest first."""
-    manifest = last_manifest(folder) if is_store(folder) else None
-    return (manifest.aligners or []) if manifest else []
 
 
 def aligners_passed_on(previous: list[StoredFile], manifest: Manifest) -> list[StoredFile]:

@@ -23,9 +23,8 @@ from voxmill._storage.locks import Hold, locked, locks_reach_everyone
 from voxmill._storage.paths import AnyPath, RemotePath
 from voxmill._storage.writing import is_vacant, remove_leftovers, sync, write_atomically
 from voxmill._store.fitted import (
-    aligners_in,
     aligners_passed_on,
-    classes_in,
+    classes_and_aligners_in,
     classes_passed_on,
     fitted_in,
     passed_on,
@@ -58,9 +57,10 @@ class StoreWriter:
     def commit(self, manifest: Manifest) -> Manifest:
         """Make this the store's version. Every file that it names must be on the disk already."""
         fitted = passed_on(fitted_in(self.folder) or (), manifest)
-        classes = classes_passed_on(classes_in(self.folder), manifest)
-        aligners = aligners_passed_on(aligners_in(self.folder), manifest)
-        manifest = manifest.sealed(fitted, classes, aligners)
+        classes, aligners = classes_and_aligners_in(self.folder)
+        manifest = manifest.sealed(
+            fitted, classes_passed_on(classes, manifest), aligners_passed_on(aligners, manifest)
+        )
         data = msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n"
         path, copy = self.folder / MANIFEST, manifest.copy_in(self.folder)
         is_current = path.is_file() and path.read_bytes() == data
