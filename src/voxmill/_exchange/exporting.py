@@ -7,12 +7,17 @@ from voxmill._base.errors import UsageError, suggest
 from voxmill._base.progress import show_progress
 from voxmill._exchange import (
     deepspeech,
+    f5_tts,
     fastpitch,
+    hugging_face,
     icefall,
     kaldi,
     lhotse,
+    ljspeech,
     nemo,
     parquet,
+    piper,
+    styletts2,
     tensorflow_tts,
 )
 from voxmill._exchange.writing import Export, filling
@@ -28,9 +33,15 @@ FORMATS: dict[str, Callable[[Export], str]] = {
     "nemo": nemo.write,
     "deepspeech": deepspeech.write,
     "icefall": icefall.write,
+    "ljspeech": ljspeech.write,
+    "piper": piper.write,
+    "f5-tts": f5_tts.write,
+    "styletts2": styletts2.write,
     "lhotse": lhotse.write,
     "kaldi": kaldi.write,
     "parquet": parquet.write,
+    "parquet-audio": hugging_face.write_parquet,
+    "audiofolder": hugging_face.write_folder,
 }
 
 

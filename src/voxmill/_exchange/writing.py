@@ -6,7 +6,7 @@ Stored features are never paired with other audio than they were made from.
 import logging
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
@@ -31,7 +31,10 @@ from voxmill._storage.writing import FILLING_LOCK, is_vacant, remove_leftovers, 
 from voxmill._store.source_audio import SourceAudio
 from voxmill._store.store import Store, view_of
 
-_UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|%]|^[.\s]|^(?i:con|prn|aux|nul|com\d|lpt\d)(?=$|\.)')
+# What some file system refuses, and "$", with which Hugging Face's readers start a variable.
+_UNSAFE = re.compile(
+    r'[\x00-\x1f\x7f/\\:*?"<>|%$]|^[.\s]|^(?i:con|prn|aux|nul|com\d|lpt\d)(?=$|\.)'
+)
 _NOT_A_PATH = re.compile(r"[\x00-\x1f]|[\s|\]]$|:[0-9]+$")  # in Kaldi's tables
 _LONGEST_STEM = 200  # bytes; most file systems allow 255
 _HELD_OUT_SHARE = 0.05
@@ -121,9 +124,8 @@ class Export:
 
     def write_wave(self, utterance: str, wave: bytes) -> str:
         """Write a clip into the export, and return the path that it will have."""
-        name = f"wavs/{file_stem(utterance)}.wav"
-        self.write_new(name, wave, utterance)
-        return self.final_path(name)
+        self.write_new(wave_name(utterance), wave, utterance)
+        return self.final_path(wave_name(utterance))
 
     def unchanged_clips(
         self, positions: Array | None = None
@@ -148,13 +150,24 @@ class Export:
                     yield position, clip, reader
         if changed:
             first, *rest = sorted(changed)
-            listed = ", ".join(repr(ids[at]) for at in rest[:5]) + (", ..." if rest[5:] else "")
+            listed = some_ids([ids[at] for at in rest])
             more = f", as has that of {plural(len(rest), 'other')} ({listed})" if rest else ""
             raise DataError(
                 f"The audio of {ids[first]!r} in {changed[first].name} has changed since the "
                 f"store was made{more}. Run `voxmill prepare` again and export the result, or "
                 "restore it."
             )
+
+    def heard(self, utterance: str, clip: Clip, reader: ClipReader, length: int) -> Array:
+        """Return the samples that a row's features were made from, which are `length` long."""
+        decoded = decode_clip(reader, clip, utterance)
+        samples = Utterance(evaluator_of(self.store.recipe), audio=decoded).samples
+        if len(samples) != length:
+            raise DataError(
+                f"The audio of {utterance!r} decodes to {len(samples):,} samples here, and to "
+                f"{length:,} where the store was made. Prepare it into a new store."
+            )
+        return samples
 
     def manifests(self) -> Lists:
         """Name a JSON manifest for each of the store's splits, or one for all of it."""
@@ -165,11 +178,13 @@ class Export:
         # Lists that repeat utterances are kept apart, so that the folder still reads as a corpus.
         return self.trainers_lists(parts, "trainer/train.json", "trainer/valid.json")
 
-    def trainers_lists(self, parts: dict[str, Store], train_name: str, valid_name: str) -> Lists:
+    def trainers_lists(
+        self, parts: dict[str, Store], train_name: str, valid_name: str, *, hold_out: bool = True
+    ) -> Lists:
         """Add a list to train on and one to validate on, unless `parts` has them already.
 
-        Every trainer needs both. Without a split for validation, some training utterances are
-        held out, by a hash of their ids. Other splits, such as a test's, are in neither list.
+        Without a split for validation, `hold_out` takes some training utterances for one, by a
+        hash of their ids. Other splits, such as a test's, are in neither list.
         """
         splits = self.column("split")
         purposes = purposes_of(splits)
@@ -178,14 +193,14 @@ class Export:
         note = left_out_note(purposes)
         if not trains.any():
             note += "It has no split to train on.\n"
-        elif not validates.any() and trains.sum() > 1:
+        elif hold_out and not validates.any() and trains.sum() > 1:
             rows, ids = np.flatnonzero(trains).tolist(), list(self.store.ids)
             count = min(_MOST_HELD_OUT, math.ceil(_HELD_OUT_SHARE * len(rows)))
             held_out = sorted(rows, key=lambda row: hash64(ids[row]))[:count]
             trains[held_out], validates[held_out] = False, True
             moved = plural(count, "utterance")
             note += f"It has no split for validation, so {moved} went to one.\n"
-        elif not validates.any():
+        elif hold_out and not validates.any():
             note += "It has nothing to validate on.\n"
         parts = dict(parts)
 
@@ -202,11 +217,12 @@ class Export:
         validation = add_list(valid_name, self.store.filter(validates))
         return Lists(parts, training, validation, note)
 
-    def write_lists(self, lists: Lists, lines: Mapping[str, str]) -> None:
+    def write_lists(self, lists: Lists, lines: Mapping[str, str], header: str = "") -> None:
         """Write every list, given each utterance's line by its id."""
         for name, part in lists.parts.items():
             (self.folder / name).parent.mkdir(exist_ok=True)
-            (self.folder / name).write_bytes("".join(lines[each] for each in part.ids).encode())
+            listing = header + "".join(lines[each] for each in part.ids)
+            (self.folder / name).write_bytes(listing.encode())
 
 
 def left_out_note(purposes: Mapping[str | None, str | None]) -> str:
@@ -224,6 +240,11 @@ def file_stem(utterance: str) -> str:
     """Return a file name for an id: unique, within its folder, and valid on any system."""
     stem = escape(utterance, _UNSAFE)
     return stem if len(stem.encode()) <= _LONGEST_STEM else f"{stem[:40]}%{fingerprint(utterance)}"
+
+
+def wave_name(utterance: str, folder: str = "wavs") -> str:
+    """Return the path of an utterance's clip within an export."""
+    return f"{folder}/{file_stem(utterance)}.wav"
 
 
 def mean_and_std(store: Store, name: str) -> tuple[Any, Any]:
@@ -246,6 +267,17 @@ def decode_clip(reader: ClipReader, clip: Clip, utterance: str) -> tuple[Array, 
         return reader.decode(clip)
     except DataError as error:
         raise DataError(f"Cannot export the audio of {utterance!r}: {error}.") from None
+
+
+def to_16_bits(samples: Array) -> Array:
+    """Round and clip samples to those that a 16-bit file holds. They stay floats."""
+    rounded: Array = np.clip(np.round(samples * 32768), -32768, 32767) / 32768
+    return rounded
+
+
+def some_ids(ids: Sequence[str]) -> str:
+    """Name the first few, for a message."""
+    return ", ".join(map(repr, ids[:5])) + (", ..." if ids[5:] else "")
 
 
 class Recording(NamedTuple):
@@ -286,15 +318,9 @@ def recordings_of(
         return whole._replace(start=start) if fits else None
 
     def written(utterance: str, clip: Clip, reader: ClipReader, length: int) -> Recording:
-        decoded = decode_clip(reader, clip, utterance)
-        samples = Utterance(evaluator_of(store.recipe), audio=decoded).samples
-        if len(samples) != length:
-            raise DataError(
-                f"The audio of {utterance!r} decodes to {len(samples):,} samples here, and to "
-                f"{length:,} where the store was made. Prepare it into a new store."
-            )
+        samples = export.heard(utterance, clip, reader, length)
         if in_16_bits:
-            samples = np.clip(np.round(samples * 32768), -32768, 32767) / 32768
+            samples = to_16_bits(samples)
         return Recording(export.write_wave(utterance, wav_bytes(samples, audio.rate)), length)
 
     recordings = {
