@@ -1,5 +1,10 @@
 """Lhotse and Hugging Face datasets read our exports, and we read what they write."""
 
+import io
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import soundfile
@@ -20,6 +25,12 @@ def datasets(monkeypatch, tmp_path):
         monkeypatch.setattr(settings, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
     return datasets
+
+
+@pytest.fixture
+def without_torchcodec(monkeypatch, datasets):
+    """Its wheel needs a CUDA build of torch. `datasets` imports it even to keep a clip's path."""
+    monkeypatch.setitem(sys.modules, "torchcodec.encoders", SimpleNamespace(AudioEncoder=None))
 
 
 @pytest.mark.parametrize(
@@ -78,3 +89,45 @@ def test_a_dataset_of_hugging_faces_own_is_a_corpus(tmp_path, datasets):
         store = voxmill.prepare(corpus, tmp_path / f"store{at}", "fastpitch")
         assert [[row["id"], row["text"]] for row in store] == lines
         assert store.table["samples"].to_pylist() == [soundfile.info(p).frames for p in paths]
+
+
+@pytest.mark.usefixtures("without_torchcodec")
+@pytest.mark.parametrize("by_builder", [False, True])
+@pytest.mark.parametrize(("to", "builder"), [("audiofolder",) * 2, ("parquet-audio", "parquet")])
+def test_datasets_loads_each_split_with_its_audio(
+    tmp_path, datasets, awkward, to, builder, by_builder
+):
+    voxmill.export(awkward, out := tmp_path / "my_test_set", to)
+    source = {"path": builder, "data_dir": str(out)} if by_builder else {"path": str(out)}
+    loaded = datasets.load_dataset(**source, cache_dir=tmp_path / "cache")
+    splits = {"train": "train", "validation": "dev", "test": "test", "other": "invalidated"}
+    if by_builder and to == "audiofolder":  # which knows three names, and reads no README.md
+        del splits["other"]
+    assert list(loaded) == list(splits)
+    for name, rows in loaded.items():
+        assert isinstance(rows.features["audio"], datasets.Audio)
+        undecoded = rows.cast_column("audio", datasets.Audio(decode=False))
+        for found, row in zip(undecoded, awkward.splits[splits[name]], strict=True):
+            for column in ("id", "text", "speaker", "speaker_id", "split", "score", "language"):
+                assert found[column] == row[column]
+            data = found["audio"]["bytes"] or Path(found["audio"]["path"]).read_bytes()
+            samples, _ = soundfile.read(io.BytesIO(data), dtype="float32")
+            assert_close(samples, row["audio"], 0.5 / 32768)
+
+
+@pytest.mark.usefixtures("without_torchcodec")
+def test_no_split_or_column_misleads_audiofolder(tmp_path, datasets):
+    make_corpus(tmp_path, 3)
+    rows = [
+        {"id": f"u{n}", "audio": tmp_path / f"wavs/clip00{n}.wav", "text": "mill", "split": split}
+        | {"source_file_name": "gone.mp3", "note": "kept" if n else None}
+        for n, split in enumerate(["train_nodev", "train_dev", "eval"])
+    ]
+    store = voxmill.prepare(rows, tmp_path / "store", "audio")
+    voxmill.export(store, tmp_path / "out", "audiofolder")
+    loaded = datasets.load_dataset(
+        "audiofolder", data_dir=str(tmp_path / "out"), cache_dir=tmp_path / "cache"
+    )
+    ids = {name: list(part["id"]) for name, part in loaded.items()}
+    assert ids == {"train": ["u0"], "validation": ["u1"], "test": ["u2"]}
+    assert list(loaded["test"]["source_file_name_"]) == ["gone.mp3"]
