@@ -16,19 +16,20 @@ import voxmill
 from support import DEMO, assert_close, voice, write_list
 from voxmill._audio import clips
 from voxmill._base.progress import Progress
-from voxmill._exchange import hugging_face
+from voxmill._exchange import parquet
 from voxmill._exchange.exporting import FORMATS, export_with_advice
 from voxmill._exchange.writing import Export
 from voxmill._storage.writing import is_vacant
 
 needs_espeak = pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs eSpeak NG")
 STYLETTS2 = pytest.param("styletts2", marks=needs_espeak)
-AS_HEARD = ["ljspeech", "piper", "f5-tts", "audiofolder", "parquet-audio"]
+WAV_FILES = ["ljspeech", "piper", "f5-tts", "audiofolder"]
+AS_HEARD = [*WAV_FILES, "parquet"]
 HALF_A_STEP = 0.5 / 32768
 
 
 def export(store, folder, to):
-    return export_with_advice(store, folder, to, progress=False)
+    return export_with_advice(store, folder, to, progress=False)[1]
 
 
 def read_csv(path):
@@ -47,8 +48,11 @@ def id_of(path):
 
 def waves_in(folder):
     files = {id_of(path): path.read_bytes() for path in folder.rglob("*.wav")}
-    for path in folder.glob("data/*.parquet"):
-        files |= {row["id"]: row["audio"]["bytes"] for row in pq.read_table(path).to_pylist()}
+    for path in folder.glob("part-*.parquet"):
+        for row in pq.read_table(path).to_pylist():
+            clip = row.get("audio_clip") or row["audio"]
+            assert id_of(clip["path"]) == row["id"]
+            files[row["id"]] = clip["bytes"]
     return {name: soundfile.SoundFile(io.BytesIO(data)) for name, data in files.items()}
 
 
@@ -99,7 +103,7 @@ def test_each_recording_is_decoded_once_and_every_row_counted(tmp_path, awkward,
     assert progress.done == len(awkward)
 
 
-@pytest.mark.parametrize("to", [*AS_HEARD, STYLETTS2])
+@pytest.mark.parametrize("to", [*WAV_FILES, STYLETTS2])
 def test_a_recording_that_changed_or_went_is_refused(tmp_path, write_spans, to):
     corpus = write_spans(tmp_path / "corpus", plain_rows(4))
     store = voxmill.prepare(corpus, tmp_path / "store", "asr")
@@ -125,17 +129,23 @@ def test_a_store_without_samples_gives_those_that_its_features_were_made_from(
         assert_close(waves[row["id"]].read(dtype="float32"), row["audio"], HALF_A_STEP)
 
 
-def test_clips_that_came_from_no_file_are_taken_from_the_store(tmp_path):
+@pytest.mark.parametrize("to", ["piper", "parquet"])
+@pytest.mark.parametrize(
+    "holding", [{"features.audio.kind": "audio"}, {"features.mel.stored": False}]
+)
+def test_clips_that_came_from_no_file_are_taken_from_the_store(tmp_path, to, holding):
     audio = [{"array": voice(n, 16000, 16000), "sampling_rate": 16000} for n in range(2)]
     rows = [{"id": f"u{n}", "audio": audio[n], "text": "the mill"} for n in range(2)]
-    export(voxmill.prepare(rows, tmp_path / "s", "audio"), tmp_path / "out", "piper")
+    export(
+        voxmill.prepare(rows, tmp_path / "s", voxmill.recipe("asr", holding)), tmp_path / "out", to
+    )
     found = waves_in(tmp_path / "out")["u1"].read(dtype="float32")
     assert_close(found, audio[1]["array"], HALF_A_STEP)
     with pytest.raises(voxmill.UsageError, match=r"features\.audio\.kind=audio"):
         export(voxmill.prepare(rows, tmp_path / "t", "asr"), tmp_path / "none", "piper")
 
 
-@pytest.mark.parametrize("to", [*AS_HEARD, "styletts2"])
+@pytest.mark.parametrize("to", [*WAV_FILES, "styletts2"])
 def test_plain_text_is_refused(tmp_path, to):
     text = write_list(tmp_path, [f"the mill turns {n}" for n in range(99)], "text.txt")
     recipe = voxmill.recipe("lm", {"text.vocabulary_size": 28})
@@ -143,10 +153,11 @@ def test_plain_text_is_refused(tmp_path, to):
         export(voxmill.prepare(text, tmp_path / "lm", recipe), tmp_path / "out", to)
 
 
-def test_peaks_are_clipped_with_a_warning_and_never_wrap(tmp_path, write_spans, caplog):
+@pytest.mark.parametrize("to", ["piper", "parquet"])
+def test_peaks_are_clipped_with_a_warning_and_never_wrap(tmp_path, write_spans, caplog, to):
     corpus = write_spans(tmp_path / "corpus", plain_rows(1))
     store = voxmill.prepare(corpus, tmp_path / "s", voxmill.recipe("audio", {"audio.gain": 5}))
-    export(store, tmp_path / "out", "piper")
+    export(store, tmp_path / "out", to)
     assert "clipped in 1 utterance ('u0')" in caplog.text
     found = waves_in(tmp_path / "out")["u0"].read(dtype="float32")
     assert_close(found, store[0]["audio"].clip(-1, 1), 2 * HALF_A_STEP)
@@ -305,9 +316,8 @@ def test_styletts2_keeps_phonemes_and_refuses_what_it_cannot_spell(tmp_path, wri
         exported(["The mill."] * 2, "en")
 
 
-@pytest.mark.parametrize("to", ["audiofolder", "parquet-audio"])
-def test_an_export_for_datasets_is_a_corpus_of_whole_clips(tmp_path, awkward, without_tokens, to):
-    export(awkward, tmp_path / "out", to)
+def test_an_audio_folder_is_a_corpus_of_whole_clips(tmp_path, awkward, without_tokens):
+    export(awkward, tmp_path / "out", "audiofolder")
     again = voxmill.prepare(tmp_path / "out", tmp_path / "again", without_tokens)
     assert len(again) == len(awkward)
     for row in awkward:
@@ -324,12 +334,91 @@ def test_times_of_words_are_exported_only_while_they_hold(tmp_path, trim):
     assert ("word_times" in pq.read_schema(tmp_path / "out/train/metadata.parquet").names) != trim
 
 
-def test_parquet_with_audio_is_in_order_in_bounded_groups_and_files(tmp_path, awkward, monkeypatch):
-    monkeypatch.setattr(hugging_face, "_FILE_BYTES", 250_000)  # 4 clips
-    monkeypatch.setattr(hugging_face, "_GROUP_BYTES", 100_000)
-    export(awkward, tmp_path, "parquet-audio")
-    assert [path.name for path in tmp_path.iterdir()] == ["data"]
-    paths = sorted(tmp_path.glob("data/train-*"))
-    assert [path.name for path in paths] == [f"train-0000{n}-of-00002.parquet" for n in (0, 1)]
-    assert all(pq.ParquetFile(path).num_row_groups > 1 for path in paths)
-    assert pq.read_table(paths)["id"].to_pylist() == list(awkward.filter(split="train").ids)
+@pytest.mark.parametrize(("to", "count"), [("piper", 10), ("f5-tts", 10), ("parquet", 11)])
+def test_the_command_counts_the_rows_that_it_exported(cli, tmp_path, awkward, to, count):
+    said = cli("export", awkward.path, tmp_path, "--to", to)
+    assert said.out.startswith(f"Exported {count} utterances to")
+
+
+def test_parquets_clips_are_in_order_and_count_towards_a_groups_size(
+    tmp_path, write_spans, monkeypatch
+):
+    store = voxmill.prepare(write_spans(tmp_path / "c", plain_rows(6)), tmp_path / "s", "asr")
+    monkeypatch.setattr(parquet, "_GROUP_BYTES", store[0]["mel"].nbytes + 40_000)  # under a row
+    export(store, tmp_path / "out", "parquet")
+    (path,) = (tmp_path / "out").iterdir()
+    assert pq.ParquetFile(path).num_row_groups == 6
+    table = pq.read_table(path)
+    assert table.column_names == [*store.table.column_names, "mel", "tokens", "audio"]
+    lengths = [soundfile.info(io.BytesIO(c["bytes"])).frames for c in table["audio"].to_pylist()]
+    assert lengths == [24000 + 160 * n for n in range(6)]
+
+
+def test_parquets_clips_give_way_to_the_stores_own_names(tmp_path):
+    row = {"audio": DEMO / "wavs/mill-01.wav", "text": "The", "audio_clip": "mine"}
+    store = voxmill.prepare([row], tmp_path / "s", "audio")
+    assert "The column audio_clip_ has" in export(store, tmp_path / "out", "parquet")
+    (found,) = pq.read_table(tmp_path / "out").to_pylist()
+    assert (found["audio"], found["audio_clip"]) == (store[0]["audio"].tolist(), "mine")
+    assert found["audio_clip_"]["bytes"].startswith(b"RIFF")
+
+
+@pytest.mark.parametrize("holds_samples", [False, True])
+@pytest.mark.parametrize("trouble", ["no longer at", "came from commands", "does not decode"])
+def test_parquet_does_without_the_corpus(
+    tmp_path, write_spans, caplog, monkeypatch, trouble, holds_samples
+):
+    corpus = write_spans(tmp_path / "corpus", plain_rows(4))
+    options = {}
+    if trouble == "came from commands":
+        (corpus / "metadata.csv").unlink()
+        write_list(
+            corpus, [f"u{n} head -c 90000{n}0 {corpus}/b.wav | cat |" for n in "01"], "wav.scp"
+        )
+        write_list(corpus, ["u0 the mill", "u1 the wheel"], "text")
+        options = {"run_commands": True}
+    recipe = voxmill.recipe("asr", {"features.mel.stored": not holds_samples})
+    store = voxmill.prepare(corpus, tmp_path / "store", recipe, **options)
+    if trouble == "no longer at":
+        (corpus / "b.wav").unlink()
+    elif trouble == "does not decode":  # after files have been written, as with another decoder
+
+        def decode(reader, clip, real=clips.ClipReader.decode):
+            samples, rate = real(reader, clip)
+            return samples[: -1 if clip.file == "b.wav" else None], rate
+
+        monkeypatch.setattr(clips.ClipReader, "decode", decode)
+        monkeypatch.setattr(parquet, "_GROUP_BYTES", 1)
+    progress = Progress("Exporting", len(store))
+    (out := tmp_path / "out").mkdir()
+    FORMATS["parquet"](Export(store, out, progress))
+    assert ([path.name for path in out.iterdir()], progress.done) == (
+        ["part-00000.parquet"],
+        len(store),
+    )
+    table = pq.read_table(out)
+    assert table["id"].to_pylist() == list(store.ids)
+    assert ("audio" in table.column_names) == holds_samples
+    assert (trouble in caplog.text) != holds_samples
+    for name, wave in waves_in(out).items() if holds_samples else ():
+        assert_close(wave.read(dtype="float32"), store[name]["audio"], HALF_A_STEP)
+
+
+def test_parquet_refuses_a_changed_recording_although_another_has_gone(tmp_path, write_spans):
+    corpus = write_spans(tmp_path / "corpus", plain_rows(4))
+    store = voxmill.prepare(corpus, tmp_path / "store", "audio")
+    (corpus / "a.mp3").unlink()
+    soundfile.write(corpus / "b.wav", voice(9, 16000 * 9, 16000), 16000)
+    with pytest.raises(voxmill.DataError, match="has changed"):
+        export(store, tmp_path / "out", "parquet")
+
+
+def test_parquet_of_an_import_has_no_clips_and_no_warning(tmp_path, corpus, caplog):
+    export(
+        voxmill.prepare(corpus, tmp_path / "s", "tacotron2"), tmp_path / "dump", "tensorflow-tts"
+    )
+    imported = voxmill.import_store(tmp_path / "dump", tmp_path / "imported")
+    caplog.clear()
+    export(imported, tmp_path / "out", "parquet")
+    assert "audio_clip" not in pq.read_table(tmp_path / "out").column_names
+    assert not caplog.text

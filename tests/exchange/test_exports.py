@@ -115,8 +115,9 @@ def test_what_cannot_be_exported_is_refused(tmp_path, store):
     with pytest.raises(voxmill.UsageError, match="Export it to parquet"):
         voxmill.export(words, tmp_path / "out", "kaldi")
     voxmill.export(words, tmp_path / "out", "parquet")
-    tokens = pq.read_table(tmp_path / "out")["tokens"].to_pylist()
-    assert tokens == [row["tokens"].tolist() for row in words]
+    found = pq.read_table(tmp_path / "out")
+    assert "audio" not in found.column_names
+    assert found["tokens"].to_pylist() == [row["tokens"].tolist() for row in words]
 
 
 @pytest.mark.parametrize("to", ["kaldi", "lhotse", "parquet"])

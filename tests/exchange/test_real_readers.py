@@ -11,6 +11,7 @@ import soundfile
 
 import voxmill
 from support import assert_close, make_corpus, shared
+from voxmill._exchange.exporting import export_with_advice
 
 pytestmark = pytest.mark.heavy
 
@@ -66,16 +67,28 @@ def test_lhotse_validates_an_export_and_loads_the_stores_numbers(tmp_path, corpu
     assert sorted(batch["supervisions"]["text"]) == sorted(store.table["text"].to_pylist())
 
 
-def test_datasets_loads_a_parquet_export(tmp_path, datasets, store):
+@pytest.mark.parametrize("form", [None, "numpy", "torch"])
+@pytest.mark.parametrize("streaming", [False, True])
+def test_datasets_loads_a_parquet_export(tmp_path, monkeypatch, datasets, store, streaming, form):
+    monkeypatch.setattr(datasets.config, "TORCHCODEC_AVAILABLE", False)
+    monkeypatch.setitem(sys.modules, "torchcodec.encoders", None)
     voxmill.export(store, tmp_path / "out", "parquet")
-    loaded = datasets.load_dataset(
-        "parquet", data_dir=str(tmp_path / "out"), cache_dir=tmp_path / "cache"
-    )["train"]
-    for found, row in zip(loaded, store, strict=True):
+    loaded = datasets.load_dataset("parquet", data_dir=str(tmp_path / "out"), streaming=streaming)
+    assert loaded["train"].features["audio"] == datasets.Audio(sampling_rate=22050, decode=False)
+    for found, row in zip(loaded["train"].with_format(form), store, strict=True):
         for name in ("id", "text", "speaker", "split"):
             assert found[name] == row[name]
         for name in ("mel", "pitch", "tokens"):
-            assert_close(np.array(found[name], row[name].dtype), row[name])
+            assert_close(np.asarray(found[name]).astype(row[name].dtype), row[name])
+        assert soundfile.info(io.BytesIO(found["audio"]["bytes"])).frames == row["samples"]
+
+
+def test_the_lines_that_a_parquet_export_prints_run(tmp_path, datasets, awkward):
+    _, advice = export_with_advice(awkward, tmp_path / "out", "parquet", progress=False)
+    exec("\n".join(advice.splitlines()[1::2]), names := {"datasets": datasets})
+    assert names["rows"].features["audio_clip"] == datasets.Audio(sampling_rate=22050)
+    found = {split: list(rows["id"]) for split, rows in names["splits"].items()}
+    assert found == {split: list(part.ids) for split, part in awkward.splits.items()}
 
 
 def test_a_dataset_of_hugging_faces_own_is_a_corpus(tmp_path, datasets):
@@ -93,15 +106,12 @@ def test_a_dataset_of_hugging_faces_own_is_a_corpus(tmp_path, datasets):
 
 @pytest.mark.usefixtures("without_torchcodec")
 @pytest.mark.parametrize("by_builder", [False, True])
-@pytest.mark.parametrize(("to", "builder"), [("audiofolder",) * 2, ("parquet-audio", "parquet")])
-def test_datasets_loads_each_split_with_its_audio(
-    tmp_path, datasets, awkward, to, builder, by_builder
-):
-    voxmill.export(awkward, out := tmp_path / "my_test_set", to)
-    source = {"path": builder, "data_dir": str(out)} if by_builder else {"path": str(out)}
+def test_datasets_loads_each_split_of_a_folder(tmp_path, datasets, awkward, by_builder):
+    voxmill.export(awkward, out := tmp_path / "my_test_set", "audiofolder")
+    source = {"path": "audiofolder", "data_dir": str(out)} if by_builder else {"path": str(out)}
     loaded = datasets.load_dataset(**source, cache_dir=tmp_path / "cache")
     splits = {"train": "train", "validation": "dev", "test": "test", "other": "invalidated"}
-    if by_builder and to == "audiofolder":  # which knows three names, and reads no README.md
+    if by_builder:  # which knows three names, and reads no README.md
         del splits["other"]
     assert list(loaded) == list(splits)
     for name, rows in loaded.items():

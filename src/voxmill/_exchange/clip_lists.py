@@ -4,9 +4,8 @@ Their trainers compute features themselves, so a store of any recipe with audio 
 """
 
 import json
-import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,7 +13,15 @@ from voxmill._audio.streams import wav_bytes
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural
 from voxmill._base.split_names import purposes_of
-from voxmill._exchange.writing import Export, Lists, file_stem, some_ids, to_16_bits, wave_name
+from voxmill._exchange.writing import (
+    Export,
+    Lists,
+    file_stem,
+    some_ids,
+    to_16_bits,
+    warn,
+    wave_name,
+)
 from voxmill._recipes.recipe import evaluator_of
 from voxmill._store.store import view_of
 from voxmill._text.detection import looks_english, spread
@@ -24,7 +31,7 @@ from voxmill.dsp._resample import resample
 _BREAKS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 _AUDIBLY_CLIPPED = 1.01  # a peak 0.1 dB over full scale
 
-warn = logging.getLogger("voxmill").warning
+Clips = Iterable[tuple[int, Array]]  # each row's position and samples, in any order
 
 
 def write_waves(
@@ -35,14 +42,23 @@ def write_waves(
     A clip loses `margin` samples at each end, and is then resampled to any other `rate`.
     """
     ids, own_rate = list(export.store.ids), export.settings.audio.rate
-    clipped = []
-    for at, heard in _heard_clips(export):
-        samples = resample(heard[margin : len(heard) - margin], own_rate, rate or own_rate)
-        if np.abs(samples).max(initial=0) > _AUDIBLY_CLIPPED:
-            clipped.append(ids[at])
-        wave = wav_bytes(to_16_bits(samples), rate or own_rate)
+    rate = rate or own_rate
+    clips = (
+        (at, resample(heard[margin : len(heard) - margin], own_rate, rate))
+        for at, heard in _heard_clips(export)
+    )
+    for at, wave in as_waves(export, clips, rate):
         export.write_new(names[at] if names else wave_name(ids[at]), wave, ids[at])
         export.progress.advance()
+
+
+def as_waves(export: Export, clips: Clips, rate: int) -> Iterator[tuple[int, bytes]]:
+    """Yield each clip as a 16-bit WAV file. After the last, warn of those that were clipped."""
+    clipped = []
+    for at, samples in clips:
+        if np.abs(samples).max(initial=0) > _AUDIBLY_CLIPPED:
+            clipped.append(export.store.ids[at])
+        yield at, wav_bytes(to_16_bits(samples), rate)
     if clipped:
         warn(
             f"Peaks beyond full scale were clipped in {plural(len(clipped), 'utterance')} "
@@ -51,47 +67,42 @@ def write_waves(
         )
 
 
-def _heard_clips(export: Export) -> Iterator[tuple[int, Array]]:
-    """Yield each row's position and samples, decoding each recording once."""
-    store = export.store
-    if any(clip.command or clip.file is None for clip in export.audio.clips()):
-        waveform = evaluator_of(store.recipe).waveform
-        if waveform not in export.features:
-            raise UsageError(
-                f"The clips cannot be exported, since {export.audio.why_missing()}. Prepare the "
-                "store with features.audio.kind=audio, so that it holds them."
-            )
-        yield from enumerate(row[waveform] for row in store)
-        return
-    if why := export.audio.why_missing():
-        raise DataError(
-            f"The clips cannot be exported, since {why}. Restore it, or run `voxmill prepare` on "
-            "the corpus where it now is."
-        )
-    ids, lengths = list(store.ids), export.column("samples")
+def decoded_clips(export: Export) -> Clips:
+    """Yield the clips from the corpus's files, decoding each recording once."""
+    ids, lengths = list(export.store.ids), export.column("samples")
     for at, clip, reader in export.unchanged_clips():
         yield at, export.heard(ids[at], clip, reader, lengths[at])
 
 
-def leaving_out(export: Export, unfit: Sequence[bool], why: str) -> Export:
-    """Return the export of the other rows, and warn of these. `why` follows "each" or "it"."""
-    ids = [name for name, is_unfit in zip(export.store.ids, unfit, strict=True) if is_unfit]
-    if not ids:
-        return export
-    if len(ids) == len(unfit):
-        raise DataError(f"No utterance of {export.store.path} can be exported: each {why}.")
-    subject = "it" if len(ids) == 1 else "each"
-    warn(f"Left out {plural(len(ids), 'utterance')} ({some_ids(ids)}): {subject} {why}.")
-    export.progress.advance(count=len(ids))
-    return Export(export.store.filter(np.logical_not(unfit)), export.folder, export.progress)
+def stored_clips(export: Export) -> Clips | None:
+    """Return the clips that the store holds, if it does, as for features made on the fly."""
+    waveform = evaluator_of(export.store.recipe).waveform
+    return enumerate(row[waveform] for row in export.store) if waveform else None
 
 
-def transcribed(export: Export, tool: str, *, holds_bars: bool = True) -> Export:
-    """Return the export of the rows that a voice can be trained on: those with audio and text."""
+def _heard_clips(export: Export) -> Clips:
+    why = export.audio.why_missing()
+    if not why:
+        return decoded_clips(export)
+    if all(clip.file and not clip.command for clip in export.audio.clips()):
+        raise DataError(
+            f"The clips cannot be exported, since {why}. Restore it, or run `voxmill prepare` on "
+            "the corpus where it now is."
+        )
+    if clips := stored_clips(export):
+        return clips
+    raise UsageError(
+        f"The clips cannot be exported, since {why}. Prepare the store with "
+        "features.audio.kind=audio, so that it holds them."
+    )
+
+
+def keep_transcribed(export: Export, tool: str, *, holds_bars: bool = True) -> None:
+    """Keep the rows that a voice can be trained on: those with audio and text."""
     export.require_durations(tool)
     texts = map(one_line if holds_bars else without_bars, export.column("text"))
     why = f"has no text, which {tool} needs. Add texts to the corpus, or with --join"
-    return leaving_out(export, [not text for text in texts], why)
+    export.leave_out([not text for text in texts], why)
 
 
 def split_lists(export: Export, train: str, valid: str, other: str, *, hold_out: bool) -> Lists:

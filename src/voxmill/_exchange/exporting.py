@@ -40,8 +40,7 @@ FORMATS: dict[str, Callable[[Export], str]] = {
     "lhotse": lhotse.write,
     "kaldi": kaldi.write,
     "parquet": parquet.write,
-    "parquet-audio": hugging_face.write_parquet,
-    "audiofolder": hugging_face.write_folder,
+    "audiofolder": hugging_face.write,
 }
 
 
@@ -51,8 +50,8 @@ def export(store: Store | PathLike, dest: PathLike, to: str, *, progress: bool =
     export_with_advice(opened, as_path(dest), to, progress)
 
 
-def export_with_advice(store: Store, dest: AnyPath, to: str, progress: bool) -> str:
-    """Export, and return how to use the result. A failure leaves nothing behind."""
+def export_with_advice(store: Store, dest: AnyPath, to: str, progress: bool) -> tuple[Store, str]:
+    """Return the rows that were exported, and how to use the result. A failure leaves nothing."""
     if to not in FORMATS:
         raise UsageError(f"There is no export format {to!r}. {suggest(to, FORMATS)}")
     if not isinstance(store, Store):
@@ -64,4 +63,6 @@ def export_with_advice(store: Store, dest: AnyPath, to: str, progress: bool) -> 
         filling(local_path(dest, "An export")) as staging,
         show_progress("Exporting", len(store), enabled=progress) as counter,
     ):
-        return FORMATS[to](Export(store, staging, counter))
+        running = Export(store, staging, counter)
+        advice = FORMATS[to](running)
+    return running.store, advice

@@ -4,10 +4,9 @@ import shlex
 
 from voxmill._exchange.clip_lists import (
     csv_line,
-    leaving_out,
+    keep_transcribed,
     one_line,
     split_lists,
-    transcribed,
     write_waves,
 )
 from voxmill._exchange.writing import Export, wave_name
@@ -22,14 +21,14 @@ def write(export: Export) -> str:
     Every version of the script takes absolute paths, and needs the header: early ones skip the
     first line unread.
     """
-    export = transcribed(export, "F5-TTS")
+    keep_transcribed(export, "F5-TTS")
     rate = export.settings.audio.rate
     unfit = [not _SHORTEST <= length / rate <= _LONGEST for length in export.column("samples")]
     why = (
         f"is not between {_SHORTEST} and {_LONGEST} s long, as F5-TTS needs. Cut long ones with "
         "`voxmill segment`"
     )
-    export = leaving_out(export, unfit, why)
+    export.leave_out(unfit, why)
     lines = {
         name: csv_line(export.final_path(wave_name(name)), one_line(text))
         for name, text in zip(export.store.ids, export.column("text"), strict=True)

@@ -6,16 +6,15 @@ import re
 from voxmill._base.errors import UsageError, plural
 from voxmill._exchange.clip_lists import (
     csv_line,
+    keep_transcribed,
     one_line,
     optional_column,
     split_lists,
-    transcribed,
-    warn,
     without_bars,
     write_speakers,
     write_waves,
 )
-from voxmill._exchange.writing import Export, Lists, file_stem, some_ids, wave_name
+from voxmill._exchange.writing import Export, Lists, file_stem, some_ids, warn, wave_name
 from voxmill._features.base import RAW_TEXT
 
 _VITS_HOP, _VITS_BUCKETS = 256, (32, 1000)  # its sampler drops clips of other numbers of frames
@@ -26,7 +25,7 @@ def write(export: Export) -> str:
     """Write `wavs/`, `metadata.csv`, and each split's lists in `coqui/` and `filelists/`."""
     if re.search(r"[|\r\n]", export.final_path()):
         raise UsageError("VITS's lists cannot hold a path with '|' or a line end. Choose another.")
-    export = transcribed(export, "a voice", holds_bars=False)
+    keep_transcribed(export, "a voice", holds_bars=False)
     write_waves(export)
     _write_metadata(export)
     coqui = _write_coqui_lists(export)

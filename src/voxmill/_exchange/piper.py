@@ -7,14 +7,13 @@ from collections import Counter
 from voxmill._base.errors import UsageError, listed
 from voxmill._exchange.clip_lists import (
     csv_line,
+    keep_transcribed,
     languages_of,
     one_line,
     split_lists,
-    transcribed,
-    warn,
     write_waves,
 )
-from voxmill._exchange.writing import Export, wave_name
+from voxmill._exchange.writing import Export, warn, wave_name
 from voxmill._text.espeak import voice_for
 
 _BATCH_SIZE = 32
@@ -23,7 +22,7 @@ _VALIDATION_SHARE, _TEST_CLIPS = 0.1, 5  # what the trainer takes from its one l
 
 def write(export: Export) -> str:
     """Write `wavs/`, and lists of `audio|text` or `audio|speaker|text`."""
-    export = transcribed(export, "Piper")
+    keep_transcribed(export, "Piper")
     speakers = export.column("speaker")
     has_several = len(set(speakers)) > 1
     lines = {}

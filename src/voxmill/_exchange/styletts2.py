@@ -5,16 +5,14 @@ from functools import cache
 
 from voxmill._base.errors import DataError, UsageError, listed
 from voxmill._exchange.clip_lists import (
+    keep_transcribed,
     languages_of,
-    leaving_out,
     split_lists,
-    transcribed,
-    warn,
     without_bars,
     write_speakers,
     write_waves,
 )
-from voxmill._exchange.writing import Export, wave_name
+from voxmill._exchange.writing import Export, warn, wave_name
 from voxmill._recipes.recipe import recipe
 from voxmill._text.characters import SpelledSettings
 
@@ -27,18 +25,16 @@ _STRESS = "ˈ"
 
 def write(export: Export) -> str:
     """Write `wavs/`, and lists of `audio|phonemes|speaker`."""
-    export = transcribed(export, "StyleTTS 2", holds_bars=False)
+    keep_transcribed(export, "StyleTTS 2", holds_bars=False)
     audio = export.settings.audio
     margin = audio.pad_silence  # the loader adds its own silence
     lengths = export.column("samples")
-    export = leaving_out(
-        export,
+    export.leave_out(
         [length - 2 * margin < _SHORTEST * audio.rate for length in lengths],
         f"is under {_SHORTEST} s long, so StyleTTS 2 would skip its whole batch",
     )
     phonemes = dict(zip(export.store.ids, _phonemes_of(export), strict=True))
-    export = leaving_out(
-        export,
+    export.leave_out(
         [not 0 < len(each) <= _MOST_PHONEMES for each in phonemes.values()],
         f"has no phonemes, or more than the {_MOST_PHONEMES} that StyleTTS 2 takes. Cut long ones "
         "with `voxmill segment`",

@@ -42,6 +42,12 @@ _MOST_HELD_OUT = 100
 
 Row = Mapping[str, Any]
 
+warn = logging.getLogger("voxmill").warning
+
+
+class DecodingError(DataError):
+    """A clip that is as it was, but does not decode here to what the store was made from."""
+
 
 class Lists(NamedTuple):
     """The lists of an export, and the two among them that a trainer is given."""
@@ -105,6 +111,19 @@ class Export:
                 f"A manifest names audio files, but {why}. Prepare the store again from such files."
             )
 
+    def leave_out(self, unfit: Sequence[bool], why: str) -> None:
+        """Go on with the other rows, and warn of these. `why` follows "each" or "it"."""
+        ids = [name for name, is_unfit in zip(self.store.ids, unfit, strict=True) if is_unfit]
+        if not ids:
+            return
+        if len(ids) == len(unfit):
+            raise DataError(f"No utterance of {self.store.path} can be exported: each {why}.")
+        subject = "it" if len(ids) == 1 else "each"
+        warn(f"Left out {plural(len(ids), 'utterance')} ({some_ids(ids)}): {subject} {why}.")
+        self.progress.advance(count=len(ids))
+        self.store = self.store.filter(np.logical_not(unfit))
+        self.audio = SourceAudio(view_of(self.store))
+
     def rows(self) -> Iterator[Row]:
         """Yield the store's rows, and count each as progress."""
         for row in self.store:
@@ -163,7 +182,7 @@ class Export:
         decoded = decode_clip(reader, clip, utterance)
         samples = Utterance(evaluator_of(self.store.recipe), audio=decoded).samples
         if len(samples) != length:
-            raise DataError(
+            raise DecodingError(
                 f"The audio of {utterance!r} decodes to {len(samples):,} samples here, and to "
                 f"{length:,} where the store was made. Prepare it into a new store."
             )
@@ -266,7 +285,7 @@ def decode_clip(reader: ClipReader, clip: Clip, utterance: str) -> tuple[Array, 
     try:
         return reader.decode(clip)
     except DataError as error:
-        raise DataError(f"Cannot export the audio of {utterance!r}: {error}.") from None
+        raise DecodingError(f"Cannot export the audio of {utterance!r}: {error}.") from None
 
 
 def to_16_bits(samples: Array) -> Array:
@@ -299,7 +318,7 @@ def recordings_of(
     """
     store, audio = export.store, export.settings.audio
     if why := export.audio.why_missing():
-        logging.getLogger("voxmill").warning(f"The export has no audio, since {why}.")
+        warn(f"The export has no audio, since {why}.")
         return None
     only_resamples = audio.description().keys() == {"rate"}
     lengths = export.column("samples")
@@ -377,9 +396,7 @@ def _locked_and_empty(dest: Path) -> Iterator[None]:
     if is_vacant(dest):
         dest.mkdir(parents=True, exist_ok=True)
         waiting = f"Another process is writing to {dest}. Waiting for it."
-        with locked_without_trace(
-            dest / FILLING_LOCK, lambda: logging.getLogger("voxmill").warning(waiting)
-        ):
+        with locked_without_trace(dest / FILLING_LOCK, lambda: warn(waiting)):
             if is_vacant(dest):
                 remove_leftovers(dest)
                 yield
