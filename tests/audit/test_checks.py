@@ -23,8 +23,9 @@ import voxmill
 from support import DEMO, shared, write_list
 from voxmill._audit.acoustics import Audio, bandwidth_figures, measure_audio
 from voxmill._audit.checks import norm_of, robust_centre
+from voxmill._audit.listening import cut_at_pauses
 from voxmill._audit.measuring import spoken_length
-from voxmill._audit.recogniser import compare, cut_at_pauses, word_diff
+from voxmill._recognition.comparing import compare, word_diff
 
 pytestmark = pytest.mark.filterwarnings("error")
 CLIPS = clips_in(DEMO)

@@ -61,20 +61,22 @@ def align(model: Model, samples: Array, rate: int, script: Script) -> Alignment:
     analyser = analyser_for(rate, model.provenance.highest_frequency)
     clip = Clip(analyser(samples), script)
     ends, misfit = ends_and_misfit(model, clip)
-    ends = _without_slivers(ends, script) * analyser.hop
+    ends = without_slivers(ends, script) * analyser.hop
     ends[ends >= ends[-1]] = len(samples)
     return Alignment(script, ends, _score(model, clip, misfit))
 
 
 def _score(model: Model, clip: Clip, misfit: float) -> float:
-    """Put a misfit on a scale on which the usual one has 0.95, and a doubtful one 0.5.
-
-    A model fits the clips that taught it better than others, the more so if they are few.
-    """
-    seen, new, _ = model.misfits.tolist()
-    usual = seen if find(model.heard, np.array([clip.key], np.uint64))[0] >= 0 else new
+    """Put a misfit on a scale on which the usual one has 0.95, and a doubtful one 0.5."""
+    usual = usual_misfit(model, clip)
     limit = max(_LEAST_LIMIT, _DOUBTFUL_RATIO * usual + _DOUBTFUL_MARGIN)
     return best_score(model) * float(1 - np.tanh(1.5 * (misfit - limit) / (limit - usual))) / 2
+
+
+def usual_misfit(model: Model, clip: Clip) -> float:
+    """A model fits the clips that taught it better than others, the more so if they are few."""
+    seen, new, _ = model.misfits.tolist()
+    return float(seen if find(model.heard, np.array([clip.key], np.uint64))[0] >= 0 else new)
 
 
 def best_score(model: Model) -> float:
@@ -100,7 +102,7 @@ def ends_and_misfit(model: Model, clip: Clip) -> tuple[Array, float]:
     return found.ends[clip.layout.lasts], _misfit(model, clip, search, chain, found)
 
 
-def _without_slivers(ends: Array, script: Script) -> Array:
+def without_slivers(ends: Array, script: Script) -> Array:
     """Give a gap that is too short for a pause to its neighbours. Before a stop, it is closure."""
     ends, starts = ends.copy(), np.append(0, ends[:-1])
     is_sliver = script.is_gap & (ends - starts < _LEAST_PAUSE)

@@ -47,7 +47,7 @@ class Analyser:
             equal_area=False,
         )
         framing = Framing(span, self.hop, (span - self.hop + 1) // 2)
-        self._mel = Spectrogram(framing, window_weights("hann", span), filters, fft=fft, power=2)
+        self.power = Spectrogram(framing, window_weights("hann", span), filters, fft=fft, power=2)
         self._cepstrum = Cepstrum(_BINS, DIMENSIONS // 3, 0)
         centres = bin_centres("htk", _LOWEST, highest, _BINS)
         firsts = np.minimum(centres.searchsorted([low for low, _ in _CUE_BANDS]), _BINS - 2)
@@ -56,7 +56,10 @@ class Analyser:
 
     def __call__(self, samples: Array) -> Array:
         """Return float32 of shape (frames, DIMENSIONS + CUES). The clip's gain changes nothing."""
-        power = self._mel(samples)
+        return self.of_power(self.power(samples))
+
+    def of_power(self, power: Array) -> Array:
+        """Return the same, given the clip's `power` in each mel band."""
         bands = np.stack([np.einsum("ij->i", power[:, band]) for band in self._bands])
         levels = np.sort(np.einsum("ij->i", power))
         loud = max(levels[int(0.95 * len(levels))], levels[-1] * 1e-4) / _BINS

@@ -40,6 +40,18 @@ class Cues(NamedTuple):
         return np.hstack([means, own]), np.hstack([variances, np.full_like(own, self.variance)])
 
 
+def silence_of(cepstra: Array) -> Array:
+    """Return the mean of a clip's quietest frames."""
+    quietest = np.argsort(cepstra[:, 0], kind="stable")[: 1 + int(_QUIETEST * len(cepstra))]
+    return np.asarray(cepstra[quietest, :DIMENSIONS].mean(0))
+
+
+def timings(values: Array, kinds: Array) -> tuple[Array, Array]:
+    """Return the visits and the stays among states' values, within what their kinds may have."""
+    visits = np.clip(values[:, VISITS], _LEAST_VISITS[kinds], _MOST_VISITS[kinds])
+    return visits, np.clip(values[:, STAYS], _LEAST_STAYS[kinds], _MOST_STAYS[kinds])
+
+
 class Clip:
     """A clip's cepstra with its script, and what the last pass over them found."""
 
@@ -53,8 +65,7 @@ class Clip:
             )
         self.cepstra, self.script, self.layout = cepstra, script, Layout.of(script)
         self.paused = script.is_gap & (script.kinds != Kind.SPACE)
-        loudness, count = cepstra[:, 0], 1 + int(_QUIETEST * len(cepstra))
-        self.silence = cepstra[np.argsort(loudness, kind="stable")[:count], :DIMENSIONS].mean(0)
+        self.silence = silence_of(cepstra)
 
     @property
     def key(self) -> int:
@@ -68,17 +79,19 @@ class Clip:
         return bool((before != self.paused)[1:-1].any())
 
 
-class Search:
-    """One model's view of one clip."""
+class Hearing:
+    """A clip's frames as a model hears them, and each one's log-likelihood as a `pause`.
 
-    def __init__(self, model: Model, clip: Clip, scale: float, cues: Cues | None = None) -> None:
-        self._model, self._clip, self._scale, self._cues = model, clip, scale, cues
-        matrix = np.eye(clip.cepstra.shape[1], dtype=np.float32)
+    `background` is that of its likeliest kind of pause, or of any frame at all.
+    """
+
+    def __init__(self, model: Model, cepstra: Array, own: Array, cues: Cues | None = None) -> None:
+        """`own` is the clip's own silence."""
+        matrix = np.eye(cepstra.shape[1], dtype=np.float32)
         matrix[:DIMENSIONS, :DIMENSIONS] = model.transform
-        self.frames = Frames(clip.cepstra, matrix)
-        self.plain_rows = model.plain_rows(clip.script, clip.layout)
+        self.frames = Frames(cepstra, matrix)
         # The mixture of pauses, with this clip's own silence, and then all frames.
-        silence = np.einsum("i,ij->j", clip.silence, model.transform)
+        silence = np.einsum("i,ij->j", own, model.transform)
         means = np.vstack([model.pause_means, silence, model.overall[0]])
         variances = np.vstack([model.pause_variances, model.pause_variances[0], model.overall[1]])
         if cues:
@@ -88,7 +101,16 @@ class Search:
         found = Gaussians.of(means, variances, weights).everywhere(self.frames)
         likeliest = found[:-1].max(axis=0)
         self.pause = likeliest + np.log(np.exp(np.maximum(found[:-1] - likeliest, -30)).sum(axis=0))
-        self._background = np.maximum(likeliest, found[-1])
+        self.background = np.maximum(likeliest, found[-1])
+
+
+class Search(Hearing):
+    """One model's view of one clip."""
+
+    def __init__(self, model: Model, clip: Clip, scale: float, cues: Cues | None = None) -> None:
+        super().__init__(model, clip.cepstra, clip.silence, cues)
+        self._model, self._clip, self._scale, self._cues = model, clip, scale, cues
+        self.plain_rows = model.plain_rows(clip.script, clip.layout)
 
     def chain(self) -> Chain:
         script, layout = self._clip.script, self._clip.layout
@@ -97,9 +119,7 @@ class Search:
         kinds = script.kinds[layout.units]
         if self._cues:
             means, variances = self._cues.added_to(means, variances, kinds, layout.places)
-        visits = np.clip(values[:, VISITS], _LEAST_VISITS[kinds], _MOST_VISITS[kinds])
-        stays = np.clip(values[:, STAYS], _LEAST_STAYS[kinds], _MOST_STAYS[kinds])
-        return Chain(Gaussians.of(means, variances), visits, stays, layout.is_pause)
+        return Chain(Gaussians.of(means, variances), *timings(values, kinds), layout.is_pause)
 
     def run(self, chain: Chain) -> Posteriors:
         """Search a narrow band, and only if the path meets its edge a wide one."""
@@ -115,7 +135,7 @@ class Search:
             chain,
             self.frames,
             pause=self.pause,
-            background=self._background,
+            background=self.background,
             scale=self._scale,
             width=width,
             guide=guide,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from voxmill._alignment.aligning import ends_and_misfit
-from voxmill._alignment.cepstra import DIMENSIONS, FRAMES_A_SECOND
+from voxmill._alignment.cepstra import CUES, DIMENSIONS, FRAMES_A_SECOND
 from voxmill._alignment.model import STATES, STAYS, VALUES, VISITS, Model, Provenance, contexts
 from voxmill._alignment.search import Clip, Cues, Search
 from voxmill._alignment.sounds import Kind
@@ -30,7 +30,7 @@ _PASSES += [(_CONTEXTS, False), (_CONTEXTS, True)] * 2 + [(_CONTEXTS, False)] * 
 PASSES = len(_PASSES)
 _ANNEALED = 8  # passes, over which the likelihoods' scale rises and the cues fade
 _FIRST_SCALE, _LAST_SCALE = 0.03, 0.085
-_CUE_VARIANCE = 0.025
+CUE_VARIANCE = 0.025
 _PAUSES_FOUND = 6  # passes, after which a gap is a pause if it was found to be one
 
 # Each class's cues, for its three states or for all: voicing, formants and friction, from 0 to 1.
@@ -90,15 +90,39 @@ def learn(
     on_pass: Callable[[], None] = lambda: None,
 ) -> Model:
     """Learn a model. It depends on the clips and their order, and not on the number of threads."""
+    before, model, heard = _train(clips, provenance, _PASSES, threads, on_pass)
+    keys = np.unique(np.array([each.clip.key for each in heard], np.uint64))
+    return replace(model, heard=keys, misfits=_usual_misfits(model, before, heard))
+
+
+def learn_sounds(clips: Sequence[Clip], provenance: Provenance) -> Model:
+    """Learn only the plain sounds, in a third of the time. The model places words, and no more."""
+    passes = [each for each in _PASSES if each[0] < _CONTEXTS]
+    return _train(clips, provenance, passes, 1, lambda: None)[1]
+
+
+def cue_means() -> Array:
+    """Return what each class is expected to be like, of shape (kinds, STATES, CUES)."""
+    means = [np.broadcast_to(_CUES.get(kind, _SILENCE), (STATES, CUES)) for kind in Kind]
+    return np.array(means, np.float32)
+
+
+def _train(
+    clips: Sequence[Clip],
+    provenance: Provenance,
+    passes: Sequence[tuple[int, bool]],
+    threads: int,
+    on_pass: Callable[[], None],
+) -> tuple[Model, Model, list[_Heard]]:
+    """Return the models before and after the last pass, and what that pass found."""
     model = _first_model(clips, provenance)
-    means = np.array([np.broadcast_to(_CUES.get(kind, _SILENCE), (STATES, 3)) for kind in Kind])
     tasks = [clips[at : at + _CLIPS_IN_TASK] for at in range(0, len(clips), _CLIPS_IN_TASK)]
     heard: list[_Heard] = []
-    for number, (detail, whitens) in enumerate(_PASSES):
+    for number, (detail, whitens) in enumerate(passes):
         done = min(1, number / _ANNEALED)
         scale = _FIRST_SCALE * (_LAST_SCALE / _FIRST_SCALE) ** done
         trust = 1 - done if number else 1.5  # the first pass has nothing else
-        cues = Cues(means.astype(np.float32), _CUE_VARIANCE / trust) if trust else None
+        cues = Cues(cue_means(), CUE_VARIANCE / trust) if trust else None
         listen = partial(_listen, model, scale, cues, number >= _PAUSES_FOUND, whitens)
         with closing(run_in_order(listen, tasks, threads=threads, ahead=2 * threads)) as results:
             heard.clear()  # first, or two passes' statistics would be in memory
@@ -107,8 +131,7 @@ def learn(
             raise DataError("No clip can be aligned with its text. Check that they go together.")
         before, model = model, _Update(model, heard, detail).model()
         on_pass()
-    keys = np.unique(np.array([each.clip.key for each in heard], np.uint64))
-    return replace(model, heard=keys, misfits=_usual_misfits(model, before, heard))
+    return before, model, heard
 
 
 def _usual_misfits(model: Model, before: Model, heard: list[_Heard]) -> Array:
@@ -146,7 +169,7 @@ def _first_model(clips: Sequence[Clip], provenance: Provenance) -> Model:
         for n in (1, 2)
     )
     spread = np.sqrt(np.maximum(square - mean**2, 1e-6))
-    values, ones = _first_values(), np.ones((1, DIMENSIONS), np.float32)
+    values, ones = first_values(), np.ones((1, DIMENSIONS), np.float32)
     values[:, :DIMENSIONS] = centre = np.float32(mean / spread)
     return Model(
         provenance,
@@ -167,7 +190,8 @@ def _first_model(clips: Sequence[Clip], provenance: Provenance) -> Model:
     )
 
 
-def _first_values() -> Array:
+def first_values() -> Array:
+    """Return the values of each class's states before anything is learnt: only their timing."""
     values = np.zeros((len(Kind), VALUES), np.float32)
     values[:, [VISITS, STAYS]] = [_TIMINGS.get(kind, _CONSONANT_TIMING) for kind in Kind]
     return values.repeat(STATES, axis=0)
@@ -241,7 +265,7 @@ class _Update:
         ridges = _MEAN_RIDGES[: self._terms.shape[1]]
         of_means = fit_terms(self._terms, self._size, self._weights, self._sums, ridges)
         table[:, :DIMENSIONS] = of_means
-        table[: STATES * len(Kind)] += _first_values()
+        table[: STATES * len(Kind)] += first_values()
         if self._detail >= _SOUNDS:
             table[:, [VISITS, STAYS]] += self._timings()
         means = sum_of_terms(of_means, self._terms, np.zeros_like(self._sums))
@@ -276,7 +300,7 @@ class _Update:
 
     def _timings(self) -> Array:
         """Return each term's change to the probability of a visit, and to the mean stay."""
-        first, depth = _first_values()[self._terms[:, 0]], self._terms.shape[1]
+        first, depth = first_values()[self._terms[:, 0]], self._terms.shape[1]
         visits, ones = self._visits, np.ones_like(self._visits)
         changes = (
             (ones, visits - first[:, VISITS], [3 * _VISIT_RIDGE] + [_VISIT_RIDGE] * (depth - 1)),

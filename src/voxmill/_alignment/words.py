@@ -25,14 +25,18 @@ _SAID = "%‰&@#§{}"  # punctuation that belongs to a word
 _MOST_MATCHED = 2000  # sounds in a row that differ. More are shared out evenly
 
 
-def written_words(text: str) -> list[str]:
+def word_spans(text: str) -> Iterator[tuple[int, int]]:
     """Cut a text at spaces, dashes, commas and Chinese characters, and strip other punctuation."""
-    words = []
-    for word in _WORD.findall(text):
-        marks = {c for c in word if unicodedata.category(c)[0] == "P"}.difference(_SAID)
-        if bare := word.strip("".join(marks)):
-            words.append(bare)
-    return words
+    for found in _WORD.finditer(text):
+        word = found[0]
+        marks = "".join({c for c in word if unicodedata.category(c)[0] == "P"}.difference(_SAID))
+        if bare := word.lstrip(marks):
+            start = found.end() - len(bare)
+            yield start, start + len(bare.rstrip(marks))
+
+
+def written_words(text: str) -> list[str]:
+    return [text[start:end] for start, end in word_spans(text)]
 
 
 def tiers(

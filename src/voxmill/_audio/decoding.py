@@ -12,6 +12,7 @@ from voxmill._audio.streams import MOST_CHANNELS, Stream, open_stream
 from voxmill._base.arrays import Array, Bytes
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.settings import RATES, Positive, Rate, SampleCount, Step, Table
+from voxmill._storage.reading import release_pages
 from voxmill.dsp._effects import loud_span, set_loudness
 from voxmill.dsp._resample import MOST_SAMPLES, resample
 
@@ -27,6 +28,7 @@ _ROUNDING = 0.011  # seconds by which lengths differ, if times are rounded to hu
 # Unrelated channels have a sum that is louder than any of them. One with under this share of the
 # loudest's power comes of opposite phase: for two of one level, a correlation below -0.875.
 _CANCELLED = 0.25
+_LEAST_BLOCK = 2**18  # samples, which show whether channels cancel
 
 
 def decode(
@@ -64,6 +66,27 @@ def decode(
         previous += latest.data
         return np.frombuffer(previous, np.float32), stream.rate
     return latest, stream.rate
+
+
+def decode_in_blocks(data: Bytes, name: str, channel: int | None) -> tuple[Iterator[Array], int]:
+    """Return a file of any length as blocks of one channel or their mean, and its rate."""
+    with _naming(name):
+        stream = open_stream(data)
+
+    def blocks() -> Iterator[Array]:
+        waiting: list[Array] = []
+        count = 0
+        with _naming(name):
+            for block in stream.blocks:
+                waiting.append(_channel_of(block, channel))
+                if (count := count + len(block)) >= _LEAST_BLOCK:
+                    yield _to_mono(np.concatenate(waiting))
+                    waiting, count = [], 0
+                    release_pages(data)
+            if count:
+                yield _to_mono(np.concatenate(waiting))
+
+    return blocks(), stream.rate
 
 
 class Recording:

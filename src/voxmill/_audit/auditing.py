@@ -13,8 +13,8 @@ from voxmill._audit import audio_checks as audio
 from voxmill._audit import page
 from voxmill._audit import text_checks as text
 from voxmill._audit.checks import Check, Flag, groups
+from voxmill._audit.listening import listen
 from voxmill._audit.measuring import USUAL_LOUDNESS, Measurements, measure
-from voxmill._audit.recogniser import Recogniser, listen
 from voxmill._audit.sources import corpus_source, store_source
 from voxmill._audit.transcripts import LEAST_SECONDS, score_transcripts
 from voxmill._base.errors import UsageError, plural, suggest
@@ -27,6 +27,7 @@ from voxmill._formats.id_lists import csv_bytes
 from voxmill._preparation.joining import joined
 from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._recipes.recipe import recipe as load_recipe
+from voxmill._recognition.recogniser import Recogniser
 from voxmill._storage.paths import PathLike, as_path
 from voxmill._storage.writing import Output
 from voxmill._store.manifest import is_store

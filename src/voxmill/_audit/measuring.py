@@ -21,6 +21,7 @@ from voxmill._base.hashing import hash64, random_bits
 from voxmill._base.progress import show_progress
 from voxmill._base.threads import run_in_order
 from voxmill._corpus.corpus import UNNAMED_SPEAKER
+from voxmill._recognition.comparing import TAG
 from voxmill._store.manifest import DamagedError
 from voxmill._tasks.runner import cut_into_tasks
 
@@ -49,7 +50,6 @@ _STEADY = 4  # dB of range
 _CANCELLING = 7  # dB. One silent channel loses 6
 USUAL_LOUDNESS = -23  # dB, given to a spectrogram, whose scale is its own
 
-TAG = re.compile(r"<[^<>\s]*>|\[[^][\s]*\]")  # such as <noise>, which nobody says
 _UNSPOKEN = re.compile(rf"{TAG.pattern}|(?<=[^\W\d])\d\b")  # tags, and tones or stresses
 # How many letters of an alphabet take as long to say as one character of these scripts.
 _LETTERS = {"CJK": 3, "HANGUL": 2.4, "ETHIOPIC": 1.9, "HIRAGANA": 1.6, "KATAKANA": 1.6}

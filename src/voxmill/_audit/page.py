@@ -23,7 +23,6 @@ import numpy as np
 from voxmill._audit.acoustics import Audio, decibels, evenly, pitch_track
 from voxmill._audit.checks import Check, Flag
 from voxmill._audit.measuring import Measurements, measure_texts
-from voxmill._audit.recogniser import compare
 from voxmill._audit.sources import Source, store_source
 from voxmill._audit.text_checks import pace
 from voxmill._base.arrays import Array
@@ -34,6 +33,7 @@ from voxmill._base.threads import run_in_order
 from voxmill._corpus.corpus import UNNAMED_SPEAKER
 from voxmill._features.evaluator import Utterance
 from voxmill._recipes.recipe import evaluator_of
+from voxmill._recognition.comparing import compare
 from voxmill._storage.paths import PathLike
 from voxmill._storage.writing import Output
 from voxmill._store.store import Store, view_of

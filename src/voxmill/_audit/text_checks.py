@@ -19,9 +19,9 @@ from voxmill._audit.checks import (
     worst_first,
 )
 from voxmill._audit.measuring import Measurements
-from voxmill._audit.recogniser import compare, word_diff
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
+from voxmill._recognition.comparing import compare, word_diff
 from voxmill._text.nemo import strip_accents
 
 _USUAL_PACE = 15  # letters a second, for a corpus too small to tell its own

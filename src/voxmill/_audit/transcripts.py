@@ -12,10 +12,11 @@ from voxmill._alignment.model import Provenance
 from voxmill._alignment.rows import Rows, Speech, TooLittleSpeechError
 from voxmill._alignment.sounds import script_of
 from voxmill._audit.acoustics import Audio, evenly
-from voxmill._audit.measuring import TAG, Measurements
+from voxmill._audit.measuring import Measurements
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._features.alignments import SCORE, learnt_durations_of
+from voxmill._recognition.comparing import TAG
 from voxmill._text.detection import looks_english, spread
 from voxmill._text.english import spell_out
 from voxmill.dsp._resample import resample

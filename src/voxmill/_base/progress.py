@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from voxmill._base.errors import plural
@@ -38,6 +38,11 @@ class Progress:
         speed = f" ({self._audio_seconds / elapsed:,.0f}x real time)" if self._audio_seconds else ""
         left = format_duration((self.total - self.done) / rate)
         return f"{counted}, {rate:,.1f} {self._unit}/s{speed}, {left} left"
+
+
+def within(reached: Callable[[float], None], start: float, end: float) -> Callable[[float], None]:
+    """Return what is told the share that is done of a stage, given what is told the whole's."""
+    return lambda share: reached(start + (end - start) * min(share, 1))
 
 
 def format_duration(seconds: float) -> str:

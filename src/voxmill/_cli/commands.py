@@ -33,6 +33,73 @@ Join = Annotated[
     list[str] | None, Option("FILE", "Add or replace columns, by its column id. May be repeated.")
 ]
 Exclude = Annotated[_Text, Option("FILE", "Leave out these ids, as `audit --save` lists them.")]
+Part = Annotated[_Text, Option("I/N", "Do one part, from 1. A last run without it joins them.")]
+Ray = Annotated[_Text, Option("ADDRESS", "Compute on a Ray cluster, or `auto`.")]
+
+
+def segment(
+    paths: Annotated[
+        list[str],
+        Argument(
+            metavar="RECORDINGS... DEST",
+            help="A folder or a file of audio, or several; then a folder for the list of clips.",
+        ),
+    ],
+    asr: Annotated[
+        _Text, Option("MODEL", "Transcribe, or check scripts, with a Hugging Face recogniser.")
+    ] = None,
+    language: Annotated[_Text, Option("CODE", "That of the speech, such as de.")] = None,
+    min_seconds: Annotated[float, Option("N", "The shortest clip. By default, 2.")] = 2,
+    max_seconds: Annotated[float, Option("N", "The longest clip. By default, 15.")] = 15,
+    detector: Annotated[
+        str, Option("NAME", "What finds speech: level, or for noisy recordings silero.")
+    ] = "level",
+    layout: Layout = None,
+    root: Root = None,
+    columns: Columns = None,
+    column: Column = None,
+    encoding: Encoding = None,
+    join: Join = None,
+    jobs: Jobs = None,
+    part: Part = None,
+    ray: Ray = None,
+    strict: Annotated[bool, Option(None, "Fail if any recording gives no clip.")] = False,
+    json: Json = False,
+) -> None:
+    """Cut long recordings into clips, as a list that `prepare` reads.
+
+    Each is cut by the script (.txt), subtitles or labels of its name, or else by its pauses.
+    """
+    from voxmill._cli import output
+    from voxmill._segmenting.segment import segment as segment_recordings
+
+    *recordings, dest = paths
+    if not recordings:
+        raise UsageError("Name the recordings and then a folder: voxmill segment RECORDINGS DEST")
+    with output.keeping_work():
+        done = segment_recordings(
+            recordings,
+            dest,
+            asr=asr,
+            language=language,
+            min_seconds=min_seconds,
+            max_seconds=max_seconds,
+            detector=detector,
+            layout=layout,
+            root=root,
+            columns=columns,
+            column=column,
+            encoding=encoding,
+            join=join,
+            jobs=jobs,
+            part=_parse_part(part),
+            ray=ray,
+            strict=strict,
+        )
+    if json:
+        output.print_json(vars(done))
+    else:
+        output.print_segments(dest, done, is_part=part is not None)
 
 
 def prepare(
@@ -55,10 +122,8 @@ def prepare(
     run_commands: RunCommands = False,
     jobs: Jobs = None,
     exclude: Exclude = None,
-    part: Annotated[
-        _Text, Option("I/N", "Do one part, from 1. A last run without it joins them.")
-    ] = None,
-    ray: Annotated[_Text, Option("ADDRESS", "Compute on a Ray cluster, or `auto`.")] = None,
+    part: Part = None,
+    ray: Ray = None,
     isolate: Annotated[bool, Option(None, "Compute in child processes, as after a crash.")] = False,
     strict: Strict = False,
     json: Json = False,
@@ -402,7 +467,8 @@ def export(
         str,
         Option(
             "FORMAT",
-            "lhotse, kaldi, parquet, fastpitch, tensorflow-tts, nemo, deepspeech or icefall.",
+            "piper, f5-tts, styletts2, ljspeech, audiofolder, parquet, lhotse, kaldi, fastpitch, "
+            "tensorflow-tts, nemo, deepspeech or icefall.",
         ),
     ],
 ) -> None:
@@ -411,10 +477,9 @@ def export(
     from voxmill._storage.paths import as_path
     from voxmill._store.store import describe_size, open_store
 
-    opened = open_store(store)
-    advice = export_with_advice(opened, as_path(dest), to, progress=True)
-    print(f"Exported {describe_size(opened).partition(', ')[0]} to {dest}.\n{advice}")
+    exported, advice = export_with_advice(open_store(store), as_path(dest), to, progress=True)
+    print(f"Exported {describe_size(exported).partition(', ')[0]} to {dest}.\n{advice}")
 
 
-_ALL = demo, prepare, info, audit, align, identify, recipes, verify, clean, import_, export
+_ALL = demo, segment, prepare, info, audit, align, identify, recipes, verify, clean, import_, export
 COMMANDS: dict[str, Command] = {command.__name__.rstrip("_"): command for command in _ALL}

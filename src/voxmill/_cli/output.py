@@ -3,7 +3,9 @@
 import json
 import sys
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +24,7 @@ from voxmill._store.store import Store, describe_size, open_store, view_of
 if TYPE_CHECKING:
     from voxmill._audit.auditing import Audit
     from voxmill._preparation.report import Report
+    from voxmill._segmenting.segment import Segments
     from voxmill._store.maintenance import Cleaning, Verification
 
 _LISTED = 20  # utterances, before the rest are left to --json
@@ -39,6 +42,16 @@ def print_columns(rows: Iterable[Sequence[str]], indent: str = "") -> None:
         print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
 
 
+@contextmanager
+def keeping_work() -> Iterator[None]:
+    """Tell a user who stops a run that it need not start afresh."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("Stopped. The work that is done is kept for the next run.", file=sys.stderr)
+        raise
+
+
 def run_and_report(
     work: Callable[[], tuple[Store | None, "Report"]], path: AnyPath, *, as_json: bool
 ) -> None:
@@ -46,13 +59,11 @@ def run_and_report(
     from voxmill._preparation.report import RejectedError
 
     try:
-        store, report = work()
+        with keeping_work():
+            store, report = work()
     except RejectedError as error:
         if as_json:
             print_json({**vars(error.report), "seconds": None, "error": str(error)})
-        raise
-    except KeyboardInterrupt:
-        print("Stopped. The work that is done is kept for the next run.", file=sys.stderr)
         raise
     if as_json:
         print_json(vars(report))
@@ -72,6 +83,29 @@ def print_prepared(path: AnyPath, store: Store | None, report: "Report") -> None
     print_columns(([line] for line in report.describe_changes()), "  ")
     if store is None:
         print("When every part is done, run the same command without --part to join them.")
+
+
+def print_segments(dest: str, done: "Segments", *, is_part: bool) -> None:
+    from voxmill._segmenting.segment import LIST, REPORT
+
+    folder, share = as_path(dest), done.kept_seconds / max(done.speech_seconds, 0.01)
+    length = format_duration(sum(row["end"] - row["start"] for row in done.clips))
+    counts = (
+        f"{plural(len(done.clips), 'clip')} ({length}) of {plural(done.recordings, 'recording')}"
+    )
+    if is_part:
+        print(f"{dest}: {counts} in this part.")
+        print("When every part is done, run the same command without --part to write the list.")
+        return
+    print(f"{folder / LIST}: {counts}, with {share:.0%} of the speech.")
+    if reasons := Counter(each["reason"] for each in done.left_out):
+        passages = ", ".join(f"{reason} {count:,}" for reason, count in reasons.most_common())
+        print(f"Passages left out: {passages}. {folder / REPORT} lists them.")
+    if lacking := sum(not row["text"] for row in done.clips):
+        have = "has" if lacking == 1 else "have"
+        print(
+            f"{plural(lacking, 'clip')} {have} no text. For that, add --asr openai/whisper-small."
+        )
 
 
 def print_verification(path: str, found: "Verification") -> None:

@@ -49,6 +49,7 @@ class Search:
     roles: RoleOptions = field(default_factory=RoleOptions)
     folders: FolderCache[AudioListing] = field(default_factory=lambda: FolderCache(AudioListing))
     named: Sequence[AnyPath] = ()  # all the paths that the user named
+    keeps_scripts: bool = False  # for `segment`: a text with its lines, and any turns beside it
     lists: list[AnyPath] = field(default_factory=list)  # all that will be read
     unreadable: list[AnyPath] = field(default_factory=list)  # what could not be opened
     indexes: dict[Any, ClipIndex] = field(default_factory=dict)  # of the clips below each root

@@ -34,6 +34,7 @@ class ReadOptions:
         *,
         needs_audio: bool = True,
         allow_unreadable: bool = True,
+        keeps_scripts: bool = False,
     ) -> Corpus:
         """Read a corpus, for a recipe if there is one: it may choose a channel, or the text."""
         return read_corpus(
@@ -48,6 +49,7 @@ class ReadOptions:
             finds_text=not (settings and settings.corpus.text_column),
             needs_audio=needs_audio,
             allow_unreadable=allow_unreadable,
+            keeps_scripts=keeps_scripts,
         )
 
     def join_tables(self) -> list[JoinTable]:

@@ -13,7 +13,14 @@ from typing import Any
 import pyarrow.compute as pc
 
 from voxmill._base.errors import DataError, UsageError, plural
-from voxmill._corpus.audio_names import AUDIO_ENDINGS, AudioListing, split_audio_name
+from voxmill._corpus.audio_names import (
+    AUDIO_ENDINGS,
+    AudioListing,
+    folded,
+    is_audio_name,
+    split_audio_name,
+    stem_of,
+)
 from voxmill._corpus.channels import with_channels
 from voxmill._corpus.corpus import (
     Corpus,
@@ -29,6 +36,7 @@ from voxmill._corpus.locate import Search
 from voxmill._corpus.repeats import rejecting_uncut_segments, with_scoped_ids, without_repeated_rows
 from voxmill._corpus.roles import RoleOptions
 from voxmill._corpus.rows import paths_or_rows, read_rows
+from voxmill._corpus.sidecars import clip_stems
 from voxmill._corpus.times import with_times_in_seconds
 from voxmill._storage.folders import FolderCache
 from voxmill._storage.paths import AnyPath, PathLike, as_path
@@ -52,6 +60,7 @@ def read_corpus(
     needs_audio: bool = True,
     allow_unreadable: bool = False,
     finds_text: bool = True,
+    keeps_scripts: bool = False,
 ) -> Corpus:
     """Read a folder or a list, several in the order given, or rows.
 
@@ -76,11 +85,12 @@ def read_corpus(
         found = _with_clips_settled(found, [len(found.table)], search, channel)
         return _with_rows_settled(found, search)
 
+    paths = _with_recordings_as_folders(paths, folders) if keeps_scripts else paths
     parts: list[CorpusPart] = []
     sizes = []
     for path in paths:
         folders.prefetch(path)
-        search = Search(path, *options, roles, folders, paths)
+        search = Search(path, *options, roles, folders, paths, keeps_scripts)
         name, unreadable = detect(search, given, allow_unreadable)
         if (roles.columns and name != "list") or (roles.headers and not LAYOUTS[name].has_columns):
             option = "--columns" if roles.columns else "--column"
@@ -104,6 +114,24 @@ def read_corpus(
         if len(parts) > 1:
             found = without_repeated_rows(found)
     return _with_rows_settled(found, search)
+
+
+def _with_recordings_as_folders(
+    paths: list[AnyPath], folders: FolderCache[AudioListing]
+) -> list[AnyPath]:
+    """Read the recordings that were named as their folder, with only them and their transcripts."""
+    named: dict[AnyPath, set[str]] = {}
+    for path in paths:
+        if is_audio_name(path.name) and path.is_file():
+            named.setdefault(path.parent, set()).add(path.name)
+    kept: set[AnyPath] = set()
+    for folder, names in named.items():
+        stems = {folded(stem_of(name)) for name in names}
+        others = (name for name in folders[folder].files if not is_audio_name(name))
+        names |= {name for name in others if not stems.isdisjoint(clip_stems(name))}
+        folders.narrow(folder, names)
+        kept |= {folder / name for name in names}
+    return [*dict.fromkeys(path.parent if path in kept else path for path in paths)]
 
 
 def _with_clips_settled(

@@ -12,6 +12,7 @@ from voxmill._corpus.corpus import Columns, keys_of
 from voxmill._corpus.delimited import Fields, read_fields
 from voxmill._corpus.json_files import Entry, is_json, read_objects
 from voxmill._corpus.roles import MOST_COLUMNS, NO_COLUMN, ROLES, plain_name, role_of
+from voxmill._formats.id_lists import SPAN_COLUMNS, unguarded
 from voxmill._storage.paths import AnyPath
 
 _FEW_CELLS = 2**24
@@ -169,6 +170,9 @@ def records_of_fields(
     for at, name in enumerate(own):
         if given[at] != NO_COLUMN or not names:
             records.columns[name] = [row[at].strip() for row in rows]
+    if records.columns.keys() >= set(SPAN_COLUMNS):
+        for name, cells in records.columns.items():
+            cells[:] = (unguarded(cell, is_id=name == "id") for cell in cells)
     if names or not header:
         records.called = {name: f"field {at + 1}" for at, name in enumerate(own)}
     return records

@@ -14,6 +14,7 @@ from voxmill._storage.paths import PathLike
 from voxmill._storage.text_files import split_lines
 
 IdSource = PathLike | Iterable[str]
+SPAN_COLUMNS = "id", "audio", "start", "end", "text", "speaker", "score"  # as `segment` writes them
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _GUARDED = ("=", "+", "-", "@", "\t", "\r", "'")
@@ -43,6 +44,12 @@ def csv_bytes(rows: Iterable[Sequence[Any]]) -> bytes:
 
 def _needs_guard(utterance: str) -> bool:
     return utterance.startswith(_GUARDED) or bool(_REWRITTEN.fullmatch(utterance))
+
+
+def unguarded(cell: str, *, is_id: bool) -> str:
+    """Undo what `csv_bytes` did to a cell."""
+    was_guarded = _needs_guard(cell[1:]) if is_id else cell[1:].startswith(_GUARDED)
+    return cell[1:] if was_guarded and cell[0] == "'" else cell
 
 
 def read_ids(source: IdSource) -> list[str]:
@@ -90,5 +97,5 @@ def _column(text: str, separator: str, column: int, width: int) -> list[str]:
         if len(row) == 1 < width:  # a spreadsheet with another separator kept the line as one cell
             row = next(csv.reader(row, delimiter=separator))
         if len(row) > column and (cell := row[column]).strip():
-            ids.append(cell[1:] if cell[0] == "'" and _needs_guard(cell[1:]) else cell)
+            ids.append(unguarded(cell, is_id=True))
     return ids

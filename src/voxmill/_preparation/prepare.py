@@ -12,6 +12,7 @@ from voxmill._corpus import CorpusSource, paths_or_rows, plain_text
 from voxmill._corpus.corpus import Corpus
 from voxmill._corpus.join_tables import JoinSource
 from voxmill._corpus.options import ColumnOrder, ColumnRoles, ReadOptions
+from voxmill._corpus.uncut import warn_of_uncut_recordings
 from voxmill._features.base import AUDIO
 from voxmill._features.evaluator import Evaluator
 from voxmill._formats.id_lists import IdSource, read_ids
@@ -241,6 +242,8 @@ def prepare_with_report(
     found = reading.read(items, settings, needs_audio=needs_audio, allow_unreadable=lenient)
     if may_be_text and len(found.problems(needs_text=True)) * 2 > len(found.table):
         _log.warning("If this is plain text and not a list of clips, say so with --layout text.")
+    if needs_audio:
+        warn_of_uncut_recordings(found)
     if options.part:
         return None, compute_part(found, folder, recipe, options)
     return update_store(found, folder, recipe, options)

@@ -109,6 +109,10 @@ class FolderCache(Generic[_Listing]):
                 if level < depth:
                     waiting += [(folder / name, level + 1) for name in reversed(listing.folders)]
 
+    def narrow(self, folder: AnyPath, files: set[str]) -> None:
+        """Have a folder seem to hold only some of its files, and no other folder."""
+        self._listings[os.fspath(folder)] = self._listing_type(files, [])
+
     def prefetch(self, top: AnyPath) -> None:
         """List everything below a bucket's folder now, since one request gives a thousand names."""
         if not isinstance(top, RemotePath) or top.is_file():

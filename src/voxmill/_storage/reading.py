@@ -130,6 +130,13 @@ def read_or_map(root: AnyPath, column: str, name: str | None) -> Bytes:
         raise DataError(f"{name} cannot be read ({error.strerror}). Check the file") from None
 
 
+def release_pages(data: Bytes) -> None:
+    """Have what was read of a mapped file no longer count as this process's memory."""
+    mapped = getattr(data, "obj", None)
+    if isinstance(mapped, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        mapped.madvise(mmap.MADV_DONTNEED)
+
+
 def look_up(root: AnyPath | str, column: str, name: str | None) -> tuple[str, os.stat_result]:
     """Return the full path and the status of a file on a disk that a row names."""
     what = f"the {column.replace('_', ' ')}"

@@ -265,6 +265,7 @@ class TaskRunner(ExitStack):
         label: str,
         total: int,
         is_suspect: Callable[[Item], bool] = lambda _: False,
+        unit: str = "utterances",
     ) -> Generator[Result | Failure[Item], None, None]:
         """Yield tasks' results as they come. Closing the generator stops those that are running.
 
@@ -275,7 +276,7 @@ class TaskRunner(ExitStack):
         if not total:
             return
         with (
-            show_progress(label, total, enabled=self._shows_progress) as progress,
+            show_progress(label, total, unit, enabled=self._shows_progress) as progress,
             closing(self._executor(job, progress)) as executor,
         ):
             yield from _run_tasks(executor, iter(tasks), is_suspect)

@@ -99,6 +99,22 @@ def looks_english(texts: Sequence[str]) -> bool:
     return telling > 0.06 * words and common > 0.15 * words and foreign <= 0.08 * len(texts)
 
 
+def likeliest_language(texts: Sequence[str]) -> str | None:
+    """Return the language that has clearly the most of its commonest words there, if one has."""
+    if looks_english(texts):
+        return "en"
+    counts = Counter(word for text in texts for word in _words(text))
+    ranked = sorted((sum(counts[w] for w in own), code) for code, own in _WORDS.items())
+    most, code = ranked[-1]
+    rivals = (_WORDS[other] for _, other in ranked[:-1])
+    leads = (
+        [sum(counts[w] for w in own) for own in (_WORDS[code] - its, its - _WORDS[code])]
+        for its in rivals
+    )
+    is_clear = all(own > 2 * its + 1 for own, its in leads)
+    return code if is_clear and most > 0.15 * counts.total() else None
+
+
 def foreign_text(texts: Sequence[str], languages: Collection[str]) -> int | None:
     """If many of the texts are clearly in none of these languages, return where one of them is."""
     found = _foreign(texts, languages)

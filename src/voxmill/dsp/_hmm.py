@@ -147,7 +147,7 @@ class Posteriors:
         gaussians = chain.gaussians.within(states, first=1)
         for values in gaussians:
             values[self._is_pause > 0] = 0
-        arcs = _arcs(chain, states)
+        arcs = arcs_of(chain.visits, chain.stays, states, _REWARD)
         self._starts = _least_starts(len(frames.rows) // BLOCK, states - width)
         if guide is not None:
             around = guide[::BLOCK] + 1 - (width - BLOCK) // 2
@@ -195,15 +195,18 @@ class Posteriors:
         return Statistics(counts[own], visits[own], sums[own], squares[own], paused)
 
 
-def _arcs(chain: Chain, states: int) -> Array:
-    """Return the weight of reaching each state from itself, and from each of the three before."""
-    end = len(chain.visits) + 1
+def arcs_of(own_visits: Array, stays: Array, states: int, reward: float = 1) -> Array:
+    """Return the weight of reaching each state from itself, and from each of the three before.
+
+    A chain's own states are from 1 on, between two that take no frames.
+    """
+    end = len(stays) + 1
     visits, held = np.zeros((2, states))
-    visits[1:end], visits[end], held[1:end] = chain.visits, 1, 1 - 1 / chain.stays
+    visits[1:end], visits[end], held[1:end] = own_visits, 1, 1 - 1 / stays
     arcs = np.zeros((MOST_STEP + 1, states))
     arcs[0], passing = held, 1 - held
     for step in range(1, MOST_STEP + 1):
-        passing = passing[:-1] * _REWARD
+        passing = passing[:-1] * reward
         arcs[step, step:] = passing * visits[step:]
         passing = passing * (1 - visits[step:])
     return arcs

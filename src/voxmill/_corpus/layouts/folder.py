@@ -68,6 +68,8 @@ class FolderRows:
                 self._in_doubt.append(texts)
                 given = {}
                 break
+        if given and self._search.keeps_scripts:
+            given["origin"] = first.origin
         if given:
             self.note("text", f"each clip's {first.ending} file")
         if given.get("speaker"):
@@ -107,5 +109,5 @@ def plain_texts(files: Iterable[Sidecar], search: Search) -> Texts:
         text = " ".join(filter(None, map(str.strip, lines)))
         is_timed = _DIGIT.search(text) and (has_labels(lines) or has_subtitles(lines))
         if not (is_timed or _PHONE.match(text)):
-            texts[file] = {"text": text}
+            texts[file] = {"text": "\n".join(lines) if search.keeps_scripts else text}
     return texts

@@ -98,6 +98,10 @@ def _rows(top: AnyPath, sidecars: Sidecars, search: Search) -> CorpusPart:
                 seen.add(file)
                 unused.pop((file, stem), None)
             timed, texts = _nearest(groups, stem, named, search)
+            if search.keeps_scripts and (texts or any(f.ending != ".rttm" for f in timed)):
+                turns = [f for files in groups for f in files if f.ending == ".rttm"]
+                for file in [f for f in turns if (f, stem) in named][:1]:
+                    rows.add_cut(place, stem, file, named[file, stem])
             if timed:
                 file = _richest(timed, texts, stem, sidecars)
                 rows.add_cut(place, stem, file, timed[file])

@@ -1,0 +1,1 @@
+"""Cutting long recordings into clips, by a script, by cues or by voice activity."""

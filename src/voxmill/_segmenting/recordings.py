@@ -1,0 +1,102 @@
+"""The recordings in a corpus, each with whatever is written about it: a script, cues or turns."""
+
+import math
+from collections import Counter
+from typing import Any, NamedTuple
+
+from voxmill._audio.clips import Clip, clips_of
+from voxmill._corpus.audio_names import AUDIO_ENDINGS, split_audio_name, stem_of
+from voxmill._corpus.corpus import UNNAMED_SPEAKER, Corpus
+from voxmill._corpus.headers import read_headers
+from voxmill._formats.cues import Cue
+from voxmill._text.language_codes import language_cells, language_code
+
+_COLUMNS = "id", "id_is_file_name", "text", "speaker", "split", "origin", "line", "problem"
+
+
+class Recording(NamedTuple):
+    """One channel of a file, or the mean of them all. Times are in seconds."""
+
+    name: str  # which starts its clips' ids
+    file: str
+    channel: int | None
+    seconds: float  # or 0, if its header does not say
+    transcript: str | None  # the file that has its text
+    script: str | None
+    cues: list[Cue]  # those with a text, in order
+    turns: list[Cue]  # those with none
+    speaker: str | None
+    split: str | None
+    language: str | None
+
+
+def recordings_of(corpus: Corpus) -> tuple[list[Recording], list[str]]:
+    """Return the recordings, and a message for each row that is of no use."""
+    table, problems = corpus.table, []
+    groups: dict[tuple[str, int | None], list[dict[str, Any]]] = {}
+    rows = table.select(_COLUMNS).to_pylist()
+    languages = language_cells(table).to_pylist()
+    for at, (row, clip, language) in enumerate(zip(rows, clips_of(table), languages, strict=True)):
+        if problem := row["problem"] or _why_unnamed(clip):
+            problems.append(f"{corpus.place(at)}: {problem}.")
+        else:
+            row |= {"clip": clip, "language": language_code(language) if language else None}
+            row["speaker"] = None if row["speaker"] == UNNAMED_SPEAKER else row["speaker"]
+            groups.setdefault((str(clip.file), clip.channel), []).append(row)
+
+    # Of a video and the audio from it, or a WAV file and its MP3, only the better is cut.
+    best: dict[str, str] = {}
+    for file in sorted({file for file, _ in groups}, key=_rank):
+        best.setdefault(split_audio_name(file)[0], file)
+    stems, kept = Counter(map(stem_of, best.values())), set(best.values())
+    headers = read_headers(corpus.root, [Clip(file) for file in kept])
+    recordings = []
+    for (file, channel), own in groups.items():
+        if file in kept:
+            name = stem_of(file) if stems[stem_of(file)] == 1 else split_audio_name(file)[0]
+            seconds = headers[Clip(file)].seconds if Clip(file) in headers else 0
+            recordings.append(_recording(name, file, channel, seconds, own))
+    return recordings, problems
+
+
+def _why_unnamed(clip: Clip) -> str | None:
+    if clip.file and clip.offset is None and not clip.command:
+        return None
+    return "its audio is not a file of its own, which a list of spans needs. Unpack it into one"
+
+
+def _rank(file: str) -> tuple[int, str]:
+    return (*AUDIO_ENDINGS, "").index(split_audio_name(file)[1]), file
+
+
+def _recording(
+    name: str, file: str, channel: int | None, seconds: float, rows: list[dict[str, Any]]
+) -> Recording:
+    whole = next((row for row in rows if row["clip"].start is None), None)
+    timed = sorted((r for r in rows if r["clip"].start is not None), key=lambda r: r["clip"].start)
+    cues = [
+        Cue(r["clip"].start, r["clip"].end or math.inf, r["text"], r["speaker"], line=r["line"])
+        for r in timed
+    ]
+    worded = next((row for row in rows if row["text"] is not None), None)
+    first = whole or worded or rows[0]
+    if whole and not whole["id_is_file_name"]:
+        name = whole["id"]
+    return Recording(
+        name if channel is None else f"{name}-{channel_name(channel)}",
+        file,
+        channel,
+        seconds,
+        worded["origin"] if worded else None,
+        whole["text"] if whole else None,
+        [cue for cue in cues if cue.text],
+        [cue for cue in cues if not cue.text],
+        whole["speaker"] if whole else None,
+        first["split"],
+        first["language"],
+    )
+
+
+def channel_name(channel: int) -> str:
+    """Return a letter if there is one, since a number might count from 0 or from 1."""
+    return "ABCDEFGH"[channel] if channel < 8 else str(channel + 1)
