@@ -42,12 +42,12 @@ def interpret(
     audio = records.named_for("audio")
     if not audio and not has_audio:
         audio = records.named_for("id")[:1]
-    files = _paths(records.take(audio[:1] if _is_from_store(records) else audio))
+    files = _paths(records.take(audio[:1] if is_from_store(records.columns) else audio))
     columns = _ids(records, files) | _texts(records) | _speakers(records)
     if names := records.named_for("split"):
         splits = ((split or "").strip() for split in records.take(names))
         columns["split"] = [s.lower() if s.lower() in SPLITS else s or None for s in splits]
-    if _is_from_store(records):  # CSV writes no text as an empty one
+    if is_from_store(records.columns):  # CSV writes no text as an empty one
         columns["text"] = [each or None for each in columns["text"]]
     _note_sources(records, columns, audio=[] if has_audio else audio)
     if spans:
@@ -148,20 +148,20 @@ def _speakers(records: Records) -> Columns:
         if (number := _WHOLE_NUMBER.fullmatch(speaker.strip())) and len(number[1]) <= _MOST_DIGITS:
             names[speaker], numbers[speaker] = number[1], int(number[1])
     ids = [*map(numbers.get, written)]
-    if _is_from_store(records) and "speaker_id" not in records.used:
+    if is_from_store(records.columns) and "speaker_id" not in records.used:
         ids = _whole_numbers(records, "speaker_id")
     return {"speaker": [*map(names.get, written)], "speaker_id": ids}
 
 
-def _is_from_store(records: Records) -> bool:
-    return {"id", "speaker", "speaker_id", "samples", "seconds", "audio_file"} <= {*records.columns}
+def is_from_store(columns: Columns) -> bool:
+    return {"id", "speaker", "speaker_id", "samples", "seconds", "audio_file"} <= {*columns}
 
 
 def _stored_places(records: Records) -> Columns:
     """Take back the columns that a store's table has beside `audio_file`."""
     if "audio_file" not in records.columns:
         return {}
-    if _is_from_store(records):
+    if is_from_store(records.columns):
         after = [*records.columns][[*records.columns].index("seconds") + 1 :]
         records.used.update(_DERIVED, takewhile(lambda name: name.endswith("_length"), after))
     elif "audio_member" not in records.columns:

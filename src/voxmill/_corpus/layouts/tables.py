@@ -9,19 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from voxmill._audio.clips import CLIP_COLUMNS
 from voxmill._audio.table_cells import arrow_batches, open_table
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._base.split_names import SPLITS
 from voxmill._corpus import embedded
-from voxmill._corpus.columns import interpret
+from voxmill._corpus.columns import interpret, is_from_store
 from voxmill._corpus.corpus import Columns, CorpusPart, to_table
 from voxmill._corpus.layouts.base import Layout, Precedence
 from voxmill._corpus.locate import Search
 from voxmill._corpus.records import Records
 from voxmill._corpus.roles import RoleOptions, role_of
 from voxmill._storage.folders import sizes_of
-from voxmill._storage.paths import AnyPath, is_url
+from voxmill._storage.paths import AnyPath, as_path, is_url
 from voxmill._storage.text_files import FEW_LINES, read_text
 
 _STATE, _DICTIONARY = "state.json", "dataset_dict.json"
@@ -52,6 +53,8 @@ class _Table(Layout):
         except (pa.ArrowException, OSError, UnicodeError) as error:
             reason = f"{path} is not a valid {self.format_name} file ({error}). Fetch it again."
             raise DataError(reason) from None
+        if found.is_held.any() and is_from_store(found.values):
+            found = _with_one_source(found, search.roles)
         part = self._interpret(found, path, search)
         return part._replace(classes=embedded.classes_in(part.table, found.schema))
 
@@ -99,6 +102,16 @@ class _Table(Layout):
         if "split" not in columns and (split := search.split_of(path)):
             columns["split"] = [split] * len(columns["id"])
             understood["split"] = "its name or its folder's"
+
+
+def _with_one_source(found: _Contents, roles: RoleOptions) -> _Contents:
+    """Read an export from the files that it names, or else from its clips, as they are."""
+    files = set(found.values["audio_file"])
+    if roles.headers.get("audio") != found.audio and all(f and as_path(f).is_file() for f in files):
+        count = len(found.paths)
+        return found._replace(audio=None, paths=[None] * count, is_held=np.zeros(count, bool))
+    cutting = CLIP_COLUMNS.names[1:]
+    return found._replace(values={n: v for n, v in found.values.items() if n not in cutting})
 
 
 def _interpret_held(
