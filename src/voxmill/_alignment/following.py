@@ -6,8 +6,8 @@ gain stands still, since any speech fits the loop of all sounds (see `dsp/_beam.
 path takes the script only where that fits better than any speech would.
 """
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -34,8 +34,8 @@ _BEAM, _AWAY, _JUMP, _BACKWARDS = 30.0, 6.0, 3.0, 3.0
 _ON_COURSE = 0.02  # a frame. With less, the path may belong farther off
 _MOST_ACTIVE = 20_000
 _NEAR, _FAR = 12, 400  # words
-_LOST = 4 * FRAMES_A_SECOND  # frames away from the script, after which it is all searched
-_WORDS_A_FRAME = 20  # that such searches may try, so that time grows only as the recording does
+_LOST = 3 * FRAMES_A_SECOND  # frames away from the script, after which it is all searched
+_WORDS_A_FRAME = 4  # that such searches may try, so that time grows only as the recording does
 _WORD_BITS = 24  # of a link, under the number of a record
 
 
@@ -96,6 +96,7 @@ class Phrase(NamedTuple):
     gain: float
     fall: float  # the most that was lost on the way, which words that are not said cause
     goes_on: bool  # from the phrase before, with no jump and no time away
+    cost: float  # of any jump to it, which is not in its gain
 
     def joined(self, later: "Phrase") -> "Phrase":
         gain, fall = self.gain + later.gain, max(self.fall, later.fall)
@@ -126,6 +127,22 @@ class _Records(NamedTuple):
     gains: Array
 
 
+class _Source(NamedTuple):
+    """A path that jumps start from."""
+
+    gain: float
+    record: int
+    word: int
+
+
+class _Step(NamedTuple):
+    """The frames after a junction: the first, where jumps came from, and the best path's fall."""
+
+    start: int
+    source: _Source
+    fall: float
+
+
 class Follower:
     """One script under one model."""
 
@@ -141,9 +158,9 @@ class Follower:
         following = _following(acoustics.sounds, pauses, count)
         self._loop = Loop(acoustics.visits, acoustics.stays, following)
 
-    def follow(self, blocks: Iterable[Block], hints: Sequence[Phrase] = ()) -> list[Phrase]:
-        """Return the best path's phrases. `hints` are those of an earlier search."""
-        paths = _Paths(self, hints)
+    def follow(self, blocks: Iterable[Block], trust: float = 0) -> list[Phrase]:
+        """Return the best path's phrases. A frame away from the script costs its `trust`."""
+        paths = _Paths(self, trust)
         for start, end, emissions in self._steps(blocks):
             paths.step(start, end, emissions)
         return paths.best()
@@ -181,35 +198,35 @@ def _following(sounds: Array, pauses: Array, count: int) -> Array:
 class _Paths:
     """The paths that are alive, and records of the junctions that they came through."""
 
-    def __init__(self, follower: Follower, hints: Sequence[Phrase]) -> None:
-        self._follower, self._hints = follower, hints
+    def __init__(self, follower: Follower, trust: float) -> None:
+        self._follower, self._trust = follower, trust
         nothing = np.zeros(0, np.int64)
         self._tokens = Tokens(nothing, np.zeros(0), nothing)
         self._records: list[_Records] = []
         self._firsts = [0]  # the number of each junction's first record
-        self._steps: list[tuple[int, Array]] = []  # after each junction: its start, and best gains
+        self._steps: list[_Step] = []
         # The best path that is away from the script: its gain, its link, and the word that it left.
         self._away, self._away_link, self._left = 0.0, -1, 0
         self._frame, self._lost, self._credit = 0, _LOST, 4 * len(follower.gaps)
 
     def step(self, start: int, end: int, emissions: Array) -> None:
         """Go from a junction to the next. Far jumps are tried only if the near ones fail."""
-        sources = self._sources()
-        before, words = max(gain for gain, _, _ in sources), len(self._follower.gaps)
-        tokens, gains = self._advance(sources, _NEAR, emissions)
+        source, words = self._junction(), len(self._follower.gaps)
+        before, lost = source.gain, self._lost + len(emissions)
+        self._away -= self._trust * len(emissions)
         self._credit += _WORDS_A_FRAME * len(emissions)
+        tokens, gains = self._advance(source, _NEAR, emissions)
         if gains[-1] - before < _ON_COURSE * len(emissions):
-            reach = _FAR
-            if self._lost >= _LOST and self._credit >= words > _FAR:
-                reach, self._credit = words, self._credit - words
-            at = bisect_right(self._hints, start, key=lambda phrase: phrase.end)
-            tokens, gains = self._advance(sources, reach, emissions, self._hints[at : at + 1])
-        self._lost = self._lost + len(emissions) if gains[-1] < self._away + _AWAY / 2 else 0
-        self._steps.append((start, (gains - before).astype(np.float32)))
+            tokens, gains = self._advance(source, _FAR, emissions)
+        if gains[-1] < self._away and lost >= _LOST and self._credit >= words > _FAR:
+            tokens, gains = self._advance(source, words, emissions)
+            self._credit -= words
+        self._lost = lost if gains[-1] < self._away + _AWAY / 2 else 0
+        self._steps.append(_Step(start, source, _fall(gains)))
         self._tokens, self._frame = tokens, end
 
-    def _sources(self) -> list[tuple[float, int, int]]:
-        """Record a junction. Return the gain, record and word of each path that may jump."""
+    def _junction(self) -> _Source:
+        """Record the paths that are at a junction, and return the best one to jump from."""
         follower, (states, gains, links) = self._follower, self._tokens
         words = find(follower.gaps, states)
         at, number = np.flatnonzero(words >= 0), self._firsts[-1]
@@ -217,55 +234,57 @@ class _Paths:
         self._records.append(_Records(self._frame, *(np.append(*each) for each in own)))
         self._firsts.append(number + len(at) + 1)
         links[at] = (number + np.arange(len(at))) << _WORD_BITS | words[at]
-        sources = [(self._away, number + len(at), self._left)]
-        if len(at):
-            leaving = gains[at] - follower.costs[words[at]]
-            best = int(leaving.argmax())
-            sources.append((float(leaving[best]), number + best, int(words[at[best]])))
-            if leaving[best] - _AWAY > self._away:
-                self._away, self._left = sources[-1][0] - _AWAY, sources[-1][2]
-                self._away_link = (number + best) << _WORD_BITS
-        return sources
+        away = _Source(self._away, number + len(at), self._left)
+        if not len(at):
+            return away
+        leaving = gains[at] - follower.costs[words[at]]
+        best = int(leaving.argmax())
+        source = _Source(float(leaving[best]), number + best, int(words[at[best]]))
+        if source.gain - _AWAY > self._away:
+            self._away, self._left = source.gain - _AWAY, source.word
+            self._away_link = source.record << _WORD_BITS
+        return max(away, source)
 
-    def _advance(
-        self,
-        sources: list[tuple[float, int, int]],
-        reach: int,
-        emissions: Array,
-        hints: Sequence[Phrase] = (),
-    ) -> tuple[Tokens, Array]:
-        follower, parts = self._follower, [self._tokens]
-        gain, record, word = max(sources)
-        spans = [(word - reach, word + reach)] + [(h.first - _FAR, h.first + _NEAR) for h in hints]
-        for low, high in spans:
-            words = np.arange(max(0, low), min(len(follower.gaps), high + 1))
-            costs = _JUMP + np.log1p(np.abs(words - word)) + _BACKWARDS * (words < word)
-            costs = np.where(words == word, 0, costs) + follower.costs[words]
-            parts.append(Tokens(follower.gaps[words], gain - costs, record << _WORD_BITS | words))
-        tokens = Tokens(*map(np.concatenate, zip(*parts, strict=True)))
+    def _advance(self, source: _Source, reach: int, emissions: Array) -> tuple[Tokens, Array]:
+        """Go on with the paths that are alive, and with jumps to the words within `reach`."""
+        follower, (gain, record, word) = self._follower, source
+        words = np.arange(max(0, word - reach), min(len(follower.gaps), word + reach + 1))
+        gains = gain - self._costs(word, words)
+        jumps = Tokens(follower.gaps[words], gains, record << _WORD_BITS | words)
+        tokens = Tokens(*map(np.append, self._tokens, jumps))
         least = self._away - _BEAM + _AWAY
         return follower.beam.advance(tokens, emissions, beam=_BEAM, most=_MOST_ACTIVE, least=least)
 
+    def _costs(self, word: int, targets: Array) -> Array:
+        costs = _JUMP + np.log1p(np.abs(targets - word)) + _BACKWARDS * (targets < word)
+        return np.asarray(np.where(targets == word, 0, costs) + self._follower.costs[targets])
+
     def best(self) -> list[Phrase]:
         """Trace back the path that is best at the end."""
-        phrases, number = [], max(self._sources())[1]
+        phrases, number = [], self._junction().record
         while number >= 0:
-            junction = bisect_left(self._firsts, number + 1) - 1
-            records, at = self._records[junction], number - self._firsts[junction]
-            number, first = divmod(int(records.links[at]), 1 << _WORD_BITS)
-            if records.words[at] >= 0:
-                earlier = bisect_left(self._firsts, number + 1) - 1
-                source, place = self._records[earlier], number - self._firsts[earlier]
-                gain, goes_on = (
-                    records.gains[at] - source.gains[place],
-                    source.words[place] == first,
-                )
-                fall = max(_fall(gains) for _, gains in self._steps[earlier:junction])
-                start, words = self._steps[earlier][0], (first, int(records.words[at]))
-                phrases.append(
-                    Phrase(start, records.frame, *words, float(gain), fall, bool(goes_on))
-                )
+            junction, (last, link, gain) = self._record(number)
+            number, first = divmod(link, 1 << _WORD_BITS)
+            if last < 0:
+                continue
+            earlier, (word, _, before) = self._record(number)
+            step, *later = self._steps[earlier:junction]
+            cost = 0.0
+            if word != first:
+                cost = before - step.source.gain + self._costs(step.source.word, np.array(first))
+            # Until a jump has paid for itself, the best path is the failing one that it replaces.
+            fall = max([step.fall - cost, 0, *(each.fall for each in later)])
+            frames, own = (step.start, self._records[junction].frame), float(gain - before + cost)
+            phrases.append(
+                Phrase(*frames, first, last, own, float(fall), word == first, float(cost))
+            )
         return phrases[::-1]
+
+    def _record(self, number: int) -> tuple[int, tuple[int, int, float]]:
+        """Return a record's junction, and its word, link and gain."""
+        junction = bisect_right(self._firsts, number) - 1
+        (_, words, links, gains), at = self._records[junction], number - self._firsts[junction]
+        return junction, (int(words[at]), int(links[at]), float(gains[at]))
 
 
 def _fall(gains: Array) -> float:

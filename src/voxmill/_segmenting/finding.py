@@ -280,7 +280,9 @@ class Finder:
         if not len(self._activity.speech):
             return self._why_no_speech()
         advice = "Check that the two go together"
-        if not self._speller.can_speak:
+        if self._is_speech.sum() < _ENOUGH_TO_JUDGE:
+            advice += ". If they do, it is too short to tell, and `prepare` takes it as it is"
+        elif not self._speller.can_speak:
             advice += ". If they do, give --language, and install eSpeak NG if it is not there"
         elif not self._transcriber:
             advice += ". If they do, give its --language, or a recogniser with --asr"

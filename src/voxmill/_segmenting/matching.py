@@ -8,12 +8,12 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import dropwhile, groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from voxmill._alignment.aligning import DOUBTFUL, ends_and_misfit, usual_misfit, without_slivers
+from voxmill._alignment.aligning import ends_and_misfit, usual_misfit, without_slivers
 from voxmill._alignment.cepstra import FRAMES_A_SECOND, analyser_for
 from voxmill._alignment.following import (
     Acoustics,
@@ -50,13 +50,17 @@ _SYNTHETIC_SCALE, _LEARNT_SCALE = 0.028, 0.1
 _SYNTHETIC_WORDS, _SYNTHETIC_NOISE = 60, 10 ** (-25 / 20)  # for each voice, and its noise's level
 _WINDOW = 60 * _SECOND  # that the first model searches at once
 _FIRST_SAMPLE, _SAMPLE, _LITTLE = 150 * _SECOND, 400 * _SECOND, 30 * _SECOND
+_TAUGHT = 10  # of a recogniser's transcripts
 _LEAST_WINDOWS, _MOST_TRIED = 6, 1_000_000  # that are searched; or more, up to so many words in all
-_GOLDEN = 0.618034  # whose multiples' fractions lie evenly, however few are taken
+_GOLDEN = 0.618034
 _LONGEST = 60 * _SECOND  # that is aligned at once
 _EVIDENCE = 8.0  # nats, which a wrong text has once in 3,000 tries
 
+_TRUST = 0.05  # nats a frame. A learnt model gains 0.1 on the right text, and loses 0.3 on another
+_LEAST_SCORE = 0.3
+_SHORT = 3  # letters
 _TELLING = 6  # words in a row, which a script has twice only if it repeats a passage
-_EDGE_EVIDENCE = 2.0
+_EDGE_EVIDENCE, _MOST_TRIMMED = 4.0, 3  # nats, and phrases
 _DISPUTED = (2, 6, 14), (-3, 0, 5)  # letters in a row that a recogniser disputes, and the doubt
 _MOST_FALL, _MOST_FALL_IN_PAUSE, _MOST_DOUBT = 20.0, 12.0, 9.0  # nats
 
@@ -76,7 +80,7 @@ class Said(NamedTuple):
     text: str
 
 
-_Span = TypeVar("_Span", Phrase, Said)
+_Item = TypeVar("_Item")
 
 
 class _Placed(NamedTuple):
@@ -99,30 +103,40 @@ class Matcher:
 
     def match(self, reached: Callable[[float], None]) -> Match:
         """Tell `reached` of the share that is done."""
-        synthetic, taught = self._synthetic(), self._taught()
-        phrases = self._first_phrases(synthetic)
-        if not phrases and not taught:
+        synthetic, provenance = self._synthetic(), self._provenance
+        first = by_phonetics(self._script)
+        if synthetic:
+            first = by_model(learn_sounds(synthetic, provenance), self._script, _SYNTHETIC_SCALE)
+        clips = self._taught() + self._sample(self._search(first, _FIRST_SAMPLE, 0, reached))
+        if not clips:
             return Match([], [])
-        for done in (0, 0.3):
-            model = learn_sounds([*taught, *self._sample(phrases, synthetic)], self._provenance)
-            taught = []
-            follower = self._follower(by_model(model, self._script, _LEARNT_SCALE))
-            blocks = self._each_block(within(reached, done, done + 0.3))
-            if not any(map(_fits, phrases := follower.follow(blocks, phrases))):
-                return Match([], [])
-        model, placed = learn(self._sample(phrases, synthetic), self._provenance), {}
+        second = self._learnt(clips, synthetic)
+        clips = self._sample(self._search(second, _SAMPLE, _TRUST, reached)) or clips
+        blocks = self._each_block(self._blocks, within(reached, 0.1, 0.6))
+        phrases = self._follower(self._learnt(clips, synthetic)).follow(blocks, _TRUST)
+        if not (clips := self._sample(phrases)):
+            return Match([], [])
+        model, placed = learn(_enough(clips, synthetic), provenance), {}
         phrases = self._settled(model, phrases)
         for phrase in filter(_fits, phrases):
             with suppress(DataError):
                 placed[phrase] = self._place(model, phrase)
             reached(0.6 + 0.4 * phrase.end / len(self._heard))
-        passages = _passages(phrases, lambda own: own in placed and placed[own].score >= DOUBTFUL)
+        passages = _passages(
+            phrases, lambda own: own in placed and placed[own].score >= _LEAST_SCORE
+        )
         passages = [own for passage in passages if (own := self._trimmed(passage))]
         kept, retakes = _without_retakes(passages, self._words)
         return Match([self._run(passage, placed) for passage in kept], retakes)
 
-    def _each_block(self, reached: Callable[[float], None]) -> Iterator[Block]:
-        for start, end in self._blocks:
+    def _learnt(self, clips: list[Clip], synthetic: list[Clip]) -> Acoustics:
+        model = learn_sounds(_enough(clips, synthetic), self._provenance)
+        return by_model(model, self._script, _LEARNT_SCALE)
+
+    def _each_block(
+        self, spans: Sequence[tuple[int, int]], reached: Callable[[float], None]
+    ) -> Iterator[Block]:
+        for start, end in spans:
             reached(start / len(self._heard))
             yield Block(start, self._cepstra(start, end))
 
@@ -150,37 +164,40 @@ class Matcher:
     def _taught(self) -> list[Clip]:
         """Return some of the recording as clips, with a recogniser's words for their scripts."""
         clips = []
-        for said in _spread(self._said, _FIRST_SAMPLE):
+        for said in _scattered(self._said)[:_TAUGHT]:
             with suppress(DataError):
                 script = self._speller.script(words := Words.of(said.text), 0, len(words))[0]
                 clips.append(Clip(self._frames(said.start, said.end)[0], script))
         return clips
 
-    def _first_phrases(self, synthetic: list[Clip]) -> list[Phrase]:
-        """Search windows from all over the recording, until enough is found to learn from."""
-        acoustics = by_phonetics(self._script)
-        if synthetic:
-            model = learn_sounds(synthetic, self._provenance)
-            acoustics = by_model(model, self._script, _SYNTHETIC_SCALE)
+    def _search(
+        self, acoustics: Acoustics, frames: int, trust: float, reached: Callable[[float], None]
+    ) -> list[Phrase]:
+        """Search windows from all over the recording, until so many frames are found."""
         follower, found = self._follower(acoustics), list[Phrase]()
         windows = [[*own] for _, own in groupby(self._blocks, lambda span: span[0] // _WINDOW)]
-        order = np.argsort(np.arange(len(windows)) * _GOLDEN % 1)
-        for at in order[: max(_LEAST_WINDOWS, _MOST_TRIED // len(self._words))].tolist():
-            blocks = (Block(start, self._cepstra(start, end)) for start, end in windows[at])
-            for passage in _passages(follower.follow(blocks), _fits):
-                if sum(phrase.gain for phrase in passage) > _EVIDENCE:
+        for window in _scattered(windows)[: max(_LEAST_WINDOWS, _MOST_TRIED // len(self._words))]:
+            blocks = self._each_block(window, within(reached, 0, 0))
+            for passage in _passages(follower.follow(blocks, trust), _fits):
+                if sum(phrase.gain for phrase in passage) - passage[0].cost > _EVIDENCE:
                     found += passage
-            if sum(phrase.end - phrase.start for phrase in found) >= _FIRST_SAMPLE:
+            if sum(phrase.end - phrase.start for phrase in found) >= frames:
                 break
         return sorted(found)
 
-    def _sample(self, phrases: Sequence[Phrase], synthetic: list[Clip]) -> list[Clip]:
-        """Return clips to learn from: phrases from all over, and if they are few the synthetic."""
-        clips = []
-        for phrase in _spread([*filter(_fits, phrases)], _SAMPLE):
-            with suppress(DataError):
-                clips.append(self._clip(phrase)[0])
-        return clips + synthetic if sum(len(clip.cepstra) for clip in clips) < _LITTLE else clips
+    def _sample(self, phrases: Sequence[Phrase]) -> list[Clip]:
+        """Return phrases from all over the recording as clips, with no wording twice.
+
+        A model would learn a repeated one by rote, and then doubt any that it had not heard.
+        """
+        clips, pairs, frames = [], set[tuple[str, str]](), 0
+        for phrase in _scattered([*filter(_fits, phrases)]):
+            own = set(pairwise(["", *self._words.bare[phrase.first : phrase.last]]))
+            if frames < _SAMPLE and 2 * len(own - pairs) >= len(own):
+                with suppress(DataError):
+                    clips.append(self._clip(phrase)[0])
+                    pairs, frames = pairs | own, frames + len(clips[-1].cepstra)
+        return clips
 
     def _frames(self, start: int, end: int) -> tuple[Array, Array]:
         """Return the cepstra between two times, less long silences, and the time of each edge."""
@@ -215,7 +232,8 @@ class Matcher:
         return settled
 
     def _parts(self, model: Model, one: Phrase, other: Phrase) -> bool:
-        if self._words.breaks[other.first] >= Break.SENTENCE or other.end - one.start > _LONGEST:
+        is_clear = self._words.breaks[other.first] > Break.COMMA or not self._is_slight(other.first)
+        if is_clear or other.end - one.start > _LONGEST:
             return True
         with suppress(DataError):
             spans = self._place(model, one.joined(other)).spans[one.last - one.first - 1 :]
@@ -242,21 +260,34 @@ class Matcher:
         return float(np.interp(letters, *_DISPUTED))
 
     def _trimmed(self, passage: list[Phrase]) -> list[Phrase]:
-        """Drop the phrases at either end that have too little evidence of their own.
+        """Drop the phrases at either end of a passage that its other phrases cannot vouch for.
 
-        Within a passage its neighbours vouch for a phrase. A heading has none before it.
+        One may have too little evidence of its own, as a heading has. Or its edge may be at no
+        mark, and beside a short word that could as well be on the other side.
         """
 
-        def is_weak(phrase: Phrase, edge: int) -> bool:
-            return bool(phrase.gain < _EDGE_EVIDENCE + _JUMP_COSTS[self._words.breaks[edge]])
+        def is_sure(at: int, gain: float, outer: int, inner: int) -> bool:
+            breaks = self._words.breaks
+            if at < _MOST_TRIMMED and breaks[outer] <= Break.SPACE and self._is_slight(outer):
+                return False
+            ends_a_sentence = breaks[outer] >= Break.SENTENCE and breaks[inner] <= Break.SPACE
+            return bool(ends_a_sentence or gain >= _EDGE_EVIDENCE + _JUMP_COSTS[breaks[outer]])
 
-        rest = [*dropwhile(lambda phrase: is_weak(phrase, phrase.first), passage)]
-        return [*dropwhile(lambda phrase: is_weak(phrase, phrase.last), reversed(rest))][::-1]
+        starts = (at for at, p in enumerate(passage) if is_sure(at, p.gain, p.first, p.last))
+        rest = passage[next(starts, len(passage)) :][::-1]
+        ends = (at for at, p in enumerate(rest) if is_sure(at, p.gain, p.last, p.first))
+        return rest[next(ends, len(rest)) :][::-1]
+
+    def _is_slight(self, edge: int) -> bool:
+        return min(map(len, self._words.bare[edge - 1 : edge + 1])) <= _SHORT
 
     def _run(self, passage: list[Phrase], placed: dict[Phrase, _Placed]) -> Run:
         spans, scores = zip(*(placed[phrase] for phrase in passage), strict=True)
         words = np.arange(passage[0].first, passage[-1].last + 1)
         bounds, breaks = (passage[0].start, passage[-1].end), self._words.breaks[words[:-1]]
+        # A short word before a pause that no mark explains may really be after it.
+        is_short = [len(self._words.bare[at - 1]) <= _SHORT for at in words[:-1].tolist()]
+        breaks = np.where((breaks == Break.SPACE) & is_short, Break.HYPHEN, breaks)
         of_words = np.repeat(scores, [*map(len, spans)])
         return Run(np.concatenate(spans), breaks, of_words, bounds, words)
 
@@ -277,10 +308,13 @@ def blocks_of(sounds: Array, frames: int) -> Iterator[tuple[int, int]]:
         yield start, end
 
 
-def _spread(spans: Sequence[_Span], frames: int) -> list[_Span]:
-    """Choose some from all over, that last about so many frames."""
-    share = frames / max(1, sum(span.end - span.start for span in spans))
-    return [span for at, span in enumerate(spans) if at * _GOLDEN % 1 < share]
+def _scattered(items: Sequence[_Item]) -> list[_Item]:
+    """Put items in an order whose first few, however many are taken, come from all over."""
+    return [items[at] for at in np.argsort(np.arange(len(items)) * _GOLDEN % 1)]
+
+
+def _enough(clips: list[Clip], synthetic: list[Clip]) -> list[Clip]:
+    return clips + synthetic if sum(len(clip.cepstra) for clip in clips) < _LITTLE else clips
 
 
 def _fits(phrase: Phrase) -> bool:
