@@ -5,6 +5,8 @@ BIN := .venv/bin
 SPEECH ?= src/voxmill/_cli/demo_corpus
 # A list of sentences, for flite to say in the aligner's benchmark.
 TEXTS ?= $(SPEECH)/metadata.csv
+# Real speech for the benchmark of segment: its options --clips, --readings and --meetings.
+LONG ?=
 # For the benchmark beside librosa 1.0, which needs Python 3.12 or later.
 NEWER_PYTHON ?= python3.12
 BENCHMARKS ?= limits features prepare filter_banks start_up loader scale updating audit \
@@ -15,7 +17,7 @@ LOWEST_TESTS := tests/compat/upstreams/test_mxnet.py tests/store tests/preparati
 	tests/recipes/test_recipes.py tests/recipes/test_own_recipes.py tests/recipes/test_deepspeech.py \
 	tests/recipes/test_lm.py tests/dsp/test_kernel_cache.py tests/corpus/test_known_corpora.py \
 	tests/corpus/test_unsettled_lists.py tests/corpus/test_folders.py tests/dsp/test_hmm.py \
-	tests/alignment/test_align.py
+	tests/alignment/test_align.py tests/dsp/test_beam.py tests/segmenting/test_cutting.py
 
 .PHONY: demo test test-heavy test-lowest test-upstreams lint bench
 
@@ -55,6 +57,7 @@ bench: .venv/bench .venv/torchaudio .venv/seaweedfs .venv/mfa .venv-librosa/libr
 		$(BIN)/python benchmarks/$$name.py --publish --speech "$(SPEECH)" || exit; \
 	done
 	$(BIN)/python benchmarks/aligner.py --publish --texts "$(TEXTS)"
+	$(BIN)/python benchmarks/segmenting.py --publish --speech "$(SPEECH)" --texts "$(TEXTS)" $(LONG)
 	.venv-mxnet/bin/python benchmarks/mxnet_iterators.py --publish --speech "$(SPEECH)"
 
 .venv/core: pyproject.toml

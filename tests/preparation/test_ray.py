@@ -150,3 +150,17 @@ def test_wordless_errors_end_the_run_and_stale_results_are_found(cluster, corpus
     )
     said = python("script.py", cluster.address, cwd=tmp_path).stdout.splitlines()
     assert said[-4:] == ["RejectedError False", "VoxmillError True", "{2}", "{3}"]
+
+
+def test_ray_and_threads_cut_recordings_in_a_bucket_alike(cluster, s3_server, bucket, tmp_path):
+    from long_recordings import read_aloud
+
+    for number in range(2):
+        talk = read_aloud([known.made_up(8 * number + n) for n in range(8)])
+        talk.write(tmp_path / f"r/talk{number}.flac", "\n".join(talk.texts) if number else None)
+    s3_server.client().put(str(tmp_path / "r"), f"{bucket}/r", recursive=True)
+    python("-m", "voxmill", "segment", f"{bucket}/r", f"{bucket}/c", "--ray", cluster.address)
+    clips = voxmill.segment(tmp_path / "r", tmp_path / "c").clips
+    store = voxmill.prepare(f"{bucket}/c", tmp_path / "s", "kaldi-fbank")
+    rows = store.table.select(["id", "score"]).to_pylist()
+    assert rows == [{"id": clip["id"], "score": clip["score"]} for clip in clips]

@@ -34,8 +34,8 @@ _BEAM, _AWAY, _JUMP, _BACKWARDS = 30.0, 6.0, 3.0, 3.0
 _ON_COURSE = 0.02  # a frame. With less, the path may belong farther off
 _MOST_ACTIVE = 20_000
 _NEAR, _FAR = 12, 400  # words
-_LOST = 3 * FRAMES_A_SECOND  # frames away from the script, after which it is all searched
-_WORDS_A_FRAME = 4  # that such searches may try, so that time grows only as the recording does
+_LOST = 3 * FRAMES_A_SECOND  # frames away from the script, after which a path is lost
+_WORDS_A_FRAME = 4  # that searches of it all may try, so that time stays in proportion
 _WORD_BITS = 24  # of a link, under the number of a record
 
 
@@ -218,7 +218,8 @@ class _Paths:
         tokens, gains = self._advance(source, _NEAR, emissions)
         if gains[-1] - before < _ON_COURSE * len(emissions):
             tokens, gains = self._advance(source, _FAR, emissions)
-        if gains[-1] < self._away and lost >= _LOST and self._credit >= words > _FAR:
+        needed = words if lost >= _LOST else 2 * words  # so that some is left for when it is lost
+        if gains[-1] < self._away and words > _FAR and self._credit >= needed:
             tokens, gains = self._advance(source, words, emissions)
             self._credit -= words
         self._lost = lost if gains[-1] < self._away + _AWAY / 2 else 0

@@ -49,7 +49,7 @@ _JUMP_COSTS = np.array([9.0, 5, 2, 1, 0, 0])  # in nats, from or to each `Break`
 _SYNTHETIC_SCALE, _LEARNT_SCALE = 0.028, 0.1
 _SYNTHETIC_WORDS, _SYNTHETIC_NOISE = 60, 10 ** (-25 / 20)  # for each voice, and its noise's level
 _WINDOW = 60 * _SECOND  # that the first model searches at once
-_FIRST_SAMPLE, _SAMPLE, _LITTLE = 150 * _SECOND, 400 * _SECOND, 30 * _SECOND
+_FIRST_SAMPLE, _SAMPLE, _LITTLE = 150 * _SECOND, 400 * _SECOND, 10 * _SECOND
 _TAUGHT = 10  # of a recogniser's transcripts
 _LEAST_WINDOWS, _MOST_TRIED = 6, 1_000_000  # that are searched; or more, up to so many words in all
 _GOLDEN = 0.618034
@@ -314,7 +314,8 @@ def _scattered(items: Sequence[_Item]) -> list[_Item]:
 
 
 def _enough(clips: list[Clip], synthetic: list[Clip]) -> list[Clip]:
-    return clips + synthetic if sum(len(clip.cepstra) for clip in clips) < _LITTLE else clips
+    """Add one synthetic voice to a few seconds of speech. More would drown the real one."""
+    return clips + synthetic[:1] if sum(len(clip.cepstra) for clip in clips) < _LITTLE else clips
 
 
 def _fits(phrase: Phrase) -> bool:
