@@ -69,7 +69,8 @@ def test_music_between_speech_is_left_out(reading, tune, tmp_path):
 
 def test_a_noisy_recording_is_remarked_on_and_scores_lower(cli, sentences, reading, tmp_path):
     read_aloud(sentences["rms"], decibels=0).write(tmp_path / "r/noisy.wav")
-    done = cli("segment", reading.write(tmp_path / "r/clean.wav"), tmp_path / "clips", "--json")
+    folder = reading.write(tmp_path / "r/clean.wav")
+    done = cli("segment", folder, tmp_path / "clips", "--detector=level", "--json")
     assert "noisy.wav: it is so noisy" in done.err
     assert "clean.wav" not in done.err
     scores = {
@@ -105,6 +106,7 @@ def test_a_recording_over_the_limit_is_refused(reading, tmp_path, monkeypatch):
         (Heard("今天天气很好", 0.8), 2, "今天天气很好"),
         (Heard("It turns all day.", 0.9, no_speech=0.9), 2, "It turns all day."),
         (Heard("It turns all day.", 0.3, no_speech=0.9), 2, None),
+        (Heard("Yep. Yep. Yep.", 0.62, no_speech=0.3), 2, None),
         (Heard("[Music]", 0.9), 1, None),
         (Heard("(dramatic music)", 0.9), 2, None),
         (Heard("♪ la la ♪", 0.9), 2, None),

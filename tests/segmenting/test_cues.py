@@ -9,6 +9,8 @@ from known_times import RATE
 from long_recordings import fit, plain, read_aloud
 from support import shared
 from voxmill._formats.timed import read_cues
+from voxmill._segmenting import by_text
+from voxmill._segmenting.matching import Match
 
 
 def clock(seconds):
@@ -53,28 +55,43 @@ def test_cues_that_ignore_the_sentences_are_joined_and_cut_into_them(reading, tm
     assert not found.left_out
 
 
-def test_labels_whose_words_are_not_heard_have_their_times_moved_into_pauses(
-    cli, reading, tmp_path
+def test_labels_whose_words_are_too_hard_to_make_out_are_moved_into_pauses(
+    cli, reading, tmp_path, monkeypatch
 ):
-    texts = [f"Bild {n} zeigt eine Kirche." for n in range(len(reading.lines))]
-    labels = zip(rough(spans_of(reading), 0.3), texts, strict=True)
+    monkeypatch.setattr(by_text, "match", lambda *_: Match([], []))
+    labels = zip(rough(spans_of(reading), 0.3), reading.texts, strict=True)
     script = "".join(f"{start:.6f}\t{end:.6f}\t{text}\n" for (start, end), text in labels)
     folder = reading.write(tmp_path / "recordings/talk.wav", script)
     done = cli("segment", folder, tmp_path / "clips", "--json")
-    assert "talk.wav: only 0 of the 70 words of talk.txt were found by ear" in done.err
+    assert f"talk.wav: only 0 of the {len(reading.words)} words of talk.txt were" in done.err
     clips = done.json["clips"]
-    assert [(clip["text"], clip["score"]) for clip in clips] == [(text, 0.4) for text in texts]
+    assert [(clip["text"], clip["score"]) for clip in clips] == [(t, 0.4) for t in reading.texts]
     for clip, (start, end) in zip(clips, spans_of(reading), strict=True):
         assert 0.05 < start - clip["start"] < 0.35
         assert 0.05 < clip["end"] - end < 0.35
 
 
-def test_subtitles_of_another_recording_give_no_clips(reading, tmp_path):
+@pytest.mark.parametrize("has_right_times", [False, True])
+def test_subtitles_of_another_recording_give_no_clips(reading, tmp_path, has_right_times):
     folder = reading.write(tmp_path / "recordings/talk.wav")
     texts = [" ".join(plain(text)[::-1]) + "." for text in reading.texts[::-1]]
-    write_srt(folder / "talk.srt", [(3.3 * n, 3.3 * n + 3, text) for n, text in enumerate(texts)])
+    times = spans_of(reading) if has_right_times else [(3.3 * n, 3.3 * n + 3) for n in range(14)]
+    write_srt(folder / "talk.srt", [(*span, text) for span, text in zip(times, texts, strict=True)])
     with pytest.raises(voxmill.DataError, match=r"talk\.wav: the words of talk\.srt are not heard"):
         voxmill.segment(folder, tmp_path / "clips")
+
+
+@pytest.mark.parametrize(
+    "marks", [("- ", "- "), (">> ANN: ", ">> "), ("(laughs) -", "BOB: *coughs* ")]
+)
+def test_a_dash_or_a_name_in_a_cue_parts_two_speakers_and_is_no_word(sentences, tmp_path, marks):
+    talk = read_aloud([sentences[("rms", "slt")[n % 2]][n] for n in range(14)], pauses=(0.05, 0.2))
+    spans, texts = spans_of(talk), [marks[n % 2] + text for n, text in enumerate(talk.texts)]
+    cues = [(spans[n][0], spans[n + 1][1], "\n".join(texts[n : n + 2])) for n in range(0, 14, 2)]
+    write_srt((folder := talk.write(tmp_path / "r/talk.wav")) / "talk.srt", cues)
+    assert [c["text"] for c in voxmill.segment(folder, tmp_path / "clips").clips] == talk.texts
+    with pytest.raises(voxmill.DataError, match="too short"):
+        voxmill.segment(folder, tmp_path / "clips", min_seconds=7)
 
 
 def assert_one_speaker_each(clips, reading, speakers):

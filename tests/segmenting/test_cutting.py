@@ -82,6 +82,7 @@ def test_a_clip_keeps_a_fifth_of_a_second_or_half_of_a_briefer_pause():
         ("Mr. J. Hale paid 3.50 for it. Then", ["Mr. J. Hale paid 3.50 for it.", "Then"]),
         ("Il dit. « Bonjour ! » Elle rit.", ["Il dit.", "« Bonjour ! »", "Elle rit."]),
         ("Ja. „Nein.“ »Doch.« Gut", ["Ja.", "„Nein.“", "»Doch.«", "Gut"]),
+        ("Да. — Нет, — сказал он. Am 3. Mai", ["Да.", "— Нет, — сказал он.", "Am 3. Mai"]),
         ("Sí. ¿Y tú? ¡No!", ["Sí.", "¿Y tú?", "¡No!"]),
         ("他走了。「为什么？」她问。", ["他走了。", "「为什么？」", "她问。"]),
         (
@@ -102,3 +103,42 @@ def test_any_text_is_parted_with_no_letter_lost_or_repeated(text):
     parts = "".join(words.written(at, at + 1) for at in range(len(words)))
     assert [*filter(str.isalnum, parts)] == [*filter(str.isalnum, text)]
     assert len(words.breaks) == len(words) + 1
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ("# One\n\nIt is _very_ **old**.[2] So[13] it is.", "One It is very old. So it is."),
+        ("1. Old\n2) mill\n3\tturns\nLJ-4|on", "Old mill turns on"),
+        (
+            "It ended in\n1881. Then came\nmore, and\nmore.",
+            "It ended in 1881. Then came more, and more.",
+        ),
+        ("12In the mill 13and the 2nd 14barn", "In the mill and the 2nd barn"),
+        ("Run 10km by 5pm, in snake_case.", "Run 10km by 5pm, in snake_case."),
+        ("ANN: Hello.\nBob: Hi.\nANN: Well: go.", "Hello. Hi. Well: go."),
+        (
+            "It dif-\nfers, my self-\nlove, from self and love.",
+            "It differs, my self-love, from self and love.",
+        ),
+    ],
+)
+def test_what_is_written_for_the_eye_is_dropped_and_lines_stay(script, said):
+    words = Words.of_script(script)
+    assert words.written(0, len(words)) == said
+    assert words.lines()[-1] == script.count("\n") + 1
+
+
+@pytest.mark.parametrize(
+    ("text", "language"),
+    [
+        ("It was the best that they could do with what they had.", "en"),
+        ("Es ist nicht das, was wir von der Mühle und dem Fluss wissen, aber es ist wahr.", "de"),
+        ("Старая мельница стоит у реки.", "ru"),
+        ("老磨坊坐落在河边。", "zh"),
+        ("今日はとても良い天気です。", "ja"),
+        ("Mepɛ sɛ mekɔ fie ntɛm.", None),
+    ],
+)
+def test_a_scripts_language_is_told_by_its_words_or_its_letters(text, language):
+    assert Words.of(text).language() == language

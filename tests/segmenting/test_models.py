@@ -78,7 +78,7 @@ def test_a_script_with_gaps_and_a_recogniser_that_need_not_listen_twice(
 
 
 def test_a_recogniser_serves_in_place_of_espeak_and_invents_no_match(tmp_path, monkeypatch):
-    monkeypatch.setattr("voxmill._segmenting.scripts.espeak.voice_for", refuse)
+    monkeypatch.setattr("voxmill._segmenting.spelling.espeak.voice_for", refuse)
     readings = shared("cases/long/readings")
     (folder := tmp_path / "r").mkdir()
     (folder / "a.mp3").symlink_to(readings / "sonnet3.mp3")
@@ -125,15 +125,15 @@ def test_silero_gives_its_own_packages_probabilities(reading, tmp_path):
     assert np.abs(ours - theirs).max() < 2e-3
 
 
-def test_silero_finds_the_speech_in_noise_that_defeats_the_level(lj_clips, tune, tmp_path):
+def test_silero_is_used_in_noise_that_defeats_the_level(lj_clips, tmp_path):
     import torch
 
-    real = read_aloud(lj_clips[:10], decibels=-3)
+    real = read_aloud(lj_clips[:10], decibels=0)
     folder = real.write(tmp_path / "r/talk.wav")
     torch.set_num_threads(2)
     level, silero = (
         fit(voxmill.segment(folder, tmp_path / name, detector=name).clips, real).kept
-        for name in ("level", "silero")
+        for name in ("level", "auto")
     )
     assert level < 0.95 < silero
     assert torch.get_num_threads() == 2

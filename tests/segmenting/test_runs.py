@@ -30,7 +30,7 @@ def recordings(tmp_path):
 def heard(monkeypatch):
     """The names of the files that have been decoded."""
     names, listen = [], job.listen
-    monkeypatch.setattr(job, "listen", lambda *given: names.append(given[1]) or listen(*given))
+    monkeypatch.setattr(job, "listen", lambda *a, **k: names.append(a[1]) or listen(*a, **k))
     return names
 
 
@@ -176,6 +176,16 @@ def test_wrong_options_are_refused_before_any_work(cli, tmp_path, options, messa
 
 def test_the_list_may_not_lie_among_the_recordings(cli, recordings):
     assert "is among the recordings" in cli("segment", recordings, recordings / "c", status=2).err
+    assert "has audio of its own" in cli("segment", *recordings.glob("???"), status=2).err
+
+
+def test_a_script_that_is_not_read_is_named(cli, tmp_path):
+    folder = read_aloud([known.made_up(0)]).write(tmp_path / "recordings/talk.wav")
+    (folder / "README.md").touch()
+    assert "not read" not in cli("segment", folder, tmp_path / "clips").err
+    (folder / "talk.docx").touch()
+    said = cli("segment", folder, tmp_path / "clips").err
+    assert "talk.wav has no text, and talk.docx beside it is not read" in said
 
 
 def test_prepare_says_to_segment_an_uncut_recording_and_not_its_clips(cli, reading, tmp_path):

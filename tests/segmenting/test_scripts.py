@@ -84,6 +84,25 @@ def test_a_chapter_is_found_in_a_whole_book(reading, tmp_path):
     assert [clip["text"] for clip in segmented(reading, tmp_path, book).clips] == reading.texts
 
 
+def test_a_sign_that_nobody_can_say_spoils_nothing_else(reading, tmp_path):
+    found = segmented(reading, tmp_path, [*reading.texts, "", "ꙮ ⴰⴱ ꦲꦤ ⁴"])
+    assert [clip["text"] for clip in found.clips] == reading.texts
+
+
+def test_a_phrase_is_not_kept_without_a_word_that_is_said_at_its_start(reading, tmp_path):
+    texts = reading.texts
+    texts[4] = texts[4].replace("Farmers", "Xylophone-quiz9Farmers")
+    assert fit(segmented(reading, tmp_path, texts).clips, reading).exact == 1
+
+
+def test_a_noise_gates_silence_is_a_pause(lj_clips, tmp_path):
+    real = read_aloud(lj_clips[:8], decibels=120)
+    level = np.sqrt(np.convolve(real.samples**2, np.ones(480) / 480, "same"))
+    gated = real._replace(samples=np.float32(real.samples * (level > 0.01)))
+    exact, kept, _ = fit(segmented(gated, tmp_path, real.texts).clips, real)
+    assert (exact, kept > 0.95) == (1, True)
+
+
 def test_a_language_that_espeak_lacks_is_followed_by_its_letters(tmp_path):
     made_up = read_aloud([known.made_up(number) for number in range(16)], pauses=(0.3, 1))
     exact, kept, _ = fit(segmented(made_up, tmp_path, made_up.texts).clips, made_up)

@@ -45,6 +45,7 @@ class Acoustics(NamedTuple):
     sounds: Array  # of the script's units
     visits: Array  # (STATES, sounds)
     stays: Array
+    is_unknown: Array  # of the states: those of a digit or a sign, which may be any sound
     likelihoods: Callable[[Array], Array]  # from cepstra to their scaled logs, (states, frames)
 
 
@@ -64,7 +65,9 @@ def by_phonetics(script: Script) -> Acoustics:
 
 def by_model(model: Model, script: Script, scale: float) -> Acoustics:
     known = find(model.names, script.names)
-    plain = np.where(script.is_gap, 0, np.where(known < 0, script.kinds, len(Kind) + known))
+    is_taught = np.isin(script.kinds, script.kinds[known >= 0]) | script.is_gap
+    kinds = np.where(is_taught, script.kinds, Kind.UNKNOWN)
+    plain = np.where(script.is_gap, 0, np.where(known < 0, kinds, len(Kind) + known))
     used, firsts, sounds = np.unique(plain, True, True)
     rows = (STATES * used + np.arange(STATES)[:, None]).ravel()
     gaussians = Gaussians(*(each[rows] for each in model.plain_gaussians))
@@ -75,7 +78,7 @@ def by_model(model: Model, script: Script, scale: float) -> Acoustics:
         found[:: len(used)] = heard.pause
         return scale * found
 
-    return _acoustics(sounds, model.values[rows], script.kinds[firsts], likelihoods)
+    return _acoustics(sounds, model.values[rows], kinds[firsts], likelihoods)
 
 
 def _acoustics(
@@ -83,7 +86,7 @@ def _acoustics(
 ) -> Acoustics:
     visits, stays = (a.reshape(STATES, -1) for a in timings(values, np.tile(kinds, STATES)))
     visits[:, 0], stays[:, 0] = np.arange(STATES) == 0, _PAUSE_STAY
-    return Acoustics(sounds, visits, stays, likelihoods)
+    return Acoustics(sounds, visits, stays, np.tile(kinds == Kind.UNKNOWN, STATES), likelihoods)
 
 
 class Phrase(NamedTuple):
@@ -148,7 +151,7 @@ class Follower:
 
     def __init__(self, acoustics: Acoustics, script: Script, gaps: Gaps) -> None:
         layout, count = Layout.of(script), acoustics.visits.shape[1]
-        self._likelihoods, self.costs = acoustics.likelihoods, gaps.costs
+        self._acoustics, self.costs = acoustics, gaps.costs
         pauses = _PAUSE_IN_WORD * script.is_gap
         pauses[gaps.units] = gaps.pauses
         columns = layout.places * count + acoustics.sounds[layout.units]
@@ -165,14 +168,30 @@ class Follower:
             paths.step(start, end, emissions)
         return paths.best()
 
+    def gains_from(self, words: Array, cepstra: Array) -> list[float]:
+        """Return the gain of some frames, if they start at each of these words, or beside it."""
+        emissions = np.vstack([own for _, _, own in self._steps([Block(0, cepstra)])])[:-1]
+        gains = []
+        for word in words.tolist():
+            states = self.gaps[max(0, word - 1) : word + 2]
+            tokens = Tokens(states, np.zeros(len(states)), states)
+            gains.append(self.beam.advance(tokens, emissions, beam=_BEAM, most=_MOST_ACTIVE)[1][-1])
+        return gains
+
+    def _emissions(self, cepstra: Array) -> Array:
+        """An unknown sound takes the others' mean. Its own vague Gaussian would outbid them all."""
+        logs, is_unknown = self._acoustics.likelihoods(cepstra), self._acoustics.is_unknown
+        logs[is_unknown] = -np.inf
+        ratios = np.exp(np.maximum(logs - logs.max(axis=0), -30)) + np.float32(_FLOOR)
+        ratios[is_unknown] = ratios.mean(axis=0)
+        return np.ascontiguousarray(ratios[:, : len(cepstra)].T)
+
     def _steps(self, blocks: Iterable[Block]) -> Iterator[tuple[int, int, Array]]:
         """Yield the frames from each junction to the next, with their ratios to the loop."""
         last = None
         for block in blocks:
             count = len(block.cepstra)
-            logs = self._likelihoods(block.cepstra)[:, :count]
-            emissions = np.ascontiguousarray(np.exp(np.maximum(logs - logs.max(axis=0), -30)).T)
-            emissions += np.float32(_FLOOR)
+            emissions = self._emissions(block.cepstra)
             pauses = runs(self._loop.divide(emissions) > 0.5)
             is_inner = (pauses[:, 0] > 0) & (pauses[:, 1] < count)
             middles = pauses[is_inner & (np.diff(pauses)[:, 0] >= _LEAST_JUNCTION)].sum(axis=1) // 2
@@ -253,8 +272,8 @@ class _Paths:
         gains = gain - self._costs(word, words)
         jumps = Tokens(follower.gaps[words], gains, record << _WORD_BITS | words)
         tokens = Tokens(*map(np.append, self._tokens, jumps))
-        least = self._away - _BEAM + _AWAY
-        return follower.beam.advance(tokens, emissions, beam=_BEAM, most=_MOST_ACTIVE, least=least)
+        least, most = self._away - _BEAM + _AWAY, _MOST_ACTIVE + 3 * len(words)
+        return follower.beam.advance(tokens, emissions, beam=_BEAM, most=most, least=least)
 
     def _costs(self, word: int, targets: Array) -> Array:
         costs = _JUMP + np.log1p(np.abs(targets - word)) + _BACKWARDS * (targets < word)
@@ -272,7 +291,8 @@ class _Paths:
             step, *later = self._steps[earlier:junction]
             cost = 0.0
             if word != first:
-                cost = before - step.source.gain + self._costs(step.source.word, np.array(first))
+                jump = float(self._costs(step.source.word, np.array(first)))
+                cost = before - step.source.gain + jump
             # Until a jump has paid for itself, the best path is the failing one that it replaces.
             fall = max([step.fall - cost, 0, *(each.fall for each in later)])
             frames, own = (step.start, self._records[junction].frame), float(gain - before + cost)

@@ -52,8 +52,9 @@ def segment(
     min_seconds: Annotated[float, Option("N", "The shortest clip. By default, 2.")] = 2,
     max_seconds: Annotated[float, Option("N", "The longest clip. By default, 15.")] = 15,
     detector: Annotated[
-        str, Option("NAME", "What finds speech: level, or for noisy recordings silero.")
-    ] = "level",
+        str,
+        Option("NAME", "What finds speech: level, silero, or auto, which has silero for noise."),
+    ] = "auto",
     layout: Layout = None,
     root: Root = None,
     columns: Columns = None,

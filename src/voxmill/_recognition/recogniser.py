@@ -10,7 +10,7 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError, require
-from voxmill._text.language_codes import best_match
+from voxmill._text.language_codes import best_match, language_code
 
 LONGEST, _SHORTEST = 30, 0.2  # seconds that are heard at once. Whisper takes no more
 _TOKENS_A_SECOND = 16  # at most, which ends a model that repeats itself
@@ -123,7 +123,10 @@ class Recogniser:
             sure = sure if language else chances.tolist()
             given |= {"language": [f"<|{each}|>" for each in languages], "task": "transcribe"}
         found = zip(self._generated(given, most), silent, languages, sure, strict=True)
-        return [Heard(own.text, own.confidence, quiet, code, p) for own, quiet, code, p in found]
+        return [
+            Heard(own.text, own.confidence, quiet, code and language_code(code), p)
+            for own, quiet, code, p in found
+        ]
 
 
 @contextmanager

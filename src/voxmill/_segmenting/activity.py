@@ -26,7 +26,7 @@ _VOICED, _UNVOICED = 0.42, 35  # a `voicing`, and the frames by which speech may
 _SILEROS = 0.35, 0.5  # the probabilities at which its authors go on, and start
 _DIP_FRAMES, _DEEP_DIP, _LEAST_PIECE = 7, 25.0, 20  # frames, dB under the voice, and frames
 _STRAY = 0.06  # of all the sound. So little is some other thing that passed for a voice
-_NOISY = 15.0  # dB of the usual voice over the noise
+_NOISY, _CLEAR = 22.0, 30.0  # dB of the usual voice over the noise
 
 # Music has steady partials, and a spectrum whose shape changes less than it does between syllables.
 _MUSIC_REACH, _LEAST_MUSIC = 300, 150  # frames on either side, and those of them that have sound
@@ -96,7 +96,7 @@ def find_activity(heard: Sound) -> Activity:
     sound, music = _stretches(is_on, is_core), _stretches(is_on & is_music, is_core)
     if length(speech) < _STRAY * length(sound):
         speech = speech[:0]
-    clarity = np.clip(over_noise / (2 * _NOISY), 0, 1).astype(np.float16)
+    clarity = np.clip(over_noise / _CLEAR, 0, 1).astype(np.float16)
     return Activity(sound, speech, music, level, clarity, is_noisy)
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 
 from voxmill._alignment.cepstra import FRAMES_A_SECOND
 from voxmill._base.arrays import Array
-from voxmill._base.spans import covered, joined, runs, totals
+from voxmill._base.spans import covered, runs, totals
 from voxmill._formats.cues import Cue
 from voxmill._segmenting.cutting import Cut, Run
 from voxmill._segmenting.scripts import Break
@@ -20,8 +20,8 @@ _LONG_PAUSE = 60  # beyond which a pause draws an edge no more strongly
 _UNWRITTEN = 30  # of speech between two cues, which no clip may then span
 _CROSSTALK = 10  # for which another speaker may be heard in a word or a cue
 _NEAR_TURN = 30
-_SHIFTS = np.array([-730, -510, -290, -170, 170, 290, 510, 730])
 _NOBODY, _SEVERAL = -1, -2
+_TWO_SPEAKERS = "two speakers"
 
 
 def spans_of(cues: Sequence[Cue], frames: int) -> Array:
@@ -35,21 +35,17 @@ def snapped(cues: Sequence[Cue], breaks: Array | None, sound: Array, frames: int
     `breaks` has what is written before each cue. A cue with no sound is left with no length.
     """
     spans, is_on = spans_of(cues, frames), covered(sound, frames)
-    pauses = runs(~np.pad(is_on, 1)) - 1  # the recording's own ends are among them
-    draws = np.minimum(np.diff(pauses)[:, 0], _LONG_PAUSE) / 2
+    starts, ends = (runs(~np.pad(is_on, 1)) - 1).T.copy()  # of pauses, and the recording's own ends
+    draws = np.minimum(ends - starts, _LONG_PAUSE) / 2
     draws[[0, -1]] = _LONG_PAUSE / 2
 
     def pause_near(time: int, reach: int) -> tuple[int, int]:
-        near = slice(
-            pauses[:, 1].searchsorted(time - reach), pauses[:, 0].searchsorted(time + reach)
-        )
-        if near.start >= near.stop:
+        first, last = ends.searchsorted(time - reach), starts.searchsorted(time + reach)
+        if first >= last:
             return time, time
-        distances = np.maximum(0, np.maximum(pauses[near, 0] - time, time - pauses[near, 1]))
-        start, end = pauses[near][
-            (distances - draws[near] * (distances > 0) - 99 * (distances == 0)).argmin()
-        ]
-        return start, end
+        distances = np.maximum(starts[first:last] - time, time - ends[first:last])
+        best = first + np.where(distances <= 0, -np.inf, distances - draws[first:last]).argmin()
+        return starts[best], ends[best]
 
     moved = np.array([(pause_near(a, _REACH)[1], pause_near(b, _REACH)[0]) for a, b in spans])
     for at in np.flatnonzero(np.abs(spans[1:, 0] - spans[:-1, 1]) <= _ADJOINING).tolist():
@@ -62,22 +58,10 @@ def snapped(cues: Sequence[Cue], breaks: Array | None, sound: Array, frames: int
     return np.stack([moved[:, 0], moved.max(axis=1)], axis=1)
 
 
-def times_fit(cues: Sequence[Cue], sound: Array, frames: int) -> bool:
-    """Say whether cues start clearly nearer to where speech does than they would by chance."""
-    starts, onsets = spans_of(cues, frames)[:, 0], joined(sound, _UNWRITTEN)[:, 0]
-
-    def distance(times: Array) -> float:
-        after = np.minimum(onsets.searchsorted(times), len(onsets) - 1)
-        nearest = np.abs(onsets[[after, np.maximum(after - 1, 0)]] - times).min(axis=0)
-        return float(np.minimum(nearest, 2 * _REACH).mean())
-
-    return distance(starts) < 0.6 * distance((starts + _SHIFTS[:, None]).ravel())
-
-
 def runs_of_cues(
     spans: Array, firsts: Array, breaks: Array, score: float, speech: Array, frames: int
 ) -> Iterator[Run]:
-    """Make units of cues, and one of several that no pause parts. `firsts` are their first words.
+    """Make a unit of each cue. `firsts` are their first words.
 
     A run ends at speech that no cue has, and at a cue that has no sound.
     """
@@ -88,8 +72,8 @@ def runs_of_cues(
     is_empty = spans[:, 0] == spans[:, 1]
     groups = np.cumsum(is_barrier[:-1] | is_empty | np.append(False, is_empty[:-1]))
     for _, group in groupby(np.flatnonzero(~is_empty).tolist(), groups.__getitem__):
-        first, *_ = own = [*group]
-        last = own[-1] + 1
+        own = [*group]
+        first, last = own[0], own[-1] + 1
         low, high = between[first, 0], between[last, 1]
         low = _silent_until(is_unwritten, int(spans[first, 0]), min(low, spans[first, 0]))
         high = _silent_until(is_unwritten, int(ends[last - 1]), max(high, ends[last - 1]))
@@ -106,14 +90,23 @@ def _silent_until(is_speech: Array, start: int, limit: int) -> int:
     return start - steps if limit < start else start + steps
 
 
-def unbroken(run: Run) -> Run:
-    """Make one unit of the cues that meet within speech, since their times may part a word."""
-    firsts = np.flatnonzero(np.append(True, run.spans[1:, 0] > run.spans[:-1, 1]))
-    spans = np.stack([run.spans[firsts, 0], np.maximum.reduceat(run.spans[:, 1], firsts)], axis=1)
-    words = None if run.words is None else np.append(run.words[firsts], run.words[-1])
-    return replace(
-        run, spans=spans, breaks=run.breaks[firsts], scores=run.scores[firsts], words=words
+def unbroken(part: Run | Cut, breaks: Array) -> Iterator[Run | Cut]:
+    """Make one unit of the cues that meet within speech, since their times may part a word.
+
+    One in which the speaker changes, by the `breaks` among its words, is left out.
+    """
+    if isinstance(part, Cut):
+        yield part
+        return
+    firsts = np.flatnonzero(np.append(True, part.spans[1:, 0] > part.spans[:-1, 1]))
+    ends = np.maximum.reduceat(part.spans[:, 1], firsts)
+    spans = np.stack([part.spans[firsts, 0], ends], axis=1)
+    words = np.append(part.words[firsts], part.words[-1])
+    run = replace(
+        part, spans=spans, breaks=part.breaks[firsts], scores=part.scores[firsts], words=words
     )
+    for is_mixed, own in run.by(Break.TURN in breaks[a + 1 : b] for a, b in pairwise(words)):
+        yield own.left_out(_TWO_SPEAKERS) if is_mixed else own
 
 
 class Turns:
@@ -137,13 +130,11 @@ class Turns:
         else:
             mixed = (np.sum(self._who[slice(*span)] == _SEVERAL) > _CROSSTALK for span in run.spans)
             labels = np.where([*mixed], _SEVERAL, known).tolist()
-        first = 0
-        for label, group in groupby(labels):
-            own = run.part(first, first := first + len([*group]))
-            (start, _), (_, end) = own.spans[[0, -1]].tolist()
+        for label, own in run.by(labels):
             if label < 0:
-                yield Cut(own, start, end, "two speakers" if label == _SEVERAL else "in no turn")
+                yield own.left_out(_TWO_SPEAKERS if label == _SEVERAL else "in no turn")
                 continue
+            (start, _), (_, end) = own.spans[[0, -1]].tolist()
             low, high = min(own.bounds[0], start), max(own.bounds[1], end)
             if known is None:  # its margins have none of another's turn
                 is_own = np.isin(self._who[low:high], (label, _NOBODY))

@@ -1,23 +1,27 @@
 """Choosing where to cut: the clips of least cost, by dynamic programming."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import groupby
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from voxmill._alignment.cepstra import FRAMES_A_SECOND
 from voxmill._base.arrays import Array
+from voxmill._segmenting.scripts import Break
 
 _MARGIN, _WIDEST_MARGIN = 20, 50  # frames of silence at each end, and to make up a clip's length
 _LONGEST_PAUSE = 250  # frames, within a clip
 
 # Costs. A clip's own is such that a sentence's end is cut if it has any but the briefest pause.
 _CLIP, _DROPPED_SECOND, _DROPPED_UNIT = 1.0, 20.0, 5.0
-_AT_BREAK = np.array([12, 5, 2, -0.5, -2.5, -4])  # for each `Break`
+_AT_BREAK = np.array([8, 5, 2, -0.5, -2.5, -4, 0])  # for each `Break`
 _USUAL_PAUSE, _BY_PAUSE = 40, 2.0  # frames, and the cost of one that is e times shorter
 _NO_PAUSE, _LEAST_PAUSE = 6.0, 5  # the cost of a cut with under so many frames
 _LONG_PAUSE, _LONG_PAUSE_SECOND = 70, 8.0  # frames, and the cost of each second more within a clip
+
+_Label = TypeVar("_Label")
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Run:
     breaks: Array  # the `Break` before each unit
     scores: Array
     bounds: tuple[int, int]  # of the silence around them
-    words: Array | None = None  # the number of each unit's first word, and of the word after all
+    words: Array  # the number of each unit's first word, and of the word after all
     speaker: str | None = None
 
     def part(self, first: int, last: int) -> "Run":
@@ -41,13 +45,20 @@ class Run:
             low = int(self.spans[first - 1, 1] + self.spans[first, 0]) // 2
         if last < len(self.spans):
             high = int(self.spans[last - 1, 1] + self.spans[last, 0]) // 2
-        own, words = (
-            slice(first, last),
-            None if self.words is None else self.words[first : last + 1],
-        )
+        own, words = slice(first, last), self.words[first : last + 1]
         return Run(
             self.spans[own], self.breaks[own], self.scores[own], (low, high), words, self.speaker
         )
+
+    def by(self, labels: Iterable[_Label]) -> Iterator[tuple[_Label, "Run"]]:
+        """Yield the parts whose units have one label."""
+        last = 0
+        for label, group in groupby(labels):
+            first, last = last, last + len([*group])
+            yield label, self.part(first, last)
+
+    def left_out(self, reason: str) -> "Cut":
+        return Cut(self, int(self.spans[0, 0]), int(self.spans[-1, 1]), reason)
 
 
 class Cut(NamedTuple):
@@ -74,8 +85,9 @@ def cut(run: Run, shortest: int, longest: int) -> Iterator[Cut]:
     at_cut = np.pad(at_cut + _NO_PAUSE * (pauses < _LEAST_PAUSE), 1)
     within = _LONG_PAUSE_SECOND * np.maximum(pauses - _LONG_PAUSE, 0) / FRAMES_A_SECOND
     within = np.append(0, within.cumsum())
-    last_long = np.maximum.accumulate(np.append(0, (pauses > _LONGEST_PAUSE) * np.arange(1, count)))
-    lows = np.maximum(firsts.searchsorted(lasts - longest), last_long).tolist()
+    must_cut = (pauses > _LONGEST_PAUSE) | (run.breaks[1:] == Break.TURN)
+    last_cut = np.maximum.accumulate(np.append(0, np.where(must_cut, np.arange(1, count), 0)))
+    lows = np.maximum(firsts.searchsorted(lasts - longest), last_cut).tolist()
     highs = earliest.searchsorted(latest - shortest, "right").tolist()
     dropped = (_DROPPED_UNIT + _DROPPED_SECOND * (ends - starts) / FRAMES_A_SECOND).tolist()
 
@@ -107,7 +119,6 @@ def cut(run: Run, shortest: int, longest: int) -> Iterator[Cut]:
             cuts.append(Cut(own, int(min(start, end - shortest)), int(end)))
         else:
             is_long = (lasts - firsts)[first:last].max() > longest
-            reason = "too long" if is_long else "too short"
-            cuts.append(Cut(own, int(starts[first]), int(ends[last - 1]), reason))
+            cuts.append(own.left_out("too long" if is_long else "too short"))
         last = first
     return reversed(cuts)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import msgspec
 
@@ -14,11 +14,14 @@ from voxmill._base.errors import DataError
 from voxmill._base.hashing import digest, fingerprint
 from voxmill._base.progress import within
 from voxmill._recognition.recogniser import Recogniser
-from voxmill._segmenting.finding import Finder, Found, Settings
-from voxmill._segmenting.listening import listen
+from voxmill._segmenting.activity import Activity, find_activity
+from voxmill._segmenting.by_text import ByCues, ByScript
+from voxmill._segmenting.by_voice import ByVoice
+from voxmill._segmenting.finding import Found, Settings
+from voxmill._segmenting.listening import Sound, listen
 from voxmill._segmenting.recordings import Recording
-from voxmill._segmenting.scripts import Speller
 from voxmill._segmenting.silero import Silero
+from voxmill._segmenting.spelling import Speller
 from voxmill._segmenting.transcribing import Transcriber
 from voxmill._storage.folders import list_files
 from voxmill._storage.paths import AnyPath, as_path, is_url, joined, real_root
@@ -54,7 +57,9 @@ class Segmenting(Job[Numbered, Results]):
 
     def start(self) -> Work[Numbered, Results]:
         settings, lock = self.settings, threading.Lock()
-        detector = Silero() if settings.detector == "silero" else None
+        detector = None
+        if settings.detector == "silero" or (settings.detector == "auto" and Silero.is_installed()):
+            detector = Silero()
         load = cache(Recogniser)
 
         def recogniser() -> Recogniser:
@@ -90,7 +95,14 @@ class Segmenting(Job[Numbered, Results]):
         audio.append(settings.asr and _identity(settings.asr))
         has_text = recording.script is not None or recording.cues
         written = repr(recording._replace(name="", file="", seconds=0, split=None))
-        causes = [audio, settings, written, has_text and Speller("en").name]
+        speller = Speller("en")
+        causes = [
+            audio,
+            settings,
+            written,
+            detector is None,
+            has_text and (speller.name, speller.advice),
+        ]
         result = self.kept / f"{fingerprint(causes)}.json"
         with suppress(FileNotFoundError, msgspec.DecodeError):
             return msgspec.json.decode(result.read_bytes(), type=Found)
@@ -102,11 +114,27 @@ class Segmenting(Job[Numbered, Results]):
                 recogniser(), decoding.Recording(data, file), channel, journal
             )
         first, whole = within(reached, 0, listening), recording.seconds or math.inf
-        heard = listen(data, file, channel, detector, lambda seconds: first(seconds / whole))
-        finder = Finder(recording, heard, settings, transcriber, within(reached, listening, 0.99))
-        found = finder.find()
+        hear = partial(listen, data, file, channel, reached=lambda seconds: first(seconds / whole))
+        kind = ByScript if recording.script is not None else ByCues if recording.cues else ByVoice
+        heard = _with_activity(hear, detector, settings.detector == "silero")
+        found = kind(
+            recording, *heard, settings, transcriber, within(reached, listening, 0.99)
+        ).find()
         write_atomically(result, msgspec.json.encode(found))
         return found
+
+
+def _with_activity(
+    hear: Callable[[Silero | None], Sound], detector: Silero | None, is_chosen: bool
+) -> tuple[Sound, Activity]:
+    """Go by the level, unless a neural detector was chosen, or finds speech where that may not."""
+    activity = find_activity(heard := hear(detector if is_chosen else None))
+    lacks_speech = not len(activity.speech) and not len(activity.music)
+    if detector and not is_chosen and (activity.is_noisy or lacks_speech):
+        better = find_activity(again := hear(detector))
+        if len(better.speech):
+            return again, better
+    return heard, activity
 
 
 def _identity(model: str) -> str:

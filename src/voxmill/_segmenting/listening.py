@@ -23,6 +23,7 @@ BLOCK = 32 * FRAMES_A_SECOND  # frames that are analysed at once
 
 _HOP = RATE // FRAMES_A_SECOND
 _FLOOR = 1e-12
+_HISS = 1e-5  # of a clip's power, which is added, since a noise gate's silence is like no pause
 # Partials are seen in long windows.
 _WINDOW, _STEP, _LAG = 1024, 4, 4  # samples; frames between windows; windows between two compared
 _BINS = np.arange(5, 197)  # from 80 to 3,100 Hz
@@ -51,7 +52,9 @@ class Sound:
 
     def cepstra(self, start: int, end: int) -> Array:
         """Return some frames as the aligner hears them, if they are a clip of their own."""
-        return analyser_for(RATE, self.highest_frequency).of_power(np.exp(self.levels(start, end)))
+        power = np.exp(self.levels(start, end))
+        power += _HISS * power.mean()
+        return analyser_for(RATE, self.highest_frequency).of_power(power)
 
 
 def listen(

@@ -1,17 +1,26 @@
 """The recordings in a corpus, each with whatever is written about it: a script, cues or turns."""
 
+import logging
 import math
+import re
 from collections import Counter
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from voxmill._audio.clips import Clip, clips_of
+from voxmill._base.errors import printable
 from voxmill._corpus.audio_names import AUDIO_ENDINGS, split_audio_name, stem_of
 from voxmill._corpus.corpus import UNNAMED_SPEAKER, Corpus
 from voxmill._corpus.headers import read_headers
 from voxmill._formats.cues import Cue
+from voxmill._storage.folders import list_names
+from voxmill._storage.paths import AnyPath, as_path, joined
 from voxmill._text.language_codes import language_cells, language_code
 
 _COLUMNS = "id", "id_is_file_name", "text", "speaker", "split", "origin", "line", "problem"
+_DOCUMENT = re.compile(
+    r"(?i)(?!readme|licen[cs]e|\.).*\.(txt|md|docx?|odt|rtf|pdf|epub|html?|ass|ssa|sbv)"
+)
 
 
 class Recording(NamedTuple):
@@ -57,6 +66,21 @@ def recordings_of(corpus: Corpus) -> tuple[list[Recording], list[str]]:
             seconds = headers[Clip(file)].seconds if Clip(file) in headers else 0
             recordings.append(_recording(name, file, channel, seconds, own))
     return recordings, problems
+
+
+def warn_of_unread_scripts(root: AnyPath, recordings: list[Recording]) -> None:
+    """Name a document that lies beside a recording with no text, and is nobody's transcript."""
+    used = {PurePosixPath(each.transcript).name for each in recordings if each.transcript}
+    bare = (each.file for each in recordings if each.transcript is None and not each.turns)
+    for folder, file in {as_path(joined(root, file)).parent: file for file in bare}.items():
+        names = (name for name in sorted(list_names(folder)) if name not in used)
+        if unread := next(filter(_DOCUMENT.fullmatch, names), None):
+            logging.getLogger("voxmill").warning(
+                printable(
+                    f"{file} has no text, and {unread} beside it is not read. A script must be "
+                    f"plain text, with its recording's name: {stem_of(file)}.txt."
+                )
+            )
 
 
 def _why_unnamed(clip: Clip) -> str | None:

@@ -1,38 +1,31 @@
 """A script's words: how each is written and said, and how well a clip may end before it."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache
 from itertools import pairwise
 
 import numpy as np
 
-from voxmill._alignment.sounds import Script, script_of
 from voxmill._alignment.words import word_spans
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError, UsageError
+from voxmill._base.errors import DataError
 from voxmill._base.strings import normal_form, tidy_text
 from voxmill._formats.cues import Cue
-from voxmill._text import espeak
-from voxmill._text.detection import likeliest_language, spread
-from voxmill._text.english import spell_out
-from voxmill._text.espeak_speech import VARIANTS, can_speak, speak
-from voxmill._text.language import is_english
+from voxmill._segmenting import markup
+from voxmill._text.detection import language_of_letters, likeliest_language, spread
 
 MOST_WORDS = 2_000_000
-_LONGEST_WORD = 400  # characters, after which no more of one is listened for
-_ANY_SOUND = "#"
 
 _SENTENCE_END, _SEMICOLON = re.compile(r"[.!?…。！？।॥؟۔።։]"), re.compile(r"[;:；：؛—―]|--")
 _COMMA = re.compile(r"[,、，،፣()（）\[\]–]|\s-\s")
 _PARAGRAPH = re.compile(r"\n\s*\n")
-_INITIAL_OR_TITLE = re.compile(r"[A-Z]|(M|Mr|Mrs|Ms|Mme|Dr|St|Sr|Sra|Prof|Nr|Fr)")
-_OPENING = re.compile(r"\s(?=[«(\[“„‘¿¡])|(?=[「『（《“][^”\s]*\Z)|\s(?=\S*\Z)|\Z")
-_NOTE = re.compile(r"\[[^\[\]]*\]|<[^<>]*>|\A\([^()]*\)\Z|[♪♫]|\A>>+")
+_INITIAL_OR_TITLE = re.compile(r"[A-Z]|[0-9]{1,2}|(M|Mr|Mrs|Ms|Mme|Dr|St|Sr|Sra|Prof|Nr|Fr)")
+_OPENING = re.compile(
+    r"(?<=[.!?…])\s(?=[—–-])|\s(?=[«(\[“„‘¿¡])|(?=[「『（《“][^”\s]*\Z)|\s(?=\S*\Z)|\Z"
+)
 _CUES_APART = 0.3  # seconds
-_NOT_A_SOUND = re.compile(r"[.\-]")
 
 
 class Break(IntEnum):
@@ -44,9 +37,12 @@ class Break(IntEnum):
     SEMICOLON = 3  # or both of those
     SENTENCE = 4
     PARAGRAPH = 5
+    TURN = 6  # another speaker's
 
 
 def break_between(word: str, between: str, following: str) -> Break:
+    if markup.TURN in between:
+        return Break.TURN
     if _PARAGRAPH.search(between):
         return Break.PARAGRAPH
     if _SENTENCE_END.search(between):
@@ -72,8 +68,11 @@ class Words:
     breaks: Array
 
     @classmethod
-    def of(cls, written: str) -> "Words":
-        text = normal_form("NFC", written)
+    def of_script(cls, written: str) -> "Words":
+        return cls.of(markup.script_as_said(normal_form("NFC", written)))
+
+    @classmethod
+    def of(cls, text: str) -> "Words":
         found = [span for span in word_spans(text) if _is_said(text[slice(*span)])]
         if len(found) > MOST_WORDS:
             raise DataError(f"its text has over {MOST_WORDS:,} words, the limit. Divide it")
@@ -93,9 +92,9 @@ class Words:
     def of_cues(cls, cues: Sequence[Cue]) -> tuple["Words", Array]:
         """Return the cues' words as one text, and each cue's first, and their number.
 
-        A note such as [Music] is not said. A cue's end is no line's, since it is often in a phrase.
+        A cue's end is no line's, since it is often in a phrase.
         """
-        texts = [normal_form("NFC", _NOTE.sub("", cue.text or "")).strip() for cue in cues]
+        texts = [markup.cue_as_said(normal_form("NFC", cue.text or "")) for cue in cues]
         words = cls.of("\n".join(texts))
         starts = np.cumsum([0, *(len(text) + 1 for text in texts)])
         firsts = words.spans[:, 0].searchsorted(starts)
@@ -108,7 +107,7 @@ class Words:
                 if cues[at + 1].start - cues[at].end > _CUES_APART:
                     own = max(own, Break.COMMA)
                 words.breaks[first] = (
-                    Break.PARAGRAPH if cues[at].speaker != cues[at + 1].speaker else own
+                    Break.TURN if cues[at].speaker != cues[at + 1].speaker else own
                 )
         return words, firsts
 
@@ -131,9 +130,11 @@ class Words:
         return np.searchsorted(starts, self.spans[:, 0], "right")
 
     def language(self) -> str | None:
+        """Return the language that the words seem to be in, or one that is read much like it."""
         firsts = np.arange(0, len(self), 25)
         sample = firsts[spread(len(firsts))].tolist()
-        return likeliest_language([" ".join(self.bare[first : first + 25]) for first in sample])
+        texts = [" ".join(self.bare[first : first + 25]) for first in sample]
+        return likeliest_language(texts) or language_of_letters(texts)
 
 
 def _is_said(word: str) -> bool:
@@ -142,63 +143,7 @@ def _is_said(word: str) -> bool:
 
 def _parting(between: str) -> tuple[int, int]:
     """Return where the punctuation of one word ends, and where that of the next starts."""
-    if "\n" in between:
-        return between.index("\n"), between.rindex("\n") + 1
+    if ends := [at for at, each in enumerate(between) if each in ("\n", markup.TURN)]:
+        return ends[0], ends[-1] + 1
     found = _OPENING.search(between)
     return found.span() if found else (len(between), len(between))
-
-
-def _after(words: Words, at: int) -> str:
-    return ", " if words.breaks[at + 1] > Break.SPACE else " "
-
-
-class Speller:
-    """What says words: as eSpeak NG's phonemes if it is there and has the language, or as letters.
-
-    The language is that of a text, if it is known.
-    """
-
-    def __init__(self, language: str | None) -> None:
-        self._language = language
-        try:
-            espeak.voice_for(self._voice)
-            self.name = f"eSpeak NG {espeak.version()}, {self._voice}"
-        except UsageError:
-            self.name = "letters"
-        self.can_speak = self.name != "letters" and can_speak()
-        self._say: Callable[[str], str] = cache(self._sounds)
-
-    @property
-    def _voice(self) -> str | None:
-        return "en-us" if self._language == "en" else self._language
-
-    def script(self, words: Words, first: int, last: int) -> tuple[Script, Array]:
-        """Return some words' sounds, and which unit is the gap before each, and after the last."""
-        pieces = []
-        for at in range(first, last):
-            pieces += [self._say(words.bare[at]), _after(words, at)]
-        script = script_of(pieces)
-        sounds = np.flatnonzero(~script.is_gap)
-        firsts = sounds[script.tokens[sounds].searchsorted(np.arange(0, len(pieces), 2))]
-        return script, np.append(firsts, len(script.kinds)) - 1
-
-    def samples(self, words: Words, count: int) -> Iterator[tuple[int, int, bytes]]:
-        """Yield passages of so many words, each with a WAV file in another voice, if it can."""
-        if self.can_speak:
-            firsts = np.linspace(0, max(0, len(words) - count), len(VARIANTS)).astype(int).tolist()
-            for first, variant in zip(firsts, VARIANTS, strict=True):
-                last = min(len(words), first + count)
-                text = "".join(
-                    self._read(words.bare[at]) + _after(words, at) for at in range(first, last)
-                )
-                yield first, last, speak(text, self._voice, variant)
-
-    def _read(self, word: str) -> str:
-        said = word[:_LONGEST_WORD].replace("[", " ")  # two would start eSpeak's own phonemes
-        return (spell_out(said) if is_english(self._language) else said).lower()
-
-    def _sounds(self, word: str) -> str:
-        said = self._read(word)
-        if self.name != "letters" and not espeak.unspoken(said, self._voice):
-            said = _NOT_A_SOUND.sub("", espeak.phonemise(said, self._voice, marks=False))
-        return said if script_of([said]).sounds else _ANY_SOUND

@@ -14,6 +14,7 @@ import numpy as np
 from voxmill._base.errors import DataError, UsageError, plural, printable, suggest
 from voxmill._base.hashing import hash64
 from voxmill._corpus import CorpusSource
+from voxmill._corpus.audio_names import is_audio_name
 from voxmill._corpus.join_tables import JoinSource
 from voxmill._corpus.options import ColumnOrder, ColumnRoles, ReadOptions
 from voxmill._corpus.rows import paths_or_rows
@@ -23,14 +24,20 @@ from voxmill._preparation.prepare import Options
 from voxmill._recognition.recogniser import LONGEST
 from voxmill._segmenting.finding import Found, LeftOut, Settings
 from voxmill._segmenting.job import Segmenting, minutes_of
-from voxmill._segmenting.recordings import Recording, channel_name, recordings_of
+from voxmill._segmenting.recordings import (
+    Recording,
+    channel_name,
+    recordings_of,
+    warn_of_unread_scripts,
+)
+from voxmill._storage.folders import list_names
 from voxmill._storage.paths import AnyPath, PathLike, as_path, is_url, real_root, whole_path
 from voxmill._storage.writing import Output, remove_leftovers
 from voxmill._tasks.runner import Failure, cut_into_tasks
 from voxmill._text.language_codes import is_language, language_code
 
 LIST, REPORT, _KEPT = "metadata.csv", "left_out.log", ".voxmill-segment"
-_DETECTORS = "level", "silero"
+_DETECTORS = "auto", "level", "silero"
 _MOST_SECONDS = 600
 _BYTES_A_SECOND = 2**15  # by which tasks are measured, so that one has two minutes or more
 _LISTED, _QUOTED = 20, 200  # messages that are logged, and characters of a text in the report
@@ -73,7 +80,7 @@ def segment(
     language: str | None = None,
     min_seconds: float = 2,
     max_seconds: float = 15,
-    detector: str = "level",
+    detector: str = "auto",
     layout: str | None = None,
     root: PathLike | None = None,
     columns: ColumnOrder = None,
@@ -98,7 +105,8 @@ def segment(
             second witness to what has.
         language: That of the speech, as in "de", if it is not to be found.
         min_seconds, max_seconds: The limits of a clip's length.
-        detector: What finds speech: its "level" over the noise, or the neural "silero".
+        detector: What finds speech: its "level" over the noise, or the neural "silero". By default
+            the first, and in noise the second if it is installed.
         part: Do only one part, such as `(1, 8)`. A last run without it writes the list.
         strict: Fail if any recording gives no clip.
         layout, root, columns, column, encoding, join, jobs, ray, progress: As for `prepare`.
@@ -106,12 +114,11 @@ def segment(
     settings = _checked(asr, language, min_seconds, max_seconds, detector)
     reading = ReadOptions(layout, root, False, columns, column, encoding, join)
     options, folder = Options(jobs, strict, progress, part=part, ray=ray), as_path(dest)
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file. Name a folder last, for the list of clips.")
     paths, items = paths_or_rows(recordings)
-    _refuse_own_list(paths, folder)
+    _check_folder(folder, paths)
     corpus = joined(reading.read(items, keeps_scripts=True), reading.join_tables())
     found, rejected = recordings_of(corpus)
+    warn_of_unread_scripts(corpus.root, found)
     if part:
         found = [each for each in found if hash64(each.name) % part[1] == part[0] - 1]
     results = _run(Segmenting(corpus.root, folder / _KEPT, settings), found, options)
@@ -125,6 +132,8 @@ def segment(
     rejected += [f"{_called(each)}: {own.problem}." for each, own in results if own.problem]
     if (strict and rejected) or not (clips or part):
         advice = "A strict run allows none of these." if clips else "No clip was found."
+        if (folder / LIST).exists():
+            advice += f" {folder / LIST} is still that of an earlier run."
         raise DataError(f"{_some(rejected)}\n{advice}".strip())
     if not part:
         _write(folder, clips, rejected, results)
@@ -155,8 +164,11 @@ def _checked(asr: Any, language: Any, shortest: Any, longest: Any, detector: Any
     return Settings(model or None, code, float(shortest), float(longest), detector)
 
 
-def _refuse_own_list(paths: list[AnyPath], folder: AnyPath) -> None:
-    """A list among the recordings would be read in their place, the next time."""
+def _check_folder(folder: AnyPath, paths: list[AnyPath]) -> None:
+    """A list among recordings would be read in their place, the next time."""
+    if folder.is_file() or any(map(is_audio_name, list_names(folder))):
+        what = "is a file" if folder.is_file() else "has audio of its own"
+        raise UsageError(f"{folder} {what}. Name a new folder last, for the list of clips.")
     place = as_path(real_root(folder))
     for path in paths:
         if path.is_dir() and place.is_relative_to(real_root(path)):
@@ -222,18 +234,15 @@ def _write(
     results: list[tuple[Recording, Found]],
 ) -> None:
     names = [n for n in clips[0] if n in SPAN_COLUMNS or any(row[n] for row in clips)]
-    try:
-        Output("list").write(
-            folder / LIST, csv_bytes([names, *([r[n] for n in names] for r in clips)])
-        )
-    except UsageError as error:
-        raise UsageError(f"{error} The work is kept, so a second run is quick.") from None
+    rows = [names, *([row[name] for name in names] for row in clips)]
+    advice = "Move it away, and run again: the work is kept, so that is quick"
+    Output("list", advice=advice).write(folder / LIST, csv_bytes(rows))
     lines = [*rejected]
     for recording, found in results:
         lines += (f"{_called(recording)}: {note}." for note in found.notes)
         lines += (_describe(recording, each) for each in sorted(found.left_out, key=_order))
     report = "".join(f"{printable(line)}\n" for line in lines)
-    Output("report").write(folder / REPORT, report.encode())
+    Output("report", advice=advice).write(folder / REPORT, report.encode())
 
 
 def _order(left_out: LeftOut) -> tuple[bool, float]:

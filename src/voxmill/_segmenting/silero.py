@@ -16,13 +16,22 @@ _FILE = "data/silero_vad_16k_sequence.onnx"
 _WINDOW, _CONTEXT, _STATE = 512, 64, 128  # samples at 16 kHz, those before them, and its LSTM's
 
 
+def _model_file() -> Path | None:
+    package = find_spec("silero_vad")
+    path = Path(package.origin).parent / _FILE if package and package.origin else None
+    return path if path and path.exists() else None
+
+
 class Silero:
     """The loaded model, which threads may share."""
 
+    @staticmethod
+    def is_installed() -> bool:
+        return bool(_model_file() and find_spec("onnxruntime"))
+
     def __init__(self) -> None:
-        runtime, package = require("onnxruntime", "silero"), find_spec("silero_vad")
-        path = Path(package.origin).parent / _FILE if package and package.origin else None
-        if path is None or not path.exists():
+        runtime, path = require("onnxruntime", "silero"), _model_file()
+        if path is None:
             raise missing_extra("silero-vad 6.3 or later", "silero")
         options = runtime.SessionOptions()
         options.inter_op_num_threads = options.intra_op_num_threads = 1

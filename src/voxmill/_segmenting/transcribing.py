@@ -13,6 +13,7 @@ from voxmill._alignment.cepstra import FRAMES_A_SECOND
 from voxmill._audio.decoding import Recording
 from voxmill._base.arrays import Array
 from voxmill._base.strings import tidy_text
+from voxmill._recognition.comparing import words_of
 from voxmill._recognition.recogniser import Heard, Recogniser
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.writing import write_atomically
@@ -27,6 +28,7 @@ _NOTE = re.compile(r"\[[^\[\]]*\]|\A\s*\([^()]*\)\W*\Z|\*[^*]*\*|[♪♫][^♪�
 # the third (Radford et al., 2022, section 4.5).
 _NO_SPEECH, _UNSURE, _MOST_PACKED = 0.6, 0.37, 2.4
 _HOPELESS = 0.2
+_FAINT = 0.2  # a chance of no speech, at which a word or two is what Whisper says for any noise
 _BYTES_A_SECOND = 3.0, 70.0  # of speech, which any script writes between these
 _BRIEF = 1.5  # seconds, which one short word may take
 
@@ -101,6 +103,7 @@ def believed(heard: Heard, speech: int) -> str | None:
         not any(map(str.isalnum, text))
         or heard.confidence < (_UNSURE if heard.no_speech > _NO_SPEECH else _HOPELESS)
         or not least * (seconds - _BRIEF) <= len(data) <= most * max(seconds, 0.3)
+        or (heard.no_speech > _FAINT and len({*words_of(text)}) <= 2)
         or len(text) > _MOST_PACKED * len(zlib.compress(data))
     )
     return None if is_invented else text

@@ -22,6 +22,7 @@ TEMPORARY_NAMES = ".*.voxmill-partial"
 FILLING_LOCK = ".voxmill-lock"  # in a vacant folder, while some process fills it
 _IGNORED = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", FILLING_LOCK}
 _LARGEST_OUTPUT = 2**31  # bytes; a larger file is not read to see whose it is
+_NAME_ANOTHER = "Name another file, or move that one away"
 
 Unmarked = Callable[[bytes], object]  # says whether a file with no mark may be replaced even so
 
@@ -120,12 +121,13 @@ class Output:
     name: str
     comment: str | None = None  # how the format writes one, as in "# {}"
     comment_last: bool = False  # for a format that is known by its first line
+    advice: str = _NAME_ANOTHER  # when a file is not replaced
 
     def check(self, path: PathLike, unmarked: Unmarked | None = None) -> None:
         """Refuse, before long work, a path that `write` would refuse after it."""
         with _destination(path) as (file, old):
             if why := self._why_kept(file, old, unmarked):
-                raise _refusal(path, why)
+                raise _refusal(path, why, self.advice)
 
     def read_own(self, path: PathLike) -> bytes:
         """Return what voxmill wrote to a path, if that is there unchanged, or else nothing."""
@@ -137,7 +139,7 @@ class Output:
         with _destination(path) as (file, old):
             mark = self._mark(data)
             if old != data and (why := self._why_kept(file, old, unmarked)):
-                raise _refusal(path, why)
+                raise _refusal(path, why, self.advice)
             marked = data + mark if self.comment_last else mark + data
             mode = file.stat().st_mode if old is not None and isinstance(file, Path) else None
             write_atomically(file, marked if self.comment else data, durable=True, mode=mode)
@@ -181,8 +183,7 @@ def _read(file: AnyPath) -> bytes | None:
     return file.read_bytes()
 
 
-def _refusal(path: PathLike, why: str) -> UsageError:
-    advice = "Name another file, or move that one away"
+def _refusal(path: PathLike, why: str, advice: str = _NAME_ANOTHER) -> UsageError:
     return UsageError(f"{path} {why}, so it is left as it is. {advice}.")
 
 

@@ -68,6 +68,12 @@ _LETTER_NAMES = {
     "japanese": ("cjk", "hiragana", "katakana", "katakana-hiragana"),
     "korean": ("hangul",),
 }
+_OF_SCRIPT = dict(
+    each.split(":")
+    for each in """arabic:ar armenian:hy bengali:bn cjk:zh cyrillic:ru devanagari:hi ethiopic:am
+    georgian:ka greek:el gujarati:gu gurmukhi:pa hangul:ko hebrew:he kannada:kn katakana:ja
+    malayalam:ml myanmar:my oriya:or sinhala:si tamil:ta telugu:te thai:th""".split()
+)
 _WORD = re.compile(r"[^\W\d_]+(?:'[a-z]+)?")
 _LATIN = re.compile("[A-Za-z]+")
 _OTHER_SCRIPT = re.compile(r"[^\W\d\0-\u024f]")
@@ -113,6 +119,14 @@ def likeliest_language(texts: Sequence[str]) -> str | None:
     )
     is_clear = all(own > 2 * its + 1 for own, its in leads)
     return code if is_clear and most > 0.15 * counts.total() else None
+
+
+def language_of_letters(texts: Sequence[str]) -> str | None:
+    """Return the commonest language of the texts' script, unless that is the Latin one."""
+    counts = Counter(_script_name(letter) for text in texts for letter in text if letter.isalpha())
+    if 10 * counts["hiragana"] > counts.total():
+        return "ja"
+    return _OF_SCRIPT.get(max(counts, key=counts.__getitem__, default=""))
 
 
 def foreign_text(texts: Sequence[str], languages: Collection[str]) -> int | None:

@@ -75,18 +75,17 @@ class Beam:
         beam: float,
         most: int,
         least: float = -np.inf,
-        last: int | None = None,
     ) -> tuple[Tokens, Array]:
         """Return the tokens after some frames, and the best gain at each frame.
 
         Of tokens in one state the best counts. One is dropped if it is `beam` below the best, or
-        its gain is under `least`, and about the `most` are kept. None passes the state `last`.
+        its gain is under `least`, and about the `most` are kept.
         """
         from voxmill.dsp._kernels.beam import advance
 
         order = np.argsort(tokens.gains, kind="stable")
         states, top = tokens.states[order] + _FIRST, tokens.gains[order[-1]]
-        end = len(self._scores) if last is None else min(len(self._scores), _FIRST + last + 1)
+        end = len(self._scores)
         active, gains = np.unique(states)[::-1], np.empty(len(emissions))
         if emissions.shape[1] < self._width or not _FIRST <= active[-1] <= active[0] < end:
             raise ValueError("The tokens or the emissions do not fit the chain.")
