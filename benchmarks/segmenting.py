@@ -6,6 +6,7 @@ recordings with RTTM files. Rows whose folder is not given are left out.
 """
 
 import gzip
+import re
 import shutil
 import subprocess
 import sys
@@ -26,15 +27,17 @@ from voxmill._segmenting.activity import find_activity
 from voxmill._segmenting.cues import spans_of
 from voxmill._segmenting.listening import listen
 
+sys.path.pop(0)  # this folder, whose kernels.py Transformers would take for a package of that name
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import known_times as known
 import long_recordings as long
 from known_times import RATE
 
 VOXMILL = sys.executable, "-m", "voxmill"
+# Linux's own count of the peak, with mapped files. That of getrusage starts at the parent's.
 PEAK = (
-    "import resource, sys, voxmill; voxmill.segment(*sys.argv[1:3], jobs=1); "
-    "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, file=open(sys.argv[3], 'w'))"
+    "import shutil, sys, voxmill; voxmill.segment(*sys.argv[1:3], jobs=1); "
+    "shutil.copyfileobj(open('/proc/self/status'), open(sys.argv[3], 'w'))"
 )
 
 
@@ -100,8 +103,7 @@ def cost(folder, work):
     """Return the CPU time of a whole run, and its peak of resident memory in bytes."""
     shutil.rmtree(dest := work / "timed", ignore_errors=True)
     seconds, _, _ = run_command(sys.executable, "-c", PEAK, folder, dest, work / "peak")
-    unit = 1 if sys.platform == "darwin" else 1024
-    return seconds, int((work / "peak").read_text()) * unit
+    return seconds, 1024 * int(re.search(r"VmHWM:\s*(\d+)", (work / "peak").read_text())[1])
 
 
 def ten_hours(clips, minutes, folder):
@@ -175,14 +177,14 @@ def main():
     speeds = f"{length / ours:.0f} s of audio a second; {length / theirs:.1f}"
     speed = [
         (
-            "Beside forced alignment with wav2vec2-base",
+            "`segment`, beside forced alignment with wav2vec2-base",
             f"{theirs / ours:.0f} times ({speeds})",
             "30 times",
         )
     ]
     longer, memory = cost(ten_hours(clips, args.minutes, work / "ten"), work)
     growth = f"{longer / ours:.1f} times ({longer:.0f} s; {ours:.0f} s), in {memory / 1e6:.0f} MB"
-    speed.append(("Ten hours, beside one", growth, "10 times, 1 GB"))
+    speed.append(("The time of ten hours, over that of one", growth, "10 times, 1 GB"))
     print(*rows, *speed, sep="\n", file=sys.stderr)  # since the rest takes long
     rows += [*accuracy(reading, folder, others, args.asr), *speed]
     if args.readings:

@@ -179,6 +179,15 @@ def test_the_list_may_not_lie_among_the_recordings(cli, recordings):
     assert "has audio of its own" in cli("segment", *recordings.glob("???"), status=2).err
 
 
+def test_a_copy_in_another_format_is_cut_once_and_a_namesake_is_not_lost(tmp_path):
+    talk, other = (read_aloud([known.made_up(n) for n in range(count)]) for count in (4, 5))
+    for reading, name in ((talk, "a.flac"), (talk, "a.wav"), (talk, "b.wav"), (other, "b.flac")):
+        reading.write(tmp_path / "r" / name)
+    clips = voxmill.segment(tmp_path / "r", tmp_path / "clips").clips
+    found = {(clip["recording"], clip["audio"]) for clip in clips}
+    assert found == {("a", "../r/a.wav"), ("b", "../r/b.wav"), ("b.flac", "../r/b.flac")}
+
+
 def test_a_script_that_is_not_read_is_named(cli, tmp_path):
     folder = read_aloud([known.made_up(0)]).write(tmp_path / "recordings/talk.wav")
     (folder / "README.md").touch()

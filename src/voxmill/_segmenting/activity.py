@@ -21,7 +21,7 @@ _LOUDEST_BANDS, _OVER_LEVEL = 8, 2.0
 _OVER_NOISE, _UNDER_VOICE = (7.0, 12.0), (35.0, 22.0)
 _UNDER_USUAL = 35.0  # dB below the recording's usual voice, where nothing is speech
 _LEAST_LEVEL = -62.0  # dB of the mel bands' sum, at which 16 bits have only their rounding
-_LEAST_CORE, LEAST_PAUSE = 4, 12  # frames
+_LEAST_CORE, _LEAST_PAUSE = 4, 12  # frames
 _VOICED, _UNVOICED = 0.42, 35  # a `voicing`, and the frames by which speech may go on without it
 _SILEROS = 0.35, 0.5  # the probabilities at which its authors go on, and start
 _DIP_FRAMES, _DEEP_DIP, _LEAST_PIECE = 7, 25.0, 20  # frames, dB under the voice, and frames
@@ -61,16 +61,11 @@ class Activity:
         while waiting:
             start, end, after_pause = waiting.pop()
             if end - start > 2 * _LEAST_PIECE:
-                low, high = (
-                    start + _LEAST_PIECE,
-                    min(end - _LEAST_PIECE, start + _LEAST_PIECE + longest),
-                )
-                dip = low + int(smooth[low:high].argmin())
+                low = start + _LEAST_PIECE
+                dip = low + int(smooth[low : min(end - _LEAST_PIECE, low + longest)].argmin())
+                half = _DIP_FRAMES // 2 if is_deep[dip] else 0
                 if is_deep[dip] or end - start > longest / 3:
-                    waiting += [
-                        (dip + is_deep[dip] * 3, end, False),
-                        (start, dip - is_deep[dip] * 3, after_pause),
-                    ]
+                    waiting += [(dip + half, end, False), (start, dip - half, after_pause)]
                     continue
             pieces.append((start, end, after_pause))
         found = np.array(pieces, np.int64).reshape(-1, 3)
@@ -101,7 +96,7 @@ def find_activity(heard: Sound) -> Activity:
 
 
 def _stretches(is_on: Array, is_core: Array) -> Array:
-    stretches = joined(runs(is_on), LEAST_PAUSE)
+    stretches = joined(runs(is_on), _LEAST_PAUSE)
     return np.asarray(stretches[totals(is_core, stretches) >= _LEAST_CORE])
 
 

@@ -74,10 +74,8 @@ def cut(run: Run, shortest: int, longest: int) -> Iterator[Cut]:
     """Yield the clips, and what fits in none, in order. Lengths are in frames, with the margins."""
     (starts, ends), count = run.spans.T, len(run.spans)
     middles = np.concatenate([run.bounds[:1], (ends[:-1] + starts[1:]) // 2, run.bounds[1:]])
-    firsts, lasts = (
-        np.maximum(starts - _MARGIN, middles[:-1]),
-        np.minimum(ends + _MARGIN, middles[1:]),
-    )
+    firsts = np.maximum(starts - _MARGIN, middles[:-1])
+    lasts = np.minimum(ends + _MARGIN, middles[1:])
     earliest = np.maximum(starts - _WIDEST_MARGIN, middles[:-1])
     latest = np.minimum(ends + _WIDEST_MARGIN, middles[1:])
     pauses = np.maximum(starts[1:] - ends[:-1], 1)

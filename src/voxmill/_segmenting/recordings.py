@@ -18,6 +18,7 @@ from voxmill._storage.paths import AnyPath, as_path, joined
 from voxmill._text.language_codes import language_cells, language_code
 
 _COLUMNS = "id", "id_is_file_name", "text", "speaker", "split", "origin", "line", "problem"
+_SAME_LENGTH = 0.5  # seconds
 _DOCUMENT = re.compile(
     r"(?i)(?!readme|licen[cs]e|\.).*\.(txt|md|docx?|odt|rtf|pdf|epub|html?|ass|ssa|sbv)"
 )
@@ -53,19 +54,35 @@ def recordings_of(corpus: Corpus) -> tuple[list[Recording], list[str]]:
             row["speaker"] = None if row["speaker"] == UNNAMED_SPEAKER else row["speaker"]
             groups.setdefault((str(clip.file), clip.channel), []).append(row)
 
-    # Of a video and the audio from it, or a WAV file and its MP3, only the better is cut.
-    best: dict[str, str] = {}
-    for file in sorted({file for file, _ in groups}, key=_rank):
-        best.setdefault(split_audio_name(file)[0], file)
-    stems, kept = Counter(map(stem_of, best.values())), set(best.values())
-    headers = read_headers(corpus.root, [Clip(file) for file in kept])
-    recordings = []
-    for (file, channel), own in groups.items():
-        if file in kept:
-            name = stem_of(file) if stems[stem_of(file)] == 1 else split_audio_name(file)[0]
-            seconds = headers[Clip(file)].seconds if Clip(file) in headers else 0
-            recordings.append(_recording(name, file, channel, seconds, own))
+    files = sorted({file for file, _ in groups}, key=_rank)
+    headers = read_headers(corpus.root, [*map(Clip, files)])
+    lengths = {file: headers[Clip(file)].seconds if Clip(file) in headers else 0 for file in files}
+    names = _names_of(lengths)
+    recordings = [
+        _recording(names[file], file, channel, lengths[file], own)
+        for (file, channel), own in groups.items()
+        if file in names
+    ]
     return recordings, problems
+
+
+def _names_of(lengths: dict[str, float]) -> dict[str, str]:
+    """Name each file as briefly as tells it from the others. The better formats come first.
+
+    Of a video and the audio from it, or a WAV file and its MP3, only the first gets a name.
+    """
+    names: dict[str, str] = {}
+    firsts: dict[str, str] = {}
+    for file, seconds in lengths.items():
+        path = split_audio_name(file)[0]
+        if (first := firsts.setdefault(path, file)) == file:
+            names[file] = path
+        elif seconds and abs(seconds - lengths[first]) > _SAME_LENGTH:
+            names[file] = file
+    stems = Counter(map(stem_of, names))
+    return {
+        file: stem_of(file) if stems[stem_of(file)] == 1 else own for file, own in names.items()
+    }
 
 
 def warn_of_unread_scripts(root: AnyPath, recordings: list[Recording]) -> None:
