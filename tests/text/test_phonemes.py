@@ -106,3 +106,12 @@ def test_a_vocabulary_keeps_the_ipa_that_it_was_learnt_with(tmp_path):
     assert store.recipe.decode(store.recipe.encode("3")) == "sˈa55n"
     for row in store:
         assert store.recipe.decode(row["tokens"]) == phonemise(row["text"], "cmn")
+
+
+@pytest.mark.parametrize("letter", ["ꞌ", "ꦲ", "ꭰ"])
+@pytest.mark.parametrize("language", ["en-us", "de"])
+def test_a_letter_that_upsets_the_library_changes_no_other_word(letter, language):
+    before = phonemise("only printing", language)
+    assert phonemise(f"{letter} only printing", language) == before
+    assert phonemise("only printing", language) == before
+    assert espeak.unspoken(f"{letter} only", language) == [letter]

@@ -36,6 +36,7 @@ _USUAL_PLACES = (
 _UTF8 = 1
 _SEPARATOR = "\t"  # between the phonemes of a word
 _NAMES, _IPA = (ord(_SEPARATOR) << 8 | notation for notation in (0, 2))
+_PROBE = "12"  # which shows whether a voice still reads as it did
 _LOCK = threading.RLock()  # the library has one voice and one set of buffers
 
 # Punctuation is kept from eSpeak, which drops it or takes it as markup. That within a word or a
@@ -206,11 +207,31 @@ class _Engine:
         return sounds.replace(_SEPARATOR, "").strip()
 
     def _clauses(self, phrase: str, voice: bytes, notation: int) -> list[str]:
+        """Read a phrase, without any letter that would leave the library in another language.
+
+        Some, such as Javanese ones, make it read all later words wrongly, in any phrase.
+        """
+        self._choose(voice)
+        clauses = self._read(phrase, notation)
+        if phrase.isascii() or self._read(_PROBE, _IPA) == self._probe:
+            return clauses
+        self._voice = b""
+        if len(phrase) == 1:
+            return [""]
+        mute = {c for c in set(phrase) if c.isalnum() and self._clauses(c, voice, _IPA) == [""]}
+        self._choose(voice)
+        clauses = self._read(phrase.translate(dict.fromkeys(map(ord, mute))), notation)
+        self._voice = b""
+        return clauses
+
+    def _choose(self, voice: bytes) -> None:
         if voice != self._voice:
             self._voice = b""
             if self._library.espeak_SetVoiceByName(voice):
                 raise UsageError(f"eSpeak NG cannot load {voice.decode()}. Install it again.")
-            self._voice = voice
+            self._voice, self._probe = voice, self._read(_PROBE, _IPA)
+
+    def _read(self, phrase: str, notation: int) -> list[str]:
         data = ctypes.create_string_buffer(phrase.encode(errors="replace"))
         position = c_void_p(ctypes.addressof(data))
         clauses = []
