@@ -66,7 +66,7 @@ def text_of(row):
 @pytest.mark.parametrize("speaker", [None, "Ann"])
 def test_piper_makes_a_batch_with_the_printed_flags(tmp_path, awkward, speaker):
     store = awkward.filter(speaker=speaker)
-    advice = export_with_advice(store, tmp_path / "a voice", "piper", False)
+    _, advice = export_with_advice(store, tmp_path / "a voice", "piper", False)
     words = shlex.split(advice.partition("piper.train fit")[2])
     flags = {
         flag.partition(".")[2]: int(value) if value.isdigit() else value
@@ -81,7 +81,7 @@ def test_piper_makes_a_batch_with_the_printed_flags(tmp_path, awkward, speaker):
 
 
 def test_coquis_formatters_read_each_list(tmp_path, awkward):
-    advice = export_with_advice(awkward, tmp_path, "ljspeech", False)
+    _, advice = export_with_advice(awkward, tmp_path, "ljspeech", False)
     call = ast.parse(re.search(r"BaseDatasetConfig.*", advice)[0], mode="eval").body
     config = {each.arg: each.value.value for each in call.keywords}
     calls = [
@@ -101,7 +101,7 @@ def test_coquis_formatters_read_each_list(tmp_path, awkward):
 
 
 def test_f5_tts_prepares_every_training_row(tmp_path, awkward):
-    advice = export_with_advice(awkward, tmp_path / "a|voice", "f5-tts", False)
+    _, advice = export_with_advice(awkward, tmp_path / "a|voice", "f5-tts", False)
     listing = shlex.split(re.search(r"^python .*", advice, re.M)[0])[2]
     run(F5_TTS, listing, tmp_path / "data", "--pretrain")
     found = pa.ipc.open_stream(tmp_path / "data/raw.arrow").read_all().to_pylist()
