@@ -313,7 +313,9 @@ class _Update:
         """Return the variance of frames about their states' means, and each plain state's own."""
         weights = self._weights[:, None]
         errors = self._squares - means * (2 * self._sums - weights * means)
-        pooled = (errors.sum(axis=0, dtype=np.float64) / weights.sum() + 1e-4).astype(np.float32)
+        # In a constant signal, rounding can leave the squares a little short.
+        total = np.maximum(errors.sum(axis=0, dtype=np.float64), 0)
+        pooled = (total / weights.sum() + 1e-4).astype(np.float32)
         terms = self._terms[:, :2]
         ridges = [_VARIANCE_RIDGE] * terms.shape[1]
         table = fit_terms(terms, self._plain, self._weights, errors - weights * pooled, ridges)
