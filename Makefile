@@ -9,7 +9,7 @@ TEXTS ?= $(SPEECH)/metadata.csv
 LONG ?=
 # For the benchmark beside librosa 1.0, which needs Python 3.12 or later.
 NEWER_PYTHON ?= python3.12
-BENCHMARKS ?= limits features prepare filter_banks start_up loader scale updating audit \
+BENCHMARKS ?= limits features prepare filter_banks start_up loader scale updating audit review \
 	pipelines drop_ins recognition front_ends lists batching namesakes
 LOWEST_TESTS := tests/compat/upstreams/test_mxnet.py tests/store tests/preparation tests/text \
 	tests/features/test_alignments.py tests/loading/test_plan.py tests/cli tests/corpus/test_lists.py \
@@ -17,7 +17,8 @@ LOWEST_TESTS := tests/compat/upstreams/test_mxnet.py tests/store tests/preparati
 	tests/recipes/test_recipes.py tests/recipes/test_own_recipes.py tests/recipes/test_deepspeech.py \
 	tests/recipes/test_lm.py tests/dsp/test_kernel_cache.py tests/corpus/test_known_corpora.py \
 	tests/corpus/test_unsettled_lists.py tests/corpus/test_folders.py tests/dsp/test_hmm.py \
-	tests/alignment/test_align.py tests/dsp/test_beam.py tests/segmenting/test_cutting.py
+	tests/alignment/test_align.py tests/dsp/test_beam.py tests/segmenting/test_cutting.py \
+	tests/review/test_server.py tests/review/test_queries.py tests/review/test_numbered_rows.py
 
 .PHONY: demo test test-heavy test-lowest test-upstreams lint bench
 

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import voxmill
+from browsers import chromium
 from support import ROOT, add_clip, make_corpus, reference, shared, write_list
 from voxmill import _cli
 from voxmill._store import shards
@@ -146,3 +147,16 @@ def one_torch_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def expect(browser):
+    from playwright.sync_api import expect
+
+    return expect

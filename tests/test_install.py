@@ -51,6 +51,7 @@ def test_the_demo_runs_from_a_plain_install(tmp_path, source):
         (["info", "s3://bucket/store"], "s3"),
         (["prepare", "other/corpus", "s", "--recipe=tts", "--ray=127.0.0.1:1"], "ray"),
         (["audit", "other/corpus", "--asr=openai/whisper-tiny"], "asr"),
+        (["audit", "other/corpus", "--dnsmos"], "dnsmos"),
     ]
     if source == "wheel":
         for call, extra in needing_extras:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from voxmill._loading.mix import Mix, mix
     from voxmill._preparation.prepare import prepare
     from voxmill._recipes.recipe import Recipe, recipe
+    from voxmill._review.review import review
     from voxmill._segmenting.segment import segment
     from voxmill._store.maintenance import clean, verify
     from voxmill._store.store import Store
@@ -51,6 +52,7 @@ __all__ = [
     "open",
     "prepare",
     "recipe",
+    "review",
     "segment",
     "verify",
 ]
@@ -73,6 +75,7 @@ _HOMES = {
     "open": "_store.store:open_store",
     "prepare": "_preparation.prepare:prepare",
     "recipe": "_recipes.recipe:recipe",
+    "review": "_review.review:review",
     "segment": "_segmenting.segment:segment",
     "verify": "_store.maintenance:verify",
 }

@@ -8,6 +8,7 @@ import soxr
 from scipy import signal
 
 import voxmill
+from voxmill._audit.noise import noise_figures
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,54 @@ def upsampled(clip, low, method):
     return soxr.resample(down, low, clip.rate, method)
 
 
+def coloured(count, exponent):
+    """Return noise whose power falls as this power of frequency: 1 is pink, and 2 is brown."""
+    spectrum = np.fft.rfft(noise(count, 0))
+    spectrum[0] = 0
+    spectrum[1:] /= np.arange(1, len(spectrum)) ** (exponent / 2)
+    return np.fft.irfft(spectrum, count)
+
+
+def hum(count, rate):
+    phase = 2 * np.pi * 50 * np.arange(count) / rate
+    return sum(np.sin(n * phase + n) / n for n in range(1, 6))
+
+
+def babble(clip, others):
+    """Return other clips' voices, all at once and as loud as each other."""
+    voices = (soxr.resample(other.samples, other.rate, clip.rate) for other in others)
+    count = len(clip.samples)
+    return sum(np.resize(np.roll(v, len(v) // 3), count) / v.std() for v in voices)
+
+
+NOISES = {
+    "white": lambda clip: coloured(len(clip.samples), 0),
+    "pink": lambda clip: coloured(len(clip.samples), 1),
+    "brown": lambda clip: coloured(len(clip.samples), 2),
+    "hum": lambda clip: hum(len(clip.samples), clip.rate),
+}
+
+
+def mixed(clip, sound, snr):
+    """Add a sound whose power is `snr` dB below that of the whole clip, and do not clip."""
+    samples = clip.samples + sound * clip.samples.std() / sound.std() * 10 ** (-snr / 20)
+    return samples / max(1, np.abs(samples).max() / 0.99)
+
+
+def figures(samples, rate):
+    centred = (samples - samples.mean()).astype("f4")
+    return noise_figures(centred, rate, soxr.resample(centred, rate, 8000))
+
+
+def in_room(clip, seconds, direct):
+    """Convolve with noise that dies away in `seconds`, after a direct sound of `direct` dB."""
+    times = np.arange(int(seconds * clip.rate)) / clip.rate
+    response = noise(len(times), 0) * 10 ** (-3 * times / seconds)
+    response[0] = np.linalg.norm(response) * 10 ** (direct / 20)
+    samples = signal.fftconvolve(clip.samples, response)[: len(clip.samples)]
+    return samples * min(clip.samples.std() / samples.std(), 0.99 / np.abs(samples).max())
+
+
 def at_rate(clip, rate):
     return replace(clip, samples=soxr.resample(clip.samples, clip.rate, rate), rate=rate)
 
@@ -81,6 +130,11 @@ FAULTS = {
     "unreadable": (lambda c, data: data, [(b"",), (b"RIFF\0\0\0\0WAVEjunk",), (b"<html>" * 99,)]),
     "silent": (lambda c, level: noise(len(c.samples), level), [(-200,), (-75,), (-50,)]),
     "clipped": (clipped, [(0.001, 1), (0.01, 0.5), (0.1, 1)]),
+    "noisy": (
+        lambda c, kind, snr: mixed(c, NOISES[kind](c), snr),
+        [("white", 15), ("pink", 10), ("white", 5)],
+    ),
+    "reverberant": (in_room, [(0.7, -5), (1, 0), (1.2, -20)]),
     "quiet": (lambda c, gain: c.samples * 10 ** (gain / 20), [(-15,), (-22,), (-30,)]),
     "leading_silence": (padded, [(1.2, -200, 1), (2, -65, 1), (4, -60, 1)]),
     "trailing_silence": (padded, [(1.2, -65, -1), (2, -200, -1), (4, -60, -1)]),

@@ -11,7 +11,7 @@ import pytest
 
 import voxmill
 from support import DEMO, files_of, speech_manifest
-from voxmill._audit import auditing
+from voxmill._audit import job
 from voxmill._storage.paths import as_path
 from voxmill.compat.mxnet_speech import DataGenerator, generate_bi_graphemes_dictionary
 
@@ -179,7 +179,7 @@ def test_a_list_that_a_spreadsheet_saved_is_read_and_refused_before_the_work(
         csv.writer(file, delimiter=";", quoting=csv.QUOTE_ALL).writerows(rows[:2])
     edited = Path("bad.csv").read_bytes()
     assert len(voxmill.prepare(faulty, "store", "kaldi-fbank", exclude="bad.csv")) == 11
-    monkeypatch.delattr(auditing, "measure")
+    monkeypatch.delattr(job, "measure")
     assert "bad.csv was changed" in cli("audit", "store", "--save", "bad.csv", status=2).err
     assert "has no mark" in cli("audit", "store", "--html", "bad.csv", status=2).err
     assert "both name" in cli("audit", "store", "--html", "x", "--save", "./x", status=2).err

@@ -1,14 +1,12 @@
 """The checks of the audio. Each reads the measurements, and yields flags and notes."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-
 import numpy as np
 
-from voxmill._audit.acoustics import NARROW
+from voxmill._audit.bandwidth import NARROW
 from voxmill._audit.checks import (
     Flag,
     FlagsAndNotes,
+    Unchecked,
     check,
     groups,
     norm_of,
@@ -16,11 +14,9 @@ from voxmill._audit.checks import (
     speakers_centres,
     worst_first,
 )
+from voxmill._audit.clipping import FEWEST_CLIPPED
 from voxmill._audit.measuring import Measurements
-from voxmill._base.arrays import Array
 from voxmill._base.errors import plural
-from voxmill._base.hashing import random_bits
-from voxmill._base.split_names import is_training
 from voxmill._base.strings import encodable
 from voxmill._corpus.corpus import UNNAMED_SPEAKER
 
@@ -31,15 +27,11 @@ _FAINT = -40  # dB. Speech below this is quiet in any corpus
 _LONG_SILENCE = 2  # seconds, in any corpus
 _HALF_EMPTY = 0.55  # of half the rate. A cliff below this is flagged in any corpus
 _ONE_VOICE = "ljspeech"  # the layout that is for a single speaker
+_DROWNED = 10  # dB of speech above noise, under which the pitch may be a hum's
 _CODEC_EDGE = 11025  # Hz. Lossy codecs cut off from about here upwards
 
-_ALIKE = 0.95  # correlation. That of unrelated sketches has a deviation of 1/8
-_SAME_LENGTH = 0.05  # seconds
-_SORTS, _BITS = 32, 20  # how often sketches are sorted, and by how many of their signs
-_BLOCK = 2**14  # pairs compared at once
 
-
-@check("Rejected", "Fix it, and prepare the store again.")
+@check("Unusable row", "Fix it, and prepare the store again.")
 def rejected(found: Measurements) -> FlagsAndNotes:
     for row, reason in found.source.problems.items():
         yield Flag(row, None, reason)
@@ -75,7 +67,7 @@ def cancelling(found: Measurements) -> FlagsAndNotes:
 def clipped(found: Measurements) -> FlagsAndNotes:
     share = found.of_speech("clipped")
     count = np.rint(share * found["seconds"] * found["rate"])
-    for row in worst_first((share >= 1e-4) & (count >= 6), share):
+    for row in worst_first((share >= 1e-4) & (count >= FEWEST_CLIPPED), share):
         yield Flag(row, share[row], f"{share[row]:.2%} of its samples are at the ceiling.")
 
 
@@ -163,9 +155,10 @@ def mixed_rates(found: Measurements) -> FlagsAndNotes:
 @check("Unusual pitch", "See whether the speaker and the rate are right.")
 def pitch(found: Measurements) -> FlagsAndNotes:
     names, speakers = found.speakers
-    hertz = found.of_speech("pitch")
+    hertz = np.where(found["snr"] < _DROWNED, np.nan, found.of_speech("pitch"))
     semitones = 12 * np.log2(hertz)
     usual, flagged = np.full(len(hertz), np.nan), np.zeros(len(hertz), bool)
+    few = np.bincount(speakers, ~np.isnan(hertz), len(names))[speakers] < CLIPS_OF_A_VOICE
     mixed = []  # the speakers who seem to be several
     for rows in groups(speakers, semitones, least=CLIPS_OF_A_VOICE):
         name = names[speakers[rows[0]]]
@@ -177,7 +170,7 @@ def pitch(found: Measurements) -> FlagsAndNotes:
         most = max(1, 0.15 * len(rows)) if anyone else 0.4 * len(rows)
         if norm.spread <= (2.2 if anyone else 3.5) and far.sum() <= most:
             usual[rows], flagged[rows] = centre, far
-        elif len(rows) >= 8:
+        else:
             mixed.append(name)
     distance = semitones - usual
     for row in worst_first(flagged, np.abs(distance)):
@@ -185,61 +178,12 @@ def pitch(found: Measurements) -> FlagsAndNotes:
         own = f"the speaker's usual {2 ** (usual[row] / 12):.0f} Hz"
         yield Flag(row, hertz[row], f"Its pitch is {hertz[row]:.0f} Hz, {way} {own}.")
     if mixed == [UNNAMED_SPEAKER]:
-        yield "Pitch was not checked: the clips name no speaker, and seem to have several."
+        yield Unchecked(
+            "Pitch was not checked: the clips name no speaker, and seem to have several."
+        )
     elif mixed:
         who = f"{plural(len(mixed), 'speaker')}, such as {mixed[0]!r}"
-        yield f"Pitch was not checked for {who}: it varies too much for one voice."
-
-
-@check("Duplicate audio", "Leave this copy out.")
-def duplicate(found: Measurements) -> FlagsAndNotes:
-    """Flag copies of a waveform, at any gain or rate, but for the first, or the first held out."""
-    seconds = found.of_speech("seconds")
-    splits = found.source.strings("split")
-    training = is_training(found.source.table["split"]).to_numpy()
-    rows = np.flatnonzero(~np.isnan(seconds) & found.sketches.any(axis=1))
-    flags = []
-    for members in _linked_sets(_alike_pairs(found.sketches, seconds, rows)):
-        kept = min(members, key=lambda row: (training[row], row))
-        for row in members - {kept}:
-            elsewhere = splits[kept] not in ("", splits[row])
-            where = f", which is in the split {splits[kept]!r}" if elsewhere else ""
-            likeness = _correlations(found.sketches, np.array([row]), np.array([kept]))[0]
-            detail = f"It has the same audio as {found.ids[kept]!r}{where}."
-            flags.append(Flag(row, min(1, float(likeness)), detail))
-    yield from sorted(flags)
-
-
-def _correlations(sketches: Array, first: Array, second: Array) -> Array:
-    return np.asarray(np.einsum("ij,ij->i", sketches[first], sketches[second], dtype=np.float32))
-
-
-def _alike_pairs(sketches: Array, seconds: Array, rows: Array) -> Iterator[tuple[int, int]]:
-    """Sort by the signs of some of each sketch, several times over, and compare neighbours."""
-    signs = (sketches[rows] > 0).T.copy()
-    for attempt in range(_SORTS):
-        keys = np.zeros(len(rows), np.int64)
-        for column in np.argsort(random_bits(np.arange(len(signs)), attempt))[:_BITS]:
-            keys = 2 * keys + signs[column]
-        order = np.lexsort((seconds[rows], keys))
-        places = np.flatnonzero(np.diff(keys[order]) == 0)
-        for start in range(0, len(places), _BLOCK):
-            first, second = (rows[order[places[start : start + _BLOCK] + n]] for n in (0, 1))
-            same = _correlations(sketches, first, second) > _ALIKE
-            same &= seconds[second] - seconds[first] < _SAME_LENGTH
-            yield from zip(first[same].tolist(), second[same].tolist(), strict=True)
-
-
-def _linked_sets(pairs: Iterator[tuple[int, int]]) -> Iterator[set[int]]:
-    """Yield the sets that pairs link together."""
-    links = defaultdict(set)
-    for first, second in pairs:
-        links[first].add(second)
-        links[second].add(first)
-    while links:
-        members, waiting = set(), [links.popitem()]
-        while waiting:
-            row, others = waiting.pop()
-            members.add(row)
-            waiting += [(other, links.pop(other)) for other in others if other in links]
-        yield members
+        yield Unchecked(f"Pitch was not checked for {who}: it varies too much for one voice.")
+    if count := np.count_nonzero(few & ~np.isnan(hertz)):
+        clips = plural(int(count), "clip")
+        yield Unchecked(f"Pitch was not checked in {clips}: a speaker needs {CLIPS_OF_A_VOICE}.")

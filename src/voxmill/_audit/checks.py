@@ -18,6 +18,11 @@ class Flag(NamedTuple):
     row: int
     value: float | None
     detail: str
+    other: int | None = None  # a row to hear beside it, such as a duplicate's original
+
+
+class Unchecked(str):
+    """A note that a check could not judge some rows, so that they may not be called clean."""
 
 
 # A string is a note on the whole corpus, which flags no utterance.

@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from voxmill._audio.clips import reading_order
-from voxmill._audit.acoustics import SKETCH_SIZE, Audio, envelope_figures, measure_audio
+from voxmill._audit.acoustics import Audio, envelope_figures, measure_audio
+from voxmill._audit.fingerprints import Fingerprints, stored_fingerprint
 from voxmill._audit.sources import ChangedError, Source
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
-from voxmill._base.hashing import hash64, random_bits
 from voxmill._base.progress import show_progress
 from voxmill._base.threads import run_in_order
 from voxmill._corpus.corpus import UNNAMED_SPEAKER
@@ -39,6 +39,11 @@ FIGURES = {
     "lead": "seconds before speech",
     "trail": "seconds after it",
     "speech": "seconds of it, without long pauses",
+    "snr": "dB by which its speech is above its noise, without most rumble",
+    "snr_with_rumble": "the same, with all the noise below 110 Hz",
+    "snr_above_rumble": "the same, with none of it",
+    "reverberation": "seconds in which sound dies away by 60 dB",
+    "second_voice": "the natural logarithm of the odds that two voices talk at once",
     "pitch": "its median, in Hz",
     "letters": "its text's length",
     "script": "a number for its text's script",
@@ -62,7 +67,7 @@ class Measurements:
 
     source: Source
     columns: dict[str, Array]
-    sketches: Array  # (rows, SKETCH_SIZE), to find duplicates by
+    fingerprints: Fingerprints
     unreadable: dict[int, str] = field(default_factory=dict)
     changed: dict[int, str] = field(default_factory=dict)  # since the store was made
     heard: dict[int, str] = field(default_factory=dict)  # by a recogniser
@@ -103,7 +108,7 @@ def measure_texts(source: Source) -> Measurements:
     """Return the measurements that need no audio."""
     count = len(source.table)
     columns = {name: np.full(count, np.nan) for name in FIGURES}
-    found = Measurements(source, columns, np.zeros((count, SKETCH_SIZE), np.float16))
+    found = Measurements(source, columns, Fingerprints(count))
     rows = source.rows
     lengths = [spoken_length(found.texts[row]) for row in rows.tolist()]
     columns["letters"][rows], columns["script"][rows] = np.reshape(lengths, (-1, 2)).T
@@ -122,9 +127,9 @@ def measure(source: Source, *, threads: int, progress: bool) -> Measurements:
         figures: dict[str, float] = {}
         try:
             if source.audio == "none":
-                figures, found.sketches[row] = _measure_stored(source, row)
+                figures = _measure_stored(found, row)
             else:
-                figures, found.sketches[row] = measure_audio(read())
+                figures, found.fingerprints[row] = measure_audio(read())
         except ChangedError as error:
             found.changed[row] = str(error)
         except DataError as error:
@@ -154,16 +159,17 @@ def measure(source: Source, *, threads: int, progress: bool) -> Measurements:
     return found
 
 
-def _measure_stored(source: Source, row: int) -> tuple[dict[str, float], Array]:
-    """Measure a row's stored features. Its sketch is a hash, so only exact copies match."""
+def _measure_stored(found: Measurements, row: int) -> dict[str, float]:
+    """Measure a row's stored features, and note its fingerprint."""
+    source = found.source
     pitch = {"pitch": source.stored_median_pitch(row)}
     if (stored := source.stored_levels(row)) is None:
-        return pitch, np.zeros(SKETCH_SIZE)
+        return pitch
     levels, feature = stored
     power = (10 ** (np.minimum(levels, 300) / 10)).mean(axis=1)
     figures, _ = envelope_figures(power, feature.hop / source.settings.audio.rate)
-    bits = random_bits(np.arange(SKETCH_SIZE), hash64(levels)) & np.uint64(1)
-    return figures | pitch, np.where(bits, 1, -1) / np.sqrt(SKETCH_SIZE)
+    found.fingerprints[row] = stored_fingerprint(levels)
+    return figures | pitch
 
 
 def spoken_length(text: str) -> tuple[float, int]:

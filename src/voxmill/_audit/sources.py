@@ -1,7 +1,7 @@
 """What is audited: a corpus or a store, as one table with its audio, tokens and stored features."""
 
 import logging
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,18 +13,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._audio.clips import Clip, ClipReader
-from voxmill._audit.acoustics import Audio, decibels, evenly, median_pitch
+from voxmill._audio.clips import Clip, ClipReader, clips_of
+from voxmill._audit.acoustics import Audio
+from voxmill._audit.listed_ids import IdsOfCorpus, IdsOfStore, ListedIds
+from voxmill._audit.pitches import median_pitch
+from voxmill._audit.scales import decibels, evenly
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
 from voxmill._corpus.channels import with_default_channel
 from voxmill._corpus.corpus import Corpus
+from voxmill._corpus.join_tables import JoinTable
 from voxmill._features.audio import audio_features_of
 from voxmill._features.base import RAW_TEXT
 from voxmill._features.evaluator import Utterance
 from voxmill._features.prosody import changed_pitch_of
 from voxmill._features.spectrogram import SpectrogramFeature, spectrograms_of
 from voxmill._features.tokens import tokens_of
+from voxmill._preparation.joining import joined
 from voxmill._preparation.readings import with_readings
 from voxmill._preparation.scan import with_text_from
 from voxmill._preparation.vocabulary import Transcripts, fit_to_corpus
@@ -54,6 +59,7 @@ class Source:
     root: AnyPath
     audio: Literal["corpus", "stored", "none"]  # where samples can be read
     recipe: Recipe | None
+    listed: ListedIds = field(repr=False)
     store: Store | None = None
     corpus: Corpus | None = field(default=None, repr=False)  # which keeps its temporary audio
     originals: SourceAudio | None = field(default=None, repr=False)  # of a store
@@ -89,10 +95,20 @@ class Source:
 
     def read(self, row: int) -> Audio | None:
         """Return one row's audio, if it can be read."""
-        if self.audio != "none" and row not in self.problems:
-            with suppress(DataError), closing(self.readers(np.array([row]))) as readers:
-                return next(readers)[1]()
+        with suppress(DataError):
+            return self.hear(row)
         return None
+
+    def hear(self, row: int) -> Audio | None:
+        """Return one row's audio, or raise DataError. Even a row with a problem may have some."""
+        if row in self.problems:
+            (clip,) = clips_of(self.table.slice(row, 1))
+            if self.store is not None or clip.file is None or clip.command:
+                raise DataError(self.problems[row])
+        if self.audio == "none":
+            return None
+        with closing(self.readers(np.array([row]))) as readers:
+            return next(readers)[1]()
 
     def utterance(self, row: int) -> Utterance:
         """Return a row's text, as the recipe's features see it."""
@@ -173,9 +189,11 @@ class Source:
         return Audio(samples, rate, channels)
 
 
-def corpus_source(corpus: Corpus, recipe: Recipe | None) -> Source:
+def corpus_source(corpus: Corpus, recipe: Recipe | None, joins: Sequence[JoinTable] = ()) -> Source:
     """Open a corpus. A recipe's vocabulary is fitted to it, if that needs only the texts."""
     name = ", ".join(path.absolute().name for path in corpus.paths) or "Corpus"
+    listed = IdsOfCorpus(corpus, None if recipe is None else settings_of(recipe).audio.channel)
+    corpus = joined(corpus, [*joins])
     if recipe is not None:
         settings = settings_of(recipe)
         corpus = with_text_from(corpus, settings.corpus.text_column)
@@ -193,7 +211,9 @@ def corpus_source(corpus: Corpus, recipe: Recipe | None) -> Source:
     reasons = (each["reason"] for each in corpus.rejections(faults))
     problems = dict(zip(sorted(faults), reasons, strict=True))
     table, root = corpus.table, corpus.root
-    return Source(name, corpus.layout, table, problems, root, "corpus", recipe, corpus=corpus)
+    return Source(
+        name, corpus.layout, table, problems, root, "corpus", recipe, listed, corpus=corpus
+    )
 
 
 def store_source(store: Store, *, with_rejected: bool) -> Source:
@@ -209,7 +229,8 @@ def store_source(store: Store, *, with_rejected: bool) -> Source:
         table = pa.concat_tables([table, ids], promote_options="default")
     originals = SourceAudio(view)
     name, layout = store.path.name, view.snapshot.manifest.layout
-    source = Source(name, layout, table, problems, originals.root, "corpus", store.recipe, store)
+    listed, root = IdsOfStore(table, view.snapshot), originals.root
+    source = Source(name, layout, table, problems, root, "corpus", store.recipe, listed, store)
     source = replace(source, originals=originals)
     if _has_corpus(source, len(store)):
         return source

@@ -12,6 +12,7 @@ from voxmill._alignment.aligning import DOUBTFUL, MISMATCHED
 from voxmill._audit.checks import (
     Flag,
     FlagsAndNotes,
+    Unchecked,
     check,
     groups,
     norm_of,
@@ -82,7 +83,8 @@ def text_too_short(found: Measurements) -> FlagsAndNotes:
 def misaligned(found: Measurements) -> FlagsAndNotes:
     scores = found["alignment_score"]
     if (usual := np.nanmedian(scores)) < DOUBTFUL:
-        yield f"Most texts do not fit their audio: the usual score is {usual:.2f}. {MISMATCHED}"
+        said = f"Most texts do not fit their audio: the usual score is {usual:.2f}."
+        yield Unchecked(f"{said} {MISMATCHED}")
         return
     for row in worst_first(scores < DOUBTFUL, -scores):
         detail = f"Its alignment scores {scores[row]:.2f}, where {usual:.2f} is usual."

@@ -11,8 +11,9 @@ from voxmill._alignment.cepstra import highest_frequency
 from voxmill._alignment.model import Provenance
 from voxmill._alignment.rows import Rows, Speech, TooLittleSpeechError
 from voxmill._alignment.sounds import script_of
-from voxmill._audit.acoustics import Audio, evenly
+from voxmill._audit.acoustics import Audio
 from voxmill._audit.measuring import Measurements
+from voxmill._audit.scales import evenly
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._features.alignments import SCORE, learnt_durations_of

@@ -5,10 +5,29 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 
 from voxmill._base.errors import plural
 
 _LOG_DELAYS = (2.0, 15.0)  # seconds before a log's first line of progress, and between later ones
+
+
+class StoppedError(Exception):
+    """Raised in work that its watcher has stopped."""
+
+
+class Watcher:
+    """What lets one thread see how far another's work has come, and stop it."""
+
+    def __init__(self) -> None:
+        self.latest: Progress | None = None
+        self.stopped = threading.Event()
+
+    def watch_this_thread(self) -> None:
+        _watcher.set(self)
+
+
+_watcher = ContextVar[Watcher | None]("watcher", default=None)
 
 
 class Progress:
@@ -20,8 +39,13 @@ class Progress:
         self._audio_seconds = 0.0
         self._started = time.monotonic()
         self._lock = threading.Lock()
+        self._watcher = _watcher.get()
+        if self._watcher:
+            self._watcher.latest = self
 
     def advance(self, audio_seconds: float = 0.0, *, count: int = 1) -> None:
+        if self._watcher and self._watcher.stopped.is_set():
+            raise StoppedError
         with self._lock:
             self.done += count
             self._audio_seconds += audio_seconds

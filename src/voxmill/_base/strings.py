@@ -7,7 +7,7 @@ from typing import Literal
 _MANY_MARKS = re.compile(r"([^\w\s]{200})")
 
 
-def normal_form(form: Literal["NFC", "NFD", "NFKD"], text: str) -> str:
+def normal_form(form: Literal["NFC", "NFD", "NFKC", "NFKD"], text: str) -> str:
     """Normalise text in linear time. Python takes quadratic time on a run of combining marks."""
     if text.isascii():
         return text

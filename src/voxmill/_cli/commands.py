@@ -3,11 +3,15 @@
 import os
 import re
 from dataclasses import asdict
+from itertools import combinations
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from voxmill._base.errors import DataError, UsageError
 from voxmill._cli.parsing import Argument, Command, Option
+
+if TYPE_CHECKING:
+    from voxmill._recipes.recipe import Recipe
 
 _Checks = list[str] | None
 _Text = str | None
@@ -32,7 +36,17 @@ Encoding = Annotated[_Text, Option("NAME", "That of text files, if not UTF-8, su
 Join = Annotated[
     list[str] | None, Option("FILE", "Add or replace columns, by its column id. May be repeated.")
 ]
-Exclude = Annotated[_Text, Option("FILE", "Leave out these ids, as `audit --save` lists them.")]
+Exclude = Annotated[
+    _Text, Option("FILE", "Leave out these ids, as `audit` or `review` saves them.")
+]
+Audited = Annotated[str, Argument(metavar="CORPUS|STORE")]
+AuditAsr = Annotated[_Text, Option("MODEL", "Check transcripts with a Hugging Face recogniser.")]
+AuditRecipe = Annotated[
+    _Text, Option("NAME|FILE", "For a corpus, check its texts against a recipe.")
+]
+Dnsmos = Annotated[bool, Option(None, "Rate each clip with DNSMOS, which needs that extra.")]
+Only = Annotated[_Checks, Option("CHECK,...", "Make only these checks.")]
+Skip = Annotated[_Checks, Option("CHECK,...", "Leave these out.")]
 Part = Annotated[_Text, Option("I/N", "Do one part, from 1. A last run without it joins them.")]
 Ray = Annotated[_Text, Option("ADDRESS", "Compute on a Ray cluster, or `auto`.")]
 
@@ -261,18 +275,23 @@ def clean(
 
 
 def audit(
-    source: Annotated[str, Argument(metavar="CORPUS|STORE")],
+    source: Audited,
     html: Annotated[_Text, Option("FILE", "Write a page to look and listen.")] = None,
-    save: Annotated[_Text, Option("FILE", "Write the findings as CSV, to exclude.")] = None,
-    asr: Annotated[
-        _Text, Option("MODEL", "Check transcripts with a Hugging Face recogniser.")
+    save: Annotated[
+        _Text, Option("FILE", "Write the findings as CSV, to exclude. A review's decisions stay.")
     ] = None,
-    recipe: Annotated[
-        _Text, Option("NAME|FILE", "For a corpus, check its texts against a recipe.")
+    measurements: Annotated[
+        _Text, Option("FILE", "Write each clip's figures, such as snr, to join.")
     ] = None,
+    decisions: Annotated[
+        _Text, Option("FILE", "List only the findings that this review has not settled.")
+    ] = None,
+    asr: AuditAsr = None,
+    dnsmos: Dnsmos = False,
+    recipe: AuditRecipe = None,
     changes: Changes = None,
-    only: Annotated[_Checks, Option("CHECK,...", "Make only these checks.")] = None,
-    skip: Annotated[_Checks, Option("CHECK,...", "Leave these out.")] = None,
+    only: Only = None,
+    skip: Skip = None,
     layout: Layout = None,
     root: Root = None,
     columns: Columns = None,
@@ -286,24 +305,28 @@ def audit(
 ) -> None:
     """Find what is wrong with a corpus or a store."""
     from voxmill._audit.auditing import audit as run_audit
-    from voxmill._audit.auditing import check_list
+    from voxmill._audit.lists import check_list, check_measurements
     from voxmill._audit.page import check_page
     from voxmill._cli import output
-    from voxmill._recipes.recipe import recipe as load_recipe
+    from voxmill._corpus.decisions import holds_decisions
 
-    if changes and recipe is None:
-        raise UsageError("--set changes a recipe. Name one with --recipe.")
-    if html and save and os.path.realpath(html) == os.path.realpath(save):
-        raise UsageError(f"--html and --save both name {save}. Give each a file of its own.")
-    if html:
-        check_page(html)
-    if save:
-        check_list(save)
-    overrides = _overrides(changes)
+    chosen = _audit_recipe(recipe, changes)
+    outputs = {"--html": html, "--save": save, "--measurements": measurements}
+    for (first, path), (second, other) in combinations(outputs.items(), 2):
+        if path and other and os.path.realpath(path) == os.path.realpath(other):
+            raise UsageError(
+                f"{first} and {second} both name {other}. Give each a file of its own."
+            )
+    for path, check in ((html, check_page), (save, check_list), (measurements, check_measurements)):
+        if path:
+            check(path)
+    is_review = bool(save and holds_decisions(save))
     result = run_audit(
         source,
-        recipe=None if recipe is None else load_recipe(output.find_recipe(recipe), overrides),
+        recipe=chosen,
         asr=asr,
+        dnsmos=dnsmos,
+        decisions=decisions or (save if is_review else None),
         only=only or None,
         skip=skip or (),
         layout=layout,
@@ -315,22 +338,84 @@ def audit(
         run_commands=run_commands,
         jobs=jobs,
     )
+    say = (lambda line: None) if json else print
     if json:
-        keys = ("utterances", "seconds", "findings", "notes", "skipped")
-        output.print_json({key: getattr(result, key) for key in keys})
+        output.print_audit_json(result)
     else:
-        output.print_audit(result)
+        output.print_audit(result, only)
+    if save:  # first, so that the page has the rows that a review's file gains
+        result.save(save)
+        advice = ""
+        if is_review and result.findings:
+            advice = f" Kept clips stay kept. To judge the new, give {save} to `voxmill review`."
+        elif not is_review and result.ids:
+            advice = f" To leave those out, add --exclude {save} to `voxmill prepare`."
+        say(f"Wrote the list {save}.{advice}")
     if html:
         result.save_html(html)
-        if not json:
-            print(f"Wrote the page {html}.")
-    if save:
-        result.save(save)
-        if not json:
-            advice = f" To leave those out, add --exclude {save} to `voxmill prepare`."
-            print(f"Wrote the list {save}.{advice if result.ids else ''}")
+        say(f"Wrote the page {html}.")
+    if measurements:
+        result.save_measurements(measurements)
+        advice = f"add --join {measurements} to the `voxmill prepare` command that makes the store"
+        say(f"Wrote {measurements}. To filter by it, {advice}.")
     if strict and result.findings:
         raise SystemExit(1)
+
+
+def review(
+    source: Audited,
+    save: Annotated[str, Option("FILE", "The CSV file of decisions, which is made or continued.")],
+    port: Annotated[int | None, Option("N", "On this machine. By default, any free one.")] = None,
+    asr: AuditAsr = None,
+    dnsmos: Dnsmos = False,
+    recipe: AuditRecipe = None,
+    changes: Changes = None,
+    only: Only = None,
+    skip: Skip = None,
+    layout: Layout = None,
+    root: Root = None,
+    columns: Columns = None,
+    column: Column = None,
+    encoding: Encoding = None,
+    join: Join = None,
+    run_commands: RunCommands = False,
+    jobs: Jobs = None,
+) -> None:
+    """Hear every clip in a browser, and keep, reject or correct it."""
+    from voxmill._review.review import review as serve
+
+    counts = serve(
+        source,
+        save,
+        port=port,
+        recipe=_audit_recipe(recipe, changes),
+        asr=asr,
+        dnsmos=dnsmos,
+        only=only or None,
+        skip=skip or (),
+        layout=layout,
+        root=root,
+        columns=columns,
+        column=column,
+        encoding=encoding,
+        join=join,
+        run_commands=run_commands,
+        jobs=jobs,
+    ).counts
+    print(
+        f"\n{counts['keep']:,} kept, {counts['reject']:,} rejected,",
+        f"{counts['corrected']:,} corrected, {counts['undecided']:,} undecided.",
+        f"To use that, add --exclude {save} --join {save} to `voxmill prepare`.",
+    )
+
+
+def _audit_recipe(name: _Text, changes: list[str] | None) -> "Recipe | None":
+    from voxmill._cli import output
+    from voxmill._recipes.recipe import recipe as load_recipe
+
+    if changes and name is None:
+        raise UsageError("--set changes a recipe. Name one with --recipe.")
+    return None if name is None else load_recipe(output.find_recipe(name), _overrides(changes))
 
 
 def align(
@@ -482,5 +567,6 @@ def export(
     print(f"Exported {describe_size(exported).partition(', ')[0]} to {dest}.\n{advice}")
 
 
-_ALL = demo, segment, prepare, info, audit, align, identify, recipes, verify, clean, import_, export
+_ALL: list[Command] = [demo, segment, prepare, info, audit, review, align, identify, recipes]
+_ALL += [verify, clean, import_, export]
 COMMANDS: dict[str, Command] = {command.__name__.rstrip("_"): command for command in _ALL}

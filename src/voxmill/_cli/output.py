@@ -232,8 +232,18 @@ def print_differences(first: str, second: str) -> None:
         print("They have the same settings.")
 
 
-def print_audit(result: "Audit") -> None:
-    from voxmill._audit.auditing import describe_skipped
+def print_audit_json(result: "Audit") -> None:
+    from voxmill._formats.id_lists import mark_of
+
+    keys = ("utterances", "seconds", "findings", "settled", "notes", "skipped")
+    marked = [
+        each | {"mark": mark} if (mark := mark_of(each["id"])) else each for each in result.findings
+    ]
+    print_json({key: getattr(result, key) for key in keys} | {"findings": marked})
+
+
+def print_audit(result: "Audit", only: list[str] | None = None) -> None:
+    from voxmill._audit.findings import describe_skipped
 
     for check, group in groupby(result.findings, lambda finding: finding["check"]):
         own = list(group)
@@ -246,7 +256,11 @@ def print_audit(result: "Audit") -> None:
         print(printable(note))
     flagged = len({finding["id"] for finding in result.findings})
     size = f"{plural(result.utterances, 'utterance')}, {format_duration(result.seconds)}"
-    print(f"{size}: {f'{flagged:,} flagged' if flagged else 'nothing found'}.")
+    found = f"{flagged:,} flagged" if flagged else "nothing found"
+    if result.settled:
+        found = f"{flagged:,} newly flagged" if flagged else "nothing new"
+        found += f", and {plural(result.settled, 'finding')} settled in review"
+    print(f"{size}: {found}." + (f" Checked only: {', '.join(only)}." if only else ""))
 
 
 def print_identified(found: dict[str, Any]) -> None:

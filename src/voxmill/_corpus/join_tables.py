@@ -13,6 +13,7 @@ from voxmill._corpus.corpus import as_text, keys_of
 from voxmill._corpus.json_files import is_json
 from voxmill._corpus.records import read_records
 from voxmill._corpus.roles import role_of
+from voxmill._formats.id_lists import GUARDED_FORMULA
 from voxmill._storage.paths import AnyPath, PathLike, as_path
 
 JoinSource = PathLike | Mapping[str, Any] | Iterable[Any] | None
@@ -81,7 +82,7 @@ def _read_file(path: AnyPath, encoding: str) -> JoinTable:
         return table
     for name, values in table.columns.items():
         if values.type == STRINGS:  # an apostrophe keeps a spreadsheet from running such a cell
-            table.columns[name] = pc.replace_substring_regex(values, "^'([-+=@])", r"\1")
+            table.columns[name] = pc.replace_substring_regex(values, GUARDED_FORMULA, r"\1")
     return table._replace(is_typed=False)
 
 

@@ -24,9 +24,10 @@ from voxmill._exchange.writing import filling, write_new
 from voxmill._features.alignments import SCORE, learnt_durations_of
 from voxmill._features.evaluator import Evaluator, Utterance
 from voxmill._features.tokens import tokens_of
-from voxmill._formats.id_lists import IdSource, csv_bytes, read_ids
+from voxmill._formats.id_lists import IdSource, csv_bytes
 from voxmill._formats.textgrid import textgrid_text
 from voxmill._preparation.aligner import Utterances, doubts_about, with_learnt_aligner
+from voxmill._preparation.exclusions import read_lists
 from voxmill._preparation.report import Report
 from voxmill._preparation.scan import Scan, scan_corpus
 from voxmill._preparation.vocabulary import Transcripts, fit_to_corpus
@@ -97,7 +98,7 @@ def align(
     bind_functions(chosen)
     reading = ReadOptions(layout, root, run_commands, columns, column, encoding, join)
     found = reading.read(corpus, settings_of(chosen))
-    scan = scan_corpus(found, chosen, read_ids(exclude), reading.join_tables())
+    scan = scan_corpus(found, chosen, *read_lists(exclude, reading))
     with filling(folder) as staging:
         written, problems = _write_all(scan, Rows(scan.corpus.table, threads, progress), staging)
         report = Report(len(written), scan.corpus.rejections(problems), len(scan.excluded), {})

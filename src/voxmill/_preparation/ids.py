@@ -26,6 +26,7 @@ from voxmill._preparation.sources import UNKNOWN, Sources, hashes_of
 from voxmill._storage.paths import AnyPath, real_root, whole_path
 from voxmill._store.hash_cache import HashCache
 from voxmill._store.known_clips import SCHEMA, clips_in_index
+from voxmill._store.marks import MarkReader
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.source_audio import audio_hash
 
@@ -70,6 +71,58 @@ def recall_ids(
     matching.match_unmoved_cells()
     ids = matching.ids()
     return replace(corpus, table=corpus.with_column("id", ids)), matching.known_clips(ids)
+
+
+def audio_hashes(
+    corpus: Corpus, rows: Array, channel: int | None = None, hash_cache: HashCache | None = None
+) -> Array:
+    """Hash some rows' audio. One that cannot be read has 0, and is rejected later by name."""
+    hashes = np.zeros(len(corpus.table), np.uint64)
+    if not len(rows):
+        return hashes[rows]
+    order, _ = reading_order(corpus.table, rows)
+    corpus = with_default_channel(replace(corpus, table=corpus.table.take(order)), channel)
+    if hash_cache is not None:
+        sources = Sources(corpus, hash_cache)
+        sources.look_up([AUDIO])
+        hashes[order] = sources.hashes[AUDIO]
+    with closing(ClipReader(corpus.root)) as reader:
+        for row, clip in zip(order, clips_of(corpus.table), strict=True):
+            if hashes[row] == UNKNOWN:
+                with suppress(DataError):
+                    hashes[row] = audio_hash(reader, clip)
+    return hashes[rows]
+
+
+def with_audio_hashes(
+    clips: pa.Table,
+    corpus: Corpus,
+    ids: set[str],
+    channel: int | None,
+    hash_cache: HashCache | None,
+) -> pa.Table:
+    """Return the known clips, which start with the corpus's rows, with these ids' audio hashed."""
+    if not ids:
+        return clips
+    rows = np.flatnonzero(pc.is_in(corpus.table["id"], pa.array(ids, pa.large_string())))
+    hashes = clips["audio_hash"].to_numpy().copy()
+    hashes[rows] = audio_hashes(corpus, rows, channel, hash_cache)
+    return with_column(clips, "audio_hash", pa.array(hashes))
+
+
+def mark_reader(
+    corpus: Corpus, clips: pa.Table, channel: int | None = None, hash_cache: HashCache | None = None
+) -> MarkReader:
+    """Read marks by the audio that a corpus has now, with a recipe's channel and without."""
+
+    def hash_audio(rows: Array) -> list[Array]:
+        is_here = rows < len(corpus.table)  # and not a clip that only the store remembers
+        ways = {each: clips["audio_hash"].to_numpy()[rows] for each in (channel, None)}
+        for each, hashes in ways.items():
+            hashes[is_here] = audio_hashes(corpus, rows[is_here], each, hash_cache)
+        return [*ways.values()]
+
+    return MarkReader(clips, hash_audio)
 
 
 def _without_duplicates(known: pa.Table) -> pa.Table:
@@ -197,22 +250,7 @@ class _Matching:
                 matches[moved], matches[row] = matches[row], -1
 
     def _hash_audio(self, rows: Array) -> Array:
-        """Hash some rows' audio. One that cannot be read has 0, and is rejected later by name."""
-        hashes = np.zeros(len(self._own), np.uint64)
-        if not len(rows):
-            return hashes[rows]
-        order, _ = reading_order(self._corpus.table, rows)
-        corpus = replace(self._corpus, table=self._corpus.table.take(order))
-        corpus = with_default_channel(corpus, self._channel)
-        sources = Sources(corpus, self._hash_cache)
-        sources.look_up([AUDIO])
-        hashes[order] = sources.hashes[AUDIO]
-        with closing(ClipReader(corpus.root)) as reader:
-            for row, clip in zip(order, clips_of(corpus.table), strict=True):
-                if hashes[row] == UNKNOWN:
-                    with suppress(DataError):
-                        hashes[row] = audio_hash(reader, clip)
-        return hashes[rows]
+        return audio_hashes(self._corpus, rows, self._channel, self._hash_cache)
 
     def _matched_clips(self) -> pa.Table:
         """Return each row's known clip, or nulls."""

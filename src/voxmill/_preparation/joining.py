@@ -25,11 +25,13 @@ from voxmill._corpus.records import Records
 from voxmill._corpus.roles import role_of
 from voxmill._corpus.understanding import JOINED, with_understood
 from voxmill._features.base import RAW_TEXT
+from voxmill._formats.id_lists import is_audit_table
 from voxmill._formats.numbers import as_numbers, numbers_in
-from voxmill._preparation.ids import new_clips
+from voxmill._preparation.ids import mark_reader, new_clips
 from voxmill._storage.paths import real_root, whole_path
 from voxmill._storage.reading import is_file_column
 from voxmill._store.known_clips import ids_meant
+from voxmill._store.marks import MarkReader
 
 _Columns = dict[str, pa.Array]  # with a value for each of the corpus's rows, or null
 
@@ -40,13 +42,22 @@ _SLACK = 0.02  # seconds by which times differ, if they are rounded to hundredth
 _log = logging.getLogger("voxmill")
 
 
-def joined(corpus: Corpus, tables: list[JoinTable], clips: pa.Table | None = None) -> Corpus:
+def joined(
+    corpus: Corpus,
+    tables: list[JoinTable],
+    clips: pa.Table | None = None,
+    marks: MarkReader | None = None,
+) -> Corpus:
     """Join tables in order. `clips` are a store's known clips, if the corpus has its ids."""
-    if tables and clips is None:
-        clips = new_clips(corpus)
+    if not tables:
+        return corpus
+    clips = new_clips(corpus) if clips is None else clips
+    marks = marks or mark_reader(corpus, clips)
     for join in tables:
+        if is_audit_table(join.columns) and not any(map(len, join.columns.values())):
+            continue  # a review in which nothing is decided yet
         _refuse_own_list(join, corpus)
-        columns, count = _in_corpus_order(join, corpus, clips)
+        columns, count = _in_corpus_order(join, corpus, clips, marks)
         _drop_audio_columns(columns, corpus, join.name)
         table, roles = _with_texts(corpus.table, columns)
         table, more = _with_speakers_and_splits(table, columns)
@@ -69,7 +80,9 @@ def _refuse_own_list(join: JoinTable, corpus: Corpus) -> None:
         )
 
 
-def _in_corpus_order(join: JoinTable, corpus: Corpus, clips: pa.Table) -> tuple[_Columns, int]:
+def _in_corpus_order(
+    join: JoinTable, corpus: Corpus, clips: pa.Table, marks: MarkReader
+) -> tuple[_Columns, int]:
     """Return a table's columns as the corpus's rows have them, and how many rows it names."""
     columns = dict(join.columns)
     keys = (name for usual in ("id", "recording") for name in columns if name.lower() == usual)
@@ -82,6 +95,8 @@ def _in_corpus_order(join: JoinTable, corpus: Corpus, clips: pa.Table) -> tuple[
     if len(columns) == 1:
         raise UsageError(f"There are only ids in {join.name}. Add the columns to join.")
     given, ids = as_strings(columns.pop(key)), corpus.table["id"].combine_chunks()
+    if pc.any(pc.match_substring(given, "@")).as_py():
+        given = pa.array(marks.ids_meant(given.fill_null("").to_pylist()), STRINGS)
     rows = _rows_meant(given, ids, clips, corpus, join.name)
     # Each of the corpus's rows takes the values of its id, or else those of its recording. A
     # duplicate is joined as its first is. Recordings are numbered on from the rows.

@@ -15,7 +15,7 @@ from voxmill._corpus.options import ColumnOrder, ColumnRoles, ReadOptions
 from voxmill._corpus.uncut import warn_of_uncut_recordings
 from voxmill._features.base import AUDIO
 from voxmill._features.evaluator import Evaluator
-from voxmill._formats.id_lists import IdSource, read_ids
+from voxmill._formats.id_lists import IdSource
 from voxmill._preparation.aligner import (
     lacks_aligner,
     warnings_about_alignments,
@@ -24,6 +24,7 @@ from voxmill._preparation.aligner import (
 from voxmill._preparation.columns import speaker_columns
 from voxmill._preparation.commit import commit, noting_damage
 from voxmill._preparation.compute import Computed, compute, ctc_misfits, lost_letters
+from voxmill._preparation.exclusions import read_lists
 from voxmill._preparation.fit import Speakers, fit_speakers_and_statistics, with_speakers
 from voxmill._preparation.labels import fit_labels, unlabelled, unlearnt
 from voxmill._preparation.plain_text import update_from_text
@@ -80,7 +81,7 @@ def update_store(
     corpus: Corpus, folder: AnyPath, recipe: Recipe, options: Options
 ) -> tuple[Store, Report]:
     """Scan the corpus, compute, fit what is learnt, compute what rests on that, and commit."""
-    exclude, joins = read_ids(options.exclude), options.reading.join_tables()
+    exclude, joins = read_lists(options.exclude, options.reading)
     # A new store's corpus is scanned before its folder is made, so that a mistake leaves none.
     scan = None if is_store(folder) else scan_corpus(corpus, recipe, exclude, joins)
     with open_writer(folder, corpus.folders()) as writer, options.runner() as runner:
@@ -143,7 +144,7 @@ def _needs_only_text_fitted(scan: Scan) -> bool:
 
 def compute_part(corpus: Corpus, folder: AnyPath, recipe: Recipe, options: Options) -> Report:
     """Do the stages of `update_store` that come before the fit, for one part of the rows."""
-    exclude, joins = read_ids(options.exclude), options.reading.join_tables()
+    exclude, joins = read_lists(options.exclude, options.reading)
     part = options.part
     scan = None if is_store(folder) else scan_corpus(corpus, recipe, exclude, joins, part=part)
     with open_writer(folder, corpus.folders(), shared=True) as writer, options.runner() as runner:

@@ -30,11 +30,22 @@ from voxmill._features.evaluator import Evaluator
 from voxmill._preparation.aligner import with_known_aligner
 from voxmill._preparation.alignments import attach_alignments
 from voxmill._preparation.columns import speaker_columns, with_columns
-from voxmill._preparation.ids import clips_of_index, new_clips, recall_ids
+from voxmill._preparation.exclusions import (
+    EXCLUDED,
+    warn_of_dropped_lists,
+    warn_of_unused_corrections,
+)
+from voxmill._preparation.ids import (
+    clips_of_index,
+    mark_reader,
+    new_clips,
+    recall_ids,
+    with_audio_hashes,
+)
 from voxmill._preparation.joining import joined
 from voxmill._preparation.labels import unlabelled, with_class_names
 from voxmill._preparation.readings import with_readings
-from voxmill._recipes.recipe import Recipe, evaluator_of
+from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of
 from voxmill._recipes.recipe import recipe as load_recipe
 from voxmill._recipes.schema import CorpusSettings, Settings
 from voxmill._storage.paths import AnyPath, as_path
@@ -114,8 +125,15 @@ def scan_corpus(
         )
     else:
         clips = new_clips(corpus)
-    exclude = ids_meant(exclude, clips, corpus.root)
-    corpus = joined(corpus, joins, clips)
+    reading = settings_of(recipe).audio.channel, writer.hash_cache if writer else None
+    marks = mark_reader(corpus, clips, *reading)
+    unmarked = marks.ids_meant(exclude)
+    # What is left out is never computed, but the store must know it by its mark all the same.
+    clips = with_audio_hashes(clips, corpus, set(unmarked).difference(exclude), *reading)
+    exclude = ids_meant(unmarked, clips, corpus.root)
+    corpus = joined(corpus, joins, clips, marks)
+    warn_of_dropped_lists(previous.snapshot, corpus, exclude)
+    warn_of_unused_corrections(joins, settings_of(recipe).corpus.text_column)
 
     untranscribed = corpus.table["text"].null_count
     corpus, settings = attach_alignments(corpus, recipe)
@@ -141,7 +159,7 @@ def scan_corpus(
     problems = own.problems(
         needs_text=TEXT in evaluator.columns, keeps_empty=settings.text.takes_empty_text
     )
-    problems |= dict.fromkeys(excluded, "it is in the list of utterances to exclude")
+    problems |= dict.fromkeys(excluded, EXCLUDED)
     return Scan(
         own, settings, clips, problems, set(excluded), corpus.has_audio, bool(part), previous
     )

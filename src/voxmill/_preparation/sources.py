@@ -162,6 +162,18 @@ class _Stamper:
         return f"{path}|{status.st_size} {modified} {changed} {status.st_ino}"
 
 
+def file_stamps(corpus: Corpus) -> Array:
+    """Return what changes with each row's file: 0 if that cannot be told, and 1 if it has none."""
+    stamper = _Stamper(corpus, AUDIO)
+    stamps, _ = stamper.plain_files()
+    for row, clip in stamper.clips(np.flatnonzero(stamps == 0)):
+        try:
+            stamps[row] = stamper.stamp(clip)[0]
+        except DataError:
+            stamps[row] = 1
+    return stamps
+
+
 def hashes_of(texts: pa.ChunkedArray, seed: int = 0) -> Array:
     """Return the `hash64` of each text. A missing one counts as a zero byte."""
     encoded = pa.table({"": texts.cast(pa.large_binary()).fill_null(b"\0")})

@@ -171,6 +171,12 @@ class Output:
         return f"{(self.comment or '{}').format(line)}\n".encode()
 
 
+def check_writable(path: PathLike) -> None:
+    """Refuse a path where no file can be written."""
+    with _destination(path):
+        pass
+
+
 def _mark_file(file: AnyPath) -> AnyPath:
     return file.with_name(f".{file.name}.voxmill")
 

@@ -8,7 +8,9 @@ import pyarrow.compute as pc
 
 from voxmill._audio.clips import clip_paths
 from voxmill._base.errors import UsageError
+from voxmill._base.strings import normal_form
 from voxmill._storage.paths import AnyPath, as_path, real_root, whole_path
+from voxmill._store.marks import MarkReader, without_mark
 from voxmill._store.snapshot import Snapshot
 
 # The table of every clip that a store has given an id, whether it holds the clip or not.
@@ -48,19 +50,25 @@ def clips_in_index(snapshot: Snapshot) -> pa.Table:
     return pa.concat_tables([pa.table(held, schema), pa.Table.from_pylist(others, schema)])
 
 
-def ids_in_store(listed: list[str], snapshot: Snapshot) -> list[str]:
-    """Return the ids that a list means in a store. See `ids_meant`."""
+def ids_in_store(listed: list[str], snapshot: Snapshot, *, refuse: bool = True) -> list[str]:
+    """Return the ids that a list means in a store. See `MarkReader`, and then `ids_meant`."""
     if snapshot.manifest.is_plain_text:
         return listed
-    clips = snapshot.table(CLIPS) if CLIPS in snapshot.manifest.tables else clips_in_index(snapshot)
+    if CLIPS in snapshot.manifest.tables:
+        clips = snapshot.table(CLIPS)
+        listed = MarkReader(clips).ids_meant(listed, refuse=refuse)
+    else:
+        clips, listed = clips_in_index(snapshot), list(map(without_mark, listed))
     return ids_meant(listed, clips, as_path(snapshot.manifest.corpus_root))
 
 
 def ids_meant(listed: list[str], clips: pa.Table, root: AnyPath) -> list[str]:
     """Return the ids that a list means, which may name a clip by its path, or by the end of it.
 
-    A name that is no clip's id, and could mean several, is refused.
+    Spaces around an id, and its Unicode form, do not count. A name that is no clip's id, and could
+    mean several, is refused.
     """
+    listed = _as_typed(listed, clips["id"].combine_chunks())
     given = pa.array(listed, pa.large_string())
     others = given.filter(pc.invert(pc.is_in(given, clips["id"].combine_chunks())))
     if not len(others):
@@ -86,6 +94,14 @@ def ids_meant(listed: list[str], clips: pa.Table, root: AnyPath) -> list[str]:
             )
     meant = {entry: ids[0] for entry, ids in found.items()} | exact
     return [meant.get(entry, entry) if entry in wanted else entry for entry in listed]
+
+
+def _as_typed(listed: list[str], ids: pa.Array) -> list[str]:
+    tidied = [normal_form("NFC", entry.strip()) for entry in listed]
+    if tidied == listed:
+        return listed
+    is_id = pc.is_in(pa.array(listed, ids.type), ids).to_pylist()
+    return [own if keep else tidy for own, tidy, keep in zip(listed, tidied, is_id, strict=True)]
 
 
 def _last_part(paths: pa.Array) -> pa.Array:

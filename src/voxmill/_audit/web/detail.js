@@ -1,88 +1,9 @@
-// One utterance: its findings, spectrogram and pitch, player and tokens.
+// One utterance in full: its text, file, findings, decision, player and tokens.
 
-const PITCH_RANGE = [50, 900]; // Hz, on a logarithmic scale
-const COLOURS = [
-  [10, 10, 28],
-  [44, 22, 92],
-  [122, 34, 122],
-  [206, 66, 98],
-  [250, 146, 88],
-  [253, 244, 186],
-];
-
-const pitchHeight = (hertz) =>
-  Math.log(hertz / PITCH_RANGE[0]) / Math.log(PITCH_RANGE[1] / PITCH_RANGE[0]);
-
-async function paint(canvas, details) {
-  const shades = new Uint8Array(await unpack(details.shades).arrayBuffer());
-  const image = new ImageData(details.columns, shades.length / details.columns);
-  shades.forEach((shade, at) => {
-    const place = (shade / 256) * (COLOURS.length - 1);
-    const [from, to] = COLOURS.slice(Math.floor(place));
-    image.data.set([...from.map((c, n) => c + (to[n] - c) * (place % 1)), 255], 4 * at);
-  });
-  Object.assign(canvas, { width: image.width, height: image.height });
-  canvas.getContext("2d").putImageData(image, 0, 0);
-}
-
-function stretched(name, viewBox, ...paths) {
-  return el(name, { viewBox, preserveAspectRatio: "none", "aria-hidden": true }, paths);
-}
-
-function pitchLine(pitch) {
-  const point = (hertz, at) => `${at + 0.5},${(1 - pitchHeight(hertz)).toFixed(4)}`;
-  const d = pitch.map((hz, at) => (hz ? `${pitch[at - 1] ? "L" : "M"}${point(hz, at)}` : ""));
-  const paths = ["path.halo", "path"].map((name) => el(name, { d: d.join("") }));
-  return stretched("svg.pitch", `0 0 ${pitch.length} 1`, paths);
-}
-
-function waveform([highs, lows]) {
-  const upper = highs.map((high, at) => `${at + 0.5},${-high}`);
-  const lower = lows.map((low, at) => `${at + 0.5},${-low}`).reverse();
-  const d = `M${[...upper, ...lower].join("L")}Z`;
-  return stretched("svg.wave", `0 -100 ${highs.length} 200`, el("path", { d }));
-}
-
-/** Return the picture and its player. The picture follows the sound, and a click on it seeks. */
-function plot(id, details) {
-  const canvas = el("canvas", { role: "img", "aria-label": `Spectrogram of ${id}` });
-  paint(canvas, details);
-  const tick = (name, height, text) => el(name, { style: { bottom: percent(height) } }, text);
-  const pitchTick = (hertz) => tick("span.tick.of-pitch", pitchHeight(hertz), `${hertz} Hz`);
-  const head = el("div.playhead");
-  const picture = el(
-    "div.picture",
-    {},
-    details.wave && waveform(details.wave),
-    el(
-      "div.spectrogram",
-      {},
-      canvas,
-      details.pitch && pitchLine(details.pitch),
-      details.ticks.map(([hertz, height]) => tick("span.tick", height, `${hertz / 1000} kHz`)),
-      details.pitch && [100, 200, 400].map(pitchTick),
-    ),
-    head,
-  );
-  const time = axis(0, details.seconds, 8, " s");
-  if (!details.audio) return [picture, time, el("p.aside", {}, "There is no audio to play.")];
-
-  const audio = el("audio", { controls: "", src: details.audio, "aria-label": `Play ${id}` });
-  const follow = () => {
-    head.style.left = percent(Math.min(1, audio.currentTime / details.seconds));
-    head.style.opacity = audio.currentTime && !audio.ended ? 1 : 0;
-    if (!audio.paused) requestAnimationFrame(follow);
-  };
-  for (const event of ["play", "seeked", "ended"]) audio.addEventListener(event, follow);
-  picture.classList.add("seekable");
-  picture.addEventListener("click", ({ clientX }) => {
-    const { left, width } = picture.getBoundingClientRect();
-    audio.currentTime = ((clientX - left) / width) * details.seconds;
-    audio.play().catch(() => {}); // it fails if the row is closed first
-  });
-  const cut = details.cut && el("p.aside", {}, `Only the first ${details.seconds} s are here.`);
-  return [picture, time, audio, cut];
-}
+const NO_DETAILS = {
+  audit: "This page has no picture or sound for this utterance. To hear it, use voxmill review.",
+  store: "Only the first rows are drawn here. To see this one, display store[id].",
+};
 
 function changedWords(changes) {
   const part = (name, words) => words && [el(name, {}, words), " "];
@@ -91,40 +12,134 @@ function changedWords(changes) {
   );
 }
 
-function detail(data, row) {
-  const { columns } = data;
-  const details = data.details[row] ?? {};
-  const labelled = (label, body) => el("div.labelled", {}, el("h3", {}, label), body);
-  const finding = ({ check, detail }) => {
-    const isDrawnBelow = check.name === "asr" && details.changes;
-    const said = isDrawnBelow ? `${detail.split(":")[0]}.` : detail;
-    const advice = el("small", {}, check.advice);
-    return el("li", {}, el("strong", {}, check.title), " ", said, " ", advice);
-  };
-  const token = (symbol) => el("span", {}, symbol === " " ? "␣" : symbol.replace(/^@(?=.)/, ""));
-  const facts = [
-    columns.id[row].length > WIDEST_ID && data.kind !== "row" && columns.id[row],
-    columns.split?.[row] && `Split ${columns.split[row]}`,
-    ...MEASURES.filter(({ key }) => columns[key]?.[row] != null).map(
-      ({ key, title, unit, digits }) => `${title} ${fixed(columns[key][row], digits)} ${unit}`,
-    ),
-  ];
-  const name = columns.speaker?.[row];
-  const speaker = name && el("span.speaker", { title: name }, `Speaker ${name}`);
-  const absent =
-    data.kind === "audit"
-      ? "This page has no picture or sound for this utterance. It holds those of a sample, and of as many flagged ones as fit and can be read."
-      : "Only the first rows are drawn here. To see this one, display store[id].";
-  return el(
-    "div.detail",
-    {},
-    columns.text?.[row] && el("p.transcript", { dir: "auto" }, columns.text[row]),
-    el("p.facts", {}, facts.map((fact) => fact && el("span", {}, fact)), speaker),
-    data.findings.has(row) && el("ul.flags", {}, data.findings.get(row).map(finding)),
-    details.shades && plot(columns.id[row], details),
-    !data.details[row] && el("p.aside", {}, absent),
-    details.changes &&
-      labelled("Against what was heard", el("p", { dir: "auto" }, changedWords(details.changes))),
-    details.tokens?.length && labelled("Tokens", el("p.tokens", {}, details.tokens.map(token))),
+const labelled = (label, ...body) => el("div.labelled", {}, el("h3", {}, label), body);
+
+async function copy(node) {
+  getSelection().selectAllChildren(node);
+  const copied = await navigator.clipboard?.writeText(node.textContent).then(
+    () => true,
+    () => false,
   );
+  say(copied ? `Copied ${node.textContent}` : "It is selected. Copy it with the keyboard.");
+}
+
+/** A name that can be selected, with a button that copies it. */
+function copyable(label, text) {
+  const name = el(`code.${label.toLowerCase()}`, {}, text);
+  const button = el(
+    "button.link",
+    { onclick: () => copy(name), "aria-label": `Copy ${label}` },
+    "copy",
+  );
+  return el("span", {}, `${label} `, name, " ", button);
+}
+
+class Detail {
+  #isClosed = false;
+  #about = el("div.about");
+  #sound = el("div.sound.waiting");
+
+  constructor(row) {
+    this.text = el("div.said");
+    this.node = el("div.detail", {}, this.text, this.#about, this.#sound);
+    this.show(row);
+  }
+
+  /** Draw all but the sound, again if the row's decision or findings have changed. */
+  show(row) {
+    this.row = row;
+    const isCorrected = textOf(row) !== row.text;
+    if (!this.text.querySelector("textarea")) {
+      fill(
+        this.text,
+        textOf(row) && el("p.transcript", { dir: "auto" }, textOf(row)),
+        isCorrected &&
+          el("p.aside.was", {}, "Corrected from: ", el("bdi", {}, row.text || "no text")),
+      );
+    }
+    const measured = overview.measures.filter(({ key }) => row[key] != null);
+    const facts = [
+      row.speaker && el("span.speaker", { title: row.speaker }, `Speaker ${row.speaker}`),
+      row.split && el("span", {}, `Split ${row.split}`),
+      measured.map(({ key, title, unit, digits }) =>
+        el("span", {}, `${title} ${fixed(row[key], digits)} ${unit}`),
+      ),
+    ];
+    const finding = (own) => {
+      const { title, advice } = checkNamed(own.check);
+      const isLater = verdictOf(row) === "keep" && isNew(row, own);
+      const said = own.check === "asr" ? `${own.detail.split(":")[0]}.` : own.detail; // the rest is drawn
+      const heading = el("strong", {}, title, isLater && " (new since it was kept)");
+      return el("li", { title: own.detail }, heading, " ", said, " ", el("small", {}, advice));
+    };
+    fill(
+      this.#about,
+      el("p.facts", {}, copyable("Id", row.id), row.file && copyable("File", row.file)),
+      el("p.facts", {}, facts),
+      row.findings.length && el("ul.flags", {}, row.findings.map(finding)),
+    );
+  }
+
+  /** Fetch and draw the clip, and any other that a finding compares it with. */
+  async load({ play }) {
+    const { row, id, findings } = this.row;
+    const asked = backend.details(row).catch((error) => ({ fault: error.message }));
+    this.hasCome = asked.then(() => true);
+    const details = await asked;
+    if (this.#isClosed) return;
+    const token = (symbol) => el("span", {}, symbol === " " ? "␣" : symbol.replace(/^@(?=.)/, ""));
+    this.player = details?.shades && new Player(id, details, "Space");
+    this.#sound.classList.remove("waiting");
+    fill(
+      this.#sound,
+      this.player?.node,
+      !details && el("p.aside", {}, NO_DETAILS[overview.kind]),
+      details?.fault && el("p.aside", {}, details.fault),
+    );
+    this.#sound.after(
+      ...[
+        details?.changes &&
+          labelled(
+            "Against what was heard",
+            el("p", { dir: "auto" }, changedWords(details.changes)),
+          ),
+        details?.tokens?.length &&
+          labelled("Tokens", el("p.tokens", {}, details.tokens.map(token))),
+      ].filter(Boolean),
+    );
+    if (play) this.player?.play();
+    const other = findings.find((finding) => finding.other != null)?.other;
+    if (other != null)
+      await this.#loadOriginal(other).catch((error) => say(error.message, { fault: true }));
+  }
+
+  async #loadOriginal(number) {
+    const [[row], details] = await Promise.all([backend.rows([number]), backend.details(number)]);
+    if (this.#isClosed || !row) return;
+    this.original = details?.shades && new Player(row.id, details, "O");
+    const facts = [copyable("Original", row.id), row.split && el("span", {}, `Split ${row.split}`)];
+    this.player?.node?.prepend(el("h3", {}, "The clip that you are judging"));
+    this.#sound.append(
+      el(
+        "div.original",
+        {},
+        el("h3", {}, "Its original"),
+        this.original?.node ?? el("p.aside", {}, details?.fault ?? NO_DETAILS.audit),
+        el(
+          "p.facts",
+          {},
+          facts,
+          verdictOf(row) === "reject" && el("strong", {}, "It is rejected."),
+        ),
+        el("p", { dir: "auto" }, textOf(row)),
+      ),
+    );
+  }
+
+  close() {
+    this.#isClosed = true;
+    this.node.remove();
+    this.player?.close();
+    this.original?.close();
+  }
 }

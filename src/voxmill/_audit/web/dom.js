@@ -29,6 +29,7 @@ function unpack(text) {
 }
 
 const counted = (count) => count.toLocaleString("en");
+const plural = (count, noun) => `${counted(count)} ${noun}${count === 1 ? "" : "s"}`;
 const percent = (share) => `${(100 * share).toFixed(2)}%`;
 const fixed = (value, digits) => (value == null ? "" : value.toFixed(digits).replace("-", "−"));
 
@@ -55,12 +56,34 @@ function axis(low, high, count, unit = "") {
   return el("div.axis", { "aria-hidden": true }, ticks);
 }
 
-const WIDEST_ID = 26; // characters that the table has room for
+/** Put children in place of a node's own, as `el` takes them. */
+const fill = (node, ...children) =>
+  node.replaceChildren(...children.flat(Infinity).filter(Boolean));
 
-const MEASURES = [
-  { key: "seconds", title: "Duration", unit: "s", digits: 1 },
-  { key: "pace", title: "Speaking rate", short: "Letters/s", unit: "letters/s", digits: 1 },
-  { key: "pitch", title: "Pitch", unit: "Hz", digits: 0 },
-  { key: "loudness", title: "Loudness", unit: "dB", digits: 0 },
-  { key: "disagreement", title: "Misheard", unit: "%", digits: 0 },
-];
+/** Fold a text for searching, so that case and Unicode's forms do not count. */
+const folded = (text) =>
+  text
+    .normalize("NFKC")
+    .toUpperCase()
+    .toLowerCase()
+    .replaceAll("ς", "σ")
+    .replaceAll("i\u0307", "i");
+
+const alphabetical = new Intl.Collator("en", { numeric: true }).compare;
+
+const message = el("div.message", { role: "alert" });
+
+/** Say what has just happened. A fault stays until something else is said. */
+function say(text, { fault = false } = {}) {
+  clearTimeout(say.timer);
+  message.textContent = text;
+  message.classList.toggle("fault", fault);
+  if (!fault) say.timer = setTimeout(() => (message.textContent = ""), 4000);
+}
+
+let lastAction = Promise.resolve();
+
+/** Run an action after the earlier ones, so that each of some quick keys meets its own row. */
+function inTurn(action) {
+  lastAction = lastAction.then(action).catch((error) => say(error.message, { fault: true }));
+}

@@ -14,6 +14,7 @@ from voxmill._corpus.locate import Search
 from voxmill._corpus.naming import may_be_text
 from voxmill._corpus.records import records_of_fields
 from voxmill._corpus.roles import role_of
+from voxmill._formats.id_lists import is_audit_table
 from voxmill._storage.paths import AnyPath, as_path
 
 LIST_NAME = re.compile(
@@ -44,7 +45,7 @@ def _worth_as_list(path: AnyPath, cuts: bool, search: Search) -> Literal["sure",
     """Judge a file by its first lines. One that names audio is sure if it has texts or times."""
     try:
         fields = read_first_fields(path, search.encoding, search.roles.headers.values())
-        if not fields.rows:
+        if not fields.rows or is_audit_table(fields.header or ()):
             return None
         records = records_of_fields(path.name, fields)
     except DataError:

@@ -1,0 +1,78 @@
+"""Reading the lists that change a corpus: the ids to exclude, and the tables to join."""
+
+import logging
+import os
+
+from voxmill._base.errors import plural
+from voxmill._corpus.corpus import Corpus
+from voxmill._corpus.decisions import holds_decisions, read_decisions
+from voxmill._corpus.join_tables import JoinTable, as_strings
+from voxmill._corpus.options import ReadOptions
+from voxmill._formats.id_lists import KEEP, IdSource, are_decisions, read_ids
+from voxmill._storage.paths import as_path
+from voxmill._store.snapshot import Snapshot
+
+EXCLUDED = "it is in the list of utterances to exclude"
+
+_log = logging.getLogger("voxmill")
+
+
+def read_lists(exclude: IdSource, reading: ReadOptions) -> tuple[list[str], list[JoinTable]]:
+    """Return the ids and the tables. A review's file needs both options, so warn if it has one."""
+    ids, joins = read_ids(exclude), reading.join_tables()
+    reviews = {join.path.resolve(): join for join in joins if join.path and _is_review(join)}
+    for path in reviews:
+        if missed := set(read_ids(path)).difference(ids):
+            _log.warning(
+                f"{path.name} rejects {plural(len(missed), 'utterance')}, which --join does not "
+                f"leave out. To do so, add --exclude {path}."
+            )
+    if not isinstance(exclude, str | os.PathLike):
+        return ids, joins
+    if as_path(exclude).resolve() not in reviews and holds_decisions(exclude):
+        decisions = read_decisions(exclude).values()
+        if corrected := sum(bool(each.text) for each in decisions if each.decision == KEEP):
+            _log.warning(
+                f"{exclude} corrects {plural(corrected, 'text')}, which --exclude does not use. "
+                f"To do so, add --join {exclude}."
+            )
+    return ids, joins
+
+
+def _is_review(join: JoinTable) -> bool:
+    """Tell a review's file from a table whose column `decision` is of something else."""
+    words = next((own for name, own in join.columns.items() if name.lower() == "decision"), None)
+    is_text = join.path is not None and join.path.suffix.lower() in (".csv", ".tsv")
+    return is_text and words is not None and are_decisions(as_strings(words).unique().to_pylist())
+
+
+def warn_of_dropped_lists(previous: Snapshot | None, corpus: Corpus, exclude: list[str]) -> None:
+    """A store follows the options of each run, so one that leaves them out undoes a review."""
+    if previous is None or previous.manifest.is_plain_text:
+        return
+    reasons = [] if exclude else previous.table("rejected")["reason"].to_pylist()
+    if count := sum(EXCLUDED in reason for reason in reasons):
+        _log.warning(
+            f"The store's last version left out {plural(count, 'utterance')} by --exclude, and "
+            "this one excludes none. If that is not meant, run again with that option."
+        )
+    if (
+        "decision" in previous.table("index").column_names
+        and "decision" not in corpus.table.column_names
+    ):
+        _log.warning(
+            "The store's last version had a review's decisions, and this one lacks them and any "
+            "corrected texts. If that is not meant, run again with their file as --join."
+        )
+
+
+def warn_of_unused_corrections(joins: list[JoinTable], text_column: str | None) -> None:
+    """A review corrects the column `text`, which a recipe that names another does not read."""
+    for join in joins if text_column not in (None, "text") else ():
+        texts = join.columns.get("text")
+        if _is_review(join) and texts is not None and texts.null_count < len(texts):
+            _log.warning(
+                f"The corrected texts in {join.name} are not used, since corpus.text_column is "
+                f"{text_column!r}. If they are of that column, join a copy of the file in which "
+                f"the column text is called {text_column}."
+            )
