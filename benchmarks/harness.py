@@ -28,6 +28,7 @@ import page
 
 RATE, ROUNDS = 22050, 5
 C2, C7 = 65.40639132514966, 2093.004522404789
+QUIETLY = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 DEMO_CORPUS = Path(__file__).parents[1] / "src/voxmill/_cli/demo_corpus"
 
 
@@ -60,6 +61,14 @@ def clips(speech, seconds, seed=0):
         samples = soxr.resample(stretch, RATE * speed, RATE, "LQ") * random.uniform(0.5, 0.95)
         yield samples, " ".join(random.choice(words, round(duration * 2.6)))
         seconds -= len(samples) / RATE
+
+
+def made_up_texts(count):
+    """Return texts of 17 words each, drawn by Zipf's law from 20,000."""
+    random, letters = np.random.default_rng(0), list("etaoinshrdlucmfwyp")
+    words = ["".join(random.choice(letters, random.integers(2, 9))) for _ in range(20_000)]
+    chosen = np.exp(random.uniform(0, np.log(len(words)), (count, 17))).astype(int)
+    return [" ".join(words[n] for n in row) for row in chosen.tolist()]
 
 
 def corpus(args, hours):
