@@ -3,12 +3,15 @@
 import os
 import threading
 from contextlib import closing
+from itertools import islice
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from tasks.toy_jobs import Squares, Waits
 
 import voxmill
+from voxmill._audio.clips import reading_order
 from voxmill._tasks import runner
 from voxmill._tasks.runner import Failure, Job, TaskRunner, cut_into_tasks
 
@@ -84,3 +87,11 @@ def test_tasks_keep_their_order_their_groups_and_their_least_size(least, group):
     assert all(task[0] % group == 0 for task in tasks)
     assert min(map(len, tasks)) >= min(least, 3000)
     assert len(tasks) >= min(3000 // (2 * least), 20)
+
+
+def test_rows_of_whole_files_are_cut_into_tasks_in_any_order():
+    table = pa.table({"audio_file": [f"{n}.wav" for n in range(500)]})
+    rows = np.random.default_rng(0).permutation(500)
+    tasks = list(islice(cut_into_tasks(*reading_order(table, rows)), 500))
+    assert 1 < len(tasks) < 500
+    assert np.concatenate(tasks).tolist() == rows.tolist()

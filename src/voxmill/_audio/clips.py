@@ -121,10 +121,10 @@ def clip_paths(table: pa.Table, names: pa.ChunkedArray) -> pa.ChunkedArray:
 def reading_order(table: pa.Table, rows: Array) -> tuple[Array, Array]:
     """Order rows so that each recording is read once, from its start.
 
-    Also returns each one's group. The rows of a group should go to the same reader.
+    Also returns each one's group, and those never fall. A group's rows should go to one reader.
     """
     if not any(name in table.column_names for name in CLIP_COLUMNS.names[1:]):
-        return rows, rows
+        return rows, np.arange(len(rows))
     groups: dict[tuple[Any, ...], int] = {}
     keys = []
     for clip in clips_of(table.take(rows)):
