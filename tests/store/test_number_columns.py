@@ -4,12 +4,14 @@ import gzip
 import json
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
 import voxmill
 from support import add_clip, shared, write_list
+from voxmill._store import arrow_files
 
 COLUMNS = {
     "votes": ["2", "10", "", "9", " 1", "NA"],
@@ -144,3 +146,10 @@ def test_common_voices_votes(tmp_path):
     for least in (2, 3, 10):
         assert len(store.filter(min_up_votes=least)) == sum(count >= least for count in votes)
     assert len(store.filter(up_votes="2")) == votes.count(2)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "int64", "float16", "float32", "float64"])
+def test_a_mapped_column_is_viewed_as_its_own_type(dtype):
+    values = np.arange(8, dtype=dtype)
+    viewed = arrow_files.numbers(pa.chunked_array([pa.array(values)]).slice(2))
+    assert (viewed.dtype, viewed.tolist()) == (values.dtype, values[2:].tolist())

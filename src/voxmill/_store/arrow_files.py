@@ -167,7 +167,8 @@ def is_intact(path: AnyPath) -> bool:
 
 def numbers(column: pa.ChunkedArray) -> Array:
     """View a mapped column of integers or floats."""
-    dtype = np.dtype(str(column.type))
+    kind = column.type  # Arrow's "float" has 32 bits, and NumPy's 64
+    dtype = np.dtype(f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind))
     if column.num_chunks != 1:
         return np.asarray(column.to_numpy(), dtype)
     chunk = column.chunk(0)
