@@ -22,6 +22,7 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._base.threads import run_in_order
 from voxmill.dsp._hmm import Statistics, fit_terms, sum_of_terms
+from voxmill.dsp._projection import Projection
 
 # What each pass learns, and whether it then whitens the frames afresh.
 _CLASSES, _SOUNDS, _CONTEXTS = range(3)
@@ -286,7 +287,7 @@ class _Update:
         loudness = np.einsum("ij,j->i", pauses, np.linalg.inv(model.transform)[:, 0])
         if self._heard[0].scatter is not None:
             whitening = self._whitening(means, pooled)
-            model, pauses = _whitened(model, whitening), pauses @ whitening
+            model, pauses = _whitened(model, whitening), Projection(whitening)(pauses)
             pooled = np.ones_like(pooled)
         # What is said for a digit may be any sound.
         model.variances[self._kind_of_plain.repeat(STATES) == Kind.UNKNOWN] = model.overall[1]
@@ -327,7 +328,8 @@ class _Update:
         explained = np.einsum("si,sj->ij", means, moved, dtype=np.float64)
         scatter = np.array([each.scatter for each in self._heard], np.float64).sum(axis=0)
         scatter += _COVARIANCE_RIDGE * np.diag(pooled) - (explained + explained.T) / 2
-        variances, axes = np.linalg.eigh(scatter / (self._weights.sum() + _COVARIANCE_RIDGE))
+        # Of a covariance, this is what `eigh` gives, but that would wake BLAS's threads.
+        axes, variances, _ = np.linalg.svd(scatter / (self._weights.sum() + _COVARIANCE_RIDGE))
         return np.asarray(axes / np.sqrt(np.maximum(variances, 1e-6)) @ axes.T, np.float32)
 
 
@@ -335,7 +337,7 @@ def _whitened(model: Model, whitening: Array) -> Model:
     """Return the model for frames that are multiplied by a matrix, and so have a variance of 1."""
     values, terms = model.values.copy(), model.terms.copy()
     for table in (values, terms):
-        table[:, :DIMENSIONS] = table[:, :DIMENSIONS] @ whitening
+        table[:, :DIMENSIONS] = Projection(whitening)(table[:, :DIMENSIONS])
     overall = np.vstack([model.overall[0] @ whitening, model.overall[1] @ whitening**2])
     return replace(
         model,

@@ -19,6 +19,7 @@ from voxmill._audit.noise import frames_at, quantiles
 from voxmill._audit.scales import LOW_RATE, STEP, decibels, evenly
 from voxmill._base.arrays import Array
 from voxmill.dsp._framing import Framing
+from voxmill.dsp._projection import Projection
 from voxmill.dsp._spectrogram import Spectrogram, window_weights
 
 _FFT = 640  # at LOW_RATE: 80 ms, which parts the harmonics of two low voices
@@ -72,13 +73,13 @@ def _signs(low: Array, power: Array, snr: float, reverberation: float) -> _Signs
     loud = np.flatnonzero(levels >= -_LOUD)
     ripple = _ripple(low, (loud[evenly(len(loud), _FRAMES)] + 0.5) * STEP * LOW_RATE)
 
-    cosines, combs, unrelated = _templates()
-    saliences = ripple @ cosines
+    salience, combs, unrelated = _templates()
+    saliences = salience(ripple)
     first, periods = saliences.max(axis=1), saliences.argmax(axis=1)
     comb = combs[periods]
     residue = ripple * comb
     residue -= comb * (residue.sum(axis=1) / comb.sum(axis=1))[:, None]
-    second = (residue @ cosines * unrelated[periods]).max(axis=1)
+    second = (salience(residue) * unrelated[periods]).max(axis=1)
 
     inner = ripple[:, 1:-1]
     peaks = inner * (inner > np.maximum(np.maximum(ripple[:, :-2], ripple[:, 2:]), 0))
@@ -101,30 +102,31 @@ def _quantile(values: Array, share: float) -> float:
 
 def _ripple(low: Array, centres: Array) -> Array:
     """Return (frames, bins): cube roots of magnitudes, over their envelope, less 1."""
-    spectrogram, smoothing = _analysis()
+    spectrogram, envelope = _analysis()
     magnitudes = spectrogram(frames_at(low, centres, _FFT).ravel())
     roots = np.cbrt(magnitudes + (_FLOOR * magnitudes.max(axis=1, keepdims=True) + 1e-9))
-    return np.asarray(roots / (roots @ smoothing) - 1)
+    return np.asarray(roots / envelope(roots) - 1)
 
 
 @cache
-def _analysis() -> tuple[Spectrogram, Array]:
-    """Return a spectrogram of `_BINS`, and the matrix that smooths one into its envelope."""
+def _analysis() -> tuple[Spectrogram, Projection]:
+    """Return a spectrogram of `_BINS`, and what smooths one into its envelope."""
     window, filters = window_weights("hann", _FFT), np.eye(_FFT // 2 + 1)[_BINS]
     near = np.abs(_BINS - _BINS[:, None]) <= _ENVELOPE
     return (
         Spectrogram(Framing(_FFT, _FFT, 0), window, filters, reflect=False),
-        (near / near.sum(axis=0)).astype(np.float32),
+        Projection(near / near.sum(axis=0)),
     )
 
 
 @cache
-def _templates() -> tuple[Array, Array, Array]:
-    """Return cosines as (bins, periods), combs as (periods, bins), and a mask of pairs of periods.
+def _templates() -> tuple[Projection, Array, Array]:
+    """Return what gives each period's salience, combs as (periods, bins), and a mask of pairs.
 
     The mask is false where one period is nearly a multiple of the other, so may be the same voice.
     """
     cosines = np.cos(2 * np.pi * np.outer(_BINS, _PERIODS) / _FFT).astype(np.float32)
     ratios = np.maximum(_PERIODS / _PERIODS[:, None], _PERIODS[:, None] / _PERIODS)
     unrelated = np.abs(ratios - ratios.round()) >= 0.07 * np.sqrt(ratios.round())
-    return cosines / len(_BINS), np.ascontiguousarray(((1 - cosines.T) / 2) ** 2), unrelated
+    combs = np.ascontiguousarray(((1 - cosines.T) / 2) ** 2)
+    return Projection(cosines / len(_BINS)), combs, unrelated

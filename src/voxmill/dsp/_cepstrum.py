@@ -3,9 +3,7 @@
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill.dsp._spectrogram import as_signal
-
-_WIDEST_VECTOR = 16  # floats
+from voxmill.dsp._projection import Projection
 
 
 class Cepstrum:
@@ -21,16 +19,12 @@ class Cepstrum:
         if lifter:
             basis *= 1 + lifter / 2 * np.sin(np.pi * terms / lifter)
         self._basis = basis
-        self._padded = np.pad(basis, ((0, 0), (0, -count % _WIDEST_VECTOR))).astype(np.float32)
+        self._projection = Projection(basis)
 
     def __call__(self, frames: Array) -> Array:
         """Return float32 of shape (frames, count)."""
-        from voxmill.dsp._kernels.sums import project
-
-        out = np.empty((len(frames), self._basis.shape[1]), np.float32)
-        project(as_signal(frames, "float32"), self._padded, out)
-        return out
+        return self._projection(frames)
 
     def inverse(self, cepstra: Array) -> Array:
         """Return the smoothest frames that have these coefficients."""
-        return np.asarray(cepstra @ np.linalg.pinv(self._basis))
+        return np.asarray(np.einsum("ij,jk->ik", cepstra, np.linalg.pinv(self._basis)))
