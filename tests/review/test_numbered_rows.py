@@ -175,3 +175,10 @@ def test_ids_that_the_corpus_states_have_no_marks(corpus_of, prepare, saved):
     judge(prepare(rows), saved, {0: ["keep"]})
     assert [each["id"] for each in rows_in(saved)] == [ids[1], ids[0]]
     assert prepare(rows, saved).ids == ["take-1", "a"]
+
+
+def test_a_rows_file_counts_as_its_id_does(saved, tmp_path):
+    pq.write_table(pa.Table.from_pylist([row(0), row(1)]), path := tmp_path / "data.parquet")
+    with serve(path, saved, **CHECK) as review:
+        columns = ask(review, "rows", [1])
+    assert (columns["id"], columns["file"]) == (["data.parquet:2"], ["row 2 in data.parquet"])

@@ -65,7 +65,7 @@ class Clip(NamedTuple):
         if self.member is None:
             return str(self.file) if self.offset is None else f"{self.file}:{self.offset}"
         if self.size is None:
-            return f"row {self.offset} in {self.file}"
+            return f"row {(self.offset or 0) + 1} in {self.file}"
         return f"{self.member} in {self.file}"
 
 

@@ -78,7 +78,9 @@ class AudioColumn:
         while not 0 <= row - self._first < len(self._batch):
             batch = next(self._batches, None)
             if batch is None or column not in batch.schema.names:
-                raise DataError(f"{path} has no row {row} in a column {column!r}. Check the file")
+                raise DataError(
+                    f"{path} has no row {row + 1} in a column {column!r}. Check the file"
+                )
             self._first += len(self._batch)
             self._batch = batch.column(column)
             if row < self._first + len(batch):
@@ -87,7 +89,7 @@ class AudioColumn:
             return _file_in(self._batch[row - self._first])
         except (UsageError, ValueError) as error:
             reason = str(error).rstrip(".")
-            raise DataError(f"row {row} in {path} cannot be used: {reason}") from None
+            raise DataError(f"row {row + 1} in {path} cannot be used: {reason}") from None
 
 
 def _file_in(cell: pa.Scalar) -> bytes:
