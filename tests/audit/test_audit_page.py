@@ -13,7 +13,8 @@ import voxmill
 from support import DEMO, write_list
 from voxmill._audit import page as pages
 from voxmill._audit.page import html_of
-from voxmill._corpus.decisions import Decision, DecisionFile, read_decisions
+from voxmill._corpus.decisions import DecisionFile, read_decisions
+from voxmill._formats.decision_lists import Decision
 
 pytestmark = pytest.mark.heavy
 
@@ -169,6 +170,15 @@ def test_decisions_are_kept_by_the_browser_and_downloaded(expect, visit, page_of
     assert ",\"'=1+1" in saved.read_text("utf-8")
 
 
+def test_a_clip_that_an_earlier_audit_listed_is_new(expect, visit, page_of, rows, tmp_path):
+    DecisionFile(tmp_path / "earlier.csv").save({"mill-04": Decision("flagged", findings="asr")})
+    page = visit(page_of(rows, only="silent", decisions=tmp_path / "earlier.csv"))
+    page.get_by_role("button", name="New").click()
+    expect(page.locator(".opener")).to_have_text(["mill-04"])
+    page.keyboard.type("n")
+    expect(page.locator(".detail")).to_contain_text("An audit listed it (asr)")
+
+
 def test_downloaded_decisions_follow_rows_that_have_no_names(expect, visit, page_of, tmp_path):
     clips = sorted((DEMO / "wavs").glob("*.wav"))[:4]
     rows = [{"audio": clip.read_bytes(), "text": clip.stem} for clip in clips]
@@ -228,9 +238,12 @@ def test_it_calls_clean_only_what_was_checked(expect, visit, page_of, tmp_path):
     clips = [plant(clip, "pitch", 0) if n % 3 == 0 else clip for n, clip in enumerate(CLIPS)]
     unnamed = write(tmp_path / "corpus", [replace(clip, speaker="") for clip in clips])
     page = visit(page_of(unnamed, only="pitch,clipped"))
-    expect(page.locator(".clean")).to_contain_text("Nothing was flagged by 1 of the")
+    expect(page.locator(".clean")).to_contain_text("Nothing was flagged, with 1 of the")
     none, partly, unmade = page.locator(".findings .aside").all_inner_texts()
-    assert (none, partly) == ("None found: Clipped", "Not checked in full: Unusual pitch")
+    assert (none, partly) == (
+        "None found: Clipped",
+        "Not checked in some or all clips: Unusual pitch",
+    )
     assert unmade.startswith("Not checked: ")
     assert "Silent" in unmade
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 import voxmill
 from support import voice
 from voxmill import DataError, UsageError
-from voxmill._formats.id_lists import csv_bytes, read_ids
+from voxmill._formats.id_lists import read_ids
+from voxmill._formats.safe_csv import csv_bytes
 
 IDS = ["plain", "=1+1", "+a", "-b", "@c", "\td", "'e", "'=f", 'g,"h";i', "007", "中文", "id"]
 

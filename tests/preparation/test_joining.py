@@ -9,7 +9,7 @@ import pytest
 import voxmill
 from support import add_clip, contents, write_list
 from voxmill import DataError, UsageError
-from voxmill._formats.id_lists import csv_bytes
+from voxmill._formats.safe_csv import csv_bytes
 
 SCORES = [
     {"id": "clip001", "snr": 25.5, "take": "007", "note": "café, twice"},

@@ -10,8 +10,10 @@ from review.reviewing import ask, decide, listed, rows_in, serve, verdicts_in
 
 import voxmill
 from support import DEMO
-from voxmill._corpus.decisions import Decision, DecisionFile, read_decisions
+from voxmill._audit.checklist import CHECKS
+from voxmill._corpus.decisions import DecisionFile, read_decisions
 from voxmill._corpus.join_tables import read_join_tables
+from voxmill._formats.decision_lists import CHECK_NAMES, Decision
 from voxmill._formats.id_lists import read_ids
 
 CHECK = {"only": "duplicate,clipped"}
@@ -227,3 +229,100 @@ def test_files_saved_in_a_folder_of_clips_do_not_pass_for_its_list(faulty, tmp_p
     joined = [saved, folder / "figures.csv"]
     store = voxmill.prepare(folder, tmp_path / "s", "kaldi-fbank", exclude=saved, join=joined)
     assert len(store) == 11
+
+
+HEADER = "id,decision,text,findings\r\n"
+TYPED = {  # each file's rows, and the text that it gives mill-04. All reject mill-06
+    'mill-04,keep,"Hello,\r\nmill-06,reject,,\r\nmill-08,keep,"Yes, sir",': '"Hello',
+    'mill-04,keep,"Hello" he said,\r\nmill-06,reject,,': '"Hello" he said',
+    "mill-04,keep,Hello\r\nmill-06,reject": "Hello",
+    'mill-04 , keep, "Hello, world", noisy\r\nmill-06, reject': "Hello, world",
+    '"mill-04,keep,""Hello, world"","\r\nmill-06,reject,,': "Hello, world",
+    'mill-04,keep,"Two\nlines",\r\nmill-06,reject,,': "Two\nlines",
+    "mill-04,flagged,,noisy\r\nmill-04,keep,Hello,\r\nmill-06,,,quiet\r\nmill-06,,,noisy": "Hello",
+}
+
+
+@pytest.mark.parametrize(("lines", "text"), TYPED.items())
+def test_a_typed_file_reads_alike_to_every_command(saved, tmp_path, lines, text):
+    saved.write_bytes(f"{HEADER}{lines}\r\n".encode())
+    store = voxmill.prepare(DEMO, tmp_path / "store", "audio", exclude=saved, join=saved)
+    assert store.ids == [f"mill-{n:02}" for n in range(1, 13) if n != 6]
+    assert store[3]["text"].split() == text.split()
+    decisions = read_decisions(saved)
+    assert (decisions["mill-04"].text, decisions["mill-06"].decision != "keep") == (text, True)
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("mill-04,keep,Hello, world", "line 3: its findings are ' world'"),
+        ("mill-04, keep, Hello, world", "line 3: its findings are ' world'"),
+        ("mill-04,keep,Some 1,000 men,", "line 3: its findings are '000 men'"),
+        ("mill-04,keep,Hello, you, there", "line 3: it has 5 cells"),
+        ('mill-04,keep,"Hello,\nmill-06,reject,,\nmill-08,keep,Bye",', "line 3: a quote opens"),
+        (",reject,,", "line 3: it has no id"),
+    ],
+)
+def test_a_row_that_is_cut_wrongly_is_refused_by_every_command(saved, tmp_path, lines, message):
+    saved.write_text(f"{HEADER.strip()}\nmill-01,reject,,\n{lines}\n")
+    for option in ("exclude", "join"):
+        with pytest.raises(voxmill.DataError, match=message):
+            voxmill.prepare(DEMO, tmp_path / "store", "audio", **{option: saved})
+    with pytest.raises(voxmill.DataError, match=message):
+        voxmill.review(DEMO, saved, wait=False)
+
+
+def test_the_file_may_name_every_check():
+    assert {check.name for check in CHECKS} <= CHECK_NAMES
+
+
+def test_rows_of_one_clip_become_one_and_lose_no_note(saved):
+    rows = ["id,decision,findings,note", "a,flagged,quiet,ask Ann", "a,flagged,noisy,a fan?"]
+    saved.write_text("\n".join(rows))
+    file = DecisionFile(saved)
+    with file.locked():
+        file.save({})
+    assert [[*row.values()] for row in rows_in(saved)] == [
+        ["a", "flagged", "", "quiet noisy", "ask Ann; a fan?"]
+    ]
+
+
+def test_a_clip_that_another_check_listed_is_new_until_it_is_judged(faulty, saved):
+    saved.write_text(f"{HEADER.strip()}\nmill-02,flagged,,asr\n")
+    with serve(faulty, saved, **CHECK) as review:
+        assert listed(review, only=["new"]) == ["mill-02", "mill-05", "mill-07"]
+        assert review.counts["listed"] == 1
+        decide(review, 1, "keep")
+        assert listed(review, only=["new"]) == ["mill-05", "mill-07"]
+        assert review.counts["listed"] == 0
+
+
+@pytest.mark.parametrize(
+    ("rows", "left_out"),
+    [
+        ("mill-03,reject", ["mill-03", "mill-07"]),
+        ("mill-03,reject\nmill-05,flagged,,duplicate", ["mill-03", "mill-07"]),
+        ("mill-03,reject\nmill-05,reject", ["mill-03", "mill-05"]),
+        ("mill-03,reject\nmill-07,keep", ["mill-03", "mill-05"]),
+    ],
+)
+def test_one_copy_stays_when_its_original_is_rejected(faulty, saved, rows, left_out):
+    saved.write_text(f"{HEADER.strip()}\n{rows}\n")
+    assert sorted(voxmill.audit(faulty, decisions=saved, **CHECK).ids) == left_out
+    voxmill.audit(faulty, **CHECK).save(saved)
+    assert sorted(read_ids(saved)) == left_out
+
+
+def test_a_later_audit_checks_the_corrected_texts(saved):
+    texts = {"a": "The mill ♪ turns.", "b": "The mill turns."}
+    rows = [
+        {"id": name, "audio": DEMO / f"wavs/mill-0{n}.wav", "text": texts[name]}
+        for n, name in enumerate(texts, 1)
+    ]
+    corrections = {"a": texts["b"], "b": texts["a"], "elsewhere": "Gone."}
+    DecisionFile(saved).save({n: Decision("keep", text) for n, text in corrections.items()})
+    options = {"recipe": "fastpitch", "only": "dropped_characters"}
+    for decisions, flagged in ((None, ["a"]), (saved, ["b"])):
+        result = voxmill.audit(rows, decisions=decisions, **options)
+        assert [each["id"] for each in result.findings] == flagged

@@ -8,14 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from voxmill._audit import lists, page
+from voxmill._audit.duplicates import duplicate
 from voxmill._audit.findings import Findings
 from voxmill._audit.job import AuditJob
 from voxmill._base.errors import plural
 from voxmill._corpus import CorpusSource
-from voxmill._corpus.decisions import Decision, read_decisions
+from voxmill._corpus.decisions import read_decisions
 from voxmill._corpus.join_tables import JoinSource
 from voxmill._corpus.options import ColumnOrder, ColumnRoles, ReadOptions
-from voxmill._formats.id_lists import FINDING_COLUMNS, KEEP, REJECT, with_mark
+from voxmill._formats.decision_lists import KEEP, REJECT, Decision
+from voxmill._formats.id_lists import FINDING_COLUMNS, with_mark
 from voxmill._recipes.recipe import Recipe
 from voxmill._storage.paths import PathLike
 from voxmill._store.store import Store
@@ -50,16 +52,18 @@ class Audit:
         marks = zip(named, found.source.listed.marks(named), strict=True)
         marked = {name: with_mark(name, mark) for name, mark in marks}
         self._rejected = [marked[name] for name in rejected if name in findings.row_of]
+        last_copies = findings.last_copies(decisions)
         for check, own in findings.flags.items():
             for row, value, detail, _ in own:
                 cells = (marked[found.ids[row]], check.name, _rounded(value), detail, check.advice)
                 decision = decisions.get(found.ids[row])
-                if decision and decision.answers(check.name):
+                is_last_copy = check is duplicate and row in last_copies
+                if is_last_copy or (decision and decision.answers(check.name)):
                     self.settled += 1
                 else:
                     self.findings.append(dict(zip(FINDING_COLUMNS, cells, strict=True)))
                 is_kept = decision and decision.decision == KEEP
-                if findings.can_exclude(check, row) and not is_kept:
+                if findings.can_exclude(check, row) and not (is_kept or is_last_copy):
                     self._to_exclude.append(cells)
 
     @property
@@ -128,14 +132,23 @@ def audit(
         recipe: For a corpus, the recipe whose symbols and dictionary its texts should fit.
         asr: A Hugging Face recogniser's name or folder, to compare the transcripts with.
         dnsmos: Also rate each clip with Microsoft's DNSMOS, which needs the extra `dnsmos`.
-        decisions: The file of a review. Only the findings that it has not settled are listed.
+        decisions: The file of a review. Only the findings that it has not settled are listed,
+            and a corpus's texts are checked as it corrects them.
         only, skip: The names of the checks to make, by default all, and of those to leave out.
         layout, root, columns, column, encoding, join, jobs, run_commands, progress: As for
             `prepare`.
     """
     reading = ReadOptions(layout, root, run_commands, columns, column, encoding, join)
     job = AuditJob(
-        source, reading, recipe=recipe, asr=asr, dnsmos=dnsmos, only=only, skip=skip, jobs=jobs
+        source,
+        reading,
+        recipe=recipe,
+        asr=asr,
+        dnsmos=dnsmos,
+        only=only,
+        skip=skip,
+        jobs=jobs,
+        decisions=decisions,
     )
     decided = {} if decisions is None else read_decisions(decisions, job.source.listed.meant)
     return Audit(job.run(progress=progress), decided, job.threads)

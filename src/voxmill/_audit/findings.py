@@ -1,13 +1,16 @@
 """Making the checks, and what they found."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from voxmill._audit import audio_checks as audio
 from voxmill._audit.checklist import skipped_checks
 from voxmill._audit.checks import Check, Flag, Unchecked
+from voxmill._audit.duplicates import duplicate
 from voxmill._audit.measuring import USUAL_LOUDNESS, Measurements
 from voxmill._base.errors import plural
+from voxmill._formats.decision_lists import KEEP, REJECT, Decision
 
 _FEW = 3  # findings, which say nothing of a whole corpus
 
@@ -32,6 +35,20 @@ class Findings:
     def can_exclude(self, check: Check, row: int) -> bool:
         """Say whether leaving a row's id out would mend this finding, and harm no other row."""
         return check is not audio.changed and self.row_of[self.found.ids[row]] == row
+
+    def last_copies(self, decisions: Mapping[str, Decision]) -> set[int]:
+        """Return the row that takes each rejected original's place, and so is no duplicate."""
+
+        def verdict(row: int) -> str:
+            return decisions.get(self.found.ids[row], Decision("")).decision
+
+        heirs: dict[int, int] = {}
+        for flag in self.flags.get(duplicate, ()):
+            if flag.other is None or verdict(flag.other) != REJECT or verdict(flag.row) == REJECT:
+                continue
+            if flag.other not in heirs or verdict(flag.row) == KEEP:
+                heirs[flag.other] = flag.row
+        return set(heirs.values())
 
 
 def run_checks(found: Measurements, checks: list[Check]) -> Findings:

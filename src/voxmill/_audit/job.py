@@ -37,6 +37,7 @@ class AuditJob:
         only: Iterable[str] | None,
         skip: Iterable[str],
         jobs: int | None,
+        decisions: PathLike | None = None,
     ) -> None:
         self.checks = choose_checks(only, skip)
         self.threads = thread_count(jobs)
@@ -46,7 +47,7 @@ class AuditJob:
             self.checks.remove(text.asr)
         self.asr = os.fspath(asr) if asr is not None and text.asr in self.checks else None
         self.dnsmos = dnsmos
-        self.source = _open(source, reading, recipe)
+        self.source = _open(source, reading, recipe, decisions)
         if (self.asr or dnsmos) and self.source.audio == "none":
             raise UsageError(
                 f"{'A recogniser' if self.asr else 'DNSMOS'} needs audio, but {self.source.name} "
@@ -67,14 +68,18 @@ class AuditJob:
 
 
 def _open(
-    source: CorpusSource | Store, reading: ReadOptions, recipe: Recipe | PathLike | None
+    source: CorpusSource | Store,
+    reading: ReadOptions,
+    recipe: Recipe | PathLike | None,
+    decisions: PathLike | None,
 ) -> Source:
     if isinstance(source, str | os.PathLike) and is_store(as_path(source)):
         source = open_store(source)
     if not isinstance(source, Store):
         chosen = None if recipe is None else load_recipe(recipe)
         settings = None if chosen is None else settings_of(chosen)
-        return corpus_source(reading.read(source, settings), chosen, reading.join_tables())
+        corpus = reading.read(source, settings)
+        return corpus_source(corpus, chosen, reading.join_tables(), decisions)
     if recipe is not None:
         raise UsageError("A store is audited with its own recipe. Give none, or audit the corpus.")
     reading.refuse_with("a store")

@@ -11,12 +11,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from voxmill._audit.duplicates import duplicate
 from voxmill._audit.findings import Findings
 from voxmill._audit.measuring import Measurements
 from voxmill._audit.text_checks import pace
 from voxmill._base.errors import plural
-from voxmill._corpus.decisions import Decision, DecisionFile, holds_decisions
-from voxmill._formats.id_lists import FINDING_COLUMNS, FLAGGED, as_listed, csv_bytes, unguarded
+from voxmill._corpus.decisions import DecisionFile, holds_decisions
+from voxmill._formats.decision_lists import FLAGGED, Decision
+from voxmill._formats.id_lists import FINDING_COLUMNS, as_listed
+from voxmill._formats.safe_csv import csv_bytes, unguarded
 from voxmill._storage.paths import PathLike, as_path
 from voxmill._storage.writing import Output
 
@@ -60,7 +63,7 @@ def save_findings(
     Return the file's decisions, if it is a review's.
     """
     made = {check.name for check in findings.flags}
-    source = findings.found.source
+    source, ids = findings.found.source, findings.found.ids
 
     def is_unchecked(utterance: str, check: str) -> bool:
         return check not in made if utterance in findings.row_of else source.store is not None
@@ -72,7 +75,9 @@ def save_findings(
             replaced = dict.fromkeys(i for i in flagged if not file.is_annotated(i))
             old = [(i, check) for i in replaced for check in file.decisions[i].findings.split()]
             kept: list[Sequence[Any]] = [row for row in old if is_unchecked(*row)]
+            spared = {(ids[row], duplicate.name) for row in findings.last_copies(file.decisions)}
             open_rows = (row for row in new if row[0] in replaced or row[0] not in file.decisions)
+            open_rows = (row for row in open_rows if (row[0], row[1]) not in spared)
             outdated = dict.fromkeys(utterance for utterance, _ in old)
             file.save(outdated | as_flagged([*kept, *open_rows]))
     else:

@@ -32,9 +32,9 @@ from voxmill._base.hashing import fingerprint
 from voxmill._base.progress import format_duration
 from voxmill._base.strings import encodable
 from voxmill._base.threads import run_in_order
-from voxmill._corpus.decisions import Decision
 from voxmill._features.evaluator import Utterance
-from voxmill._formats.id_lists import id_needs_guard
+from voxmill._formats.decision_lists import Decision
+from voxmill._formats.safe_csv import id_needs_guard
 from voxmill._recipes.recipe import evaluator_of
 from voxmill._storage.paths import PathLike
 from voxmill._storage.writing import Output

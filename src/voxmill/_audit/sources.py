@@ -22,7 +22,8 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError
 from voxmill._corpus.channels import with_default_channel
 from voxmill._corpus.corpus import Corpus
-from voxmill._corpus.join_tables import JoinTable
+from voxmill._corpus.decisions import read_decisions
+from voxmill._corpus.join_tables import JoinTable, read_join_tables
 from voxmill._features.audio import audio_features_of
 from voxmill._features.base import RAW_TEXT
 from voxmill._features.evaluator import Utterance
@@ -35,7 +36,7 @@ from voxmill._preparation.scan import with_text_from
 from voxmill._preparation.vocabulary import Transcripts, fit_to_corpus
 from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of, with_settings
 from voxmill._recipes.schema import Settings
-from voxmill._storage.paths import AnyPath
+from voxmill._storage.paths import AnyPath, PathLike
 from voxmill._store.later_releases import require_known
 from voxmill._store.source_audio import SourceAudio, open_clips
 from voxmill._store.store import Store, view_of
@@ -189,11 +190,19 @@ class Source:
         return Audio(samples, rate, channels)
 
 
-def corpus_source(corpus: Corpus, recipe: Recipe | None, joins: Sequence[JoinTable] = ()) -> Source:
-    """Open a corpus. A recipe's vocabulary is fitted to it, if that needs only the texts."""
+def corpus_source(
+    corpus: Corpus,
+    recipe: Recipe | None,
+    joins: Sequence[JoinTable] = (),
+    decisions: PathLike | None = None,
+) -> Source:
+    """Open a corpus, with the texts that a review's `decisions` correct.
+
+    A recipe's vocabulary is fitted to it, if that needs only the texts.
+    """
     name = ", ".join(path.absolute().name for path in corpus.paths) or "Corpus"
     listed = IdsOfCorpus(corpus, None if recipe is None else settings_of(recipe).audio.channel)
-    corpus = joined(corpus, [*joins])
+    corpus = joined(corpus, [*joins, *_corrections(decisions, corpus, listed)])
     if recipe is not None:
         settings = settings_of(recipe)
         corpus = with_text_from(corpus, settings.corpus.text_column)
@@ -214,6 +223,17 @@ def corpus_source(corpus: Corpus, recipe: Recipe | None, joins: Sequence[JoinTab
     return Source(
         name, corpus.layout, table, problems, root, "corpus", recipe, listed, corpus=corpus
     )
+
+
+def _corrections(path: PathLike | None, corpus: Corpus, listed: ListedIds) -> list[JoinTable]:
+    decisions = {} if path is None else read_decisions(path, listed.meant)
+    corrected = {name: own for name, own in decisions.items() if own.text}
+    ids = corpus.table["id"]
+    present = ids.filter(pc.is_in(ids, pa.array(corrected, ids.type))).to_pylist()
+    rows = [
+        {"id": i, "decision": corrected[i].decision, "text": corrected[i].text} for i in present
+    ]
+    return read_join_tables(rows, "utf-8")
 
 
 def store_source(store: Store, *, with_rejected: bool) -> Source:

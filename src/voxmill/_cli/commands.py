@@ -407,6 +407,11 @@ def review(
         f"{counts['corrected']:,} corrected, {counts['undecided']:,} undecided.",
         f"To use that, add --exclude {save} --join {save} to `voxmill prepare`.",
     )
+    if counts["listed"]:
+        print(
+            f"That also leaves out {counts['listed']:,} of the undecided, which an audit listed.",
+            "They are under New.",
+        )
 
 
 def _audit_recipe(name: _Text, changes: list[str] | None) -> "Recipe | None":

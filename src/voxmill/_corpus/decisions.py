@@ -1,51 +1,25 @@
 """The file of a review's decisions, which has a row for each utterance that someone judged."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
-from voxmill._base.errors import DataError, UsageError
-from voxmill._corpus.delimited import read_first_fields
-from voxmill._corpus.records import read_records
-from voxmill._formats.id_lists import (
-    DECISION_COLUMNS,
-    FLAGGED,
-    KEEP,
-    REJECT,
-    csv_line,
-    decision_of,
-    encoded_csv,
-    unguarded,
-)
+from voxmill._base.errors import UsageError
+from voxmill._formats.decision_lists import DECISION_COLUMNS, Decision, IdMap, decisions_in
+from voxmill._formats.id_tables import id_table_in
+from voxmill._formats.safe_csv import csv_line, encoded_csv
 from voxmill._storage.locks import locked_without_trace
 from voxmill._storage.paths import PathLike, as_path
+from voxmill._storage.text_files import read_start, split_lines
 from voxmill._storage.writing import write_atomically
 
-IdMap = Callable[[list[str]], list[str]]  # from a list's ids to a corpus's own, or back
 
-
-class Decision(NamedTuple):
-    """What was decided of one utterance."""
-
-    decision: str  # keep, reject or flagged
-    text: str = ""  # its corrected transcript, if it has one
-    findings: str = ""  # the checks that had flagged it by then, with spaces between
-
-    def answers(self, check: str) -> bool:
-        """Say whether a person has judged the utterance, knowing of this finding."""
-        return self.decision == REJECT or (self.decision == KEEP and check in self.findings.split())
-
-
-def holds_decisions(path: PathLike) -> bool:
+def holds_decisions(path: PathLike, encoding: str = "utf-8") -> bool:
+    """Say whether a file has the columns `id` and `decision`."""
     file = as_path(path)
-    header = read_first_fields(file, "utf-8", ["id"]).header if file.is_file() else None
-    return has_decisions(header or ())
-
-
-def has_decisions(columns: Iterable[str]) -> bool:
-    return {name.lower() for name in columns} >= {"id", "decision"}
+    table = id_table_in(read_start(file, encoding).split("\n")) if file.is_file() else None
+    return table is not None and "decision" in table.names
 
 
 class DecisionFile:
@@ -125,39 +99,16 @@ class DecisionFile:
         return status.st_ino, status.st_size, status.st_mtime_ns
 
     def _read(self) -> None:
-        path = self.path
-        records = read_records(path)
-        if not has_decisions(records.columns):
+        table = id_table_in(split_lines(self.path))
+        if table is None or "decision" not in table.names:
             raise UsageError(
-                f"{path} has no columns id and decision, so it is left as it is. Name another "
+                f"{self.path} has no columns id and decision, so it is left as it is. Name another "
                 "file. Or, if it lists clips to leave out, add an empty column decision to it."
             )
-        for at, problem in records.problems.items():
-            raise DataError(f"{path}, line {records.lines[at]}: {problem}.")
-        columns = dict(records.columns)
-        names = {name.lower(): name for name in reversed(columns)}
-        blank = [""] * len(records.lines)
-        own = [columns.pop(names[n]) if n in names else blank for n in DECISION_COLUMNS]
-        decisions: dict[str, Decision] = {}
-        as_read = {}
-        spellings = [unguarded(cell, is_id=True) for cell in own.pop(0)]
-        rows = records.lines, spellings, self._ids_meant(spellings), *own, *columns.values()
-        for line, spelling, utterance, *cells in zip(*rows, strict=True):
-            word, text, findings, *added = (unguarded(each, is_id=False) for each in cells)
-            if not utterance:
-                raise DataError(f"{path}, line {line}: it has no id. Add one, or delete the row.")
-            decision = Decision(decision_of(word, text, utterance, path), text, findings)
-            earlier = decisions.get(utterance)
-            if earlier and decision.decision == FLAGGED:
-                continue
-            if earlier and earlier.decision != FLAGGED and earlier[:2] != decision[:2]:
-                raise DataError(
-                    f"{path}, line {line}: {utterance!r:.80} has another decision or text above. "
-                    "Delete one of the two rows."
-                )
-            decisions[utterance], as_read[utterance] = decision, [spelling, *added]
-        self.decisions, self._added, self._as_read = decisions, [*columns], as_read
-        self._lines = {name: self._line(name, decision) for name, decision in decisions.items()}
+        self._added, rows = decisions_in(table, self.path, self._ids_meant)
+        self.decisions = {name: row.decision for name, row in rows.items()}
+        self._as_read = {name: [row.spelling, *row.added] for name, row in rows.items()}
+        self._lines = {name: self._line(name, row.decision) for name, row in rows.items()}
 
 
 def read_decisions(path: PathLike, ids_meant: IdMap = list) -> dict[str, Decision]:

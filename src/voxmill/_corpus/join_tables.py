@@ -10,11 +10,20 @@ import pyarrow.compute as pc
 
 from voxmill._base.errors import DataError, UsageError, describe_error
 from voxmill._corpus.corpus import as_text, keys_of
+from voxmill._corpus.decisions import holds_decisions
 from voxmill._corpus.json_files import is_json
 from voxmill._corpus.records import read_records
 from voxmill._corpus.roles import role_of
-from voxmill._formats.id_lists import GUARDED_FORMULA
+from voxmill._formats.decision_lists import (
+    DECISION_COLUMNS,
+    DecisionList,
+    decisions_in,
+    is_of_review,
+)
+from voxmill._formats.id_tables import id_table_in
+from voxmill._formats.safe_csv import GUARDED_FORMULA
 from voxmill._storage.paths import AnyPath, PathLike, as_path
+from voxmill._storage.text_files import split_lines
 
 JoinSource = PathLike | Mapping[str, Any] | Iterable[Any] | None
 
@@ -30,6 +39,7 @@ class JoinTable(NamedTuple):
     columns: dict[str, pa.Array]
     is_typed: bool = True  # or else it writes numbers as text, as CSV does
     path: AnyPath | None = None
+    is_review: bool = False
 
 
 def read_join_tables(source: JoinSource, encoding: str) -> list[JoinTable]:
@@ -74,6 +84,9 @@ def _read_file(path: AnyPath, encoding: str) -> JoinTable:
         except (pa.ArrowException, OSError) as error:
             raise DataError(f"{path} cannot be read: {describe_error(error)}.") from None
         return _table_of(zip(table.column_names, table.columns, strict=True), path.name)
+    listed = id_table_in(split_lines(path, encoding)) if holds_decisions(path, encoding) else None
+    if listed and is_of_review(listed):
+        return _table_of_review(decisions_in(listed, path), path.name)
     records = read_records(path, encoding)
     for at, problem in records.problems.items():
         raise DataError(f"{path}, line {records.lines[at]}: {problem}.")
@@ -84,6 +97,13 @@ def _read_file(path: AnyPath, encoding: str) -> JoinTable:
         if values.type == STRINGS:  # an apostrophe keeps a spreadsheet from running such a cell
             table.columns[name] = pc.replace_substring_regex(values, GUARDED_FORMULA, r"\1")
     return table._replace(is_typed=False)
+
+
+def _table_of_review(listed: DecisionList, name: str) -> JoinTable:
+    rows = [[row.spelling, *row.decision, *row.added] for row in listed.rows.values()]
+    headers = enumerate([*DECISION_COLUMNS, *listed.added])
+    table = _table_of(((header, [row[at] for row in rows]) for at, header in headers), name)
+    return table._replace(is_typed=False, is_review=True)
 
 
 def _table_of(columns: Iterable[tuple[Any, Any]], name: str = "the joined table") -> JoinTable:

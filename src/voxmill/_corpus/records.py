@@ -12,7 +12,8 @@ from voxmill._corpus.corpus import Columns, keys_of
 from voxmill._corpus.delimited import Fields, read_fields
 from voxmill._corpus.json_files import Entry, is_json, read_objects
 from voxmill._corpus.roles import MOST_COLUMNS, NO_COLUMN, ROLES, plain_name, role_of
-from voxmill._formats.id_lists import SPAN_COLUMNS, unguarded
+from voxmill._formats.id_lists import SPAN_COLUMNS
+from voxmill._formats.safe_csv import unguarded
 from voxmill._storage.paths import AnyPath
 
 _FEW_CELLS = 2**24

@@ -24,7 +24,8 @@ from voxmill._exchange.writing import filling, write_new
 from voxmill._features.alignments import SCORE, learnt_durations_of
 from voxmill._features.evaluator import Evaluator, Utterance
 from voxmill._features.tokens import tokens_of
-from voxmill._formats.id_lists import IdSource, csv_bytes
+from voxmill._formats.id_lists import IdSource
+from voxmill._formats.safe_csv import csv_bytes
 from voxmill._formats.textgrid import textgrid_text
 from voxmill._preparation.aligner import Utterances, doubts_about, with_learnt_aligner
 from voxmill._preparation.exclusions import read_lists

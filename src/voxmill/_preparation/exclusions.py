@@ -6,9 +6,10 @@ import os
 from voxmill._base.errors import plural
 from voxmill._corpus.corpus import Corpus
 from voxmill._corpus.decisions import holds_decisions, read_decisions
-from voxmill._corpus.join_tables import JoinTable, as_strings
+from voxmill._corpus.join_tables import JoinTable
 from voxmill._corpus.options import ReadOptions
-from voxmill._formats.id_lists import KEEP, IdSource, are_decisions, read_ids
+from voxmill._formats.decision_lists import KEEP
+from voxmill._formats.id_lists import IdSource, read_ids
 from voxmill._storage.paths import as_path
 from voxmill._store.snapshot import Snapshot
 
@@ -20,7 +21,7 @@ _log = logging.getLogger("voxmill")
 def read_lists(exclude: IdSource, reading: ReadOptions) -> tuple[list[str], list[JoinTable]]:
     """Return the ids and the tables. A review's file needs both options, so warn if it has one."""
     ids, joins = read_ids(exclude), reading.join_tables()
-    reviews = {join.path.resolve(): join for join in joins if join.path and _is_review(join)}
+    reviews = {join.path.resolve(): join for join in joins if join.path and join.is_review}
     for path in reviews:
         if missed := set(read_ids(path)).difference(ids):
             _log.warning(
@@ -37,13 +38,6 @@ def read_lists(exclude: IdSource, reading: ReadOptions) -> tuple[list[str], list
                 f"To do so, add --join {exclude}."
             )
     return ids, joins
-
-
-def _is_review(join: JoinTable) -> bool:
-    """Tell a review's file from a table whose column `decision` is of something else."""
-    words = next((own for name, own in join.columns.items() if name.lower() == "decision"), None)
-    is_text = join.path is not None and join.path.suffix.lower() in (".csv", ".tsv")
-    return is_text and words is not None and are_decisions(as_strings(words).unique().to_pylist())
 
 
 def warn_of_dropped_lists(previous: Snapshot | None, corpus: Corpus, exclude: list[str]) -> None:
@@ -69,8 +63,7 @@ def warn_of_dropped_lists(previous: Snapshot | None, corpus: Corpus, exclude: li
 def warn_of_unused_corrections(joins: list[JoinTable], text_column: str | None) -> None:
     """A review corrects the column `text`, which a recipe that names another does not read."""
     for join in joins if text_column not in (None, "text") else ():
-        texts = join.columns.get("text")
-        if _is_review(join) and texts is not None and texts.null_count < len(texts):
+        if join.is_review and join.columns["text"].null_count < len(join.columns["text"]):
             _log.warning(
                 f"The corrected texts in {join.name} are not used, since corpus.text_column is "
                 f"{text_column!r}. If they are of that column, join a copy of the file in which "

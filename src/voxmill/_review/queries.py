@@ -11,10 +11,9 @@ import pyarrow.compute as pc
 from voxmill._audit.listing import Listing
 from voxmill._base.arrays import Array
 from voxmill._base.strings import normal_form
-from voxmill._corpus.decisions import Decision
-from voxmill._formats.id_lists import KEEP, REJECT
+from voxmill._formats.decision_lists import FLAGGED, KEEP, REJECT, Decision
 
-TALLIED = "undecided", KEEP, REJECT, "corrected", "new"
+TALLIED = "undecided", KEEP, REJECT, "corrected", "new", "listed"
 _KEPT_WORDS = 32  # whose rows are remembered, since a search grows as it is typed
 
 
@@ -86,7 +85,9 @@ class Index:
         checks = (each.check for each in self.listing.by_row.get(row, ()))
         state = {KEEP: verdict == KEEP, REJECT: verdict == REJECT, "corrected": bool(text)}
         state["undecided"] = verdict not in (KEEP, REJECT)
-        state["new"] = any(not (decision and decision.answers(check)) for check in checks)
+        state["listed"] = verdict == FLAGGED  # perhaps by a check that this review does not make
+        is_open = (not (decision and decision.answers(check)) for check in checks)
+        state["new"] = state["listed"] or any(is_open)
         for name, holds in state.items():
             self._masks[name][row] = holds
         self._corrections.pop(row, None)

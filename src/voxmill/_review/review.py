@@ -46,7 +46,10 @@ class Review:
 
     @property
     def counts(self) -> dict[str, int]:
-        """How many are `undecided`, `keep`, `reject` and `corrected`, and have `new` findings."""
+        """How many are `undecided`, `keep`, `reject` and `corrected`, and have `new` findings.
+
+        Those that are `listed` are undecided, and left out since an audit wrote them in the file.
+        """
         return dict(self._state.status()["tally"])
 
     def wait(self) -> None:

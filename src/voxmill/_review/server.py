@@ -16,7 +16,7 @@ from werkzeug.wrappers import Request, Response
 
 from voxmill._audit.page import filled_frame
 from voxmill._base.errors import UsageError, VoxmillError
-from voxmill._corpus.decisions import Decision
+from voxmill._formats.decision_lists import CHECK_NAMES, Decision
 from voxmill._review.queries import Query
 from voxmill._review.state import ReviewState
 
@@ -156,6 +156,8 @@ class Application:
         )
         if new and "\0" in "".join(new):
             raise BadRequest("A text cannot hold a zero byte.")
+        if new and not CHECK_NAMES.issuperset(new.findings.split()):
+            raise BadRequest("The findings must be names of checks.")
         return self._state.decide(row, expected, new)
 
 

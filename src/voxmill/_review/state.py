@@ -22,7 +22,8 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, describe_error, plural
 from voxmill._base.progress import StoppedError, Watcher
 from voxmill._base.strings import encodable
-from voxmill._corpus.decisions import Decision, DecisionFile
+from voxmill._corpus.decisions import DecisionFile
+from voxmill._formats.decision_lists import Decision
 from voxmill._review.queries import Index, Query, Texts
 from voxmill._review.saved_audit import findings_of
 from voxmill._storage.paths import local_path

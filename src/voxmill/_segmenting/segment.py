@@ -18,7 +18,8 @@ from voxmill._corpus.audio_names import is_audio_name
 from voxmill._corpus.join_tables import JoinSource
 from voxmill._corpus.options import ColumnOrder, ColumnRoles, ReadOptions
 from voxmill._corpus.rows import paths_or_rows
-from voxmill._formats.id_lists import SPAN_COLUMNS, csv_bytes
+from voxmill._formats.id_lists import SPAN_COLUMNS
+from voxmill._formats.safe_csv import csv_bytes
 from voxmill._preparation.joining import joined
 from voxmill._preparation.prepare import Options
 from voxmill._recognition.recogniser import LONGEST

@@ -67,7 +67,7 @@ function findingsByKind({ checks }) {
   const passed = checks.filter((check) => check.made && !check.count && !check.incomplete);
   const line = (label, own) =>
     own.length && el("p.aside", {}, `${label}: ${own.map((check) => check.title).join(" · ")}`);
-  const clean = `Nothing was flagged by ${passed.length} of the ${checks.length} checks.`;
+  const clean = `Nothing was flagged, with ${passed.length} of the ${checks.length} checks made in full.`;
   return el(
     "section.card.findings",
     {},
@@ -75,7 +75,7 @@ function findingsByKind({ checks }) {
     found.length ? el("div.choices", {}, choices) : el("p.clean", {}, clean),
     line("None found", passed),
     line(
-      "Not checked in full",
+      "Not checked in some or all clips",
       checks.filter((check) => check.incomplete),
     ),
     line(

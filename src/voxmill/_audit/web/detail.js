@@ -72,8 +72,11 @@ class Detail {
       const heading = el("strong", {}, title, isLater && " (new since it was kept)");
       return el("li", { title: own.detail }, heading, " ", said, " ", el("small", {}, advice));
     };
+    const checks = isListed(row) && row.decision.findings.split(" ").filter(Boolean);
+    const why = checks?.length ? ` (${checks.join(", ")})` : "";
     fill(
       this.#about,
+      checks && el("p.aside", {}, `An audit listed it${why}, so it is left out until it is kept.`),
       el("p.facts", {}, copyable("Id", row.id), row.file && copyable("File", row.file)),
       el("p.facts", {}, facts),
       row.findings.length && el("ul.flags", {}, row.findings.map(finding)),

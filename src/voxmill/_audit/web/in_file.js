@@ -171,7 +171,7 @@ const TESTS = {
   reject: (row) => verdictOf(row) === "reject",
   corrected: (row) => Boolean(row.decision?.text),
   flagged: (row) => row.findings.length > 0,
-  new: (row) => row.findings.some((finding) => isNew(row, finding)),
+  new: (row) => isListed(row) || row.findings.some((finding) => isNew(row, finding)),
   unsettled: (row) => TESTS.undecided(row) || TESTS.new(row),
   playable: (row) => row.hasSound,
 };

@@ -131,7 +131,7 @@ class Table {
       group(
         (overview.flagged || view.has("only", "flagged")) &&
           chip("only", "flagged", "Flagged", true),
-        (overview.flagged || view.has("only", "new")) && chip("only", "new", "New", true),
+        decides && chip("only", "new", "New", true),
         decides && overview.lacksSounds && chip("only", "playable", "Playable"),
       ),
       decides &&
@@ -289,7 +289,7 @@ class Table {
     const tags = [
       verdict !== "undecided" && el(`span.tag.${verdict}`, {}, VERDICTS[verdict]),
       row.decision?.text && el("span.tag.corrected", {}, "Corrected"),
-      row.decision?.decision === "flagged" &&
+      isListed(row) &&
         el(
           "span.tag.reject",
           { title: "An audit listed it, so it is left out until it is kept." },

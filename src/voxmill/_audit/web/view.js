@@ -76,6 +76,9 @@ const textOf = (row) => row.decision?.text || row.text;
 const verdictOf = (row) =>
   ["keep", "reject"].includes(row.decision?.decision) ? row.decision.decision : "undecided";
 
+/** An audit wrote such a row in the file, so it is left out until it is kept. */
+const isListed = (row) => row.decision?.decision === "flagged";
+
 /** Say whether nobody has judged a row since it got this finding. */
 function isNew(row, { check }) {
   const verdict = verdictOf(row);
