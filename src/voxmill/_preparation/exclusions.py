@@ -3,6 +3,8 @@
 import logging
 import os
 
+import pyarrow.compute as pc
+
 from voxmill._base.errors import plural
 from voxmill._corpus.corpus import Corpus
 from voxmill._corpus.decisions import holds_decisions, read_decisions
@@ -22,8 +24,9 @@ def read_lists(exclude: IdSource, reading: ReadOptions) -> tuple[list[str], list
     """Return the ids and the tables. A review's file needs both options, so warn if it has one."""
     ids, joins = read_ids(exclude), reading.join_tables()
     reviews = {join.path.resolve(): join for join in joins if join.path and join.is_review}
-    for path in reviews:
-        if missed := set(read_ids(path)).difference(ids):
+    for path, join in reviews.items():
+        not_kept = join.columns["id"].filter(pc.not_equal(join.columns["decision"], KEEP))
+        if missed := set(not_kept.to_pylist()).difference(ids):
             _log.warning(
                 f"{path.name} rejects {plural(len(missed), 'utterance')}, which --join does not "
                 f"leave out. To do so, add --exclude {path}."
