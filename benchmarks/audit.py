@@ -111,7 +111,8 @@ def main():
         (preparing, _), *audits = map(min, zip(*runs, strict=True))
         for name, (auditing, _) in zip(("audit", "audit --skip misaligned"), audits, strict=True):
             work = f"`{name}` beside `prepare`, with `fastpitch`, {hours:g} hours"
-            figure = f"{auditing / preparing:.2f} times ({auditing:.1f} s; {preparing:.1f} s)"
+            seconds = f"{auditing:.1f} s; {preparing:.1f} s"
+            figure = f"{auditing / preparing:.2f} times as long ({seconds})"
             rows.append((work, figure, "at most 1"))
     memory = audits[0][1]
 

@@ -6,7 +6,9 @@ from html import escape
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
-_RATIO = re.compile(r"^\| ([^|]*beside[^|]*) \| ([\d,.]+) times[^|]*\| (?:([\d,.]+) times)?", re.M)
+_RATIO = re.compile(  # of speeds. What takes so many "times as long" is a cost
+    r"^\| ([^|]*beside[^|]*) \| ([\d,.]+) times(?! as long)[^|]*\| (?:([\d,.]+) times)?", re.M
+)
 _LEFT, _DECADE, _ROW = 470, 130, 22
 
 
