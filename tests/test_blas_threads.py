@@ -41,6 +41,7 @@ print(json.dumps(used))
 """
 
 
+@pytest.mark.heavy
 @pytest.mark.skipif(sys.platform != "linux", reason="reads threads' times on Linux")
 def test_no_command_wakes_them(tmp_path):
     rows = [line.split("|") for line in (DEMO / "metadata.csv").read_text("utf-8").splitlines()]
