@@ -1,4 +1,7 @@
-"""Real clips that no threshold was tuned on, and what is done to clips on their way to a corpus."""
+"""Real clips that no coefficient was fitted to, and what is done to clips on their way to a corpus.
+
+A few limits were moved after a first trial on them.
+"""
 
 import io
 from dataclasses import replace
