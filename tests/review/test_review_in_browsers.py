@@ -1,5 +1,6 @@
 """Reviewing by keyboard in real browsers, with the real command."""
 
+import re
 import signal
 import socket
 import socketserver
@@ -256,3 +257,52 @@ def test_through_a_forwarded_port(visit, expect, faulty, saved):
         expect(page.locator("audio[src^='audio/1?']")).to_have_js_property("ended", True)
         tunnel.shutdown()
     assert verdicts_in(saved) == {"mill-01": "reject"}
+
+
+def test_a_sound_that_fails_late_does_not_hide_that_nothing_was_saved(visit, expect, faulty, saved):
+    with serve(faulty, saved) as review:
+        page, held = visit(review.url), []
+        page.route("**/audio/0?*", lambda route: held.append(route), times=1)
+        with page.expect_request("**/audio/0?*"):
+            page.keyboard.press("n")
+    page.keyboard.press("k")
+    expect(page.get_by_role("alert")).to_contain_text("has stopped")
+    held[0].continue_()
+    expect(page.locator(".player")).to_contain_text("cannot be played. The review has stopped")
+    expect(page.get_by_role("alert")).to_contain_text("has stopped")
+    assert rows_in(saved) == []
+
+
+def test_a_sound_that_fails_says_why_and_can_be_played_again(visit, expect, faulty, saved):
+    with serve(faulty, saved) as review:
+        page = visit(review.url)
+        page.route("**/audio/0?*", lambda route: route.fulfill(status=500, body="It is gone."))
+        page.keyboard.press("n")
+        expect(page.locator(".player")).to_contain_text("cannot be played. It is gone.")
+        page.unroute("**/audio/0?*")
+        page.keyboard.press("Space")
+        expect(page.locator("audio")).to_have_js_property("ended", True)
+        expect(page.locator(".player")).not_to_contain_text("cannot be played")
+
+
+@pytest.mark.parametrize("keys", ["krk", "ke more\nr", "ku"])
+def test_keys_behind_a_save_that_fails_do_not_fall_on_its_clip(keys, visit, expect, faulty, saved):
+    with serve(faulty, saved) as review:
+        page, held = visit(review.url), []
+        page.route("**/decision/1?*", lambda route: held.append(route), times=1)
+        with page.expect_request("**/decision/1?*"):
+            page.keyboard.type(f"nr{keys}")
+        page.evaluate("null")  # by which the route has been called
+        held[0].abort()  # as when a tunnel drops for a moment
+        expect(page.get_by_role("alert")).to_contain_text("has stopped")
+        page.wait_for_timeout(1100)  # as long as it takes to read
+        assert verdicts_in(saved) == {"mill-01": "reject"}
+        if "e" in keys:  # what was typed is there to see, and to cancel
+            expect(page.get_by_label("Corrected text")).to_have_value(re.compile(" more$"))
+            page.keyboard.press("Escape")
+        page.keyboard.press("k")
+        expect(page.locator("code.id")).to_have_text("mill-03")
+    assert [(row["decision"], row["text"]) for row in rows_in(saved)] == [
+        ("reject", ""),
+        ("keep", ""),
+    ]

@@ -1,11 +1,13 @@
 """Who may ask the review's server, and what it answers."""
 
 import io
+import json
 import shutil
 import socket
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 
 import numpy as np
 import pytest
@@ -259,6 +261,18 @@ def test_closing_stops_the_audit_and_frees_the_port(faulty, saved, monkeypatch):
     assert len(measured) < 12
     assert not review._state.overview["audited"]
     assert review._server.socket.fileno() == -1
+
+
+@pytest.mark.parametrize(("path", "body"), [("audio/0", None), ("decision/0", json.dumps(KEEP))])
+def test_a_connection_that_outlives_the_review_is_refused(faulty, saved, path, body):
+    review = serve(faulty, saved)
+    with closing(HTTPConnection("127.0.0.1", review.port, timeout=60)) as early:
+        with review:
+            early.connect()
+            ask(review, "status")  # connections are accepted in order
+        early.request("POST" if body else "GET", f"/{path}?{review.url.partition('?')[2]}", body)
+        assert early.getresponse().status == 410
+    assert verdicts_in(saved) == {}
 
 
 def test_what_cannot_work_is_refused_before_any_file_is_made(faulty, tmp_path, cli, monkeypatch):

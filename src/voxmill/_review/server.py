@@ -16,6 +16,7 @@ from werkzeug.wrappers import Request, Response
 
 from voxmill._audit.page import filled_frame
 from voxmill._base.errors import UsageError, VoxmillError
+from voxmill._base.progress import StoppedError
 from voxmill._formats.decision_lists import CHECK_NAMES, Decision
 from voxmill._review.queries import Query
 from voxmill._review.state import ReviewState
@@ -85,6 +86,7 @@ class Application:
         request = _Request(environ)
         try:
             self._admit(request)
+            self._state.check_running()  # a browser connects ahead of need, and that outlives us
             name, values = _ROUTES.bind(HOST).match(request.path, request.method)
             if values.get("row", -1) >= self._state.count:
                 raise NotFound("There is no such row.")
@@ -97,6 +99,8 @@ class Application:
             )
         except HTTPException as error:
             response = Response(error.description, error.code, mimetype="text/plain")
+        except StoppedError:
+            response = Response("The review has stopped.", 410, mimetype="text/plain")
         except (msgspec.DecodeError, UnicodeError, UsageError) as error:
             response = Response(str(error), 400, mimetype="text/plain")
         except (VoxmillError, OSError) as error:

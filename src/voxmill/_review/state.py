@@ -58,7 +58,13 @@ class ReviewState:
         self.auditing.start()
 
     def stop(self) -> None:
-        self._watcher.stopped.set()
+        """End the audit, and wait for a decision that is being saved. No later one is."""
+        with self._lock:
+            self._watcher.stopped.set()
+
+    def check_running(self) -> None:
+        if self._watcher.stopped.is_set():
+            raise StoppedError
 
     def _audit(self) -> None:
         self._watcher.watch_this_thread()
@@ -136,6 +142,7 @@ class ReviewState:
         if findings.row_of[utterance] != row or not utterance.strip():
             raise UsageError("A decision goes by id, and this row has none of its own.")
         with self._lock, self.file.locked():
+            self.check_running()
             self._follow_file()
             if saved := self.file.decisions.get(utterance) == expected:
                 self.file.save({utterance: new})

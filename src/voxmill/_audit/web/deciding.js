@@ -2,7 +2,6 @@
 
 const MOST_UNDONE = 1000;
 const STALLED = 2000; // ms that a clip may take to come, before a decision on it is refused
-const TO_READ = 1000; // ms after a warning, in which a decision was made without reading it
 
 class Deciding {
   #early = null;
@@ -10,7 +9,6 @@ class Deciding {
   #table;
   #history; // of this tab: each row's number, and its decision before and after
   #version = null;
-  #heedFrom = 0; // the time before which a decision's key is ignored
 
   constructor(table) {
     this.#table = table;
@@ -54,8 +52,8 @@ class Deciding {
       button("button.plain.keep", "Keep", "K", () => this.judge("keep")),
       button("button.plain.reject", "Reject", "R", () => this.judge("reject")),
       button("button.plain", "Correct text", "E", () => this.edit()),
-      button("button.plain", "Undo", "U", () => this.unlessTyping(() => this.undo())),
-      button("button.link", "Clear decision", "", () => this.unlessTyping(() => this.#clear())),
+      button("button.plain", "Undo", "U", () => this.undo()),
+      button("button.link", "Clear decision", "", () => this.#saveInTurn(() => this.#clear())),
     );
   }
 
@@ -75,8 +73,7 @@ class Deciding {
 
   /** Decide on the open row and hear the next. With none open, first let it be heard. */
   judge(decision) {
-    const asked = performance.now();
-    this.unlessTyping(() => asked >= this.#heedFrom && this.#judge(decision));
+    this.#saveInTurn(() => this.#judge(decision));
   }
 
   async #judge(decision) {
@@ -84,7 +81,7 @@ class Deciding {
     if (!table.detail) return table.row ? table.open(table.cursor) : say("Press N to hear a clip.");
     const waited = new Promise((resolve) => setTimeout(resolve, STALLED, false));
     if (!(await Promise.race([table.detail.hasCome, waited]))) {
-      return this.#interrupt("This clip has not come yet, so nothing was decided on it.");
+      return interrupt("This clip has not come yet, so nothing was decided on it.");
     }
     const { row } = table;
     if (!(await this.#change(row, (old) => ({ decision, text: old?.text ?? "" })))) return;
@@ -97,14 +94,14 @@ class Deciding {
 
   edit() {
     const early = (this.#early = { text: "", isDone: false });
-    inTurn(async () => {
+    inTurn(async ({ isStale }) => {
       const table = this.#table;
       if (this.#early === early) this.#early = null;
       if (!table.detail && table.row) table.open(table.cursor);
       if (this.#editor?.isOpen) return this.#editor.focus();
       if (!table.detail) return;
       this.#editor = new Editor(table.detail, early.text, (row, text) => this.#correct(row, text));
-      if (early.isDone) await this.#editor.save();
+      if (early.isDone && !isStale) await this.#editor.save();
       else this.#editor.focus();
     });
   }
@@ -136,6 +133,11 @@ class Deciding {
     inTurn(() => this.#mayLeave() && command());
   }
 
+  /** Likewise run a command that saves, unless a failure has left it on another row than it meant. */
+  #saveInTurn(command) {
+    inTurn(({ isStale }) => !isStale && this.#mayLeave() && command());
+  }
+
   #mayLeave() {
     if (!this.#editor?.isOpen) return true;
     if (!message.matches(".fault:not(:empty)"))
@@ -144,13 +146,11 @@ class Deciding {
     return false;
   }
 
-  /** Warn, and ignore the decisions that are on their way. */
-  #interrupt(warning) {
-    this.#heedFrom = performance.now() + TO_READ;
-    say(warning, { fault: true });
+  undo() {
+    this.#saveInTurn(() => this.#undo());
   }
 
-  async undo() {
+  async #undo() {
     const last = this.#history.at(-1);
     if (!last) return say("There is nothing to undo.");
     const [row] = await backend.rows([last.row]);
@@ -161,7 +161,7 @@ class Deciding {
     this.#table.update([{ ...row, decision: result.decision }]);
     await this.#table.goTo(last.row);
     if (result.saved) say(`Undid the last change to ${idLabel(row.id)}.`);
-    else say(`${idLabel(row.id)} was changed elsewhere since, so that stands.`, { fault: true });
+    else interrupt(`${idLabel(row.id)} was changed elsewhere since, so that stands.`);
     await this.refresh();
   }
 
@@ -189,7 +189,7 @@ class Deciding {
       if (overrules("decision") || overrules("text")) {
         this.#table.update([{ ...row, decision: before }]);
         const theirs = `${VERDICTS[before.decision] ?? "Listed"}${before.text && ` as “${before.text}”`}`;
-        this.#interrupt(
+        interrupt(
           `${idLabel(row.id)} was changed elsewhere: ${theirs}. To overrule that, do it again.`,
         );
         return false;

@@ -112,8 +112,10 @@ class Detail {
     );
     if (play) this.player?.play();
     const other = findings.find((finding) => finding.other != null)?.other;
-    if (other != null)
-      await this.#loadOriginal(other).catch((error) => say(error.message, { fault: true }));
+    if (other == null) return;
+    await this.#loadOriginal(other).catch((error) =>
+      this.#sound.append(el("p.aside", {}, `Its original cannot be shown. ${error.message}`)),
+    );
   }
 
   async #loadOriginal(number) {

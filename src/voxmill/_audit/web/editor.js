@@ -13,7 +13,7 @@ class Editor {
     const save = () => {
       this.#isSaving = true;
       this.#box.blur(); // so that a key that follows is a command, and waits its turn
-      inTurn(() => this.save());
+      inTurn(({ isStale }) => (isStale ? this.#stayOpen() : this.save()));
     };
     const onkeydown = (event) => {
       if (event.isComposing) return;
@@ -61,9 +61,13 @@ class Editor {
       if (text === textOf(this.#row) || (await this.#correct(this.#row, text))) this.#close();
       this.#row = this.#detail.row;
     } finally {
-      this.#isSaving = false;
-      this.focus();
+      this.#stayOpen();
     }
+  }
+
+  #stayOpen() {
+    this.#isSaving = false;
+    this.focus();
   }
 
   #close() {

@@ -77,7 +77,7 @@ function listenToKeys(table, deciding) {
       n: safely(() => deciding.resume()),
       k: () => deciding.judge("keep"),
       r: () => deciding.judge("reject"),
-      u: safely(() => deciding.undo()),
+      u: () => deciding.undo(),
       e: () => deciding.edit(),
     }),
   };

@@ -8,18 +8,22 @@ class OnServer {
     return `${path}?${new URLSearchParams({ token: this.#token })}`;
   }
 
-  async #ask(path, body) {
+  async #request(path, body) {
     const headers = { "Content-Type": "application/json" };
     const sent = body && { method: "POST", headers, body: JSON.stringify(body) };
     const response = await fetch(this.#address(path), sent).catch(() => null);
-    if (!response || response.status === 403) {
+    if (!response || [403, 410].includes(response.status)) {
       throw new Error(
-        "The review has stopped, so nothing more can be saved. Earlier decisions are safe. " +
-          "Run voxmill review again, and open the address that it prints.",
+        "The review has stopped, or cannot be reached, so nothing is being saved. Earlier " +
+          "decisions are safe. Run voxmill review again, and open the address that it prints.",
       );
     }
     if (!response.ok) throw new Error(await response.text());
-    return response.json();
+    return response;
+  }
+
+  async #ask(path, body) {
+    return (await this.#request(path, body)).json();
   }
 
   overview = () => this.#ask("overview");
@@ -35,9 +39,16 @@ class OnServer {
 
   /** The last answer is kept, since the table asks for the next row before it is opened. */
   async details(row) {
-    const asked = this.#last?.row === row ? this.#last.asked : this.#ask(`details/${row}`);
-    this.#last = this.#last?.asked === asked ? null : { row, asked };
+    const ask = () => this.#ask(`details/${row}`);
+    const isKept = this.#last?.row === row;
+    const asked = isKept ? this.#last.asked.catch(ask) : ask();
+    this.#last = isKept ? null : { row, asked };
     const details = await asked;
-    return { ...details, audio: details.wave && this.#address(`audio/${row}`) };
+    const whyNoSound = () =>
+      this.#request(`audio/${row}`).then(
+        () => null,
+        (error) => error.message,
+      );
+    return { ...details, audio: details.wave && this.#address(`audio/${row}`), whyNoSound };
   }
 }

@@ -97,18 +97,21 @@ class Player {
       head.style.left = percent(Math.min(1, audio.currentTime / this.seconds));
       head.style.opacity = audio.currentTime && !audio.ended ? 1 : 0;
       time.textContent = `${fixed(audio.currentTime, 1)} of ${fixed(this.seconds, 1)} s`;
-      label.textContent = audio.paused ? "Play" : "Pause";
+      label.textContent = audio.paused || audio.error ? "Play" : "Pause";
     };
     const animate = () => {
       follow();
-      if (!audio.paused) requestAnimationFrame(animate);
+      if (!audio.paused && !audio.error) requestAnimationFrame(animate);
     };
     audio.addEventListener("play", animate);
     for (const event of ["pause", "seeked", "ended"]) audio.addEventListener(event, follow);
-    audio.addEventListener("error", () => {
-      if (audio.isConnected)
-        say(`The sound of ${id} cannot be played: ${audio.error.message}`, { fault: true });
+    const fault = el("p.mute");
+    audio.addEventListener("error", async () => {
+      const { message } = audio.error; // which blames the format, even if no server answered
+      const why = (await details.whyNoSound?.()) ?? message;
+      if (audio.error) fault.textContent = `Its sound cannot be played. ${why}`;
     });
+    audio.addEventListener("loadstart", () => (fault.textContent = ""));
     follow();
     picture.classList.add("seekable");
     picture.append(head);
@@ -127,20 +130,21 @@ class Player {
       label,
       el("kbd", {}, key),
     );
-    this.node.append(el("div.transport", {}, button, this.speedButton, time, audio));
+    this.node.append(el("div.transport", {}, button, this.speedButton, time, audio), fault);
   }
 
   play(from) {
     if (!this.audio) return;
     if (Player.#latest !== this) Player.#latest?.audio.pause();
     Player.#latest = this;
+    if (this.audio.error) this.audio.load(); // it may come this time
     if (from != null) this.audio.currentTime = Math.max(0, Math.min(from, this.seconds));
     this.audio.playbackRate = Player.speed;
     this.audio.play().catch(() => {}); // it fails if the row is closed first, or before any key
   }
 
   toggle() {
-    if (this.audio?.paused) this.play();
+    if (this.audio?.paused || this.audio?.error) this.play();
     else this.audio?.pause();
   }
 
