@@ -1,8 +1,6 @@
 """The aligner's work on a corpus: drawing a sample of rows, learning from it, and going through."""
 
-import threading
 from collections.abc import Callable, Generator
-from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
@@ -14,13 +12,11 @@ from voxmill._alignment.model import Model, Provenance
 from voxmill._alignment.search import Clip
 from voxmill._alignment.sounds import Script
 from voxmill._alignment.training import PASSES, learn
-from voxmill._audio.clips import reading_order
+from voxmill._audio.passes import Opener, each_row
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._base.hashing import hash64
 from voxmill._base.progress import show_progress
-from voxmill._base.threads import run_in_order
-from voxmill._tasks.runner import cut_into_tasks
 
 LEAST_SECONDS = 10  # of speech to learn from
 ENOUGH_SECONDS = 60  # with less, alignments are rough
@@ -38,10 +34,6 @@ class Speech(NamedTuple):
     samples: Array
     rate: int
     script: Script
-
-
-# Yields each of some rows, with a function that reads it or raises DataError.
-Opener = Callable[[Array], Generator[tuple[int, Callable[[], _Read]], None, None]]
 
 
 class TooLittleSpeechError(DataError):
@@ -71,27 +63,14 @@ class Rows:
     def each(
         self, label: str, rows: Array, opener: Opener[_Read], work: Callable[[_Read], _Result]
     ) -> Generator[tuple[int, _Result | DataError], None, None]:
-        """Yield what `work` makes of each row, or its fault. Each recording is read once."""
-        stop = threading.Event()
+        """Yield what `work` makes of each row, or its fault."""
 
-        def run_task(task: Array) -> list[tuple[int, _Result | DataError]]:
-            results: list[tuple[int, _Result | DataError]] = []
-            with closing(opener(task)) as opened:
-                for row, read in opened:
-                    if stop.is_set():
-                        break
-                    try:
-                        results.append((row, work(read())))
-                    except DataError as error:
-                        results.append((row, error.with_traceback(None)))
-                    counter.advance()
-            return results
+        def of_row(row: int, read: Callable[[], _Read]) -> _Result:
+            return work(read())
 
-        tasks, ahead = cut_into_tasks(*reading_order(self.table, np.sort(rows))), 2 * self.threads
-        done = run_in_order(run_task, tasks, threads=self.threads, ahead=ahead, on_close=stop.set)
-        with show_progress(label, len(rows), enabled=self.progress) as counter, closing(done):
-            for results in done:
-                yield from results
+        return each_row(
+            label, self.table, rows, opener, of_row, threads=self.threads, progress=self.progress
+        )
 
     def learn(
         self, rows: Array, seconds: Array, opener: Opener[Speech], provenance: Provenance

@@ -4,13 +4,14 @@ The model is run from the ONNX file in Microsoft's package `speechmos`. The pack
 imported, since it needs librosa and requests, and gives each call every core.
 """
 
+from collections.abc import Callable
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
-from voxmill._alignment.rows import Rows
+from voxmill._audio.passes import each_row
 from voxmill._audit.acoustics import Audio
 from voxmill._audit.measuring import Measurements
 from voxmill._base.arrays import Array
@@ -73,10 +74,13 @@ def rate_quality(found: Measurements, model: Dnsmos, *, threads: int, progress: 
     scores = np.full((len(COLUMNS), len(source.table)), np.nan)
     rows = np.flatnonzero(~np.isnan(found.of_speech("rate")))
 
-    def rate(audio: Audio) -> Array:
+    def rate(row: int, read: Callable[[], Audio]) -> Array:
+        audio = read()
         return model(audio.samples, audio.rate)
 
-    results = Rows(source.table, threads, progress).each("Rating", rows, source.readers, rate)
+    results = each_row(
+        "Rating", source.table, rows, source.readers, rate, threads=threads, progress=progress
+    )
     with closing(results):
         for row, result in results:
             if not isinstance(result, DataError):

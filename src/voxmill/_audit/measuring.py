@@ -1,29 +1,25 @@
 """Measuring every row in one pass: its audio, or else its stored features, and its text."""
 
 import re
-import threading
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import pyarrow.compute as pc
 
-from voxmill._audio.clips import reading_order
+from voxmill._audio.passes import each_row
 from voxmill._audit.acoustics import Audio, envelope_figures, measure_audio
 from voxmill._audit.fingerprints import Fingerprints, stored_fingerprint
 from voxmill._audit.sources import ChangedError, Source
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
-from voxmill._base.progress import show_progress
-from voxmill._base.threads import run_in_order
 from voxmill._corpus.corpus import UNNAMED_SPEAKER
 from voxmill._recognition.comparing import TAG
 from voxmill._store.manifest import DamagedError
-from voxmill._tasks.runner import cut_into_tasks
 
 FIGURES = {
     "seconds": "its length",
@@ -59,6 +55,8 @@ _UNSPOKEN = re.compile(rf"{TAG.pattern}|(?<=[^\W\d])\d\b")  # tags, and tones or
 # How many letters of an alphabet take as long to say as one character of these scripts.
 _LETTERS = {"CJK": 3, "HANGUL": 2.4, "ETHIOPIC": 1.9, "HIRAGANA": 1.6, "KATAKANA": 1.6}
 _LETTERS_A_DIGIT = 4
+
+_Figures = dict[str, float]  # of one row
 
 
 @dataclass
@@ -121,37 +119,27 @@ def measure_texts(source: Source) -> Measurements:
 def measure(source: Source, *, threads: int, progress: bool) -> Measurements:
     """Decode each clip once. Memory holds a clip for each thread, and some numbers for each row."""
     found = measure_texts(source)
-    stop = threading.Event()
-
-    def measure_row(row: int, read: Callable[[], Audio]) -> None:
-        figures: dict[str, float] = {}
-        try:
-            if source.audio == "none":
-                figures = _measure_stored(found, row)
+    measured = each_row(
+        "Auditing",
+        source.table,
+        source.rows,
+        source.readers,
+        partial(_measure_row, found),
+        threads=threads,
+        progress=progress,
+        seconds_of=lambda figures: figures.get("seconds", 0),
+    )
+    with closing(measured):
+        for row, figures in measured:
+            if isinstance(figures, ChangedError):
+                found.changed[row] = str(figures)
+            elif isinstance(figures, DataError):
+                if source.audio != "corpus" or isinstance(figures, DamagedError):
+                    raise figures  # the store is damaged
+                found.unreadable[row] = str(figures)
             else:
-                figures, found.fingerprints[row] = measure_audio(read())
-        except ChangedError as error:
-            found.changed[row] = str(error)
-        except DataError as error:
-            if source.audio != "corpus" or isinstance(error, DamagedError):
-                raise  # the store is damaged
-            found.unreadable[row] = str(error)
-        for name, value in figures.items():
-            found[name][row] = value
-        counter.advance(figures.get("seconds", 0))
-
-    def run_task(rows: Array) -> None:
-        with closing(source.readers(rows)) as readers:
-            for row, read in readers:
-                if stop.is_set():
-                    break
-                measure_row(row, read)
-
-    tasks = cut_into_tasks(*reading_order(source.table, source.rows))
-    results = run_in_order(run_task, tasks, threads=threads, ahead=3 * threads, on_close=stop.set)
-    with show_progress("Auditing", len(source.rows), enabled=progress) as counter, closing(results):
-        for _ in results:
-            pass
+                for name, value in figures.items():
+                    found[name][row] = value
     if source.audio == "none" and not np.isnan(found["loudness"]).all():
         shift = USUAL_LOUDNESS - np.nanmedian(found["loudness"])
         for name in ("loudness", "loudest"):
@@ -159,8 +147,15 @@ def measure(source: Source, *, threads: int, progress: bool) -> Measurements:
     return found
 
 
-def _measure_stored(found: Measurements, row: int) -> dict[str, float]:
-    """Measure a row's stored features, and note its fingerprint."""
+def _measure_row(found: Measurements, row: int, read: Callable[[], Audio]) -> _Figures:
+    """Measure a row's audio, or else its stored features, and note its fingerprint."""
+    if found.source.audio == "none":
+        return _measure_stored(found, row)
+    figures, found.fingerprints[row] = measure_audio(read())
+    return figures
+
+
+def _measure_stored(found: Measurements, row: int) -> _Figures:
     source = found.source
     pitch = {"pitch": source.stored_median_pitch(row)}
     if (stored := source.stored_levels(row)) is None:

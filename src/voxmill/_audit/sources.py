@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from voxmill._audio.clips import Clip, ClipReader, clips_of
+from voxmill._audio.passes import open_clips
 from voxmill._audit.acoustics import Audio
 from voxmill._audit.listed_ids import IdsOfCorpus, IdsOfStore, ListedIds
 from voxmill._audit.pitches import median_pitch
@@ -38,7 +39,7 @@ from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of, with_sett
 from voxmill._recipes.schema import Settings
 from voxmill._storage.paths import AnyPath, PathLike
 from voxmill._store.later_releases import require_known
-from voxmill._store.source_audio import SourceAudio, open_clips
+from voxmill._store.source_audio import SourceAudio
 from voxmill._store.store import Store, view_of
 
 _CLIPS_TRIED = 5  # to tell whether a store's corpus is still there

@@ -1,19 +1,22 @@
 """Describing a corpus without preparing it, for `voxmill info`."""
 
 from collections import Counter
+from collections.abc import Callable, Generator
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import pyarrow.compute as pc
 
-from voxmill._audio.clips import CLIP_COLUMNS, ClipReader, clips_of, reading_order
+from voxmill._audio.clips import CLIP_COLUMNS
+from voxmill._audio.passes import each_row, open_clips
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
-from voxmill._base.progress import show_progress
-from voxmill._base.threads import run_in_order, thread_count
+from voxmill._base.threads import thread_count
 from voxmill._corpus.corpus import COLUMNS, Corpus
 from voxmill._corpus.understanding import understanding_of, unread_text
-from voxmill._tasks.runner import cut_into_tasks
+
+_Decoded = tuple[Array, int]  # samples, and their rate
 
 
 def survey(corpus: Corpus) -> dict[str, Any]:
@@ -21,27 +24,24 @@ def survey(corpus: Corpus) -> dict[str, Any]:
     problems = corpus.problems(needs_text=False)
     rows = corpus.rows_without(problems)
 
-    def measure(task: Array) -> tuple[Counter[int], dict[int, str]]:
-        counts, faults = Counter[int](), {}
-        clips = list(clips_of(corpus.table.take(task)))
-        with closing(ClipReader(corpus.root, clips)) as reader:
-            for row, clip in zip(task.tolist(), clips, strict=True):
-                try:
-                    samples, rate = reader.decode(clip)
-                    counts[rate] += len(samples)
-                except DataError as error:
-                    faults[row] = str(error)
-                progress.advance()
-        return counts, faults
+    def opener(task: Array) -> Generator[tuple[int, Callable[[], _Decoded]], None, None]:
+        with closing(open_clips(corpus.root, corpus.table, task)) as clips:
+            yield from ((row, partial(reader.decode, clip)) for row, clip, reader in clips)
+
+    def length(row: int, decode: Callable[[], _Decoded]) -> dict[int, int]:
+        samples, rate = decode()
+        return {rate: len(samples)}
 
     samples_at: Counter[int] = Counter()  # by rate
-    threads = thread_count(None)
-    tasks = cut_into_tasks(*reading_order(corpus.table, rows))
-    results = run_in_order(measure, tasks, threads=threads, ahead=threads)
-    with show_progress("Reading", len(rows)) as progress, closing(results):
-        for counts, faults in results:
-            samples_at.update(counts)
-            problems |= faults
+    lengths = each_row(
+        "Reading", corpus.table, rows, opener, length, threads=thread_count(None), progress=True
+    )
+    with closing(lengths):
+        for row, found in lengths:
+            if isinstance(found, DataError):
+                problems[row] = str(found)
+            else:
+                samples_at.update(found)
     usable = corpus.table.take(corpus.rows_without(problems))
     splits = usable["split"].drop_null().value_counts().to_pylist()
     understood = understanding_of(corpus)

@@ -21,6 +21,7 @@ from voxmill._alignment.rows import (
     TooLittleSpeechError,
     row_hashes,
 )
+from voxmill._audio.passes import open_clips
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural, printable
 from voxmill._base.progress import format_duration
@@ -39,7 +40,6 @@ from voxmill._store.arrow_files import intact_copy
 from voxmill._store.fitted import aligners_in
 from voxmill._store.manifest import FILES
 from voxmill._store.snapshot import Snapshot
-from voxmill._store.source_audio import open_clips
 from voxmill._text.language_codes import base_language
 
 _OUTGROWN = 4  # times the speech that a model was learnt from

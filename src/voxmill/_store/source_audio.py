@@ -1,8 +1,7 @@
 """What a store's rows were made from: their keys, and finding and checking their audio again."""
 
 import operator
-from collections.abc import Generator, Iterable
-from contextlib import closing
+from collections.abc import Iterable
 from functools import cached_property, reduce
 from typing import TypeVar
 
@@ -10,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._audio.clips import Clip, ClipReader, clips_of, reading_order
+from voxmill._audio.clips import Clip, ClipReader, clips_of
+from voxmill._audio.passes import OpenClips, open_clips
 from voxmill._base.arrays import Array
 from voxmill._base.hashing import hash64
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._recipes.recipe import evaluator_of
-from voxmill._storage.paths import AnyPath, as_path
+from voxmill._storage.paths import as_path
 from voxmill._storage.reading import is_file_column, read_named
 from voxmill._store.known_clips import CLIPS
 from voxmill._store.view import View
 
 _Hash = TypeVar("_Hash", int, Array)
-OpenClips = Generator[tuple[int, Clip, ClipReader], None, None]
 
 
 def row_key(hashes: Iterable[_Hash]) -> _Hash:
@@ -37,15 +36,6 @@ def source_hash(column: str, content: str | bytes) -> int:
 def audio_hash(reader: ClipReader, clip: Clip) -> int:
     """Hash a clip, as `source_hash` does any other source."""
     return reader.hash(clip, hash64(AUDIO)) or 1
-
-
-def open_clips(root: AnyPath, table: pa.Table, rows: Array) -> OpenClips:
-    """Yield each row, its clip and a reader, in an order that reads each recording once."""
-    rows, _ = reading_order(table, rows)
-    clips = list(clips_of(table.take(rows)))
-    with closing(ClipReader(root, clips)) as reader:
-        for row, clip in zip(rows.tolist(), clips, strict=True):
-            yield row, clip, reader
 
 
 class SourceAudio:
