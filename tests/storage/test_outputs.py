@@ -144,9 +144,10 @@ def test_a_recipe_without_a_mark_may_gain_settings_but_not_lose_any(tmp_path):
 def test_a_page_without_a_mark_is_known_by_its_frame(audits, tmp_path):
     audits[0].save_html(page := tmp_path / "page.html")
     bare = page.read_bytes().rpartition(b"<!--")[0]
-    page.write_bytes(bare.replace(b"<main>", b"<main>My notes"))
-    with pytest.raises(voxmill.UsageError, match="has no mark"):
-        audits[1].save_html(page)
+    for place in (b"<main>", b"<style>", b'<script type="module">'):
+        page.write_bytes(bare.replace(place, place + b"/* My notes */"))
+        with pytest.raises(voxmill.UsageError, match="has no mark"):
+            audits[1].save_html(page)
     page.write_bytes(bare)
     audits[1].save_html(page)
 

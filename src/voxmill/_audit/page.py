@@ -185,8 +185,12 @@ def _template() -> tuple[Template, dict[str, str]]:
     frame, style, *scripts = ((web / name).read_text("utf-8") for name in names)
     code = {"style": style, "script": "\n".join(scripts)}
     for name, text in list(code.items()):
-        code[f"{name}_hash"] = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+        code[f"{name}_hash"] = _hash_of(text.encode())
     return Template(frame), code
+
+
+def _hash_of(code: bytes) -> str:
+    return base64.b64encode(hashlib.sha256(code).digest()).decode()
 
 
 def check_page(path: PathLike) -> None:
@@ -198,10 +202,11 @@ def save_page(path: PathLike, page: str) -> None:
 
 
 def _is_page(data: bytes) -> bool:
-    """Recognise a page that has no checksum by its exact frame, whatever fills it."""
+    """Recognise a page that has no checksum by its exact frame, and by the hashes of its code."""
     frame = re.escape(_template()[0].template)
-    pattern = re.sub(r"\\\$\w+", "[^<]*", re.sub(r"\\\$(style|script)\b", ".*?", frame))
-    return bool(re.fullmatch(pattern.encode(), data, re.DOTALL))
+    pattern = re.sub(r"\\\$\w+", "[^<]*", re.sub(r"\\\$(style|script)\b", "(.*?)", frame))
+    match = re.fullmatch(pattern.encode(), data, re.DOTALL)
+    return bool(match and all(_hash_of(code).encode() in data for code in match.groups()))
 
 
 def in_iframe(page: str) -> str:
