@@ -165,7 +165,7 @@ def test_ids_are_the_stores_and_may_be_paths(prepare, tmp_path):
             "007": "m",
             "f/wavs/007.wav": "f",
         }
-    with pytest.raises(UsageError, match=r"'007', among the ids in a\.csv, could be"):
+    with pytest.raises(UsageError, match=r"a\.csv: '007' could be"):
         prepare(tmp_path / "a.csv", folder, "kaldi-fbank", "new")
     with pytest.raises(UsageError, match="another number of zeros"):
         prepare([{"id": 7, "x": "m"}], folder, "kaldi-fbank")

@@ -326,3 +326,15 @@ def test_a_later_audit_checks_the_corrected_texts(saved):
     for decisions, flagged in ((None, ["a"]), (saved, ["b"])):
         result = voxmill.audit(rows, decisions=decisions, **options)
         assert [each["id"] for each in result.findings] == flagged
+
+
+def test_ids_that_lost_their_zeros_are_refused_in_the_name_of_their_file(saved, tmp_path):
+    rows = [{"id": f"00{n}", "audio": DEMO / f"wavs/mill-0{n}.wav", "text": "A."} for n in (1, 2)]
+    saved.write_text("id,decision\n1,reject\n")
+    for use in (
+        lambda: voxmill.review(rows, saved, wait=False),
+        lambda: voxmill.audit(rows, decisions=saved),
+        lambda: voxmill.prepare(rows, tmp_path / "store", "audio", join=saved),
+    ):
+        with pytest.raises(voxmill.UsageError, match=r"decisions\.csv: It has '001' with another"):
+            use()

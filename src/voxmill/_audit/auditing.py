@@ -13,7 +13,6 @@ from voxmill._audit.findings import Findings
 from voxmill._audit.job import AuditJob
 from voxmill._base.errors import plural
 from voxmill._corpus import CorpusSource
-from voxmill._corpus.decisions import read_decisions
 from voxmill._corpus.join_tables import JoinSource
 from voxmill._corpus.options import ColumnOrder, ColumnRoles, ReadOptions
 from voxmill._formats.decision_lists import KEEP, REJECT, Decision
@@ -150,8 +149,7 @@ def audit(
         jobs=jobs,
         decisions=decisions,
     )
-    decided = {} if decisions is None else read_decisions(decisions, job.source.listed.meant)
-    return Audit(job.run(progress=progress), decided, job.threads)
+    return Audit(job.run(progress=progress), job.source.decisions, job.threads)
 
 
 def _rounded(value: float | None) -> float | None:

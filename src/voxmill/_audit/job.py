@@ -86,4 +86,6 @@ def _open(
     manifest = view_of(source).snapshot.manifest
     if manifest.is_plain_text:
         raise UsageError(f"{source.path} holds plain text, and an audit is of speech.")
-    return store_source(source, with_rejected=len(source) == manifest.utterances)
+    return store_source(
+        source, with_rejected=len(source) == manifest.utterances, decisions=decisions
+    )

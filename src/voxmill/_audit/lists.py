@@ -15,7 +15,7 @@ from voxmill._audit.duplicates import duplicate
 from voxmill._audit.findings import Findings
 from voxmill._audit.measuring import Measurements
 from voxmill._audit.text_checks import pace
-from voxmill._base.errors import plural
+from voxmill._base.errors import naming, plural
 from voxmill._corpus.decisions import DecisionFile, holds_decisions
 from voxmill._formats.decision_lists import FLAGGED, Decision
 from voxmill._formats.id_lists import FINDING_COLUMNS, as_listed
@@ -82,7 +82,8 @@ def save_findings(
             file.save(outdated | as_flagged([*kept, *open_rows]))
     else:
         earlier = own_findings(path)
-        meant = source.listed.meant([row[0] for row in earlier], refuse=False)
+        with naming(path):
+            meant = source.listed.meant([row[0] for row in earlier], refuse=False)
         kept = [row for row, own in zip(earlier, meant, strict=True) if is_unchecked(own, row[1])]
         as_text = (
             [as_listed(utterance), *(None if cell is None else str(cell) for cell in cells)]

@@ -1,7 +1,7 @@
 """What is audited: a corpus or a store, as one table with its audio, tokens and stored features."""
 
 import logging
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -31,6 +31,7 @@ from voxmill._features.evaluator import Utterance
 from voxmill._features.prosody import changed_pitch_of
 from voxmill._features.spectrogram import SpectrogramFeature, spectrograms_of
 from voxmill._features.tokens import tokens_of
+from voxmill._formats.decision_lists import Decision
 from voxmill._preparation.joining import joined
 from voxmill._preparation.readings import with_readings
 from voxmill._preparation.scan import with_text_from
@@ -65,6 +66,7 @@ class Source:
     store: Store | None = None
     corpus: Corpus | None = field(default=None, repr=False)  # which keeps its temporary audio
     originals: SourceAudio | None = field(default=None, repr=False)  # of a store
+    decisions: Mapping[str, Decision] = field(default_factory=dict, repr=False)  # of a review
 
     @property
     def rows(self) -> Array:
@@ -203,7 +205,8 @@ def corpus_source(
     """
     name = ", ".join(path.absolute().name for path in corpus.paths) or "Corpus"
     listed = IdsOfCorpus(corpus, None if recipe is None else settings_of(recipe).audio.channel)
-    corpus = joined(corpus, [*joins, *_corrections(decisions, corpus, listed)])
+    decided = {} if decisions is None else read_decisions(decisions, listed.meant)
+    corpus = joined(corpus, [*joins, *_corrections(decided, corpus)])
     if recipe is not None:
         settings = settings_of(recipe)
         corpus = with_text_from(corpus, settings.corpus.text_column)
@@ -221,13 +224,11 @@ def corpus_source(
     reasons = (each["reason"] for each in corpus.rejections(faults))
     problems = dict(zip(sorted(faults), reasons, strict=True))
     table, root = corpus.table, corpus.root
-    return Source(
-        name, corpus.layout, table, problems, root, "corpus", recipe, listed, corpus=corpus
-    )
+    source = Source(name, corpus.layout, table, problems, root, "corpus", recipe, listed)
+    return replace(source, corpus=corpus, decisions=decided)
 
 
-def _corrections(path: PathLike | None, corpus: Corpus, listed: ListedIds) -> list[JoinTable]:
-    decisions = {} if path is None else read_decisions(path, listed.meant)
+def _corrections(decisions: Mapping[str, Decision], corpus: Corpus) -> list[JoinTable]:
     corrected = {name: own for name, own in decisions.items() if own.text}
     ids = corpus.table["id"]
     present = ids.filter(pc.is_in(ids, pa.array(corrected, ids.type))).to_pylist()
@@ -237,7 +238,7 @@ def _corrections(path: PathLike | None, corpus: Corpus, listed: ListedIds) -> li
     return read_join_tables(rows, "utf-8")
 
 
-def store_source(store: Store, *, with_rejected: bool) -> Source:
+def store_source(store: Store, *, with_rejected: bool, decisions: PathLike | None = None) -> Source:
     """Open a store. Its commands are never run, since it may be someone else's."""
     require_known(settings_of(store.recipe), ["audio", "text", "features"], "audit it")
     view = view_of(store)
@@ -252,7 +253,8 @@ def store_source(store: Store, *, with_rejected: bool) -> Source:
     name, layout = store.path.name, view.snapshot.manifest.layout
     listed, root = IdsOfStore(table, view.snapshot), originals.root
     source = Source(name, layout, table, problems, root, "corpus", store.recipe, listed, store)
-    source = replace(source, originals=originals)
+    decided = {} if decisions is None else read_decisions(decisions, listed.meant)
+    source = replace(source, originals=originals, decisions=decided)
     if _has_corpus(source, len(store)):
         return source
     return replace(source, audio="stored" if audio_features_of(source.settings) else "none")

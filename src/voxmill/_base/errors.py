@@ -2,8 +2,8 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 
@@ -53,6 +53,15 @@ class OutOfRangeError(UsageError, IndexError):
 
 class MissingExtraError(UsageError, ImportError):
     """An optional package that is needed and is not installed."""
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Put in front of a UsageError the file or list that it is about."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{source}: {error}") from None
 
 
 def require(module: str, extra: str) -> Any:

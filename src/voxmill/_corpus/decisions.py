@@ -6,11 +6,17 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from voxmill._base.errors import UsageError
-from voxmill._formats.decision_lists import DECISION_COLUMNS, Decision, IdMap, decisions_in
+from voxmill._formats.decision_lists import (
+    DECISION_COLUMNS,
+    Decision,
+    DecisionList,
+    IdMap,
+    decisions_in,
+)
 from voxmill._formats.id_tables import id_table_in
 from voxmill._formats.safe_csv import csv_line, encoded_csv
 from voxmill._storage.locks import locked_without_trace
-from voxmill._storage.paths import PathLike, as_path
+from voxmill._storage.paths import AnyPath, PathLike, as_path
 from voxmill._storage.text_files import read_start, split_lines
 from voxmill._storage.writing import write_atomically
 
@@ -99,21 +105,24 @@ class DecisionFile:
         return status.st_ino, status.st_size, status.st_mtime_ns
 
     def _read(self) -> None:
-        table = id_table_in(split_lines(self.path))
-        if table is None or "decision" not in table.names:
-            raise UsageError(
-                f"{self.path} has no columns id and decision, so it is left as it is. Name another "
-                "file. Or, if it lists clips to leave out, add an empty column decision to it."
-            )
-        self._added, rows = decisions_in(table, self.path, self._ids_meant)
+        self._added, rows = _listed_in(self.path, self._ids_meant)
         self.decisions = {name: row.decision for name, row in rows.items()}
         self._as_read = {name: [row.spelling, *row.added] for name, row in rows.items()}
         self._lines = {name: self._line(name, row.decision) for name, row in rows.items()}
 
 
 def read_decisions(path: PathLike, ids_meant: IdMap = list) -> dict[str, Decision]:
-    file = DecisionFile(path, ids_meant)
-    if not file.path.is_file():
+    if not (file := as_path(path)).is_file():
         raise UsageError(f"There is no file of decisions {path}. Check the path.")
-    file.refresh()
-    return file.decisions
+    rows = _listed_in(file, ids_meant).rows if file.read_bytes().strip() else {}
+    return {name: row.decision for name, row in rows.items()}
+
+
+def _listed_in(path: AnyPath, ids_meant: IdMap) -> DecisionList:
+    table = id_table_in(split_lines(path))
+    if table is None or "decision" not in table.names:
+        raise UsageError(
+            f"{path} has no columns id and decision, so it is left as it is. Name another "
+            "file. Or, if it lists clips to leave out, add an empty column decision to it."
+        )
+    return decisions_in(table, path, ids_meant)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from voxmill._base.errors import DataError, plural
+from voxmill._base.errors import DataError, naming, plural
 from voxmill._formats.id_tables import IdTable
 from voxmill._formats.safe_csv import unguarded
 from voxmill._storage.paths import PathLike
@@ -72,7 +72,8 @@ def decisions_in(table: IdTable, path: PathLike, ids_meant: IdMap = list) -> Dec
     ]
     rows: dict[str, DecisionRow] = {}
     spellings = [unguarded(cells[own["id"]].strip(), is_id=True) for _, cells in numbered]
-    named = zip(numbered, spellings, ids_meant(spellings), strict=True)
+    with naming(path):
+        named = zip(numbered, spellings, ids_meant(spellings), strict=True)
     for (line, cells), spelling, utterance in named:
         try:
             _check_cutting(cells, table)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from voxmill._audio.clips import CLIP_COLUMNS
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError, UsageError, plural, printable
+from voxmill._base.errors import DataError, UsageError, naming, plural, printable
 from voxmill._corpus.audio_names import composed, split_audio_name
 from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import UNNAMED_SPEAKER, Corpus, unreserved, with_column
@@ -172,10 +172,8 @@ def _rows_meant(
 
     def by_name_or_path(left: pa.Array) -> pa.Array:
         padded = given.filter(pc.starts_with(given, "0")).to_pylist()  # so a 7 is not one of these
-        try:
+        with naming(name):
             meant = ids_meant(left.to_pylist() + padded, clips, corpus.root)
-        except UsageError as error:
-            raise UsageError(str(error).replace("ids to exclude", f"ids in {name}")) from None
         return pa.array(meant[: len(left)], STRINGS)
 
     rows, at, left = np.full(len(given), -1), np.arange(len(given)), given.fill_null("")

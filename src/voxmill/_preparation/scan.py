@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from voxmill._audio.clips import reading_order
-from voxmill._base.errors import DataError, UsageError, plural, suggest
+from voxmill._base.errors import DataError, UsageError, naming, plural, suggest
 from voxmill._corpus.channels import with_default_channel
 from voxmill._corpus.corpus import RESERVED_COLUMNS, UNNAMED_SPEAKER, Corpus, with_column
 from voxmill._corpus.join_tables import JoinTable
@@ -130,7 +130,8 @@ def scan_corpus(
     unmarked = marks.ids_meant(exclude)
     # What is left out is never computed, but the store must know it by its mark all the same.
     clips = with_audio_hashes(clips, corpus, set(unmarked).difference(exclude), *reading)
-    exclude = ids_meant(unmarked, clips, corpus.root)
+    with naming("The list to exclude"):
+        exclude = ids_meant(unmarked, clips, corpus.root)
     corpus = joined(corpus, joins, clips, marks)
     warn_of_dropped_lists(previous.snapshot, corpus, exclude)
     warn_of_unused_corrections(joins, settings_of(recipe).corpus.text_column)

@@ -89,7 +89,7 @@ def ids_meant(listed: list[str], clips: pa.Table, root: AnyPath) -> list[str]:
         if entry not in exact and len(ids := found.get(entry, [])) > 1:
             more = ", or others" if len(ids) > 5 else ""
             raise UsageError(
-                f"{entry!r}, among the ids to exclude, could be {' or '.join(ids[:5])}{more}. "
+                f"{entry!r} could be {' or '.join(ids[:5])}{more}. "
                 "Write the one that you mean in its place."
             )
     meant = {entry: ids[0] for entry, ids in found.items()} | exact
@@ -117,6 +117,6 @@ def _refuse_lost_zeros(unknown: pa.Array, listed: pa.Array, ids: pa.ChunkedArray
     meant = padded.filter(pc.is_in(pc.utf8_ltrim(padded, "0"), pc.utf8_ltrim(numbers, "0")))
     if len(meant):
         raise UsageError(
-            f"The ids to exclude have {meant[0].as_py()!r} with another number of zeros in front, "
-            "as if a spreadsheet had made numbers of them. Write them as the corpus does."
+            f"It has {meant[0].as_py()!r} with another number of zeros in front, as if a "
+            "spreadsheet had made numbers of the ids. Write them as the corpus does."
         )

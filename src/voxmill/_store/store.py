@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from voxmill._base.arrays import Array
-from voxmill._base.errors import NotFoundError, UsageError, plural
+from voxmill._base.errors import NotFoundError, UsageError, naming, plural
 from voxmill._base.progress import format_duration
 from voxmill._formats.id_lists import read_ids
 from voxmill._recipes.recipe import Recipe, Statistics
@@ -135,7 +135,9 @@ class Store(Displayable):
         """
         from voxmill._store.known_clips import ids_in_store
 
-        meant = ids_in_store(read_ids(ids), self._view.snapshot)
+        listed = read_ids(ids)
+        with naming("The list to exclude"):
+            meant = ids_in_store(listed, self._view.snapshot)
         found = [at for at in map(self._view.find, meant) if at is not None]
         return self._taking(np.delete(np.arange(len(self)), found))
 
