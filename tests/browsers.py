@@ -8,6 +8,11 @@ QUIETLY = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
 ).split()
+# Keeps a page from taking a busy machine for a stall, and its messages from fading. It still polls.
+PATIENT = """(() => {
+    const real = setTimeout.bind(window);
+    window.setTimeout = (call, ms, ...rest) => real(call, ms > 2500 ? 100 * ms : ms, ...rest);
+})()"""
 
 
 @contextmanager

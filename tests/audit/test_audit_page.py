@@ -10,6 +10,7 @@ from audit.faults import clips_in, noise, plant, write
 from review.queried import QUERIES, ROWS
 
 import voxmill
+from browsers import PATIENT
 from support import DEMO, write_list
 from voxmill._audit import page as pages
 from voxmill._audit.page import html_of
@@ -34,6 +35,7 @@ def visit(browser):
         page.on("request", lambda r: r.url == path.as_uri() or events.append(r.url))
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda happened: events.append(str(happened)))
+        page.add_init_script(PATIENT)
         page.goto(f"{path.as_uri()}#{view}")
         return page
 
@@ -156,6 +158,7 @@ def test_decisions_are_kept_by_the_browser_and_downloaded(expect, visit, page_of
     expect(two.locator(".words").nth(2)).to_have_text('=1+1, "é"')
     two.keyboard.type("nr")
     expect(two.locator("code.id")).to_have_text("mill-06")
+    expect(one.locator(".line").nth(4)).to_contain_text("Rejected")
     one.reload()
     with one.expect_download() as download:
         one.get_by_role("button", name="Download decisions").click()
@@ -314,4 +317,4 @@ def test_several_displays_in_one_notebook(expect, visit, rows, tmp_path):
     expect(audit.get_by_role("button", name="Clipped")).to_be_visible()
     whole.locator(".opener").first.click()
     expect(whole.locator("canvas")).to_have_attribute("height", "80")
-    assert page.locator("iframe").nth(2).bounding_box()["height"] < 300
+    page.wait_for_function("() => document.querySelectorAll('iframe')[2].offsetHeight < 300")

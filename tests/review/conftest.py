@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from browsers import PATIENT
 from support import DEMO
 
 
@@ -17,3 +18,26 @@ def faulty(tmp_path):
 @pytest.fixture
 def saved(tmp_path):
     return tmp_path / "decisions.csv"
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a review's page, with its clock `paused` if need be, and see that it raises no error."""
+    context, errors = browser.new_context(permissions=["clipboard-read", "clipboard-write"]), []
+
+    def open_page(url, *, paused=False):
+        page = context.new_page()
+        for event in ("pageerror", "dialog"):
+            page.on(event, lambda happened: errors.append(str(happened)))
+        if paused:
+            page.clock.install(time=0)
+            page.clock.pause_at(3600)
+        else:
+            page.add_init_script(PATIENT)
+        page.goto(url)
+        page.locator(".opener").first.wait_for()
+        return page
+
+    yield open_page
+    context.close()
+    assert errors == []

@@ -1,6 +1,5 @@
 """Reviewing by keyboard in real browsers, with the real command."""
 
-import re
 import signal
 import socket
 import socketserver
@@ -17,7 +16,7 @@ import soxr
 from review.reviewing import rows_in, serve, verdicts_in
 
 import voxmill
-from browsers import ChromiumTab, firefox
+from browsers import PATIENT, ChromiumTab, firefox
 from support import DEMO, write_list
 from voxmill._audit import job, measuring
 from voxmill._review import review as reviews
@@ -28,23 +27,6 @@ CLIPS = 2000
 OPEN_ID = "document.querySelector('code.id')?.textContent"
 MESSAGE = "document.querySelector('.message')?.textContent ?? ''"
 MARKUP = "<img src=x onerror=alert(1)></textarea>&amp;"
-
-
-@pytest.fixture
-def visit(browser):
-    context, errors = browser.new_context(permissions=["clipboard-read", "clipboard-write"]), []
-
-    def open_page(url):
-        page = context.new_page()
-        for event in ("pageerror", "dialog"):
-            page.on(event, lambda happened: errors.append(str(happened)))
-        page.goto(url)
-        page.locator(".opener").first.wait_for()
-        return page
-
-    yield open_page
-    context.close()
-    assert errors == []
 
 
 @pytest.fixture(scope="module")
@@ -96,6 +78,7 @@ def test_two_thousand_clips_are_reviewed_across_a_kill(name, large, saved, tmp_p
 
     def resume(url):
         tab.go(url)
+        tab.value(PATIENT)
         wait_for(lambda: tab.value("document.querySelectorAll('.opener').length"), "the table")
         wait_for(lambda: tab.value("!!document.querySelector('.findings')"), "the audit", 600)
         tab.type("n")
@@ -147,7 +130,7 @@ def test_two_tabs_lose_no_decision(visit, expect, faulty, saved):
             expect(page.locator("code.id")).to_have_text("mill-01")
         one.keyboard.type("e Truly.\nkr")
         expect(one.locator("code.id")).to_have_text("mill-03")
-        two.keyboard.type("kkk")  # the first agrees, and the others would overrule unseen
+        two.keyboard.type("kk")  # the first agrees, and the second would overrule unseen
         expect(two.get_by_role("alert")).to_contain_text("changed elsewhere")
         assert [(row["decision"], row["text"][-6:]) for row in rows_in(saved)] == [
             ("keep", "Truly."),
@@ -193,23 +176,9 @@ def test_a_correction_stays_text_and_is_not_lost_or_taken_for_keys(visit, expect
         page.keyboard.type("e more")
         expect(page.get_by_label("Corrected text")).to_have_value("Is the wheel turning yet? more")
     page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("has stopped")
+    expect(page.get_by_role("alert")).to_contain_text("mill-02 may not have been saved")
     expect(page.get_by_label("Corrected text")).to_have_value("Is the wheel turning yet? more")
     assert verdicts_in(saved) == {"mill-01": "keep"}
-
-
-def test_no_decision_falls_on_a_clip_that_has_not_come(visit, expect, faulty, saved):
-    with serve(faulty, saved) as review:
-        page, stalled = visit(review.url), []
-        page.route("**/details/2?*", lambda route: stalled.append(route))
-        page.keyboard.press("n")
-        page.locator(".actions .reject").dblclick(delay=100)
-        expect(page.locator("code.id")).to_have_text("mill-02")
-        page.keyboard.type("krr")
-        expect(page.get_by_role("alert")).to_contain_text("has not come")
-        stalled[0].continue_()
-        expect(page.get_by_label("Spectrogram of mill-03")).to_be_visible()
-    assert verdicts_in(saved) == {"mill-01": "reject", "mill-02": "keep"}
 
 
 def test_findings_arrive_without_closing_the_clip(visit, expect, faulty, saved, monkeypatch):
@@ -225,6 +194,7 @@ def test_findings_arrive_without_closing_the_clip(visit, expect, faulty, saved, 
         allowed.set()
         expect(page.locator(".flags")).to_contain_text("mill-03")
         expect(page.locator(".progress")).to_be_hidden()
+        expect(page.get_by_role("button", name="Duration")).to_be_visible()
         expect(page.locator(".line").first.locator("td")).to_have_count(page.locator("th").count())
 
 
@@ -257,52 +227,3 @@ def test_through_a_forwarded_port(visit, expect, faulty, saved):
         expect(page.locator("audio[src^='audio/1?']")).to_have_js_property("ended", True)
         tunnel.shutdown()
     assert verdicts_in(saved) == {"mill-01": "reject"}
-
-
-def test_a_sound_that_fails_late_does_not_hide_that_nothing_was_saved(visit, expect, faulty, saved):
-    with serve(faulty, saved) as review:
-        page, held = visit(review.url), []
-        page.route("**/audio/0?*", lambda route: held.append(route), times=1)
-        with page.expect_request("**/audio/0?*"):
-            page.keyboard.press("n")
-    page.keyboard.press("k")
-    expect(page.get_by_role("alert")).to_contain_text("has stopped")
-    held[0].continue_()
-    expect(page.locator(".player")).to_contain_text("cannot be played. The review has stopped")
-    expect(page.get_by_role("alert")).to_contain_text("has stopped")
-    assert rows_in(saved) == []
-
-
-def test_a_sound_that_fails_says_why_and_can_be_played_again(visit, expect, faulty, saved):
-    with serve(faulty, saved) as review:
-        page = visit(review.url)
-        page.route("**/audio/0?*", lambda route: route.fulfill(status=500, body="It is gone."))
-        page.keyboard.press("n")
-        expect(page.locator(".player")).to_contain_text("cannot be played. It is gone.")
-        page.unroute("**/audio/0?*")
-        page.keyboard.press("Space")
-        expect(page.locator("audio")).to_have_js_property("ended", True)
-        expect(page.locator(".player")).not_to_contain_text("cannot be played")
-
-
-@pytest.mark.parametrize("keys", ["krk", "ke more\nr", "ku"])
-def test_keys_behind_a_save_that_fails_do_not_fall_on_its_clip(keys, visit, expect, faulty, saved):
-    with serve(faulty, saved) as review:
-        page, held = visit(review.url), []
-        page.route("**/decision/1?*", lambda route: held.append(route), times=1)
-        with page.expect_request("**/decision/1?*"):
-            page.keyboard.type(f"nr{keys}")
-        page.evaluate("null")  # by which the route has been called
-        held[0].abort()  # as when a tunnel drops for a moment
-        expect(page.get_by_role("alert")).to_contain_text("has stopped")
-        page.wait_for_timeout(1100)  # as long as it takes to read
-        assert verdicts_in(saved) == {"mill-01": "reject"}
-        if "e" in keys:  # what was typed is there to see, and to cancel
-            expect(page.get_by_label("Corrected text")).to_have_value(re.compile(" more$"))
-            page.keyboard.press("Escape")
-        page.keyboard.press("k")
-        expect(page.locator("code.id")).to_have_text("mill-03")
-    assert [(row["decision"], row["text"]) for row in rows_in(saved)] == [
-        ("reject", ""),
-        ("keep", ""),
-    ]

@@ -5,7 +5,6 @@ import json
 import shutil
 import socket
 import threading
-import time
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 
@@ -246,15 +245,15 @@ def test_closing_stops_the_audit_and_frees_the_port(faulty, saved, monkeypatch):
 
     def slowly(audio):
         measured.append(1)
+        started.set()
         closed.wait()
         return real(audio)
 
-    closed = threading.Event()
+    started, closed = threading.Event(), threading.Event()
     monkeypatch.setattr(reviews, "_PATIENCE", 0)
     monkeypatch.setattr(measuring, "measure_audio", slowly)
     review = voxmill.review(faulty, saved, wait=False, jobs=1)
-    while not measured:
-        time.sleep(0.01)
+    assert started.wait(120)
     review.close()
     closed.set()
     review._state.auditing.join()

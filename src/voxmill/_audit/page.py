@@ -48,7 +48,9 @@ _LEAST_DETAILS = 0.15  # times that, however large its table is
 _BYTES_A_SECOND = 12_000  # so that no clip's sound takes over about half of a page
 _SAMPLED = 32  # rows with details, besides those that are flagged
 _LISTED, _DETAILED = 200, 4  # rows of a store in a notebook
-_SCRIPTS = "dom view in_file on_server charts speakers player detail table editor deciding main"
+_SCRIPTS = (
+    "dom turns view in_file on_server charts speakers player detail table editor deciding main"
+)
 _PAGE = Output("page", "<!-- {} -->", comment_last=True)
 
 

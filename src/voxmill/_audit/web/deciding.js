@@ -1,14 +1,15 @@
 // Keeping, rejecting and correcting utterances, and undoing that. Each is saved before the next.
 
 const MOST_UNDONE = 1000;
-const STALLED = 2000; // ms that a clip may take to come, before a decision on it is refused
 
 class Deciding {
   #early = null;
   #editor = null;
   #table;
   #history; // of this tab: each row's number, and its decision before and after
-  #version = null;
+  #unsaved = 0; // how many decisions and corrections wait for their turn, or for an answer
+  #saves = 0;
+  #versions = { tally: -1, rows: -1 }; // of the backend's decisions, as they were last drawn
 
   constructor(table) {
     this.#table = table;
@@ -24,10 +25,12 @@ class Deciding {
       backend.download &&
       el("button.plain", { onclick: () => backend.download() }, "Download decisions");
     table.tools.firstChild.after(...[start, download].filter(Boolean));
-    table.inTurn = (command) => this.unlessTyping(command);
+    table.inTurn = (command, options) => this.unlessTyping(command, options);
     view.mayChange = () => this.#mayLeave();
-    addEventListener("beforeunload", (event) => this.#editor?.isOpen && event.preventDefault());
-    table.onopen = (detail) => detail.node.append(this.#buttons());
+    addEventListener("beforeunload", (event) => {
+      if (this.#editor?.isOpen || this.#unsaved) event.preventDefault();
+    });
+    table.onopen = (detail) => detail.node.append(this.#buttons(detail));
   }
 
   get #key() {
@@ -42,18 +45,35 @@ class Deciding {
     }
   }
 
-  #buttons() {
+  #buttons(detail) {
     // The second of a double click would fall on the next clip's button.
     const button = (name, label, key, act) =>
       el(name, { onclick: ({ detail }) => detail > 1 || act() }, label, key && el("kbd", {}, key));
+    const ofThisRow = (command) => () =>
+      this.#saveInTurn(() => this.#table.detail === detail && command());
     return el(
       "div.actions",
       {},
-      button("button.plain.keep", "Keep", "K", () => this.judge("keep")),
-      button("button.plain.reject", "Reject", "R", () => this.judge("reject")),
+      button(
+        "button.plain.keep",
+        "Keep",
+        "K",
+        ofThisRow(() => this.#judge("keep")),
+      ),
+      button(
+        "button.plain.reject",
+        "Reject",
+        "R",
+        ofThisRow(() => this.#judge("reject")),
+      ),
       button("button.plain", "Correct text", "E", () => this.edit()),
       button("button.plain", "Undo", "U", () => this.undo()),
-      button("button.link", "Clear decision", "", () => this.#saveInTurn(() => this.#clear())),
+      button(
+        "button.link",
+        "Clear decision",
+        "",
+        ofThisRow(() => this.#clear()),
+      ),
     );
   }
 
@@ -79,42 +99,45 @@ class Deciding {
   async #judge(decision) {
     const table = this.#table;
     if (!table.detail) return table.row ? table.open(table.cursor) : say("Press N to hear a clip.");
+    const late = "This clip has not come, so nothing was decided on it.";
     const waited = new Promise((resolve) => setTimeout(resolve, STALLED, false));
-    if (!(await Promise.race([table.detail.hasCome, waited]))) {
-      return interrupt("This clip has not come yet, so nothing was decided on it.");
-    }
+    const hasCome = await Promise.race([table.detail.hasCome, waited]).catch((error) => {
+      table.open(table.cursor); // which asks again
+      throw new Error(`${late} ${error.message}`);
+    });
+    if (!hasCome) return interrupt(late);
     const { row } = table;
     if (!(await this.#change(row, (old) => ({ decision, text: old?.text ?? "" })))) return;
-    say(`${VERDICTS[decision]} ${idLabel(row.id)}.`);
-    if (await table.move(1)) return;
+    const done = `${VERDICTS[decision]} ${idLabel(row.id)}.`;
+    if (await sayAndThen(done, () => table.move(1))) return;
     table.close({ focus: true });
     table.cursor = -1;
-    say(`${VERDICTS[decision]} ${idLabel(row.id)}. That was the last in this list.`);
+    say(`${done} That was the last in this list.`);
   }
 
   edit() {
-    const early = (this.#early = { text: "", isDone: false });
+    const early = (this.#early = new EarlyTyping());
+    this.#unsaved++;
     inTurn(async ({ isStale }) => {
       const table = this.#table;
+      this.#unsaved--; // from here on, the editor is open
       if (this.#early === early) this.#early = null;
+      if (early.ending === "Escape") return;
       if (!table.detail && table.row) table.open(table.cursor);
       if (this.#editor?.isOpen) return this.#editor.focus();
       if (!table.detail) return;
       this.#editor = new Editor(table.detail, early.text, (row, text) => this.#correct(row, text));
-      if (early.isDone && !isStale) await this.#editor.save();
-      else this.#editor.focus();
+      if (early.ending && early.isPlain && !isStale) return this.#editor.save();
+      this.#editor.focus();
+      if (isStale) sayIgnored();
+      else if (!early.isPlain) interrupt("The clip came late, and some keys missed its text.");
     });
   }
 
   /** Take a key that is meant for the editor, though that has not opened or has lost the focus. */
   takesForText(event) {
-    const [early, { key }] = [this.#early, event];
-    if (!early) return key.length === 1 && Boolean(this.#editor?.takeFocus());
-    event.preventDefault();
-    if (key.length === 1) early.text += key;
-    if (key === "Backspace") early.text = early.text.slice(0, -1);
-    if (key === "Enter") [early.isDone, this.#early] = [true, null];
-    return true;
+    if (this.#early?.ending === null) return this.#early.take(event);
+    return isCharacter(event) && Boolean(this.#editor?.takeFocus());
   }
 
   /** To correct an utterance is to keep it, unless it has been rejected. */
@@ -128,20 +151,22 @@ class Deciding {
     return isSaved;
   }
 
-  /** Run a command in its turn, unless it would throw away a correction that is being typed. */
-  unlessTyping(command) {
-    inTurn(() => this.#mayLeave() && command());
+  /** Run a command in its turn, unless it is stale or would throw away a correction being typed. */
+  unlessTyping(command, { evenIfStale = false } = {}) {
+    return inTurn(({ isStale }) =>
+      isStale && !evenIfStale ? sayIgnored() : this.#mayLeave() && command(),
+    );
   }
 
-  /** Likewise run a command that saves, unless a failure has left it on another row than it meant. */
-  #saveInTurn(command) {
-    inTurn(({ isStale }) => !isStale && this.#mayLeave() && command());
+  async #saveInTurn(command) {
+    this.#unsaved++;
+    await this.unlessTyping(command);
+    this.#unsaved--;
   }
 
   #mayLeave() {
     if (!this.#editor?.isOpen) return true;
-    if (!message.matches(".fault:not(:empty)"))
-      say("First save the text with Enter, or cancel with Esc.");
+    if (!showsFault()) say("First save the text with Enter, or cancel with Esc.");
     this.#editor.focus();
     return false;
   }
@@ -154,15 +179,29 @@ class Deciding {
     const last = this.#history.at(-1);
     if (!last) return say("There is nothing to undo.");
     const [row] = await backend.rows([last.row]);
-    const isSame = row?.id === last.id;
-    const result = isSame && (await backend.decide(row, last.after, last.before));
+    const result = row?.id === last.id && (await this.#decide(row, last.after, last.before));
     this.#remember(this.#history.slice(0, -1));
     if (!result) return;
+    const name = idLabel(row.id);
+    const show = () => this.#table.goTo(last.row);
     this.#table.update([{ ...row, decision: result.decision }]);
-    await this.#table.goTo(last.row);
-    if (result.saved) say(`Undid the last change to ${idLabel(row.id)}.`);
-    else interrupt(`${idLabel(row.id)} was changed elsewhere since, so that stands.`);
-    await this.refresh();
+    if (sameDecision(result.decision, last.before)) {
+      return sayAndThen(`Undid the last change to ${name}.`, show);
+    }
+    await show();
+    interrupt(`${name} was changed elsewhere since, so that stands.`);
+  }
+
+  async #decide(row, before, after) {
+    try {
+      return await backend.decide(row, before, after);
+    } catch (error) {
+      const doubt = error instanceof NoAnswer ? " may not have been saved." : ":";
+      throw new Error(`${idLabel(row.id)}${doubt} ${error.message}`);
+    } finally {
+      this.#saves++;
+      this.#drawTally().catch(() => {});
+    }
   }
 
   /**
@@ -194,16 +233,25 @@ class Deciding {
         );
         return false;
       }
-      const { saved, decision } = await backend.decide(row, before, after);
+      const change = { row: row.row, id: row.id, before, after };
+      const { saved, decision } = await this.#decide(row, before, after).catch((error) => {
+        this.#note(change); // only its answer may have been lost, and undoing it does no harm
+        throw error;
+      });
       if (saved) {
-        if (!sameDecision(before, after))
-          this.#remember([...this.#history, { row: row.row, id: row.id, before, after }]);
+        this.#note(change);
         this.#table.update([{ ...row, decision }]);
-        this.refresh({ rows: false }).catch(() => {});
         return true;
       }
       before = decision;
     }
+  }
+
+  /** Add a change to the history: once, however often it was tried. */
+  #note(change) {
+    const isRepeated = JSON.stringify(change) === JSON.stringify(this.#history.at(-1));
+    if (!isRepeated && !sameDecision(change.before, change.after))
+      this.#remember([...this.#history, change]);
   }
 
   #remember(history) {
@@ -213,17 +261,38 @@ class Deciding {
     } catch {} // it is full, so the history ends with the page
   }
 
-  /** Show the totals, and what other tabs have decided. Return the backend's status. */
-  async refresh({ rows = true } = {}) {
+  async #drawTally() {
     const [table, status] = [this.#table, await backend.status()];
-    if (JSON.stringify(status.tally) !== JSON.stringify(table.tally)) {
-      table.tally = status.tally;
+    if (status.version > this.#versions.tally) {
+      [this.#versions.tally, table.tally] = [status.version, status.tally];
       table.drawTally();
     }
-    if (rows && status.version !== this.#version) {
-      table.update(await backend.rows(table.rows.map(({ row }) => row)));
-      this.#version = status.version;
+    return status;
+  }
+
+  /**
+   * Show the totals, and what other tabs have decided. Return the backend's status.
+   * No row changes under a key that is waiting, which would overrule that change unseen.
+   */
+  async refresh() {
+    const [table, status] = [this.#table, await this.#drawTally()];
+    if (status.version === this.#versions.rows) return status;
+    const [shown, saves] = [table.rows, this.#saves];
+    const rows = await backend.rows(shown.map(({ row }) => row));
+    if (isIdle() && shown === table.rows && saves === this.#saves) {
+      table.update(rows);
+      this.#versions.rows = status.version;
     }
     return status;
+  }
+}
+
+/** Say that something is saved, and go on. If going on fails, it is still said. */
+async function sayAndThen(saved, goOn) {
+  say(saved);
+  try {
+    return await goOn();
+  } catch (error) {
+    throw new Error(`${saved} ${error.message}`);
   }
 }

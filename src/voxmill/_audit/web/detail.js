@@ -86,9 +86,14 @@ class Detail {
   /** Fetch and draw the clip, and any other that a finding compares it with. */
   async load({ play }) {
     const { row, id, findings } = this.row;
-    const asked = backend.details(row).catch((error) => ({ fault: error.message }));
-    this.hasCome = asked.then(() => true);
-    const details = await asked;
+    const asked = backend.details(row);
+    // A clip that the server cannot read may be judged, but not one that it never sent.
+    this.hasCome = asked.then(
+      () => true,
+      (error) => !(error instanceof NoAnswer) || Promise.reject(error),
+    );
+    this.hasCome.catch(() => {});
+    const details = await asked.catch((error) => ({ fault: error.message }));
     if (this.#isClosed) return;
     const token = (symbol) => el("span", {}, symbol === " " ? "␣" : symbol.replace(/^@(?=.)/, ""));
     this.player = details?.shades && new Player(id, details, "Space");

@@ -70,37 +70,3 @@ const folded = (text) =>
     .replaceAll("i\u0307", "i");
 
 const alphabetical = new Intl.Collator("en", { numeric: true }).compare;
-
-const message = el("div.message", { role: "alert" });
-
-/**
- * Say what a key or a click has done. A fault stays until something else is said, so what goes
- * wrong in the background is shown in its own place, and never here.
- */
-function say(text, { fault = false } = {}) {
-  clearTimeout(say.timer);
-  message.textContent = text;
-  message.classList.toggle("fault", fault);
-  if (!fault) say.timer = setTimeout(() => (message.textContent = ""), 4000);
-}
-
-const TO_READ = 1000; // ms after a warning, in which a key was pressed without reading it
-let warningReadAt = 0;
-let lastAction = Promise.resolve();
-
-/** Say that an action failed. The keys behind it were meant for the row that it would have led to. */
-function interrupt(warning) {
-  warningReadAt = performance.now() + TO_READ;
-  say(warning, { fault: true });
-}
-
-/**
- * Run an action after the earlier ones, so that each of some quick keys meets its own row.
- * It is told if it `isStale`: asked for before a warning could be read. Then it must save nothing.
- */
-function inTurn(action) {
-  const asked = performance.now();
-  lastAction = lastAction
-    .then(() => action({ isStale: asked < warningReadAt }))
-    .catch((error) => interrupt(error.message));
-}

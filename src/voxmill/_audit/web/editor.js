@@ -1,5 +1,28 @@
 // Correcting the text of the open utterance.
 
+const MODIFIERS = ["Shift", "Control", "Alt", "AltGraph", "Meta", "CapsLock"];
+
+const isCharacter = (event) =>
+  event.key.length === 1 &&
+  (event.getModifierState("AltGraph") || !(event.ctrlKey || event.metaKey));
+
+/** What is typed for an editor that is still waiting for its turn. */
+class EarlyTyping {
+  text = ""; // to go after the row's own
+  ending = null; // Enter or Escape
+  isPlain = true; // unless a key did more than add to the end, which only the editor can follow
+
+  take(event) {
+    const { key } = event;
+    event.preventDefault();
+    if (isCharacter(event)) this.text += key;
+    else if (key === "Escape" || (key === "Enter" && !event.shiftKey)) this.ending = key;
+    else if (key === "Backspace" && this.text) this.text = this.text.slice(0, -1);
+    else if (!MODIFIERS.includes(key)) this.isPlain = false;
+    return true;
+  }
+}
+
 class Editor {
   #detail;
   #row; // as it was when the person last saw it
@@ -13,7 +36,11 @@ class Editor {
     const save = () => {
       this.#isSaving = true;
       this.#box.blur(); // so that a key that follows is a command, and waits its turn
-      inTurn(({ isStale }) => (isStale ? this.#stayOpen() : this.save()));
+      inTurn(({ isStale }) => {
+        if (!isStale) return this.save();
+        sayIgnored();
+        this.#stayOpen();
+      });
     };
     const onkeydown = (event) => {
       if (event.isComposing) return;

@@ -89,6 +89,7 @@ function listenToKeys(table, deciding) {
   addEventListener("keydown", (event) => {
     const { target, repeat } = event;
     const key = keyOf(event);
+    if (!target.matches("input, textarea") && deciding?.takesForText(event)) return;
     if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
     if (target.matches("input")) {
       const leaves =
@@ -103,7 +104,7 @@ function listenToKeys(table, deciding) {
       if (key !== "Escape" && !table.detail) return;
       if (commands[key]) target.blur();
     }
-    if (target.matches("textarea") || deciding?.takesForText(event)) return;
+    if (target.matches("textarea")) return;
     const pressesButton = key === " " && target.matches("button:not(.opener):focus-visible");
     const command = commands[key] ?? (table.detail && !pressesButton && ofOpenRow[key]);
     if (!command) return;
@@ -126,24 +127,28 @@ function keepUp(top, table, deciding) {
   const progress = el("p.progress", { hidden: "" });
   top.after(progress);
   const show = (text) => Object.assign(progress, { hidden: !text, textContent: text ?? "" });
+  const showFindings = async (audited) => {
+    overview = audited;
+    const drawSpeakers = drawOverview(top);
+    table.drawTools();
+    if (table.detail)
+      table.update(await backend.rows(table.rows.map(({ row }) => row)), { evenIfSame: true });
+    else await table.load({ start: view.from });
+    await drawSpeakers();
+  };
   const look = async () => {
     const status = await deciding.refresh();
-    show(status.progress);
     if (status.audited && !overview.audited) {
-      overview = await backend.overview();
-      await drawOverview(top)();
-      table.drawTools();
-      if (table.detail)
-        table.update(await backend.rows(table.rows.map(({ row }) => row)), { evenIfSame: true });
-      else await table.load({ start: view.from });
+      const audited = await backend.overview();
+      if (!isIdle()) return;
+      await inTurn(() => showFindings(audited));
     }
+    show(status.progress);
   };
   const repeat = () =>
-    inTurn(() =>
-      look()
-        .catch((error) => show(error.message))
-        .finally(() => setTimeout(repeat, POLL)),
-    );
+    look()
+      .catch((error) => show(error.message))
+      .finally(() => setTimeout(repeat, POLL));
   repeat();
 }
 

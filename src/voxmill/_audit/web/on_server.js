@@ -1,5 +1,11 @@
 // The rows of a page that `voxmill review` serves, which it asks for as they are needed.
 
+class NoAnswer extends Error {
+  message =
+    "The review does not answer. Try again, or if it has stopped, run voxmill review again and " +
+    "open the address that it prints. Earlier decisions are safe.";
+}
+
 class OnServer {
   #token = new URLSearchParams(location.search).get("token");
   #last = null;
@@ -13,17 +19,15 @@ class OnServer {
     const sent = body && { method: "POST", headers, body: JSON.stringify(body) };
     const response = await fetch(this.#address(path), sent).catch(() => null);
     if (!response || [403, 410].includes(response.status)) {
-      throw new Error(
-        "The review has stopped, or cannot be reached, so nothing is being saved. Earlier " +
-          "decisions are safe. Run voxmill review again, and open the address that it prints.",
-      );
+      throw new NoAnswer();
     }
     if (!response.ok) throw new Error(await response.text());
     return response;
   }
 
   async #ask(path, body) {
-    return (await this.#request(path, body)).json();
+    const response = await this.#request(path, body);
+    return response.json().catch(() => Promise.reject(new NoAnswer())); // it was cut off
   }
 
   overview = () => this.#ask("overview");

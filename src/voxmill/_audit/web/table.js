@@ -72,7 +72,8 @@ class Table {
       el("div.pager", {}, this.status, this.turners),
     );
     view.watch(() => this.drawTools());
-    view.onchange = () => this.inTurn(() => this.#shownQuery !== view.query && this.load({}));
+    view.onchange = () =>
+      this.inTurn(() => this.#shownQuery !== view.query && this.load({}), { evenIfStale: true });
   }
 
   get row() {
