@@ -29,6 +29,8 @@ def visit(browser):
         page = context.new_page()
         for event in ("pageerror", "dialog"):
             page.on(event, lambda happened: errors.append(str(happened)))
+        # A page's first route takes effect late, and would let a test's request slip past.
+        page.route("**/overview?*", lambda route: route.fallback())
         if paused:
             page.clock.install(time=0)
             page.clock.pause_at(3600)

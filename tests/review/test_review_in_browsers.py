@@ -125,6 +125,7 @@ def test_two_tabs_lose_no_decision(visit, expect, faulty, saved):
         one, two = visit(review.url), visit(review.url)
         two.route("**/status?*", lambda route: route.fulfill(json={"version": 1, "tally": {}}))
         two.route("**/rows?*", lambda route: route.fulfill(json={"row": []}))  # so it lags
+        two.wait_for_load_state("networkidle")  # and has no true answer still to come
         for page in (one, two):
             page.keyboard.press("n")
             expect(page.locator("code.id")).to_have_text("mill-01")
@@ -191,6 +192,8 @@ def test_findings_arrive_without_closing_the_clip(visit, expect, faulty, saved, 
         page = visit(review.url)
         page.locator(".opener").nth(4).click()
         expect(page.locator(".progress")).to_contain_text("You can listen")
+        lost = []  # one request for the findings, which is made again
+        page.route("**/overview?*", lambda r: r.fallback() if lost else lost.append(r) or r.abort())
         allowed.set()
         expect(page.locator(".flags")).to_contain_text("mill-03")
         expect(page.locator(".progress")).to_be_hidden()

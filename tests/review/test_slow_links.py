@@ -80,21 +80,42 @@ def test_keys_behind_a_save_that_fails_do_nothing(behind, tab, saved):
     assert verdicts_in(saved) == {"mill-01": "reject", "mill-02": "keep"}
 
 
-def test_a_text_that_is_typed_through_a_failure_is_shown_and_not_saved(tab, expect, saved):
+def test_a_text_that_is_typed_through_a_failure_reaches_no_clip(tab, expect, saved):
     save = tab.hold("decision/0")
     tab.type("re for")
     save().abort()
-    expect(tab.editor).to_be_focused()
-    for key in " the second\n":
+    tab.says("“for” is not saved")
+    for key in " the rook here\n":
         tab.wait(300)
         tab.type(key)
-    expect(tab.editor).to_be_focused()
     tab.says("mill-01 may not have been saved")
-    expect(tab.editor).to_have_value(f"{FIRST} for the second")
-    assert rows_in(saved) == []
+    tab.wait(PAUSE)
+    expect(tab.page.get_by_role("alert")).not_to_contain_text("Keys are ignored")
+    tab.press("k")
+    tab.shows("mill-02")
+    assert (verdicts_in(saved), texts_in(saved)) == ({"mill-01": "keep"}, [""])
+
+
+def test_a_text_that_is_not_saved_stays_as_it_was_typed(tab, expect, saved):
+    save = tab.hold("decision/0")
+    tab.type("e one\n")
+    save().abort()
+    tab.says("may not have been saved")
+    tab.type("ke two\n")
     tab.wait(PAUSE)
     tab.press("Enter")
     tab.says("Corrected mill-01")
+    assert texts_in(saved) == [f"{FIRST} one"]
+
+
+def test_an_empty_text_is_refused_and_holds_up_no_key(tab, saved):
+    tab.press("e")
+    tab.editor.fill("")
+    tab.press("Enter")
+    tab.says("cannot be empty")
+    tab.type("New.\n")
+    tab.says("Corrected mill-01")
+    assert texts_in(saved) == ["New."]
 
 
 def test_escape_cancels_a_text_whose_clip_has_not_come(tab, saved):
@@ -129,10 +150,21 @@ def test_undo_takes_back_the_decision_that_was_not_answered(fail, again, tab, sa
     tab.says("may not have been saved")
     tab.wait(PAUSE)
     tab.type(f"{again}u")
-    tab.says("Undid the last change to mill-02")
+    tab.says("last change to mill-02")
     assert verdicts_in(saved) == {"mill-01": "reject"}
     tab.press("u")
     tab.says("Undid the last change to mill-01")
+
+
+def test_a_decision_that_was_not_answered_is_not_taken_for_another_tabs(tab, saved):
+    save = tab.hold("decision/0")
+    tab.page.route("**/status?*", lambda route: route.abort())
+    tab.press("r")
+    lose_answer(save())
+    tab.says("may not have been saved")
+    tab.wait(PAUSE)
+    tab.press("k")
+    tab.says("Kept mill-01")
 
 
 def test_an_undo_that_was_not_answered_can_be_repeated(tab, saved):
@@ -145,7 +177,7 @@ def test_an_undo_that_was_not_answered_can_be_repeated(tab, saved):
     tab.says("may not have been saved")
     tab.wait(PAUSE)
     tab.press("u")
-    tab.says("Undid the last change to mill-02")
+    tab.says("The last change to mill-02 is gone already")
     assert verdicts_in(saved) == {"mill-01": "reject"}
 
 
@@ -158,6 +190,8 @@ def test_a_save_that_stalls_says_so_and_the_keys_behind_it_do_nothing(tab, saved
     tab.type("rr")
     assert not tab.page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))")
     request.continue_()
+    tab.shows("mill-02")
+    tab.press("r")
     tab.says("Rejected mill-01. Keys are ignored")
     assert verdicts_in(saved) == {"mill-01": "reject"}
     assert tab.page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))")
@@ -171,6 +205,24 @@ def test_a_button_decides_only_on_its_own_clip(tab, saved):
     save().continue_()
     tab.shows("mill-03")
     assert verdicts_in(saved) == {"mill-01": "keep"}
+
+
+def test_a_button_corrects_only_its_own_clip(tab, saved):
+    save = tab.hold("decision/0")
+    for name in ("Keep", "Correct text"):
+        tab.page.locator(".actions").get_by_role("button", name=name).click()
+    tab.type(" Amen.\n")
+    save().continue_()
+    tab.says("“Amen.” is not saved")
+    assert texts_in(saved) == [""]
+
+
+def test_a_click_opens_its_row_though_a_sort_comes_first(tab):
+    sort = tab.hold("page")
+    tab.page.get_by_label("Sort").select_option("-id")
+    tab.page.get_by_role("button", name="mill-05").click()
+    sort().continue_()
+    tab.shows("mill-05")
 
 
 def test_a_slow_look_for_changes_holds_up_no_key_and_hides_no_change(tab, saved):

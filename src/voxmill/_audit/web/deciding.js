@@ -66,7 +66,7 @@ class Deciding {
         "R",
         ofThisRow(() => this.#judge("reject")),
       ),
-      button("button.plain", "Correct text", "E", () => this.edit()),
+      button("button.plain", "Correct text", "E", () => this.edit(detail)),
       button("button.plain", "Undo", "U", () => this.undo()),
       button(
         "button.link",
@@ -115,7 +115,8 @@ class Deciding {
     say(`${done} That was the last in this list.`);
   }
 
-  edit() {
+  /** Correct the text of the row that is open by then, which must be the one `meant`, if any. */
+  edit(meant) {
     const early = (this.#early = new EarlyTyping());
     this.#unsaved++;
     inTurn(async ({ isStale }) => {
@@ -123,15 +124,23 @@ class Deciding {
       this.#unsaved--; // from here on, the editor is open
       if (this.#early === early) this.#early = null;
       if (early.ending === "Escape") return;
+      if (isStale || (meant && meant !== table.detail)) return this.#refuse(early);
       if (!table.detail && table.row) table.open(table.cursor);
       if (this.#editor?.isOpen) return this.#editor.focus();
       if (!table.detail) return;
       this.#editor = new Editor(table.detail, early.text, (row, text) => this.#correct(row, text));
-      if (early.ending && early.isPlain && !isStale) return this.#editor.save();
+      if (early.ending && early.isPlain) return this.#editor.save();
       this.#editor.focus();
-      if (isStale) sayIgnored();
-      else if (!early.isPlain) interrupt("The clip came late, and some keys missed its text.");
+      if (!early.isPlain) interrupt("The clip came late, and some keys missed its text.");
     });
+  }
+
+  /** Give back what was typed for another row than the open one. */
+  #refuse({ text }) {
+    ignoring.remove();
+    const typed = text.trim() && `, so “${text.trim()}” is not saved`;
+    interrupt(`${message.textContent} No text was opened${typed}.`.trim());
+    sayIgnored();
   }
 
   /** Take a key that is meant for the editor, though that has not opened or has lost the focus. */
@@ -186,7 +195,11 @@ class Deciding {
     const show = () => this.#table.goTo(last.row);
     this.#table.update([{ ...row, decision: result.decision }]);
     if (sameDecision(result.decision, last.before)) {
-      return sayAndThen(`Undid the last change to ${name}.`, show);
+      const change = `last change to ${name}`;
+      return sayAndThen(
+        result.saved ? `Undid the ${change}.` : `The ${change} is gone already.`,
+        show,
+      );
     }
     await show();
     interrupt(`${name} was changed elsewhere since, so that stands.`);
@@ -225,7 +238,9 @@ class Deciding {
         before[key] !== "flagged" &&
         before[key] !== row.decision?.[key] &&
         before[key] !== after?.[key];
-      if (overrules("decision") || overrules("text")) {
+      const last = this.#history.at(-1); // whose answer may have been lost
+      const isOwn = last?.row === row.row && sameDecision(last.after, before);
+      if (!isOwn && (overrules("decision") || overrules("text"))) {
         this.#table.update([{ ...row, decision: before }]);
         const theirs = `${VERDICTS[before.decision] ?? "Listed"}${before.text && ` as “${before.text}”`}`;
         interrupt(
@@ -270,20 +285,25 @@ class Deciding {
     return status;
   }
 
-  /**
-   * Show the totals, and what other tabs have decided. Return the backend's status.
-   * No row changes under a key that is waiting, which would overrule that change unseen.
-   */
+  /** Show the totals, and what other tabs have decided. Return the backend's status. */
   async refresh() {
-    const [table, status] = [this.#table, await this.#drawTally()];
-    if (status.version === this.#versions.rows) return status;
-    const [shown, saves] = [table.rows, this.#saves];
-    const rows = await backend.rows(shown.map(({ row }) => row));
-    if (isIdle() && shown === table.rows && saves === this.#saves) {
-      table.update(rows);
+    const status = await this.#drawTally();
+    const rows = status.version !== this.#versions.rows && (await this.latestRows());
+    if (rows) {
+      this.#table.update(rows);
       this.#versions.rows = status.version;
     }
     return status;
+  }
+
+  /**
+   * Fetch the table's rows again, or return null if they may not be drawn now. No row changes
+   * under a key that is waiting, which would overrule that change unseen.
+   */
+  async latestRows() {
+    const [shown, saves] = [this.#table.rows, this.#saves];
+    const rows = await backend.rows(shown.map(({ row }) => row));
+    return isIdle() && shown === this.#table.rows && saves === this.#saves ? rows : null;
   }
 }
 

@@ -70,3 +70,7 @@ const folded = (text) =>
     .replaceAll("i\u0307", "i");
 
 const alphabetical = new Intl.Collator("en", { numeric: true }).compare;
+
+const isCharacter = (event) =>
+  event.key.length === 1 &&
+  (event.getModifierState("AltGraph") || !(event.ctrlKey || event.metaKey));

@@ -2,10 +2,6 @@
 
 const MODIFIERS = ["Shift", "Control", "Alt", "AltGraph", "Meta", "CapsLock"];
 
-const isCharacter = (event) =>
-  event.key.length === 1 &&
-  (event.getModifierState("AltGraph") || !(event.ctrlKey || event.metaKey));
-
 /** What is typed for an editor that is still waiting for its turn. */
 class EarlyTyping {
   text = ""; // to go after the row's own
@@ -14,7 +10,7 @@ class EarlyTyping {
 
   take(event) {
     const { key } = event;
-    event.preventDefault();
+    if (isCharacter(event) || key === "Enter") event.preventDefault();
     if (isCharacter(event)) this.text += key;
     else if (key === "Escape" || (key === "Enter" && !event.shiftKey)) this.ending = key;
     else if (key === "Backspace" && this.text) this.text = this.text.slice(0, -1);
@@ -84,7 +80,8 @@ class Editor {
       .toWellFormed();
     this.#isSaving = true;
     try {
-      if (!text) throw new Error("A text cannot be empty. To leave the clip out, reject it.");
+      if (!text)
+        return say("A text cannot be empty. To leave the clip out, reject it.", { fault: true });
       if (text === textOf(this.#row) || (await this.#correct(this.#row, text))) this.#close();
       this.#row = this.#detail.row;
     } finally {

@@ -127,23 +127,20 @@ function keepUp(top, table, deciding) {
   const progress = el("p.progress", { hidden: "" });
   top.after(progress);
   const show = (text) => Object.assign(progress, { hidden: !text, textContent: text ?? "" });
-  const showFindings = async (audited) => {
+  const showFindings = async () => {
+    const [audited, rows] = [await backend.overview(), await deciding.latestRows()];
+    if (!rows) return; // until the next look
     overview = audited;
     const drawSpeakers = drawOverview(top);
     table.drawTools();
-    if (table.detail)
-      table.update(await backend.rows(table.rows.map(({ row }) => row)), { evenIfSame: true });
-    else await table.load({ start: view.from });
+    table.update(rows, { evenIfSame: true });
+    if (!table.row) inTurn(() => table.load({ start: view.from }));
     await drawSpeakers();
   };
   const look = async () => {
     const status = await deciding.refresh();
-    if (status.audited && !overview.audited) {
-      const audited = await backend.overview();
-      if (!isIdle()) return;
-      await inTurn(() => showFindings(audited));
-    }
     show(status.progress);
+    if (status.audited && !overview.audited) await showFindings();
   };
   const repeat = () =>
     look()
@@ -164,13 +161,13 @@ async function showTable() {
   );
   const drawSpeakers = drawOverview(top);
   view.watch(showPressed);
-  listenToKeys(table, deciding);
   const { from, open } = view;
   await table.load({ start: from });
   fill(main, top, table.node, legend, message);
+  listenToKeys(table, deciding);
   if (deciding) keepUp(top, table, deciding);
   await drawSpeakers();
-  if (open != null) await table.goTo(open, { play: false });
+  if (open != null) inTurn(() => table.detail || table.goTo(open, { play: false }));
 }
 
 async function showRow() {
@@ -193,7 +190,7 @@ const backend = await openBackend();
 let overview = await backend.overview();
 document.body.classList.toggle("framed", framed);
 fill(main, message);
-inTurn(overview.kind === "row" ? showRow : showTable);
+(overview.kind === "row" ? showRow() : showTable()).catch((error) => interrupt(error.message));
 if (window.frameElement) {
   // In a notebook, the frame grows and shrinks with what is in it.
   const fit = () => (frameElement.style.height = `${main.offsetHeight + 1}px`);

@@ -323,11 +323,11 @@ class Table {
     };
     const onclick = ({ detail: clicks }) => {
       if (clicks && !getSelection().isCollapsed && line.contains(getSelection().anchorNode)) return;
-      this.inTurn(() =>
-        this.detail && at === this.cursor
-          ? this.close({ focus: true })
-          : this.rows[at] && this.open(at),
-      );
+      this.inTurn(() => {
+        const now = this.rows.findIndex((each) => each.row === row.row); // a sort may have come first
+        if (this.detail && now === this.cursor) this.close({ focus: true });
+        else if (now >= 0) this.open(now);
+      });
     };
     const onfocusin = () => this.detail || (this.cursor = at);
     const line = el(`tr.line.${verdict}`, { onclick, onfocusin }, this.#columns.map(cell));

@@ -7,12 +7,13 @@ const STALLED = 3000; // ms that one command may take
 const TO_READ = 1000; // ms without a key, by which a warning has been read
 const FADING = 4000; // ms for which good news is shown
 const WAITING = "Waiting for an answer. Keys are ignored until it comes.";
-const IGNORED = "Keys are ignored until you pause for a second.";
 
 const message = el("div.message", { role: "alert" });
+const ignoring = el("span", {}, " Keys are ignored until you pause for a second.");
 let lastTurn = Promise.resolve();
 let turnsLeft = 0;
 let staleUntil = 0;
+let wasKeyDropped = false; // during the last stall
 
 const isIdle = () => !turnsLeft;
 const showsFault = () => message.matches(".fault:not(:empty)");
@@ -41,7 +42,7 @@ function inTurn(action) {
   lastTurn = lastTurn.then(async () => {
     const stalling = setTimeout(() => {
       interrupt(WAITING);
-      staleUntil = Infinity;
+      [staleUntil, wasKeyDropped] = [Infinity, false];
     }, STALLED);
     try {
       await action({ isStale: asked < staleUntil });
@@ -50,23 +51,32 @@ function inTurn(action) {
     }
     clearTimeout(stalling);
     turnsLeft--;
-    if (staleUntil === Infinity) staleUntil = isIdle() ? 0 : performance.now() + TO_READ;
+    if (staleUntil === Infinity) {
+      staleUntil = isIdle() && !wasKeyDropped ? 0 : performance.now() + TO_READ;
+    }
     if (message.textContent === WAITING) say("");
   });
   return lastTurn;
 }
 
-/** Say that a stale key was passed over, after whatever led to that. */
+/** Add to the message that a stale key was passed over, for as long as the next one would be. */
 function sayIgnored() {
-  const said = message.textContent;
-  if (!said.endsWith(IGNORED)) say(`${said} ${IGNORED}`.trim(), { fault: true });
+  message.append(ignoring);
+  clearTimeout(sayIgnored.timer);
+  sayIgnored.timer = setTimeout(() => ignoring.remove(), TO_READ);
 }
 
-addEventListener(
-  "keydown",
-  () => {
-    const now = performance.now();
-    if (now < staleUntil) staleUntil = Math.max(staleUntil, now + TO_READ);
-  },
-  { capture: true },
-);
+/** Keep a stale key from everything but the browser and the search, even from a text's box. */
+function dropIfStale(event) {
+  const now = performance.now();
+  const isTyping = isCharacter(event) || /^(Enter|Escape|Backspace|Arrow.*)$/.test(event.key);
+  if (now >= staleUntil || !isTyping || event.target.matches("input")) return;
+  event.preventDefault();
+  event.stopPropagation();
+  wasKeyDropped = true;
+  if (staleUntil === Infinity) return;
+  staleUntil = now + TO_READ;
+  sayIgnored();
+}
+
+addEventListener("keydown", dropIfStale, { capture: true });
