@@ -7,4 +7,4 @@ def place_of(store, name, key):
     """Return the shard of a row, given by its id or number, and a byte amid its values."""
     tables = view_of(store).snapshot.tables
     shard, offset, size = tables.places(name, store.ids.index(store[key]["id"]))
-    return store.path / tables.shards[shard].path, int(offset + size // 2)
+    return store.path / tables.shard(shard).path, int(offset + size // 2)

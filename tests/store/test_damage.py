@@ -69,9 +69,13 @@ def test_any_flipped_bit_gives_the_right_data_or_advice_that_works(kind, request
     folder = prepare().path
     right = read_all(folder)
     assert len(list(folder.glob("features/*/*"))) > 2
+    store = voxmill.open(folder)
+    names = ("tokens", "mel", "pitch", "energy", "audio") if kind == "speech" else ()
+    in_rows = dict(place_of(store, name, 1) for name in names)  # no reader needs a shard's header
     for path in [path for kind in KINDS for path in sorted(folder.glob(kind))]:
         bits, refused = 8 * path.stat().st_size, []
-        for bit in [*chance.integers(bits, size=6), *chance.integers(min(bits, 8000), size=6)]:
+        drawn = [*chance.integers(bits, size=6), *chance.integers(min(bits, 8000), size=6)]
+        for bit in drawn + ([8 * in_rows[path]] if path in in_rows else []):
             with flipped(path, int(bit)):
                 try:
                     assert read_all(folder) == right, (path, bit)
@@ -104,7 +108,7 @@ def test_no_index_is_made_from_a_damaged_header(speech):
 
 def test_a_flipped_format_number_is_damage_and_not_a_newer_format(speech):
     path = speech().path / "manifest.json"
-    digit = path.read_bytes().index(b'"format": 1') + len('"format": ')
+    digit = path.read_bytes().index(b'"format": 2') + len('"format": ')
     for bit in range(8):
         with flipped(path, 8 * digit + bit), pytest.raises(DamagedError):
             voxmill.open(path.parent)
@@ -162,7 +166,7 @@ def upload(tmp_path, monkeypatch):
 def test_damage_in_a_bucket_is_refused_and_is_not_cached(speech, upload, tmp_path, cache_gb):
     store = speech()
     right = read_all(store.path)
-    index = json.loads((store.path / "manifest.json").read_text())["tables"]["index"]["name"]
+    index = json.loads((store.path / "manifest.json").read_text())["tables"]["index"][0]["name"]
     rows = (place_of(store, name, 2) for name in ("mel", "pitch", "audio"))
     places = [(path, 8 * byte) for path, byte in rows]
     for place in [*places, (store.path / "tables" / index, 9000)]:

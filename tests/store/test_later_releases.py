@@ -41,7 +41,7 @@ def later(tmp_path):
             *tables, last = key.split(".")
             table = tree
             for name in tables:
-                table = table.setdefault(name, {})
+                table = table[int(name)] if name.isdigit() else table.setdefault(name, {})
             table[last] = value
         sealed = json.dumps(tree | {"checksum": ""}, sort_keys=True).encode()
         tree["checksum"] = xxhash.xxh3_128_hexdigest(sealed)
@@ -122,7 +122,7 @@ def test_exports_and_audits_need_to_know_how_the_features_were_made(made, later,
 
 
 def test_unknown_keys_of_the_manifest_are_ignored_by_all_but_clean(made, later):
-    store = later(made(), {"new": {"name": "ab"}, "features.mel.new": 1, "tables.index.new": 1})
+    store = later(made(), {"new": {"name": "ab"}, "features.mel.new": 1, "tables.index.0.new": 1})
     assert (contents(store), tasks(store, made())) == (contents(made()), {})
     assert voxmill.verify(store.path).ok
     with pytest.raises(voxmill.UsageError, match="the key new"):

@@ -89,7 +89,7 @@ def test_speakers_keep_their_ids_when_the_manifest_or_their_table_is_lost(tmp_pa
     voxmill.prepare(rows[2:], tmp_path / "s", "fastpitch")
     speakers = dict(voxmill.prepare(rows, tmp_path / "s", "fastpitch").speakers)
     tables = json.loads((tmp_path / "s/manifest.json").read_text())["tables"]
-    for lost in ("manifest.json", f"tables/{tables['speakers']['name']}"):
+    for lost in ("manifest.json", f"tables/{tables['speakers'][0]['name']}"):
         (tmp_path / "s" / lost).write_bytes(b"")
         repaired = voxmill.prepare(rows, tmp_path / "s", "fastpitch")
         assert dict(repaired.speakers) == speakers == {"c": 0, "a": 1, "b": 2}

@@ -137,15 +137,18 @@ def test_files_and_rows_carry_their_checksums(own):
 
 @pytest.mark.parametrize("fault", ["missing", "cut"])
 @pytest.mark.parametrize("pattern", ["features/*/*.arrow", "tables/*.arrow"])
-def test_a_missing_or_cut_file_is_noticed_on_opening_and_repaired(corpus, own, pattern, fault):
-    expected = contents(own)
+def test_a_missing_or_cut_file_is_noticed_and_repaired(corpus, own, pattern, fault):
+    expected, is_shard = contents(own), pattern.startswith("features")
+    read = contents if is_shard else len  # a table is checked on opening
     for path in sorted(own.path.glob(pattern)):
         data = path.read_bytes()
         path.unlink()
         if fault == "cut":
             path.write_bytes(data[: len(data) // 2])
+        if is_shard:  # which opening does not touch
+            assert len(voxmill.open(own.path)) == len(own)
         with pytest.raises(voxmill.DataError, match=f"{path.name} is damaged"):
-            voxmill.open(own.path)
+            read(voxmill.open(own.path))
         voxmill.prepare(corpus, own.path, "fastpitch")
         assert contents(voxmill.open(own.path)) == expected
 
@@ -163,12 +166,12 @@ def test_shards_that_were_never_committed_must_match_their_checksums(corpus, own
 def test_a_damaged_manifest_is_repaired_and_a_newer_one_is_left_alone(corpus, own):
     path = own.path / "manifest.json"
     manifest = json.loads(path.read_text())
-    assert manifest["format"] == 1
+    assert manifest["format"] == 2
     path.write_text("{")
     with pytest.raises(voxmill.DataError, match="damaged"):
         voxmill.open(own.path)
     assert len(voxmill.prepare(corpus, own.path, "fastpitch")) == 12
-    path.write_text(newer := json.dumps({"format": 2}))
+    path.write_text(newer := json.dumps({"format": 3}))
     for action in (voxmill.open, lambda store: voxmill.prepare(corpus, store, "fastpitch")):
         with pytest.raises(voxmill.VoxmillError, match=r"format 2.*Upgrade"):
             action(own.path)

@@ -158,7 +158,7 @@ def describe_store(store: Store) -> dict[str, Any]:
             name: {key: figure(value) for key, value in vars(found).items()}
             for name, found in store.stats.items()
         },
-        "bytes": sum(size for _, _, size in snapshot.shards()),
+        "bytes": sum(snapshot.shard_files().values()),
         "dropped": sum(kind != "unread" for kind in store.notices["kind"].to_pylist()),
         "rejected": store.rejected,
     }

@@ -74,7 +74,7 @@ class Dataset:
         if positions is None:
             parts = [view.numbers(column) for view in self.views]
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
-        values = self._gather(positions, lambda snapshot, rows: snapshot.numbers(column)[rows])
+        values = self._gather(positions, lambda snapshot, rows: snapshot.numbers(column, rows))
         return np.asarray(values, np.int64)
 
     @cached_property

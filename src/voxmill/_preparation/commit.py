@@ -24,7 +24,6 @@ from voxmill._recipes.schema import Settings
 from voxmill._recipes.tree import set_key
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.writing import sync, write_atomically
-from voxmill._store.arrow_files import write_table
 from voxmill._store.hash_cache import note_damage
 from voxmill._store.known_clips import CLIPS
 from voxmill._store.manifest import (
@@ -37,8 +36,9 @@ from voxmill._store.manifest import (
     StoredFile,
     setting_of_file,
 )
-from voxmill._store.shards import SHARDS_SCHEMA, ShardIndex, locate
+from voxmill._store.shard_index import ShardIndex, locate
 from voxmill._store.snapshot import SPEAKER_STATISTICS, Snapshot
+from voxmill._store.table_writer import write_file
 from voxmill._store.writer import StoreWriter
 from voxmill._version import __version__
 
@@ -107,14 +107,14 @@ def noting_damage(writer: StoreWriter) -> Iterator[None]:
 
 
 def small_tables(
-    shards: list[dict[str, Any]],
+    shards: pa.Table,
     speakers: Mapping[str, int],
     rejected: list[dict[str, Any]],
     notices: list[dict[str, Any]],
 ) -> dict[str, pa.Table]:
     """Return the tables that every store has, beside its index."""
     return {
-        SHARDS: pa.Table.from_pylist(shards, SHARDS_SCHEMA),
+        SHARDS: shards,
         "speakers": pa.table([list(speakers), list(speakers.values())], schema=_SPEAKERS),
         "rejected": pa.Table.from_pylist(rejected, _REJECTED),
         "notices": pa.Table.from_pylist(notices, _NOTICES),
@@ -141,12 +141,11 @@ def commit_tables(
         corpus_root=encodable(str(corpus_root.absolute())),
         recipe=recipe,
         files={key: _copy_file(store / FILES, data) for key, data in files.items()},
-        tables={name: write_table(store / TABLES, each) for name, each in tables.items()},
+        tables={name: [write_file(store, each)] for name, each in tables.items()},
         **facts,
     )
-    written = [store / TABLES / file.name for file in manifest.tables.values()]
     folders = (TABLES, FEATURES, FILES) if files else (TABLES, FEATURES)
-    for path in (*written, *directories, *(store / name for name in folders), store):
+    for path in (*directories, *(store / name for name in folders), store):
         sync(path)
     return writer.commit(manifest)
 
@@ -192,7 +191,7 @@ def _same_as(
         return ""
     if not np.array_equal(before.id_hashes(None), id_hashes):
         return ""
-    checksums = np.concatenate([each.checksums for each in index.shards])[entries]
+    checksums = index.checksums()[entries]
     for rows in np.array_split(np.arange(len(entries)), len(entries) // 4096 + 1):
         try:
             values = before.read_many(name, rows)

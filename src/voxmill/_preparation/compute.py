@@ -36,7 +36,8 @@ from voxmill._recipes.constraints import stacks
 from voxmill._recipes.schema import Settings
 from voxmill._storage.folders import list_names
 from voxmill._store.manifest import FEATURES, LOCK
-from voxmill._store.shards import FeatureDirectory, ShardIndex, intact_shards
+from voxmill._store.shard_index import ShardIndex, intact_shards
+from voxmill._store.shards import FeatureDirectory
 from voxmill._store.writer import StoreWriter
 from voxmill._tasks.runner import Failure, TaskRunner, cut_into_tasks
 from voxmill.dsp._alignment import ctc_steps, describe_misfit
@@ -195,7 +196,9 @@ class _Pass:
             chosen = np.union1d(chosen, rows[rows_to_check(index, entries, letters, trusted, seed)])
         tasks = np.array_split(chosen, math.ceil(len(chosen) / _CHECKED_TOGETHER) or 1)
         stale, obstacles = set[str](), dict[str, str]()
-        for outcome in self._run("Checking", replace(self._job, to_check=names), chosen, tasks):
+        gpus = max(getattr(result.evaluator.features[name], "gpus", 0) for name in names)
+        job = replace(self._job, to_check=names, gpus=gpus)
+        for outcome in self._run("Checking", job, chosen, tasks):
             if not isinstance(outcome, Failure):
                 stale |= outcome.stale
                 obstacles |= outcome.unchecked
@@ -217,7 +220,9 @@ class _Pass:
         for name in self._job.functions:
             own = [row for row, rejection in recalled.items() if rejection.feature == name]
             retried += np.random.default_rng().permutation(own)[:_RETRIED].tolist()
-        self._compute_rows("Preparing", self._job, np.array(sorted(retried), np.int64))
+        features = result.evaluator.features.values()
+        job = replace(self._job, gpus=max(getattr(each, "gpus", 0) for each in features))
+        self._compute_rows("Preparing", job, np.array(sorted(retried), np.int64))
         changed = (row for row in retried if result.problems.get(row) != recalled[row].reason)
         fixed = {recalled[row].feature for row in changed}
         for row, rejection in recalled.items():
@@ -229,7 +234,7 @@ class _Pass:
         result, evaluator = self._result, self._result.evaluator
         rows = result.good_rows()
         to_do = np.zeros(len(rows), bool)
-        block_rows = 1
+        block_rows, gpus = 1, 0.0
         for name, index in result.shard_indexes.items():
             unread = result.sources.unread(evaluator.sources(name), rows)
             lacking = ~unread & (result.entries(name, rows) < 0)
@@ -238,9 +243,10 @@ class _Pass:
                 evaluator.function(name)  # so that a bad dictionary fails the run, not each row
             if lacking.any() or unread.any():
                 block_rows = max(block_rows, evaluator.features[name].block_rows)
+                gpus = max(gpus, getattr(evaluator.features[name], "gpus", 0))
             to_do |= unread | lacking
         at_once = BLOCKS_AT_ONCE if block_rows > 1 else None
-        job = replace(self._job, block_rows=block_rows, most_at_once=at_once)
+        job = replace(self._job, block_rows=block_rows, most_at_once=at_once, gpus=gpus)
         self._compute_rows("Preparing", job, rows[to_do])
         # Clips are blamed for crashes only if every feature has worked for some other clip.
         if self._crashes and all(index.shards for index in result.shard_indexes.values()):

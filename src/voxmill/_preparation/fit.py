@@ -25,7 +25,7 @@ from voxmill._preparation.report import is_far
 from voxmill._preparation.scan import OWN_SPEAKERS, PreviousVersion
 from voxmill._recipes.schema import Settings
 from voxmill._store.manifest import FeatureEntry
-from voxmill._store.shards import ShardIndex
+from voxmill._store.shard_index import ShardIndex
 from voxmill._store.snapshot import SPEAKER_STATISTICS
 from voxmill._store.statistics import Moments, measure, merge
 

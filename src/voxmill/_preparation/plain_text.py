@@ -33,11 +33,12 @@ from voxmill._storage.paths import AnyPath, as_path
 from voxmill._storage.reading import digest_file
 from voxmill._storage.text_files import read_blocks
 from voxmill._storage.writing import sync
-from voxmill._store.arrow_files import is_intact, write_table
-from voxmill._store.manifest import FEATURES, LEXICON, TABLES, DamagedError, FeatureEntry, Manifest
+from voxmill._store.arrow_files import write_table
+from voxmill._store.manifest import FEATURES, LEXICON, FeatureEntry, Manifest
 from voxmill._store.plain_text import SPLITS, WORDS, to_arrow
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.store import Store, open_store, view_of
+from voxmill._store.table_writer import SHARDS_SCHEMA
 from voxmill._store.view import View
 from voxmill._store.writer import StoreWriter, open_writer
 from voxmill._text.encoder import Encoder
@@ -181,6 +182,7 @@ def update_sentences(
     manifest, computed = None, 0
     with suppress(DataError):
         snapshot = view_of(open_store(writer.folder)).snapshot
+        snapshot.check_files()
         is_current = snapshot.manifest.source == source and name in snapshot.manifest.features
         is_current &= not settings_of(recipe).text.function  # no hash sees all that it depends on
         if is_current and not writer.hash_cache.damaged:
@@ -201,9 +203,6 @@ def _commit_again(writer: StoreWriter, snapshot: Snapshot, recipe: Recipe) -> Ma
     for key in ("written_by", "recipe", "files", "tables"):
         del facts[key]
     facts["corpus_root"] = as_path(facts["corpus_root"])
-    for path in (writer.folder / TABLES / file.name for file in snapshot.manifest.tables.values()):
-        if not is_intact(path):  # or its damage would be written again, under a valid checksum
-            raise DamagedError(path, "it does not match its checksum")
     tables = {name: snapshot.table(name) for name in snapshot.manifest.tables}
     return commit_tables(writer, settings_of(recipe), tables, [], **facts)
 
@@ -247,7 +246,9 @@ def _write(
     _warn_of_blank_lines(index, name)
     tokens = Ragged.join([each for each, _ in lexicon])
     spellings = pa.concat_arrays([each for _, each in lexicon])
-    tables = small_tables(shards, {UNNAMED_SPEAKER: 0}, [], []) | {
+    tables = small_tables(
+        pa.Table.from_pylist(shards, SHARDS_SCHEMA), {UNNAMED_SPEAKER: 0}, [], []
+    ) | {
         "index": pa.table({f"{name}_length": index}),
         LEXICON: pa.table({"word": spellings, "tokens": to_arrow(tokens)}),
     }

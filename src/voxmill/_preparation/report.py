@@ -20,7 +20,6 @@ from voxmill._features.user.calling import parameter_of
 from voxmill._preparation.compute import Computed
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of, with_settings
 from voxmill._recipes.schema import Settings
-from voxmill._store.manifest import LOCATIONS
 from voxmill._store.snapshot import Snapshot
 from voxmill._text.notices import Notice, describe_notices
 from voxmill.dsp._padding import Scaling
@@ -142,7 +141,7 @@ def with_changes(report: Report, computed: Computed, given: Recipe) -> Report:
         else:
             intact = computed.found_shards[name]
             is_lost = np.array([file not in intact for _, file, _ in snapshot.shards()])
-            shards = snapshot.numbers(f"{name}_segment", LOCATIONS)[again]
+            shards = snapshot.tables.shard_numbers(name, again)
             reasons[_DAMAGED] = int(is_lost[shards].sum())
             reasons[_changed_sources(computed, name)] = len(again) - reasons[_DAMAGED]
         why[name] = {reason: rows for reason, rows in reasons.items() if rows}

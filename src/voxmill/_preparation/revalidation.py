@@ -30,7 +30,7 @@ from voxmill._features.user.calling import Caller
 from voxmill._preparation.sources import Sources, cells_of
 from voxmill._recipes.schema import CorpusSettings
 from voxmill._store.hash_cache import Rejection
-from voxmill._store.shards import ShardIndex
+from voxmill._store.shard_index import ShardIndex
 from voxmill._version import __version__
 
 _TRANSIENT = (OSError, EOFError, ImportError, MemoryError, StorageError, subprocess.SubprocessError)

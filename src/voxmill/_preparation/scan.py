@@ -250,7 +250,11 @@ def _last_version(folder: AnyPath) -> PreviousVersion:
     snapshot = Snapshot(folder, manifest)
     with suppress(DataError):
         snapshot.small_files()  # which checks their names
-        intact = {n for n, file in manifest.tables.items() if intact_copy(folder / TABLES, file)}
+        intact = {
+            name
+            for name, files in manifest.tables.items()
+            if all(intact_copy(folder / TABLES, file) for file in files)
+        }
         if "speakers" not in intact:  # ids must not change, and the index has those in use
             index = snapshot.table("index").to_pydict() if "index" in intact else {}
             pairs = zip(index.get("speaker", ()), index.get("speaker_id", ()), strict=True)

@@ -27,7 +27,8 @@ from voxmill._storage.paths import AnyPath, RemotePath, is_url, joined
 from voxmill._storage.reading import is_file_column, read_named
 from voxmill._storage.writing import sync
 from voxmill._store.manifest import DamagedError
-from voxmill._store.shards import Shard, ShardIndex, ShardWriter
+from voxmill._store.shard_index import ShardIndex
+from voxmill._store.shards import Shard, ShardWriter
 from voxmill._store.source_audio import audio_hash, row_key, source_hash
 from voxmill._tasks.runner import Job, Tick, Work
 
@@ -79,6 +80,7 @@ class FeatureJob(Job[Row, Outcome]):
     shared_paths: list[AnyPath]  # that every machine must have
     block_rows: int = 1
     most_at_once: int | None = None
+    gpus: float = 0
     to_check: Sequence[str] = ()
     files: dict[str, bytes] = field(default_factory=dict)  # the recipe's, for other machines
 
@@ -229,7 +231,8 @@ class _Worker:
             missing = [name for name, entry in entries.items() if entry < 0]
         for name in missing:
             for other in self._evaluator.features[name].needs():
-                if entries.get(other, -1) >= 0:  # one that is made on the fly has no entry
+                # One that is made on the fly has no entry.
+                if entries.get(other, -1) >= 0 and self._indexes[other].directory.can_decode:
                     with suppress(DamagedError):  # then it is computed too, but not written
                         utterance.values[other] = self._indexes[other].read(entries[other])
         return _OpenRow(row, utterance, missing)
@@ -274,7 +277,8 @@ class _Worker:
         for name in opened.missing:
             samples = opened.samples if AUDIO in self._sources[name] else 0
             key, notices = self._key(row, name), utterance.notices[name]
-            writers[name].add(key, utterance[name], samples, notices)
+            origin = (self._reader, row.cells[AUDIO]) if AUDIO in row.cells else None
+            writers[name].add(key, utterance[name], samples, notices, origin)
             self._outcome.computed[name].append(row.number)
 
     def _reject(self, row: Row, error: DataError, blamed: str | None) -> None:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from voxmill._audio.clips import clip_paths
 from voxmill._base.errors import UsageError
 from voxmill._base.strings import normal_form
-from voxmill._storage.paths import AnyPath, as_path, real_root, whole_path
+from voxmill._storage.paths import AnyPath, real_root, whole_path
 from voxmill._store.marks import MarkReader, without_mark
 from voxmill._store.snapshot import Snapshot
 
@@ -59,7 +59,7 @@ def ids_in_store(listed: list[str], snapshot: Snapshot, *, refuse: bool = True) 
         listed = MarkReader(clips).ids_meant(listed, refuse=refuse)
     else:
         clips, listed = clips_in_index(snapshot), list(map(without_mark, listed))
-    return ids_meant(listed, clips, as_path(snapshot.manifest.corpus_root))
+    return ids_meant(listed, clips, snapshot.corpus_root)
 
 
 def ids_meant(listed: list[str], clips: pa.Table, root: AnyPath) -> list[str]:

@@ -24,7 +24,7 @@ from voxmill._storage.object_store import FileInfo
 from voxmill._storage.paths import AnyPath, PathLike, as_path
 from voxmill._storage.reading import in_parallel
 from voxmill._storage.writing import sync
-from voxmill._store.arrow_files import is_intact, map_file, write_table
+from voxmill._store.arrow_files import is_intact, map_file
 from voxmill._store.fitted import fitted_in, kept_files, passed_on
 from voxmill._store.hash_cache import note_damage
 from voxmill._store.later_releases import unknown_in
@@ -44,10 +44,13 @@ from voxmill._store.manifest import (
     refuse,
     remove_unless_pinned,
     unknown_keys,
+    wrong_size,
 )
 from voxmill._store.readers import check_again
-from voxmill._store.shards import SHARDS_SCHEMA, FeatureDirectory, ShardIndex, locate, read_header
-from voxmill._store.snapshot import Snapshot, current_snapshot, wrong_size
+from voxmill._store.shard_index import ShardIndex, locate
+from voxmill._store.shards import FeatureDirectory, read_header
+from voxmill._store.snapshot import Snapshot, current_snapshot
+from voxmill._store.table_writer import write_locations
 from voxmill._store.writer import StoreWriter, open_writer
 
 _DAY = 24 * 3600
@@ -93,7 +96,7 @@ def verify(store: PathLike, *, progress: bool = True) -> Verification:
         return Verification(1, 0, [Damage(MANIFEST, error.how, None, [])])
     problems = _find_damage(folder, files, progress=False)
     tables = snapshot.manifest.tables
-    lost = {name for name, file in tables.items() if f"{TABLES}/{file.name}" in problems}
+    lost = {n for n in tables if any(f"{TABLES}/{file.name}" in problems for file in tables[n])}
     damaged = [Damage(path, problem, None, []) for path, problem in problems.items()]
     if SHARDS in lost:
         _log.warning("The list of shards is lost, so none was checked.")
@@ -143,7 +146,7 @@ def _name_utterances(
 
     @cache
     def by_shard(feature: str) -> tuple[Array, Array]:
-        numbers = snapshot.numbers(f"{feature}_segment", LOCATIONS)
+        numbers = snapshot.tables.shard_numbers(feature, None)
         order = np.argsort(numbers, kind="stable")
         return order, numbers[order].astype(np.int64)
 
@@ -301,44 +304,58 @@ def _compact(writer: StoreWriter, snapshot: Snapshot) -> Manifest:
     # Plain text is always written whole, and a later release's shards may hold more than is known.
     if manifest.is_plain_text or unknown_in(snapshot.recipe):
         return manifest
+    tables = {name: list(files) for name, files in manifest.tables.items()}
+    starts = snapshot.tables.block_starts.tolist()
+    for blocks in manifest.blocks_by_section():
+        first = starts[blocks.start]
+        if compacted := _compact_rows(snapshot, np.arange(first, starts[blocks.stop])):
+            for block in blocks:
+                span = starts[block] - first, starts[block + 1] - starts[block]
+                for name, file in write_locations(writer.folder, *compacted, *span).items():
+                    tables[name][block] = file
+    if tables == manifest.tables:
+        return manifest
+    sync(writer.folder / TABLES)
+    return writer.commit(msgspec.structs.replace(manifest, tables=tables))
+
+
+def _compact_rows(snapshot: Snapshot, rows: Array) -> tuple[pa.Table, pa.Table] | None:
+    """Rewrite the shards that these rows use little of. If any, return their new locations."""
     indexes, entries = {}, {}
     changed = False
-    for name in manifest.features:
-        old, used = _index_in_use(snapshot, name)
+    for name in snapshot.manifest.features:
+        old, used = _index_in_use(snapshot, name, rows)
         kept, written = old.compact(np.unique(used))
         indexes[name] = ShardIndex(old.directory, kept + written)
         entries[name] = indexes[name].find(old.keys()[used])
         changed |= bool(written)
     if not changed:
-        return manifest
+        return None
     locations, shards = locate(indexes, entries)
-    tables = {
-        LOCATIONS: pa.table({"id_hash": snapshot.id_hashes(None), **locations}),
-        SHARDS: pa.Table.from_pylist(shards, SHARDS_SCHEMA),
-    }
-    folder = writer.folder / TABLES
-    files = {name: write_table(folder, table) for name, table in tables.items()}
-    for path in (*(folder / file.name for file in files.values()), folder):
-        sync(path)
-    return writer.commit(msgspec.structs.replace(manifest, tables=manifest.tables | files))
+    return pa.table({"id_hash": snapshot.id_hashes(rows), **locations}), shards
 
 
-def _index_in_use(snapshot: Snapshot, name: str) -> tuple[ShardIndex, Array]:
-    """Return an index of the shards that a feature uses, and each row's entry in it."""
+def _index_in_use(snapshot: Snapshot, name: str, rows: Array) -> tuple[ShardIndex, Array]:
+    """Return an index of the shards that some rows' feature is in, and each row's entry in it."""
     settings = settings_of(snapshot.recipe)
     fingerprint = snapshot.manifest.features[name].fingerprint
     directory = FeatureDirectory.of(snapshot.folder, fingerprint, settings.stored[name], settings)
-    numbers, offsets, _ = snapshot.tables.places(name, slice(None))
-    files = [snapshot.shards()[number] for number in np.unique(numbers).tolist()]
+    numbers, offsets, _ = snapshot.tables.places(name, rows)
+    used, of_rows = np.unique(numbers, return_inverse=True)
+    files = [snapshot.tables.shard(number) for number in used.tolist()]
     folder = directory.folder
     headers = in_parallel(lambda file: read_header(folder / file.name, file.size), files, folder)
     index = ShardIndex(directory, list(headers))
-    # A row is matched to its entry by one number: its shard in the index, and then its offset.
-    in_index = {shard.file.name: at for at, shard in enumerate(index.shards)}
-    renumbered = np.array([in_index.get(file.name, 0) for file in snapshot.shards()], np.int64)
-    places = renumbered[numbers] << 40 | offsets
-    known = index.shard_numbers << 40 | index.spans(np.arange(len(index.lengths)))[0]
-    entries = np.minimum(np.searchsorted(known, places), len(known) - 1)
-    if (known[entries] != places).any():
+    if (keys := snapshot.tables.keys(name, rows)) is not None:
+        entries = index.find(keys)
+        is_found = entries >= 0
+    else:  # a row is matched to its entry by one number: its shard in the index, and its offset
+        in_index = {shard.file.name: at for at, shard in enumerate(index.shards)}
+        renumbered = np.array([in_index[file.name] for file in files], np.int64)
+        places = renumbered[of_rows] << 40 | offsets
+        known = index.shard_numbers << 40 | index.spans(np.arange(len(index.lengths)))[0]
+        entries = np.minimum(np.searchsorted(known, places), len(known) - 1)
+        is_found = known[entries] == places
+    if not is_found.all():
         raise DamagedError(folder, "its rows are not where the index says")
     return index, entries

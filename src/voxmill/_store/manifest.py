@@ -5,6 +5,7 @@ import os
 import re
 import weakref
 from contextlib import suppress
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, NoReturn, TypedDict, get_args
 
 import msgspec
@@ -17,7 +18,7 @@ from voxmill._storage.locks import try_lock
 from voxmill._storage.paths import AnyPath, RemotePath
 from voxmill._store.statistics import Moments
 
-FORMAT = 1
+FORMAT = 2
 
 # What a store's folder holds.
 MANIFEST = "manifest.json"
@@ -30,6 +31,7 @@ HASH_CACHE = "receipts"
 RUNNING = "running"
 
 # Tables. On disk a shard is called a segment: here, and in the columns `<feature>_segment`.
+INDEX = "index"
 LOCATIONS = "locations"
 SHARDS = "segments"
 LEXICON = "lexicon"  # only plain text has one, and it has no locations
@@ -45,6 +47,12 @@ class StoredFile(msgspec.Struct, frozen=True):
 
     name: str
     size: int
+
+
+class TableFile(StoredFile, frozen=True):
+    """One of the files that, end to end, make a table."""
+
+    rows: int = 0  # which format 1 does not say
 
 
 class FeatureEntry(msgspec.Struct, frozen=True):
@@ -75,6 +83,13 @@ class Fitted(msgspec.Struct, frozen=True):
     files: dict[str, StoredFile]
 
 
+class Section(msgspec.Struct, frozen=True):
+    """A run of a large corpus's rows that was prepared together. Readers need none of this."""
+
+    blocks: int  # how many files of the index are its own
+    key: str = ""  # a hash of all that decided its rows
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """One version of a store: its recipe, and the files that hold its rows."""
 
@@ -90,11 +105,17 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     source: str = ""  # of plain text, a hash of the files that it was read from
     recipe: dict[str, Any]  # without its speakers or files
     features: dict[str, FeatureEntry]
-    tables: dict[str, StoredFile]
+    tables: dict[str, list[TableFile]]
     files: dict[str, StoredFile]  # by their keys in the recipe, without "text."
     fitted: list[Fitted] | None = None  # of this version and previous ones; set on committing
     classes: dict[str, list[str]] | msgspec.UnsetType = msgspec.UNSET  # likewise, by their column
     aligners: list[StoredFile] | msgspec.UnsetType = msgspec.UNSET  # likewise, the latest first
+    sections: list[Section] | msgspec.UnsetType = msgspec.UNSET  # if there are several
+
+    def blocks_by_section(self) -> list[range]:
+        """Return the numbers of each section's files, among those of the index."""
+        counts = [each.blocks for each in self.sections or [Section(len(self.tables[INDEX]))]]
+        return [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
 
     @property
     def is_plain_text(self) -> bool:
@@ -106,6 +127,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         """Return it as it is committed: with these fitted values, and with its checksum."""
         whole = msgspec.structs.replace(
             self,
+            format=FORMAT,
             fitted=fitted,
             classes=classes or msgspec.UNSET,
             aligners=aligners or msgspec.UNSET,
@@ -122,6 +144,11 @@ class _Format(TypedDict):
     """The one key of a manifest that every release writes."""
 
     format: int
+
+
+def whole_column(column: str) -> str:
+    """Name the table that has one column of a large index in a single file."""
+    return f"{INDEX}.{column}"
 
 
 def setting_of_file(key: str) -> str:
@@ -145,7 +172,10 @@ def is_store(folder: AnyPath) -> bool:
 
 
 def read_manifest(folder: AnyPath) -> Manifest:
-    """Read the last committed version's manifest."""
+    """Read the last committed version's manifest. That needs no right to list a bucket."""
+    if isinstance(folder, RemotePath):
+        with suppress(FileNotFoundError, DamagedError):  # then it may be no store's
+            return decode_manifest((folder / MANIFEST).read_bytes(), folder / MANIFEST)
     if not is_store(folder):
         what = "is not a voxmill store" if folder.exists() else "does not exist"
         raise UsageError(f"{folder} {what}. Make a store with `voxmill prepare CORPUS STORE`.")
@@ -165,12 +195,24 @@ def decode_manifest(data: bytes, path: AnyPath) -> Manifest:
                 f"{path.parent} has format {version}, and this voxmill reads up to format "
                 f"{FORMAT}. Upgrade voxmill."
             )
-        manifest = msgspec.convert(tree, Manifest)
+        manifest = msgspec.convert(_from_format_1(tree), Manifest)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise DamagedError(path, str(error)) from None
     if "checksum" in tree and manifest.checksum != _checksum(tree):
         raise DamagedError(path, "it does not match its checksum")
     return manifest
+
+
+def _from_format_1(tree: dict[str, Any]) -> dict[str, Any]:
+    """In format 1 each table is one file, and stands in the manifest without a list around it."""
+    if not isinstance(tables := tree.get("tables"), dict):
+        return tree
+    lists = dict(tables)
+    for name, file in tables.items():
+        if isinstance(file, dict):
+            has_every_row = name in (INDEX, LOCATIONS)
+            lists[name] = [file | {"rows": tree.get("utterances") if has_every_row else 0}]
+    return tree | {"tables": lists}
 
 
 def unknown_keys(folder: AnyPath) -> list[str]:
@@ -184,9 +226,9 @@ def unknown_keys(folder: AnyPath) -> list[str]:
 
 
 def _is_flipped(tree: dict[str, Any]) -> bool:
-    """Say whether a manifest has this release's format, but for one wrong bit in the number."""
-    one_bit = (tree["format"] ^ FORMAT).bit_count() == 1
-    return bool(one_bit and tree.get("checksum") == _checksum(tree | {"format": FORMAT}))
+    """Say whether a manifest has a known format, but for one wrong bit in the number."""
+    near = (known for known in range(1, FORMAT + 1) if (tree["format"] ^ known).bit_count() == 1)
+    return any(tree.get("checksum") == _checksum(tree | {"format": known}) for known in near)
 
 
 def _checksum(tree: dict[str, Any]) -> str:
@@ -205,6 +247,10 @@ class DamagedError(DataError):
             f"{self.path} is damaged ({self.how}). To repair the store, run `voxmill verify` and "
             "then `voxmill prepare` again."
         )
+
+
+def wrong_size(found: int | None, size: int) -> str:
+    return "it is missing" if found is None else f"it has {found:,} bytes, not {size:,}"
 
 
 def refuse(task: str, cause: str, advice: str = "") -> NoReturn:

@@ -17,7 +17,8 @@ from voxmill._base.errors import DataError
 from voxmill._storage.paths import AnyPath
 from voxmill._store.arrow_files import check, map_file, on_this_machine, read_table
 from voxmill._store.manifest import FEATURES, LEXICON, DamagedError, StoredFile
-from voxmill._store.readers import FeatureReader, Tables
+from voxmill._store.readers import FeatureReader
+from voxmill._store.tables import Tables
 from voxmill.dsp._ragged import Ragged, RaggedChain, bounds_of, words_to_tokens
 
 SPLITS, WORDS = "splits", "words"
@@ -110,23 +111,24 @@ class PlainText(Tables, FeatureReader):
         ]
         return _WordShards(paths, self.manifest.utterances)
 
-    @property
+    @cached_property
     def column_names(self) -> list[str]:
         lengths = self.table("index").column_names
         return ["id", "text", "speaker", "speaker_id", "split", "samples", "seconds", *lengths]
 
     def columns(self, names: Sequence[str], rows: Array | None) -> pa.Table:
         chosen = np.arange(self.manifest.utterances) if rows is None else rows
-        return pa.table({name: self._column(name, chosen) for name in names})
+        return pa.table({name: self._cells(name, chosen) for name in names})
 
     def cell(self, column: str, row: int) -> Any:
-        return self._column(column, np.array([row]))[0].as_py()
+        return self._cells(column, np.array([row]))[0].as_py()
 
-    def numbers(self, column: str, table: str = "index") -> Array:
-        if column in _CONSTANTS and (table, column) not in self._columns:
-            same = np.broadcast_to(_CONSTANTS[column], self.manifest.utterances)
-            self._columns[table, column] = same
-        return super().numbers(column, table)
+    def numbers(self, column: str, rows: Any = None, table: str = "index") -> Array:
+        if column not in _CONSTANTS:
+            return super().numbers(column, rows, table)
+        if rows is None:
+            return np.broadcast_to(_CONSTANTS[column], self.manifest.utterances)
+        return np.full(np.shape(rows), _CONSTANTS[column])
 
     def ids(self, rows: Array) -> list[str]:
         return [f"{row}" for row in rows.tolist()]
@@ -137,7 +139,7 @@ class PlainText(Tables, FeatureReader):
     def hash_id(self, utterance: str) -> int:
         return int(utterance) if utterance.isdecimal() and len(utterance) < 19 else 0
 
-    def _column(self, name: str, rows: Array) -> pa.Array:
+    def _cells(self, name: str, rows: Array) -> pa.Array:
         import pyarrow.compute as pc
 
         if name == "id":
@@ -148,9 +150,9 @@ class PlainText(Tables, FeatureReader):
             space = pa.scalar(" ", pa.large_string())
             return pc.binary_join(pa.LargeListArray.from_arrays(words.bounds, spelled), space)
         if name == "split" and SPLITS in self.manifest.tables:
-            runs = self.numbers("end", SPLITS).searchsorted(rows, "right")
+            runs = self.numbers("end", None, SPLITS).searchsorted(rows, "right")
             return self.table(SPLITS)["split"].take(runs).combine_chunks()
         if name in ("speaker", "split"):
             value = self.table("speakers")["name"][0].as_py() if name == "speaker" else None
             return pa.repeat(pa.scalar(value, pa.large_string()), len(rows))
-        return pa.array(self.numbers(name)[rows])
+        return pa.array(self.numbers(name, rows))

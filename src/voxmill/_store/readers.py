@@ -1,4 +1,4 @@
-"""Reading one version of a store: its tables, and each feature through a `FeatureReader`.
+"""Reading each feature of one version of a store, through a `FeatureReader`.
 
 The reader of shards on a disk is here, and the others are in `remote` and `plain_text`.
 """
@@ -6,31 +6,24 @@ The reader of shards on a disk is here, and the others are in `remote` and `plai
 import mmap
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 import numpy as np
-import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from voxmill._base.arrays import Array, Spans, span_of, spans_of
-from voxmill._base.hashing import hash64
-from voxmill._storage.paths import AnyPath
+from voxmill._storage.paths import AnyPath, is_url
 from voxmill._storage.reading import in_parallel
-from voxmill._store.arrow_files import checked_file, map_file, numbers, read_table
-from voxmill._store.manifest import (
-    FEATURES,
-    LOCATIONS,
-    SHARDS,
-    TABLES,
-    DamagedError,
-    Manifest,
-    own_path,
-    refuse,
-)
-from voxmill._store.shards import FeatureDirectory, read_header
+from voxmill._store.arrow_files import map_file
+from voxmill._store.manifest import LOCATIONS, DamagedError, wrong_size
+from voxmill._store.shards import read_header
+from voxmill._store.tables import Tables
+
+if TYPE_CHECKING:
+    from voxmill._store.snapshot import Snapshot
 
 _MOST_MAPPED = 16384  # Linux allows a process 65,530 mappings in all
 # The rows' starts, checksums and keys. Python indexes a memoryview more quickly than an array.
@@ -53,99 +46,8 @@ class FeatureReader(ABC):
         """Say where in memory each row's values start, for a kernel that copies them to a batch."""
         return spans_of(self.read(rows))
 
-
-class ShardFile(NamedTuple):
-    """A row of the table of shards."""
-
-    fingerprint: str
-    name: str
-    size: int
-
-    @property
-    def path(self) -> str:
-        """Its path within the store."""
-        return f"{FEATURES}/{self.fingerprint}/{self.name}"
-
-
-class Tables:
-    """The tables of one version, each mapped and checked when it is first needed.
-
-    The *index* describes the rows: their ids, texts, speakers and lengths. Where `rows` may be
-    None, that means all of them.
-    """
-
-    def __init__(self, folder: AnyPath, manifest: Manifest) -> None:
-        self.folder, self.manifest = folder, manifest
-        self.directories = {
-            name: FeatureDirectory(folder, f.fingerprint, f.dtype, f.shape, f.encoding)
-            for name, f in manifest.features.items()
-        }
-        self._tables: dict[str, pa.Table] = {}
-        self._columns: dict[tuple[str, str], Array] = {}
-
-    def table(self, name: str) -> pa.Table:
-        if name not in self._tables:
-            path = checked_file(self.folder / TABLES, self.manifest.tables[name])
-            self._tables[name] = read_table(path, map_file(path))
-        return self._tables[name]
-
-    def numbers(self, column: str, table: str = "index") -> Array:
-        """View a numeric column."""
-        if (table, column) not in self._columns:
-            self._columns[table, column] = numbers(self.table(table)[column])
-        return self._columns[table, column]
-
-    def places(self, name: str, rows: Any) -> tuple[Array, Array, Array]:
-        """Return the shard that has each row of a feature, and its offset and size in bytes."""
-        entry = self.manifest.features[name]
-        if not entry.is_readable:
-            refuse(f"read {name}", f"{name} as {entry.stored_as!r}")
-        if entry.encoding == "flac":
-            sizes = self.numbers(f"{name}_bytes", LOCATIONS)[rows]
-        else:
-            sizes = self.numbers(f"{name}_length")[rows] * self.directories[name].step_bytes
-        shards = self.numbers(f"{name}_segment", LOCATIONS)[rows]
-        return shards, self.numbers(f"{name}_offset", LOCATIONS)[rows], sizes
-
-    @cached_property
-    def shards(self) -> list[ShardFile]:
-        """The shards in use. Elsewhere a shard is known by its number in this list."""
-        shards = list(
-            map(ShardFile, *(self.table(SHARDS)[c].to_pylist() for c in ShardFile._fields))
-        )
-        for shard in shards:
-            own_path(self.folder, shard.path)
-        return shards
-
-    @property
-    def column_names(self) -> list[str]:
-        return list(self.table("index").column_names)
-
-    def columns(self, names: Sequence[str], rows: Array | None) -> pa.Table:
-        table = self.table("index").select(names)
-        return table if rows is None else table.take(rows)
-
-    def cell(self, column: str, row: int) -> Any:
-        return self.table("index")[column][row].as_py()
-
-    def ids(self, rows: Array) -> list[str]:
-        bounds, text = self._id_buffers
-        spans = zip(bounds[rows].tolist(), bounds[rows + 1].tolist(), strict=True)
-        return [str(text[start:end], "utf-8") for start, end in spans]
-
-    def id_hashes(self, rows: Array | None) -> Array:
-        hashes = self.numbers("id_hash", LOCATIONS)
-        return hashes if rows is None else hashes[rows]
-
-    def hash_id(self, utterance: str) -> int:
-        """Return what `id_hashes` would give for a row with this id."""
-        return hash64(utterance)
-
-    @cached_property
-    def _id_buffers(self) -> tuple[Array, memoryview]:
-        """The ids' offsets and bytes: for a batch, slicing these is quicker than Arrow's `take`."""
-        _, bounds, text = self.table("index")["id"].chunk(0).buffers()
-        return np.frombuffer(bounds, np.int64), memoryview(text)
+    def expect(self, batches: Sequence[Array]) -> None:  # noqa: B027 - most readers need no hint
+        """Take note of the rows of batches that will soon be read, in their order."""
 
 
 class OpenShards:
@@ -160,17 +62,26 @@ class OpenShards:
         self._headers: dict[int, _Header] = {}
 
     def path(self, shard: int) -> AnyPath:
-        return self.tables.folder / self.tables.shards[shard].path
+        return self.tables.folder / self.tables.shard(shard).path
 
-    def check(self, shards: Sequence[int], offsets: Sequence[int], rows: Iterable[Any]) -> None:
-        """Raise DamagedError unless these are the bytes that were written at these places."""
+    def check(self, name: str, rows: Array, data: Iterable[Any]) -> None:
+        """Raise DamagedError unless these are the bytes that were written for these rows."""
+        written = self.tables.checksums(name, rows)
+        expected = self._from_headers(name, rows) if written is None else written.tolist()
+        for at, (own, checksum) in enumerate(zip(data, expected, strict=True)):
+            if len(own) and xxh3_64_intdigest(own) != checksum:
+                shard = int(self.tables.shard_numbers(name, rows)[at])
+                raise DamagedError(self.path(shard), "a row does not match its checksum")
+
+    def _from_headers(self, name: str, rows: Array) -> Iterator[int | None]:
+        """Yield rows' checksums from their shards, which in format 1 are alone in having them."""
+        shards, offsets, _ = (each.tolist() for each in self.tables.places(name, rows))
         if new := [shard for shard in set(shards) if shard not in self._headers]:
             list(in_parallel(self._header, new, self.tables.folder))
-        for shard, offset, data in zip(shards, offsets, rows, strict=True):
+        for shard, offset in zip(shards, offsets, strict=True):
             starts, checksums, _ = self._headers[shard]
             row = bisect_right(starts, offset) - 1  # the last, since empty rows start there too
-            if len(data) and (row < 0 or xxh3_64_intdigest(data) != checksums[row]):
-                raise DamagedError(self.path(shard), "a row does not match its checksum")
+            yield checksums[row] if row >= 0 else None
 
     def keys_at(self, shard: int, offset: int) -> list[int]:
         """Return the keys of the rows that start at an offset. Empty rows share their start."""
@@ -179,7 +90,7 @@ class OpenShards:
 
     def _header(self, number: int) -> _Header:
         if number not in self._headers:
-            shard = read_header(self.path(number), self.tables.shards[number].size)
+            shard = read_header(self.path(number), self.tables.shard(number).size)
             starts, sums = shard.bounds[:-1].astype(np.int64), shard.checksums.astype(np.uint64)
             self._headers[number] = starts.data, sums.data, shard.keys
         return self._headers[number]
@@ -205,13 +116,15 @@ class OpenShards:
                 files, addresses, sizes = self._mapped = self._unmapped()
             for shard in set(shards[addresses[shards] == 0].tolist()):
                 mapped = np.frombuffer(map_file(self.path(shard)), np.uint8)
+                if len(mapped) != (size := self.tables.shard(shard).size):
+                    raise DamagedError(self.path(shard), wrong_size(len(mapped), size))
                 span = span_of(files.setdefault(shard, mapped))
                 sizes[shard] = span.size
                 addresses[shard] = span.address  # last, since other threads go by it
         return files, addresses, sizes
 
     def _unmapped(self) -> _Mapped:
-        count = len(self.tables.shards)
+        count = self.tables.shard_count
         return {}, np.zeros(count, np.int64), np.zeros(count, np.int64)
 
     _mapped = cached_property(_unmapped)
@@ -226,7 +139,7 @@ class ShardReader(FeatureReader):
 
     def read(self, rows: Array) -> list[Array]:
         data = self._checked_bytes(rows)
-        lengths = self._tables.numbers(f"{self._name}_length")[rows]
+        lengths = self._tables.numbers(f"{self._name}_length", rows)
         return list(map(self._directory.decode, data, lengths.tolist()))
 
     @abstractmethod
@@ -253,8 +166,8 @@ class MappedReader(ShardReader):
         if self._directory.encoding != "plain":
             return super().spans(rows)
         self._check(rows)
-        shards = self._tables.numbers(f"{self._name}_segment", LOCATIONS)[rows]
-        offsets = self._tables.numbers(f"{self._name}_offset", LOCATIONS)[rows]
+        shards = self._tables.shard_numbers(self._name, rows)
+        offsets = self._tables.numbers(f"{self._name}_offset", rows, LOCATIONS)
         return self._shards.spans(shards, offsets)
 
     def _checked_bytes(self, rows: Array) -> list[Array]:
@@ -265,12 +178,24 @@ class MappedReader(ShardReader):
         if self._checked[rows].all():
             return
         new = rows[~self._checked[rows]]
-        shards, offsets, sizes = self._places(new)
-        self._shards.check(shards, offsets, self._shards.slices(shards, offsets, sizes))
+        self._shards.check(self._name, new, self._shards.slices(*self._places(new)))
         self._checked[new] = True
 
 
 _mapped_readers: WeakSet[MappedReader] = WeakSet()
+
+
+def open_readers(snapshot: "Snapshot") -> Mapping[str, FeatureReader]:
+    """Choose each feature's reader. None of them reads anything yet."""
+    names, room = snapshot.manifest.features, snapshot.cache_bytes
+    if snapshot.plain_text:
+        return dict.fromkeys(names, snapshot.plain_text)
+    if is_url(snapshot.folder):
+        from voxmill._store.remote import RangeCache, RemoteReader  # which imports SQLite
+
+        cache = RangeCache(room, snapshot.manifest.identity) if room else None
+        return {name: RemoteReader(snapshot.open_shards, name, cache) for name in names}
+    return {name: MappedReader(snapshot.open_shards, name) for name in names}
 
 
 def check_again(folder: AnyPath) -> None:

@@ -58,8 +58,8 @@ class RemoteReader(ShardReader):
         cached = self._cache.get(list(names.values())) if self._cache else {}
         found: dict[_Range, Bytes] = {r: cached[n] for r, n in names.items() if n in cached}
         fetched = self._fetch(sorted(set(wanted) - found.keys()))
-        places = [row.shard for row in fetched], [row.offset for row in fetched]
-        self._shards.check(*places, fetched.values())
+        new = [at for at, row in enumerate(wanted) if row in fetched]
+        self._shards.check(self._name, rows[new], (fetched[wanted[at]] for at in new))
         if self._cache and fetched:
             self._cache.put({names[row]: data for row, data in fetched.items()})
         found |= fetched
@@ -74,9 +74,9 @@ class RemoteReader(ShardReader):
                 runs[-1].append(row)
             else:
                 runs.append([row])
-        store, shards = self._tables.folder, self._tables.shards
+        store, shard = self._tables.folder, self._tables.shard
         assert isinstance(store, RemotePath)
-        keys = [f"{store.key}/{shards[run[0].shard].path}" for run in runs]
+        keys = [f"{store.key}/{shard(run[0].shard).path}" for run in runs]
         requests = [(key, run[0].offset, run[-1].end) for key, run in zip(keys, runs, strict=True)]
         store.service.has_answered = True  # if only to the process that opened the store
         try:
@@ -94,7 +94,7 @@ class RemoteReader(ShardReader):
         """Name a row as it is now. A shard that is repaired keeps its name, but not its tag."""
         if self._listing is None:
             self._listing = list_files(self._directory.folder)
-        name = self._tables.shards[row.shard].name
+        name = self._tables.shard(row.shard).name
         info = self._listing.get(name)
         return f"{name} {info.tag if info else None} {row.offset}"
 

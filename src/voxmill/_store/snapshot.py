@@ -2,9 +2,10 @@
 
 import copy
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from voxmill._base.arrays import Array, Spans
 from voxmill._recipes.recipe import Recipe, Statistics, settings_of
 from voxmill._recipes.tree import set_key
 from voxmill._storage.folders import sizes_of
-from voxmill._storage.paths import AnyPath, is_url
+from voxmill._storage.paths import AnyPath, as_path, is_url
 from voxmill._store.arrow_files import checked_file
 from voxmill._store.later_releases import stored_recipe, unknown_in
 from voxmill._store.manifest import (
@@ -21,13 +22,16 @@ from voxmill._store.manifest import (
     TABLES,
     DamagedError,
     Manifest,
+    StoredFile,
     own_path,
     pin,
     read_manifest,
     setting_of_file,
+    wrong_size,
 )
 from voxmill._store.plain_text import PlainText
-from voxmill._store.readers import FeatureReader, MappedReader, OpenShards, ShardFile, Tables
+from voxmill._store.readers import OpenShards, open_readers
+from voxmill._store.tables import ShardFile, Tables
 
 if TYPE_CHECKING:
     from voxmill._formats.numbers import Numbers
@@ -41,49 +45,50 @@ class Snapshot:
     """One version of a store: its tables, a reader for each feature, and its recipe.
 
     `cache_bytes` is how much of a remote store's values may be kept on this machine.
+    `corpus_root` is where the corpus is, if not where it was prepared from.
     """
 
-    def __init__(self, folder: AnyPath, manifest: Manifest, cache_bytes: int = 0) -> None:
-        self.folder, self.manifest, self._cache_bytes = folder.absolute(), manifest, cache_bytes
+    def __init__(
+        self,
+        folder: AnyPath,
+        manifest: Manifest,
+        cache_bytes: int = 0,
+        corpus_root: AnyPath | None = None,
+    ) -> None:
+        self.folder, self.manifest, self.cache_bytes = folder.absolute(), manifest, cache_bytes
+        self.corpus_root = corpus_root or as_path(manifest.corpus_root)
         self.pin = pin(self.folder, manifest)
         self.plain_text = PlainText(self.folder, manifest) if manifest.is_plain_text else None
         self.tables = tables = self.plain_text or Tables(self.folder, manifest)
         self.table, self.numbers, self.columns = tables.table, tables.numbers, tables.columns
         self.ids, self.id_hashes = tables.ids, tables.id_hashes
         self.open_shards = OpenShards(tables)
-        self.readers = self._open_readers()
+        self.readers = open_readers(self)
         self.written_numbers: dict[str, Numbers | None] = {}  # which `columns.py` fills
 
-    def _open_readers(self) -> Mapping[str, FeatureReader]:
-        """Choose each feature's reader. None of them reads anything yet."""
-        names, room = self.manifest.features, self._cache_bytes
-        if self.plain_text:
-            return dict.fromkeys(names, self.plain_text)
-        if is_url(self.folder):
-            from voxmill._store.remote import RangeCache, RemoteReader  # which imports SQLite
-
-            cache = RangeCache(room, self.manifest.identity) if room else None
-            return {name: RemoteReader(self.open_shards, name, cache) for name in names}
-        return {name: MappedReader(self.open_shards, name) for name in names}
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return Snapshot, (self.folder, self.manifest, self._cache_bytes)
+        return Snapshot, (self.folder, self.manifest, self.cache_bytes, self.corpus_root)
 
     def small_files(self) -> dict[str, int]:
         """Return the sizes of the tables and the recipe's files, by their paths in the store."""
-        kinds = {TABLES: self.manifest.tables, FILES: self.manifest.files}
+        tables = chain.from_iterable(self.manifest.tables.values())
+        kinds: dict[str, Iterable[StoredFile]] = {
+            TABLES: tables,
+            FILES: self.manifest.files.values(),
+        }
         return {
             own_path(self.folder, f"{kind}/{file.name}"): file.size
             for kind, files in kinds.items()
-            for file in files.values()
+            for file in files
         }
 
     def shard_files(self) -> dict[str, int]:
         return {shard.path: shard.size for shard in self.shards()}
 
-    def check_files(self) -> None:
+    def check_files(self, *, shards: bool = True) -> None:
         """See that every file is there, at its full size."""
-        for listing in (self.small_files, self.shard_files):  # a table lists the shards
+        listings = [self.small_files, self.shard_files] if shards else [self.small_files]
+        for listing in listings:  # in turn, since a table lists the shards
             files = listing()
             for path, found in zip(files, sizes_of(self.folder, files), strict=True):
                 if found != files[path]:
@@ -176,13 +181,11 @@ class Snapshot:
         return stored_recipe(tree, self.manifest.features)
 
 
-def current_snapshot(folder: AnyPath, cache_bytes: int = 0) -> Snapshot:
+def current_snapshot(
+    folder: AnyPath, cache_bytes: int = 0, corpus_root: AnyPath | None = None
+) -> Snapshot:
     """Return the last committed version, pinned where the file system allows."""
     while True:
-        snapshot = Snapshot(folder, read_manifest(folder), cache_bytes)
+        snapshot = Snapshot(folder, read_manifest(folder), cache_bytes, corpus_root)
         if snapshot.pin or is_url(folder) or read_manifest(folder) == snapshot.manifest:
             return snapshot  # or else it was replaced and cleaned away just now
-
-
-def wrong_size(found: int | None, size: int) -> str:
-    return "it is missing" if found is None else f"it has {found:,} bytes, not {size:,}"

@@ -15,7 +15,6 @@ from voxmill._base.arrays import Array
 from voxmill._base.hashing import hash64
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._recipes.recipe import evaluator_of
-from voxmill._storage.paths import as_path
 from voxmill._storage.reading import is_file_column, read_named
 from voxmill._store.known_clips import CLIPS
 from voxmill._store.view import View
@@ -43,7 +42,7 @@ class SourceAudio:
 
     def __init__(self, view: View) -> None:
         self._view, self._snapshot = view, view.snapshot
-        self.root = as_path(view.snapshot.manifest.corpus_root)
+        self.root = view.snapshot.corpus_root
 
     def clips(self) -> list[Clip]:
         return list(clips_of(self._table))
@@ -79,6 +78,8 @@ class SourceAudio:
             if is_file_column(column):
                 cell = read_named(self.root, column, cell).data
             hashes.append(source_hash(column, b"\0" if cell is None else cell))
+        if (key := tables.keys(feature, row)) is not None:
+            return row_key(hashes) != int(key)
         shard, offset, _ = map(int, tables.places(feature, row))
         return row_key(hashes) not in self._snapshot.open_shards.keys_at(shard, offset)
 

@@ -14,7 +14,7 @@ from voxmill._base.errors import NotFoundError, UsageError, naming, plural
 from voxmill._base.progress import format_duration
 from voxmill._formats.id_lists import read_ids
 from voxmill._recipes.recipe import Recipe, Statistics
-from voxmill._storage.paths import ROOT_KEY, AnyPath, PathLike, as_path
+from voxmill._storage.paths import ROOT_KEY, AnyPath, PathLike, as_path, is_url
 from voxmill._store.columns import index_of
 from voxmill._store.display import Displayable
 from voxmill._store.snapshot import current_snapshot
@@ -69,7 +69,7 @@ class Store(Displayable):
     def seconds(self) -> float:
         """The length of all its audio."""
         rate: int = self.recipe["audio.rate"]
-        return int(self._view.numbers("samples").sum()) / rate
+        return int(self._view.numbers("samples").sum(dtype=np.int64)) / rate
 
     @property
     def table(self) -> pa.Table:
@@ -77,7 +77,7 @@ class Store(Displayable):
 
         It is a corpus too. Its metadata has the folder where its paths start.
         """
-        root = self._view.snapshot.manifest.corpus_root
+        root = str(self._view.snapshot.corpus_root)
         return index_of(self._view).replace_schema_metadata({ROOT_KEY: root})
 
     @property
@@ -212,18 +212,21 @@ class Store(Displayable):
         return position
 
 
-def open_store(path: PathLike, *, cache_gb: float = 0) -> Store:
+def open_store(path: PathLike, *, cache_gb: float = 0, root: PathLike | None = None) -> Store:
     """Open a store's last committed version. Nothing is read until it is used.
 
     Args:
         path: A folder, or a URL such as `s3://bucket/lj.store`.
         cache_gb: How much of a remote store's features to keep on this machine, in the folder
             `$VOXMILL_CACHE` or `~/.cache/voxmill`. The machine's processes share it.
+        root: Where the corpus is now, if it has moved and the store has only links to its audio.
     """
     if not isinstance(cache_gb, Real) or not 0 <= cache_gb < 1e9:
         raise UsageError(f"cache_gb is {cache_gb!r}, but must be a number, 0 or more.")
-    snapshot = current_snapshot(as_path(path), int(cache_gb * 1e9))
-    snapshot.check_files()
+    folder, corpus_root = as_path(path), None if root is None else as_path(root).absolute()
+    snapshot = current_snapshot(folder, int(cache_gb * 1e9), corpus_root)
+    if not is_url(folder):  # a bucket would have to be listed
+        snapshot.check_files(shards=False)
     return Store(View(snapshot))
 
 

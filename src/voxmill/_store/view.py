@@ -39,8 +39,7 @@ class View:
 
     def numbers(self, column: str) -> Array:
         """Return a numeric column, for every position."""
-        values = self.snapshot.numbers(column)
-        return values if self._rows is None else values[self._rows]
+        return self.snapshot.numbers(column, self._rows)
 
     def columns(self, names: list[str] | None = None) -> pa.Table:
         """Return columns of the index as they are stored, by default all, for every position."""
