@@ -139,6 +139,29 @@ def bucket(s3_server, monkeypatch, tmp_path):
 
 
 @pytest.fixture
+def upload(s3_server, bucket):
+    """Copy a folder into the bucket under a name, and return its URL."""
+
+    def put(folder, name):
+        files = [path for path in folder.rglob("*") if path.is_file()]
+        keys = [f"{bucket}/{name}/{path.relative_to(folder).as_posix()}" for path in files]
+        s3_server.client().pipe(dict(zip(keys, (p.read_bytes() for p in files), strict=True)))
+        return f"{bucket}/{name}"
+
+    return put
+
+
+@pytest.fixture
+def relay(s3_server, monkeypatch):
+    from servers import HOST, Relay
+
+    with Relay(s3_server.port) as relay:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{HOST}:{relay.server_port}")
+        yield relay
+        relay.shutdown()
+
+
+@pytest.fixture
 def one_torch_thread():
     """PyTorch's threads spin while they wait for each other, which is slow on a busy machine."""
     import torch

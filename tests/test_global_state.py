@@ -10,7 +10,7 @@ from support import make_corpus, python
 PROGRAM = """
 import csv, decimal, faulthandler, gc, json, locale, logging
 import multiprocessing, os, random, signal, socket, sys, threading, warnings
-import fsspec, numba, numpy as np, pyarrow as pa, pyarrow.compute, pyarrow.parquet, soundfile, soxr
+import numba, numpy as np, pyarrow as pa, pyarrow.compute, pyarrow.parquet, soundfile, soxr
 from numba.core import caching, event
 from numba.experimental import jitclass
 
@@ -50,7 +50,6 @@ def state():
                   {kind: each for kind, each in event._registered.items() if each},
                   caching.CacheImpl._locator_classes),
         "arrow": (pa.cpu_count(), pa.io_thread_count(), pa.default_memory_pool().backend_name),
-        "fsspec": (fsspec.config.conf, sorted(fsspec.available_protocols())),
         "start method": multiprocessing.get_start_method(allow_none=True),
         "locale": locale.setlocale(locale.LC_ALL),
         "csv": (csv.field_size_limit(), csv.list_dialects()),

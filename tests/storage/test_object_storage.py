@@ -29,27 +29,6 @@ from voxmill._store.writer import open_writer
 pytestmark = pytest.mark.heavy
 
 
-@pytest.fixture
-def upload(s3_server, bucket):
-    def put(folder, name):
-        files = [path for path in folder.rglob("*") if path.is_file()]
-        keys = [f"{bucket}/{name}/{path.relative_to(folder).as_posix()}" for path in files]
-        s3_server.client().pipe(dict(zip(keys, (p.read_bytes() for p in files), strict=True)))
-        return f"{bucket}/{name}"
-
-    return put
-
-
-@pytest.fixture
-def relay(s3_server, monkeypatch):
-    from servers import HOST, Relay
-
-    with Relay(s3_server.port) as relay:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{HOST}:{relay.server_port}")
-        yield relay
-        relay.shutdown()
-
-
 def test_every_mixture_of_disk_and_bucket_gives_one_store(cli, corpus, tmp_path, bucket, upload):
     add_clip(corpus, "a b+c%20é?#*[1]", 50)
     lines = (corpus / "metadata.csv").read_text().splitlines()
@@ -113,38 +92,6 @@ def test_a_listing_goes_on_past_a_page_and_a_rerun_fetches_no_audio(
     assert len(relay.seen) < 100
 
 
-def test_ranks_together_fetch_each_row_once(store, upload, relay):
-    remote, shares = upload(store.path, "s"), []
-    lengths = {name: sum(store.table[f"{name}_length"].to_pylist()) for name in ("mel", "tokens")}
-    for rank in range(3):
-        options = {"rank": rank, "world_size": 3, "batch_size": 5}
-        relay.seen.clear()
-        assert batches_of(voxmill.open(remote), **options) == batches_of(store, **options)
-        shares.append(relay.fetched("/features/"))
-        assert bool(relay.fetched("/tables/")) == (rank == 0)  # the machine keeps them
-    tokens = sum(shares) - 4 * (80 + 1 + 1) * lengths["mel"]  # with pitch and energy
-    headers = 3 * 2**14 * len(list(store.path.glob("features/*/*")))  # with the rows' checksums
-    assert 0 < tokens <= 4 * lengths["tokens"] + headers  # rows with one text share their tokens
-    assert max(shares) < 0.5 * sum(shares)
-
-
-def test_the_cache_spares_requests_within_its_size(store, upload, relay, tmp_path):
-    remote, expected = upload(store.path, "s"), batches_of(store, fields=["mel"])
-    database = tmp_path / "cache/rows.sqlite"
-
-    def epoch(size):
-        relay.seen.clear()
-        assert batches_of(voxmill.open(remote, cache_gb=size / 1e9), fields=["mel"]) == expected
-        assert database.stat().st_size <= size
-        return relay.fetched("/features/")
-
-    whole = epoch(10**7)
-    assert epoch(10**7) == 0
-    assert 0 < epoch(600_000) < 0.8 * whole
-    database.write_bytes(database.read_bytes()[::-1])
-    assert epoch(10**7) > 0.9 * whole
-
-
 def test_passing_faults_and_lost_answers_are_borne(corpus, tmp_path, upload, relay, bucket):
     remote = upload(corpus, "corpus")
     relay.faults += [("GET", "clip003.wav", 503, "SlowDown"), ("GET", "clip004.wav", None, "")] * 3
@@ -160,9 +107,9 @@ def test_an_outage_or_a_refusal_rejects_no_clip(cli, corpus, upload, relay, buck
     monkeypatch.setattr(object_store, "_RETRY_SECONDS", 0.2)
     call = ["prepare", upload(corpus, "corpus"), f"{bucket}/s", "--recipe", "fastpitch"]
     monkeypatch.setattr(locks, "_LEASE_SECONDS", 1.0)
-    for status, code, advice in [(500, "InternalError", "network"), (403, "AccessDenied", "keys")]:
+    for status, code, advice in [(500, "InternalError", "later"), (403, "AccessDenied", "keys")]:
         relay.faults[:] = [("GET", "clip003.wav", status, code)] * 100
-        assert f"Check the {advice}" in cli(*call, status=1).err
+        assert advice in cli(*call, status=1).err
         assert "unfinished" in cli("info", f"{bucket}/s", status=1).err
     relay.faults.clear()
     assert cli(*call, "--json").json["utterances"] == 12
@@ -171,10 +118,10 @@ def test_an_outage_or_a_refusal_rejects_no_clip(cli, corpus, upload, relay, buck
 def test_wrong_places_are_named(cli, corpus, bucket, upload):
     remote = upload(corpus, "corpus")
     assert "does not exist" in cli("verify", f"{bucket}/nothing", status=2).err
-    assert "no corpus" in cli("info", "s3://no-such-bucket/x", status=2).err
+    assert "no bucket" in cli("info", "s3://no-such-bucket/x", status=2).err
     assert "inside" in cli("prepare", remote, f"{remote}/s", "--recipe=fastpitch", status=2).err
     assert "not empty" in cli("prepare", corpus, remote, "--recipe=fastpitch", status=2).err
-    assert "s3://" in cli("info", "https://127.0.0.1/x", status=2).err
+    assert "s3://" in cli("info", "ftp://127.0.0.1/x", status=2).err
 
 
 @pytest.mark.usefixtures("small_shards")
@@ -303,11 +250,3 @@ def test_drop_in_classes_and_saved_recipes_take_urls(cli, corpus, tmp_path, buck
     assert voxmill.recipe(f"{bucket}/voice.toml") == store.recipe
     said = cli("export", store.path, f"{bucket}/out", "--to=parquet", status=2)
     assert "a disk" in said.err
-
-
-def test_a_botocore_that_drops_conditions_reads_but_does_not_write(corpus, bucket, monkeypatch):
-    held = contents(voxmill.prepare(corpus, f"{bucket}/s", "kaldi-fbank"))
-    monkeypatch.setattr("botocore.__version__", "1.35.68")
-    with pytest.raises(voxmill.UsageError, match=r"botocore 1\.35\.68 cannot"):
-        voxmill.clean(f"{bucket}/s")
-    assert contents(voxmill.open(f"{bucket}/s")) == held

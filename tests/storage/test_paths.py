@@ -1,4 +1,4 @@
-"""Remote paths and their folders, in fsspec's memory."""
+"""Remote paths and their folders, in memory."""
 
 from pathlib import Path
 

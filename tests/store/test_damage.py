@@ -8,7 +8,6 @@ import sqlite3
 import uuid
 from contextlib import closing, contextmanager
 
-import fsspec
 import numpy as np
 import pytest
 from store.places import place_of
@@ -16,6 +15,7 @@ from store.places import place_of
 import voxmill
 from support import batches_of, contents, flip, make_corpus, write_list
 from voxmill._storage import text_files
+from voxmill._storage.paths import as_path
 from voxmill._store import readers
 from voxmill._store.manifest import DamagedError
 
@@ -151,15 +151,14 @@ def test_a_row_is_hashed_once_even_if_a_forked_worker_read_it(speech, monkeypatc
 @pytest.fixture
 def upload(tmp_path, monkeypatch):
     monkeypatch.setenv("VOXMILL_CACHE", str(tmp_path / "cache"))
-    system, url = fsspec.filesystem("memory"), f"memory://{uuid.uuid4().hex}/s"
+    url = f"memory://{uuid.uuid4().hex}/s"
 
     def copy(folder):
         for path in filter(os.path.isfile, folder.rglob("*")):
-            system.pipe_file(f"{url}/{path.relative_to(folder).as_posix()}", path.read_bytes())
+            (as_path(url) / path.relative_to(folder)).upload(path)
         return url
 
-    yield copy
-    system.rm(url, recursive=True)
+    return copy
 
 
 @pytest.mark.parametrize("cache_gb", [0, 1])

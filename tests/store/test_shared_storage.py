@@ -1,23 +1,20 @@
 """Cleaning and joining where other machines' locks cannot be seen, or objects' times are odd."""
 
 import gc
-import math
 import os
 import subprocess
 import sys
 import threading
 import time
 import uuid
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
-import fsspec
 import pytest
-from fsspec.implementations.memory import MemoryFileSystem
 
 import voxmill
-from support import contents, files_of, python
+from support import contents, files_of
 from voxmill._storage import locks
-from voxmill._storage import object_store as buckets
+from voxmill._storage.object_store import Memory
 from voxmill._store.writer import open_writer
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="stands in for Linux's list of mounts")
@@ -121,63 +118,21 @@ def test_a_process_that_died_on_this_machine_holds_nobody_up(replaced):
     assert voxmill.clean(replaced).files > 0
 
 
-def iso(when):
-    return when.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+@pytest.mark.parametrize("is_known", [True, False])
+def test_a_buckets_versions_stay_unless_they_are_known_to_be_old(corpus, monkeypatch, is_known):
+    real, days = Memory._file_info, 0
 
+    def aged(self, found):
+        when = found["last_modified"] - timedelta(days)
+        unknown = datetime.fromtimestamp(0, UTC)  # as obstore gives it
+        return real(self, found | {"last_modified": when if is_known else unknown})
 
-# What the packages put in a listing, as of adlfs 2026.8, gcsfs 2026.12 and s3fs 2026.9.
-LISTINGS = {
-    "adlfs": lambda when: {"last_modified": when, "creation_time": None, "etag": '"0x1"'},
-    "gcsfs": lambda when: {"mtime": when, "updated": iso(when), "etag": "CL"},
-    "gcs": lambda when: {"updated": iso(when)},
-    "s3fs": lambda when: {"LastModified": when, "ETag": '"1"'},
-    "silent": lambda when: {},
-    "garbled": lambda when: {"mtime": "yesterday"},
-}
-
-
-@pytest.mark.parametrize("backend", LISTINGS)
-def test_a_buckets_versions_stay_unless_they_are_known_to_be_old(corpus, monkeypatch, backend):
-    real, days = MemoryFileSystem.ls, 0
-
-    def listing(self, *arguments, **options):
-        entries = real(self, *arguments, **options)
-        for entry in (each for each in entries if "created" in each):
-            when = datetime.fromtimestamp(entry.pop("created") - days * DAY, UTC)
-            entry |= LISTINGS[backend](when)
-        return entries
-
-    monkeypatch.setattr(MemoryFileSystem, "ls", listing)
+    monkeypatch.setattr(Memory, "_file_info", aged)
     url = f"memory://{uuid.uuid4().hex}/s"
     expected = contents(voxmill.prepare(corpus, url, "kaldi-fbank"))
     reader = voxmill.open(url)
     voxmill.prepare(corpus, url, OTHER)
     assert (voxmill.clean(url).files, contents(reader)) == (0, expected)
     days = 8
-    assert voxmill.clean(url).versions_kept == (backend in ("silent", "garbled"))
+    assert voxmill.clean(url).versions_kept == (not is_known)
     assert voxmill.clean(url, keep_days=0).versions_kept == 0
-    fsspec.filesystem("memory").store.clear()
-
-
-def test_a_time_without_a_zone_is_universal():
-    assert buckets._seconds(datetime(1970, 1, 2)) == DAY
-    assert buckets._seconds(None) == math.inf
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs fork")
-def test_a_forked_process_has_a_thread_for_its_requests():
-    """The tests with the least dependencies run this with an fsspec that does not see to it."""
-    script = """
-import asyncio, os
-from fsspec import asyn
-from voxmill._storage.object_store import service
-
-asyn.get_loop()
-if not os.fork():
-    service("memory")
-    asyncio.run_coroutine_threadsafe(asyncio.sleep(0), asyn.get_loop()).result(60)
-    os.write(1, b"answered")
-    os._exit(0)
-os.wait()
-"""
-    assert python("-c", script).stdout == "answered"

@@ -27,6 +27,18 @@ class DeniedError(StorageError):
     """A request that object storage refused, for lack of credentials or permission."""
 
 
+class UnlistedError(DeniedError):
+    """A refusal that keys get if they may not list a bucket: of a listing, or a missing object."""
+
+
+class NoBucketError(StorageError, UsageError):
+    """A bucket or repository that does not exist."""
+
+
+class ArchivedError(DataError):
+    """An object that must be restored from an archive before it can be read."""
+
+
 class ExcludedError(DataError):
     """A valid utterance that a recipe's limits leave out."""
 

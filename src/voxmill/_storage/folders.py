@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Generic, Self, TypeVar
 
-from voxmill._base.errors import DataError, DeniedError
+from voxmill._base.errors import DataError, UnlistedError
 from voxmill._storage.object_store import FileInfo
 from voxmill._storage.paths import AnyPath, RemotePath, as_path, is_url
 from voxmill._storage.reading import NOT_THERE, why_unreadable
@@ -146,7 +146,7 @@ class FolderCache(Generic[_Listing]):
         if folder not in self._remote:
             self._remote[folder] = {}
             if isinstance(folder, RemotePath) and folder.key:
-                with suppress(DeniedError):  # keys may allow reading alone, or part of a bucket
+                with suppress(UnlistedError):  # keys may allow reading alone, or part of a bucket
                     self._remote[folder] = folder.service.list(folder.key)
         return self._remote[folder]
 

@@ -14,6 +14,8 @@ from functools import cache
 from pathlib import Path
 
 from voxmill._base.errors import StorageError
+from voxmill._storage.failures import without_conditions
+from voxmill._storage.object_store import FileInfo
 from voxmill._storage.paths import AnyPath, RemotePath
 
 _LEASE_SECONDS = 30.0  # a lease that is not renewed for so long may be taken over
@@ -136,7 +138,7 @@ def _is_local(path: Path) -> bool:
 
 @contextmanager
 def _leased(path: RemotePath, shared: bool, on_wait: Callable[[], None]) -> Iterator[Hold]:
-    if shared or not path.service.has_conditions:
+    if shared:
         if not path.is_file():
             path.write_if(b"", None)
         yield Hold(real=False)
@@ -144,6 +146,7 @@ def _leased(path: RemotePath, shared: bool, on_wait: Callable[[], None]) -> Iter
     lease = _Lease(path)
     finished = threading.Event()
     lease.take(on_wait)
+    lease.try_out_conditions()
 
     def renew() -> None:
         with suppress(StorageError):
@@ -189,6 +192,17 @@ class _Lease(Hold):
             if free and self._path.write_if(self._sign(), info):
                 return
             time.sleep(min(1, _LEASE_SECONDS / 10))
+
+    def try_out_conditions(self) -> None:
+        """Make sure, once for each bucket, that writes whose conditions are false do fail."""
+        path = self._path
+        if path.bucket in path.service.proven:
+            return
+        for stale in (None, FileInfo(0, 0, '"0123456789abcdef0123456789abcdef"')):
+            if path.write_if(self._sign(), stale):
+                path.write_bytes(b"")
+                raise without_conditions(path.parent, "ignores the conditions on writes")
+        path.service.proven.add(path.bucket)
 
     def confirm(self) -> None:
         if not self.rewrite(self._sign()):

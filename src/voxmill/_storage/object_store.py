@@ -1,34 +1,35 @@
-"""Requests to object storage through fsspec, retried while the server is unavailable."""
+"""Requests to object storage through obstore, repeated while the server is unavailable."""
 
 import logging
 import math
-import os
 import random
-import re
+import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from voxmill._base.errors import DeniedError, StorageError, UsageError, require
+from voxmill._base.arrays import Bytes
+from voxmill._base.errors import StorageError, UsageError, VoxmillError
 from voxmill._base.process import interrupted
+from voxmill._storage.clouds import Arguments, S3Keys, azure_arguments, google_arguments
+from voxmill._storage.failures import Failure
+from voxmill._storage.native import library, run_aside
 
-AT_ONCE = 64  # concurrent requests
+AT_ONCE = 64  # concurrent requests for ranges, in a process
 _RETRY_SECONDS = 300.0  # only for a server that has answered before
 _LONGEST_PAUSE = 5.0
-_IDENTITY = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_ACCESS_KEY_ID")
-# HTTP statuses that S3 asks clients to try again: 409 is a clash between conditional writes.
-_TRANSIENT = {408, 409, 429, 500, 502, 503, 504}
-_TRANSIENT_CODES = {"RequestTimeout", "IncompleteBody", "BadDigest"}  # which come with 400
-_PRECONDITION_FAILED = 412
-# When an object was written, in the words of s3fs, adlfs, gcsfs (both) and fsspec's own memory.
-_TIMES = ("LastModified", "last_modified", "mtime", "updated", "created")
-_LEAST_BOTOCORE = (1, 35, 69)  # the first that knows If-Match. s3fs drops what it does not know
+# obstore retries in short rounds. It would neither sign a request anew, nor stop when asked to.
+_ROUND = {"max_retries": 2, "retry_timeout": timedelta(seconds=10)}
+_TIMEOUTS = {"connect_timeout": "10s", "read_timeout": "60s", "timeout": "1day"}
+_SLOW_TO_SEND = 2**20  # bytes, from which the answer to a write may take longer than that
+_PART = 2**24  # bytes: a larger object is sent in parts of this size, if so few are allowed
+_MOST_PARTS = 10_000
 
 _Result = TypeVar("_Result")
-_services: dict[tuple[Any, ...], "Service"] = {}
+_Request = Callable[[Any, str], _Result]  # of one of obstore's stores, and a path in it
 
 
 class FileInfo(NamedTuple):
@@ -39,179 +40,325 @@ class FileInfo(NamedTuple):
     tag: str = ""  # changes whenever the contents do
 
 
-class _PreconditionError(Exception):
+class _UnmetConditionError(Exception):
     """A conditional write whose condition did not hold."""
 
 
-def service(protocol: str) -> "Service":
-    """Return this process's connection, which its environment configures."""
-    key = (protocol, os.getpid(), *map(os.environ.get, _IDENTITY))
-    return _services.get(key) or _services.setdefault(key, Service(protocol))
+class _UnexplainedError(Exception):
+    """A refusal of HEAD, whose answer has no body to say why."""
 
 
 class Service:
-    """A connection to object storage. Keys start with their bucket."""
+    """A process's connection to object storage, for all its threads. Keys start with a bucket."""
+
+    has_conditions = True  # whether `write_if` is atomic
 
     def __init__(self, protocol: str) -> None:
-        import fsspec.asyn
-
-        self._protocol = protocol
+        self.protocol = protocol
         self.has_answered = False  # until it has, a failure is taken for a wrong address
-        self.has_conditions = protocol == "s3"  # whether `write_if` is atomic
-        options: dict[str, Any] = {"skip_instance_cache": True, "use_listings_cache": False}
-        if protocol == "s3":
-            require("s3fs", "s3")
-            own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-            retries = {"total_max_attempts": 2, "mode": "standard"}  # the rest are made here
-            options["config_kwargs"] = {"max_pool_connections": AT_ONCE, "retries": retries} | own
-            options["max_concurrency"] = 1  # or each read first asks for the size
-        # Before 2025.3.1, fsspec in a forked process waits for ever on its parent's thread.
-        if (thread := fsspec.asyn.iothread[0]) and not thread.is_alive():
-            fsspec.asyn.reset_lock()
+        self.readable: set[str] = set()  # the buckets in which an object has been found
+        self.proven: set[str] = set()  # those whose conditional writes have been tried out
+        self._library = library()
+        self._stores: dict[tuple[str, bool], Any] = {}
+        self._lock = threading.Lock()
+
+    def split(self, key: str) -> tuple[str, str]:
+        """Return a key's bucket, and its path in that."""
+        bucket, _, path = key.partition("/")
+        return bucket, path
+
+    def info(self, key: str) -> FileInfo:
+        """Describe an object. Raises FileNotFoundError if there is none, as for a folder."""
+        bucket, path = self.split(key)
+        if not path:
+            raise self._missing(key)
         try:
-            self._system = fsspec.filesystem(protocol, **options)
-        except ImportError as error:
-            raise UsageError(f"{protocol}:// needs another package. {error}.") from None
+            found = self._call(key, "head", self._head)
+        except _UnexplainedError:
+            found = self._call(key, "read", self._head_by_get) or self._empty_info(key)
+        self.readable.add(bucket)
+        return self._file_info(found)
 
-    def call(self, method: str, key: str, *arguments: Any, **options: Any) -> Any:
-        """Call one of fsspec's methods, such as "cat_file", on a key."""
-        return self._request(
-            key, partial(getattr(self._system, method), key, *arguments, **options)
-        )
+    def is_folder(self, key: str) -> bool:
+        """Say whether any object is below a key. A bucket is a folder even if it is empty."""
 
-    def info(self, key: str) -> FileInfo | None:
-        """Describe an object, or return None for a folder. Raises FileNotFoundError if neither."""
-        return _file_info(self.call("info", key))
+        def ask(store: Any, path: str) -> bool:
+            first = next(iter(self._library.list(store, path or None, chunk_size=1)), None)
+            return bool(first or not path)
+
+        return self._call(key, "list", ask)
 
     def list(self, key: str, *, deep: bool = False) -> dict[str, FileInfo | None]:
         """Return a folder's entries, from all pages; if `deep`, every object below it instead."""
-        try:
-            entries = self.call("find" if deep else "ls", key, detail=True)
-        except FileNotFoundError:
-            return {}
-        found = {each["name"].lstrip("/"): each for each in (entries.values() if deep else entries)}
-        return {
-            name[len(key) + 1 :]: _file_info(entry)
-            for name, entry in found.items()
-            if name.startswith(f"{key}/") and not name.endswith("/")  # a console's folder marker
-        }
 
-    def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> Sequence[bytes]:
+        def ask(store: Any, path: str) -> dict[str, FileInfo | None]:
+            if deep:
+                pages = self._library.list(store, path or None, chunk_size=1000)
+                files = {each["path"]: self._file_info(each) for page in pages for each in page}
+                folders = {name.rpartition("/")[0] for name in files}
+                # A console's marker of a folder looks like an empty object of the folder's name.
+                found: dict[str, FileInfo | None] = {
+                    name: info for name, info in files.items() if info.size or name not in folders
+                }
+            else:
+                level = self._library.list_with_delimiter(store, path or None)
+                found = dict.fromkeys(level["common_prefixes"])
+                found |= {each["path"]: self._file_info(each) for each in level["objects"]}
+            start = f"{path}/" if path else ""
+            return {n[len(start) :]: info for n, info in found.items() if n.startswith(start)}
+
+        return self._call(key, "list", ask)
+
+    def read(self, key: str) -> bytes:
+        return self._call(key, "read", lambda *at: bytes(self._library.get(*at).bytes()))
+
+    def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> Sequence[Bytes]:
         """Fetch each (key, start, end), many at once. One past its object's end is cut short."""
-        found: list[Any] = [None if end > start else b"" for _, start, end in ranges]
+        get_range = self._library.get_range
 
-        def fetch_the_rest() -> None:
-            wanted = [at for at, data in enumerate(found) if not isinstance(data, bytes)]
-            columns = map(list, zip(*(ranges[at] for at in wanted), strict=True))
-            results = self._system.cat_ranges(*columns, on_error="return")
-            for at, result in zip(wanted, results, strict=True):
-                found[at] = result
-            for at, result in zip(wanted, results, strict=True):
-                if isinstance(result, FileNotFoundError):
-                    raise self._missing(ranges[at][0])
-                if isinstance(result, BaseException):
-                    raise result
+        def fetch(wanted: tuple[str, int, int], is_wanted: Callable[[], bool]) -> Bytes:
+            key, start, end = wanted
+            if end <= start:
+                return b""
+            request = partial(get_range, start=start, end=end)
+            return memoryview(self._request(key, "read", request, is_wanted) or b"")
 
-        if None in found:
-            self._request(ranges[0][0], fetch_the_rest)
-        return found
+        try:
+            return run_aside(fetch, ranges, pool="ranges", threads=AT_ONCE)
+        except InterruptedError:
+            raise self._interrupted(ranges[0][0]) from None
+
+    def download(self, key: str, file: Path) -> None:
+        """Copy an object into a local file, a piece at a time."""
+        is_wanted = True
+
+        def copy(store: Any, path: str) -> None:
+            pieces = self._library.get(store, path).stream(2**22)
+            with file.open("wb") as writer:
+                for piece in pieces:
+                    if not is_wanted:
+                        return
+                    writer.write(piece)
+
+        try:
+            self._call(key, "read", copy)
+        finally:
+            is_wanted = False
+
+    def write(self, key: str, data: Bytes | Path) -> None:
+        """Write an object, from memory or a local file. It appears whole or not at all."""
+        size = data.stat().st_size if isinstance(data, Path) else len(data)
+        part = max(_PART, math.ceil(size / _MOST_PARTS))
+        options = {"use_multipart": self._is_in_parts(size), "chunk_size": part}
+        put = partial(self._library.put, file=data, max_concurrency=4, **options)
+        self._call(key, "write", put, is_slow=size > _SLOW_TO_SEND)
 
     def write_if(self, key: str, data: bytes, tag: str | None) -> bool:
         """Write an object if it still has this tag, or with None if there is none."""
-        condition = {}
-        if self.has_conditions:
-            _require_conditions()
-            condition = {"IfNoneMatch": "*"} if tag is None else {"IfMatch": tag}
+
+        def put(store: Any, path: str) -> None:
+            mode = "create" if tag is None else self._version(store, path, tag)
+            self._library.put(store, path, data, mode=mode, use_multipart=False)
+
         try:
-            self.call("pipe_file", key, data, **condition)
-        except _PreconditionError:
-            return bytes(self.call("cat_file", key)) == data  # ours, resent after a lost answer
+            try:
+                self._call(key, "write if", put, is_slow=len(data) > _SLOW_TO_SEND)
+            except _UnmetConditionError:
+                return self.read(key) == data  # ours, resent after a lost answer
         except FileNotFoundError:
-            if "IfMatch" not in condition:
-                raise
             return False
         return True
 
-    def _request(self, key: str, request: Callable[[], _Result]) -> _Result:
-        """Make a request, and repeat it with growing pauses while it fails for a passing reason."""
-        deadline = time.monotonic() + _RETRY_SECONDS
-        pause = 0.1
+    def remove(self, key: str) -> None:
+        self._call(key, "write", self._library.delete)
+
+    def _connect(self, bucket: str) -> tuple[Any, Arguments]:
+        """Return the class of a bucket's store with its first argument, and its other arguments."""
+        raise NotImplementedError
+
+    def _adapt(self, bucket: str, failure: Failure) -> bool:
+        """Say whether a new connection may succeed where one has failed, and prepare for it."""
+        return False
+
+    def _head(self, store: Any, path: str) -> Any:
+        return self._library.head(store, path)
+
+    def _head_by_get(self, store: Any, path: str) -> Any:
+        return self._library.get(store, path, options={"range": (0, 1)}).meta
+
+    def _empty_info(self, key: str) -> Any:
+        return self._call(key, "read", lambda *at: self._library.get(*at).meta)
+
+    def _version(self, store: Any, path: str, tag: str) -> Arguments:
+        return {"e_tag": tag}
+
+    def _is_in_parts(self, size: int) -> bool:
+        return size > _PART
+
+    def _file_info(self, found: Any) -> FileInfo:
+        seconds = found["last_modified"].timestamp() or math.inf
+        return FileInfo(found["size"], seconds, self._tag(found["e_tag"] or str(seconds)))
+
+    def _tag(self, given: str) -> str:
+        """Quote a tag, as an object's headers do and some servers' listings do not."""
+        return given if given.endswith('"') else f'"{given}"'
+
+    def _explained(self, key: str, action: str, failure: Failure) -> Exception:
+        if action == "head" and failure.status in (400, 401, 403, 405, 409):
+            return _UnexplainedError()
+        if action == "write if" and failure.is_unmet_condition:
+            return _UnmetConditionError()
+        return failure.explained(f"{self.protocol}://{key}", action.replace("head", "read"))
+
+    def _store(self, bucket: str, is_slow: bool) -> Any:
+        if (store := self._stores.get((bucket, is_slow))) is not None:
+            return store
+        with self._lock:
+            if (bucket, is_slow) not in self._stores:
+                make, arguments = self._connect(bucket)
+                timeouts = _TIMEOUTS | ({"read_timeout": "20min"} if is_slow else {})
+                arguments["client_options"] = timeouts | arguments["client_options"]
+                try:
+                    self._stores[bucket, is_slow] = make(retry_config=_ROUND, **arguments)
+                except Exception as error:
+                    raise UsageError(
+                        f"Cannot use {self.protocol}://{bucket} ({Failure.of(error).said}). Check "
+                        "the address, and the settings for its keys."
+                    ) from None
+            return self._stores[bucket, is_slow]
+
+    def _call(
+        self, key: str, action: str, request: _Request[_Result], *, is_slow: bool = False
+    ) -> _Result:
+        """Make one request. It waits behind no ranges, since it may be to renew a lease."""
+
+        def make(_: None, is_wanted: Callable[[], bool]) -> Any:
+            return self._request(key, action, request, is_wanted, is_slow)
+
+        try:
+            results = run_aside(make, [None], pool="others", threads=256, is_patient=is_slow)
+        except InterruptedError:
+            raise self._interrupted(key) from None
+        result: _Result = results[0]
+        return result
+
+    def _request(
+        self,
+        key: str,
+        action: str,
+        request: _Request[_Result],
+        is_wanted: Callable[[], bool],
+        is_slow: bool = False,
+    ) -> _Result | None:
+        """Make a request, and repeat it while it fails for a passing reason.
+
+        Returns None for a range that starts past its object's end.
+        """
+        bucket, path = self.split(key)
+        deadline, pause, has_adapted = time.monotonic() + _RETRY_SECONDS, 0.1, False
         while True:
+            store = self._store(bucket, is_slow)
             try:
-                result = request()
-            except FileNotFoundError as error:
-                self.has_answered = True
-                raise error if error.filename else self._missing(key) from None
-            except Exception as error:  # each back end and HTTP library has its own types
-                self.has_answered |= _status_of(error)[0] is not None
-                may_retry = self.has_answered and time.monotonic() < deadline
-                if not (may_retry and _is_transient(error)) or interrupted.is_set():
-                    raise self._explained(key, error) from error
-                if pause == 0.1:
-                    logging.getLogger("voxmill").info(f"Trying again: {error}")
-                interrupted.wait(random.SystemRandom().uniform(pause / 2, pause))
-                pause = min(2 * pause, _LONGEST_PAUSE)
+                result = request(store, path)
+            except (VoxmillError, _UnmetConditionError):
+                raise
+            except Exception as error:
+                if isinstance(error, OSError) and error.errno:  # of a local file
+                    raise
+                failure = Failure.of(error)
             else:
                 self.has_answered = True
                 return result
+            self.has_answered |= failure.status is not None
+            if failure.status == 416 or "StartTooLarge" in failure.text:
+                return None
+            if not has_adapted and self._reconnect(bucket, store, failure):
+                has_adapted = True
+                continue
+            may_retry = self.has_answered and time.monotonic() < deadline and is_wanted()
+            if not (may_retry and failure.is_transient) or interrupted.is_set():
+                raise self._explained(key, action, failure)
+            if pause == 0.1:
+                logging.getLogger("voxmill").info(f"Trying again: {failure.said}.")
+            interrupted.wait(random.SystemRandom().uniform(pause / 2, pause))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            if not is_wanted():
+                raise self._interrupted(key)
+
+    def _reconnect(self, bucket: str, failed: Any, failure: Failure) -> bool:
+        if not (failure.is_expired or failure.is_in_other_region):
+            return False
+        with self._lock:
+            if all(store is not failed for store in self._stores.values()):
+                return True  # another thread has seen to it
+            if not self._adapt(bucket, failure):
+                return False
+            self._stores = {at: each for at, each in self._stores.items() if at[0] != bucket}
+            return True
 
     def _missing(self, key: str) -> FileNotFoundError:
-        return FileNotFoundError(2, "No such object or bucket", f"{self._protocol}://{key}")
+        return FileNotFoundError(2, "No such object", f"{self.protocol}://{key}")
 
-    def _explained(self, key: str, error: Exception) -> Exception:
-        if _status_of(error)[0] == _PRECONDITION_FAILED:
-            return _PreconditionError()
-        url = f"{self._protocol}://{key}"
-        said = str(error).rstrip(".") or type(error).__name__
-        if isinstance(error, PermissionError) or "Credential" in type(error).__name__:
-            return DeniedError(
-                f"Access to {url} is refused ({said}). Check the keys, such as AWS_ACCESS_KEY_ID "
-                "or AWS_PROFILE, and what they allow."
-            )
-        return StorageError(
-            f"Cannot reach {url} ({said}). Check the network and the endpoint, such as "
-            "AWS_ENDPOINT_URL, and try again."
-        )
+    def _interrupted(self, key: str) -> StorageError:
+        return StorageError(f"The request for {self.protocol}://{key} was interrupted. Run again.")
 
 
-def _file_info(entry: dict[str, Any]) -> FileInfo | None:
-    if entry["type"] == "directory":
-        return None
-    when = next(filter(None, map(entry.get, _TIMES)), None)
-    tag = entry.get("ETag") or entry.get("etag") or str(when)
-    return FileInfo(entry["size"], _seconds(when), tag)
+class S3(Service):
+    """Amazon's S3, or a server like it."""
+
+    def __init__(self, protocol: str) -> None:
+        super().__init__(protocol)
+        self._keys: dict[str | None, S3Keys] = {}  # by region, with None for the configured one
+        self._regions: dict[str, str] = {}  # of the buckets that are elsewhere
+
+    def _keys_for(self, bucket: str) -> S3Keys:
+        region = self._regions.get(bucket)
+        return self._keys.get(region) or self._keys.setdefault(region, S3Keys(region))
+
+    def _connect(self, bucket: str) -> tuple[Any, Arguments]:
+        arguments = self._keys_for(bucket).arguments(bucket)
+        return partial(self._library._store.S3Store, bucket), arguments
+
+    def _adapt(self, bucket: str, failure: Failure) -> bool:
+        if failure.is_expired:  # a login may have written new keys to the files since
+            self._keys.clear()
+            return True
+        if region := self._keys_for(bucket).region_of(bucket):
+            self._regions[bucket] = region
+        return bool(region)
 
 
-def _seconds(when: Any) -> float:
-    with suppress(TypeError, ValueError):
-        when = datetime.fromisoformat(when) if isinstance(when, str) else when
-        if isinstance(when, datetime):
-            return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
-        return float(when)
-    return math.inf
+class Azure(Service):
+    """Azure's blobs. A bucket is a container, or container@account.dfs.core.windows.net."""
+
+    def _connect(self, bucket: str) -> tuple[Any, Arguments]:
+        container, _, host = bucket.partition("@")
+        arguments = azure_arguments(host.partition(".")[0])
+        return partial(self._library._store.AzureStore, container), arguments
 
 
-def _require_conditions() -> None:
-    version = require("botocore", "s3").__version__
-    if tuple(map(int, re.findall("[0-9]+", version))) < _LEAST_BOTOCORE:
-        raise UsageError(
-            f"botocore {version} cannot make the conditional writes that keep a store's writers "
-            "apart. To write to S3, run: pip install 'aiobotocore>=2.16'"
-        )
+class Google(Service):
+    """Google's Cloud Storage."""
+
+    def _connect(self, bucket: str) -> tuple[Any, Arguments]:
+        return partial(self._library._store.GCSStore, bucket), google_arguments()
+
+    def _version(self, store: Any, path: str, tag: str) -> Arguments:
+        """A condition is on the generation. That cannot be the tag, since listings lack it."""
+        found = self._head(store, path)
+        if self._file_info(found).tag != tag:
+            raise _UnmetConditionError
+        return {"e_tag": tag, "version": found["version"]}
 
 
-def _status_of(error: BaseException) -> tuple[int | None, str | None]:
-    """Return the HTTP status and S3's code, if the server answered."""
-    response = getattr(error.__cause__, "response", None) or getattr(error, "response", None)
-    if not isinstance(response, dict):
-        return None, None
-    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    return status, response.get("Error", {}).get("Code")
+class Memory(Service):
+    """Objects in this process's memory, for tests. A forked child has a copy of them."""
 
+    def _store(self, bucket: str, is_slow: bool) -> Any:
+        return self._stores.setdefault((bucket, False), self._library._store.MemoryStore())
 
-def _is_transient(error: Exception) -> bool:
-    status, code = _status_of(error)
-    if status is not None:
-        return status in _TRANSIENT or code in _TRANSIENT_CODES
-    kinds = " ".join(kind.__name__ for kind in type(error.__cause__ or error).__mro__)
-    return any(word in kinds for word in ("Connect", "Timeout", "HTTPClient", "Payload", "Read"))
+    def _tag(self, given: str) -> str:
+        return given
+
+    def _is_in_parts(self, size: int) -> bool:
+        return False  # parts need obstore's threads, which a forked child lacks

@@ -1,28 +1,45 @@
 """Paths on a disk (`Path`) and in object storage (`RemotePath`). `as_path` makes either."""
 
-import errno
 import io
 import os
 import posixpath
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 from urllib.parse import unquote
 
-from voxmill._base.errors import UsageError
-from voxmill._storage.object_store import FileInfo, Service, service
+from voxmill._base.arrays import Bytes
+from voxmill._base.errors import UnlistedError, UsageError
+from voxmill._storage.clouds import VARIABLES
+from voxmill._storage.failures import without_secrets
+from voxmill._storage.object_store import S3, Azure, FileInfo, Google, Memory, Service
+from voxmill._storage.web import Hub, Web
 
 PathLike = str | os.PathLike[str]
 
-_PROTOCOLS = ("s3", "gs", "az", "memory")
-_SYNONYMS = {"s3a": "s3", "gcs": "gs", "abfs": "az"}
+_SERVICES: dict[str, type[Service]] = {
+    "s3": S3,
+    "gs": Google,
+    "az": Azure,
+    "memory": Memory,
+    "https": Web,
+    "http": Web,
+    "hf": Hub,
+}
+_SYNONYMS = {"s3a": "s3", "gcs": "gs", "abfs": "az", "abfss": "az"}
 # One slash is enough, since pathlib turns s3://bucket into s3:/bucket.
-_URL = re.compile(rf"({'|'.join([*_PROTOCOLS, *_SYNONYMS])}):[/\\]+(.*)", re.DOTALL)
+_URL = re.compile(rf"({'|'.join([*_SERVICES, *_SYNONYMS])}):[/\\]+(.*)", re.DOTALL)
+_BRACES = re.compile(r"\{(?:([0-9]+)\.\.([0-9]+)|([^{}]*,[^{}]*))\}")
+_MOST_EXPANDED = 10**6
 _OTHER_URL = re.compile(r"([a-z][a-z0-9+]+)://")
 _BLOCK = 2**22  # bytes that an open file fetches at once
+
+# A forked child keeps its parent's too, since closing their connections would disturb the parent.
+_connections: dict[tuple[Any, ...], Service] = {}
 
 
 @dataclass(frozen=True, order=True)
@@ -46,7 +63,21 @@ class RemotePath:
 
     @property
     def service(self) -> Service:
-        return service(self.protocol)
+        """This process's connection, which its environment configures."""
+        process = None if self.protocol == "memory" else os.getpid()
+        key = (self.protocol, process, *map(os.environ.get, VARIABLES.get(self.protocol, ())))
+        if key not in _connections:
+            _connections.setdefault(key, _SERVICES[self.protocol](self.protocol))
+        return _connections[key]
+
+    @property
+    def bucket(self) -> str:
+        return self.service.split(self.key)[0]
+
+    @property
+    def is_on_web(self) -> bool:
+        """Whether it is at an http:// or https:// address, where nothing can be listed."""
+        return self.protocol in ("http", "https")
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -95,34 +126,55 @@ class RemotePath:
         return None
 
     def exists(self) -> bool:
-        with suppress(FileNotFoundError):
-            self.service.info(self.key)
-            return True
-        return False
+        return self.info() is not None or self.service.is_folder(self.key)
 
     def is_file(self) -> bool:
-        return self.info() is not None
-
-    def is_dir(self) -> bool:
-        with suppress(FileNotFoundError):
-            return self.service.info(self.key) is None
+        with self._unlisted_as_absent():
+            return self.info() is not None
         return False
 
+    def is_dir(self) -> bool:
+        with self._unlisted_as_absent():
+            return self.info() is None and self.service.is_folder(self.key)
+        return False
+
+    @contextmanager
+    def _unlisted_as_absent(self) -> Iterator[None]:
+        """Keys that read a bucket and may not list it are refused whatever is not there."""
+        try:
+            yield
+        except UnlistedError:
+            if self.bucket not in self.service.readable:
+                raise
+
     def read_bytes(self) -> bytes:
-        return bytes(self.service.call("cat_file", self.key))
+        return self.service.read(self.key)
 
     def read_range(self, start: int, end: int) -> bytes:
-        return self.service.read_ranges([(self.key, start, end)])[0]
+        return bytes(self.service.read_ranges([(self.key, start, end)])[0])
 
     def open(self, mode: Literal["rb"]) -> io.BufferedReader:
-        info = self.service.info(self.key)
-        if info is None:
-            raise IsADirectoryError(errno.EISDIR, "Is a folder", str(self))
-        return io.BufferedReader(RangeFile(self.read_range, info.size), _BLOCK)
+        service, size = self.service, self.service.info(self.key).size
+        whole = cache(lambda: memoryview(self.read_bytes()))
 
-    def write_bytes(self, data: bytes) -> None:
+        def read_range(start: int, end: int) -> Bytes:
+            if size <= _BLOCK:  # which a server without ranges can give too
+                return whole()[start:end]
+            return service.read_ranges([(self.key, start, end)])[0]
+
+        return io.BufferedReader(RangeFile(read_range, size), _BLOCK)
+
+    def download(self, local_file: Path) -> None:
+        """Copy the object into a local file, which a failure may leave unfinished."""
+        self.service.download(self.key, local_file)
+
+    def write_bytes(self, data: Bytes) -> None:
         """Write the object, which appears whole or not at all."""
-        self.service.call("pipe_file", self.key, data)
+        self.service.write(self.key, data)
+
+    def upload(self, local_file: Path) -> None:
+        """Write the object from a local file of any size. It appears whole or not at all."""
+        self.service.write(self.key, local_file)
 
     def write_if(self, data: bytes, seen: FileInfo | None) -> bool:
         """Write the object if it is still as `info` described it, and say whether it was."""
@@ -130,7 +182,7 @@ class RemotePath:
 
     def unlink(self, missing_ok: bool = True) -> None:
         with suppress(FileNotFoundError):
-            self.service.call("rm_file", self.key)
+            self.service.remove(self.key)
 
     def mkdir(self, *, parents: bool = False, exist_ok: bool = False) -> None:
         """Do nothing: a folder exists just as long as there are objects in it."""
@@ -177,6 +229,12 @@ def as_path(path: PathLike) -> AnyPath:
     """Return a `Path`, or for a URL a `RemotePath`."""
     text = os.fspath(path)
     if url := _URL.match(text):
+        if url[1] in ("http", "https") and re.match(r"[^/]*@|.*\?", url[2], re.DOTALL):
+            raise UsageError(
+                f"voxmill cannot use {without_secrets(f'{url[1]}://{url[2]}')} with a query or a "
+                "password, which a store would have to keep. Leave it out, name the bucket, as in "
+                "s3://bucket/x, or download the file."
+            )
         key = posixpath.normpath(f"/{url[2]}").lstrip("/")
         return RemotePath(_SYNONYMS.get(url[1], url[1]), key)
     if other := _OTHER_URL.match(text):
@@ -184,6 +242,30 @@ def as_path(path: PathLike) -> AnyPath:
             return Path(unquote(text[other.end() :]))
         raise UsageError(f"voxmill cannot use {text}. Give a path, or a URL such as s3://bucket/x.")
     return Path(text)
+
+
+def expand_braces(path: PathLike) -> list[AnyPath]:
+    """Return the paths that WebDataset's a-{00..11}.tar or {a,b}.tar stands for.
+
+    A path on a disk that exists, braces and all, stands for itself.
+    """
+    texts = [os.fspath(path)]
+    if not is_url(path) and os.path.lexists(path):
+        return [as_path(path)]
+    for found in reversed(list(_BRACES.finditer(texts[0]))):
+        first, last, listed = found.groups()
+        count = listed.count(",") + 1 if listed else abs(int(last) - int(first)) + 1
+        if count * len(texts) > _MOST_EXPANDED:
+            raise UsageError(f"{as_path(path)} names over a million files. Check its braces.")
+        if listed:
+            choices = listed.split(",")
+        else:
+            is_padded = any(len(end) > 1 and end[0] == "0" for end in (first, last))
+            width = max(len(first), len(last)) if is_padded else 0
+            step = 1 if int(first) <= int(last) else -1
+            choices = [f"{n:0{width}}" for n in range(int(first), int(last) + step, step)]
+        texts = [t[: found.start()] + each + t[found.end() :] for each in choices for t in texts]
+    return [as_path(text) for text in texts]
 
 
 def local_path(path: PathLike, what: str) -> Path:

@@ -166,6 +166,12 @@ def missing_file(column: str, name: str) -> DataError:
 def why_unreadable(path: PathLike) -> str | None:
     """Name the broken link or the permission that keeps a path from being read, if any does."""
     if is_url(path):
+        url = as_path(path)
+        if isinstance(url, RemotePath) and url.is_on_web and url.info() is None:
+            return (
+                f"{url} is no file. A web server's folders cannot be listed, so a corpus there is "
+                "named by its list, or by its shards, as in a-{00..11}.tar"
+            )
         return None
     chain = [Path(path), *Path(path).parents]
     place = next(filter(os.path.lexists, chain), chain[-1])  # the nearest that is there
