@@ -1,21 +1,25 @@
 """From rows to a batch of NumPy arrays."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from voxmill._base.arrays import Array, Spans
+from voxmill._features.audio import waveform_of
 from voxmill._features.base import Padded
 from voxmill._loading.examples import SAMPLES, Examples
 from voxmill._loading.options import Batch, BatchOption
 from voxmill._loading.plan import RankBatch
 from voxmill._loading.prompts import PROMPT
 from voxmill._loading.sizing import Sizing
+from voxmill._loading.windows import Windows
 from voxmill._recipes.constraints import stacks
 from voxmill._recipes.recipe import evaluator_of
+from voxmill._store.read_ahead import Share, fetched_together
 from voxmill.dsp._framing import FixedFraming
 from voxmill.dsp._padding import Recycler, pad_spans, spans_of_rows, stack_frames
 
@@ -38,8 +42,34 @@ class Collator:
         self._by_speaker = {name: dataset.speaker_scalings(name) for name in by_speaker}
         self._stacks = {n: count for n, count in stacks(settings).items() if n in examples.fields}
         self._memory = Recycler()
+        read = [*examples.padded, *examples.varying]
+        if isinstance(dataset, Windows):  # whose lengths come from their values
+            read += examples.sized_by
+        if any(settings.stored[name].on_the_fly for name in examples.padded):
+            read += filter(None, [waveform_of(settings)])
+        self.fetched_fields = [name for name in dict.fromkeys(read) if dataset.looks_ahead(name)]
 
-    def load(self, planned: RankBatch) -> Batch:
+    def expect(self, planned: RankBatch) -> None:
+        """Tell the readers in object storage of all the rows that a batch will read."""
+        examples, rows = self.examples, planned.rows
+        if examples.prompts:
+            others = examples.prompts.draw(rows, examples.row_random(rows, planned.epoch))
+            rows = np.concatenate([rows, others])
+        self.expect_rows(rows)
+
+    def expect_rows(self, rows: Array) -> None:
+        for name in self.fetched_fields:
+            self.examples.dataset.expect(name, rows)
+
+    def load(self, planned: RankBatch, share: Share | None = None) -> Batch:
+        """Make a batch. Without its `share` of a loop's fetching, its fields are fetched now."""
+        with share.in_use() if share else self._fetching(partial(self.expect, planned)):
+            return self._load(planned)
+
+    def _fetching(self, plan: Callable[[], None]) -> AbstractContextManager[None]:
+        return fetched_together(plan).in_use() if self.fetched_fields else nullcontext()
+
+    def _load(self, planned: RankBatch) -> Batch:
         rows, repeated, epoch = planned.rows, planned.repeated, planned.epoch
         return self(rows, np.full(len(rows), repeated), self.examples.compute(rows, epoch), epoch)
 
@@ -62,7 +92,9 @@ class Collator:
         batch = self._padded(rows, given, epoch, longest) | {"repeated": repeated}
         if examples.prompts:
             others = examples.prompts.draw(rows, examples.row_random(rows, epoch))
-            prompts = self._padded(others, examples.compute(others, epoch), epoch, sizing.longest)
+            with self._fetching(partial(self.expect_rows, others)):
+                computed = examples.compute(others, epoch)
+                prompts = self._padded(others, computed, epoch, sizing.longest)
             batch |= {PROMPT + key: value for key, value in prompts.items()}
         return batch
 

@@ -15,6 +15,7 @@ from voxmill._loading.joint import Joint
 from voxmill._recipes.recipe import Recipe, settings_of
 from voxmill._recipes.schema import Settings
 from voxmill._store.columns import column_of, is_blank, single_values
+from voxmill._store.readers import FeatureReader
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.view import Row, View
 from voxmill._text.language import LanguageSettings
@@ -174,6 +175,16 @@ class Dataset:
         if (table := self.joint.tables.get(name)) is None:
             return list(values)
         return [table[n][ids] for n, ids in zip(self.sources(positions), values, strict=True)]
+
+    def looks_ahead(self, name: str) -> bool:
+        """Say whether a feature is stored, and any of its readers has a use for `expect`."""
+        readers = (view.snapshot.readers.get(name) for view in self.views)
+        return any(each and type(each).expect is not FeatureReader.expect for each in readers)
+
+    def expect(self, name: str, positions: Array) -> None:
+        """Tell a feature's readers of the rows that a coming batch will read."""
+        for source, _, rows in self._by_source(positions):
+            self.views[source].snapshot.readers[name].expect([rows])
 
     def row(self, position: int) -> Mapping[str, Any]:
         return _JointRow(self, position)

@@ -147,12 +147,10 @@ class Feed:
 
     def loop(self, finish: Callable[[Batch], Any]) -> Generator[Any, None, None]:
         """Run the next loop. `finish` is given each batch, before any format, on a thread."""
-
-        def make(planned: RankBatch) -> Any:
-            return finish(self._collator.load(planned))
-
         return self.sampler.follow(
-            partial(prefetched, make, threads=self.threads, prefetch=self.prefetch)
+            partial(
+                prefetched, self._collator, finish, threads=self.threads, prefetch=self.prefetch
+            )
         )
 
 

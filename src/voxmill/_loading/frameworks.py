@@ -3,11 +3,13 @@
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from copy import copy
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, get_args
 
 import numpy as np
 
+from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError, require, suggest
 from voxmill._loading import trainers
 from voxmill._loading.collate import Collator
@@ -15,6 +17,7 @@ from voxmill._loading.formats import Format
 from voxmill._loading.options import Batch
 from voxmill._loading.plan import RankBatch
 from voxmill._loading.sampler import FREE_PEEKS, Place, Sampler, running_ranks
+from voxmill._store.read_ahead import Share, fetched_together
 from voxmill._store.view import position_in
 
 _Step = Callable[[Any], Batch]  # or a format's tuple
@@ -157,6 +160,18 @@ class _Index(int):
 
     epoch = 0
     repeated = False
+    batch: "_IndexedBatch | None" = None
+
+
+@dataclass
+class _IndexedBatch:
+    """The batch of some indexes. The first item that is read fetches the rows of them all."""
+
+    rows: Array
+    share: Share | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _IndexedBatch, (self.rows,)
 
 
 class ItemEpochs:
@@ -206,6 +221,17 @@ class Items:
         return len(self._dataset)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
+        if not self._collator.fetched_fields:
+            return self._item(index)
+        batch = index.batch if isinstance(index, _Index) else None
+        if batch is None:
+            batch = _IndexedBatch(np.array([position_in(len(self), index)]))
+        if batch.share is None:
+            batch.share = fetched_together(partial(self._collator.expect_rows, batch.rows))
+        with batch.share.in_use():
+            return self._item(index)
+
+    def _item(self, index: int) -> dict[str, Any]:
         position = position_in(len(self), index)
         row = self._dataset.row(position)
         if not isinstance(index, _Index):
@@ -234,14 +260,14 @@ class BatchSampler:
     drop_last = False
 
     def __init__(self, source: Any, batch_size: None = None, drop_last: bool = False) -> None:
-        dataset = getattr(source, "dataset", getattr(source, "data_source", None))
+        dataset = getattr(source, "dataset", getattr(source, "data_source", source))
         sampler = getattr(dataset, "sampler", source)
         if not isinstance(sampler, Sampler):
             raise UsageError(
                 "A loader's batch sampler shares batches among ranks by itself. With a dataset of "
                 "your own, give Lightning's Trainer use_distributed_sampler=False."
             )
-        self._sampler = sampler
+        self._sampler, self._dataset = sampler, dataset
 
     @property
     def batch_size(self) -> int | None:
@@ -292,8 +318,9 @@ def _set_epoch(sampler: Sampler, epoch: int) -> None:
 
 def _indexes(batch: RankBatch) -> list[int]:
     indexes = [_Index(row) for row in batch.rows]
+    shared = _IndexedBatch(batch.rows)
     for index in indexes:
-        index.epoch, index.repeated = batch.epoch, batch.repeated
+        index.epoch, index.repeated, index.batch = batch.epoch, batch.repeated, shared
     return list(indexes)
 
 
@@ -323,5 +350,6 @@ def make_torch_loader(
             f"as_torch_loader takes no {given[0]}: the Loader makes the batches and orders them. "
             "Leave it out."
         )
-    batches, rows = Batches(sampler, collator, format), WholeBatchSampler(sampler)
+    batches = Batches(sampler, collator, format)
+    rows = WholeBatchSampler(batches)
     return TorchLoader(batches, batch_sampler=rows, collate_fn=_as_it_is, **options)

@@ -26,6 +26,7 @@ from voxmill._loading.sampler import Sampler, given_ranks
 from voxmill._loading.sizing import Sizing
 from voxmill._loading.windows import WindowKeys, examples_of, windowed
 from voxmill._recipes.schema import ShortClips
+from voxmill._store.read_ahead import ReadAhead, Share, with_coming
 from voxmill._store.store import Store
 
 
@@ -69,7 +70,7 @@ class Loader:
         framework: The type of the arrays.
         pin_memory: Put PyTorch's tensors in page-locked memory.
         device: Move PyTorch's or JAX's arrays to this device.
-        prefetch: Batches to make ahead, on threads. With 0 there are no threads.
+        prefetch: Batches to make ahead, on threads. With 0 a local store uses no threads.
         threads: The number of those threads.
     """
 
@@ -271,20 +272,32 @@ class Loader:
     def _batches(self, framework: Framework, pin_memory: bool, device: Any) -> Iterator[Batch]:
         ahead, last = converter(framework, pin_memory, device)
 
-        def make(planned: RankBatch) -> Batch:
-            batch = self._collator.load(planned)
+        def finish(batch: Batch) -> Batch:
             return ahead(self._format(batch) if self._format else batch)
 
         def make_all(planned: Iterator[RankBatch]) -> Generator[Batch, None, None]:
-            with closing(prefetched(make, planned, self._threads, self._prefetch)) as made:
+            made = prefetched(self._collator, finish, planned, self._threads, self._prefetch)
+            with closing(made):
                 yield from map(last, made)
 
         return self._sampler.follow(make_all)
 
 
 def prefetched(
-    make: Callable[[RankBatch], Any], planned: Iterator[RankBatch], threads: int, prefetch: int
+    collator: Collator,
+    finish: Callable[[Batch], Any],
+    planned: Iterator[RankBatch],
+    threads: int,
+    prefetch: int,
 ) -> Generator[Any, None, None]:
-    """Yield what `make` makes of each batch, on threads unless `prefetch` is 0."""
-    ahead = max(prefetch, threads) if prefetch else 0
-    return run_in_order(make, planned, threads=threads, ahead=ahead)
+    """Yield what `finish` makes of each batch, on threads unless `prefetch` is 0."""
+
+    def make(task: tuple[RankBatch, Share | None]) -> Any:
+        return finish(collator.load(*task))
+
+    run = partial(run_in_order, make, threads=threads, ahead=prefetch and max(prefetch, threads))
+    if not collator.fetched_fields:
+        yield from run((batch, None) for batch in planned)
+        return
+    with closing(ReadAhead(collator.expect)) as ahead:
+        yield from run((coming[0][1], ahead.take(coming)) for coming in with_coming(planned))

@@ -29,13 +29,13 @@ class PackCollator(Collator):
         prefixes = ("", PROMPT) if examples.prompts else ("",)
         self._sequences = {each + name: name for name in examples.sequences for each in prefixes}
 
-    def load(self, planned: RankBatch) -> Batch:
+    def _load(self, planned: RankBatch) -> Batch:
         rows = planned.rows
         packs = _Packs(np.array([len(rows)]) if planned.packs is None else planned.packs)
         # Examples are made with others of their size, so that none is padded far on the way.
         classes = np.frexp(self._packing.lengths[rows])[1] // 2
         groups = [np.flatnonzero(classes == each) for each in np.unique(classes)]
-        parts = [Collator.load(self, planned._replace(rows=rows[each])) for each in groups]
+        parts = [Collator._load(self, planned._replace(rows=rows[each])) for each in groups]
         places = np.argsort(np.concatenate(groups))  # of each example, among the parts'
 
         def gathered(key: str) -> Any:

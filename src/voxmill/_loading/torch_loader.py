@@ -1,10 +1,11 @@
 """What `Loader.as_torch_loader` returns. Importing this module imports PyTorch."""
 
-from collections.abc import Generator, Iterator, Mapping
+import secrets
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from voxmill._base.errors import UsageError
 from voxmill._loading import trainers
@@ -13,7 +14,9 @@ from voxmill._loading.formats import Format
 from voxmill._loading.frameworks import BatchSampler, as_tensors
 from voxmill._loading.plan import Plan, RankBatch
 from voxmill._loading.sampler import Place, Sampler
+from voxmill._store.read_ahead import MOST_BYTES, ReadAhead, Share, with_coming
 
+_SENT_AHEAD = 64  # coming batches, whose rows are sent to a worker with each of its own
 _NO_ITEMS = (
     "as_torch_loader() gives whole batches, in a loop. For Transformers, give the Loader to "
     "voxmill.compat.transformers.Trainer. For a sampler of your own, use as_torch_parts()."
@@ -24,6 +27,19 @@ class _Rows(list[int]):
     """A batch's row numbers, with all else that the plan says of it."""
 
     planned: RankBatch
+    # For object storage: this batch and the next ones, each with its step, and their loop.
+    coming: Sequence[tuple[int, RankBatch]] = ()
+    loop: "_Loop | None" = None
+
+
+class _Loop:
+    """The fetching for one loop. It does not cross to a worker, which has only its `name`."""
+
+    def __init__(self, name: str, ahead: ReadAhead[RankBatch] | None = None) -> None:
+        self.name, self.ahead = name, ahead
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Loop, (self.name,)
 
 
 class Batches(Dataset[Any]):
@@ -31,6 +47,7 @@ class Batches(Dataset[Any]):
 
     def __init__(self, sampler: Sampler, collator: Collator, format: Format | None) -> None:
         self.sampler, self.collator, self.format = sampler, collator, format
+        self._loop = _Loop("")  # a worker's latest
 
     def __len__(self) -> int:
         return self.sampler.plan.utterances
@@ -41,8 +58,20 @@ class Batches(Dataset[Any]):
     def __getitems__(self, rows: Any) -> Any:
         if not isinstance(rows, _Rows):
             raise UsageError(_NO_ITEMS)
-        batch = self.collator.load(rows.planned)
+        batch = self.collator.load(rows.planned, self._share(rows))
         return as_tensors(self.format(batch) if self.format else batch)
+
+    def _share(self, rows: _Rows) -> Share | None:
+        """Workers are given batches in turn, so each knows which of the coming ones are its own."""
+        loop, coming = rows.loop, rows.coming
+        if loop and (worker := get_worker_info()):
+            if self._loop.name != loop.name:
+                if self._loop.ahead:
+                    self._loop.ahead.close()
+                ahead = ReadAhead(self.collator.expect, MOST_BYTES // worker.num_workers)
+                self._loop = _Loop(loop.name, ahead)
+            loop, coming = self._loop, coming[:: worker.num_workers]
+        return loop.ahead.take(coming) if loop and loop.ahead else None
 
 
 class WholeBatchSampler(BatchSampler):
@@ -74,10 +103,21 @@ class WholeBatchSampler(BatchSampler):
                 "used, and skip_first_batches would skip as many again. Use only one of the two."
             )
         size = self._even_size()
-        for batch in self._filled(start, planned, size) if size and size > 1 else planned:
-            rows = _Rows(np.resize(batch.rows, size or len(batch.rows)).tolist())
-            rows.planned = batch
-            yield rows
+        if size and size > 1:
+            planned = self._filled(start, planned, size)
+        if not self._dataset.collator.fetched_fields:
+            yield from (_rows_of(batch, size) for batch in planned)
+            return
+        ahead = ReadAhead(self._dataset.collator.expect)
+        loop = _Loop(secrets.token_hex(8), ahead)
+        try:
+            for coming in with_coming(planned, _SENT_AHEAD):
+                rows = _rows_of(coming[0][1], size)
+                rows.coming, rows.loop = coming, loop
+                yield rows
+        finally:
+            loop.ahead = None
+            ahead.close()
 
     def _filled(self, start: Place, planned: Iterator[RankBatch], size: int) -> Iterator[RankBatch]:
         rank, world_size = trainers.accelerates_ranks() or (0, 1)
@@ -90,6 +130,12 @@ class WholeBatchSampler(BatchSampler):
             repeated: Any = places >= len(rows)
             own = rows[np.minimum(places, len(rows) - 1)].astype(np.int64)
             yield batch._replace(rows=own, repeated=repeated)
+
+
+def _rows_of(batch: RankBatch, size: int | None) -> _Rows:
+    rows = _Rows(np.resize(batch.rows, size or len(batch.rows)).tolist())
+    rows.planned = batch
+    return rows
 
 
 class TorchLoader(DataLoader[Any]):

@@ -228,6 +228,11 @@ class Windows(Dataset):
                     windows[-1][at : at + len(samples)] = samples
         return windows
 
+    def expect(self, name: str, positions: Array) -> None:
+        if name in self.token_fields and self.drawn.previous_text:
+            positions = np.concatenate([positions, positions[self.has_previous[positions]] - 1])
+        self.rows.expect(name, self._members[self._places(positions)[0]])
+
     def _joined_frames(self, name: str, placed: list[tuple[int, Array]], length: int) -> Array:
         """Lay spectrograms out. Where two have a frame, each bin takes the louder one's value."""
         frames = np.full((length + 1, *self.stored_shapes[name]), -np.inf, np.float32)
