@@ -17,6 +17,7 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, plural, suggest
 from voxmill._features.base import AUDIO
 from voxmill._loading.examples import SAMPLES, Examples
+from voxmill._loading.lengths import Histogram, Measure, greatest
 from voxmill._loading.options import optional_count, whole_number
 from voxmill._loading.prompts import PROMPT
 from voxmill._recipes import constraints
@@ -161,12 +162,18 @@ class Budget:
                 )
                 refuse("tell a feature's frames", f"the feature {field}")
             self._framing = settings.framings[field]
+        self._measured = [SAMPLES] if self._framing else self.fields
         self._margins, self._spare = margins_of(settings), constraints.spare_frames(settings)
 
     def lengths(self, rows: Array | None = None) -> Array:
         """Return the lengths of some rows, or of all: the most that each can have in any epoch."""
-        names = [SAMPLES] if self._framing else self.fields
-        return reduce(np.maximum, (self._examples.longest(name, rows) for name in names))
+        if rows is None:
+            return greatest(self.measures())
+        return reduce(np.maximum, (self._examples.longest(name, rows) for name in self._measured))
+
+    def measures(self) -> list[Measure]:
+        """Return the measures whose greatest is each row's length."""
+        return [self._examples.measure(name) for name in self._measured]
 
     def padded(self, lengths: Array) -> Array:
         """Return what a row takes of the budget, in a batch whose longest has this length."""
@@ -174,6 +181,7 @@ class Budget:
         if self.pads_all_alike:
             hop = framing.hop if framing else 1
             return np.full(len(lengths), self._examples.fixed[field] * hop)
+        lengths = lengths.astype(np.int64, copy=False)
         if framing is None:
             extra = {n: self._margins.get(n, 0) + self._spare.get(n, 0) for n in self.fields}
             extents = (round_up(name, lengths + extra[name]) for name in self.fields)
@@ -186,9 +194,11 @@ class Budget:
         covered[fits_alone & (covered > self.limit)] = self.limit
         return covered
 
-    def refuse(self, taken: Array, room: int, place: str, remedy: str) -> NoReturn:
-        """Name the row that takes the most, given what each has `taken` of the `room`."""
-        dataset, field = self._examples.dataset, self.fields[0]
+    def refuse(self, room: int, place: str, remedy: str) -> NoReturn:
+        """Name the longest row, which takes more than the `room`."""
+        dataset, field, lengths = self._examples.dataset, self.fields[0], self.lengths()
+        histogram = Histogram(lengths)
+        taken = self.padded(histogram.lengths)
         amount: float = int(taken.max())
         unit = f"steps of {field}" if self.asked.field else self._argument.removeprefix("max_")
         column = f"{field}_length" if field in dataset.stored_shapes else "seconds"
@@ -197,9 +207,9 @@ class Budget:
         advice = f", or leave long ones out with store.filter(max_{column}=...)"
         if self.pads_all_alike:
             advice = ": every row takes as much"
-        others = int(np.count_nonzero(taken > room)) - 1
+        others = int(histogram.counts[taken > room].sum()) - 1
         also = f" (nor can {plural(others, 'other')})" if others else ""
-        longest = np.array([self.lengths().argmax()])
+        longest = np.array([(lengths == histogram.lengths[0]).argmax()])
         raise DataError(
             f"The utterance {dataset.ids(longest)[0]!r} takes {amount:,} {unit}, and cannot fit "
             f"{place}{also}. {remedy}{advice}."
@@ -252,7 +262,7 @@ class Budget:
 
     def _count_instead(self, usual: list[str], loaded: list[str], tokens: list[str]) -> list[str]:
         """Return the loaded features that the budget must count, if the usual one will not do."""
-        settings, longest = self._examples.dataset.settings, self._examples.longest
+        settings, measure = self._examples.dataset.settings, self._examples.measure
         framings, samples = settings.framings, settings.counting("samples")
         if self._argument == "max_frames":
             alike = sorted((n for n in loaded if n in framings), key=lambda n: framings[n].hop)[:1]
@@ -265,9 +275,9 @@ class Budget:
         if not usual or alike == usual:
             return [] if usual else alike
         if alike:
-            is_bounded = all((longest(name) <= longest(usual[0])).all() for name in alike)
+            is_bounded = all(measure(name).is_within(measure(usual[0])) for name in alike)
             return [] if is_bounded else alike
-        if longer := [name for name in loaded if longest(name).sum() > longest(usual[0]).sum()]:
+        if longer := [name for name in loaded if measure(name).total() > measure(usual[0]).total()]:
             others = "max_seconds" if longer[0] in (*framings, *samples) else "max_tokens"
             raise UsageError(
                 f"{self._argument} counts {usual[0]}, which is not among the fields, and so would "

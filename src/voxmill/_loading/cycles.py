@@ -13,7 +13,8 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.hashing import fingerprint, random_bits
-from voxmill._loading.plan import Draws, longest_first
+from voxmill._loading.plan import Draws
+from voxmill._loading.shuffling import longest_first
 
 _SURPRISE = 100 * math.log(2)  # what is taken never to happen has a chance under e to minus this
 
@@ -24,6 +25,8 @@ class QuotaDraws(Draws):
     Store i has the rows from `starts[i]` on. `groups` has a number for each row, and without it a
     store is one group.
     """
+
+    is_every_row = False
 
     def __init__(
         self,

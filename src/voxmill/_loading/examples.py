@@ -15,6 +15,7 @@ from voxmill._loading.augment import Augmentation, Speeds
 from voxmill._loading.columns import Columns
 from voxmill._loading.crops import read_crop
 from voxmill._loading.dataset import Dataset
+from voxmill._loading.lengths import Conversion, Measure
 from voxmill._loading.prompts import PROMPT, Prompts
 from voxmill._recipes import constraints
 from voxmill._recipes.recipe import evaluator_of
@@ -97,16 +98,25 @@ class Examples:
                 steps = {n: step for n, step in self.crop.steps.items() if n in self._from_clip}
                 self.crop = replace(self.crop, steps=steps)
 
-    def longest(self, name: str, rows: Array | None = None) -> Array:
-        """Return the most steps that some rows, or all, can have of a feature in any epoch."""
+    def longest(self, name: str, rows: Array) -> Array:
+        """Return the most steps that some rows can have of a feature in any epoch."""
+        measure = self._measure(name, rows)
+        return measure.convert(measure.column)
+
+    def measure(self, name: str) -> Measure:
+        """Return what `longest` would for all rows, without working it out for each."""
+        return self._measure(name, None)
+
+    def _measure(self, name: str, rows: Array | None) -> Measure:
         if self.crop and (name == SAMPLES or name in self.fixed):
             extent = self.fixed.get(name, self.crop.frames * self.crop.hop)
-            return np.full(len(self.dataset if rows is None else rows), extent, np.int64)
+            return Measure(np.broadcast_to(extent, len(self.dataset if rows is None else rows)))
         if name not in self._from_clip:
-            return self.dataset.numbers(f"{name}_length", rows)
-        samples = self.dataset.numbers("samples", rows)
-        samples = self.speeds.longest(samples) if self.speeds else samples
-        return self._framings[name].counts(samples) if name in self._framings else samples
+            return Measure(self.dataset.numbers(f"{name}_length", rows))
+        steps: list[Conversion] = [self.speeds.longest] if self.speeds else []
+        if name in self._framings:
+            steps.append(self._framings[name].counts)
+        return Measure(self.dataset.numbers("samples", rows), tuple(steps))
 
     def lengths(self, name: str, rows: Array, row_random: RowRandom | None) -> Array:
         """Return a feature's lengths in one epoch, before any crop."""
@@ -196,7 +206,11 @@ def _refuse_clips(
     other: str = "",
 ) -> None:
     """Raise DataError if any clip is beyond a bound."""
-    if bound and len(rows := np.flatnonzero(is_beyond(dataset.numbers("samples"), bound.samples))):
+    if not bound:
+        return
+    samples = dataset.numbers("samples")
+    if is_beyond(int(samples.min() if end == "min" else samples.max()), bound.samples):
+        rows = np.flatnonzero(is_beyond(samples, bound.samples))
         seconds = dataset.numbers("samples", rows[:1])[0] / dataset.settings.audio.rate
         others = f", and so it is with {plural(len(rows) - 1, 'other')}" if len(rows) > 1 else ""
         raise DataError(

@@ -12,9 +12,11 @@ import numpy as np
 
 from voxmill._base.errors import DataError, UsageError
 from voxmill._loading.collate import Collator
+from voxmill._loading.lengths import blocks
 from voxmill._loading.plan import Plan
 
 _MOST_FOR_AN_OUTLIER = 2**27  # bytes, in a batch that has to be full
+_CLASSES = 256  # of length, for a bound on every batch's size
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -24,8 +26,8 @@ def check_memory(collator: Collator, plan: Plan) -> None:
     room = memory_limit() // 2  # one batch is made while another is in use
     is_wasteful = plan.pads_to_an_outlier and not sizing.pads_all_alike
     most = min(room, _MOST_FOR_AN_OUTLIER) if is_wasteful else room
-    lengths = {name: examples.longest(name) for name in examples.sized_by}
-    largest = _row_bytes(collator, {name: each.max() for name, each in lengths.items()})
+    names = examples.sized_by
+    largest = _row_bytes(collator, {name: examples.measure(name).most() for name in names})
     prompt_bytes = largest if examples.prompts else 0
 
     def row_bytes(longest: Mapping[str, Any]) -> Any:
@@ -33,17 +35,29 @@ def check_memory(collator: Collator, plan: Plan) -> None:
 
     if (sizing.full_size or plan.largest_size) * (largest + prompt_bytes) <= most:
         return
+    # A batch of short rows has many of them, but is not padded to the store's longest.
+    tops = np.unique(
+        np.append(np.geomspace(1, sizing.longest + 1, _CLASSES).astype(int) - 1, sizing.longest)
+    )
+    sizes = sizing.capacity(np.append(0, tops[:-1] + 1))
+    if (sizes * row_bytes({name: sizing.longest_of(name, tops) for name in names})).max() <= most:
+        return
     epoch = plan.epoch(0)
-    starts, sizes = np.sort(epoch.starts), epoch.sizes[np.argsort(epoch.starts)]
-    if sizing.limits.shapes:
-        sizes = sizing.capacity(np.maximum.reduceat(sizing.lengths()[epoch.rows], starts))
-    longest = {n: np.maximum.reduceat(each[epoch.rows], starts) for n, each in lengths.items()}
-    taken = sizes * row_bytes(longest)
+    starts, counts = np.sort(epoch.starts), epoch.sizes[np.argsort(epoch.starts)]
+    sizes, taken = counts.copy(), np.empty(len(starts))
+    for part in blocks(len(starts), max(1, 2**20 // plan.largest_size)):
+        firsts = starts[part] - starts[part.start]
+        rows = epoch.rows[starts[part.start] : starts[part.start] + counts[part].sum()]
+        rows = rows.astype(np.int64)
+        if sizing.limits.shapes:
+            sizes[part] = sizing.capacity(np.maximum.reduceat(sizing.lengths(rows), firsts))
+        longest = {n: np.maximum.reduceat(examples.longest(n, rows), firsts) for n in names}
+        taken[part] = sizes[part] * row_bytes(longest)
     worst = int(taken.argmax())
     if taken[worst] <= most:
         return
-    members = np.split(epoch.rows, [*starts[worst : worst + 2]])[1].astype(np.int64)
-    alone = row_bytes({name: each[members] for name, each in lengths.items()})
+    members = epoch.rows[starts[worst] : starts[worst] + counts[worst]].astype(np.int64)
+    alone = row_bytes({name: examples.longest(name, members) for name in names})
     culprit = members[[alone.argmax()]]
     seconds = dataset.numbers("samples", culprit)[0] / dataset.settings.audio.rate
     column = "seconds" if seconds else f"{examples.sized_by[0]}_length"

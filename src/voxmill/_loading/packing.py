@@ -15,16 +15,9 @@ from voxmill._base.errors import UsageError
 from voxmill._base.hashing import random_bits
 from voxmill._loading.budgets import Budget, Limits, margins_of
 from voxmill._loading.examples import Examples
-from voxmill._loading.plan import (
-    Draws,
-    Epoch,
-    Ordering,
-    Packs,
-    Shuffler,
-    cut_evenly,
-    shuffled,
-)
+from voxmill._loading.plan import Draws, Epoch, Ordering, Packs, cut_evenly
 from voxmill._loading.prompts import PROMPT
+from voxmill._loading.shuffling import shuffled
 from voxmill._loading.sizing import greatest_share
 from voxmill._recipes.constraints import stacks
 
@@ -51,7 +44,7 @@ class Packing:
             lengths = budget.padded(budget.lengths())
             if lengths.max() > width:
                 place = f"a pack of {width:,}, which is {asked} over a batch_size of {self.rows}"
-                budget.refuse(lengths, width, place, f"Raise {asked.argument}, lower batch_size")
+                budget.refuse(width, place, f"Raise {asked.argument}, lower batch_size")
             axes = {settings.axes[name] for name in budget.fields}
             alike = [name for name in examples.fields if examples.sequences.get(name) in axes]
             if not alike:
@@ -121,7 +114,7 @@ class PackedPlan:
             self._in_order = Packs(members, _fill_in_order(draws.lengths[members], width))
             self._packs = len(self._in_order.bounds) - 1
         self.utterances = self._packs - (self._packs % rows if ordering.drop_last else 0)
-        self._sizes = cut_evenly(self.utterances, rows)
+        self._sizes = cut_evenly(np.array([self.utterances]), rows)
 
     def __len__(self) -> int:
         return len(self._sizes)
@@ -142,7 +135,7 @@ class PackedPlan:
             packs[sharing[-spare:]] = np.arange(self._packs - spare, self._packs)
         rows, packs = self.draws.rows(epoch), shuffled(self._packs, *seeds, "packs")[packs]
         # Among the slots of one length, the earlier packs get the rows that the shuffle puts first.
-        shuffler = Shuffler(self.ordering, epoch, len(self.draws.lengths))
+        shuffler = self.ordering.shuffler(epoch, len(self.draws.lengths))
         mixed = shuffler.order(rows, np.arange(len(rows)), "rows")
         rows = rows[mixed[np.argsort(-lengths[mixed], kind="stable")]]
         packs = packs[np.lexsort((packs, -lengths))]

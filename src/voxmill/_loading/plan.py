@@ -8,6 +8,9 @@ length go to the same step, and the steps are shuffled.
 
 An *outlier* is a row many times longer than those that it would share a batch with. With no budget
 to keep that batch small, outliers get short batches of their own.
+
+Buckets and batch sizes need only a histogram of the lengths. So a large store, if each of its rows
+comes once, is never sorted as a whole: `lazy_rows.py` finds the same order a stretch at a time.
 """
 
 import heapq
@@ -15,16 +18,27 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill._base.hashing import random_bits
+from voxmill._loading.lazy_rows import LazyRows, Places, ShuffledBuckets
+from voxmill._loading.lengths import Histogram, Measure
+from voxmill._loading.shuffling import (
+    Shuffler,
+    first_shuffled,
+    led_by,
+    longest_first,
+    random_keys,
+    shuffled,
+    sort_positions,
+)
 
 _BUCKET_SPREAD = 1.03  # a bucket's longest over its shortest, unless it would be under two batches
 _OUTLIER = 4  # times the length of both its bucket's median and the store's upper quartile
-_BLOCK_ROWS = 1024  # neighbours in the store that go to the same window
+_MOST_SORTED = 1_000_000  # rows, up to which sorting them all is quick, and needs no kernel
+_MOST_CELLS = 2**24  # buckets times windows, beyond which counting them takes too much memory
 _LEAST_MATCHED = 32  # steps among which batches are matched, in a store of several windows
 
 
@@ -41,7 +55,7 @@ class Epoch(NamedTuple):
     If there are `packs`, then `rows` has their numbers, and whatever counts rows counts packs.
     """
 
-    rows: Array
+    rows: Array | LazyRows
     starts: Array
     sizes: Array
     packs: Packs | None = None
@@ -60,29 +74,8 @@ class Ordering:
     def shuffles(self, epoch: int) -> bool:
         return self.shuffle and epoch >= self.shortest_first
 
-
-class Shuffler:
-    """An epoch's random order, for a store of `total` rows.
-
-    Blocks of neighbouring rows go at random to windows, which come one after another. So a corpus
-    far larger than memory is read a window's worth of files at a time.
-    """
-
-    def __init__(self, ordering: Ordering, epoch: int, total: int) -> None:
-        self._seeds, window = (ordering.seed, epoch), ordering.shuffle_window
-        self._block = min(_BLOCK_ROWS, max(1, window // 64))
-        windows, blocks = -(-total // window), -(-total // self._block)
-        places = shuffled(blocks, *self._seeds, "blocks").astype(np.uint64)
-        self._window_of_block = places * np.uint64(windows) // np.uint64(blocks)
-        self._window_bits = np.uint64((windows - 1).bit_length())
-
-    def order(self, rows: Array, counters: Array, purpose: str) -> Array:
-        """Return the positions of some rows: by window, and at random within each."""
-        keys, bits = random_bits(counters, *self._seeds, purpose), self._window_bits
-        if bits:  # which lead each key
-            keys >>= bits
-            keys |= self._window_of_block[rows // self._block] << (np.uint64(64) - bits)
-        return _sort_positions(keys)
+    def shuffler(self, epoch: int, total: int) -> Shuffler:
+        return Shuffler(self.seed, epoch, total, self.shuffle_window)
 
 
 @dataclass(eq=False)
@@ -90,6 +83,7 @@ class Draws:
     """The choice of rows for each epoch: here, each row once. Every epoch must have as many."""
 
     lengths: Array  # of all the rows
+    is_every_row = True  # once, in each epoch
 
     @cached_property
     def _every_row(self) -> Array:
@@ -128,90 +122,156 @@ class Plan:
     outliers_apart: bool = False  # whether outliers get batches of their own
 
     def __post_init__(self) -> None:
-        ordering, full_size, lengths = self.ordering, self.full_size, self.draws.lengths
-        ceiling = self.draws.ceiling()
+        ordering, full_size, draws = self.ordering, self.full_size, self.draws
+        lengths = draws.lengths
+        self._ceiling = ceiling = Histogram(lengths if draws.is_every_row else draws.ceiling())
+        self._is_large = draws.is_every_row and len(lengths) > _MOST_SORTED
         self._surplus = len(ceiling) % full_size if ordering.drop_last and full_size else 0
         self.utterances = len(ceiling) - self._surplus
-        self._fixed: Epoch | None = None  # every epoch, if they are all the same
-        upper_quartile = int(ceiling[-(-(len(ceiling) - 1) // 4)])
-        beside_longest = int(ceiling[min(full_size or 0, len(ceiling) // 2)])
-        has_outlier = ceiling[0] > _OUTLIER * max(upper_quartile, beside_longest)
+        self._latest: tuple[tuple[int, int], Epoch] | None = None  # of a large store
+        upper_quartile = int(ceiling.at(-(-(len(ceiling) - 1) // 4)))
+        beside_longest = int(ceiling.at(min(full_size or 0, len(ceiling) // 2)))
+        has_outlier = ceiling.lengths[0] > _OUTLIER * max(upper_quartile, beside_longest)
         self.pads_to_an_outlier = has_outlier and not self.outliers_apart
         limit = _OUTLIER * max(upper_quartile, 1) if self.outliers_apart else None
-        if ordering.shuffle or ordering.shortest_first:
-            self.has_outliers = False
-            self._cut_buckets(ceiling[: self.utterances], limit)
+        self.has_outliers = False
+        self._is_in_order = not (ordering.shuffle or ordering.shortest_first)
+        if self._is_in_order:
+            self._cut_in_order(limit)
         else:
-            rows = np.sort(self.draws.rows(0))[: self.utterances]
-            outliers = np.flatnonzero(lengths[rows] > limit) if limit else np.empty(0, np.int64)
-            self.has_outliers = len(outliers) > 0
-            self._sizes = _fill_in_order(self.capacity(lengths[rows]), full_size, outliers)
-            self._fixed = Epoch(rows, np.cumsum(self._sizes) - self._sizes, self._sizes)
+            self._cut_buckets(limit)
         self.largest_size = int(self._sizes.max(initial=0))
 
     def __len__(self) -> int:
         return len(self._sizes)
 
-    def _cut_buckets(self, lengths: Array, limit: int | None) -> None:
-        """Cut falling lengths into buckets. Only a length above `limit` can be an outlier's."""
-        total = len(lengths)
-        firsts = np.flatnonzero(np.diff(lengths, prepend=-1))  # of each run of equal lengths
-        costs = -self.padded(lengths[firsts])  # negative, so that they rise
-        run_bounds = np.append(firsts, total)
-        bounds, sizes = [0], [np.empty(0, np.int64)]
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_latest": None}
+
+    def _cut_in_order(self, limit: int | None) -> None:
+        """Make each batch as large as its rows allow, keeping their order. Outliers go alone."""
+        self._drawn = None if self.draws.is_every_row else np.sort(self.draws.rows(0))
+        lengths = self.draws.lengths if self._drawn is None else self.draws.lengths[self._drawn]
+        lengths = lengths[: self.utterances]
+        outliers = np.flatnonzero(lengths > limit) if limit else np.empty(0, np.int64)
+        self.has_outliers = len(outliers) > 0
+        if self.full_size:
+            runs = np.diff(np.unique(np.concatenate([[0, len(lengths)], outliers, outliers + 1])))
+            self._sizes = cut_evenly(runs, self.full_size)
+        elif self._is_large:
+            self._sizes = _fill_in_blocks(Measure(lengths, (self.capacity,)))
+        else:
+            self._sizes = _fill_in_order(self.capacity(lengths.astype(np.int64)))
+
+    def _cut_buckets(self, limit: int | None) -> None:
+        """Cut the lengths into buckets. Only a length above `limit` can be an outlier's."""
+        ceiling, total = self._ceiling, self.utterances
+        costs = -self.padded(ceiling.lengths).astype(float)  # negative, so that they rise
+        bounds, sizes = [0], []
         while (start := bounds[-1]) < total:
-            longest = lengths[start : start + 1]
+            longest = ceiling.at(np.array([start]))
             size = int(self.capacity(longest)[0])
             runs = costs.searchsorted(-self.padded(longest)[0] / _BUCKET_SPREAD, "right")
-            end = start + size * max(2, -(-(int(run_bounds[runs]) - start) // size))
+            end = start + size * max(2, -(-(int(ceiling.bounds[runs]) - start) // size))
             if total - end <= size:  # too few for a bucket of their own
                 end = total
-            if limit and longest[0] > max(limit, _OUTLIER * lengths[(start + end) // 2]):
-                end = start + int((lengths[start:end] > longest // 2).sum())
+            if limit and longest[0] > max(limit, _OUTLIER * int(ceiling.at((start + end) // 2))):
+                end = min(end, int(ceiling.above(longest[0] // 2)))
                 self.has_outliers = True
             bounds.append(end)
-            sizes.append(cut_evenly(end - start, size))
-        self._bounds, self._sizes = bounds, np.concatenate(sizes)
+            sizes.append(size)
+        self._bounds = np.array(bounds)
+        self._sizes = cut_evenly(np.diff(bounds), np.array(sizes, np.int64))
 
     def epoch(self, epoch: int, world_size: int = 1) -> Epoch:
-        if self._fixed is not None:
-            return self._fixed
-        ordering = self.ordering
-        rows, starts = self.draws.rows(epoch), np.cumsum(self._sizes) - self._sizes
-        if self._surplus:
-            left_out = shuffled(len(rows), ordering.seed, epoch, "surplus")[: self._surplus]
-            rows = np.delete(rows, left_out)
-        if not ordering.shuffles(epoch):
-            return Epoch(rows[::-1], len(rows) - (starts + self._sizes)[::-1], self._sizes[::-1])
+        if not self._is_large:
+            return self._make_epoch(epoch, world_size)
+        key, latest = (epoch, world_size), self._latest
+        if latest is None or latest[0] != key:
+            self._latest = latest = None  # which frees it first
+            self._latest = latest = key, self._make_epoch(epoch, world_size)
+        return latest[1]
 
-        shuffler = Shuffler(ordering, epoch, len(self.draws.lengths))
-        rows = rows.copy()
+    def _make_epoch(self, epoch: int, world_size: int) -> Epoch:
+        ordering, total, sizes = self.ordering, len(self.draws.lengths), self._sizes
+        starts = _starts(sizes)
+        if self._is_in_order:
+            if self._drawn is not None:
+                return Epoch(self._drawn[: self.utterances], starts, sizes)
+            if not self._is_large:
+                return Epoch(np.arange(self.utterances), starts, sizes)
+            return _lazy_epoch(starts, sizes, lambda at, own: at[0] + np.arange(own.sum()))
+
+        left_out = first_shuffled(
+            self._surplus, len(self._ceiling), ordering.seed, epoch, "surplus"
+        )
+        shuffler = ordering.shuffler(epoch, total)
+        if not ordering.shuffles(epoch):
+            starts, sizes = starts[::-1], sizes[::-1]
+            if not self._is_large:
+                rows = np.delete(self.draws.rows(epoch), left_out)
+                return Epoch(rows[::-1], _starts(sizes), sizes)
+            between = Places(self.draws.lengths, self._ceiling, left_out, shuffler).between
+            return _lazy_epoch(starts, sizes, lambda at, own: between(at[-1], at[0] + own[0])[::-1])
+        if self._is_large and 1 < shuffler.windows <= _MOST_CELLS // len(self._bounds):
+            places = Places(self.draws.lengths, self._ceiling, left_out, shuffler)
+            buckets = ShuffledBuckets(places, self._bounds, shuffler)
+            order = shuffler.order_batches(buckets.windows_at(starts + sizes // 2))
+            if world_size > 1:
+                order = self._matched(order, self._bucket_ranks(starts), epoch, world_size)
+            starts, sizes = starts[order], sizes[order]
+            return _lazy_epoch(starts, sizes, buckets.rows)
+
+        rows = np.delete(self.draws.rows(epoch), left_out)
         for start, end in pairwise(self._bounds):
             members = rows[start:end]
             members[:] = members[shuffler.order(members, np.arange(start, end), "rows")]
-        order = shuffler.order(rows[starts + self._sizes // 2], np.arange(len(starts)), "batches")
+        order = shuffler.order_batches(shuffler.windows_of(rows[starts + sizes // 2]))
         if world_size > 1:
-            longest = np.maximum.reduceat(self.draws.lengths[rows], starts)
-            order = order[self._matched(longest[order], epoch, world_size)]
-        return Epoch(rows, starts[order], self._sizes[order])
+            if shuffler.windows > 1:
+                longest = self._bucket_ranks(starts)
+            else:
+                longest = np.maximum.reduceat(self.draws.lengths[rows], starts)
+            order = self._matched(order, longest, epoch, world_size)
+        return Epoch(rows, starts[order], sizes[order])
 
-    def _matched(self, lengths: Array, epoch: int, world_size: int) -> Array:
-        """Reorder shuffled batches so that each step's are alike in length.
+    def _bucket_ranks(self, starts: Array) -> Array:
+        """Return how many buckets are shorter than each batch's, which needs none of its rows."""
+        batches = np.diff(starts.searchsorted(self._bounds))
+        return np.repeat(np.arange(len(batches), dtype=np.int32)[::-1], batches)
+
+    def _matched(self, order: Array, lengths: Array, epoch: int, world_size: int) -> Array:
+        """Change the `order` of shuffled batches, so that each step's are alike in length.
 
         Steps, and the ranks in each, come in a random order. So any one rank's batches are as
         random a run as before. A last step that is not full stays as it is.
         """
-        steps, seeds = len(lengths) // world_size, (self.ordering.seed, epoch)
+        steps, seeds = len(order) // world_size, (self.ordering.seed, epoch)
         windows = -(-len(self.draws.lengths) // self.ordering.shuffle_window)
+        count = steps * world_size
         # No batch moves further than a quarter of a window, which keeps the reading local.
         together = max(_LEAST_MATCHED, steps if windows == 1 else steps // (4 * windows))
-        stretches = np.arange(steps) // together
-        mixed = shuffled(steps * world_size, *seeds, "ties").astype(np.int64)
-        by_length = mixed[np.lexsort((lengths[mixed], stretches[mixed // world_size]))]
+        spans, span_count = np.arange(steps) // together, steps // together + 1
+        ties = led_by(
+            lengths[order[:count]], int(lengths.max()) + 1, random_keys(count, *seeds, "ties")
+        )
+        by_length = sort_positions(led_by(np.repeat(spans, world_size), span_count, ties))
         # Sorting a step's batches by their shuffled places gives no rank the longest.
         matched = np.sort(by_length.reshape(steps, world_size), axis=1)
-        step_order = np.lexsort((shuffled(steps, *seeds, "steps"), stretches))
-        return np.append(matched[step_order], np.arange(steps * world_size, len(lengths)))
+        step_order = np.lexsort((shuffled(steps, *seeds, "steps"), spans))
+        return np.append(order[matched[step_order]], order[count:])
+
+
+def _starts(sizes: Array) -> Array:
+    starts = np.cumsum(sizes)
+    starts -= sizes
+    return starts
+
+
+def _lazy_epoch(starts: Array, sizes: Array, rows_of: Callable[[Array, Array], Array]) -> Epoch:
+    """Return an epoch of the batches at these places, whose rows are found when they are needed."""
+    rows = LazyRows(sizes, lambda batches: rows_of(starts[batches], sizes[batches]))
+    return Epoch(rows, _starts(sizes), sizes)
 
 
 class RankBatch(NamedTuple):
@@ -239,17 +299,23 @@ class SharedEpoch:
         self._packs = epoch.packs
         ends = np.cumsum(epoch.sizes)
         first = int(ends.searchsorted(offset, "right"))
-        sizes = np.minimum(epoch.sizes[first:], ends[first:] - offset)
-        starts = (epoch.starts + epoch.sizes)[first:] - sizes
+        starts, sizes = epoch.starts[first:], epoch.sizes[first:]
+        if len(sizes) and (used := offset - (ends[first] - sizes[0])):
+            starts, sizes = (
+                np.append(starts[0] + used, starts[1:]),
+                np.append(sizes[0] - used, sizes[1:]),
+            )
+        del ends
         self.steps = step_count(len(sizes), world_size, drop_last=drop_last)
         self._starts, self._sizes = _cut_into(starts, sizes, self.steps * world_size, world_size)
-        self._ends = offset + np.cumsum(self._sizes)
+        self._ends = np.cumsum(self._sizes)
+        self._ends += offset
 
     def batch(self, step: int, rank: int, epoch: int) -> RankBatch:
         """Return a rank's rows in a step. They are `repeated` if they are there only to fill it."""
         number = step * self._world_size + rank
         if repeated := number >= len(self._sizes):
-            rows = self._rows[[number % len(self._rows)]].astype(np.int64)
+            rows = self._rows[np.array([number % len(self._rows)])].astype(np.int64)
         else:
             start = self._starts[number]
             rows = self._rows[start : start + self._sizes[number]].astype(np.int64)
@@ -270,45 +336,34 @@ class SharedEpoch:
         return -(-int(self._ends.searchsorted(offset, "right")) // self._world_size)
 
 
-def longest_first(lengths: Array) -> Array:
-    """Return the positions by falling length, and by rising position among equals."""
-    return _sort_positions((lengths.max() - lengths).astype(np.uint64) << np.uint64(32))
+def cut_evenly(runs: Array, size: Array | int) -> Array:
+    """Return the sizes of batches that are all full but the last of each run of rows."""
+    batches = -(-runs // size)
+    sizes = np.repeat(np.broadcast_to(size, len(runs)).astype(np.int64), batches)
+    sizes[np.cumsum(batches)[runs > 0] - 1] = ((runs - 1) % size + 1)[runs > 0]
+    return sizes
 
 
-def _sort_positions(keys: Array) -> Array:
-    """Return the positions that sort 64-bit keys, overwriting `keys`.
-
-    The positions take the place of the keys' lowest bits. That settles ties in the same way
-    everywhere, and lets NumPy's fastest sort do the work.
-    """
-    low = np.uint64(2 ** len(keys).bit_length() - 1)
-    keys &= ~low
-    keys |= np.arange(len(keys), dtype=np.uint32)
-    keys.sort()
-    keys &= low
-    return keys.astype(np.uint32)
-
-
-def shuffled(count: int, *seeds: int | str) -> Array:
-    return _sort_positions(random_bits(np.arange(count), *seeds))
-
-
-def cut_evenly(rows: int, size: int) -> Array:
-    """Return the sizes of batches that are all full but the last."""
-    return np.diff(np.arange(0, rows, size), append=rows)
-
-
-def _fill_in_order(capacities: Array, full_size: int | None, outliers: Array) -> Array:
-    """Make each batch as large as its rows allow, keeping their order. Outliers go alone."""
-    if full_size:
-        runs = np.diff(np.unique([0, *outliers, *(outliers + 1), len(capacities)]))
-        return np.concatenate([np.empty(0, np.int64), *(cut_evenly(n, full_size) for n in runs)])
+def _fill_in_order(capacities: Array) -> Array:
+    """Return the sizes of batches that each take rows for as long as all their capacities allow."""
     sizes, start = [], 0
     while start < len(capacities):
         allowed = np.minimum.accumulate(capacities[start : start + capacities[start]])
         sizes.append(int(np.count_nonzero(allowed > np.arange(len(allowed)))))
         start += sizes[-1]
     return np.array(sizes, np.int64)
+
+
+def _fill_in_blocks(capacities: Measure) -> Array:
+    """Return what `_fill_in_order` would, for a store that is worth compiling a kernel for."""
+    from voxmill.dsp._kernels.places import fill_batches
+
+    sizes, size, allowed = [], 0, len(capacities.column)
+    for block in capacities.blocks():
+        full = np.empty(len(block), np.int64)
+        count, size, allowed = fill_batches(block.astype(np.int64), size, allowed, full)
+        sizes.append(full[:count].copy())
+    return np.concatenate([*sizes, [size]])
 
 
 def _cut_into(starts: Array, sizes: Array, wanted: int, world_size: int) -> tuple[Array, Array]:
@@ -319,14 +374,15 @@ def _cut_into(starts: Array, sizes: Array, wanted: int, world_size: int) -> tupl
     # Cut the last step's batches, and earlier ones only if those have too few rows.
     needed = int(np.cumsum(sizes[::-1] - 1).searchsorted(cuts)) + 1
     tail = len(sizes) - max(needed, len(sizes) % world_size)
-    pieces = np.ones(len(sizes), np.int64)
-    largest = [(-float(sizes[batch]), batch) for batch in range(tail, len(sizes))]
+    last = sizes[tail:]
+    pieces = np.ones(len(last), np.int64)
+    largest = [(-float(size), batch) for batch, size in enumerate(last)]
     heapq.heapify(largest)
     for _ in range(cuts):
         _, batch = largest[0]
         pieces[batch] += 1
-        heapq.heapreplace(largest, (-sizes[batch] / pieces[batch], batch))
-    piece = np.arange(pieces.sum()) - np.repeat(np.cumsum(pieces) - pieces, pieces)
-    starts, sizes, pieces = (np.repeat(values, pieces) for values in (starts, sizes, pieces))
-    low, high = sizes * piece // pieces, sizes * (piece + 1) // pieces
-    return starts + low, high - low
+        heapq.heapreplace(largest, (-last[batch] / pieces[batch], batch))
+    piece = np.arange(pieces.sum()) - np.repeat(_starts(pieces), pieces)
+    firsts, last, pieces = (np.repeat(values, pieces) for values in (starts[tail:], last, pieces))
+    low, high = last * piece // pieces, last * (piece + 1) // pieces
+    return np.append(starts[:tail], firsts + low), np.append(sizes[:tail], high - low)

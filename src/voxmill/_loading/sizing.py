@@ -1,13 +1,14 @@
 """How large a padded batch is: the rows that its budgets allow, and its fields' padding."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._loading.budgets import Asked, Budget, Limits, margins_of
 from voxmill._loading.examples import Examples
+from voxmill._loading.lengths import Histogram, greatest, highest
 from voxmill._loading.options import BatchOption, draws_of
 from voxmill._loading.plan import Ordering, Plan
 from voxmill._recipes.constraints import spare_frames
@@ -48,16 +49,28 @@ class Sizing:
         self.counted = [name for each in self._budgets for name in each.counted]
         self.pads_all_alike = all(each.pads_all_alike for each in self._budgets)
 
-        lengths = self.lengths()
-        self.longest = int(lengths.max())
+        self._lengths = self._all_lengths()
+        self.longest = highest(self._lengths)
         self._longest: dict[str, Array] = {}  # of each field, in each shape
         if limits.shapes is not None:
-            self._tops = _best_tops(lengths, limits.shapes)
-            shape_of_row = self._tops.searchsorted(lengths)
-            for name in settings.stored:
-                longest = np.zeros(len(self._tops), np.int64)
-                np.maximum.at(longest, shape_of_row, examples.longest(name))
-                self._longest[name] = np.maximum.accumulate(longest)
+            self._tops = _best_tops(Histogram(self._lengths), limits.shapes)
+            self._longest = {name: self.longest_of(name, self._tops) for name in settings.stored}
+
+    def _all_lengths(self) -> Array:
+        if len(self._budgets) == 1:
+            return self._budgets[0].lengths()
+        share = partial(_share, scale=self._budgets[0].limit)
+        return greatest(
+            [
+                measure.then(each.padded).then(partial(share, limit=each.limit))
+                for each in self._budgets
+                for measure in each.measures()
+            ]
+        )
+
+    def longest_of(self, name: str, tops: Array) -> Array:
+        """Return a field's most steps in the rows whose lengths are within each of some `tops`."""
+        return self._examples.measure(name).beside(self._lengths, tops)
 
     def plan(self, ordering: Ordering, *, outliers_apart: bool = False) -> Plan:
         """Return the batches of every epoch, at these sizes."""
@@ -70,6 +83,8 @@ class Sizing:
 
     def lengths(self, rows: Array | None = None) -> Array:
         """Return the lengths of some rows, or of all: the most that each can have in any epoch."""
+        if rows is None:
+            return self._lengths
         if len(self._budgets) == 1:
             return self._budgets[0].lengths(rows)
         taken = [(each.padded(each.lengths(rows)), each.limit) for each in self._budgets]
@@ -102,29 +117,29 @@ class Sizing:
 
 def greatest_share(taken: Sequence[tuple[Array, int]]) -> Array:
     """Given what rows take of some limits, return each one's most, as a share of the first."""
-    scale = float(taken[0][1])
-    shares = (np.ceil(amounts * scale / limit).astype(np.int64) for amounts, limit in taken)
-    return reduce(np.maximum, shares)
+    return reduce(np.maximum, (_share(amounts, limit, taken[0][1]) for amounts, limit in taken))
+
+
+def _share(amounts: Array, limit: int, scale: int) -> Array:
+    return np.asarray(np.ceil(amounts * float(scale) / limit), np.int64)
 
 
 def _rows_of_the_longest(budget: Budget) -> int:
     """Count the rows that a budget allows beside the longest, which must fit it."""
-    lengths = budget.lengths()
-    most = int(budget.padded(lengths.max(keepdims=True))[0])
+    most = max(measure.then(budget.padded).most() for measure in budget.measures())
     if most > budget.limit:
         remedy = f"Raise {budget.asked.argument}"
-        budget.refuse(budget.padded(lengths), budget.limit, str(budget.asked), remedy)
+        budget.refuse(budget.limit, str(budget.asked), remedy)
     return budget.limit // max(1, most)
 
 
-def _best_tops(lengths: Array, count: int) -> Array:
+def _best_tops(lengths: Histogram, count: int) -> Array:
     """Choose at most `count` lengths to pad up to, with the least padding in all."""
-    ordered = np.sort(lengths)
-    picks = np.linspace(0, len(ordered) - 1, max(_CANDIDATE_SHAPES, count)).round().astype(int)
-    tops = np.unique(ordered[picks])
+    picks = np.linspace(0, len(lengths) - 1, max(_CANDIDATE_SHAPES, count)).round().astype(int)
+    tops = np.unique(lengths.at(len(lengths) - 1 - picks))
     if count >= len(tops):
         return tops
-    covered = ordered.searchsorted(tops, "right").astype(float)
+    covered = (len(lengths) - lengths.above(tops)).astype(float)
     # step[i, j] pads the rows above tops[i] to tops[j]; cost[j] is the least with tops[j] last.
     step = np.where(tops[:, None] < tops, (covered - covered[:, None]) * tops, np.inf)
     cost = covered * tops

@@ -1,0 +1,128 @@
+"""Working on the lengths of all rows a block at a time, so that no temporary is as long as a store.
+
+A whole column may be mapped from its file, in int32, or be one number that is broadcast.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from voxmill._base.arrays import Array
+
+Conversion = Callable[[Array], Array]
+
+_BLOCK = 2**17  # rows
+_LONGEST_IN_TABLE = 2**22
+
+
+def blocks(total: int, size: int | None = None) -> Iterator[slice]:
+    size = size or _BLOCK
+    return (slice(start, min(start + size, total)) for start in range(0, total, size))
+
+
+def highest(column: Array) -> int:
+    return int(column.max() if column.strides[0] else column[0])
+
+
+def table_width(column: Array) -> int:
+    """Return the lengths that are worth a table's entry each, which are those under this."""
+    return min(highest(column) + 1, len(column), _LONGEST_IN_TABLE)
+
+
+class Measure(NamedTuple):
+    """A length for each row: a `column`, after `steps` that never put a longer row lower."""
+
+    column: Array
+    steps: tuple[Conversion, ...] = ()
+
+    def then(self, step: Conversion) -> "Measure":
+        return Measure(self.column, (*self.steps, step))
+
+    def convert(self, cells: Array) -> Array:
+        return reduce(lambda lengths, step: step(lengths), self.steps, cells.astype(np.int64))
+
+    def most(self) -> int:
+        return int(self.convert(np.array([highest(self.column)]))[0])
+
+    def total(self) -> int:
+        return sum(int(part.sum(dtype=np.int64)) for part in self.blocks())
+
+    def is_within(self, other: "Measure") -> bool:
+        """Say whether no row is longer by this measure than by the other."""
+        return all((a <= b).all() for a, b in zip(self.blocks(), other.blocks(), strict=True))
+
+    def blocks(self) -> Iterator[Array]:
+        """Yield the lengths, in the blocks that `blocks` gives."""
+        column = self.column
+        parts = (column[rows] for rows in blocks(len(column)))
+        if not self.steps:
+            return parts
+        if (most := highest(column)) >= min(len(column), _LONGEST_IN_TABLE):
+            return map(self.convert, parts)
+        table = self.convert(np.arange(most + 1))
+        table = table.astype(np.int32 if table.max() < 2**31 else np.int64)
+        return (table.take(part, mode="clip") for part in parts)
+
+    def beside(self, lengths: Array, tops: Array) -> Array:
+        """Return, for each of some rising `tops`, the most of any row whose length is within it."""
+        found = np.zeros(len(tops), np.int64)
+        classes = Measure(lengths, (tops.searchsorted,)).blocks()
+        for own, cells in zip(classes, Measure(self.column).blocks(), strict=True):
+            higher = np.flatnonzero(cells > found.take(own))
+            np.maximum.at(found, own[higher], cells[higher])
+        return self.convert(np.maximum.accumulate(found))
+
+
+def greatest(measures: Sequence[Measure]) -> Array:
+    """Return each row's greatest length by any of some measures. It may be read-only."""
+    total = len(measures[0].column)
+    if len(measures) == 1 and not measures[0].steps:
+        return measures[0].column
+    if not any(each.column.strides[0] for each in measures):
+        return np.broadcast_to(max(each.most() for each in measures), total)
+    lengths: Array = np.empty(total, np.int32)
+    for rows, *parts in zip(blocks(total), *(each.blocks() for each in measures), strict=True):
+        part = reduce(np.maximum, parts)
+        if part.itemsize > lengths.itemsize and part.max() >= 2**31:
+            lengths = lengths.astype(np.int64)
+        lengths[rows] = part
+    return lengths
+
+
+class Histogram:
+    """The lengths as if sorted longest first. `lengths[i]` is at `bounds[i] : bounds[i + 1]`."""
+
+    def __init__(self, column: Array) -> None:
+        if column.strides[0]:
+            lengths, counts = _count(column)
+        else:
+            lengths, counts = column[:1], np.array([len(column)])
+        self.lengths, self.counts = lengths[::-1].astype(np.int64), counts[::-1]
+        self.bounds = np.append(0, np.cumsum(self.counts))
+
+    def __len__(self) -> int:
+        return int(self.bounds[-1])
+
+    def at(self, places: Array | int) -> Array:
+        return np.asarray(self.lengths[self.bounds.searchsorted(places, "right") - 1])
+
+    def above(self, lengths: Array | int) -> Array:
+        """Count the rows that are longer."""
+        return np.asarray(self.bounds[(-self.lengths).searchsorted(-lengths)])
+
+
+def _count(column: Array) -> tuple[Array, Array]:
+    """Return the distinct lengths, rising, and their counts. Only very long ones are sorted."""
+    width = table_width(column)
+    counts, long = np.zeros(width, np.int64), [column[:0]]
+    for rows in blocks(len(column), max(_BLOCK, 4 * width)):
+        part = column[rows]
+        if part.max() >= width:
+            long.append(part[part >= width])
+            part = part[part < width]
+        counts += np.bincount(part, minlength=width)
+    short = np.flatnonzero(counts)
+    others, other_counts = np.unique(np.concatenate(long), return_counts=True)
+    return np.append(short, others), np.append(counts[short], other_counts)
