@@ -1,13 +1,15 @@
-"""Opening, starting, resuming and memory with 10 million utterances, beside Lhotse at 1 million.
+"""A first batch, a resume and their memory with 100 million utterances, beside Lhotse at 100,000.
 
-The large store is a small one whose index is repeated under new ids, so its rows share their
-features. Each measurement runs in a process of its own, with the files in the page cache.
+The large store is a small one whose rows are repeated under new ids, so they share their features.
+It takes about 8 GB. Each measurement runs in a process of its own, with the files in the page
+cache, and counts from before the store is opened.
 """
 
 import itertools
 import json
 import multiprocessing
 import shutil
+import threading
 import time
 import warnings
 
@@ -19,26 +21,58 @@ import pyarrow.compute as pc
 import voxmill
 from harness import arguments, corpus, private_bytes, report
 from voxmill._store.arrow_files import write_table
-from voxmill._store.manifest import TABLES
+from voxmill._store.manifest import INDEX, LOCATIONS, SHARDS, TABLES, TableFile
 from voxmill._store.store import view_of
+from voxmill._store.table_writer import BLOCK_ROWS, write_lengths, write_locations
 from voxmill._store.writer import open_writer
 
 SECONDS = 200  # in a batch
-SHARES = (0.01, 0.9)
+SHARE = 0.9  # of an epoch, after which it is resumed
+KINDS_OF_BLOCK = 61  # which differ in their rows; the rest differ only in their ids
+RECIPE = {
+    "features.mel.bins": 1,
+    "features.live": {"kind": "spectrogram", "stored": False},
+}
+ON_8 = {"rank": 3, "world_size": 8}
+CASES = {
+    "`batch_size=32`": {"batch_size": 32},
+    "`batch_size=32`, with `drop_last`, on 8 ranks": {"batch_size": 32, "drop_last": True, **ON_8},
+    "`max_seconds`": {"max_seconds": SECONDS},
+    "`max_seconds`, on 8 ranks": {"max_seconds": SECONDS, **ON_8},
+    "`max_frames`, with mels on the fly, on 8 ranks": {
+        "max_frames": {"live": 17_000},
+        "fields": ["live"],
+        **ON_8,
+    },
+    "`max_seconds`, with `shuffle=False`": {"max_seconds": SECONDS, "shuffle": False},
+}
 
 
 def build_store(args, path):
     shutil.rmtree(path, ignore_errors=True)
-    small = voxmill.recipe("fastpitch", {"features.mel.bins": 1, "features.pitch": None})
-    snapshot = view_of(voxmill.prepare(corpus(args, 4), path, small)).snapshot
-    picks = np.random.default_rng(0).integers(snapshot.manifest.utterances, size=args.rows)
-    index = snapshot.table("index").drop_columns(["text", "raw_text", "audio_file"]).take(picks)
-    index = index.set_column(0, "id", pc.cast(pa.array(np.arange(args.rows)), pa.large_string()))
-    tables = {"index": index, "locations": snapshot.table("locations").take(picks)}
-    files = snapshot.manifest.tables | {n: write_table(path / TABLES, t) for n, t in tables.items()}
+    recipe = voxmill.recipe("hifigan", RECIPE)
+    snapshot = view_of(voxmill.prepare(corpus(args, 1), path, recipe, progress=False)).snapshot
+    small = snapshot.table(INDEX)
+    small = small.drop_columns({"text", "raw_text", "audio_file"} & set(small.column_names))
+    random, kinds, files = np.random.default_rng(0), {}, {INDEX: [], LOCATIONS: [], SHARDS: []}
+    for number, start in enumerate(range(0, args.rows, BLOCK_ROWS)):
+        count = min(BLOCK_ROWS, args.rows - start)
+        if (kind := (number % KINDS_OF_BLOCK, count)) not in kinds:
+            picks = random.integers(len(small), size=count)
+            index, locations = small.take(picks), snapshot.table(LOCATIONS).take(picks)
+            # A real corpus has nearly every length in samples, which makes planning slower.
+            samples = pc.add(index["samples"], random.integers(1000, size=count))
+            index = index.set_column(index.column_names.index("samples"), "samples", samples)
+            kinds[kind] = index, write_locations(path, locations, snapshot.table(SHARDS), 0, count)
+        index, others = kinds[kind]
+        ids = pc.cast(pa.array(np.arange(start, start + count)), pa.large_string())
+        file = write_table(path / TABLES, index.set_column(0, "id", ids))
+        for name, each in {INDEX: TableFile(file.name, file.size, count), **others}.items():
+            files[name].append(each)
+    tables = snapshot.manifest.tables | files | write_lengths(path, files[INDEX])
     with open_writer(path) as held:
-        held.commit(msgspec.structs.replace(snapshot.manifest, tables=files, utterances=args.rows))
-    return index["seconds"][: args.lhotse_rows].to_pylist()
+        held.commit(msgspec.structs.replace(snapshot.manifest, tables=tables, utterances=args.rows))
+    return random.choice(np.asarray(small["seconds"]), args.lhotse_rows).tolist()
 
 
 def timed(work):
@@ -47,34 +81,31 @@ def timed(work):
     return time.perf_counter() - start, result
 
 
-def measure_ours(path, epochs):
-    def loader():
-        return voxmill.Loader(store, max_seconds=SECONDS, fields=["mel"])
+def measure_ours(path, options, state=None):
+    """Return the time to a first batch, the process's most private memory, and a later state."""
+    open_store, make_loader = voxmill.open, voxmill.Loader  # imports are not counted
+    memory, done = [], threading.Event()
 
-    open_store, _ = voxmill.open, voxmill.Loader  # imports are not counted, here or for Lhotse
-    before = private_bytes()
-    opening, store = timed(lambda: open_store(path))
-    first, _ = timed(lambda: next(iter(loader())))
-    running, memory = loader(), []
-    for epoch in range(epochs):  # all that an epoch allocates is there by its first batch
-        running.set_epoch(epoch)
-        for step, _ in enumerate(itertools.islice(running, 2000)):
-            if step == 1999:
-                memory.append((private_bytes() - before) / len(store))
-    resumes = []
-    for share in SHARES:
-        running.set_epoch(0)
-        for _ in itertools.islice(running.batch_sampler, int(share * len(running))):
-            pass
-        state = json.dumps(running.state_dict())
+    def watch():
+        while not done.wait(0.01):
+            memory.append(private_bytes())
 
-        def resume(state=state):
-            resumed = loader()
-            resumed.load_state_dict(json.loads(state))
-            return next(iter(resumed))
+    def start():
+        loader = make_loader(open_store(path), **{"fields": ["mel"], "crop": False, **options})
+        if state:
+            loader.load_state_dict(state)
+        batches = iter(loader)
+        next(batches)
+        return loader, batches
 
-        resumes.append(min(timed(resume)[0] for _ in range(3)))
-    return opening, first, resumes, memory
+    threading.Thread(target=watch, daemon=True).start()
+    seconds, (loader, batches) = timed(start)
+    for _ in itertools.islice(batches, 10):
+        pass
+    done.set()
+    batches.close()
+    loader._sampler.skip_to(0, int(SHARE * len(loader)))  # to spare millions of steps
+    return seconds, max(memory), json.loads(json.dumps(loader.state_dict()))
 
 
 def write_cuts(path, durations):
@@ -92,22 +123,19 @@ def measure_lhotse(path, rows):
 
     warnings.simplefilter("ignore")
     _ = lhotse.dataset
-    before = private_bytes()
-    opening, cuts = timed(lambda: lhotse.CutSet.from_jsonl_lazy(path))
-    first, _ = timed(lambda: next(iter(sampler())))
-    running, seen, resumes = sampler(), 0, []
+    first, cuts = timed(lambda: lhotse.CutSet.from_jsonl_lazy(path))
+    first += timed(lambda: next(iter(sampler())))[0]
+    running, seen = sampler(), 0
     batches = iter(running)
-    for share in SHARES:
-        while seen < share * rows:
-            seen += len(next(batches))
+    while seen < SHARE * rows:
+        seen += len(next(batches))
 
-        def resume():
-            resumed = sampler()
-            resumed.load_state_dict(running.state_dict())
-            return next(iter(resumed))
+    def resume():
+        resumed = sampler()
+        resumed.load_state_dict(running.state_dict())
+        return next(iter(resumed))
 
-        resumes.append(timed(resume)[0])
-    return opening, first, resumes, [(private_bytes() - before) / rows]
+    return first, timed(resume)[0]
 
 
 def in_new_process(function, *values):
@@ -116,28 +144,22 @@ def in_new_process(function, *values):
 
 
 def main():
-    args = arguments(__doc__, rows=10_000_000, lhotse_rows=1_000_000, epochs=20)
-    path, cuts = args.work / "scale.store", args.work / "cuts.jsonl"
-    write_cuts(cuts, build_store(args, path))
-    ours = in_new_process(measure_ours, path, args.epochs)
-    theirs = in_new_process(measure_lhotse, cuts, args.lhotse_rows)
-
-    def both(pick):
-        return f"{pick(ours):.2f} s; Lhotse {pick(theirs):.2f} s"
-
-    memory = f"{ours[3][0]:.1f} in the first epoch, at most {max(ours[3]):.1f} in {args.epochs}"
-    rows = [
-        ("Opening", both(lambda found: found[0]), "1 s"),
-        ("A first batch", both(lambda found: found[1]), "5 s"),
-        ("Resuming at 1%", both(lambda found: found[2][0]), ""),
-        ("Resuming at 90%", both(lambda found: found[2][1]), "as at 1%"),
-        (
-            "Private bytes for each utterance",
-            f"{memory}; Lhotse {theirs[3][0]:.1f}",
-            "64, and flat",
-        ),
-    ]
-    shutil.rmtree(path)
+    args = arguments(__doc__, rows=100_000_000, lhotse_rows=100_000)
+    path, cuts, rows = args.work / "scale.store", args.work / "cuts.jsonl", []
+    try:
+        write_cuts(cuts, build_store(args, path))
+        for options in list(CASES.values())[-2:]:  # which compile every kernel
+            in_new_process(measure_ours, path, options)
+        for name, options in CASES.items():
+            first, memory, state = in_new_process(measure_ours, path, options)
+            resume, again, _ = in_new_process(measure_ours, path, options, state)
+            found = f"{first:.2f} s; resuming {resume:.2f} s; {max(memory, again) / 1e9:.2f} GB"
+            rows.append((f"A first batch with {name}", found, "3 s and 1 GB"))
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+    first, resume = in_new_process(measure_lhotse, cuts, args.lhotse_rows)
+    found = f"{first:.2f} s; resuming {resume:.2f} s"
+    rows.append((f"Lhotse's first batch, of {args.lhotse_rows:,} cuts", found, ""))
     report(rows, "lhotse")
 
 

@@ -100,7 +100,7 @@ class Places:
         bounds = np.array([0, start, end, len(self._lengths) - len(self._left_out)])
         windows = np.array([[0, 0, 0], [-1, self._windows - 1, -1]])
         found, places = self.collect(bounds, windows, np.array([0, end - start, 0]))
-        rows = np.empty_like(found)
+        rows: Array = np.empty_like(found)
         rows[places - start] = found
         return rows
 

@@ -338,7 +338,7 @@ class SharedEpoch:
 
 def cut_evenly(runs: Array, size: Array | int) -> Array:
     """Return the sizes of batches that are all full but the last of each run of rows."""
-    batches = -(-runs // size)
+    batches: Array = -(-runs // size)
     sizes = np.repeat(np.broadcast_to(size, len(runs)).astype(np.int64), batches)
     sizes[np.cumsum(batches)[runs > 0] - 1] = ((runs - 1) % size + 1)[runs > 0]
     return sizes
