@@ -4,9 +4,8 @@ import json
 import multiprocessing
 import os
 import shutil
-import sqlite3
 import uuid
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -178,10 +177,13 @@ def test_damage_in_a_bucket_is_refused_and_is_not_cached(speech, upload, tmp_pat
     assert read_all(upload(store.path), cache_gb=cache_gb) == right
 
 
-def test_a_cache_that_mixes_its_rows_up_is_not_believed(speech, upload, tmp_path):
+def test_a_cache_that_mixes_its_shards_up_is_not_believed(speech, upload, tmp_path):
     url = upload(speech().path)
     right = read_all(url, cache_gb=1)
-    with closing(sqlite3.connect(tmp_path / "cache/rows.sqlite")) as database, database:
-        first = "SELECT checksum, data FROM rows LIMIT 1"
-        assert database.execute(f"UPDATE rows SET (checksum, data) = ({first})").rowcount > 1
+    copies = sorted(tmp_path.glob("cache/shards/*.arrow"))
+    assert len(copies) > 2
+    held = [copy.read_bytes() for copy in copies]
+    for copy, another in zip(copies, held[1:] + held[:1], strict=True):
+        copy.write_bytes(another)
     assert read_all(url, cache_gb=1) == right
+    assert [copy.read_bytes() for copy in copies] == held
