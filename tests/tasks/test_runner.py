@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 import pytest
-from tasks.toy_jobs import Squares, Waits
+from tasks.toy_jobs import Counts, Model, Squares, Waits
 
 import voxmill
 from voxmill._audio.clips import reading_order
@@ -76,6 +76,27 @@ def test_closing_lets_a_running_task_save_its_work(tmp_path, isolate):
             next(results)
     assert (tmp_path / "saved").exists()
     assert threading.active_count() == threads
+
+
+@posix
+def test_a_child_and_what_lasts_go_on_from_job_to_job_until_the_child_is_lost():
+    first, second = Model(), Model()
+    with TaskRunner(1, isolate=True, progress=False) as tasks_runner:
+
+        def do(name, *models):
+            (result,) = tasks_runner.run(Counts(name, list(models)), [[0, 1]], label="", total=2)
+            return result
+
+        found = [do("a", first), do("b"), do("c", second, first), do("d", first, second)]
+        child = found[0][1]
+        counts = {"a": [1], "b": [], "c": [1, 2], "d": [3, 2]}
+        assert found == [(name, child, each) for name, each in counts.items()]
+        os.kill(child, 9)
+        os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+        _, child, counts = do("e", second, first)
+        assert counts == [1, 1]
+    with pytest.raises(ProcessLookupError):
+        os.kill(child, 0)
 
 
 @pytest.mark.parametrize("least", [1, 100, 768, 5000])

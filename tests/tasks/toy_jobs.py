@@ -9,6 +9,7 @@ from pathlib import Path
 
 import voxmill
 from voxmill._tasks.runner import Job
+from voxmill._tasks.sending import Lasting
 
 
 @dataclass
@@ -33,6 +34,29 @@ class Squares(Job):
             time.sleep(0.01)
             return threading.get_ident()
         return item**2
+
+
+class Model(Lasting):
+    """Counts the tasks that each copy of it has seen."""
+
+    tasks = 0
+
+
+@dataclass
+class Counts(Job):
+    """Gives its name, its process, and how many tasks each of its models has seen there."""
+
+    name: str
+    models: list[Model]
+    gpus: float = 0
+
+    def start(self):
+        return self.work
+
+    def work(self, task, tick, stop):
+        for model in self.models:
+            model.tasks += 1
+        return self.name, os.getpid(), [model.tasks for model in self.models]
 
 
 @dataclass

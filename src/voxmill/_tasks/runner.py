@@ -1,10 +1,10 @@
 """Running a job's tasks, and finding the item to blame when one crashes.
 
 A *task* is a list of items, such as clips. An *executor* runs tasks: on threads, in child processes
-or on Ray. The pickles here go between a process and its own children, never to or from a file.
+or on Ray. Processes outlive a job, so that a run of many jobs loads a model once in each. The
+pickles here go between a process and its own children, never to or from a file.
 """
 
-import io
 import math
 import os
 import pickle
@@ -17,8 +17,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from subprocess import PIPE, Popen
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
@@ -28,6 +29,10 @@ from voxmill._base.process import describe_death
 from voxmill._base.progress import Progress, show_progress
 from voxmill._base.threads import thread_count
 from voxmill._storage.paths import AnyPath
+from voxmill._tasks.sending import Parcel, Sender, unpack
+
+if TYPE_CHECKING:
+    from voxmill._tasks.on_ray import Cluster
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -52,6 +57,7 @@ class Job(Generic[Item, Result]):
 
     pickling_advice = "Define its functions in a module"  # for the user, if that fails
     most_at_once: int | None = None  # of its tasks on one machine, if memory limits them
+    gpus: float = 0  # that each of its workers holds, on Ray
 
     def start(self) -> Work[Item, Result]:
         """Return the function that does a task. Each process calls this once; threads share it."""
@@ -113,21 +119,82 @@ class _ChildPickler(pickle.Pickler):
         return NotImplemented
 
 
+class _Child:
+    """A child process, which answers one task at a time."""
+
+    def __init__(self) -> None:
+        command = [sys.executable, "-c", _SERVE, *sys.path]
+        self.process: Any = Popen(command, stdin=PIPE, stdout=PIPE)
+        self.is_busy = False
+        self._parcel: Parcel | None = None  # of the job that it has started
+
+    def ask(self, parcel: Parcel, task: list[Any]) -> tuple[Any, list[float]]:
+        """Return a task's result, and each item's seconds. After an error the child has ended."""
+        request = pickle.dumps((None if parcel is self._parcel else parcel, task))
+        self._parcel = parcel
+        try:
+            self.process.stdin.write(request)
+            self.process.stdin.flush()
+            answer: tuple[Any, list[float]] | Exception = pickle.load(self.process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            how = describe_death(self.end())
+            raise CrashError(how, 0 if how in _NO_FAULT else math.inf) from None
+        if isinstance(answer, Exception):
+            self.end()  # an error is a child's last answer
+            raise answer
+        return answer
+
+    def hang_up(self) -> None:
+        for pipe in (self.process.stdin, self.process.stdout):
+            with suppress(OSError):
+                pipe.close()
+
+    def end(self) -> int:
+        self.hang_up()
+        return int(self.process.wait())
+
+
+class _Children:
+    """A run's child processes, which go on from one job to the next."""
+
+    def __init__(self) -> None:
+        self.sender, self.lock = Sender(_ChildPickler), threading.Lock()
+        self.all: list[_Child] = []
+
+    def take(self) -> _Child:
+        """Return the oldest idle child, so that a job which may use only a few has the same few."""
+        for child in [each for each in self.all if not each.is_busy]:
+            if child.process.poll() is None:
+                break
+            child.end()
+            self.all.remove(child)
+        else:
+            self.all.append(child := _Child())
+        child.is_busy = True
+        return child
+
+    def close(self) -> None:
+        for child in self.all:
+            child.hang_up()
+        for child in self.all:
+            child.end()
+
+
 class Processes(Executor[Item, Result]):
     """The executor that runs tasks in child processes, so that a crash loses only one task."""
 
-    def __init__(self, job: Job[Item, Result], count: int, progress: Progress) -> None:
-        pickled = io.BytesIO()
+    def __init__(
+        self, job: Job[Item, Result], count: int, progress: Progress, children: _Children
+    ) -> None:
         try:
-            _ChildPickler(pickled).dump(job)
+            self._parcel = children.sender.pack(job)
         except (pickle.PicklingError, AttributeError, TypeError):
             raise UsageError(
                 f"A child process cannot be given a function itself. {job.pickling_advice}, or "
                 "leave isolate out."
             ) from None
-        self._pickled_job, self._count, self._progress = pickled.getvalue(), count, progress
+        self._count, self._progress, self._children = count, progress, children
         self._pool = ThreadPoolExecutor(count, thread_name_prefix="voxmill")
-        self._children: dict[int, Any] = {}  # one for each thread
         self._closed = False
 
     def capacity(self) -> int:
@@ -137,12 +204,14 @@ class Processes(Executor[Item, Result]):
         return self._pool.submit(self._run, task)
 
     def close(self) -> None:
-        self._closed = True
-        for child in list(self._children.values()):
-            child.terminate()  # which lets it save the items that it has finished
+        with self._children.lock:
+            self._closed = True
+            busy = [child for child in self._children.all if child.is_busy]
+        for child in busy:
+            child.process.terminate()  # which lets it save the items that it has finished
         self._pool.shutdown(cancel_futures=True)
-        for thread in list(self._children):
-            self._end_child(thread)
+        for child in busy:
+            child.end()
 
     def _run(self, task: list[Item]) -> Result:
         if len(task) == 1:  # an item is blamed only if it crashes twice
@@ -151,34 +220,17 @@ class Processes(Executor[Item, Result]):
         return self._ask_child(task)
 
     def _ask_child(self, task: list[Item]) -> Result:
-        thread, request = threading.get_ident(), pickle.dumps(task)
-        if self._closed:
-            raise CrashError("it was stopped", 0)
-        if thread not in self._children:
-            command = [sys.executable, "-c", _SERVE, *sys.path]
-            self._children[thread] = Popen(command, stdin=PIPE, stdout=PIPE)
-            request = self._pickled_job + request
-        child = self._children[thread]
+        with self._children.lock:
+            if self._closed:
+                raise CrashError("it was stopped", 0)
+            child = self._children.take()
         try:
-            child.stdin.write(request)
-            child.stdin.flush()
-            answer: tuple[Result, list[float]] | Exception = pickle.load(child.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):
-            how = describe_death(self._end_child(thread))
-            raise CrashError(how, 0 if how in _NO_FAULT else math.inf) from None
-        if isinstance(answer, Exception):
-            self._end_child(thread)  # an error is a child's last answer
-            raise answer
+            answer: tuple[Result, list[float]] = child.ask(self._parcel, task)
+        finally:
+            child.is_busy = False
         result, ticks = answer
         self._progress.advance(sum(ticks), count=len(ticks))
         return result
-
-    def _end_child(self, thread: int) -> int:
-        child = self._children.pop(thread)
-        for pipe in (child.stdin, child.stdout):
-            with suppress(OSError):
-                pipe.close()
-        return int(child.wait())
 
 
 def serve() -> None:
@@ -189,11 +241,14 @@ def serve() -> None:
     stop = threading.Event()
     with suppress(BrokenPipeError), answers:
         try:
-            work = pickle.load(requests).start()
-            signal.signal(signal.SIGTERM, lambda *_: stop.set())
             while not stop.is_set() and requests.peek(1):
+                parcel, task = pickle.load(requests)
+                if parcel:
+                    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # there is nothing yet to save
+                    work = unpack(parcel).start()
+                    signal.signal(signal.SIGTERM, lambda *_: stop.set())
                 ticks: list[float] = []
-                result = work(pickle.load(requests), ticks.append, stop)
+                result = work(task, ticks.append, stop)
                 if not stop.is_set():  # a task that was cut short is not answered
                     pickle.dump((result, ticks), answers)
                     answers.flush()
@@ -248,7 +303,8 @@ class Failure(Generic[Item]):
 class TaskRunner(ExitStack):
     """The runner of jobs: on Ray or in child processes if the user asks, or else on threads.
 
-    It connects to Ray when it first has a task, and stays connected until it is closed.
+    It connects to Ray when it first has a task. It stays connected, and keeps its child processes
+    and its workers on GPUs, until it is closed.
     """
 
     def __init__(
@@ -283,12 +339,22 @@ class TaskRunner(ExitStack):
 
     def _executor(self, job: Job[Item, Result], progress: Progress) -> Executor[Item, Result]:
         if self._ray:
-            from voxmill._tasks.on_ray import RayCluster, connected
-
-            self.enter_context(connected(self._ray))
-            return RayCluster(job, progress)
+            return self._cluster.executor(job, progress)
         count = min(self._count, job.most_at_once or self._count)
-        return Processes(job, count, progress) if self._isolate else Threads(job, count, progress)
+        if self._isolate:
+            return Processes(job, count, progress, self._children)
+        return Threads(job, count, progress)
+
+    @cached_property
+    def _cluster(self) -> "Cluster":
+        from voxmill._tasks.on_ray import Cluster, connected
+
+        self.enter_context(connected(str(self._ray)))
+        return self.enter_context(closing(Cluster()))
+
+    @cached_property
+    def _children(self) -> _Children:
+        return self.enter_context(closing(_Children()))
 
 
 def _run_tasks(

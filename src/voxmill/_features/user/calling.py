@@ -20,6 +20,7 @@ from voxmill.dsp._resample import resample
 
 _BATCHES_IN_BLOCK = 24  # sorted together, which leaves about 5% of padding on read speech
 _SECONDS_A_CLIP = 20  # in the budget of a batch that is given only a size
+_LEAST_GPUS = 0.01
 _HOPELESS = 20  # failures before any success
 _AS_ARGUMENT = " (as an argument)", " (as a string)"
 
@@ -50,6 +51,7 @@ class CallsFunction:
     rate: int | None
     batch_size: int | None
     max_seconds: float | None
+    gpus: float
     from_column: str | None
 
     @property
@@ -92,6 +94,12 @@ class CallsFunction:
                 f"are the parameters of {self.function}({', '.join(self.inputs)}), and must be "
                 f"some of: {', '.join([*GIVEN, *earlier])}, or the index's columns. A column that "
                 "has a feature's name is corpus_<name> there.",
+            )
+        if 0 < self.gpus < _LEAST_GPUS or (self.gpus > 1 and self.gpus % 1):
+            raise SettingError(
+                "gpus",
+                f"is {self.gpus:g}, but must be a whole number, or a fraction of one GPU from "
+                f"{_LEAST_GPUS} up.",
             )
         if self.max_seconds and not self.is_given_audio(context):
             raise SettingError(

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 from msgspec import Meta
 
 from voxmill._base.errors import SettingError
-from voxmill._base.settings import Positive, Rate, Step
+from voxmill._base.settings import NotNegative, Positive, Rate, Step
 from voxmill._features.base import AUDIO, TEXT, Axis, Context, StoredFeature
 from voxmill._features.spectrogram import FrameAlignedFeature
 from voxmill._features.tokens import tokens_of
@@ -15,7 +15,7 @@ from voxmill._features.user.functions import Function, find
 
 _Size = Annotated[int, Meta(ge=1)]
 
-_CALL_SETTINGS = ("function", "batch_size", "max_seconds")  # which change no result
+_CALL_SETTINGS = ("function", "batch_size", "max_seconds", "gpus")  # which change no result
 
 
 class PythonFeature(CallsFunction, StoredFeature, frozen=True, kw_only=True):
@@ -40,6 +40,7 @@ class PythonFeature(CallsFunction, StoredFeature, frozen=True, kw_only=True):
     rate: Rate | None = None
     batch_size: Step | None = None
     max_seconds: Positive | None = None
+    gpus: NotNegative = 0.0
 
     @property
     def source(self) -> str:  # type: ignore[override]
@@ -115,6 +116,7 @@ class PythonFramesFeature(CallsFunction, FrameAlignedFeature, frozen=True, kw_on
     rate: Rate | None = None
     batch_size: Step | None = None
     max_seconds: Positive | None = None
+    gpus: NotNegative = 0.0
     skip_zeros: bool = False
 
     @property

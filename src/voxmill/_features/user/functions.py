@@ -19,6 +19,7 @@ from voxmill._base.errors import UsageError
 from voxmill._base.hashing import fingerprint
 from voxmill._features.user.code_hash import code_hash, contents_hashes, others_used, text_of
 from voxmill._features.user.neighbours import beside, claim_neighbours
+from voxmill._tasks.sending import Lasting
 from voxmill._text.wording import FUNCTIONS
 
 GIVEN = ("samples", "rate", "text")  # the parameters that are given even if they have a default
@@ -29,7 +30,7 @@ _in_recipes: dict[str, "Function"] = FUNCTIONS  # by their hashes
 
 
 @dataclass
-class Function:
+class Function(Lasting):
     """A user's function, with the arguments that `feature` was given. Calling this calls it."""
 
     call: Callable[..., Any]
@@ -40,6 +41,7 @@ class Function:
     max_seconds: float | None
     version: str
     address: str | None = None  # by which another process can load it
+    gpus: float = 0
 
     def __post_init__(self) -> None:
         self.__wrapped__ = self.call
@@ -89,6 +91,7 @@ class Function:
             "rate": self.rate,
             "batch_size": self.batch_size,
             "max_seconds": self.max_seconds,
+            "gpus": self.gpus,
         }
         if first in spectrograms and self.dtype == "float32":
             return {"kind": "python_frames", "spectrogram": first, **own}
@@ -110,6 +113,7 @@ def feature(
     rate: int | None = None,
     batch_size: int | None = None,
     max_seconds: float | None = None,
+    gpus: float = 0,
     version: int | str = 1,
 ) -> Callable[[Callable[..., Any]], Function]:
     """Declare a function as a feature, for `voxmill.recipe(..., {"features.NAME": function})`.
@@ -128,6 +132,7 @@ def feature(
             at once.
         max_seconds: The most audio in such a list, once padded to its longest clip. By default it
             is 20 s for each of `batch_size`.
+        gpus: The GPUs that each of its workers holds on Ray: a whole number, or a fraction of one.
         version: Change this to have every row computed again, as after an edit that few rows show.
     """
     axes = tuple(shape) if isinstance(shape, tuple | list) else ()
@@ -145,7 +150,9 @@ def feature(
     def declare(call: Callable[..., Any]) -> Function:
         if not isinstance(inspect.unwrap(call), FunctionType):
             raise UsageError(f"{call!r} is not a function. Write one that calls it.")
-        function = Function(call, axes, dtype, rate, batch_size, max_seconds, str(version))
+        function = Function(
+            call, axes, dtype, rate, batch_size, max_seconds, str(version), gpus=gpus
+        )
         _declared[function.name] = function
         return function
 
