@@ -1,7 +1,8 @@
 """Preparing plain text, which has a line for each row and no audio.
 
 Such a store holds each line as the numbers of its words, and a lexicon with each word's tokens. So
-the text is read a block at a time, and each distinct word is encoded once.
+the text is read a block at a time, and each distinct word is encoded once. Parts may
+have numbered some blocks already: see `text_parts`.
 """
 
 import logging
@@ -27,6 +28,7 @@ from voxmill._corpus.corpus import UNNAMED_SPEAKER
 from voxmill._corpus.plain_text import PlainText
 from voxmill._preparation.commit import commit_tables, small_tables
 from voxmill._preparation.report import Report
+from voxmill._preparation.text_parts import KeptBlocks, NumberedBlock, blocks_of_part, rewrites
 from voxmill._preparation.vocabulary import fit_from_store, fit_to_corpus
 from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of, with_settings
 from voxmill._storage.paths import AnyPath, as_path
@@ -42,7 +44,7 @@ from voxmill._store.table_writer import SHARDS_SCHEMA
 from voxmill._store.view import View
 from voxmill._store.writer import StoreWriter, open_writer
 from voxmill._text.encoder import Encoder
-from voxmill.dsp._ragged import Ragged, WordNumberer
+from voxmill.dsp._ragged import Ragged, RaggedChain, WordNumberer
 
 _WORDS_AT_ONCE = 2**16
 _DIRECTORY = fingerprint(WORDS)  # of the shards of words, which no setting changes
@@ -64,27 +66,115 @@ def update_from_text(
 ) -> tuple[Store, Report]:
     """Fit a model to files of text, and bring their store up to date."""
     paths = text.paths
-    tokens_name(recipe)
+    _check(text, recipe)
     for path in paths:
-        if not path.is_file():
-            raise UsageError(f"{path} is not a file of text. Check the path.")
         if not any(block.strip() for block in read_blocks(path, text.encoding)):
             raise DataError(f"{path} is empty: it has no words. Is it the right file?")
-    training = [path for path in paths if _split_of(path) in (None, "train")] or paths
     with open_writer(folder) as writer:
         settings = settings_of(recipe)
         fitted = fit_from_store(settings, folder) or fit_to_corpus(
-            settings, replace(text, paths=training), folder
+            settings, _for_training(text), folder
         )
         recipe, encoder = with_settings(recipe, fitted.settings), fitted.settings.text.encoder()
-        blocks = _read_files(text, encoder, strict)
+        kept = KeptBlocks(folder, fitted.settings.text, encoder)
+        blocks = _read_files(text, encoder, strict, kept)
         store, report = update_sentences(
             blocks, paths, writer, recipe, plain_text.NAME, progress, text.encoding
         )
+        if not writer.others:  # which may be parts that are still at work
+            kept.remove()
     stored = view_of(store).snapshot.plain_text
     if strict and stored and encoder.unknown_id in stored.lexicon.values:
         deque(blocks, 0)  # the store was up to date, so the text is read only now, for the error
     return store, report
+
+
+def text_part(
+    text: PlainText,
+    folder: AnyPath,
+    recipe: Recipe,
+    part: tuple[int, int],
+    strict: bool,
+    progress: bool,
+) -> Report:
+    """Number the words of one part of the text, and encode them if the model is known."""
+    name, settings = _check(text, recipe), settings_of(recipe)
+    lines = computed = 0
+    with (
+        open_writer(folder, shared=True),
+        show_progress("Preparing", None, enabled=progress) as counter,
+    ):
+        fitted = fit_from_store(settings, folder)
+        if fitted is None and settings.text.model_source:  # only its language is to be guessed
+            fitted = fit_to_corpus(settings, _for_training(text), folder)
+        if fitted is None and rewrites(settings.text):
+            _log.warning(
+                "The text is rewritten, and its model is still to be learnt, so all the work is "
+                "left to the join. For parts to do it, name a model in text.model."
+            )
+            return Report(0, [], 0, {name: 0})
+        encoder = fitted.settings.text.encoder() if fitted else None
+        kept = KeptBlocks(folder, (fitted.settings if fitted else settings).text, encoder)
+        numberer = _PartNumberer(encoder)
+        try:
+            for path, data in blocks_of_part(text, part):
+                block = kept.read(key := kept.key(data))
+                if block is None or (encoder and block.tokens is None):
+                    kept.write(key, block := numberer.number(data))
+                    computed += block.sentences.rows
+                if strict and encoder and block.tokens:
+                    _refuse_unknown(block.words, _rows_with(block.tokens, encoder.unknown_id), path)
+                lines += block.sentences.rows
+                counter.advance(count=block.sentences.rows)
+        except UnicodeError:
+            text.refuse()
+            raise
+    return Report(lines, [], 0, {name: computed})
+
+
+class _PartNumberer:
+    """Gives each of a part's blocks its own numbers, but encodes each distinct word only once."""
+
+    def __init__(self, encoder: Encoder | None) -> None:
+        self._encoder, self._numberer = encoder, WordNumberer()
+        self._tokens: list[Ragged] = []  # of each block's new words
+
+    def number(self, data: bytes) -> NumberedBlock:
+        """Raises UnicodeError on bad text."""
+        own = WordNumberer()
+        sentences = own.number(self._encoder.clean_lines(data) if self._encoder else data)
+        bounds, letters = own.spellings()
+        words = np.insert(letters, bounds[1:], ord("\n")).tobytes()
+        if self._encoder is None:
+            words.decode()
+            return NumberedBlock(sentences, words, None)
+        known = self._numberer.count
+        numbers = self._numberer.number(words).values
+        self._tokens.append(_encode(_spellings(self._numberer, known), self._encoder))
+        return NumberedBlock(sentences, words, RaggedChain(self._tokens).take(numbers))
+
+
+def _refuse_unknown(words: bytes, unknown: Array, path: AnyPath) -> None:
+    if len(unknown):
+        word = printable(words.split(b"\n")[unknown[0]].decode()[:30])
+        raise DataError(
+            f"{path} has characters that the model lacks, as in {word!r}. A strict run allows "
+            "none. Fix the text, or name another model."
+        )
+
+
+def _check(text: PlainText, recipe: Recipe) -> str:
+    """Refuse a wrong call before a store is made, and return the name of the tokens."""
+    name = tokens_name(recipe)
+    for path in text.paths:
+        if not path.is_file():
+            raise UsageError(f"{path} is not a file of text. Check the path.")
+    return name
+
+
+def _for_training(text: PlainText) -> PlainText:
+    paths = [path for path in text.paths if _split_of(path) in (None, "train")]
+    return replace(text, paths=paths or text.paths)
 
 
 def tokens_name(recipe: Recipe) -> str:
@@ -118,17 +208,40 @@ def _read_block(data: bytes, numberer: WordNumberer, encoder: Encoder) -> Block:
     """Number and encode one block. Raises UnicodeError on bad text."""
     known = numberer.count
     sentences = numberer.number(encoder.clean_lines(data))
-    bounds, letters = numberer.spellings(known)
+    spellings = _spellings(numberer, known)
+    return Block(sentences, _encode(spellings, encoder), spellings)
+
+
+def _join_block(block: NumberedBlock, numberer: WordNumberer, encoder: Encoder) -> Block:
+    """Give a part's block the store's numbers, which are those that `_read_block` would give."""
+    known = numberer.count
+    numbers = numberer.number(block.words).values
+    sentences = Ragged(block.sentences.bounds, numbers.take(block.sentences.values))
+    spellings = _spellings(numberer, known)
+    if block.tokens is None:
+        return Block(sentences, _encode(spellings, encoder), spellings)
+    return Block(
+        sentences, RaggedChain([block.tokens]).take(np.flatnonzero(numbers >= known)), spellings
+    )
+
+
+def _spellings(numberer: WordNumberer, first: int) -> pa.Array:
+    bounds, letters = numberer.spellings(first)
     buffers = [None, pa.py_buffer(bounds), pa.py_buffer(letters.copy())]
-    spellings = pa.Array.from_buffers(pa.large_string(), len(bounds) - 1, buffers)
+    return pa.Array.from_buffers(pa.large_string(), len(bounds) - 1, buffers)
+
+
+def _encode(spellings: pa.Array, encoder: Encoder) -> Ragged:
     parts = [
         Ragged.of(encoder.encode_words(spellings.slice(first, _WORDS_AT_ONCE).to_pylist()))
         for first in range(0, len(spellings), _WORDS_AT_ONCE)
     ]
-    return Block(sentences, Ragged.join(parts), spellings)
+    return Ragged.join(parts)
 
 
-def _read_files(text: PlainText, encoder: Encoder, strict: bool) -> Iterator[Block]:
+def _read_files(
+    text: PlainText, encoder: Encoder, strict: bool, kept: KeptBlocks
+) -> Iterator[Block]:
     """Read the files, and then report the words that have characters which the model lacks."""
     numberer = WordNumberer()
     unknown, first_place = [], ""
@@ -137,7 +250,10 @@ def _read_files(text: PlainText, encoder: Encoder, strict: bool) -> Iterator[Blo
         for data in read_blocks(path, text.encoding):
             known = numberer.count
             try:
-                block = _read_block(data, numberer, encoder)
+                if kept.keys and (numbered := kept.read(kept.key(data))):
+                    block = _join_block(numbered, numberer, encoder)
+                else:
+                    block = _read_block(data, numberer, encoder)
             except UnicodeError:
                 text.refuse()
                 raise

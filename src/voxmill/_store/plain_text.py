@@ -29,7 +29,7 @@ def to_arrow(rows: Ragged) -> pa.Array:
     return pa.LargeListArray.from_arrays(rows.bounds, rows.values)
 
 
-def _from_arrow(column: pa.ChunkedArray) -> Ragged:
+def from_arrow(column: pa.ChunkedArray) -> Ragged:
     (lists,) = column.chunks or [to_arrow(Ragged.of([]))]
     _, bounds, _, values = lists.buffers()
     return Ragged(
@@ -45,7 +45,7 @@ class _WordShards:
         self._files = [(path, map_file(path)) for path in paths]
         self._checked = np.zeros(len(paths), bool)
         try:
-            parts = [_from_arrow(read_table(*file)[WORDS]) for file in self._files]
+            parts = [from_arrow(read_table(*file)[WORDS]) for file in self._files]
         except Exception:  # PyArrow answers damage with errors of every kind
             self._check(range(len(paths)))  # which names the file
             raise
@@ -98,7 +98,7 @@ class PlainText(Tables, FeatureReader):
     @cached_property
     def lexicon(self) -> Ragged:
         """Each word's tokens."""
-        tokens = _from_arrow(self.table(LEXICON)["tokens"])
+        tokens = from_arrow(self.table(LEXICON)["tokens"])
         with _as_damage(self.folder):
             tokens.check("its lexicon")
         return tokens
