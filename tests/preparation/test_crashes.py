@@ -1,20 +1,18 @@
 """Whatever stops a run, a store is its old version or its new one, or says it is unfinished."""
 
 import errno
-import io
 import os
 import random
 import shutil
 import signal
 import subprocess
 import sys
-import threading
 import time
 from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from faults import Disk, restore, state_of
 
 import voxmill
 from support import add_clip, contents, crashing_on, make_corpus, python, write_list
@@ -30,15 +28,6 @@ def update(corpus, store, jobs=1):
     words = {"text.dictionary": corpus.parent / "words"}
     chosen = voxmill.recipe("fastpitch", SMALL | words)
     return update_store(read_corpus(corpus), store, chosen, Options(jobs, progress=False))
-
-
-def state_of(store):
-    try:
-        return contents(voxmill.open(store))
-    except voxmill.VoxmillError as error:
-        if not any(words in str(error) for words in ("unfinished", "not exist", "not a voxmill")):
-            raise
-    return None
 
 
 @pytest.fixture(params=["first", "update", "clean"])
@@ -72,89 +61,6 @@ def job(request, tmp_path, small_shards):
         return result
 
     return SimpleNamespace(kind=request.param, reset=reset, work=work, check=check, size=size)
-
-
-class Disk:
-    """Calls `on_step` before each write, sync, rename and removal in a folder."""
-
-    def __init__(self, patch, folder, on_step):
-        self.folder, self.synced_files, self.synced_names = folder, {}, {}
-        for path in (folder, *folder.rglob("*")) if folder.exists() else ():
-            self._synced(path)
-        real = SimpleNamespace(open=io.open, fsync=os.fsync, replace=os.replace, unlink=os.unlink)
-
-        lock = threading.RLock()
-
-        def alone(function):  # a run has several threads
-            def call(*arguments, **options):
-                with lock:
-                    return function(*arguments, **options)
-
-            return call
-
-        def step(path):
-            if isinstance(path, Path) and folder in (path, *path.parents):
-                on_step(self)
-                return True
-            return False
-
-        class File(io.FileIO):
-            @alone
-            def write(self, data):
-                half = super().write(data[: len(data) // 2])
-                step(Path(self.name))
-                return half + super().write(data[half:])
-
-        def opened(path, mode="r", *arguments, **options):
-            if mode == "wb" and step(path):
-                return io.BufferedWriter(File(path, "wb"), 2**20)
-            return real.open(path, mode, *arguments, **options)
-
-        def fsync(descriptor):
-            inode = os.fstat(descriptor).st_ino
-            path = next(p for p in (folder, *folder.rglob("*")) if p.stat().st_ino == inode)
-            step(path)
-            self._synced(path)
-
-        def replace(source, target):
-            step(Path(target))
-            real.replace(source, target)
-
-        def unlink(path, **options):
-            if Path(path).exists() and "partial" not in Path(path).name:
-                step(Path(path))
-            real.unlink(path, **options)
-
-        patch.setattr(io, "open", alone(opened))
-        for name, function in {"fsync": fsync, "replace": replace, "unlink": unlink}.items():
-            patch.setattr(os, name, alone(function))
-
-    def _synced(self, path):
-        if path.is_dir():
-            self.synced_names[path] = {p.name: p.is_file() and _read(p) for p in path.iterdir()}
-        else:
-            self.synced_files[path.stat().st_ino] = _read(path)
-
-    def after_power_cut(self, *, keeps_names):
-        """Return the files that a disk might have: what was not synced is zeros, or is not there.
-
-        The manifest's new name always survives, which is the worst that can happen.
-        """
-        files = {}
-        for path in (path for path in self.folder.rglob("*") if path.is_file()):
-            data = _read(path)
-            if self.synced_files.get(path.stat().st_ino) != data:
-                data = bytes(len(data))
-            chain = [path, *path.parents][: len(path.relative_to(self.folder).parts)]
-            named = all(each.name in self.synced_names.get(each.parent, ()) for each in chain)
-            if keeps_names or named or path.name == "manifest.json":
-                files[path.relative_to(self.folder)] = data, path.stat().st_mtime_ns
-        return files
-
-
-def _read(path):
-    with io.FileIO(path) as file:
-        return file.read()
 
 
 @pytest.mark.heavy
@@ -194,11 +100,7 @@ def test_a_power_cut_at_each_step_in_turn(job, tmp_path):
     last = disk.after_power_cut(keeps_names=False)
     assert len(images) > 20
     for number, image in enumerate([*images, last]):
-        copy = tmp_path / f"image{number}"
-        for path, (data, modified) in image.items():
-            (copy / path).parent.mkdir(parents=True, exist_ok=True)
-            (copy / path).write_bytes(data)
-            os.utime(copy / path, ns=(modified, modified))
+        copy = restore(image, tmp_path / f"image{number}")
         if image is last:  # what a run has reported as done is not lost
             assert state_of(copy) == state_of(store)
         job.check(copy)

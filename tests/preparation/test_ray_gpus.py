@@ -6,7 +6,9 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 
 import voxmill
 from support import contents, make_corpus, python
@@ -128,15 +130,17 @@ def test_a_gpu_may_come_late_and_its_worker_and_node_may_be_lost(head, corpus, t
     assert [gpus for _, gpus in loads(tmp_path)] == ["0"] * 3
 
 
+@pytest.fixture(scope="class")
+def two_gpus(head):
+    from servers import end
+
+    node = add_gpus(head, 2)
+    yield
+    end(node)
+
+
+@pytest.mark.usefixtures("two_gpus")
 class TestWithTwoGpus:
-    @pytest.fixture(scope="class", autouse=True)
-    def node(self, head):
-        from servers import end
-
-        node = add_gpus(head, 2)
-        yield
-        end(node)
-
     @pytest.mark.parametrize(("gpus", "seen"), [(0.5, ["0", "0", "1", "1"]), (2, ["0,1"])])
     def test_each_worker_has_its_share_and_loads_the_model_once(self, head, tmp_path, gpus, seen):
         from servers import wait_for
@@ -168,9 +172,6 @@ class TestWithTwoGpus:
         assert [own for _, own in loads(folder)] == ["0,1"]
 
     def test_a_clip_that_crashes_every_worker_is_rejected_by_name(self, head, tmp_path):
-        import numpy as np
-        import soundfile
-
         make_corpus(tmp_path / "corpus", 2)
         soundfile.write(tmp_path / "corpus/wavs/clip001.wav", np.full(999, 0.1), 16000)
         fewer = "from voxmill._tasks import gpu_workers\ngpu_workers._ATTEMPTS = 2\n"

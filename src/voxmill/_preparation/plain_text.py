@@ -6,11 +6,13 @@ have numbered some blocks already: see `text_parts`.
 """
 
 import logging
+import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -46,7 +48,7 @@ from voxmill._store.writer import StoreWriter, open_writer
 from voxmill._text.encoder import Encoder
 from voxmill.dsp._ragged import Ragged, RaggedChain, WordNumberer
 
-_WORDS_AT_ONCE = 2**16
+_WORDS_AT_ONCE = _LINES_AT_ONCE = 2**16
 _DIRECTORY = fingerprint(WORDS)  # of the shards of words, which no setting changes
 
 _log = logging.getLogger("voxmill")
@@ -304,9 +306,13 @@ def update_sentences(
         if is_current and not writer.hash_cache.damaged:
             manifest = _commit_again(writer, snapshot, recipe)
     if manifest is None:
-        with show_progress("Preparing", None, enabled=progress) as counter:
+        beside = writer.folder if isinstance(writer.folder, Path) else None
+        with (
+            show_progress("Preparing", None, enabled=progress) as counter,
+            tempfile.TemporaryFile(dir=beside) as lengths,
+        ):
             facts = {"source": source, "layout": layout, "corpus_root": paths[0]}
-            manifest = _write(blocks, writer, recipe, counter, **facts)
+            manifest = _write(blocks, writer, recipe, counter, lengths, **facts)
         computed = manifest.utterances
     writer.hash_cache.finish([])
     report = Report(manifest.utterances, [], 0, {name: computed})
@@ -324,12 +330,20 @@ def _commit_again(writer: StoreWriter, snapshot: Snapshot, recipe: Recipe) -> Ma
 
 
 def _write(
-    blocks: Iterable[Block], writer: StoreWriter, recipe: Recipe, progress: Progress, **facts: Any
+    blocks: Iterable[Block],
+    writer: StoreWriter,
+    recipe: Recipe,
+    progress: Progress,
+    lengths: IO[bytes],
+    **facts: Any,
 ) -> Manifest:
-    """Write a shard for each block while the next is read, and commit them all."""
+    """Write a shard for each block while the next is read, and commit them all.
+
+    Sentences' `lengths`, in tokens, wait in a file, so that only the lexicon grows in memory.
+    """
     name, directory = tokens_name(recipe), writer.folder / FEATURES / _DIRECTORY
     lexicon: list[tuple[Ragged, pa.Array]] = []  # each block's new words: tokens and spellings
-    lengths: list[Array] = []  # of each block's sentences, in tokens
+    counts: list[int] = []  # of each block's sentences
     splits: list[str | None] = []  # of each block
     word_lengths = np.empty(0, np.int32)
     hashes = xxhash.xxh3_128(), xxhash.xxh3_128()  # of all sentences' lengths, and of their words
@@ -339,7 +353,8 @@ def _write(
         sentences = block.sentences
         lexicon.append((block.tokens, block.spellings))
         word_lengths = np.concatenate([word_lengths, block.tokens.lengths], dtype=np.int32)
-        lengths.append(sentences.sums(word_lengths).astype(np.int32))
+        lengths.write(sentences.sums(word_lengths).data)
+        counts.append(sentences.rows)
         splits.append(block.split)
         for running, array in zip(hashes, (sentences.lengths, sentences.values), strict=True):
             running.update(array.data)
@@ -354,11 +369,12 @@ def _write(
     written = run_in_order(write, (b for b in blocks if b.sentences.rows), threads=1, ahead=2)
     with closing(written):
         shards = list(run_in_order(synced, written, threads=1, ahead=16))
-    if not any(each.any() for each in lengths):
+    lengths.flush()
+    index = np.asarray(np.memmap(lengths, np.int64, "r")) if counts else np.empty(0, np.int64)
+    if not index.any():
         raise DataError(
             f"{facts['corpus_root']} has no words that give tokens. Is it the right file?"
         )
-    index = np.concatenate(lengths, dtype=np.int64)
     _warn_of_blank_lines(index, name)
     tokens = Ragged.join([each for each, _ in lexicon])
     spellings = pa.concat_arrays([each for _, each in lexicon])
@@ -369,7 +385,7 @@ def _write(
         LEXICON: pa.table({"word": spellings, "tokens": to_arrow(tokens)}),
     }
     if any(splits):
-        ends = np.cumsum([len(each) for each in lengths], dtype=np.int64)
+        ends = np.cumsum(counts, dtype=np.int64)
         tables[SPLITS] = pa.table({"split": pa.array(splits, pa.large_string()), "end": ends})
     entry = FeatureEntry(evaluator_of(recipe).fingerprint(name), "int32", (), None)
     contents = [*(running.hexdigest() for running in hashes), *map(digest, tokens)]
@@ -381,9 +397,14 @@ def _write(
 def _warn_of_blank_lines(lengths: Array, name: str) -> None:
     """Blank lines stay rows, as icefall keeps them, so that a row's number is its line's."""
     if blank := len(lengths) - np.count_nonzero(lengths):
+        # A piece at a time, since argmin copies a read-only array.
+        pieces = (
+            (at, lengths[at : at + _LINES_AT_ONCE]) for at in range(0, len(lengths), _LINES_AT_ONCE)
+        )
+        first = next(at + piece.argmin() for at, piece in pieces if not piece.all())
         _log.warning(
             f"{blank:,} of {plural(len(lengths), 'line')} gave no token, such as line "
-            f"{lengths.argmin() + 1:,}. They are kept, as in icefall; to leave them out, use "
+            f"{first + 1:,}. They are kept, as in icefall; to leave them out, use "
             f"store.filter(min_{name}_length=1)."
         )
 
