@@ -1,5 +1,6 @@
 """Where a row's audio is, and fetching it: from a file, an archive, a table or a command."""
 
+import gzip
 import io
 import os
 import re
@@ -220,6 +221,17 @@ class ClipReader:
         if isinstance(self._data, DataError):
             raise DataError(str(self._data))
         return self._data
+
+    def hold(self, clip: Clip, data: Bytes) -> None:
+        """Take the bytes of a clip's source, which were fetched in some other way."""
+        self._source, self._data = clip.source, _with_header(data, clip)
+        self._hash = self._recording = None
+
+    def is_unpacking(self, clip: Clip) -> bool:
+        """Say whether a clip is in the archive that is open, and that proved to be gzipped."""
+        if self._archive is None or self._archive[0] != joined(self._root, str(clip.file)):
+            return False
+        return isinstance(self._archive[1], gzip.GzipFile)
 
     def _read(self, clip: Clip) -> Bytes:
         if clip.command:

@@ -1,11 +1,12 @@
 """The samples themselves."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from voxmill._base.arrays import Array
+from voxmill._base.errors import SettingError
 from voxmill._base.settings import Positive
 from voxmill._features.base import (
     AUDIO,
@@ -34,7 +35,7 @@ class AudioFeature(StoredFeature, frozen=True, kw_only=True):
 
     whole_frames_of: str | None = None
     gain: Positive = 1.0
-    stored_as: Encoding = "plain"
+    stored_as: Literal["auto", "plain", "source", "link", "flac", "float16"] = "auto"
     standardise: bool = False
 
     @property
@@ -42,11 +43,21 @@ class AudioFeature(StoredFeature, frozen=True, kw_only=True):
         """Whether it holds the very samples that other features are made from."""
         return (self.whole_frames_of, self.gain, self.from_column) == (None, 1, None)
 
+    @property
+    def encoding(self) -> Encoding:
+        return "plain" if self.from_column and self.stored_as == "auto" else self.stored_as
+
     def axis(self, context: Context) -> Axis:
         return Axis("samples", context.name_of(self))
 
     def check(self, context: Context) -> None:
         self._spectrogram_in(context)
+        if self.from_column and self.stored_as in ("source", "link"):
+            raise SettingError(
+                "stored_as",
+                f"is {self.stored_as}, which keeps the clip, but these samples come from the "
+                f"column {self.from_column}. Use plain, flac or float16.",
+            )
 
     def depends_on(self, context: Context) -> dict[str, Any]:
         spectrogram = self._spectrogram_in(context)

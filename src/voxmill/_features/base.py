@@ -12,7 +12,7 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, SettingError
 from voxmill._base.hashing import random_bits
 from voxmill._base.settings import Positive, Table
-from voxmill._features.encodings import Encoding
+from voxmill._features.encodings import LOSSLESS, Encoding
 from voxmill._features.supplied import read_frames
 from voxmill._storage.reading import File
 from voxmill._text.base import TextSettings
@@ -324,6 +324,17 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
         return getattr(self, "stored_as", "plain")
 
     @property
+    def packing_step(self) -> float:
+        """What its values are multiples of, if they are packed."""
+        return 0
+
+    @property
+    def unhashed(self) -> tuple[str, ...]:
+        """The settings that change none of its values, and so are not in its fingerprint."""
+        lossless = ("stored_as",) if self.encoding in LOSSLESS else ()
+        return self.batch_settings + lossless
+
+    @property
     def on_the_fly(self) -> bool:
         """Whether it is not stored after all, but computed from stored audio when it is read."""
         return False
@@ -367,7 +378,7 @@ class ScalableFeature(StoredFeature, frozen=True, kw_only=True):
     ddof: ClassVar[int] = 0  # the deviation divides by the count less this
 
     stored: bool = True
-    stored_as: Literal["plain", "float16"] = "plain"
+    stored_as: Literal["plain", "float16", "packed"] = "plain"
     reject_flat: bool = False
     normalise: bool = False
     mean: float | tuple[float, ...] | None = None
@@ -391,6 +402,12 @@ class ScalableFeature(StoredFeature, frozen=True, kw_only=True):
                 raise SettingError(
                     key, f"has {len(value)} values, but a frame has {width}. Set it to none."
                 )
+        if self.stored_as == "packed" and not self.packing_step:
+            raise SettingError(
+                "stored_as",
+                "is packed, which is for spectrograms with a logarithm, where one error suits "
+                "every value. Use float16, whose error is in proportion.",
+            )
         if self.by_speaker and self.shape(context):
             raise SettingError("by_speaker", "is for one value in each frame, such as pitch.")
         if self.stored:

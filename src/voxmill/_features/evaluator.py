@@ -109,13 +109,14 @@ class Evaluator:
     def compute(self, name: str, block: Sequence["Utterance"]) -> None:
         """Compute a feature for the utterances that lack it. Asking one for it raises its fault."""
         feature, lacking = self.computable[name], []
+        encoding, step = feature.encoding, feature.packing_step
         for utterance in block:
             if name in utterance.values or name in utterance.faults:
                 continue
             if file := utterance.files.get(feature.from_column or ""):
                 try:
                     values = feature.read(self.context, file, utterance)
-                    utterance.values[name] = rounded(values, feature.encoding, name)
+                    utterance.values[name] = rounded(values, encoding, name, step)
                 except DataError as error:
                     utterance.faults[name] = error
             else:
@@ -127,7 +128,7 @@ class Evaluator:
                     continue
                 try:
                     self._check_shape(name, utterance, result)
-                    utterance.values[name] = rounded(result, feature.encoding, name)
+                    utterance.values[name] = rounded(result, encoding, name, step)
                 except DataError as error:
                     utterance.faults[name] = error
 
@@ -152,7 +153,7 @@ class Evaluator:
         return {
             "kind": kind_name(feature),
             "version": feature.version,
-            "settings": feature.non_defaults(ignoring=feature.batch_settings + feature.files),
+            "settings": feature.non_defaults(ignoring=feature.unhashed + feature.files),
             "context": feature.audio_description(self.context) | feature.depends_on(self.context),
             "needs": [self.fingerprint(other) for other in feature.needs()],
         }

@@ -210,7 +210,7 @@ class WorldFeature(F0Feature, frozen=True, kw_only=True):
 # A spectrogram's settings that leave its linear spectrum, and so the energy, as it is.
 _AFTER_THE_SPECTRUM = (
     "power density scale bins fmin fmax equal_area offset floor log dynamic_range shift factor "
-    "reject_flat stored_as filter_rate cepstra lifter log_energy energy_floor"
+    "reject_flat stored_as max_error filter_rate cepstra lifter log_energy energy_floor"
 ).split()
 
 

@@ -105,6 +105,11 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
     added_variance: NotNegative = 0.0
     added_std: NotNegative = 1e-5
     stack: Annotated[int, Meta(ge=1, le=64)] = 1
+    max_error: Annotated[float, Meta(ge=1e-6, le=100)] = 2**-6
+
+    @property
+    def packing_step(self) -> float:
+        return 2 * self.max_error if self.stored_as == "packed" and self.log != "none" else 0
 
     @property
     def reflects_once(self) -> bool:
@@ -167,6 +172,8 @@ class SpectrogramFeature(FrameFeature, frozen=True, kw_only=True):
                 "uses a corpus's figures, and standardise each utterance's own. "
                 "Set one of them to false.",
             )
+        if self.stored_as != "packed" and "max_error" in self.non_defaults():
+            raise SettingError("max_error", "is for stored_as=packed. Set that, or unset it.")
         self._check_cepstra(context)
         if isinstance(framing := self.frames(context), FixedFraming):
             self._check_fixed_span(framing)

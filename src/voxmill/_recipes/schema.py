@@ -168,7 +168,7 @@ def _changed(key: str, table: _Table, changes: Mapping[str, Any]) -> _Table:
 def _in_reading_order(feature: Feature) -> Tree:
     """Put what a feature is before where it comes from and how it is batched."""
     values = msgspec.structs.asdict(feature)
-    last = ("from_column", "stored_as", "reject_flat", *feature.batch_settings)
+    last = ("from_column", "stored_as", "max_error", "reject_flat", *feature.batch_settings)
     return dict(sorted(values.items(), key=lambda item: item[0] in last))
 
 

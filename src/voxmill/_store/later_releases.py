@@ -5,7 +5,7 @@ aside, and whatever would need one of them is refused by its name.
 """
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,8 +17,9 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import SettingError, UsageError, VoxmillError
 from voxmill._base.settings import Table
 from voxmill._features import KINDS, base
+from voxmill._features.audio import AudioFeature
 from voxmill._features.base import AUDIO, TEXT, Axis, Compute, Context, Feature
-from voxmill._features.evaluator import Evaluator
+from voxmill._features.evaluator import Evaluator, Utterance
 from voxmill._features.spectrogram import spectrograms_of
 from voxmill._features.tokens import tokens_of
 from voxmill._recipes.constraints import hidden_features
@@ -60,6 +61,24 @@ def require_known(
     """Refuse a task unless these tables are understood. Without `keys`, unknown keys may pass."""
     if isinstance(settings, _PartlyKnown) and (cause := settings.cause(parts, keys=keys)):
         refuse(task, cause, advice)
+
+
+def remaker_of(settings: Settings, name: str, entry: FeatureEntry) -> Callable[[Array, int], Array]:
+    """Return what makes an audio feature from a clip's samples and rate, as it was first made.
+
+    The fingerprint shows whether an unknown setting, or a later algorithm, had a part in that.
+    """
+    feature, task = settings.known.get(name), f"make {name} from its clips"
+    if isinstance(feature, AudioFeature):
+        evaluator = Evaluator(
+            Context(settings.audio, settings.text, {name: feature}, settings.known)
+        )
+        with suppress(UsageError):
+            if evaluator.fingerprint(name) == entry.fingerprint:
+                return lambda *audio: Utterance(evaluator, audio=audio)[name]
+    advice = f", or prepare the store with features.{name}.stored_as=plain"
+    cause = settings.cause(settings.parts_of(name)) if isinstance(settings, _PartlyKnown) else None
+    return refuse(task, cause or f"another way to compute {name}", advice)
 
 
 class _OpaqueFeature(base.FrameFeature, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """Reading each feature of one version of a store, through a `FeatureReader`.
 
-The reader of shards on a disk is here, and the others are in `remote` and `plain_text`.
+The reader of shards on a disk is here, and the others are in `remote`, `links` and `plain_text`.
 """
 
 import mmap
@@ -15,9 +15,11 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from voxmill._base.arrays import Array, Spans, span_of, spans_of
+from voxmill._features.encodings import FROM_CLIP
 from voxmill._storage.paths import AnyPath, is_url
 from voxmill._storage.reading import in_parallel
 from voxmill._store.arrow_files import map_file
+from voxmill._store.kept_clips import ClipDecoder
 from voxmill._store.manifest import LOCATIONS, DamagedError, wrong_size
 from voxmill._store.shards import read_header
 from voxmill._store.tables import Tables
@@ -45,6 +47,10 @@ class FeatureReader(ABC):
     def spans(self, rows: Array) -> Spans:
         """Say where in memory each row's values start, for a kernel that copies them to a batch."""
         return spans_of(self.read(rows))
+
+    def parts(self, rows: Array, needed: Array) -> Spans:
+        """Return `spans` of which only some steps will be read: each row's first, and its end."""
+        return self.spans(rows)
 
     def expect(self, batches: Sequence[Array]) -> None:  # noqa: B027 - most readers need no hint
         """Take note of the rows of batches that will soon be read, in their order."""
@@ -133,14 +139,23 @@ class OpenShards:
 class ShardReader(FeatureReader):
     """A reader of a feature that is kept in shards. A subclass says how to get their bytes."""
 
+    clips: ClipDecoder | None = None  # if its rows may be clips' files
+
     def __init__(self, shards: OpenShards, name: str) -> None:
         self._shards, self._tables, self._name = shards, shards.tables, name
         self._directory = shards.tables.directories[name]
 
     def read(self, rows: Array) -> list[Array]:
         data = self._checked_bytes(rows)
+        if self.clips:
+            return self.clips.decode(rows, data)
         lengths = self._tables.numbers(f"{self._name}_length", rows)
         return list(map(self._directory.decode, data, lengths.tolist()))
+
+    def parts(self, rows: Array, needed: Array) -> Spans:
+        if self.clips is None:
+            return self.spans(rows)
+        return self.clips.spans(rows, self._checked_bytes(rows), needed)
 
     @abstractmethod
     def _checked_bytes(self, rows: Array) -> list[Array]:
@@ -187,9 +202,23 @@ _mapped_readers: WeakSet[MappedReader] = WeakSet()
 
 def open_readers(snapshot: "Snapshot") -> Mapping[str, FeatureReader]:
     """Choose each feature's reader. None of them reads anything yet."""
-    names, room = snapshot.manifest.features, snapshot.cache_bytes
+    features = snapshot.manifest.features
     if snapshot.plain_text:
-        return dict.fromkeys(names, snapshot.plain_text)
+        return dict.fromkeys(features, snapshot.plain_text)
+    readers: dict[str, FeatureReader] = {}
+    for name, reader in _shard_readers(snapshot).items():
+        readers[name] = reader
+        if features[name].encoding == "link":
+            from voxmill._store.links import link_reader  # which imports this module
+
+            readers[name] = link_reader(snapshot, name)
+        elif features[name].encoding in FROM_CLIP:
+            reader.clips = ClipDecoder(snapshot, name)
+    return readers
+
+
+def _shard_readers(snapshot: "Snapshot") -> Mapping[str, ShardReader]:
+    names, room = snapshot.manifest.features, snapshot.cache_bytes
     if is_url(snapshot.folder):
         from voxmill._store.remote import RangeCache, RemoteReader  # which imports SQLite
 

@@ -1,7 +1,8 @@
 """Shards, the files that hold a feature's values: writing them, and reading their headers."""
 
-import io
 import math
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,11 +12,12 @@ import pyarrow as pa
 
 from voxmill._audio.clips import Clip, ClipReader
 from voxmill._audio.decoding import decode
+from voxmill._audio.lossless import file_of, fits_flac, flac_bytes
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError, VoxmillError
+from voxmill._base.errors import DataError, UsageError, VoxmillError
 from voxmill._base.hashing import digest, fingerprint, hash64
-from voxmill._features.base import Context, StoredFeature
-from voxmill._features.encodings import FULL_SCALE
+from voxmill._features.base import AUDIO, Context, StoredFeature
+from voxmill._features.encodings import FROM_CLIP, FULL_SCALE
 from voxmill._storage.paths import AnyPath
 from voxmill._store.arrow_files import (
     map_head,
@@ -24,11 +26,18 @@ from voxmill._store.arrow_files import (
     write_and_map,
 )
 from voxmill._store.manifest import FEATURES, DamagedError, StoredFile
-from voxmill._store.statistics import Moments, measure
+from voxmill._store.statistics import Moments, measure, merge
 from voxmill._text.notices import Notice
+from voxmill.dsp._packing import pack, unpack
 
 _FULL = 16 * 2**20  # the most bytes of values in a shard, unless it has only one row
+_MEASURED_TOGETHER = 16  # rows, of those that must be decoded first
 _NOTICES = pa.list_(pa.struct({"kind": pa.string(), "item": pa.string()}))
+
+
+def audio_hash(reader: ClipReader, clip: Clip) -> int:
+    """Hash a clip, as `source_hash` does any other source. It is the key of a row of audio."""
+    return reader.hash(clip, hash64(AUDIO)) or 1
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,8 @@ class FeatureDirectory:
     has_statistics: bool = False
     skip_zeros: bool = False  # whether statistics leave zeros out
     rate: int = 0  # for the headers of FLAC
+    channel: int | None = None  # the recipe's
+    packing_step: float = 0
 
     @classmethod
     def of(
@@ -52,7 +63,8 @@ class FeatureDirectory:
         kind = feature.dtype, feature.shape(context), feature.encoding
         scalable = context.scalable.get(context.name_of(feature))
         skip_zeros = scalable is not None and scalable.zero_is_missing
-        return cls(store, fingerprint, *kind, scalable is not None, skip_zeros, context.audio.rate)
+        writing = context.audio.rate, context.audio.channel, feature.packing_step
+        return cls(store, fingerprint, *kind, scalable is not None, skip_zeros, *writing)
 
     @property
     def folder(self) -> AnyPath:
@@ -64,44 +76,73 @@ class FeatureDirectory:
 
     @property
     def stored_dtype(self) -> str:
-        return {"plain": self.dtype, "float16": "float16", "flac": "uint8"}[self.encoding]
+        return {"plain": self.dtype, "float16": "float16"}.get(self.encoding, "uint8")
 
     @property
     def step_bytes(self) -> int:
-        """The size of one frame, sample or token, as it is stored. That of FLAC varies."""
+        """The size of one frame, sample or token, as it is stored, or 1 if `sizes_vary`."""
+        if self.sizes_vary:
+            return 1
         return np.dtype(self.stored_dtype).itemsize * math.prod(self.shape)
 
     @property
     def sizes_vary(self) -> bool:
         """Whether a row's size in bytes does not follow from its length."""
-        return self.encoding == "flac"
+        return self.encoding not in ("plain", "float16")
 
     @property
     def can_decode(self) -> bool:
         """Whether a row's bytes alone give its values."""
-        return True
+        return self.encoding not in FROM_CLIP
 
     def can_use(self, shard: "Shard") -> bool:
-        """Say whether a shard in the folder has its rows in a form that this encoding allows."""
-        return True
+        """Say whether a shard in the folder has its rows in a form that this encoding allows.
+
+        The encodings that lose nothing share a fingerprint, and so a folder.
+        """
+        if self.encoding == "auto":
+            return shard.encoding in ("", "auto")
+        return shard.encoding == self.label
+
+    @property
+    def label(self) -> str:
+        """What its shards say of their encoding, where the fingerprint does not."""
+        return self.encoding if self.encoding in FROM_CLIP else ""
 
     def encode(self, values: Array) -> Array:
         """Return the bytes of one row's values, which are rounded already."""
-        if self.encoding != "flac":
-            return np.ascontiguousarray(values, self.stored_dtype).reshape(-1).view(np.uint8)
-        import soundfile
+        if self.encoding == "packed":
+            return pack(values, self.packing_step)
+        if self.encoding == "flac":
+            rate = self.rate if fits_flac(self.rate) else 48_000
+            return np.frombuffer(flac_bytes(values * FULL_SCALE, rate), np.uint8)
+        dtype = "float16" if self.encoding == "float16" else self.dtype
+        return np.ascontiguousarray(values, dtype).reshape(-1).view(np.uint8)
 
-        fits = self.rate < 2**16 or (self.rate % 10 == 0 and self.rate < 655_350)  # FLAC's header
-        samples = (values * FULL_SCALE).astype(np.int16)
-        file = io.BytesIO()
-        soundfile.write(file, samples, self.rate if fits else 48_000, "PCM_16", format="FLAC")
-        return np.frombuffer(file.getvalue(), np.uint8)
+    def encode_clip(self, key: int, values: Array, reader: ClipReader, clip: Clip) -> Array:
+        """Return the bytes of a row that may be kept as its clip. Its size shows if it is plain."""
+        if self.encoding == "link":
+            if reader.is_unpacking(clip):
+                raise UsageError(
+                    f"{clip.file} is gzipped, so training could not read {clip.name} in place. "
+                    "Unpack it, or set stored_as=source in place of link."
+                )
+            return np.empty(0, np.uint8)
+        plain = self.encode(values)
+        with suppress(DataError):  # a clip that is fetched again may be gone, or have changed
+            if audio_hash(reader, clip) == key:
+                kept = np.frombuffer(file_of(reader, clip, self.channel), np.uint8)
+                if len(kept) < len(plain) or (self.encoding == "source" and len(kept) > len(plain)):
+                    return kept
+        return plain
 
     def decode(self, data: Any, length: int) -> Array:
         """Return the values in one row's bytes, read-only. Plain ones are not copied."""
         try:
             if self.encoding == "flac":
                 values, _ = decode(bytes(data), "its FLAC", trusted=True)
+            elif self.encoding == "packed":
+                values = unpack(data, length, math.prod(self.shape))
             else:
                 values = np.ndarray((length, *self.shape), self.stored_dtype, data)
         except (DataError, TypeError, ValueError) as error:
@@ -123,12 +164,14 @@ class Shard:
     samples: Array
     notices: dict[int, list[Notice]]
     moments: bytes  # as JSON, which is smaller than what it decodes to
+    encoding: str = ""  # the `label` of the directory that wrote it
 
     @property
     def digest(self) -> str:
         """A hash of all this. The file has no checksum of its header alone."""
         arrays = (self.keys, self.checksums, self.bounds, self.lengths, self.samples)
-        return fingerprint([*map(digest, arrays), list(self.notices.items()), self.moments])
+        rest = [list(self.notices.items()), self.moments, *filter(None, [self.encoding])]
+        return fingerprint([*map(digest, arrays), *rest])
 
     def intact_row(self, mapped: pa.Buffer, row: int) -> memoryview | None:
         """Return a row's bytes, if they match its checksum."""
@@ -156,6 +199,7 @@ def read_header(path: AnyPath, size: int, mapped: pa.Buffer | None = None) -> Sh
             samples=numbers(table["samples"]).copy(),
             notices={row: [Notice(**each) for each in found] for row, found in noticed if found},
             moments=table.schema.metadata[b"moments"],
+            encoding=table.schema.metadata.get(b"encoding", b"").decode(),
         )
     except FileNotFoundError:
         raise DamagedError(path, "it is missing") from None
@@ -204,7 +248,11 @@ class ShardWriter:
         origin: tuple[ClipReader, Clip] | None = None,
     ) -> None:
         """Add a row's values. `origin` is its clip, with a reader that can fetch it."""
-        self.add_bytes(key, self._directory.encode(values), len(values), samples, notices)
+        if origin and self._directory.encoding in FROM_CLIP:
+            data = self._directory.encode_clip(key, values, *origin)
+        else:
+            data = self._directory.encode(values)
+        self.add_bytes(key, data, len(values), samples, notices)
 
     def add_bytes(
         self, key: int, data: Array, length: int, samples: int, notices: list[Notice]
@@ -229,13 +277,10 @@ class ShardWriter:
         keys, checksums, samples, lengths, notices, ends = zip(*self._rows, strict=True)
         values = self._buffer[: ends[-1]].view(directory.stored_dtype)
         items = _wrap(values)
-        if directory.shape:
+        if directory.shape and not directory.sizes_vary:
             items = pa.FixedSizeListArray.from_arrays(items, math.prod(directory.shape))
         bounds = _wrap(np.array([0, *ends], np.int64) // directory.step_bytes)
-        moments = Moments()
-        if directory.has_statistics:
-            steps = values.reshape(-1, *directory.shape)
-            moments = measure(steps, np.array(lengths), skip_zeros=directory.skip_zeros)
+        moments = self._measure(values, lengths, ends) if directory.has_statistics else Moments()
         columns = {
             "key": _wrap(np.array(keys, np.uint64)),
             "checksum": _wrap(np.array(checksums, np.uint64)),
@@ -245,10 +290,24 @@ class ShardWriter:
             columns["length"] = _wrap(np.array(lengths, np.int64))
         columns["notices"] = pa.array(notices, _NOTICES)
         columns["values"] = pa.LargeListArray.from_arrays(bounds, items)  # last, for `map_head`
-        table = pa.table(columns, metadata={"moments": msgspec.json.encode(moments)})
+        metadata = {"moments": msgspec.json.encode(moments)}
+        if directory.label:
+            metadata["encoding"] = directory.label.encode()
+        table = pa.table(columns, metadata=metadata)
         file, mapped = write_and_map(directory.folder, table)
         self._written.append(read_header(directory.folder / file.name, file.size, mapped))
         self._rows = []
+
+    def _measure(self, stored: Array, lengths: Sequence[int], ends: Sequence[int]) -> Moments:
+        directory, skip = self._directory, self._directory.skip_zeros
+        if not directory.sizes_vary:
+            return measure(stored.reshape(-1, *directory.shape), np.array(lengths), skip_zeros=skip)
+        rows, parts = np.split(stored, ends[:-1]), []
+        for at in range(0, len(rows), _MEASURED_TOGETHER):
+            own = slice(at, at + _MEASURED_TOGETHER)
+            values = np.concatenate(list(map(directory.decode, rows[own], lengths[own])))
+            parts.append(measure(values, np.array(lengths[own]), skip_zeros=skip))
+        return merge(parts)
 
 
 def _wrap(values: Array) -> pa.Array:

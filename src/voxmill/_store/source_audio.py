@@ -17,6 +17,7 @@ from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._recipes.recipe import evaluator_of
 from voxmill._storage.reading import is_file_column, read_named
 from voxmill._store.known_clips import CLIPS
+from voxmill._store.shards import audio_hash as audio_hash
 from voxmill._store.view import View
 
 _Hash = TypeVar("_Hash", int, Array)
@@ -30,11 +31,6 @@ def row_key(hashes: Iterable[_Hash]) -> _Hash:
 def source_hash(column: str, content: str | bytes) -> int:
     """Hash a text or a file. Each column has its own seed, so that keys can be joined by XOR."""
     return hash64(content, hash64(column)) or 1
-
-
-def audio_hash(reader: ClipReader, clip: Clip) -> int:
-    """Hash a clip, as `source_hash` does any other source."""
-    return reader.hash(clip, hash64(AUDIO)) or 1
 
 
 class SourceAudio:
