@@ -28,7 +28,8 @@ demo: .venv/core
 test: lint
 	$(BIN)/pytest -n 2 -m "not heavy and not upstream"
 
-test-heavy: .venv/heavy .venv/torchaudio .venv/trainers .venv/seaweedfs .venv/newest
+test-heavy: .venv/heavy .venv/torchaudio .venv/trainers .venv/seaweedfs .venv/azurite \
+		.venv/newest
 	$(BIN)/pytest -m heavy
 
 # MXNet's tests, and those of the rest that need no peer library, with the oldest dependencies.
@@ -88,6 +89,11 @@ CONDA = ! command -v micromamba || micromamba create -y -q -c conda-forge -p "$(
 
 .venv/newest: | .venv/core
 	command -v python3.14 || $(CONDA) python=3.14
+
+# The tests' Azure server. Without npm, those skip.
+.venv/azurite: | .venv/core
+	command -v azurite-blob || ! command -v npm || \
+		npm install --silent --no-audit --no-fund --ignore-scripts --prefix $@ azurite@3.35.0
 
 .venv/mfa: | .venv/core
 	$(CONDA) montreal-forced-aligner=3.3

@@ -162,6 +162,25 @@ def relay(s3_server, monkeypatch):
 
 
 @pytest.fixture
+def site(monkeypatch, tmp_path):
+    """A small server, and an environment that has no cloud's settings and no connection yet."""
+    from servers import HOST, Site
+    from voxmill._storage import paths
+
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "FSSPEC_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setattr(paths, "_connections", {})
+    with Site() as site:
+        settings = {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": site.url}
+        settings |= {"AWS_CONFIG_FILE": tmp_path / "config", "NO_PROXY": HOST, "no_proxy": HOST}
+        settings |= {"AWS_SHARED_CREDENTIALS_FILE": tmp_path / "credentials"}
+        for name, value in (settings | {"VOXMILL_CACHE": tmp_path / "cache"}).items():
+            monkeypatch.setenv(name, str(value))
+        yield site
+
+
+@pytest.fixture
 def one_torch_thread():
     """PyTorch's threads spin while they wait for each other, which is slow on a busy machine."""
     import torch

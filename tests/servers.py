@@ -1,5 +1,8 @@
-"""A real S3 server and a real Ray cluster, on loopback, set up to contact nothing else."""
+"""Servers on loopback, set up to contact nothing else: S3, Azure, Ray, and small ones."""
 
+import base64
+import hashlib
+import hmac
 import json
 import os
 import re
@@ -14,12 +17,14 @@ from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import unquote, urlencode, urlsplit
 
 import psutil
 import pytest
 
 HOST = "127.0.0.1"
 KEYS = {"accessKey": "made-up-key", "secretKey": "made-up-secret"}
+READER = {"accessKey": "reading-key", "secretKey": "reading-secret"}  # which may not list
 # The command `ray`, but for its habit of swapping loopback for the machine's routed address.
 _RAY = (
     "from ray._private import services; services.resolve_ip_for_localhost = lambda host: host; "
@@ -74,7 +79,8 @@ class S3:
             "no_proxy": HOST,
         }
         user = {"name": "tests", "credentials": [KEYS], "actions": ["Admin", "Read", "Write"]}
-        (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+        reader = {"name": "reader", "credentials": [READER], "actions": ["Read"]}
+        (folder / "s3.json").write_text(json.dumps({"identities": [user, reader]}))
 
     def start(self):
         options = self._ports | {
@@ -132,6 +138,7 @@ class Relay(ThreadingHTTPServer):
     def __init__(self, port):
         super().__init__((HOST, 0), _Relaying)
         self.port, self.faults, self.seen = port, [], []
+        self.hides_missing = False  # as Amazon does from keys that may not list
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def fetched(self, folder):
@@ -154,6 +161,9 @@ class _Relaying(BaseHTTPRequestHandler):
                 server.request(self.command, self.path, body, dict(self.headers))
                 answer = server.getresponse()
                 status, data, headers = answer.status, answer.read(), answer.getheaders()
+            if status == 404 and relay.hides_missing:
+                status, data = 403, b"<Error><Code>AccessDenied</Code></Error>"
+                headers = [("Content-Length", len(data))]
         relay.seen.append((self.command, self.path, len(data)))
         if fault and not fault[2]:
             self.close_connection = True
@@ -164,9 +174,131 @@ class _Relaying(BaseHTTPRequestHandler):
         for name, value in headers:
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(data)
+        if self.command != "HEAD":
+            self.wfile.write(data)
 
     do_GET = do_PUT = do_HEAD = do_DELETE = do_POST = relay
+
+
+class Site(ThreadingHTTPServer):
+    """A server of `files`, by their paths. `answer` may give a request another answer first.
+
+    That is None, or a status, a body and headers. Requests are kept in `seen`.
+    """
+
+    request_queue_size = 128
+
+    def __init__(self, tls=None):
+        super().__init__((HOST, 0), _Serving)
+        self.files, self.seen, self.has_ranges = {}, [], True
+        self.answer = lambda request: None
+        self.url = f"{'https' if tls else 'http'}://{HOST}:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.socket.close()
+
+    def handle_error(self, *_):
+        """A client may hang up."""
+
+    def add(self, folder, place):
+        for path in filter(Path.is_file, folder.rglob("*")):
+            self.files[f"{place}/{path.relative_to(folder).as_posix()}"] = path.read_bytes()
+        return self.url + place
+
+    def serve(self, request):
+        if request.command == "PUT":
+            self.files[request.name] = request.body
+        if (data := self.files.get(request.name)) is None:
+            return 404, b"", {}
+        headers = {"ETag": f'"{hashlib.md5(data).hexdigest()}"'}
+        headers["Last-Modified"] = "Mon, 01 Jan 2024 00:00:00 GMT"
+        if request.command == "PUT":
+            return 200, b"", headers
+        if not (self.has_ranges and (wanted := request.headers["Range"])):
+            return 200, data, headers
+        first, last = map(int, re.findall("[0-9]+", wanted))
+        if first >= len(data):
+            return 416, b"", {}
+        span = f"bytes {first}-{min(last, len(data) - 1)}/{len(data)}"
+        return 206, data[first : last + 1], headers | {"Content-Range": span}
+
+
+class _Serving(BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+    def serve(self):
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.name = unquote(urlsplit(self.path).path)
+        self.server.seen.append((self.command, self.path, self.headers))
+        status, data, headers = self.server.answer(self) or self.server.serve(self)
+        self.send_response_only(status)
+        for name, value in ({"Content-Length": len(data)} | headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(data)
+        self.close_connection |= "Content-Length" in headers  # which may promise more
+
+    do_GET = do_PUT = do_HEAD = do_POST = serve
+
+
+class Azurite:
+    """Microsoft's emulator of Azure's blobs, with one account and its container "box"."""
+
+    account, key = "tests", base64.b64encode(b"made-up-azure-secret").decode()
+
+    def __init__(self, folder):
+        own = Path(sys.prefix, "azurite/node_modules/.bin")
+        program = shutil.which("azurite-blob", path=f"{own}{os.pathsep}{os.environ['PATH']}")
+        if program is None:
+            reason = "needs Azurite, from npm"
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        (self.port,) = free_ports(1)
+        self.endpoint = f"http://{HOST}:{self.port}/{self.account}"
+        self.connection_string = (
+            f"AccountName={self.account};AccountKey={self.key};BlobEndpoint={self.endpoint}"
+        )
+        options = ["--blobHost", HOST, "--blobPort", str(self.port), "--location", folder]
+        with (folder / "log").open("wb") as log:
+            self._process = subprocess.Popen(
+                [program, *options, "--disableTelemetry", "--skipApiVersionCheck", "--silent"],
+                stdout=log,
+                stderr=log,
+                env=os.environ | {"AZURITE_ACCOUNTS": f"{self.account}:{self.key}"},
+            )
+        self._log = folder / "log"
+
+    def wait(self):
+        def has_started():
+            assert self._process.poll() is None, self._log.read_text()
+            return "successfully listens" in self._log.read_text()
+
+        wait_for(has_started, "Azurite")
+        assert self.request("PUT", "box?restype=container")[0] == 201
+
+    def stop(self):
+        end(self._process)
+
+    def sas(self, permissions="rwdlac", until="2099-01-01T00:00:00Z"):
+        """Return a shared access signature for the account."""
+        fields = {"sp": permissions, "ss": "b", "srt": "sco", "st": "", "se": until}
+        fields |= {"sip": "", "spr": "", "sv": "2019-12-12"}
+        text = "\n".join([self.account, *fields.values(), ""])
+        signature = hmac.digest(base64.b64decode(self.key), text.encode(), "sha256")
+        fields["sig"] = base64.b64encode(signature)
+        return urlencode({name: value for name, value in fields.items() if value})
+
+    def request(self, method, path, headers=()):
+        """Make a request that owes nothing to voxmill."""
+        url = f"/{self.account}/{path}{'&' if '?' in path else '?'}{self.sas()}"
+        with closing(HTTPConnection(HOST, self.port)) as server:
+            server.request(method, url, headers=dict(headers))
+            answer = server.getresponse()
+            return answer.status, answer.read()
 
 
 class Ray:

@@ -1,12 +1,14 @@
 """Remote paths and their folders, in memory."""
 
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from voxmill import UsageError
 from voxmill._storage.folders import walk_files
-from voxmill._storage.paths import as_path, local_path
+from voxmill._storage.paths import as_path, expand_braces, local_path
 
 
 @pytest.fixture(params=["", "memory://paths"], ids=["disk", "remote"])
@@ -40,3 +42,17 @@ def test_a_file_can_be_read_from_any_place(folder):
     with (folder / "digits").open("rb") as file:
         file.seek(-3, 2)
         assert (file.read(), file.seek(2), file.read(2)) == (b"789", 2, b"23")
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+@pytest.mark.parametrize("name", ["a-{08..11}.tar", "{9..11}/{x,y}{2..0}", "{0..10}", "a{b}{1.2}"])
+def test_braces_expand_as_in_a_shell(name):
+    echoed = subprocess.check_output(["bash", "-c", f"echo s3://b/{name}"], text=True)
+    assert list(map(str, expand_braces(f"s3://b/{name}"))) == echoed.split()
+
+
+def test_braces_in_a_files_name_stay_and_endless_ones_are_refused(tmp_path):
+    (path := tmp_path / "{1..2}").touch()
+    assert expand_braces(path) == [path]
+    with pytest.raises(UsageError, match="over a million"):
+        expand_braces("s3://b/{0..9999}{0..9999}")

@@ -176,7 +176,7 @@ def _source(source: Row, search: Search) -> Row:
     if kind == "command":
         return command_columns(str(place), may_run=search.run_commands)
     if kind == "url" and "://" in place and not is_url(place):
-        raise DataError(f"its audio is at {place[:200]}, not in object storage. Download it")
+        raise DataError(f"its audio is at {place[:200]}, where voxmill cannot read. Download it")
     if kind in ("file", "url"):
         return {"audio_file": str(place).replace("\\", "/")}
     if kind == "shar":

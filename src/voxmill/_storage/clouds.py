@@ -9,6 +9,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qs
 
 from voxmill._base.errors import DeniedError, UsageError, require
 from voxmill._storage.failures import without_secrets
@@ -18,10 +19,12 @@ Arguments = dict[str, Any]
 # The variables that choose a server or an identity. A change to one makes a new connection.
 VARIABLES = {
     "s3": """AWS_ENDPOINT_URL AWS_ENDPOINT_URL_S3 AWS_PROFILE AWS_ACCESS_KEY_ID AWS_CONFIG_FILE
-        AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN AWS_SHARED_CREDENTIALS_FILE""".split(),
+        AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN AWS_SHARED_CREDENTIALS_FILE
+        AWS_CA_BUNDLE""".split(),
     "az": """AZURE_STORAGE_CONNECTION_STRING AZURE_STORAGE_ACCOUNT_NAME AZURE_STORAGE_ACCOUNT_KEY
         AZURE_STORAGE_SAS_TOKEN""".split(),
     "gs": ["GOOGLE_APPLICATION_CREDENTIALS", "STORAGE_EMULATOR_HOST"],
+    "https": ["SSL_CERT_FILE"],
     "hf": ["HF_ENDPOINT", "HF_TOKEN"],
 }
 # fsspec's settings that only tuned its own clients.
@@ -179,8 +182,25 @@ def azure_arguments(account: str) -> Arguments:
         ("sas_token", settings["sas_token"]),
     ]
     if chosen := next(({kind: key.lstrip("?")} for kind, key in keys if key), None):
-        arguments["credential_provider"] = lambda: chosen | {"expires_at": None}
+        arguments["credential_provider"] = AzureKey(chosen)
     return arguments
+
+
+class AzureKey:
+    """An account's key or a shared access signature, which obstore calls for."""
+
+    def __init__(self, key: dict[str, str]) -> None:
+        self._key = key
+
+    def __call__(self) -> Arguments:
+        return {**self._key, "expires_at": None}
+
+    def has_expired(self) -> bool:
+        """Read a signature's own end, since a refusal need not say that it is past."""
+        with suppress(KeyError, ValueError):
+            end = datetime.fromisoformat(parse_qs(self._key["sas_token"])["se"][0])
+            return end.replace(tzinfo=end.tzinfo or UTC) < datetime.now(UTC)
+        return False
 
 
 def google_arguments() -> Arguments:

@@ -74,8 +74,11 @@ class Failure(NamedTuple):
 
     @property
     def is_expired(self) -> bool:
-        is_azures = re.search("not valid in the specified time frame|token is expired", self.text)
-        return self.code in _EXPIRED or (self.status in (401, 403) and bool(is_azures))
+        return self.code in _EXPIRED or (self.status == 401 and "token is expired" in self.text)
+
+    @property
+    def is_cut_off(self) -> bool:
+        return self.status is None and bool(re.search("kind: (Body|Decode)|body error", self.text))
 
     @property
     def is_in_other_region(self) -> bool:
@@ -115,7 +118,7 @@ class Failure(NamedTuple):
                 f"The certificate of the server of {url} is not trusted. Check the address, or "
                 f"name the certificate of its authority in {setting}."
             )
-        if self.status is None and re.search("kind: (Body|Decode)|body error", self.text):
+        if self.is_cut_off:
             return StorageError(
                 f"{url} is cut off: its server keeps ending the answer early. Check the object, "
                 "and any proxy on the way."

@@ -12,7 +12,7 @@ from typing import Generic, Self, TypeVar
 from voxmill._base.errors import DataError, UnlistedError
 from voxmill._storage.object_store import FileInfo
 from voxmill._storage.paths import AnyPath, RemotePath, as_path, is_url
-from voxmill._storage.reading import NOT_THERE, why_unreadable
+from voxmill._storage.reading import NOT_THERE, in_parallel, why_unreadable
 
 # A folder's name may have a dot too, so only well-known endings are taken for a file's.
 _NOT_DATA = re.compile(
@@ -87,6 +87,7 @@ class FolderCache(Generic[_Listing]):
         self._listing_type = listing_type
         self._listings: dict[str, _Listing] = {}
         self._remote: dict[AnyPath, dict[str, FileInfo | None]] = {}  # None is a folder
+        self._asked: dict[str, FileInfo | None] = {}
 
     def __getitem__(self, folder: AnyPath | str) -> _Listing:
         path = os.fspath(folder)
@@ -134,7 +135,21 @@ class FolderCache(Generic[_Listing]):
         path = as_path(url)
         assert isinstance(path, RemotePath)
         entries = self._entries(path.parent)
-        return entries.get(path.name) if entries else path.info()
+        if entries:
+            return entries.get(path.name)
+        return self._asked[url] if url in self._asked else path.info()
+
+    def ask_about(self, urls: Iterable[str]) -> None:
+        """Describe, many at once, the next objects for `object_info` that are in no listing."""
+        paths = {url: as_path(url) for url in urls}
+        unlisted = {
+            url: path
+            for url, path in paths.items()
+            if isinstance(path, RemotePath) and not self._entries(path.parent)
+        }
+        if unlisted:
+            found = in_parallel(RemotePath.info, unlisted.values(), next(iter(unlisted.values())))
+            self._asked = dict(zip(unlisted, found, strict=True))
 
     def remote_only(self) -> Self:
         """Return a copy that keeps only what was fetched from object storage."""

@@ -2,17 +2,19 @@
 
 import logging
 import math
+import os
 import random
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from voxmill._base.arrays import Bytes
-from voxmill._base.errors import StorageError, UsageError, VoxmillError
+from voxmill._base.errors import StorageError, UnlistedError, UsageError, VoxmillError
 from voxmill._base.process import interrupted
 from voxmill._storage.clouds import Arguments, S3Keys, azure_arguments, google_arguments
 from voxmill._storage.failures import Failure
@@ -30,6 +32,7 @@ _MOST_PARTS = 10_000
 
 _Result = TypeVar("_Result")
 _Request = Callable[[Any, str], _Result]  # of one of obstore's stores, and a path in it
+_parents_stores: list[Any] = []  # never closed, since a forked child shares their connections
 
 
 class FileInfo(NamedTuple):
@@ -58,9 +61,20 @@ class Service:
         self.has_answered = False  # until it has, a failure is taken for a wrong address
         self.readable: set[str] = set()  # the buckets in which an object has been found
         self.proven: set[str] = set()  # those whose conditional writes have been tried out
-        self._library = library()
         self._stores: dict[tuple[str, bool], Any] = {}
         self._lock = threading.Lock()
+        self._unlisted: dict[str, bool] = {}
+        self._quiet_until = 0.0  # so that many requests report one outage once
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    @property
+    def _library(self) -> Any:
+        return library()
+
+    def _after_fork(self) -> None:
+        _parents_stores.append(self._stores)
+        self._stores, self._lock = {}, threading.Lock()
 
     def split(self, key: str) -> tuple[str, str]:
         """Return a key's bucket, and its path in that."""
@@ -87,6 +101,16 @@ class Service:
             return bool(first or not path)
 
         return self._call(key, "list", ask)
+
+    def is_unlisted(self, key: str) -> bool:
+        """Say whether a folder cannot be listed, though its objects may be read."""
+        if key not in self._unlisted:
+            try:
+                self.is_folder(key)
+                self._unlisted[key] = False
+            except UnlistedError:
+                self._unlisted[key] = True
+        return self._unlisted[key]
 
     def list(self, key: str, *, deep: bool = False) -> dict[str, FileInfo | None]:
         """Return a folder's entries, from all pages; if `deep`, every object below it instead."""
@@ -161,11 +185,14 @@ class Service:
             self._library.put(store, path, data, mode=mode, use_multipart=False)
 
         try:
-            try:
-                self._call(key, "write if", put, is_slow=len(data) > _SLOW_TO_SEND)
-            except _UnmetConditionError:
+            self._call(key, "write if", put, is_slow=len(data) > _SLOW_TO_SEND)
+        except _UnmetConditionError:
+            with suppress(FileNotFoundError):
                 return self.read(key) == data  # ours, resent after a lost answer
+            return False
         except FileNotFoundError:
+            if tag is None:
+                raise
             return False
         return True
 
@@ -269,7 +296,7 @@ class Service:
             else:
                 self.has_answered = True
                 return result
-            self.has_answered |= failure.status is not None
+            self.has_answered |= failure.status is not None or failure.is_cut_off
             if failure.status == 416 or "StartTooLarge" in failure.text:
                 return None
             if not has_adapted and self._reconnect(bucket, store, failure):
@@ -278,7 +305,8 @@ class Service:
             may_retry = self.has_answered and time.monotonic() < deadline and is_wanted()
             if not (may_retry and failure.is_transient) or interrupted.is_set():
                 raise self._explained(key, action, failure)
-            if pause == 0.1:
+            if time.monotonic() > self._quiet_until:
+                self._quiet_until = time.monotonic() + 30
                 logging.getLogger("voxmill").info(f"Trying again: {failure.said}.")
             interrupted.wait(random.SystemRandom().uniform(pause / 2, pause))
             pause = min(2 * pause, _LONGEST_PAUSE)
@@ -311,6 +339,10 @@ class S3(Service):
         self._keys: dict[str | None, S3Keys] = {}  # by region, with None for the configured one
         self._regions: dict[str, str] = {}  # of the buckets that are elsewhere
 
+    def _after_fork(self) -> None:
+        super()._after_fork()
+        self._keys = {}  # botocore's locks and connections are the parent's too
+
     def _keys_for(self, bucket: str) -> S3Keys:
         region = self._regions.get(bucket)
         return self._keys.get(region) or self._keys.setdefault(region, S3Keys(region))
@@ -336,6 +368,12 @@ class Azure(Service):
         arguments = azure_arguments(host.partition(".")[0])
         return partial(self._library._store.AzureStore, container), arguments
 
+    def _explained(self, key: str, action: str, failure: Failure) -> Exception:
+        given = self._store(self.split(key)[0], False).credential_provider
+        if failure.status in (401, 403) and given and given.has_expired():
+            failure = failure._replace(code="ExpiredToken", said="the signature's end is past")
+        return super()._explained(key, action, failure)
+
 
 class Google(Service):
     """Google's Cloud Storage."""
@@ -354,6 +392,17 @@ class Google(Service):
 class Memory(Service):
     """Objects in this process's memory, for tests. A forked child has a copy of them."""
 
+    def __init__(self, protocol: str) -> None:
+        super().__init__(protocol)
+        self._first_library = library()
+
+    @property
+    def _library(self) -> Any:
+        return self._first_library
+
+    def _after_fork(self) -> None:
+        """Keep the objects, which need none of obstore's threads."""
+
     def _store(self, bucket: str, is_slow: bool) -> Any:
         return self._stores.setdefault((bucket, False), self._library._store.MemoryStore())
 
@@ -361,4 +410,4 @@ class Memory(Service):
         return given
 
     def _is_in_parts(self, size: int) -> bool:
-        return False  # parts need obstore's threads, which a forked child lacks
+        return False  # parts would need obstore's threads

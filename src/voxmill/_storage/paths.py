@@ -15,7 +15,6 @@ from urllib.parse import unquote
 from voxmill._base.arrays import Bytes
 from voxmill._base.errors import UnlistedError, UsageError
 from voxmill._storage.clouds import VARIABLES
-from voxmill._storage.failures import without_secrets
 from voxmill._storage.object_store import S3, Azure, FileInfo, Google, Memory, Service
 from voxmill._storage.web import Hub, Web
 
@@ -38,7 +37,6 @@ _MOST_EXPANDED = 10**6
 _OTHER_URL = re.compile(r"([a-z][a-z0-9+]+)://")
 _BLOCK = 2**22  # bytes that an open file fetches at once
 
-# A forked child keeps its parent's too, since closing their connections would disturb the parent.
 _connections: dict[tuple[Any, ...], Service] = {}
 
 
@@ -63,9 +61,8 @@ class RemotePath:
 
     @property
     def service(self) -> Service:
-        """This process's connection, which its environment configures."""
-        process = None if self.protocol == "memory" else os.getpid()
-        key = (self.protocol, process, *map(os.environ.get, VARIABLES.get(self.protocol, ())))
+        """The connection that the environment configures."""
+        key = (self.protocol, *map(os.environ.get, VARIABLES.get(self.protocol, ())))
         if key not in _connections:
             _connections.setdefault(key, _SERVICES[self.protocol](self.protocol))
         return _connections[key]
@@ -144,7 +141,7 @@ class RemotePath:
         try:
             yield
         except UnlistedError:
-            if self.bucket not in self.service.readable:
+            if self.bucket not in self.service.readable or not is_unlisted(self.parent):
                 raise
 
     def read_bytes(self) -> bytes:
@@ -225,16 +222,15 @@ def is_url(path: PathLike) -> bool:
     return isinstance(path, RemotePath) or bool(_URL.match(os.fspath(path)))
 
 
+def is_unlisted(folder: AnyPath) -> bool:
+    """Say whether a folder is on a web server, or in a bucket that these keys may not list."""
+    return isinstance(folder, RemotePath) and folder.service.is_unlisted(folder.key)
+
+
 def as_path(path: PathLike) -> AnyPath:
     """Return a `Path`, or for a URL a `RemotePath`."""
     text = os.fspath(path)
     if url := _URL.match(text):
-        if url[1] in ("http", "https") and re.match(r"[^/]*@|.*\?", url[2], re.DOTALL):
-            raise UsageError(
-                f"voxmill cannot use {without_secrets(f'{url[1]}://{url[2]}')} with a query or a "
-                "password, which a store would have to keep. Leave it out, name the bucket, as in "
-                "s3://bucket/x, or download the file."
-            )
         key = posixpath.normpath(f"/{url[2]}").lstrip("/")
         return RemotePath(_SYNONYMS.get(url[1], url[1]), key)
     if other := _OTHER_URL.match(text):

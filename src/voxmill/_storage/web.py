@@ -28,10 +28,19 @@ class Web(Service):
 
     def split(self, key: str) -> tuple[str, str]:
         host, path = super().split(key)
+        if "@" in host or "?" in key:
+            raise UsageError(
+                f"voxmill cannot use {without_secrets(f'{self.protocol}://{key}')} with a query or "
+                "a password, which a store would have to keep. Leave it out, name the bucket, as "
+                "in s3://bucket/x, or download the file."
+            )
         return host, unquote(path)  # obstore quotes it again
 
     def is_folder(self, key: str) -> bool:
         return False
+
+    def is_unlisted(self, key: str) -> bool:
+        return True
 
     def list(self, key: str, *, deep: bool = False) -> dict[str, FileInfo | None]:
         return {}
@@ -43,6 +52,7 @@ class Web(Service):
         self.remove(key)
 
     def remove(self, key: str) -> NoReturn:
+        self.split(key)
         raise UsageError(
             f"Cannot write {self.protocol}://{key}, since {self.protocol}:// can only be read. "
             "Name a place on a disk or in a bucket."
@@ -82,6 +92,9 @@ class Hub(Web):
 
     def is_folder(self, key: str) -> bool:
         return bool(self.list(key))
+
+    def is_unlisted(self, key: str) -> bool:
+        return False
 
     def list(self, key: str, *, deep: bool = False) -> dict[str, FileInfo | None]:
         bucket, _ = self.split(key)
