@@ -144,12 +144,18 @@ class Bucket:
             self._client.pipe({f"{url}/{path.as_posix()}": data for path, data in files.items()})
         return url
 
+    def _objects(self, url):
+        found = self._client.find(url, detail=True)
+        return {f"s3://{key}".removeprefix(url): info["ETag"] for key, info in found.items()}
+
     def after_each_fault(self, start, work):
         """Yield copies of a store, whose `work` was refused each write in turn.
 
         First only that write is refused. Then all later ones are too, which to the server is a
-        kill. A lease that is left is freed, as it would be by half a minute's wait.
+        kill. A lease that is left is freed, as it would be by half a minute's wait. A store
+        that is just as an earlier one was left is not yielded again.
         """
+        seen = []
         for failing, is_killed in ((n, killed) for n in range(200) for killed in (False, True)):
             store, writes = self.copy_of(start), itertools.count()
 
@@ -165,9 +171,12 @@ class Bucket:
             if next(writes) <= failing:
                 assert (error, failing > 3) == (None, True)
                 return
-            if self._client.exists(lock := f"{store}/voxmill.lock"):
-                self._client.pipe_file(lock, b"")
-            yield store
+            objects = self._objects(store)
+            if objects.pop("/voxmill.lock", None):
+                self._client.pipe_file(f"{store}/voxmill.lock", b"")
+            if objects not in seen:
+                seen.append(objects)
+                yield store
         raise AssertionError("the work has no end of writes")
 
 
