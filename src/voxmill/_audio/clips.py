@@ -1,5 +1,6 @@
 """Where a row's audio is, and fetching it: from a file, an archive, a table or a command."""
 
+import copy
 import gzip
 import io
 import os
@@ -155,6 +156,7 @@ class ClipReader:
         self._data: Bytes | DataError = b""
         self._hash: int | None = None
         self._recording: Recording | None = None
+        self._span: tuple[Clip, tuple[Array, int]] | None = None  # the last that was cut from it
         self._archive: tuple[str, io.BufferedIOBase] | None = None
         self._table: AudioColumn | None = None
 
@@ -162,7 +164,7 @@ class ClipReader:
         self._downloads.close()
         if self._archive is not None:
             self._archive[1].close()
-        self._archive = self._table = self._recording = None
+        self._archive = self._table = self._recording = self._span = None
         self._source = ()
         self._data = b""
 
@@ -179,10 +181,13 @@ class ClipReader:
         data = self.fetch(clip)
         if clip.start is None:
             samples, rate = decode(data, clip.name, clip.channel)
+        elif self._span and self._span[0] == clip:
+            samples, rate = self._span[1]
         else:
             if self._recording is None:
                 self._recording = Recording(data, clip.name)
             samples, rate = self._recording.cut(clip.start, clip.end, clip.channel)
+            self._span = clip, (samples, rate)
         return (resample(samples, rate, clip.rate), clip.rate) if clip.rate else (samples, rate)
 
     def header(self, clip: Clip) -> Header:
@@ -210,7 +215,7 @@ class ClipReader:
         """Return the bytes that a clip is decoded from, which are kept until the next source."""
         if clip.source != self._source:
             self._source = clip.source
-            self._hash = self._recording = None
+            self._hash = self._recording = self._span = None
             try:
                 self._data = _with_header(self._read(clip), clip)
             except DataError as error:
@@ -225,7 +230,11 @@ class ClipReader:
     def hold(self, clip: Clip, data: Bytes) -> None:
         """Take the bytes of a clip's source, which were fetched in some other way."""
         self._source, self._data = clip.source, _with_header(data, clip)
-        self._hash = self._recording = None
+        self._hash = self._recording = self._span = None
+
+    def holding(self) -> "ClipReader":
+        """Return a reader that still has the last clip when this one goes on. Never close it."""
+        return copy.copy(self)
 
     def is_unpacking(self, clip: Clip) -> bool:
         """Say whether a clip is in the archive that is open, and that proved to be gzipped."""

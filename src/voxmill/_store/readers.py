@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -23,6 +24,7 @@ from voxmill._store.kept_clips import ClipDecoder
 from voxmill._store.manifest import LOCATIONS, DamagedError, wrong_size
 from voxmill._store.shards import read_header
 from voxmill._store.tables import Tables
+from voxmill.dsp._padding import Recycler
 
 if TYPE_CHECKING:
     from voxmill._store.snapshot import Snapshot
@@ -144,13 +146,19 @@ class ShardReader(FeatureReader):
     def __init__(self, shards: OpenShards, name: str) -> None:
         self._shards, self._tables, self._name = shards, shards.tables, name
         self._directory = shards.tables.directories[name]
+        self._memory = Recycler()
 
     def read(self, rows: Array) -> list[Array]:
         data = self._checked_bytes(rows)
         if self.clips:
             return self.clips.decode(rows, data)
         lengths = self._tables.numbers(f"{self._name}_length", rows)
-        return list(map(self._directory.decode, data, lengths.tolist()))
+        if self._directory.encoding != "packed":
+            return list(map(self._directory.decode, data, lengths.tolist()))
+        ends = np.cumsum(lengths).tolist()
+        memory = self._memory.empty((int(lengths.sum()), *self._directory.shape), np.float32)
+        rooms = (memory[start:end] for start, end in pairwise([0, *ends]))
+        return list(map(self._directory.decode, data, lengths.tolist(), rooms))
 
     def parts(self, rows: Array, needed: Array) -> Spans:
         if self.clips is None:
@@ -220,9 +228,10 @@ def open_readers(snapshot: "Snapshot") -> Mapping[str, FeatureReader]:
 def _shard_readers(snapshot: "Snapshot") -> Mapping[str, ShardReader]:
     names, room = snapshot.manifest.features, snapshot.cache_bytes
     if is_url(snapshot.folder):
-        from voxmill._store.remote import RangeCache, RemoteReader  # which imports SQLite
+        from voxmill._store.remote import RemoteReader  # which imports this module
+        from voxmill._store.shard_cache import ShardCache
 
-        cache = RangeCache(room, snapshot.manifest.identity) if room else None
+        cache = ShardCache(room) if room else None
         return {name: RemoteReader(snapshot.open_shards, name, cache) for name in names}
     return {name: MappedReader(snapshot.open_shards, name) for name in names}
 

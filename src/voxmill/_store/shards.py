@@ -136,13 +136,16 @@ class FeatureDirectory:
                     return kept
         return plain
 
-    def decode(self, data: Any, length: int) -> Array:
-        """Return the values in one row's bytes, read-only. Plain ones are not copied."""
+    def decode(self, data: Any, length: int, room: Array | None = None) -> Array:
+        """Return the values in one row's bytes, read-only. Plain ones are not copied.
+
+        Packed ones are written to `room`, if that is given.
+        """
         try:
             if self.encoding == "flac":
                 values, _ = decode(bytes(data), "its FLAC", trusted=True)
             elif self.encoding == "packed":
-                values = unpack(data, length, math.prod(self.shape))
+                values = unpack(data, length, math.prod(self.shape), room)
             else:
                 values = np.ndarray((length, *self.shape), self.stored_dtype, data)
         except (DataError, TypeError, ValueError) as error:

@@ -33,14 +33,14 @@ def pack(values: Array, step: float) -> Array:
     return np.concatenate([np.frombuffer(_HEADER.pack(step, len(values)), np.uint8), streams])
 
 
-def unpack(data: Any, frames: int, bins: int) -> Array:
+def unpack(data: Any, frames: int, bins: int, out: Array | None = None) -> Array:
     """Return the matrix in some bytes. Raises ValueError if they are not one of this shape."""
     from voxmill.dsp._kernels import rice
 
     streams = np.frombuffer(memoryview(data)[_HEADER.size :].toreadonly(), np.uint8)
     if len(data) >= _HEADER.size and frames * bins <= 8 * len(streams):
         step, stated = _HEADER.unpack_from(data)
-        values = np.empty((frames, bins), np.float32)
+        values = np.empty((frames, bins), np.float32) if out is None else out
         if stated == frames and rice.decode(streams, step, values):
             return values
     raise ValueError(f"a row is not {frames:,} packed frames")

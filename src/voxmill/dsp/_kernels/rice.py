@@ -16,6 +16,7 @@ from voxmill.dsp._kernels.jit import helper, kernel, primitive
 GROUP = 16  # values that share a number of low bits
 _MOST_LOW_BITS = 15
 _U = np.uint64
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 # For each byte, the places of its ones and how many there are.
 _ONES = np.array(
     [sorted(range(8), key=lambda bit: not byte >> bit & 1) for byte in range(256)], np.uint32
@@ -70,7 +71,7 @@ def _add_places(typing: Any, ends: Any, at: Any, ones: Any, byte: Any, first: An
     """Write `ones[byte] + first`, which is eight numbers, from `ends[at]` on."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        eight = ir.VectorType(ir.IntType(32), 8)
+        eight = ir.VectorType(_INT32, 8)
         target, table = (
             context.make_array(signature.args[n])(context, builder, values[n]).data for n in (0, 2)
         )
@@ -83,20 +84,51 @@ def _add_places(typing: Any, ends: Any, at: Any, ones: Any, byte: Any, first: An
 
 
 def _splat(builder: Any, value: Any, kind: Any) -> Any:
-    first = builder.insert_element(kind(ir.Undefined), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), kind.count)(None))
+    first = builder.insert_element(kind(ir.Undefined), value, _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, kind.count)(None))
 
 
 @primitive
-def _word(typing: Any, data: Any, at: Any) -> Any:
-    """Return the eight bytes from an index on, the first as the lowest."""
+def _decode_group(
+    typing: Any, data: Any, at: Any, low: Any, ends: Any, first: Any, before: Any
+) -> Any:
+    """Replace a group's `ends`, from `first` on, by the running sums of its values.
+
+    Its `low` bits start at `data[at]`. The sums start from `before`, and the last is returned.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        start = context.make_array(data)(context, builder, values[0]).data
-        address = builder.bitcast(builder.gep(start, [values[1]]), ir.IntType(64).as_pointer())
-        return builder.load(address, align=1)
+        _, at, low, _, first, before = values
+        start, target = (
+            context.make_array(signature.args[n])(context, builder, values[n]).data for n in (0, 3)
+        )
+        narrow, wide = ir.VectorType(_INT32, GROUP), ir.VectorType(_INT64, GROUP)
+        words, ones = ir.VectorType(_INT64, 4)(ir.Undefined), narrow([1] * GROUP)
+        for quarter in range(4):  # whose low bits fit in a word
+            bit = builder.mul(low, _INT64(4 * quarter))
+            address = builder.gep(start, [builder.add(at, builder.lshr(bit, _INT64(3)))])
+            word = builder.load(builder.bitcast(address, _INT64.as_pointer()), align=1)
+            word = builder.lshr(word, builder.and_(bit, _INT64(7)))
+            words = builder.insert_element(words, word, _INT32(quarter))
+        spread = builder.shuffle_vector(words, words, narrow([n // 4 for n in range(GROUP)]))
+        shifts = _splat(builder, builder.trunc(low, _INT32), narrow)
+        within = builder.zext(builder.mul(shifts, narrow([n % 4 for n in range(GROUP)])), wide)
+        mask = builder.sub(builder.shl(ones, shifts), ones)
+        lows = builder.and_(builder.trunc(builder.lshr(spread, within), narrow), mask)
 
-    return types.uint64(data, types.uint64), emit
+        places = (builder.gep(target, [builder.add(first, _INT64(n))]) for n in (0, 1))
+        own, following = (builder.bitcast(place, narrow.as_pointer()) for place in places)
+        lengths = builder.sub(builder.load(following, align=1), builder.load(own, align=1))
+        codes = builder.or_(builder.shl(builder.sub(lengths, ones), shifts), lows)
+        signs = builder.sub(narrow(None), builder.and_(codes, ones))
+        sums = builder.xor(builder.lshr(codes, ones), signs)
+        for distance in (1, 2, 4, 8):
+            earlier = narrow([n - distance if n >= distance else GROUP for n in range(GROUP)])
+            sums = builder.add(sums, builder.shuffle_vector(sums, narrow(None), earlier))
+        builder.store(builder.add(sums, _splat(builder, before, narrow)), own, align=1)
+        return builder.add(before, builder.extract_element(sums, _INT32(GROUP - 1)))
+
+    return types.int32(data, types.int64, types.int64, ends, types.int64, types.int32), emit
 
 
 @helper
@@ -129,23 +161,12 @@ def decode(data: Array, step: float, out: Array) -> bool:
         found += _U(_COUNTS[data[i]])
     if found != count:
         return False
-    changes = np.empty(groups * GROUP, np.int32)
-    change = np.int64(0)
-    place = _U(at)
+    change = np.int32(0)
     for group in range(groups):
-        low, first = _U(_low_bits(data, group)), _U(group * GROUP)
-        mask = (_U(1) << low) - _U(1)
-        for quarter in range(0, GROUP, 4):  # whose low bits fit in a word
-            bit = _U(quarter) * low
-            word = _word(padded, place + (bit >> _U(3))) >> (bit & _U(7))
-            for j in range(4):
-                k = first + _U(quarter + j)
-                rest = _U(np.uint32(ends[k + _U(1)] - ends[k] - _U(1)))
-                code = np.int64(rest << low | word & mask)
-                word >>= low
-                change += code >> 1 ^ -(code & 1)
-                changes[k] = change
-        place += _U(2) * low
+        low = _low_bits(data, group)
+        change = _decode_group(padded, at, low, ends, group * GROUP, change)
+        at += 2 * low
+    changes = ends.view(np.int32)
     width = _U(out.shape[1])
     steps = np.zeros(out.shape[1], np.int32)
     scale = np.float32(step)
