@@ -36,7 +36,7 @@ RECIPE = {
 ON_8 = {"rank": 3, "world_size": 8}
 CASES = {
     "`batch_size=32`": {"batch_size": 32},
-    "`batch_size=32`, with `drop_last`, on 8 ranks": {"batch_size": 32, "drop_last": True, **ON_8},
+    "`batch_size=24`, with `drop_last`, on 8 ranks": {"batch_size": 24, "drop_last": True, **ON_8},
     "`max_seconds`": {"max_seconds": SECONDS},
     "`max_seconds`, on 8 ranks": {"max_seconds": SECONDS, **ON_8},
     "`max_frames`, with mels on the fly, on 8 ranks": {

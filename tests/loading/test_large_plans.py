@@ -69,9 +69,11 @@ def test_the_lazy_order_is_the_sorted_one(column, data):
     }
     options["apart"] = not (budget or options["drop_last"])
     which = draw(st.integers(0, 5)), draw(st.sampled_from([1, 1, 3, 8]))
-    expected = batches_of(make_plan(column, size, budget, **options).epoch(*which))
+    hop = draw(st.sampled_from([1, 7]))  # as where frames are counted from samples
+    expected = batches_of(make_plan(column // hop, size, budget, **options).epoch(*which))
+    measure = Measure(column) if hop == 1 else Measure(column).then(lambda n: n // hop)
     with as_if_large(draw(st.sampled_from([37, 1000])), draw(st.sampled_from([30, 200]))):
-        epoch = make_plan(column, size, budget, **options).epoch(*which)
+        epoch = make_plan(measure, size, budget, **options).epoch(*which)
         assert isinstance(epoch.rows, LazyRows) or len(column) <= options["shuffle_window"]
         assert batches_of(epoch) == expected
 
@@ -131,14 +133,14 @@ def test_other_ranks_go_on_with_each_row_once_and_steps_alike(column):
 
 
 def test_looking_ahead_and_back_makes_each_stretch_once():
-    made, sizes = [], np.full(1000, 4)
+    made = []
 
     def make(batches):
         made.append(batches.start)
         return np.arange(4 * batches.start, 4 * batches.stop)
 
     with as_if_large(stretch=400):
-        rows = LazyRows(sizes, make)
+        rows = LazyRows(4 * np.arange(1001), make)
     for batch in range(1000):
         for start in np.clip([batch + 90, batch, batch - 90], 0, 999) * 4:
             assert rows[start : start + 4].tolist() == list(range(start, start + 4))
@@ -173,13 +175,13 @@ def test_a_first_batch_needs_less_memory_than_a_number_for_each_row(column):
 def test_work_in_blocks_gives_what_whole_arrays_do(column, wanted):
     whole, other = column.astype(np.int64), np.arange(len(column)) % 17
     with as_if_large():
-        histogram = Histogram(column)
-        assert histogram.at(np.arange(len(column))).tolist() == sorted(whole, reverse=True)
-        assert histogram.above(whole[0]) == (whole > whole[0]).sum()
+        histogram, thirds = Histogram(Measure(column).then(lambda n: n // 3)), whole // 3
+        assert histogram.at(np.arange(len(column))).tolist() == sorted(thirds, reverse=True)
+        assert histogram.above(thirds[0]) == (thirds > thirds[0]).sum()
         measures = [Measure(column).then(lambda n: 3 * n + 1), Measure(other)]
-        assert np.array_equal(greatest(measures), np.maximum(3 * whole + 1, other))
+        assert np.array_equal(greatest(measures).whole(), np.maximum(3 * whole + 1, other))
         tops = np.unique([whole[0], whole[1], whole.max()])
-        assert Measure(other).beside(column, tops).tolist() == [
+        assert Measure(other).beside(Measure(column), tops).tolist() == [
             other[whole <= t].max() for t in tops
         ]
         first = shuffling.first_shuffled(wanted, len(column), 1)

@@ -168,7 +168,7 @@ class Budget:
     def lengths(self, rows: Array | None = None) -> Array:
         """Return the lengths of some rows, or of all: the most that each can have in any epoch."""
         if rows is None:
-            return greatest(self.measures())
+            return greatest(self.measures()).whole()
         return reduce(np.maximum, (self._examples.longest(name, rows) for name in self._measured))
 
     def measures(self) -> list[Measure]:
@@ -197,7 +197,7 @@ class Budget:
     def refuse(self, room: int, place: str, remedy: str) -> NoReturn:
         """Name the longest row, which takes more than the `room`."""
         dataset, field, lengths = self._examples.dataset, self.fields[0], self.lengths()
-        histogram = Histogram(lengths)
+        histogram = Histogram(Measure(lengths))
         taken = self.padded(histogram.lengths)
         amount: float = int(taken.max())
         unit = f"steps of {field}" if self.asked.field else self._argument.removeprefix("max_")

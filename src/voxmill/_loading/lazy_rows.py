@@ -13,27 +13,27 @@ from typing import Any
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill._loading.lengths import Histogram, blocks, table_width
+from voxmill._loading.lengths import Histogram, blocks
 from voxmill._loading.shuffling import Shuffler
 
 _MOST_STRETCHES = 64  # in an epoch, since each costs a pass over all lengths
 _LEAST_STRETCH = 2**20  # rows
+_GUESSES = 2**13  # at most, of the segment that a place is in
 _KEPT = 3  # stretches: the present one, and one on either side for callers that look ahead or back
 
 
 class LazyRows:
     """The rows of an epoch's batches, end to end. It is sliced and indexed as an array is.
 
-    `make` returns the rows of a slice of the batches, which have these `sizes`. Threads may share
+    `make` returns the rows of a slice of the batches, which have these `bounds`. Threads may share
     it. It has no lock that a fork could leave held, so two of them may both make a stretch.
     """
 
-    def __init__(self, sizes: Array, make: Callable[[slice], Array]) -> None:
-        ends = np.cumsum(sizes)
-        total = int(ends[-1])
+    def __init__(self, bounds: Array, make: Callable[[slice], Array]) -> None:
+        total = int(bounds[-1])
         step = max(_LEAST_STRETCH, total // _MOST_STRETCHES)
-        cuts = np.unique([0, *ends.searchsorted(np.arange(step, total, step)) + 1, len(ends)])
-        self._bounds = np.append(0, ends[cuts[1:] - 1])
+        cuts = np.unique([*bounds.searchsorted(np.arange(0, total, step)), len(bounds) - 1])
+        self._bounds = bounds[cuts]
         self._stretch = lru_cache(_KEPT)(lambda number: make(slice(*cuts[number : number + 2])))
 
     def __len__(self) -> int:
@@ -62,15 +62,10 @@ class LazyRows:
 class Places:
     """The longest-first order of a store's rows, less those at the places that are `left_out`."""
 
-    def __init__(
-        self, lengths: Array, histogram: Histogram, left_out: Array, shuffler: Shuffler
-    ) -> None:
-        self._lengths, self._histogram, self._left_out = lengths, histogram, np.sort(left_out)
+    def __init__(self, histogram: Histogram, left_out: Array, shuffler: Shuffler) -> None:
+        self._histogram, self._left_out = histogram, np.sort(left_out)
         self._windows = shuffler.windows
         self._blocks = shuffler.block, shuffler.window_of_block
-        # A length is its own number in the kernels' table. Very long ones are numbered after those.
-        self._width = table_width(lengths)
-        self._long = histogram.lengths[histogram.lengths >= self._width][::-1].copy()
 
     def count(self, bounds: Array) -> Array:
         """Count the rows of each bucket in each window, given the buckets' bounds."""
@@ -90,44 +85,36 @@ class Places:
 
         wanted = np.zeros((len(bounds), 3), np.int64)
         wanted[:-1].T[:] = windows[0], windows[1] + 1 - windows[0], np.cumsum(counts) - counts
+        reach = np.zeros(self._windows, bool)
+        for low, high in windows.T.tolist():
+            reach[low : high + 1] = True
         found = np.empty((2, counts.sum()), np.uint32)
         for arguments in self._pass(bounds):
-            collect_rows(*arguments, wanted, found)
+            collect_rows(*arguments, wanted, reach, found)
         return found
 
     def between(self, start: int, end: int) -> Array:
         """Return the rows at these places."""
-        bounds = np.array([0, start, end, len(self._lengths) - len(self._left_out)])
+        bounds = np.array([0, start, end, len(self._histogram) - len(self._left_out)])
         windows = np.array([[0, 0, 0], [-1, self._windows - 1, -1]])
         found, places = self.collect(bounds, windows, np.array([0, end - start, 0]))
         rows: Array = np.empty_like(found)
         rows[places - start] = found
         return rows
 
-    def _pass(self, bounds: Array) -> Iterator[tuple[Array, int, Array, Array, int, Array]]:
+    def _pass(self, bounds: Array) -> Iterator[tuple[Array, int, Array, Array, int, int, Array]]:
         """Yield a kernel's arguments for each block. Rows that are left out are a last bucket."""
-        left_out, histogram, total = self._left_out, self._histogram, len(self._lengths)
+        left_out, total = self._left_out, len(self._histogram)
         moved = bounds + (left_out - np.arange(len(left_out))).searchsorted(bounds, "right")
         cuts = np.unique(np.concatenate([[0, total], moved, left_out, left_out + 1]))
         before = left_out.searchsorted(cuts[:-1])
         buckets = bounds.searchsorted(cuts[:-1] - before, "right") - 1
         buckets[cuts.searchsorted(left_out)] = len(bounds) - 1
         segments = np.stack([cuts[1:], buckets, before], axis=1).astype(np.uint32)
-        cursors = np.zeros((self._width + len(self._long), 2), np.uint32)
-        numbers, firsts = self._numbered(histogram.lengths), histogram.bounds[:-1]
-        cursors[numbers, 0], cursors[numbers, 1] = firsts, cuts.searchsorted(firsts, "right") - 1
-        for rows in blocks(total):
-            yield self._numbered(self._lengths[rows]), rows.start, cursors, segments, *self._blocks
-
-    def _numbered(self, lengths: Array) -> Array:
-        """Return the lengths' numbers, always in one type, for which kernels are compiled once."""
-        if len(self._long) and len(long := np.flatnonzero(lengths >= self._width)):
-            numbers = lengths.astype(np.int32)
-            numbers[long] = self._width + self._long.searchsorted(lengths[long])
-        else:
-            numbers = np.ascontiguousarray(lengths, np.int32).view()
-        numbers.flags.writeable = False
-        return numbers
+        shift = (total // _GUESSES).bit_length()
+        guesses = cuts.searchsorted(np.arange(0, total, 2**shift), "right").astype(np.uint32) - 1
+        for rows, places in zip(blocks(total), self._histogram.places(), strict=True):
+            yield places, rows.start, segments, guesses, shift, *self._blocks
 
 
 class ShuffledBuckets:

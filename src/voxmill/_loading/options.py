@@ -12,6 +12,7 @@ from typing import Any, Literal
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
 from voxmill._features.base import RowRandom
+from voxmill._loading.lengths import Measure
 from voxmill._loading.plan import Draws
 
 Batch = dict[str, Any]
@@ -44,7 +45,7 @@ class BatchOption:
         """Change a padded batch of NumPy arrays in place. Its rows are `batch["index"]`."""
 
 
-def draws_of(lengths: Array, options: Iterable[BatchOption]) -> Draws:
+def draws_of(lengths: Array | Measure, options: Iterable[BatchOption]) -> Draws:
     """Return what chooses each epoch's rows, under these options."""
     draws = Draws(lengths)
     for option in options:

@@ -17,20 +17,20 @@ import heapq
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from voxmill._base.arrays import Array
+from voxmill._base.hashing import random_bits
 from voxmill._loading.lazy_rows import LazyRows, Places, ShuffledBuckets
-from voxmill._loading.lengths import Histogram, Measure
+from voxmill._loading.lengths import Histogram, Measure, blocks
 from voxmill._loading.shuffling import (
     Shuffler,
     first_shuffled,
     led_by,
     longest_first,
-    random_keys,
     shuffled,
     sort_positions,
 )
@@ -40,6 +40,7 @@ _OUTLIER = 4  # times the length of both its bucket's median and the store's upp
 _MOST_SORTED = 1_000_000  # rows, up to which sorting them all is quick, and needs no kernel
 _MOST_CELLS = 2**24  # buckets times windows, beyond which counting them takes too much memory
 _LEAST_MATCHED = 32  # steps among which batches are matched, in a store of several windows
+_MATCHED_AT_ONCE = 2**12  # steps, at least
 
 
 class Packs(NamedTuple):
@@ -78,12 +79,18 @@ class Ordering:
         return Shuffler(self.seed, epoch, total, self.shuffle_window)
 
 
-@dataclass(eq=False)
 class Draws:
     """The choice of rows for each epoch: here, each row once. Every epoch must have as many."""
 
-    lengths: Array  # of all the rows
     is_every_row = True  # once, in each epoch
+
+    def __init__(self, lengths: Array | Measure) -> None:
+        self.measure = lengths if isinstance(lengths, Measure) else Measure(lengths)
+
+    @cached_property
+    def lengths(self) -> Array:
+        """The lengths of all the rows, which only a sort needs at once."""
+        return self.measure.whole()
 
     @cached_property
     def _every_row(self) -> Array:
@@ -123,9 +130,10 @@ class Plan:
 
     def __post_init__(self) -> None:
         ordering, full_size, draws = self.ordering, self.full_size, self.draws
-        lengths = draws.lengths
-        self._ceiling = ceiling = Histogram(lengths if draws.is_every_row else draws.ceiling())
-        self._is_large = draws.is_every_row and len(lengths) > _MOST_SORTED
+        self._ceiling = ceiling = Histogram(
+            draws.measure if draws.is_every_row else Measure(draws.ceiling())
+        )
+        self._is_large = draws.is_every_row and len(ceiling) > _MOST_SORTED
         self._surplus = len(ceiling) % full_size if ordering.drop_last and full_size else 0
         self.utterances = len(ceiling) - self._surplus
         self._latest: tuple[tuple[int, int], Epoch] | None = None  # of a large store
@@ -151,17 +159,20 @@ class Plan:
     def _cut_in_order(self, limit: int | None) -> None:
         """Make each batch as large as its rows allow, keeping their order. Outliers go alone."""
         self._drawn = None if self.draws.is_every_row else np.sort(self.draws.rows(0))
-        lengths = self.draws.lengths if self._drawn is None else self.draws.lengths[self._drawn]
-        lengths = lengths[: self.utterances]
-        outliers = np.flatnonzero(lengths > limit) if limit else np.empty(0, np.int64)
+        column, steps = self.draws.measure
+        column = column if self._drawn is None else column[self._drawn]
+        lengths = Measure(column[: self.utterances], steps)
+        outliers = np.empty(0, np.int64)
+        if limit and self._ceiling.lengths[0] > limit:
+            outliers = np.flatnonzero(np.concatenate([part > limit for part in lengths.blocks()]))
         self.has_outliers = len(outliers) > 0
         if self.full_size:
-            runs = np.diff(np.unique(np.concatenate([[0, len(lengths)], outliers, outliers + 1])))
-            self._sizes = cut_evenly(runs, self.full_size)
+            cuts = np.unique(np.concatenate([[0, self.utterances], outliers, outliers + 1]))
+            self._sizes = cut_evenly(np.diff(cuts), self.full_size)
         elif self._is_large:
-            self._sizes = _fill_in_blocks(Measure(lengths, (self.capacity,)))
+            self._sizes = _fill_in_blocks(lengths.then(self.capacity))
         else:
-            self._sizes = _fill_in_order(self.capacity(lengths.astype(np.int64)))
+            self._sizes = _fill_in_order(self.capacity(lengths.convert(lengths.column)))
 
     def _cut_buckets(self, limit: int | None) -> None:
         """Cut the lengths into buckets. Only a length above `limit` can be an outlier's."""
@@ -193,8 +204,8 @@ class Plan:
         return latest[1]
 
     def _make_epoch(self, epoch: int, world_size: int) -> Epoch:
-        ordering, total, sizes = self.ordering, len(self.draws.lengths), self._sizes
-        starts = _starts(sizes)
+        ordering, total, sizes = self.ordering, len(self.draws.measure.column), self._sizes
+        starts = _bounds(sizes)[:-1]
         if self._is_in_order:
             if self._drawn is not None:
                 return Epoch(self._drawn[: self.utterances], starts, sizes)
@@ -210,15 +221,15 @@ class Plan:
             starts, sizes = starts[::-1], sizes[::-1]
             if not self._is_large:
                 rows = np.delete(self.draws.rows(epoch), left_out)
-                return Epoch(rows[::-1], _starts(sizes), sizes)
-            between = Places(self.draws.lengths, self._ceiling, left_out, shuffler).between
+                return Epoch(rows[::-1], _bounds(sizes)[:-1], sizes)
+            between = Places(self._ceiling, left_out, shuffler).between
             return _lazy_epoch(starts, sizes, lambda at, own: between(at[-1], at[0] + own[0])[::-1])
         if self._is_large and 1 < shuffler.windows <= _MOST_CELLS // len(self._bounds):
-            places = Places(self.draws.lengths, self._ceiling, left_out, shuffler)
+            places = Places(self._ceiling, left_out, shuffler)
             buckets = ShuffledBuckets(places, self._bounds, shuffler)
             order = shuffler.order_batches(buckets.windows_at(starts + sizes // 2))
             if world_size > 1:
-                order = self._matched(order, self._bucket_ranks(starts), epoch, world_size)
+                self._match(order, self._bucket_ranks(starts), epoch, world_size)
             starts, sizes = starts[order], sizes[order]
             return _lazy_epoch(starts, sizes, buckets.rows)
 
@@ -232,7 +243,7 @@ class Plan:
                 longest = self._bucket_ranks(starts)
             else:
                 longest = np.maximum.reduceat(self.draws.lengths[rows], starts)
-            order = self._matched(order, longest, epoch, world_size)
+            self._match(order, longest, epoch, world_size)
         return Epoch(rows, starts[order], sizes[order])
 
     def _bucket_ranks(self, starts: Array) -> Array:
@@ -240,38 +251,40 @@ class Plan:
         batches = np.diff(starts.searchsorted(self._bounds))
         return np.repeat(np.arange(len(batches), dtype=np.int32)[::-1], batches)
 
-    def _matched(self, order: Array, lengths: Array, epoch: int, world_size: int) -> Array:
+    def _match(self, order: Array, lengths: Array, epoch: int, world_size: int) -> None:
         """Change the `order` of shuffled batches, so that each step's are alike in length.
 
         Steps, and the ranks in each, come in a random order. So any one rank's batches are as
         random a run as before. A last step that is not full stays as it is.
         """
         steps, seeds = len(order) // world_size, (self.ordering.seed, epoch)
-        windows = -(-len(self.draws.lengths) // self.ordering.shuffle_window)
-        count = steps * world_size
+        windows = -(-len(self.draws.measure.column) // self.ordering.shuffle_window)
         # No batch moves further than a quarter of a window, which keeps the reading local.
         together = max(_LEAST_MATCHED, steps if windows == 1 else steps // (4 * windows))
-        spans, span_count = np.arange(steps) // together, steps // together + 1
-        ties = led_by(
-            lengths[order[:count]], int(lengths.max()) + 1, random_keys(count, *seeds, "ties")
-        )
-        by_length = sort_positions(led_by(np.repeat(spans, world_size), span_count, ties))
-        # Sorting a step's batches by their shuffled places gives no rank the longest.
-        matched = np.sort(by_length.reshape(steps, world_size), axis=1)
-        step_order = np.lexsort((shuffled(steps, *seeds, "steps"), spans))
-        return np.append(order[matched[step_order]], order[count:])
+        turns, kinds = shuffled(steps, *seeds, "steps"), int(lengths.max()) + 1
+        for part in blocks(steps, together * -(-_MATCHED_AT_ONCE // together)):
+            spans = np.arange(part.stop - part.start) // together
+            own = order[part.start * world_size : part.stop * world_size]
+            ties = random_bits(np.arange(len(own)) + part.start * world_size, *seeds, "ties")
+            keys = led_by(lengths[own], kinds, ties)
+            by_length = sort_positions(led_by(spans.repeat(world_size), int(spans[-1]) + 1, keys))
+            # Sorting a step's batches by their shuffled places gives no rank the longest.
+            matched = np.sort(by_length.reshape(-1, world_size), axis=1)
+            own[:] = own[matched[np.lexsort((turns[part], spans))].ravel()]
 
 
-def _starts(sizes: Array) -> Array:
-    starts = np.cumsum(sizes)
-    starts -= sizes
-    return starts
+def _bounds(sizes: Array, first: int = 0) -> Array:
+    """Return where batches of these sizes start, end to end, and then where the last one ends."""
+    bounds = np.empty(len(sizes) + 1, np.int64)
+    bounds[0], bounds[1:] = first, sizes
+    return np.cumsum(bounds, out=bounds)
 
 
 def _lazy_epoch(starts: Array, sizes: Array, rows_of: Callable[[Array, Array], Array]) -> Epoch:
     """Return an epoch of the batches at these places, whose rows are found when they are needed."""
-    rows = LazyRows(sizes, lambda batches: rows_of(starts[batches], sizes[batches]))
-    return Epoch(rows, _starts(sizes), sizes)
+    bounds = _bounds(sizes)
+    rows = LazyRows(bounds, lambda batches: rows_of(starts[batches], sizes[batches]))
+    return Epoch(rows, bounds[:-1], sizes)
 
 
 class RankBatch(NamedTuple):
@@ -297,19 +310,10 @@ class SharedEpoch:
     def __init__(self, epoch: Epoch, offset: int, world_size: int, *, drop_last: bool) -> None:
         self._rows, self._offset, self._world_size = epoch.rows, offset, world_size
         self._packs = epoch.packs
-        ends = np.cumsum(epoch.sizes)
-        first = int(ends.searchsorted(offset, "right"))
-        starts, sizes = epoch.starts[first:], epoch.sizes[first:]
-        if len(sizes) and (used := offset - (ends[first] - sizes[0])):
-            starts, sizes = (
-                np.append(starts[0] + used, starts[1:]),
-                np.append(sizes[0] - used, sizes[1:]),
-            )
-        del ends
+        starts, sizes = _from_offset(epoch, offset) if offset else (epoch.starts, epoch.sizes)
         self.steps = step_count(len(sizes), world_size, drop_last=drop_last)
         self._starts, self._sizes = _cut_into(starts, sizes, self.steps * world_size, world_size)
-        self._ends = np.cumsum(self._sizes)
-        self._ends += offset
+        self._ends = _bounds(self._sizes, offset)[1:]
 
     def batch(self, step: int, rank: int, epoch: int) -> RankBatch:
         """Return a rank's rows in a step. They are `repeated` if they are there only to fill it."""
@@ -336,10 +340,21 @@ class SharedEpoch:
         return -(-int(self._ends.searchsorted(offset, "right")) // self._world_size)
 
 
+def _from_offset(epoch: Epoch, offset: int) -> tuple[Array, Array]:
+    """Return the starts and sizes of what is left of the batches after so many rows."""
+    ends = _bounds(epoch.sizes)[1:]
+    first = int(ends.searchsorted(offset, "right"))
+    starts, sizes = epoch.starts[first:].copy(), epoch.sizes[first:].copy()
+    if len(sizes):
+        starts[0] += sizes[0] - (ends[first] - offset)
+        sizes[0] = ends[first] - offset
+    return starts, sizes
+
+
 def cut_evenly(runs: Array, size: Array | int) -> Array:
     """Return the sizes of batches that are all full but the last of each run of rows."""
     batches: Array = -(-runs // size)
-    sizes = np.repeat(np.broadcast_to(size, len(runs)).astype(np.int64), batches)
+    sizes = np.repeat(np.minimum(size, runs).astype(np.int32), batches)
     sizes[np.cumsum(batches)[runs > 0] - 1] = ((runs - 1) % size + 1)[runs > 0]
     return sizes
 
@@ -362,8 +377,8 @@ def _fill_in_blocks(capacities: Measure) -> Array:
     for block in capacities.blocks():
         full = np.empty(len(block), np.int64)
         count, size, allowed = fill_batches(block.astype(np.int64), size, allowed, full)
-        sizes.append(full[:count].copy())
-    return np.concatenate([*sizes, [size]])
+        sizes.append(full[:count].astype(np.int32))
+    return np.concatenate([*sizes, [size]], dtype=np.int32)
 
 
 def _cut_into(starts: Array, sizes: Array, wanted: int, world_size: int) -> tuple[Array, Array]:
@@ -372,9 +387,10 @@ def _cut_into(starts: Array, sizes: Array, wanted: int, world_size: int) -> tupl
     if cuts <= 0:
         return starts[:wanted], sizes[:wanted]
     # Cut the last step's batches, and earlier ones only if those have too few rows.
-    needed = int(np.cumsum(sizes[::-1] - 1).searchsorted(cuts)) + 1
+    spare = accumulate(size - 1 for size in sizes[::-1])
+    needed = next(count for count, rows in enumerate(spare, 1) if rows >= cuts)
     tail = len(sizes) - max(needed, len(sizes) % world_size)
-    last = sizes[tail:]
+    last = sizes[tail:].astype(np.int64)
     pieces = np.ones(len(last), np.int64)
     largest = [(-float(size), batch) for batch, size in enumerate(last)]
     heapq.heapify(largest)
@@ -382,7 +398,9 @@ def _cut_into(starts: Array, sizes: Array, wanted: int, world_size: int) -> tupl
         _, batch = largest[0]
         pieces[batch] += 1
         heapq.heapreplace(largest, (-last[batch] / pieces[batch], batch))
-    piece = np.arange(pieces.sum()) - np.repeat(_starts(pieces), pieces)
+    piece = np.arange(pieces.sum()) - np.repeat(_bounds(pieces)[:-1], pieces)
     firsts, last, pieces = (np.repeat(values, pieces) for values in (starts[tail:], last, pieces))
     low, high = last * piece // pieces, last * (piece + 1) // pieces
-    return np.append(starts[:tail], firsts + low), np.append(sizes[:tail], high - low)
+    return np.append(starts[:tail], firsts + low), np.concatenate(
+        [sizes[:tail], high - low], dtype=sizes.dtype
+    )

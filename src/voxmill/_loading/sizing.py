@@ -8,7 +8,7 @@ import numpy as np
 from voxmill._base.arrays import Array
 from voxmill._loading.budgets import Asked, Budget, Limits, margins_of
 from voxmill._loading.examples import Examples
-from voxmill._loading.lengths import Histogram, greatest, highest
+from voxmill._loading.lengths import Histogram, Measure, greatest
 from voxmill._loading.options import BatchOption, draws_of
 from voxmill._loading.plan import Ordering, Plan
 from voxmill._recipes.constraints import spare_frames
@@ -50,15 +50,15 @@ class Sizing:
         self.pads_all_alike = all(each.pads_all_alike for each in self._budgets)
 
         self._lengths = self._all_lengths()
-        self.longest = highest(self._lengths)
+        self.longest = self._lengths.most()
         self._longest: dict[str, Array] = {}  # of each field, in each shape
         if limits.shapes is not None:
             self._tops = _best_tops(Histogram(self._lengths), limits.shapes)
             self._longest = {name: self.longest_of(name, self._tops) for name in settings.stored}
 
-    def _all_lengths(self) -> Array:
+    def _all_lengths(self) -> Measure:
         if len(self._budgets) == 1:
-            return self._budgets[0].lengths()
+            return greatest(self._budgets[0].measures())
         share = partial(_share, scale=self._budgets[0].limit)
         return greatest(
             [
@@ -74,17 +74,15 @@ class Sizing:
 
     def plan(self, ordering: Ordering, *, outliers_apart: bool = False) -> Plan:
         """Return the batches of every epoch, at these sizes."""
-        draws = draws_of(self.lengths(), self._options)
+        draws = draws_of(self._lengths, self._options)
         return Plan(draws, ordering, self.padded, self.capacity, self.full_size, outliers_apart)
 
     def first_plan(self, ordering: Ordering) -> Plan:
         """Return the plan that a state of version 1 counts in: it ignored fields and outliers."""
         return Sizing(self._examples, self.limits, self._options, []).plan(ordering)
 
-    def lengths(self, rows: Array | None = None) -> Array:
-        """Return the lengths of some rows, or of all: the most that each can have in any epoch."""
-        if rows is None:
-            return self._lengths
+    def lengths(self, rows: Array) -> Array:
+        """Return the lengths of some rows: the most that each can have in any epoch."""
         if len(self._budgets) == 1:
             return self._budgets[0].lengths(rows)
         taken = [(each.padded(each.lengths(rows)), each.limit) for each in self._budgets]
