@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import voxmill
 from support import add_clip, write_list
 from voxmill._base.hashing import digest
-from voxmill._loading import lazy_rows, lengths, plan, shuffling
+from voxmill._loading import lazy_rows, lengths, memory, plan, shuffling
 from voxmill._loading.lazy_rows import LazyRows
 from voxmill._loading.lengths import Histogram, Measure, greatest
 from voxmill._loading.plan import Draws, Ordering, Plan, SharedEpoch
@@ -218,3 +218,16 @@ def test_a_loader_resumes_a_sorted_epoch_lazily(store, options):
         resumed = make()
         resumed.load_state_dict(state)
         assert [(b["id"], b["mel"].shape) for b in resumed] == expected != []
+
+
+def test_a_batch_too_large_for_memory_is_named_as_in_a_small_store(store, monkeypatch):
+    def refusal():
+        with pytest.raises(voxmill.DataError, match="would take") as caught:
+            voxmill.Loader(store, 8, shuffle_window=16)
+        return str(caught.value).partition(" with ")[0], store[str(caught.value).split("'")[1]]
+
+    monkeypatch.setattr(memory, "memory_limit", lambda: 200_000)
+    expected, _ = refusal()
+    with as_if_large(13, 10):
+        found, culprit = refusal()
+    assert (found, culprit["samples"]) == (expected, max(row["samples"] for row in store))
