@@ -349,3 +349,22 @@ def test_a_cache_that_cannot_be_written_is_one_warning(sharded, upload, tmp_path
         remote = voxmill.open(upload(sharded.path, "s"), cache_gb=1)
         assert batches_of(remote) == batches_of(sharded)
     assert ["VOXMILL_CACHE" in each.message for each in caplog.records] == [True]
+
+
+def test_a_program_that_ends_within_a_loop_drops_the_downloads_that_wait():
+    script = """if True:
+        import os, time
+        from voxmill._store import read_ahead
+
+        def download():
+            os.write(1, b"started ")
+            time.sleep(1)
+
+        def plan(batch):
+            for name in range(200):
+                read_ahead.expect_file(name, 1, download)
+
+        ahead = read_ahead.ReadAhead(plan)
+        ahead.take([(0, None)])
+    """
+    assert 0 < python("-c", script).stdout.count("started") < 50

@@ -25,7 +25,8 @@ _LONGEST_ROUND = 128  # batches
 _ROUNDS_HELD = 3  # the one in use, the next, and the end of the one before
 _MOST_WASTE = 0.15  # the bytes that are fetched only to spare requests, for each useful one
 _WIDEST_GAP = 2**20  # bytes, beyond which another request costs less
-_LONGEST_REQUEST = 2**23  # bytes, up to which ranges are joined; and the most in one call
+_LONGEST_REQUEST = 2**23  # bytes, up to which ranges are joined
+_CALL_BYTES = 2**23  # in requests that are sent together, and so waited for together
 _OVERHEAD = 500  # bytes of Python's objects for each range
 _FILE_BYTES = 2**26  # of whole files, that one batch may have to wait for
 _THREADS = {"ranges": 4, "files": 8}
@@ -263,7 +264,7 @@ def _calls(requests: list[_Request]) -> Iterator[list[_Request]]:
     group: list[_Request] = []
     size = 0
     for request in requests:
-        if len(group) == AT_ONCE or size >= _LONGEST_REQUEST:
+        if len(group) == AT_ONCE or size >= _CALL_BYTES:
             yield group
             group, size = [], 0
         group.append(request)

@@ -27,9 +27,11 @@ class RemoteReader(ShardReader):
 
     def expect(self, batches: Sequence[Array]) -> None:
         for rows in batches:
-            places = zip(*self._places(rows), strict=True)
+            shards, offsets, sizes = self._places(rows)
+            kept = set(filter(self._is_kept, dict.fromkeys(shards)))
+            places = zip(shards, offsets, sizes, strict=True)
             read_ahead.expect(
-                [Range(self._path(n), at, size) for n, at, size in places if not self._is_kept(n)]
+                [Range(self._path(n), at, size) for n, at, size in places if n not in kept]
             )
 
     def _is_kept(self, shard: int) -> bool:

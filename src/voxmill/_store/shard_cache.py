@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from weakref import WeakSet
+from weakref import WeakSet, ref
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class ShardCache:
         self._too_large = float("inf")  # the least size for which there was no room
         self._unfit: set[str] = set()  # shards that are damaged in the store itself
         self._spare: list[str] = []  # what may be evicted, the longest unused last
-        self._spare_for: set[int] | None = None  # the caches that were open when that was listed
+        self._spare_for: set[ref[ShardCache]] = set()  # those that were open when that was listed
         self._is_trimmed = self._is_counted = self._has_warned = False
         with _turns[os.getpid()]:
             _open_caches.add(self)
@@ -54,7 +54,8 @@ class ShardCache:
         """Return a shard's mapped bytes, if it is here. They are not checked."""
         if not self._is_trimmed:
             self._trim()
-        if (mapped := self._mapped.get(name)) is None and os.access(self.folder / name, os.R_OK):
+        mapped = self._mapped.get(name)
+        if mapped is None and os.access(f"{self.folder}/{name}", os.R_OK):  # pathlib is slow
             if len(self._mapped) >= _MOST_MAPPED:
                 self._mapped = {}
             with suppress(VoxmillError, OSError):
@@ -138,10 +139,10 @@ class ShardCache:
 
     def _unused(self) -> list[str]:
         sharers = self._sharers()
-        if self._spare_for != set(map(id, sharers)):
+        if self._spare_for != set(map(ref, sharers)):
             used = {shard.name for each in sharers if each.tables for shard in each.tables.shards}
             self._spare = [name for name in self._by_age() if name not in used]
-            self._spare_for = set(map(id, sharers))
+            self._spare_for = set(map(ref, sharers))
         return self._spare
 
     def _by_age(self) -> list[str]:
