@@ -29,7 +29,7 @@ def learning(args):
     settings = settings_of(voxmill.recipe("tts", {"text.language": "en"}))
 
     def fit():
-        fit_to_corpus(settings, Transcripts(table), args.work)
+        fit_to_corpus(settings, Transcripts([table]), args.work)
 
     figures = f"{cpu_seconds(fit):.2f} s, and {cpu_seconds(fit):.2f} s on a rerun"
     return f"Learning characters from {args.rows:,} texts", figures, "0.5 s on a rerun"

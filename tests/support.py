@@ -1,12 +1,14 @@
 """Helpers for the tests: reference data, and speech-like corpora made from nothing."""
 
 import importlib
+import io
 import json
 import os
 import shlex
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -188,3 +190,14 @@ def torchaudio():
     for name in [name for name in sys.modules if name.partition(".")[0] == "torchaudio"]:
         del sys.modules[name]  # or Lhotse would read audio with it
     return module
+
+
+def write_tar(path, members):
+    """Write a tar file of bytes, by their names."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w") as archive:
+        for name, data in members.items():
+            header = tarfile.TarInfo(name)
+            header.size = len(data)
+            archive.addfile(header, io.BytesIO(data))
+    return path

@@ -18,7 +18,8 @@ import voxmill
 from support import add_clip, contents, crashing_on, make_corpus, python, write_list
 from voxmill import clean, verify
 from voxmill._corpus import read_corpus
-from voxmill._preparation.prepare import Options, update_store
+from voxmill._preparation.options import Options
+from voxmill._preparation.prepare import update_store
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 SMALL = {"features.mel.bins": 8, "features.energy": None}

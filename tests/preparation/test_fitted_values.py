@@ -171,7 +171,7 @@ def test_a_fit_has_the_spellings_that_it_worked_out(tmp_path):
     given = settings_of(voxmill.recipe("asr", {"text.language": "en"}))
     table = pa.table({"text": ["a mill", "2 mills"], "split": pa.nulls(2, "string")})
     for _ in range(2):  # the second time from the store's cache
-        fitted = fit_to_corpus(given, Transcripts(table), tmp_path)
+        fitted = fit_to_corpus(given, Transcripts([table]), tmp_path)
         spelled = [fitted.spelled({"text": text}) for text in ("a mill", "2 mills", "3 mills")]
         assert spelled == ["a mill", "two mills", None]
     assert fitted.settings.text.vocabulary == ("<pad>", "<unk>", *" ailmostw")

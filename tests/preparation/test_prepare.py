@@ -25,7 +25,8 @@ from support import (
 from voxmill._corpus import read_corpus
 from voxmill._formats.torch_files import tensor_bytes
 from voxmill._preparation import sources, worker
-from voxmill._preparation.prepare import Options, update_store
+from voxmill._preparation.options import Options
+from voxmill._preparation.prepare import update_store
 
 NOTHING = {"tokens": 0, "mel": 0, "pitch": 0, "energy": 0}
 

@@ -146,7 +146,8 @@ def test_a_restart_of_the_server_is_waited_out(s3_server, tmp_path, bucket, uplo
 
 
 def test_of_several_callers_one_works(cli, corpus, bucket):
-    from voxmill._preparation.prepare import Options, update_store
+    from voxmill._preparation.options import Options
+    from voxmill._preparation.prepare import update_store
 
     def call(_):
         found, chosen = read_corpus(corpus), voxmill.recipe("fastpitch")

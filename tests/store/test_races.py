@@ -14,7 +14,8 @@ from support import add_clip, contents, files_of, make_corpus, write_list
 from voxmill._base.hashing import digest
 from voxmill._corpus import read_corpus
 from voxmill._exchange.exporting import FORMATS
-from voxmill._preparation.prepare import Options, compute_part, update_store
+from voxmill._preparation.options import Options
+from voxmill._preparation.prepare import compute_part, update_store
 from voxmill._store.writer import open_writer
 
 pytestmark = needs_fork

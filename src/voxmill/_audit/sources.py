@@ -218,7 +218,7 @@ def corpus_source(
         texts = corpus.table.filter((pc.field("text") != "") & pc.field("problem").is_null())
         if settings.text.needs_only_transcripts and len(texts):
             with TemporaryDirectory() as scratch:
-                fitted = fit_to_corpus(settings, Transcripts(texts), Path(scratch))
+                fitted = fit_to_corpus(settings, Transcripts([texts]), Path(scratch))
             recipe = with_settings(recipe, fitted.settings)
     faults = corpus.problems(needs_text=False)
     reasons = (each["reason"] for each in corpus.rejections(faults))

@@ -53,7 +53,7 @@ class Progress:
     def status(self) -> str:
         """Return the count, the rate and the time left."""
         if self.total is None:
-            return plural(self.done, "sentence")
+            return plural(self.done, "row" if self._unit == "rows" else "sentence")
         counted = f"{self.done:,}/{self.total:,}"
         elapsed = time.monotonic() - self._started
         if not self.done or not elapsed:

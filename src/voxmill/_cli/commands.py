@@ -149,7 +149,8 @@ def prepare(
     """
     from voxmill._cli import output
     from voxmill._corpus.options import ReadOptions
-    from voxmill._preparation.prepare import Options, prepare_with_report
+    from voxmill._preparation.options import Options
+    from voxmill._preparation.prepare import prepare_with_report
     from voxmill._recipes.recipe import recipe as load_recipe
     from voxmill._storage.paths import as_path
     from voxmill._store.manifest import is_store

@@ -11,7 +11,8 @@ from voxmill._base.errors import UsageError
 from voxmill._cli import output
 from voxmill._corpus import read_corpus
 from voxmill._loading.loader import Loader
-from voxmill._preparation.prepare import Options, update_store
+from voxmill._preparation.options import Options
+from voxmill._preparation.prepare import update_store
 from voxmill._recipes.recipe import recipe
 from voxmill._storage.folders import walk_files
 from voxmill._storage.writing import is_vacant

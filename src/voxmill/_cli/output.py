@@ -63,10 +63,10 @@ def run_and_report(
             store, report = work()
     except RejectedError as error:
         if as_json:
-            print_json({**vars(error.report), "seconds": None, "error": str(error)})
+            print_json({**error.report.as_json(), "seconds": None, "error": str(error)})
         raise
     if as_json:
-        print_json(vars(report))
+        print_json(report.as_json())
     else:
         print_prepared(path, store, report)
 

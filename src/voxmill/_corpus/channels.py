@@ -46,15 +46,19 @@ class _Case(NamedTuple):
     channels: int
 
 
+def channel_columns(names: list[str]) -> list[str]:
+    """Name the corpus's own columns that may choose channels."""
+    own = {name for name in names if role_of(name.removeprefix("corpus_")) == "channel"}
+    return [name for name in names if name in own - {"audio_channel"} or name == KALDI_CHANNEL]
+
+
 def with_channels(corpus: Corpus, sizes: list[int], channel: int | None) -> Corpus:
     """Fill `audio_channel` from the corpus's own columns. `sizes` count each named path's rows.
 
     `channel` is the recipe's, which `with_default_channel` gives to the rows that are left.
     """
     table = corpus.table
-    own = {n for n in table.column_names if role_of(n.removeprefix("corpus_")) == "channel"}
-    names = [n for n in table.column_names if n in own - {"audio_channel"} or n == KALDI_CHANNEL]
-    if not names:
+    if not (names := channel_columns(table.column_names)):
         return corpus
     if "audio_channel" not in table.column_names:
         table = table.append_column("audio_channel", pa.nulls(len(table), pa.int64()))

@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ from voxmill._storage.paths import AnyPath, as_path, is_url, joined, real_root
 from voxmill._storage.reading import is_file_column
 
 UNNAMED_SPEAKER = "default"
+EXCERPT_OF = "excerpt of"  # in the `form` of a part that is not a whole list: that list's path
 
 # A layout may add the other CLIP_COLUMNS, and any of the corpus's own. One whose name ends in
 # "_file" holds paths, and "raw_text" has the text as written, where "text" has it normalised.
@@ -78,6 +80,11 @@ class Corpus:
 
     def problems(self, *, needs_text: bool, keeps_empty: bool = False) -> dict[int, str]:
         """Return the rows that cannot be used, and why, as far as the lists alone show."""
+        faults = self.faults(needs_text=needs_text, keeps_empty=keeps_empty)
+        return faults | self.duplicates(self.rows_without(faults))
+
+    def faults(self, *, needs_text: bool, keeps_empty: bool = False) -> dict[int, str]:
+        """Return the problems that each row has by itself."""
         table = self.table
         unread = np.flatnonzero(table["problem"].is_valid().to_numpy())
         problems = dict(zip(unread.tolist(), table["problem"].drop_null().to_pylist(), strict=True))
@@ -86,8 +93,12 @@ class Corpus:
             is_empty = texts.is_null() if keeps_empty else pc.equal(texts.fill_null(""), "")
             for row in np.flatnonzero(is_empty.to_numpy()).tolist():
                 problems.setdefault(row, "the text is empty. Add its transcript")
-        usable = self.rows_without(problems)
-        ids = table["id"].take(usable).combine_chunks()
+        return problems
+
+    def duplicates(self, usable: Array) -> dict[int, str]:
+        """Return the problem of each of these rows whose id an earlier one has."""
+        problems = {}
+        ids = self.table["id"].take(usable).combine_chunks()
         first_uses = usable[pc.index_in(ids, ids).to_numpy()]
         for at in np.flatnonzero(first_uses != usable):
             first = self.place(int(first_uses[at]))
@@ -160,6 +171,7 @@ class CorpusPart(NamedTuple):
     understood: Mapping[str, str] = MappingProxyType({})
     name: str = ""  # its path within the corpus, which `read_corpus` fills in
     classes: Mapping[str, Sequence[str]] = MappingProxyType({})  # each ClassLabel's, by column
+    form: Mapping[str, str] = MappingProxyType({})  # what else was inferred of how it is written
 
 
 def unreserved(name: str) -> str:
@@ -230,24 +242,80 @@ def join_parts(
     parts: list[CorpusPart], *, layout: str, paths: list[AnyPath], root: AnyPath | None = None
 ) -> Corpus:
     """Join parts into one corpus, whose paths all start at `root` or the first part's."""
-    parts = [part for part in parts if len(part.table)]
-    if not parts:
-        named = ", ".join(map(str, paths)) or "The iterable"
-        raise DataError(f"{named} lists no utterances. Is it the right one?")
-    root = (root or parts[0].root).absolute()
-    parts, classes = _with_common_classes(parts)
-    tables = _with_common_types([_rebased(part, root) for part in parts])
-    table = pa.concat_tables(tables, promote_options="default").combine_chunks()
-    prefix = ""
-    if not is_url(root):
-        roots = dict.fromkeys([root, *(part.root for part in parts)])
-        names = [real_root(each).split("/") for each in roots if not is_url(each)]
-        prefix = "/".join(names[0][len(posixpath.commonprefix(names)) :])
-    understood = [(part.name, dict(part.understood)) for part in parts if part.understood]
-    corpus = Corpus(
-        layout, paths, root, table, prefix=prefix, understood=understood, classes=classes
-    )
-    return _with_paths_as_shared_ids(_with_unnamed_speakers(corpus, parts))
+    joiner = PartJoiner(parts, layout=layout, paths=paths, root=root)
+    return with_paths_as_shared_ids(joiner.corpus(enumerate(part.table for part in parts)))
+
+
+class PartJoiner:
+    """What the parts of a corpus must agree on: their root, classes, types and unnamed speakers.
+
+    An `outline` of a part serves here as well as the whole of it.
+    """
+
+    def __init__(
+        self, parts: list[CorpusPart], *, layout: str, paths: list[AnyPath], root: AnyPath | None
+    ) -> None:
+        self._parts = parts
+        parts = [part for part in parts if len(part.table)]
+        if not parts:
+            named = ", ".join(map(str, paths)) or "The iterable"
+            raise DataError(f"{named} lists no utterances. Is it the right one?")
+        root = (root or parts[0].root).absolute()
+        prefix = ""
+        if not is_url(root):
+            roots = dict.fromkeys([root, *(part.root for part in parts)])
+            names = [real_root(each).split("/") for each in roots if not is_url(each)]
+            prefix = "/".join(names[0][len(posixpath.commonprefix(names)) :])
+        classes, self._named_classes = _common_classes(parts)
+        self.schema = common_schema(self._with_class_names(part).schema for part in parts)
+        understood = list({p.name: dict(p.understood) for p in parts if p.understood}.items())
+        if len(paths) != 1:  # whose lists may have one name
+            understood = [(part.name, dict(part.understood)) for part in parts if part.understood]
+        self._locations = _locations_of(self._parts, paths, self.schema)
+        locations = list(dict.fromkeys(filter(None, self._locations)))
+        self.empty = Corpus(layout, paths, root, self.schema.empty_table(), locations=locations)
+        self.empty = replace(self.empty, prefix=prefix, understood=understood, classes=classes)
+
+    def corpus(self, tables: Iterable[tuple[int, pa.Table]]) -> Corpus:
+        """Join the rows of some parts, each given with its part's number."""
+        rebased, numbers = [], []
+        for at, table in tables:
+            if len(table):
+                part = self._parts[at]._replace(table=table)
+                part = part._replace(table=self._with_class_names(part))
+                rebased.append(conformed(_rebased(part, self.empty.root), self.schema))
+                location = self._locations[at]
+                numbers.append(self.empty.locations.index(location) if location else 0)
+        table = pa.concat_tables(rebased).combine_chunks()
+        table = with_column(table, "speaker", pc.fill_null(table["speaker"], UNNAMED_SPEAKER))
+        if self.empty.locations:
+            of_rows = np.repeat(numbers, [*map(len, rebased)])
+            unnamed = pc.if_else(pc.equal(table["speaker"], UNNAMED_SPEAKER), of_rows, None)
+            table = with_column(table, "unnamed_speaker", unnamed)
+        return replace(self.empty, table=table)
+
+    def _with_class_names(self, part: CorpusPart) -> pa.Table:
+        table = part.table
+        for column in self._named_classes & part.classes.keys():
+            names, numbers = part.classes[column], table[column]
+            places = pc.index_in(numbers, pa.array(range(len(names)), numbers.type))
+            table = with_column(table, column, pa.array(names, pa.large_string()).take(places))
+        return table
+
+
+def outline(part: CorpusPart) -> CorpusPart:
+    """Keep just the rows that show where a part lies, its splits and any unnamed speaker."""
+    table = part.table
+    if not len(table):
+        return part
+    files, splits = table["audio_file"].combine_chunks(), table["split"].combine_chunks()
+    ends = pa.array(pc.min_max(files).as_py().values(), files.type)
+    rows = [
+        *pc.index_in(ends, files).to_pylist(),
+        *pc.index_in(splits.unique(), splits).to_pylist(),
+    ]
+    rows.append(max(0, pc.index(_is_unnamed(table), True).as_py()))
+    return part._replace(table=table.take(sorted(set(rows))))
 
 
 def _rebased(part: CorpusPart, root: AnyPath) -> pa.Table:
@@ -272,53 +340,75 @@ def prefixed(folder: str, paths: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.utf8_replace_slice(paths, 0, 0, f"{encodable(folder)}/")
 
 
-def _with_common_classes(parts: list[CorpusPart]) -> tuple[list[CorpusPart], dict[str, list[str]]]:
-    """Join the parts' classes. If they number a column's differently, it has names instead."""
-    tables, classes = [part.table for part in parts], {}
+def _common_classes(parts: list[CorpusPart]) -> tuple[dict[str, list[str]], set[str]]:
+    """Join the parts' classes. Also name the columns that they number differently."""
+    classes, differing = {}, set()
     for column in {column for part in parts for column in part.classes}:
         lists = sorted({tuple(part.classes[column]) for part in parts if column in part.classes})
         classes[column] = list(dict.fromkeys(name for names in lists for name in names))
-        for at, part in enumerate(parts):
-            if len(lists) > 1 and column in part.classes:
-                names, numbers = part.classes[column], part.table[column]
-                places = pc.index_in(numbers, pa.array(range(len(names)), numbers.type))
-                named = pa.array(names, pa.large_string()).take(places)
-                tables[at] = with_column(tables[at], column, named)
-    return [part._replace(table=table) for part, table in zip(parts, tables, strict=True)], classes
+        if len(lists) > 1:
+            differing.add(column)
+    return classes, differing
 
 
-def _with_common_types(tables: list[pa.Table]) -> list[pa.Table]:
-    """Give a column one type in all tables: floats if they differ in numbers, and else strings."""
+def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
+    """Give each column one type: floats if tables differ in its numbers, and else strings."""
     types: dict[str, set[pa.DataType]] = {}
-    for column in (column for table in tables for column in table.schema):
+    for column in (column for schema in dict.fromkeys(schemas) for column in schema):
         types.setdefault(column.name, set()).add(column.type)
-    for name in [name for name in types if len(types[name]) > 1]:
-        common = pa.float64() if types[name] == {pa.int64(), pa.float64()} else pa.large_string()
-        for at, table in enumerate(tables):
-            if name in table.column_names:
-                tables[at] = with_column(table, name, table[name].cast(common, safe=False))
-    return tables
+
+    def common(kinds: set[pa.DataType]) -> pa.DataType:
+        if len(kinds) == 1:
+            return kinds.pop()
+        return pa.float64() if kinds == {pa.int64(), pa.float64()} else pa.large_string()
+
+    return pa.schema({name: common(kinds) for name, kinds in types.items()})
 
 
-def _with_unnamed_speakers(corpus: Corpus, parts: list[CorpusPart]) -> Corpus:
-    """Give each row with no speaker the default name, and the number of the corpus it is from."""
-    table = corpus.with_column("speaker", pc.fill_null(corpus.table["speaker"], UNNAMED_SPEAKER))
-    is_unnamed = pc.equal(table["speaker"], UNNAMED_SPEAKER)
-    if not pc.any(is_unnamed).as_py():
-        return replace(corpus, table=table)
-    if len(corpus.paths) == 1 and "audio_member" in table.column_names:  # shards, wherever they lie
-        folder = corpus.paths[0] if corpus.paths[0].is_dir() else parts[0].root
-        of_parts = [location_of(table, folder, is_listed=False)] * len(parts)
+def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Return a table with just these columns. Those that it lacks are empty."""
+    if table.schema == schema:
+        return table
+    own = dict(zip(table.column_names, table.columns, strict=True))
+    columns = [
+        own[c.name].cast(c.type, safe=False) if c.name in own else pa.nulls(len(table), c.type)
+        for c in schema
+    ]
+    return pa.table(columns, schema=schema)
+
+
+def _is_unnamed(table: pa.Table) -> pa.ChunkedArray:
+    return pc.equal(table["speaker"], UNNAMED_SPEAKER).fill_null(True)
+
+
+def _locations_of(
+    parts: list[CorpusPart], paths: list[AnyPath], schema: pa.Schema
+) -> list[CorpusLocation | None]:
+    """Return where each part's corpus lies, if any row of any part names no speaker."""
+    filled = [part for part in parts if len(part.table)]
+    if not any(pc.any(_is_unnamed(part.table)).as_py() for part in filled):
+        return [None] * len(parts)
+    if len(paths) == 1 and "audio_member" in schema.names:  # shards, wherever they lie
+        folder = paths[0] if paths[0].is_dir() else filled[0].root
+        table = pa.concat_tables(part.table.select(["audio_file", "split"]) for part in filled)
+        own = [location_of(table, folder, is_listed=False)] * len(filled)
     else:
-        of_parts = [location_of(part.table, part.root, is_listed=part.is_listed) for part in parts]
-    of_parts = merge_locations(of_parts)
-    locations = list(dict.fromkeys(of_parts))
-    numbers = np.repeat([*map(locations.index, of_parts)], [len(part.table) for part in parts])
-    table = with_column(table, "unnamed_speaker", pc.if_else(is_unnamed, numbers, None))
-    return replace(corpus, table=table, locations=locations)
+        own = _listed_locations(filled)
+    merged = iter(merge_locations(own))
+    return [next(merged) if len(part.table) else None for part in parts]
 
 
-def _with_paths_as_shared_ids(corpus: Corpus) -> Corpus:
+def _listed_locations(parts: list[CorpusPart]) -> list[CorpusLocation]:
+    """The excerpts of a list lie where the whole of it does."""
+    found = []
+    for _, run in groupby(enumerate(parts), lambda item: item[1].form.get(EXCERPT_OF, item[0])):
+        same = [part for _, part in run]
+        table = pa.concat_tables(part.table.select(["audio_file", "split"]) for part in same)
+        found += [location_of(table, same[0].root, is_listed=same[0].is_listed)] * len(same)
+    return found
+
+
+def with_paths_as_shared_ids(corpus: Corpus) -> Corpus:
     """Give different files of one name their paths as ids, so that no order decides whose it is."""
     table = corpus.table
     names = pc.coalesce(table["shared_name"], table["id"])

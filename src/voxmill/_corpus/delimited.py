@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from voxmill._base.errors import UsageError, listed
 from voxmill._corpus.audio_names import AUDIO_ENDINGS, is_audio_name
+from voxmill._corpus.excerpts import Excerpt
 from voxmill._corpus.roles import MOST_COLUMNS, plain_name, role_of
 from voxmill._corpus.spreadsheets import as_before_saving, is_workbook, read_sheets
 from voxmill._storage.paths import AnyPath
@@ -39,6 +40,7 @@ class Fields(NamedTuple):
     header: list[str] | None
     numbers: list[int]  # of the line that each row starts on
     rows: list[list[str]]  # not yet stripped, or of one width
+    is_quoted: bool | None = None  # whether its quotes are those of CSV, if it has any
 
     def width(self) -> int:
         """Count the fields of most rows. A comma before a space is the text's own."""
@@ -62,11 +64,20 @@ def most_common(forms: Iterable[_Form]) -> _Form | None:
 
 
 def read_fields(
-    path: AnyPath, encoding: str, *, names: Collection[str] = (), count: int = 0
+    path: AnyPath,
+    encoding: str,
+    *,
+    names: Collection[str] = (),
+    count: int = 0,
+    excerpt: Excerpt | None = None,
 ) -> Fields:
     """Read a list or a workbook. Any `names` are in its header, and it has `count` fields."""
     if is_workbook(path):
         return _fields_of_workbook(path, read_sheets(path), names)
+    if excerpt:
+        numbers, lines = excerpt.numbered_lines()
+        fields = split_fields(lines, names=names, count=count)
+        return fields._replace(numbers=[numbers[at - 1] for at in fields.numbers])
     return split_fields(split_lines(path, encoding), names=names, count=count)
 
 
@@ -133,7 +144,8 @@ def split_fields(
         leads = (_BEFORE_TEXT.match(line.strip()) for line in first_lines[:_SAMPLE])
         cut = None, count - 1 if count else most_common(len(m[0].split()) for m in leads if m) or 1
     rows = [quoted.get(number - 1) or lines[number - 1].split(*cut) for number in numbers]
-    return Fields(separator, header, numbers, rows)
+    has_quotes = separator not in ",;" and any('"' in line for line in lines)
+    return Fields(separator, header, numbers, rows, bool(quoted) if has_quotes else None)
 
 
 def _find_header(

@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 
 from voxmill._base.errors import DataError
 from voxmill._corpus.corpus import Row
+from voxmill._corpus.excerpts import Excerpt
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.text_files import RepeatLimit, each_line, read_start, read_text
 
@@ -34,15 +35,23 @@ def first_keys(path: AnyPath) -> set[str]:
     return set(_KEY.findall(start)) if start.startswith(("{", "[")) else set()
 
 
-def read_objects(path: AnyPath, encoding: str = "utf-8") -> Iterator[Entry]:
-    """Yield each object with its line's number. A bad line gives the reason in place of one."""
+def has_one_to_a_line(path: AnyPath) -> bool:
     start = read_start(path)
-    has_lines = re.search(r"\}[ \t]*\n\s*\{\"", start)
-    if _ONE_VALUE.match(start) and not has_lines:
+    return bool(re.search(r"\}[ \t]*\n\s*\{\"", start) or not _ONE_VALUE.match(start))
+
+
+def read_objects(
+    path: AnyPath, encoding: str = "utf-8", excerpt: Excerpt | None = None
+) -> Iterator[Entry]:
+    """Yield each object with its line's number. A bad line gives the reason in place of one."""
+    if not excerpt and not has_one_to_a_line(path):
         yield from _from_whole_text(path, read_text(path, encoding).rstrip())
         return
     decode = msgspec.json.Decoder().decode
-    for number, line in enumerate(each_line(path, encoding=encoding), 1):
+    lines: Iterable[tuple[int, str]] = enumerate(each_line(path, encoding=encoding), 1)
+    if excerpt:
+        lines = zip(*excerpt.numbered_lines(), strict=True)
+    for number, line in lines:
         try:
             yield number, _checked(decode(line))
         except (msgspec.DecodeError, RecursionError):

@@ -24,6 +24,7 @@ from voxmill._corpus.audio_names import (
 )
 from voxmill._corpus.by_name import ByName, ClipIndex
 from voxmill._corpus.corpus import Columns, CorpusPart, Row, columns_of, to_table
+from voxmill._corpus.excerpts import Excerpt
 from voxmill._corpus.roles import RoleOptions
 from voxmill._corpus.splits import split_of_folder
 from voxmill._storage.folders import FolderCache
@@ -53,6 +54,7 @@ class Search:
     lists: list[AnyPath] = field(default_factory=list)  # all that will be read
     unreadable: list[AnyPath] = field(default_factory=list)  # what could not be opened
     indexes: dict[Any, ClipIndex] = field(default_factory=dict)  # of the clips below each root
+    excerpt: Excerpt | None = None  # the only part of a list that is to be parsed
 
     @cached_property
     def list_folders(self) -> set[AnyPath]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from voxmill._base.errors import UsageError
 from voxmill._corpus.corpus import Corpus
 from voxmill._corpus.join_tables import JoinSource, JoinTable, read_join_tables
-from voxmill._corpus.reading import CorpusSource, read_corpus
+from voxmill._corpus.reading import CorpusSource, FoundCorpus, find_corpus
 from voxmill._recipes.schema import Settings
 from voxmill._storage.paths import PathLike
 from voxmill._storage.text_files import checked_encoding
@@ -27,7 +27,11 @@ class ReadOptions:
     encoding: str | None = None
     join: JoinSource = None
 
-    def read(
+    def read(self, corpus: CorpusSource, settings: Settings | None = None, **how: bool) -> Corpus:
+        found = self.find(corpus, settings, **how)
+        return found if isinstance(found, Corpus) else found.read()
+
+    def find(
         self,
         corpus: CorpusSource,
         settings: Settings | None = None,
@@ -35,9 +39,9 @@ class ReadOptions:
         needs_audio: bool = True,
         allow_unreadable: bool = True,
         keeps_scripts: bool = False,
-    ) -> Corpus:
-        """Read a corpus, for a recipe if there is one: it may choose a channel, or the text."""
-        return read_corpus(
+    ) -> FoundCorpus | Corpus:
+        """Find a corpus, for a recipe if there is one: it may choose a channel, or the text."""
+        return find_corpus(
             corpus,
             layout=self.layout,
             root=self.root,

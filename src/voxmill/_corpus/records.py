@@ -156,7 +156,7 @@ def records_of_fields(
 
     A field with neither is called by its number, as in "column_2".
     """
-    separator, header, lines, rows = fields
+    separator, header, lines, rows, _ = fields
     given = list(names or header or [""] * fields.width())
     while not given[-1] and any(given):
         given.pop()

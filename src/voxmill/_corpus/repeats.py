@@ -16,13 +16,14 @@ from voxmill._corpus.corpus import Corpus, with_column
 _TASK = ("task", "taskname", "language", "target_lang", "pnc")  # which make another text right
 
 
-def without_repeated_rows(corpus: Corpus) -> Corpus:
+def without_repeated_rows(corpus: Corpus, origins: list[str] | None = None) -> Corpus:
     """Leave out rows that another list has just the same, as Kaldi's subsets do.
 
-    The first is kept, or the first that is held out, so that training never has it.
+    The first is kept, or the first that is held out, so that training never has it. `origins`
+    names all the corpus's lists, if these are only some of its rows.
     """
     table = corpus.table
-    purposes = purposes_of(pc.unique(table["origin"]).to_pylist())
+    purposes = purposes_of(origins or pc.unique(table["origin"]).to_pylist())
     held_out = [origin for origin, purpose in purposes.items() if purpose not in (None, "train")]
     is_listed = pc.is_in(table["origin"], pa.array(held_out, pa.large_string()))
     is_held_out = pc.and_(is_listed, pc.not_equal(table["split"].fill_null("train"), "train"))
@@ -57,15 +58,17 @@ def with_scoped_ids(corpus: Corpus) -> Corpus:
     if pc.count_distinct(table["id"]).as_py() == len(table):
         return corpus
     is_number = pc.utf8_is_digit(table["id"])
-    ids, clips = _groups(table, ["id"]), _groups(table, CLIP_COLUMNS.names)
+    ids, clips = groups_of(table, ["id"]), groups_of(table, CLIP_COLUMNS.names)
     # One utterance may be in two lists, as another copy of its audio. That is no restart.
-    differs = _varies(ids, clips) & (is_number.to_numpy() | _varies(ids, _groups(table, ["text"])))
+    differs = _varies(ids, clips) & (
+        is_number.to_numpy() | _varies(ids, groups_of(table, ["text"]))
+    )
     differs &= ~table["id_is_file_name"].fill_null(False).to_numpy()
-    in_split = _groups(table, ["id", "split"])
-    by_list = differs & _varies(in_split, _groups(table, ["origin"]))
+    in_split = groups_of(table, ["id", "split"])
+    by_list = differs & _varies(in_split, groups_of(table, ["origin"]))
     by_split = differs & _varies(ids, in_split) & table["split"].is_valid().to_numpy()
     is_renamed = (by_list | by_split) & ~_varies(
-        _groups(table, ["id", *CLIP_COLUMNS.names]), in_split
+        groups_of(table, ["id", *CLIP_COLUMNS.names]), in_split
     )
     if not is_renamed.any():
         return corpus
@@ -87,10 +90,10 @@ def rejecting_uncut_segments(corpus: Corpus) -> Corpus:
         is_whole = pc.and_(is_whole, table["audio_start"].is_null())
     rows = np.flatnonzero(is_whole.to_numpy())
     own = table.take(rows)
-    clips = _groups(own, [*CLIP_COLUMNS.names, *_TASK])
-    conflicts = _varies(clips, _groups(own, ["text"]))
+    clips = groups_of(own, [*CLIP_COLUMNS.names, *_TASK])
+    conflicts = _varies(clips, groups_of(own, ["text"]))
     # A line that came twice among sound ones is a duplicate, which is rejected as such.
-    is_pair = (np.bincount(clips)[clips] == 2) & ~_varies(clips, _groups(own, ["id"]))
+    is_pair = (np.bincount(clips)[clips] == 2) & ~_varies(clips, groups_of(own, ["id"]))
     if 2 * len(np.unique(clips[conflicts])) <= len(np.unique(clips)):
         conflicts &= ~is_pair
     if not conflicts.any():
@@ -111,7 +114,7 @@ def rejecting_uncut_segments(corpus: Corpus) -> Corpus:
     )
 
 
-def _groups(table: pa.Table, names: list[str]) -> Array:
+def groups_of(table: pa.Table, names: list[str]) -> Array:
     """Number the rows, so that those with the same values in these columns have one number."""
     numbers = np.zeros(len(table), np.int64)
     for name in (name for name in names if name in table.column_names):

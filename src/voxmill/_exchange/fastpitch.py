@@ -43,7 +43,7 @@ class Line(NamedTuple):
 
 def read_list(path: Path) -> list[Line]:
     """Read each line in the form that most of them have."""
-    _, _, numbers, rows = split_fields(split_lines(path), "|")
+    _, _, numbers, rows, _ = split_fields(split_lines(path), "|")
     rows = [[field.strip() for field in row] for row in rows]
     while rows and all(len(row) > 2 and not row[-1] for row in rows):
         rows = [row[:-1] for row in rows]

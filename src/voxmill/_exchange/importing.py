@@ -8,8 +8,9 @@ from typing import Any
 from voxmill._base.errors import UsageError
 from voxmill._exchange.icefall import read_archive
 from voxmill._exchange.tensorflow_tts import read_dump
+from voxmill._preparation.options import Options
 from voxmill._preparation.plain_text import tokens_name, update_sentences
-from voxmill._preparation.prepare import Options, update_store
+from voxmill._preparation.prepare import update_store
 from voxmill._preparation.report import Report
 from voxmill._preparation.vocabulary import check_marks
 from voxmill._recipes.recipe import Recipe, recipe, settings_of

@@ -110,7 +110,7 @@ def align(
     advice = f"{folder / SCORES} has every score."
     if doubts := doubts_about(np.array([*scores.values()]), lambda at: written[at].id, advice):
         logging.getLogger("voxmill").warning(doubts)
-    return Alignments(scores, report.rejected, sum(each.seconds for each in written))
+    return Alignments(scores, list(report.rejected), sum(each.seconds for each in written))
 
 
 class _Written(NamedTuple):
@@ -143,7 +143,7 @@ def _write_all(scan: Scan, work: Rows, folder: Path) -> tuple[list[_Written], di
 def _fitted(scan: Scan, work: Rows, rows: Array, scratch: Path) -> Settings:
     """Fit the text and the aligner, as `prepare` would to a new store."""
     good = scan.corpus.table.take(rows)
-    settings = fit_to_corpus(scan.settings, Transcripts(good), scratch).settings
+    settings = fit_to_corpus(scan.settings, Transcripts([good]), scratch).settings
     lengths = pc.binary_length(good["text"]).fill_null(_BYTES_A_SECOND).to_numpy()
     return with_learnt_aligner(
         settings, scan.corpus, work, rows, lengths / _BYTES_A_SECOND, scratch

@@ -24,21 +24,25 @@ from voxmill._recipes.schema import Settings
 from voxmill._recipes.tree import set_key
 from voxmill._storage.paths import AnyPath
 from voxmill._storage.writing import sync, write_atomically
+from voxmill._store.arrow_files import numbers
 from voxmill._store.hash_cache import note_damage
 from voxmill._store.known_clips import CLIPS
 from voxmill._store.manifest import (
     FEATURES,
     FILES,
+    INDEX,
+    LOCATIONS,
     SHARDS,
     TABLES,
     DamagedError,
+    FeatureEntry,
     Manifest,
     StoredFile,
     setting_of_file,
 )
 from voxmill._store.shard_index import ShardIndex, locate
 from voxmill._store.snapshot import SPEAKER_STATISTICS, Snapshot
-from voxmill._store.table_writer import write_file
+from voxmill._store.table_writer import TableFiles, write_file, write_rows
 from voxmill._store.writer import StoreWriter
 from voxmill._version import __version__
 
@@ -49,51 +53,69 @@ _NOTICES = pa.schema(dict.fromkeys(("id", "kind", "item"), pa.string()))
 _SPEAKERS = pa.schema({"name": pa.string(), "id": pa.int64()})
 
 
-def commit(
-    computed: Computed, fitted: Fitted, rejected: list[dict[str, Any]], writer: StoreWriter
-) -> Manifest:
+def commit(computed: Computed, fitted: Fitted, writer: StoreWriter) -> Manifest:
     """Make the version that holds a run's good rows, whose shards are all on the disk."""
     corpus, indexes, speakers = computed.scan.corpus, computed.shard_indexes, fitted.speakers
     rows, previous = computed.good_rows(), computed.scan.previous.snapshot
-    keys = {name: computed.keys(name, rows) for name in indexes}
-    entries = {name: index.find(keys[name]) for name, index in indexes.items()}
-    samples, id_hashes = computed.samples(rows), hashes_of(speakers.rows["id"])
-
-    locations, shards = locate(indexes, entries)
-    tables = {"index": _index(computed, fitted, entries, samples)}
-    tables["locations"] = pa.table({"id_hash": id_hashes, **locations})
-    left_out = zip(rejected, sorted(computed.problems), strict=True)
-    rejected = [each | {"excluded": row in computed.excluded} for each, row in left_out]
-    noticed = [pair for name, index in indexes.items() for pair in index.notices(entries[name])]
-    ids = speakers.rows["id"].take(np.array([row for row, _ in noticed], np.int64)).to_pylist()
-    notices = [{"id": i, **notice._asdict()} for i, (_, notice) in zip(ids, noticed, strict=True)]
-    tables |= small_tables(shards, speakers.id_of, rejected, notices) | speakers.tables
-    tables[CLIPS] = computed.scan.clips
-    if AUDIO in computed.sources.hashes:  # so that a clip is recognised wherever it moves
-        hashes = tables[CLIPS]["audio_hash"].to_numpy().copy()
-        hashes[rows] = computed.sources.hashes[AUDIO][rows]
-        tables[CLIPS] = with_column(tables[CLIPS], "audio_hash", pa.array(hashes))
+    tables = tables_of(computed, speakers.rows, speakers.ids) | speakers.tables
     if fitted.speaker_statistics is not None:
         tables[SPEAKER_STATISTICS] = fitted.speaker_statistics
+    index, locations, shards = map(tables.pop, (INDEX, LOCATIONS, SHARDS))
+    id_hashes = numbers(locations["id_hash"])
 
     features = {}
     for name, entry in fitted.features.items():
-        same_as = _same_as(name, indexes[name], entries[name], id_hashes, previous)
+        same_as = _same_as(name, indexes[name], computed.entries(name, rows), id_hashes, previous)
         features[name] = msgspec.structs.replace(entry, same_as=same_as)
-    contents = {n: (e.same_as or e.fingerprint, digest(keys[n])) for n, e in features.items()}
+    keys = {name: digest(computed.keys(name, rows)) for name in features}
     return commit_tables(
         writer,
         speakers.settings,
         tables,
         [index.directory.folder for index in indexes.values()],
-        identity=fingerprint([digest(id_hashes), digest(speakers.ids), contents]),
+        written=write_rows(writer.folder, index, locations, shards),
+        identity=identity_of(digest(id_hashes), digest(speakers.ids), features, keys),
         utterances=len(rows),
-        samples=int(samples.sum()),
+        samples=int(numbers(index["samples"]).sum()),
         named_speakers=speakers.id_of != {UNNAMED_SPEAKER: 0},
         layout=corpus.layout,
         corpus_root=corpus.root,
         features=features,
     )
+
+
+def identity_of(
+    ids: str, speakers: str, features: Mapping[str, FeatureEntry], keys: Mapping[str, str]
+) -> str:
+    """Hash what a store holds, from the digests of its ids' hashes, speakers' ids and keys."""
+    contents = {n: (each.same_as or each.fingerprint, keys[n]) for n, each in features.items()}
+    return fingerprint([ids, speakers, contents])
+
+
+def tables_of(computed: Computed, good: pa.Table, speaker_ids: Array) -> dict[str, pa.Table]:
+    """Describe the rows of a corpus or a section. The `good` ones have their speakers' names."""
+    rows, indexes = computed.good_rows(), computed.shard_indexes
+    entries = {name: computed.entries(name, rows) for name in indexes}
+    locations, shards = locate(indexes, entries)
+    tables = {INDEX: _index(computed, good, speaker_ids, entries), SHARDS: shards}
+    tables[LOCATIONS] = pa.table({"id_hash": hashes_of(good["id"]), **locations})
+
+    reasons = computed.scan.corpus.rejections(computed.problems)
+    left_out = zip(reasons, sorted(computed.problems), strict=True)
+    rejected = [each | {"excluded": row in computed.excluded} for each, row in left_out]
+    tables["rejected"] = pa.Table.from_pylist(rejected, _REJECTED)
+    noticed = [pair for name, index in indexes.items() for pair in index.notices(entries[name])]
+    noticed.sort(key=lambda pair: pair[0])
+    ids = good["id"].take(np.array([row for row, _ in noticed], np.int64)).to_pylist()
+    notices = [{"id": i, **notice._asdict()} for i, (_, notice) in zip(ids, noticed, strict=True)]
+    tables["notices"] = pa.Table.from_pylist(notices, _NOTICES)
+
+    tables[CLIPS] = computed.scan.clips
+    if AUDIO in computed.sources.hashes:  # so that a clip is recognised wherever it moves
+        hashes = tables[CLIPS]["audio_hash"].to_numpy().copy()
+        hashes[rows] = computed.sources.hashes[AUDIO][rows]
+        tables[CLIPS] = with_column(tables[CLIPS], "audio_hash", pa.array(hashes))
+    return tables
 
 
 @contextmanager
@@ -128,9 +150,13 @@ def commit_tables(
     directories: list[AnyPath],
     *,
     corpus_root: AnyPath,
+    written: TableFiles | None = None,
     **facts: Any,
 ) -> Manifest:
-    """Write the tables and the recipe's files, and once they are on the disk, the manifest."""
+    """Write the tables and the recipe's files, and once they are on the disk, the manifest.
+
+    Any tables that are `written` already are named too.
+    """
     store = writer.folder
     recipe: dict[str, Any] = settings.tree() | {"speakers": {}}
     files = {key.removeprefix("text."): data for key, data in read_files(settings).items()}
@@ -141,7 +167,7 @@ def commit_tables(
         corpus_root=encodable(str(corpus_root.absolute())),
         recipe=recipe,
         files={key: _copy_file(store / FILES, data) for key, data in files.items()},
-        tables={name: [write_file(store, each)] for name, each in tables.items()},
+        tables=(written or {}) | {name: [write_file(store, each)] for name, each in tables.items()},
         **facts,
     )
     folders = (TABLES, FEATURES, FILES) if files else (TABLES, FEATURES)
@@ -151,18 +177,18 @@ def commit_tables(
 
 
 def _index(
-    computed: Computed, fitted: Fitted, entries: Mapping[str, Array], samples: Array
+    computed: Computed, rows: pa.Table, speaker_ids: Array, entries: Mapping[str, Array]
 ) -> pa.Table:
     """Return the table that describes each row."""
-    rows, settings = fitted.speakers.rows, computed.settings
+    samples, settings = computed.samples(computed.good_rows()), computed.settings
     columns = {name: rows[name] for name in ("id", "text", "speaker")}
-    columns |= {"speaker_id": fitted.speakers.ids, "split": rows["split"], "samples": samples}
+    columns |= {"speaker_id": speaker_ids, "split": rows["split"], "samples": samples}
     columns["seconds"] = samples / settings.audio.rate
     for name, index in computed.shard_indexes.items():
         columns[f"{name}_length"] = index.lengths[entries[name]]
         if settings.stored[name].is_column:
-            values = [index.read(at) for at in entries[name].tolist()]
-            columns[name] = np.concatenate(values, dtype=np.float64)
+            values = index.read_many(entries[name])
+            columns[name] = np.concatenate([np.empty(0), *values], dtype=np.float64)
     # Where each row's audio is, unless that was temporary, and the corpus's own columns.
     for name in (n for n in rows.column_names if n == AUDIO or n not in COLUMNS.names):
         if parameter_of(name) or name.startswith(READING):
@@ -191,7 +217,7 @@ def _same_as(
         return ""
     if not np.array_equal(before.id_hashes(None), id_hashes):
         return ""
-    checksums = index.checksums()[entries]
+    checksums = index.checksums[entries]
     for rows in np.array_split(np.arange(len(entries)), len(entries) // 4096 + 1):
         try:
             values = before.read_many(name, rows)

@@ -9,6 +9,7 @@ from collections.abc import Collection, Generator, Iterable
 from contextlib import closing
 from copy import copy
 from dataclasses import dataclass, field, replace
+from itertools import compress, repeat
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ from voxmill._recipes.constraints import stacks
 from voxmill._recipes.schema import Settings
 from voxmill._storage.folders import list_names
 from voxmill._store.manifest import FEATURES, LOCK
-from voxmill._store.shard_index import ShardIndex, intact_shards
+from voxmill._store.shard_index import ShardIndex, StoredRow, StoredShards
 from voxmill._store.shards import FeatureDirectory
 from voxmill._store.writer import StoreWriter
 from voxmill._tasks.runner import Failure, TaskRunner, cut_into_tasks
@@ -65,6 +66,7 @@ class Computed:
     found_shards: dict[str, set[str]] = field(default_factory=dict)  # intact before this run
     new_rows: dict[str, tuple[Array, ...]] = field(default_factory=dict)  # that this run computed
     stale: set[str] = field(default_factory=set)  # whose functions have come to give other results
+    retried: set[int] = field(default_factory=set)  # rows that the next run is to try again
 
     def good_rows(self) -> Array:
         return self.scan.corpus.rows_without(self.problems)
@@ -105,11 +107,12 @@ def compute(
     writer: StoreWriter,
     runner: TaskRunner,
     after: Computed | None = None,
+    stored_shards: dict[FeatureDirectory, StoredShards] | None = None,
 ) -> Computed:
     """Compute what the store lacks, in one pass over the corpus. Rows that fail are left out.
 
     With no fitted `text`, the features that depend on anything fitted are left for a second pass,
-    which goes on `after` the first.
+    which goes on `after` the first. The sections of a corpus share their `stored_shards`.
     """
     settings = text.settings if text else scan.settings
     stored = set()  # fingerprints, from which the evaluator takes each function's latest edition
@@ -123,7 +126,7 @@ def compute(
     own: dict[str, Any] = {k: copy(v) for k, v in vars(after).items() if isinstance(v, dict | set)}
     result = replace(after, settings=settings, evaluator=evaluator, **own)
 
-    work = _Pass(result, text, writer, runner)
+    work = _Pass(result, text, writer, runner, {} if stored_shards is None else stored_shards)
     if stale := work.find_stale(checked=after.shard_indexes.values()):
         stored |= {later_edition(evaluator.fingerprint(name)) for name in stale}
         result.stale.update(stale)
@@ -138,11 +141,17 @@ class _Pass:
     """The steps of `compute`, which fill in its result."""
 
     def __init__(
-        self, result: Computed, text: FittedText | None, writer: StoreWriter, runner: TaskRunner
+        self,
+        result: Computed,
+        text: FittedText | None,
+        writer: StoreWriter,
+        runner: TaskRunner,
+        stored_shards: dict[FeatureDirectory, StoredShards],
     ) -> None:
+        self._stored_shards = stored_shards
         self._result, self._text, self._writer, self._runner = result, text, writer, runner
         scan, evaluator, indexes = result.scan, result.evaluator, result.shard_indexes
-        self._table, self._committed = scan.corpus.table, scan.previous.shard_names()
+        self._table, self._committed = scan.corpus.table, scan.previous.shard_names
         self._crashes: dict[int, Fault] = {}
         late = speaker_columns(scan.corpus)
         waits = (
@@ -157,7 +166,7 @@ class _Pass:
         if scan.corpus.holds_audio:
             paths.append(Path(scan.corpus.spool.name))
         self._job = FeatureJob(
-            root, result.settings, scan.has_audio, evaluator, indexes, functions, paths
+            root, result.settings, scan.has_audio, evaluator, {}, functions, paths
         )
         limits = result.settings.corpus
         self._rejections = PastRejections(self._table, result.sources, evaluator, indexes, limits)
@@ -172,10 +181,21 @@ class _Pass:
             directory = FeatureDirectory.of(store, fingerprint, feature, result.settings)
             index = result.shard_indexes.pop(name, None)
             if index is None or index.directory != directory:
-                shards = intact_shards(directory, self._writer.hash_cache)
-                result.found_shards[name] = {shard.file.name for shard in shards}
-                index = ShardIndex(directory, shards, self._committed)
+                if directory not in self._stored_shards:
+                    found = StoredShards(directory, self._writer.hash_cache, self._committed)
+                    self._stored_shards[directory] = found
+                shards = self._stored_shards[directory]
+                if not shards.are_few:  # so that no worker need know of them all
+                    self._hash_files(result.scan.rows_seen_before(result.good_rows()))
+                result.found_shards[name] = shards.names
+                index = shards.index(result.keys(name, result.good_rows()))
             result.shard_indexes[name] = index
+        indexes = result.shard_indexes.items()
+        self._job = replace(
+            self._job,
+            directories={name: index.directory for name, index in indexes},
+            proven=[name for name, index in indexes if index.shards],
+        )
 
     def find_stale(self, checked: Collection[ShardIndex]) -> set[str]:
         """Name the users' features of which a few stored rows now come out otherwise."""
@@ -228,6 +248,8 @@ class _Pass:
         for row, rejection in recalled.items():
             if rejection.feature not in fixed:
                 self._leave_out(row, rejection.reason, excluded=rejection.excluded)
+                if rejection.expires != math.inf:
+                    result.retried.add(row)
 
     def compute_missing(self) -> None:
         """Run tasks for the rows that lack a feature, or whose files must be read to know."""
@@ -268,48 +290,60 @@ class _Pass:
     def _hash_files(self, rows: Array) -> None:
         """Read those of these rows' files whose hashes are unknown."""
         unread = rows[self._result.sources.unread(self._columns, rows)]
-        self._compute_rows("Reading", replace(self._job, shard_indexes={}, functions={}), unread)
+        self._compute_rows("Reading", replace(self._job, directories={}, functions={}), unread)
 
     def _compute_rows(self, label: str, job: FeatureJob, rows: Array) -> None:
         """Run a job's tasks for these rows, and take in what they find and write."""
         if not len(rows):
             return
         result, hash_cache = self._result, self._writer.hash_cache
-        _give_back_memory()
+        give_back_memory()
         ordered, groups = reading_order(self._table, rows)
         tasks = cut_into_tasks(ordered, groups, result.sources.sizes[ordered], job.block_rows)
-        shards = {name: list(index.shards) for name, index in job.shard_indexes.items()}
+        shards = {name: list(result.shard_indexes[name].shards) for name in job.directories}
         with closing(self._run(label, job, rows, tasks)) as outcomes:
             for outcome in outcomes:
                 if isinstance(outcome, Failure):
                     row = outcome.item.number
                     self._leave_out(row, outcome.problem, excluded=False)
+                    result.retried.add(row)
                     if outcome.lasts is not None:
                         self._crashes[row] = Fault(outcome.problem, lasts=outcome.lasts)
                     continue
                 for row, fault in outcome.faults.items():
                     self._leave_out(row, fault.reason, excluded=fault.excluded)
+                    if fault.lasts != math.inf:
+                        result.retried.add(row)
                 for name, written in outcome.shards.items():
                     shards[name] += written
                     new_rows = np.array(outcome.computed[name], np.int64)
                     result.new_rows[name] = (*result.new_rows.get(name, ()), new_rows)
-                    directory = job.shard_indexes[name].directory
+                    directory = job.directories[name]
                     for shard in written:  # which syncs it, while the workers carry on
                         hash_cache.trust(directory.path_of(shard.file.name), shard.digest)
                 hash_cache.add_stamps(result.sources.learn(outcome.hashes))
                 self._rejections.remember(outcome.faults)
-        for name, index in job.shard_indexes.items():
-            result.shard_indexes[name] = ShardIndex(index.directory, shards[name], self._committed)
-        _give_back_memory()
+        for name, directory in job.directories.items():
+            result.shard_indexes[name] = ShardIndex(directory, shards[name], self._committed)
+        give_back_memory()
 
     def _run(
         self, label: str, job: FeatureJob, rows: Array, tasks: Iterable[Array]
     ) -> Generator[Outcome | Failure[Row], None, None]:
         suspects = {*self._result.problems, *self._rejections.ever_rejected(rows).tolist()}
-        to_run = map(self._task, tasks)
-        return self._runner.run(job, to_run, label, len(rows), lambda row: row.number in suspects)
+        if self._result.sources.unread(self._columns, rows).any():
+            indexes = ((name, self._result.shard_indexes[name]) for name in job.directories)
+            job = replace(job, shard_indexes={name: own for name, own in indexes if own.shards})
+        to_run = (self._task(numbers, job) for numbers in tasks)
+        return self._runner.run(
+            job,
+            to_run,
+            label + self._result.scan.place,
+            len(rows),
+            lambda row: row.number in suspects,
+        )
 
-    def _task(self, numbers: Array) -> list[Row]:
+    def _task(self, numbers: Array, job: FeatureJob) -> list[Row]:
         table = self._table.take(numbers)
         rows = [Row(number, {}, {}) for number in numbers.tolist()]
         for column in self._columns:
@@ -319,7 +353,22 @@ class _Pass:
         if self._text:
             for row in rows:
                 row.spelled = self._text.spelled(row.cells)
+        is_hashed = ~self._result.sources.unread(self._columns, numbers)
+        self._say_what_is_stored([*compress(rows, is_hashed)], numbers[is_hashed], job)
         return rows
+
+    def _say_what_is_stored(self, rows: list[Row], numbers: Array, job: FeatureJob) -> None:
+        features = self._result.evaluator.features
+        needed = {*job.to_check, *(other for n in job.directories for other in features[n].needs())}
+        stored: list[dict[str, StoredRow | None]] = [{} for _ in rows]
+        for name in job.directories:
+            entries, index = self._result.entries(name, numbers), self._result.shard_indexes[name]
+            is_found = entries >= 0
+            places = index.stored_rows(entries[is_found]) if name in needed else repeat(None)
+            for own, place in zip(compress(stored, is_found), places, strict=False):
+                own[name] = place
+        for row, own in zip(rows, stored, strict=True):
+            row.stored = own
 
     def _leave_out(self, row: int, reason: str, *, excluded: bool) -> None:
         self._result.problems.setdefault(row, reason)
@@ -327,10 +376,17 @@ class _Pass:
             self._result.excluded.add(row)
 
 
-def _give_back_memory() -> None:
+def give_back_memory() -> None:
     """Allocators keep what one stage has freed, and the next stage's peak would come on top."""
     for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
         pool.release_unused()
+
+
+def screened(computed: Computed, *, strict: bool) -> Computed:
+    """Leave out the rows whose features show them to be unfit."""
+    if strict:
+        computed = computed.rejecting(lost_letters(computed))
+    return computed.rejecting(ctc_misfits(computed))
 
 
 def lost_letters(computed: Computed) -> dict[int, str]:

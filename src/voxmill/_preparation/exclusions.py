@@ -3,10 +3,10 @@
 import logging
 import os
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from voxmill._base.errors import plural
-from voxmill._corpus.corpus import Corpus
 from voxmill._corpus.decisions import holds_decisions, read_decisions
 from voxmill._corpus.join_tables import JoinTable
 from voxmill._corpus.options import ReadOptions
@@ -43,20 +43,28 @@ def read_lists(exclude: IdSource, reading: ReadOptions) -> tuple[list[str], list
     return ids, joins
 
 
-def warn_of_dropped_lists(previous: Snapshot | None, corpus: Corpus, exclude: list[str]) -> None:
+def warn_of_unknown_ids(exclude: list[str], ids: pa.ChunkedArray) -> None:
+    listed = pa.array(exclude, pa.large_string())
+    if exclude and len(unknown := listed.filter(pc.invert(pc.is_in(listed, ids.combine_chunks())))):
+        _log.warning(
+            f"The corpus lacks {plural(len(unknown), 'id')} of those to exclude, such as "
+            f"{unknown[0].as_py()!r}. Check that the list is this corpus's."
+        )
+
+
+def warn_of_dropped_lists(
+    previous: Snapshot | None, columns: list[str], exclude: list[str]
+) -> None:
     """A store follows the options of each run, so one that leaves them out undoes a review."""
     if previous is None or previous.manifest.is_plain_text:
         return
-    reasons = [] if exclude else previous.table("rejected")["reason"].to_pylist()
-    if count := sum(EXCLUDED in reason for reason in reasons):
+    was_excluded = pc.match_substring(previous.table("rejected")["reason"], EXCLUDED)
+    if not exclude and (count := pc.sum(was_excluded).as_py()):
         _log.warning(
             f"The store's last version left out {plural(count, 'utterance')} by --exclude, and "
             "this one excludes none. If that is not meant, run again with that option."
         )
-    if (
-        "decision" in previous.table("index").column_names
-        and "decision" not in corpus.table.column_names
-    ):
+    if "decision" in previous.column_names and "decision" not in columns:
         _log.warning(
             "The store's last version had a review's decisions, and this one lacks them and any "
             "corrected texts. If that is not meant, run again with their file as --join."

@@ -5,7 +5,7 @@ A store's table of speakers only grows, so that an id always means the same pers
 
 import logging
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, count
 from posixpath import basename
@@ -17,12 +17,15 @@ import pyarrow.compute as pc
 from voxmill._base.arrays import Array
 from voxmill._base.hashing import digest, fingerprint
 from voxmill._base.split_names import is_training
-from voxmill._corpus.corpus import UNNAMED_SPEAKER, with_column
+from voxmill._corpus.corpus import UNNAMED_SPEAKER, Corpus, with_column
 from voxmill._corpus.unnamed_speakers import anonymise_folder, folder_is_gone, restore_folder
-from voxmill._preparation.columns import with_arguments
+from voxmill._features.evaluator import Evaluator
+from voxmill._preparation.aligner import lacks_aligner
+from voxmill._preparation.columns import speaker_columns, with_arguments
 from voxmill._preparation.compute import Computed
+from voxmill._preparation.labels import unlearnt
 from voxmill._preparation.report import is_far
-from voxmill._preparation.scan import OWN_SPEAKERS, PreviousVersion
+from voxmill._preparation.scan import OWN_SPEAKERS, PreviousVersion, Scan
 from voxmill._recipes.schema import Settings
 from voxmill._store.manifest import FeatureEntry
 from voxmill._store.shard_index import ShardIndex
@@ -45,6 +48,8 @@ _SPEAKERS = pa.schema(
 )
 
 _Unnamed = list[tuple[str, str]]  # unnamed speakers' given names, and their corpora's folders
+# A feature's mean over the rows of one corpus's unnamed speaker, and the number of those rows.
+_MeanOf = Callable[[str, int], tuple[float, int]]
 
 _log = logging.getLogger("voxmill")
 
@@ -56,6 +61,15 @@ class Fitted:
     speakers: "Speakers"
     features: dict[str, FeatureEntry]  # with their statistics
     speaker_statistics: pa.Table | None  # if any feature is normalised by speaker
+
+
+def reads_speakers(scan: Scan) -> bool:
+    read = Evaluator(scan.settings, has_audio=scan.has_audio).columns
+    return not read.isdisjoint(speaker_columns(scan.corpus))
+
+
+def needs_only_text_fitted(scan: Scan) -> bool:
+    return not (unlearnt(scan.settings) or lacks_aligner(scan.settings) or reads_speakers(scan))
 
 
 def with_speakers(computed: Computed) -> tuple[Computed, "Speakers | None"]:
@@ -118,15 +132,21 @@ def _speaker_statistics(computed: Computed, rows: Array, speaker_ids: Array) -> 
         table = before.table(SPEAKER_STATISTICS)
         if table.schema.metadata == metadata:
             return table
+    moments = {name: moments_by_speaker(indexes[name], keys[name], speaker_ids) for name in names}
+    return statistics_table(moments, computed.settings).replace_schema_metadata(metadata)
+
+
+def statistics_table(moments: Mapping[str, Mapping[int, Moments]], settings: Settings) -> pa.Table:
+    """Make the table of speakers' statistics, from each feature's moments by speaker."""
     found = [
-        {"feature": name, "speaker_id": speaker, **vars(own.statistics((), scalable[name].ddof))}
-        for name in names
-        for speaker, own in _moments_by_speaker(indexes[name], keys[name], speaker_ids).items()
+        {"feature": n, "speaker_id": speaker, **vars(own.statistics((), settings.scalable[n].ddof))}
+        for n, by_speaker in moments.items()
+        for speaker, own in by_speaker.items()
     ]
-    return pa.Table.from_pylist(found, _STATISTICS.with_metadata(metadata))
+    return pa.Table.from_pylist(found, _STATISTICS)
 
 
-def _moments_by_speaker(index: ShardIndex, keys: Array, speaker_ids: Array) -> dict[int, Moments]:
+def moments_by_speaker(index: ShardIndex, keys: Array, speaker_ids: Array) -> dict[int, Moments]:
     entries = index.find(keys)
     parts: dict[int, list[Moments]] = {speaker: [] for speaker in np.unique(speaker_ids).tolist()}
     if len(parts) == 1:
@@ -135,8 +155,9 @@ def _moments_by_speaker(index: ShardIndex, keys: Array, speaker_ids: Array) -> d
     for first in range(0, len(order), _ROWS_AT_ONCE):
         rows = order[first : first + _ROWS_AT_ONCE]
         arrays: dict[int, list[Array]] = {}
-        for entry, speaker in zip(entries[rows].tolist(), speaker_ids[rows].tolist(), strict=True):
-            arrays.setdefault(speaker, []).append(index.read(entry))
+        read = index.read_many(entries[rows])
+        for values, speaker in zip(read, speaker_ids[rows].tolist(), strict=True):
+            arrays.setdefault(speaker, []).append(values)
         for speaker, own in arrays.items():
             values, lengths = np.concatenate(own), np.array([*map(len, own)])
             parts[speaker].append(measure(values, lengths, skip_zeros=index.directory.skip_zeros))
@@ -155,8 +176,21 @@ class Speakers:
 
 
 def _fit_speakers(computed: Computed) -> Speakers:
-    previous = computed.scan.previous
-    rows, settings = _UnnamedSpeakers(computed).named()
+    table, scan = computed.good_table(), computed.scan
+
+    def mean_of(feature: str, unnamed: int) -> tuple[float, int]:
+        is_own = pc.equal(table["unnamed_speaker"], unnamed).fill_null(False).to_numpy()
+        entries = computed.entries(feature, computed.good_rows()[is_own])
+        return computed.shard_indexes[feature].moments(entries).statistics((), 0).mean, len(entries)
+
+    return fit_speakers(table, scan.corpus, scan.previous, computed.settings, mean_of)
+
+
+def fit_speakers(
+    rows: pa.Table, corpus: Corpus, previous: PreviousVersion, given: Settings, mean_of: _MeanOf
+) -> Speakers:
+    """Name and number the speakers of some rows. One row of each speaker is enough."""
+    rows, settings = _UnnamedSpeakers(rows, corpus, previous, given, mean_of).named()
     unnamed = {name for name, _ in settings.corpus.unnamed_speakers or ()}
     present = set(rows["speaker"].unique().to_pylist())
     fixed, known = settings.speakers, _previous_ids(rows, previous)
@@ -254,10 +288,16 @@ class _UnnamedSpeakers:
     store knows: both record the folder of each unnamed speaker's corpus.
     """
 
-    def __init__(self, computed: Computed) -> None:
-        corpus, previous = computed.scan.corpus, computed.scan.previous
-        self._computed, self._previous = computed, previous
-        self._rows = computed.good_table()
+    def __init__(
+        self,
+        rows: pa.Table,
+        corpus: Corpus,
+        previous: PreviousVersion,
+        settings: Settings,
+        mean_of: _MeanOf,
+    ) -> None:
+        self._rows, self._corpus, self._previous = rows, corpus, previous
+        self._settings, self._mean_of = settings, mean_of
         self._numbers = np.array(pc.fill_null(self._rows["unnamed_speaker"], -1))
         present = np.unique(self._numbers[self._numbers >= 0]).tolist()
         self._locations = {number: corpus.locations[number] for number in present}
@@ -265,14 +305,14 @@ class _UnnamedSpeakers:
             self._locations = {n: each._replace(folder="") for n, each in self._locations.items()}
         self._in_recipe, self._in_store = (
             [(name, restore_folder(folder, corpus.locations)) for name, folder in recorded]
-            for recorded in (_unnamed_in(computed.settings), previous.unnamed_speakers)
+            for recorded in (_unnamed_in(settings), previous.unnamed_speakers)
         )
         self._names: dict[int, str] = {}
 
     def named(self) -> tuple[pa.Table, Settings]:
         """Return the good rows with these speakers' names, and the recipe with their folders."""
         self._choose_names()
-        corpus, rows, settings = self._computed.scan.corpus, self._rows, self._computed.settings
+        corpus, rows, settings = self._corpus, self._rows, self._settings
         if set(self._names.values()) - {UNNAMED_SPEAKER}:
             names = pa.array(map(self._names.get, range(len(corpus.locations))), pa.large_string())
             speakers = pc.coalesce(names.take(rows["unnamed_speaker"]), rows["speaker"])
@@ -323,7 +363,7 @@ class _UnnamedSpeakers:
     def _make_up_name(self, number: int, known: set[str]) -> None:
         folder = self._locations[number].folder
         in_corpus = self._rows["speaker"].unique().to_pylist()
-        named = {*self._previous.speakers, *self._computed.settings.speakers, *in_corpus}
+        named = {*self._previous.speakers, *self._settings.speakers, *in_corpus}
         taken = known | (named - {UNNAMED_SPEAKER})
         stem = "-".join(filter(None, [UNNAMED_SPEAKER, basename(folder)]))
         names = chain([UNNAMED_SPEAKER, stem], (f"{stem}-{n}" for n in count(2)))
@@ -337,7 +377,7 @@ class _UnnamedSpeakers:
 
     def _could_be(self, number: int, name: str, known: _Unnamed) -> bool:
         """Say whether neither a corpus's place nor its pitch rules out a known speaker."""
-        computed, now = self._computed, self._locations[number]
+        now = self._locations[number]
 
         def may_have_been_in(folder: str) -> bool:  # as a part of it, or before a move or a copy
             if not now.folder or not folder or basename(folder) == basename(now.folder):
@@ -346,12 +386,11 @@ class _UnnamedSpeakers:
 
         if not any(may_have_been_in(folder) for each, folder in known if each == name):
             return False
-        rows = computed.good_rows()[self._numbers == number]
-        for key, index in computed.shard_indexes.items():
-            feature = computed.settings.stored[key]
-            if feature.is_pitch and (scaling := feature.speaker_scalings().get(name)):
-                mean = index.moments(computed.entries(key, rows)).statistics((), 0).mean
-                if is_far(mean, scaling, len(rows), least=1):
+        for key, feature in self._settings.stored.items():
+            is_measured = feature.is_pitch and not feature.on_the_fly
+            if is_measured and (scaling := feature.speaker_scalings().get(name)):
+                mean, clips = self._mean_of(key, number)
+                if is_far(mean, scaling, clips, least=1):
                     return False
         return True
 
@@ -368,8 +407,12 @@ def _past_names(rows: pa.Table, groups: Array, previous: PreviousVersion) -> lis
     """Pair rows' groups (-1 is none) with the unnamed speakers they had, the commonest first."""
     if previous.snapshot is None or previous.snapshot.manifest.is_plain_text:
         return []
-    index, grouped = previous.snapshot.table("index"), np.flatnonzero(groups >= 0)
-    places = pc.index_in(rows["id"].take(grouped), index["id"].combine_chunks())
+    if not len(grouped := np.flatnonzero(groups >= 0)):
+        return []
+    ids = rows["id"].take(grouped).combine_chunks()
+    blocks = previous.snapshot.columns(["id", "speaker"], None)
+    index = blocks.filter(pc.is_in(blocks["id"], ids))  # which copies only those that are found
+    places = pc.index_in(ids, index["id"].combine_chunks())
     pairs = pa.table({"group": groups[grouped], "name": index["speaker"].take(places)})
     counts = pairs.group_by(["group", "name"]).aggregate([([], "count_all")]).to_pylist()
     unnamed = {name for name, _ in previous.unnamed_speakers}

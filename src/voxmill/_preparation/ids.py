@@ -7,7 +7,7 @@ row's number, stays with its clip, and is never given to another. For that a sto
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from itertools import count
@@ -58,18 +58,24 @@ def clips_of_index(snapshot: Snapshot) -> pa.Table:
 
 
 def recall_ids(
-    corpus: Corpus, known: pa.Table, known_root: AnyPath, hash_cache: HashCache, channel: int | None
+    corpus: Corpus,
+    known: pa.Table,
+    known_root: AnyPath,
+    hash_cache: HashCache,
+    channel: int | None,
+    taken: Sequence[str] = (),
 ) -> tuple[Corpus, pa.Table]:
     """Return the corpus with its lasting ids, and the known clips: its rows, then those gone.
 
-    `channel` is the `audio.channel` under which the known clips' audio was hashed.
+    `channel` is the `audio.channel` under which the known clips' audio was hashed. No new row
+    gets a name that is `taken`, by the known clips of a large corpus's other sections.
     """
     matching = _Matching(corpus, _without_duplicates(known), known_root, hash_cache, channel)
     matching.match_stated_ids()
     matching.match_unmoved_files()
     matching.match_the_rest()
     matching.match_unmoved_cells()
-    ids = matching.ids()
+    ids = matching.ids(taken)
     return replace(corpus, table=corpus.with_column("id", ids)), matching.known_clips(ids)
 
 
@@ -152,7 +158,7 @@ class _Matching:
         # For each row, the first with its id: a duplicate is matched as that one is.
         self._firsts = pc.index_in(self._own["id"], self._own["id"]).to_numpy()
         self._is_made_up = pc.fill_null(corpus.table["id_is_file_name"], False).to_numpy()
-        self._is_numbered = self._is_made_up & _is_named_by_place(corpus, self._own)
+        self._is_numbered = self._is_made_up & is_named_by_place(corpus, self._own)
         self._matches = np.full(len(self._own), -1)  # each row's known clip
 
     def match_stated_ids(self) -> None:
@@ -184,22 +190,23 @@ class _Matching:
         rows, lost = self._unmatched_rows(), self._unmatched_clips()
         if "audio_member" in self._corpus.table.column_names and len(rows) and len(lost):
             own = self._own.take(rows)
-            known = _rebased(self._known.take(lost), self._known_root, self._root)
+            known = rebased_clips(self._known.take(lost), self._known_root, self._root)
             at = _places(_cell_places(self._corpus.table.take(rows), own["path"]), known["path"])
             is_same = (at >= 0) & (known["text_hash"].to_numpy()[at] == own["text_hash"].to_numpy())
             self._matches[rows[is_same]] = lost[at[is_same]]
 
-    def ids(self) -> pa.Array:
+    def ids(self, elsewhere: Sequence[str]) -> pa.Array:
         """Return each row's id. A new row whose name is taken gets its path, or else a suffix."""
         own, known = self._own, self._known
         ids = pc.coalesce(self._matched_clips()["id"], own["id"])
         rows = self._unmatched_rows()
         wanted = own["id"].take(rows)
-        rows = rows[(_places(wanted, known["id"]) >= 0) | (_places(wanted, known["name"]) >= 0)]
+        used = known["id"], known["name"], pa.chunked_array([elsewhere], pa.large_string())
+        rows = rows[np.any([_places(wanted, each) >= 0 for each in used], axis=0)]
         if not len(rows):
             return ids
         names = ids.to_pylist()
-        taken = {*names, *known["id"].to_pylist()}
+        taken = {*names, *known["id"].to_pylist(), *elsewhere}
         for row, path in zip(rows.tolist(), own["path"].take(rows).to_pylist(), strict=True):
             has_path = path and not self._is_numbered[row]
             name = self._corpus.id_of_path(path) if has_path else names[row]
@@ -219,7 +226,9 @@ class _Matching:
         columns = {name: matched[name] for name in matched.column_names}
         columns |= {name: own[name] for name in ("name", "path", "text_hash")}
         columns |= {"id": ids, "audio_hash": pc.fill_null(matched["audio_hash"], 0)}
-        gone = _rebased(self._known.take(self._unmatched_clips()), self._known_root, self._root)
+        gone = rebased_clips(
+            self._known.take(self._unmatched_clips()), self._known_root, self._root
+        )
         # A clip with no path may be any of the files of its name, so it does not count as gone.
         has_namesakes = _places(gone["id"], own["name"].filter(pc.is_valid(own["path"]))) >= 0
         gone = gone.filter(pc.is_valid(gone["path"]).to_numpy() | ~has_namesakes)
@@ -383,7 +392,7 @@ def _records(clips: pa.Table, rows: Array, root: str) -> dict[int, _Record]:
     }
 
 
-def _is_named_by_place(corpus: Corpus, clips: pa.Table) -> Array:
+def is_named_by_place(corpus: Corpus, clips: pa.Table) -> Array:
     """Say which rows' made-up names are places in a list: with no file, or ending in ":<line>"."""
     by_place = pc.is_null(clips["path"])
     if not corpus.paths and "audio_member" in corpus.table.column_names:  # a dataset's own files
@@ -423,7 +432,7 @@ def _places(values: pa.ChunkedArray, among: pa.ChunkedArray) -> Array:
     return np.asarray(pc.fill_null(places, -1).to_numpy(), np.int64)
 
 
-def _rebased(clips: pa.Table, old_root: str, new_root: str) -> pa.Table:
+def rebased_clips(clips: pa.Table, old_root: str, new_root: str) -> pa.Table:
     if old_root == new_root:
         return clips
     paths = clips["path"].to_pylist()

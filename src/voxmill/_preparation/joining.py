@@ -80,11 +80,9 @@ def _refuse_own_list(join: JoinTable, corpus: Corpus) -> None:
         )
 
 
-def _in_corpus_order(
-    join: JoinTable, corpus: Corpus, clips: pa.Table, marks: MarkReader
-) -> tuple[_Columns, int]:
-    """Return a table's columns as the corpus's rows have them, and how many rows it names."""
-    columns = dict(join.columns)
+def key_column(join: JoinTable) -> str:
+    """Name the column that says which rows a table's are."""
+    columns = join.columns
     keys = (name for usual in ("id", "recording") for name in columns if name.lower() == usual)
     key = next(keys, None)
     if key is None:
@@ -94,6 +92,15 @@ def _in_corpus_order(
         )
     if len(columns) == 1:
         raise UsageError(f"There are only ids in {join.name}. Add the columns to join.")
+    return key
+
+
+def _in_corpus_order(
+    join: JoinTable, corpus: Corpus, clips: pa.Table, marks: MarkReader
+) -> tuple[_Columns, int]:
+    """Return a table's columns as the corpus's rows have them, and how many rows it names."""
+    columns = dict(join.columns)
+    key = key_column(join)
     given, ids = as_strings(columns.pop(key)), corpus.table["id"].combine_chunks()
     if pc.any(pc.match_substring(given, "@")).as_py():
         given = pa.array(marks.ids_meant(given.fill_null("").to_pylist()), STRINGS)

@@ -7,7 +7,7 @@ order, so that neither the order of the rows nor the way they are shared out dec
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -57,20 +57,21 @@ def unlearnt(settings: Settings) -> list[str]:
 def fit_labels(
     settings: Settings,
     corpus: Corpus,
-    rows: pa.Table,
+    rows: Sequence[pa.Table],
     previous: Mapping[str, Sequence[str]],
 ) -> Settings:
     """Fill in the classes that a recipe leaves to these rows, and to a store's `previous` ones."""
     changes = {}
-    for name in unlearnt(settings) if len(rows) else ():
+    for name in unlearnt(settings) if any(map(len, rows)) else ():
         label = labels_of(settings)[name]
         classes = list(previous.get(label.column, ()))
         declared = map(class_name, corpus.classes.get(label.column, ()))
         classes += [each for each in dict.fromkeys(declared) if each and each not in classes]
-        cells, training = rows[label.column], rows[label.column].filter(is_training(rows["split"]))
+        training = _counted(each[label.column].filter(is_training(each["split"])) for each in rows)
         classes += _new_classes(name, label, classes, training)
-        if label.learn_from == "all" or not len(training):
-            classes += _new_classes(name, label, classes, cells)
+        if label.learn_from == "all" or not training:
+            everywhere = _counted(each[label.column] for each in rows)
+            classes += _new_classes(name, label, classes, everywhere)
         if len(classes) == 1:
             _log.warning(
                 f"features.{name} has only one class, {classes[0]!r:.60}. Is {label.column!r} the "
@@ -80,13 +81,18 @@ def fit_labels(
     return settings.with_features(changes)
 
 
+def _counted(columns: Iterable[pa.ChunkedArray]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for cells in columns:
+        for each in pc.value_counts(cells).to_pylist():
+            counts[class_name(each["values"])] += each["counts"]
+    return counts
+
+
 def _new_classes(
-    name: str, label: LabelFeature, known: list[str], cells: pa.ChunkedArray
+    name: str, label: LabelFeature, known: list[str], counts: Counter[str]
 ) -> list[str]:
     """Return the classes that these cells add, each in its commonest spelling."""
-    counts: Counter[str] = Counter()
-    for each in pc.value_counts(cells).to_pylist():
-        counts[class_name(each["values"])] += each["counts"]
     ids = {each: number for number, each in enumerate(known)}
     alike: dict[str, list[str]] = defaultdict(list)  # known classes, and then the commonest first
     for written in [*known, *sorted(counts.keys() - {"", *ids}, key=lambda n: (-counts[n], n))]:

@@ -1,9 +1,10 @@
 """`prepare`, from start to finish. `update_store` lists its stages, and each has a module."""
 
 import logging
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from numbers import Integral
+from dataclasses import replace
+from itertools import chain
 
 from voxmill._alignment.rows import Rows
 from voxmill._base.errors import UsageError
@@ -12,21 +13,32 @@ from voxmill._corpus import CorpusSource, paths_or_rows, plain_text
 from voxmill._corpus.corpus import Corpus
 from voxmill._corpus.join_tables import JoinSource
 from voxmill._corpus.options import ColumnOrder, ColumnRoles, ReadOptions
+from voxmill._corpus.reading import FoundCorpus, SearchedPart
 from voxmill._corpus.uncut import warn_of_uncut_recordings
 from voxmill._features.base import AUDIO
-from voxmill._features.evaluator import Evaluator
 from voxmill._formats.id_lists import IdSource
 from voxmill._preparation.aligner import (
     lacks_aligner,
     warnings_about_alignments,
     with_learnt_aligner,
 )
-from voxmill._preparation.columns import speaker_columns
 from voxmill._preparation.commit import commit, noting_damage
-from voxmill._preparation.compute import Computed, compute, ctc_misfits, lost_letters
+from voxmill._preparation.compute import Computed, compute, lost_letters, screened
 from voxmill._preparation.exclusions import read_lists
-from voxmill._preparation.fit import Speakers, fit_speakers_and_statistics, with_speakers
+from voxmill._preparation.fit import (
+    Speakers,
+    fit_speakers_and_statistics,
+    needs_only_text_fitted,
+    reads_speakers,
+    with_speakers,
+)
 from voxmill._preparation.labels import fit_labels, unlabelled, unlearnt
+from voxmill._preparation.large import sections
+from voxmill._preparation.large.parts import scans_of_share
+from voxmill._preparation.large.pieces import NeedsWholeError, PieceReader
+from voxmill._preparation.large.summaries import SECTIONS
+from voxmill._preparation.large.update import saying_once, source_of, unchanged, update_in_sections
+from voxmill._preparation.options import Options
 from voxmill._preparation.plain_text import update_from_text
 from voxmill._preparation.report import Report, report_on, warnings_about, with_changes
 from voxmill._preparation.scan import Scan, scan_corpus
@@ -36,7 +48,10 @@ from voxmill._recipes.recipe import recipe as load_recipe
 from voxmill._storage.paths import AnyPath, PathLike, as_path
 from voxmill._storage.text_files import checked_encoding
 from voxmill._store.fitted import classes_in
-from voxmill._store.manifest import MANIFEST, is_store
+from voxmill._store.hash_cache import Records
+from voxmill._store.manifest import MANIFEST, is_store, last_manifest
+from voxmill._store.shard_index import StoredShards
+from voxmill._store.shards import FeatureDirectory
 from voxmill._store.snapshot import Snapshot
 from voxmill._store.store import Store
 from voxmill._store.view import View
@@ -44,37 +59,6 @@ from voxmill._store.writer import StoreWriter, open_writer
 from voxmill._tasks.runner import TaskRunner
 
 _log = logging.getLogger("voxmill")
-
-
-@dataclass(frozen=True)
-class Options:
-    """How a run is to go: the arguments of `prepare` that have these names, and `--part`."""
-
-    jobs: int | None = None
-    strict: bool = False
-    progress: bool = True
-    exclude: IdSource = ()
-    part: tuple[int, int] | None = None  # its number, from 1, and the number of parts
-    ray: str | None = None
-    isolate: bool = False
-    reading: ReadOptions = field(default_factory=ReadOptions)
-
-    def __post_init__(self) -> None:
-        thread_count(self.jobs)
-        if self.ray is not None and not (self.ray and isinstance(self.ray, str)):
-            raise UsageError(f"ray is {self.ray!r}, but must be an address, or 'auto'.")
-        if self.part is None:
-            return
-        is_pair = isinstance(self.part, tuple | list) and len(self.part) == 2
-        if not is_pair or not all(isinstance(each, Integral) for each in self.part):
-            raise UsageError(f"part is {self.part!r}, but must be two whole numbers, as in (1, 8).")
-        number, parts = self.part
-        if not 1 <= number <= parts:
-            advice = "Parts count from 1, so the first of 8 is 1/8."
-            raise UsageError(f"There is no part {number} of {parts}. {advice}")
-
-    def runner(self) -> TaskRunner:
-        return TaskRunner(self.jobs, isolate=self.isolate, ray=self.ray, progress=self.progress)
 
 
 def update_store(
@@ -90,17 +74,21 @@ def update_store(
         computed, speakers = _compute_and_fit(scan, writer, runner, options)
 
         with noting_damage(writer):
-            if options.strict:
-                computed = computed.rejecting(lost_letters(computed))
-            computed = computed.rejecting(ctc_misfits(computed))
+            computed = screened(computed, strict=options.strict)
             report = report_on(computed)
             report.require_few_rejected(scan.settings.corpus.max_rejected, strict=options.strict)
             report = with_changes(report, computed, recipe)
             fitted = fit_speakers_and_statistics(computed, speakers)
-            snapshot = Snapshot(folder, commit(computed, fitted, report.rejected, writer))
+            snapshot = Snapshot(folder, commit(computed, fitted, writer))
         with suppress(OSError):  # the version stands, and the next commit will tidy up
-            writer.hash_cache.finish(computed.sources.stamped_hashes())
+            writer.hash_cache.finish(
+                [writer.hash_cache.save_stamps(computed.sources.stamped_hashes())]
+            )
+            Records(writer.folder, SECTIONS).keep_only(())
+    return _reported(snapshot, report)
 
+
+def _reported(snapshot: Snapshot, report: Report) -> tuple[Store, Report]:
     report.log_rejected()
     for warning in warnings_about(snapshot) + warnings_about_alignments(snapshot):
         _log.warning(warning)
@@ -112,12 +100,12 @@ def _compute_and_fit(
 ) -> tuple[Computed, Speakers | None]:
     """Compute every feature. Also return the speakers, if a feature had to wait for them."""
     text, speakers = fit_from_store(scan.settings, writer.folder), None
-    if text and _needs_only_text_fitted(scan):
+    if text and needs_only_text_fitted(scan):
         return compute(scan, text, writer, runner), None
     computed = compute(scan, None, writer, runner)  # first, so that bad clips teach nothing
-    if _reads_speakers(scan):
+    if reads_speakers(scan):
         computed, speakers = with_speakers(computed)
-    corpus, good = computed.scan.corpus, computed.good_table()
+    corpus, good = computed.scan.corpus, [computed.good_table()]
     text = text or fit_to_corpus(scan.settings, Transcripts(good), writer.folder)
     settings = fit_labels(text.settings, corpus, good, classes_in(writer.folder))
     unknown = unlabelled(corpus, settings, learnt=unlearnt(scan.settings))
@@ -133,29 +121,28 @@ def _compute_and_fit(
     return compute(computed.scan, text, writer, runner, after=computed), speakers
 
 
-def _reads_speakers(scan: Scan) -> bool:
-    read = Evaluator(scan.settings, has_audio=scan.has_audio).columns
-    return not read.isdisjoint(speaker_columns(scan.corpus))
-
-
-def _needs_only_text_fitted(scan: Scan) -> bool:
-    return not (unlearnt(scan.settings) or lacks_aligner(scan.settings) or _reads_speakers(scan))
-
-
 def compute_part(corpus: Corpus, folder: AnyPath, recipe: Recipe, options: Options) -> Report:
     """Do the stages of `update_store` that come before the fit, for one part of the rows."""
     exclude, joins = read_lists(options.exclude, options.reading)
     part = options.part
     scan = None if is_store(folder) else scan_corpus(corpus, recipe, exclude, joins, part=part)
-    with open_writer(folder, corpus.folders(), shared=True) as writer, options.runner() as runner:
+    with open_writer(folder, corpus.folders(), shared=True) as writer:
         if scan is None or (folder / MANIFEST).exists():  # another process may have come first
             scan = scan_corpus(corpus, recipe, exclude, joins, writer, part)
-        text = fit_from_store(scan.settings, folder) if _needs_only_text_fitted(scan) else None
-        computed = compute(scan, text, writer, runner)
+        return _compute_scans([scan], writer, options)
 
-    if options.strict:
-        computed = computed.rejecting(lost_letters(computed))
-    report = report_on(computed)
+
+def _compute_scans(scans: Iterable[Scan], writer: StoreWriter, options: Options) -> Report:
+    """Compute what needs no more fitting, for a part's sections in turn."""
+    report, shards = Report(0, [], 0, {}), dict[FeatureDirectory, StoredShards]()
+    with options.runner() as runner:
+        for scan in scans:
+            is_fitted = needs_only_text_fitted(scan)
+            text = fit_from_store(scan.settings, writer.folder) if is_fitted else None
+            computed = compute(scan, text, writer, runner, stored_shards=shards)
+            if options.strict:
+                computed = computed.rejecting(lost_letters(computed))
+            report += report_on(computed)
     if options.strict and report.bad:
         report.require_few_rejected(1, strict=True)
     report.log_rejected()
@@ -240,11 +227,80 @@ def prepare_with_report(
             f"{texts[0]} is plain text, which cannot be joined with a corpus of clips."
         )
     lenient = settings.corpus.max_rejected == 1 and not options.strict
-    found = reading.read(items, settings, needs_audio=needs_audio, allow_unreadable=lenient)
-    if may_be_text and len(found.problems(needs_text=True)) * 2 > len(found.table):
+    found = reading.find(items, settings, needs_audio=needs_audio, allow_unreadable=lenient)
+    if isinstance(found, FoundCorpus):
+        return _prepare_lists(PieceReader(found, folder), folder, recipe, options)
+    return _prepare_table(found, folder, recipe, options)
+
+
+def _prepare_table(
+    corpus: Corpus, folder: AnyPath, recipe: Recipe, options: Options
+) -> tuple[Store | None, Report]:
+    if AUDIO in evaluator_of(recipe).columns:
+        warn_of_uncut_recordings(corpus)
+    elif not options.reading.layout and len(corpus.problems(needs_text=True)) * 2 > len(
+        corpus.table
+    ):
         _log.warning("If this is plain text and not a list of clips, say so with --layout text.")
-    if needs_audio:
-        warn_of_uncut_recordings(found)
     if options.part:
-        return None, compute_part(found, folder, recipe, options)
-    return update_store(found, folder, recipe, options)
+        return None, compute_part(corpus, folder, recipe, options)
+    return update_store(corpus, folder, recipe, options)
+
+
+def _prepare_lists(
+    reader: PieceReader, folder: AnyPath, recipe: Recipe, options: Options
+) -> tuple[Store | None, Report]:
+    """Prepare a corpus as one table if it is small, and otherwise in sections."""
+    found = reader.found
+    if options.part and reader.can_share:
+        with open_writer(folder, found.paths, shared=True) as writer, saying_once():
+            reader.save()
+            scans = scans_of_share(reader, writer.folder, recipe, options)
+            return None, _compute_scans(scans, writer, options)
+    if is_store(folder) and (last := last_manifest(folder)) and last.sections and not options.part:
+        with open_writer(folder, found.paths) as writer:
+            if current := unchanged(reader, writer, source_of(reader, recipe, options)):
+                return _reported(*current)
+    try:
+        read, rest = _first_section(reader.parts())
+        if rest and not options.part:
+            folders = (
+                found.joined(read[:1], is_all=False).folders()
+                if len(read[0][1].table)
+                else found.paths
+            )
+            with open_writer(folder, folders) as writer:
+                reader.save()
+                source = source_of(reader, recipe, options)
+                parts = chain((read.pop(0) for _ in range(len(read))), rest)
+                result = update_in_sections(reader, parts, writer, recipe, options, source)
+                with suppress(OSError):
+                    reader.finish()
+            return _reported(*result)
+        read += rest or ()
+    except NeedsWholeError as error:
+        _log.warning(f"The whole corpus is held in memory, 2 KB for each utterance: {error}.")
+        read = list(reader.parts(in_excerpts=False))
+    corpus = found.joined(read)
+    del read
+    try:
+        prepared = _prepare_table(corpus, folder, recipe, options)
+    finally:
+        if reader.has_unsaved and is_store(folder):
+            reader.save()
+    if not options.part:
+        with suppress(OSError):
+            reader.finish()
+    return prepared
+
+
+def _first_section(
+    parts: Iterator[SearchedPart],
+) -> tuple[list[SearchedPart], Iterator[SearchedPart] | None]:
+    """Read until there are more rows than a section holds. If so, also return what is left."""
+    read, count = [], 0
+    for each in parts:
+        read.append(each)
+        if (count := count + len(each[1].table)) > sections.SECTION_ROWS:
+            return read, parts
+    return read, None

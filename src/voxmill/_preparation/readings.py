@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ import pyarrow.compute as pc
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, UsageError, listed
 from voxmill._base.hashing import fingerprint, hash64
-from voxmill._corpus.corpus import Corpus
+from voxmill._corpus.corpus import Corpus, conformed
 from voxmill._features.base import TEXT
 from voxmill._features.tokens import READING, Reading, TokensFeature, tokens_of
 from voxmill._preparation.languages import languages_of_columns, settle_languages
@@ -29,8 +30,19 @@ from voxmill._text.language_codes import UNDETERMINED, filled, is_among, languag
 from voxmill._text.notices import Notice
 
 
+class WholeText(NamedTuple):
+    """What a section of a large corpus is told, so that it is read as the whole would be."""
+
+    settings: TextSettings  # with the languages and tasks of all the sections
+    witnesses: pa.Table  # a row in each of those
+
+
 def with_readings(
-    corpus: Corpus, settings: Settings, store: AnyPath | None, left_out: Collection[int] = ()
+    corpus: Corpus,
+    settings: Settings,
+    store: AnyPath | None,
+    left_out: Collection[int] = (),
+    whole: WholeText | None = None,
 ) -> tuple[Corpus, Settings]:
     """Return the corpus with its rows' readings and problems, and the recipe with its languages.
 
@@ -39,6 +51,10 @@ def with_readings(
     tokens = {name: each for name, each in tokens_of(settings).items() if not each.from_column}
     if not tokens or settings.text.reads_textgrids:
         return corpus, settings
+    count = len(corpus.table)
+    if whole:
+        others = conformed(whole.witnesses, corpus.table.schema)
+        corpus = replace(corpus, table=pa.concat_tables([corpus.table, others]).combine_chunks())
     rows = TextRows(corpus, settings.text, left_out)
     for name, feature in tokens.items():
         if feature.column != TEXT:
@@ -47,12 +63,13 @@ def with_readings(
         text = settle_languages(rows, settings, store)
     else:
         text = languages_of_columns(rows, settings.text, tokens.values())
-    table = corpus.table
+    table, text = corpus.table, whole.settings if whole else text
     for name, feature in tokens.items():
         cells = _readings(rows, settings, text, feature)
         if cells.null_count < len(cells):
             table = table.append_column(READING + name, cells)
     corpus = replace(corpus, table=table).with_problems(rows.problems)
+    corpus = replace(corpus, table=corpus.table.slice(0, count))
     return corpus, settings if text == settings.text else settings.with_text(text)
 
 

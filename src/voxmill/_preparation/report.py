@@ -3,7 +3,9 @@
 import logging
 import math
 from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,10 @@ from voxmill._features.user.calling import parameter_of
 from voxmill._preparation.compute import Computed
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of, with_settings
 from voxmill._recipes.schema import Settings
+from voxmill._storage.paths import AnyPath
+from voxmill._store.manifest import LOCATIONS, TableFile
 from voxmill._store.snapshot import Snapshot
+from voxmill._store.table_writer import read_file
 from voxmill._text.notices import Notice, describe_notices
 from voxmill.dsp._padding import Scaling
 
@@ -37,12 +42,22 @@ class Report:
     """What one run did. Its fields are the keys of `prepare --json`."""
 
     utterances: int
-    rejected: list[dict[str, Any]]
+    rejected: Sequence[dict[str, Any]]
     excluded: int  # those of the rejected that are left out on purpose
     computed: dict[str, int]  # utterances, by feature
     seconds: float = 0.0
     why: dict[str, dict[str, int]] = field(default_factory=dict)  # `computed`, by reason
     removed: int = 0  # of the previous version's utterances
+
+    def __add__(self, other: "Report") -> "Report":
+        """Join the reports of a part's sections."""
+        computed = {n: self.computed.get(n, 0) + count for n, count in other.computed.items()}
+        rejected, excluded = [*self.rejected, *other.rejected], self.excluded + other.excluded
+        utterances, seconds = self.utterances + other.utterances, self.seconds + other.seconds
+        return Report(utterances, rejected, excluded, computed, seconds)
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {"rejected": list(self.rejected)}
 
     @property
     def bad(self) -> int:
@@ -117,6 +132,45 @@ def report_on(computed: Computed) -> Report:
     return Report(len(rows), rejected, len(computed.excluded), counts, seconds)
 
 
+class _RejectedRows(Sequence[dict[str, Any]]):
+    """A store's table of rejected utterances, which is too large to turn into dictionaries."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table.select(["id", "line", "reason"])
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[at] for at in range(len(self))[index]]
+        return self._table.slice(range(len(self))[index], 1).to_pylist()[0]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return chain.from_iterable(batch.to_pylist() for batch in self._table.to_batches(2**14))
+
+
+def report_of_tables(
+    store: AnyPath, tables: Mapping[str, list[TableFile]], computed: dict[str, int], seconds: float
+) -> Report:
+    """Report on rows whose tables are in a store's folder."""
+    rejected = pa.concat_tables(read_file(store, file) for file in tables["rejected"])
+    utterances, excluded = sum(f.rows for f in tables[LOCATIONS]), pc.sum(rejected["excluded"])
+    return Report(utterances, _RejectedRows(rejected), excluded.as_py() or 0, computed, seconds)
+
+
+def why_computed(computed: Computed, name: str, given: Recipe) -> str | None:
+    """Give the reason why all of the previous version's rows lack a feature, if they do."""
+    previous = computed.scan.previous
+    if name not in previous.features:
+        return "the feature is new"
+    if name in computed.stale:
+        return "its function gives other results"
+    if previous.features[name].fingerprint != computed.evaluator.fingerprint(name):
+        return _changed_settings(computed, name, given, previous.recipe)
+    return None
+
+
 def with_changes(report: Report, computed: Computed, given: Recipe) -> Report:
     """Add to a report how the store differs from its previous version, if it has one."""
     previous = computed.scan.previous
@@ -132,12 +186,8 @@ def with_changes(report: Report, computed: Computed, given: Recipe) -> Report:
         new_ids = computed.scan.corpus.table["id"].take(np.concatenate(computed.new_rows[name]))
         again = pc.index_in(new_ids, ids).drop_null().to_numpy()  # rows of the previous version
         reasons = Counter({_NEW: count - len(again)})
-        if name not in previous.features:
-            reasons["the feature is new"] = len(again)
-        elif name in computed.stale:
-            reasons["its function gives other results"] = len(again)
-        elif previous.features[name].fingerprint != computed.evaluator.fingerprint(name):
-            reasons[_changed_settings(computed, name, given, previous.recipe)] = len(again)
+        if reason := why_computed(computed, name, given):
+            reasons[reason] = len(again)
         else:
             intact = computed.found_shards[name]
             is_lost = np.array([file not in intact for _, file, _ in snapshot.shards()])
@@ -179,23 +229,28 @@ def _count_removed(computed: Computed, before: pa.ChunkedArray) -> int:
     ids = computed.scan.corpus.table["id"]
     removed = before.filter(pc.invert(pc.is_in(before, ids.take(computed.good_rows()))))
     gone = removed.filter(pc.invert(pc.is_in(removed, ids))) if len(removed) else removed
-    if len(gone):
-        some = ", ".join(map(printable, gone[:_NAMED].to_pylist()))
-        some += ", ..." if len(gone) > _NAMED else ""
+    warn_of_gone(len(gone), gone[:_NAMED].to_pylist(), len(before))
+    return len(removed)
+
+
+def warn_of_gone(count: int, ids: list[str], of: int) -> None:
+    if count:
+        some = ", ".join(map(printable, ids[:_NAMED])) + (", ..." if count > _NAMED else "")
         _log.warning(
-            f"The corpus no longer has {len(gone):,} of the store's "
-            f"{plural(len(before), 'utterance')} ({some}), so the new version leaves them out. If "
+            f"The corpus no longer has {count:,} of the store's "
+            f"{plural(of, 'utterance')} ({some}), so the new version leaves them out. If "
             "that is a mistake, restore them and run again: their features are kept until `clean`."
         )
-    return len(removed)
 
 
 def warnings_about(snapshot: Snapshot) -> list[str]:
     """Return what deserves a look in a finished store, apart from its rejected utterances."""
     settings = settings_of(snapshot.recipe)
-    rows = snapshot.table("notices").to_pylist()
-    notices = [(row["id"], Notice(row["kind"], row["item"])) for row in rows]
-    found = describe_notices(notices) + settings.text.advice([notice for _, notice in notices])
+    table = snapshot.table("notices")
+    rows = chain.from_iterable(batch.to_pylist() for batch in table.to_batches(2**14))
+    found = describe_notices((row["id"], Notice(row["kind"], row["item"])) for row in rows)
+    distinct = table.group_by(["kind", "item"]).aggregate([]).to_pylist() if len(table) else []
+    found += settings.text.advice([Notice(**each) for each in distinct])
     for name, durations in durations_of(settings).items():
         own, tokens = (snapshot.numbers(f"{each}_length") for each in (name, durations.tokens))
         if len(unlike := np.flatnonzero(own != tokens)):

@@ -123,7 +123,7 @@ class PastRejections:
         causes: list[dict[str, int]] = [{} for _ in rows]
 
         def add(name: str, settings: object, columns: list[str], lacking: Array) -> None:
-            seed = hash64(repr((name, settings, limits, _versions())))
+            seed = hash64(repr((name, settings, limits, library_versions())))
             hashes = np.stack([self.sources.hashes[column][rows] for column in columns], axis=1)
             cells = list(zip(*(cells_of(table, column) for column in columns), strict=True))
             for at in np.flatnonzero(lacking & ~self.sources.unread(columns, rows)):
@@ -142,7 +142,7 @@ class PastRejections:
 
 
 @cache
-def _versions() -> tuple[str, ...]:
+def library_versions() -> tuple[str, ...]:
     found = [__version__]
     for package in ("av", "numba", "soundfile", "soxr"):
         with suppress(metadata.PackageNotFoundError):

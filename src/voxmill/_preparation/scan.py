@@ -6,15 +6,18 @@ clip that has moved.
 
 import logging
 import math
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from voxmill._audio.clips import reading_order
-from voxmill._base.errors import DataError, UsageError, naming, plural, suggest
+from voxmill._base.arrays import Array
+from voxmill._base.errors import DataError, UsageError, naming, suggest
 from voxmill._corpus.channels import with_default_channel
 from voxmill._corpus.corpus import RESERVED_COLUMNS, UNNAMED_SPEAKER, Corpus, with_column
 from voxmill._corpus.join_tables import JoinTable
@@ -33,6 +36,7 @@ from voxmill._preparation.columns import speaker_columns, with_columns
 from voxmill._preparation.exclusions import (
     EXCLUDED,
     warn_of_dropped_lists,
+    warn_of_unknown_ids,
     warn_of_unused_corrections,
 )
 from voxmill._preparation.ids import (
@@ -44,7 +48,7 @@ from voxmill._preparation.ids import (
 )
 from voxmill._preparation.joining import joined
 from voxmill._preparation.labels import unlabelled, with_class_names
-from voxmill._preparation.readings import with_readings
+from voxmill._preparation.readings import WholeText, with_readings
 from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of
 from voxmill._recipes.recipe import recipe as load_recipe
 from voxmill._recipes.schema import CorpusSettings, Settings
@@ -89,6 +93,7 @@ class PreviousVersion:
             return [(name, folder) for name, folder in listed]
         return [(UNNAMED_SPEAKER, "")] if UNNAMED_SPEAKER in self.speakers else []
 
+    @cached_property
     def shard_names(self) -> set[str]:
         return {name for _, name, _ in self.snapshot.shards()} if self.snapshot else set()
 
@@ -105,6 +110,13 @@ class Scan:
     has_audio: bool  # of the whole corpus, so that a part has the same fingerprints and keys
     is_part: bool
     previous: PreviousVersion
+    place: str = ""  # among a large corpus's sections, for the label of its progress
+
+    def rows_seen_before(self, rows: Array) -> Array:
+        """Return those of some rows whose audio the store may have, under another stamp."""
+        if self.is_part:  # whose rows are not matched to the known clips
+            return rows if self.previous.manifest else rows[:0]
+        return rows[np.flatnonzero(self.clips["audio_hash"].to_numpy()[rows])]
 
 
 def scan_corpus(
@@ -116,7 +128,7 @@ def scan_corpus(
     part: tuple[int, int] | None = None,
 ) -> Scan:
     """Match a corpus to a recipe, and to the previous version of the writer's store."""
-    previous = _last_version(writer.folder) if writer else PreviousVersion()
+    previous = last_version(writer.folder) if writer else PreviousVersion()
     if writer and previous.manifest and previous.clips is not None:
         previous_root = as_path(previous.manifest.corpus_root)
         channel = previous.manifest.recipe["audio"].get("channel")
@@ -133,9 +145,23 @@ def scan_corpus(
     with naming("The list to exclude"):
         exclude = ids_meant(unmarked, clips, corpus.root)
     corpus = joined(corpus, joins, clips, marks)
-    warn_of_dropped_lists(previous.snapshot, corpus, exclude)
+    warn_of_dropped_lists(previous.snapshot, corpus.table.column_names, exclude)
     warn_of_unused_corrections(joins, settings_of(recipe).corpus.text_column)
+    scan = match_recipe(corpus, recipe, clips, exclude, previous, writer.folder if writer else None)
+    warn_of_unknown_ids([] if part else exclude, corpus.table["id"])
+    return share_of(scan, (part[0] - 1) / part[1], part[0] / part[1]) if part else scan
 
+
+def match_recipe(
+    corpus: Corpus,
+    recipe: Recipe,
+    clips: pa.Table,
+    exclude: Collection[str],
+    previous: PreviousVersion,
+    store: AnyPath | None,
+    whole: WholeText | None = None,
+) -> Scan:
+    """Give rows that have their ids all that a recipe reads. A section is told of the `whole`."""
     untranscribed = corpus.table["text"].null_count
     corpus, settings = attach_alignments(corpus, recipe)
     if corpus.table["text"].null_count < untranscribed:
@@ -145,24 +171,38 @@ def scan_corpus(
     drawn = settings.corpus
     corpus = draw_split(with_text_from(corpus, drawn.text_column), drawn, clips)
     clips = record_draw(clips, corpus.table, drawn.valid_share, drawn.split_seed)
-    _log_understanding(corpus)
-    if TEXT in evaluator.columns:
+    if whole is None:
+        _log_understanding(corpus)
+    if TEXT in evaluator.columns and whole is None:
         _require_text(corpus, recipe, evaluator)
     corpus = with_columns(with_class_names(corpus, settings), evaluator)
     corpus = corpus.with_problems(unlabelled(corpus, settings, waiting=speaker_columns(corpus)))
-    left_out = _rows_listed(corpus, exclude, warn=False)
-    corpus, settings = with_readings(corpus, settings, writer.folder if writer else None, left_out)
-    settings = with_known_aligner(settings, corpus, writer.folder if writer else None)
+    is_listed = pc.is_in(corpus.table["id"], pa.array(exclude, pa.large_string()))
+    excluded = np.flatnonzero(is_listed.to_numpy()).tolist()
+    corpus, settings = with_readings(corpus, settings, store, excluded, whole)
+    settings = with_known_aligner(settings, corpus, store)
     _log_notes(corpus, settings, evaluator.columns)
 
-    own = _part_of(corpus, *part) if part else corpus
-    excluded = _rows_listed(own, exclude, warn=not part)
-    problems = own.problems(
+    problems = corpus.problems(
         needs_text=TEXT in evaluator.columns, keeps_empty=settings.text.takes_empty_text
     )
     problems |= dict.fromkeys(excluded, EXCLUDED)
-    return Scan(
-        own, settings, clips, problems, set(excluded), corpus.has_audio, bool(part), previous
+    return Scan(corpus, settings, clips, problems, set(excluded), corpus.has_audio, False, previous)
+
+
+def share_of(scan: Scan, start: float, end: float) -> Scan:
+    """Return the rows from one fraction up to another, for a part. A recording's stay together."""
+    table = scan.corpus.table
+    rows, groups = reading_order(table, np.arange(len(table)))
+    fractions = np.searchsorted(groups, groups) / len(rows)
+    own = np.sort(rows[(start <= fractions) & (fractions < end)])
+    numbers = {row: at for at, row in enumerate(own.tolist())} if scan.problems else {}
+    return replace(
+        scan,
+        corpus=replace(scan.corpus, table=table.take(own)),
+        problems={numbers[row]: why for row, why in scan.problems.items() if row in numbers},
+        excluded={numbers[row] for row in scan.excluded if row in numbers},
+        is_part=True,
     )
 
 
@@ -220,29 +260,7 @@ def _log_notes(corpus: Corpus, settings: Settings, columns_read: frozenset[str])
             )
 
 
-def _part_of(corpus: Corpus, number: int, parts: int) -> Corpus:
-    """Return an equal share of the rows, by the lists alone. A recording's rows stay together."""
-    rows, groups = reading_order(corpus.table, np.arange(len(corpus.table)))
-    group_starts = np.searchsorted(groups, groups)
-    own = np.sort(rows[group_starts * parts // len(rows) == number - 1])
-    return replace(corpus, table=corpus.table.take(own))
-
-
-def _rows_listed(corpus: Corpus, ids: list[str], *, warn: bool) -> list[int]:
-    """Return the rows that have these ids, and perhaps warn of ids that no row has."""
-    if not ids:
-        return []
-    own, listed = corpus.table["id"], pa.array(ids, pa.large_string())
-    unknown = listed.filter(pc.invert(pc.is_in(listed, own.combine_chunks())))
-    if warn and len(unknown):
-        _log.warning(
-            f"The corpus lacks {plural(len(unknown), 'id')} of those to exclude, such as "
-            f"{unknown[0].as_py()!r}. Check that the list is this corpus's."
-        )
-    return list(np.flatnonzero(pc.is_in(own, listed).to_numpy()).tolist())
-
-
-def _last_version(folder: AnyPath) -> PreviousVersion:
+def last_version(folder: AnyPath) -> PreviousVersion:
     manifest = last_manifest(folder)
     previous = PreviousVersion(manifest)
     if manifest is None:
@@ -256,7 +274,11 @@ def _last_version(folder: AnyPath) -> PreviousVersion:
             if all(intact_copy(folder / TABLES, file) for file in files)
         }
         if "speakers" not in intact:  # ids must not change, and the index has those in use
-            index = snapshot.table("index").to_pydict() if "index" in intact else {}
+            index = {}
+            if "index" in intact and not manifest.is_plain_text:
+                columns = ["speaker", "speaker_id"]
+                grouped = snapshot.columns(columns, None).group_by(columns, use_threads=False)
+                index = grouped.aggregate([]).to_pydict()
             pairs = zip(index.get("speaker", ()), index.get("speaker_id", ()), strict=True)
             snapshot.speakers = dict(pairs)
         previous.speakers = snapshot.speakers

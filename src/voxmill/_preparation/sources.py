@@ -9,6 +9,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, repeat
+from pathlib import Path
 from stat import S_ISREG
 from typing import Any
 
@@ -23,7 +24,8 @@ from voxmill._base.errors import DataError
 from voxmill._base.hashing import hash64
 from voxmill._corpus.corpus import Corpus
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
-from voxmill._storage.paths import is_url, joined
+from voxmill._storage.folders import FolderCache
+from voxmill._storage.paths import AnyPath, is_url, joined
 from voxmill._storage.reading import is_file_column, look_up, missing_file
 from voxmill._store.hash_cache import HashCache
 from voxmill._store.source_audio import row_key
@@ -66,6 +68,19 @@ class Sources:
             self.hashes[column] = self.hash_cache.hashes(stamps)
         return problems
 
+    def as_table(self) -> pa.Table:
+        """Return all that is known of the rows' files, for `restore`."""
+        hashes = {f"hashes {column}": self.hashes[column] for column in self._stamps}
+        stamps = {f"stamps {column}": values for column, values in self._stamps.items()}
+        return pa.table({"sizes": self.sizes, **hashes, **stamps})
+
+    def restore(self, table: pa.Table) -> None:
+        self.sizes = table["sizes"].to_numpy().copy()
+        for name in table.column_names[1:]:
+            kind, _, column = name.partition(" ")
+            known = self.hashes if kind == "hashes" else self._stamps
+            known[column] = table[name].to_numpy().copy()
+
     def keys(self, columns: Iterable[str], rows: Array) -> Array:
         """Return these rows' keys, for a feature made from these columns."""
         return row_key(self.hashes[column][rows] for column in columns)
@@ -98,14 +113,57 @@ class Sources:
         return [np.stack([s[rows], self.hashes[c][rows]], 1) for c, s in self._stamps.items()]
 
 
-class _Stamper:
+class FileStates:
+    """What tells whether files have changed. Their names start at `root`, as a `column`'s do."""
+
+    def __init__(self, root: AnyPath, listings: FolderCache[Any], column: str = AUDIO) -> None:
+        self._root, self._listings, self._column = str(root), listings, column
+        self._settled = time.time_ns() - _SETTLED_NANOSECONDS
+        self._is_remote = is_url(self._root)
+
+    def of_all(self, names: Iterable[str]) -> str:
+        """Hash some files' states, or return "" if it is too soon to say.
+
+        A missing file has that of its folder, where it may appear with another ending.
+        """
+        running = xxhash.xxh3_128()
+        for name in names:
+            try:
+                state = self.describe(name)[0]
+            except DataError as error:
+                state = f"{error}|{self._state_of_folder(name)}"
+            if not state:
+                return ""
+            running.update(state.encode(errors="surrogatepass"))
+        return running.hexdigest()
+
+    def _state_of_folder(self, name: str) -> int:
+        with suppress(OSError, ValueError):
+            return Path(joined(self._root, name)).parent.stat().st_mtime_ns
+        return 0
+
+    def describe(self, name: str | None) -> tuple[str, int]:
+        """Return what changes with a file's contents, or "" if that is too soon to say."""
+        if name and (self._is_remote or ":" in name) and is_url(url := joined(self._root, name)):
+            if (info := self._listings.object_info(url)) is None:
+                raise missing_file(self._column, name)
+            return f"{url}|{tuple(info)}", info.size
+        path, status = look_up(self._root, self._column, name)
+        return self._state(path, status), status.st_size
+
+    def _state(self, path: str, status: os.stat_result) -> str:
+        modified, changed = status.st_mtime_ns, status.st_ctime_ns
+        if modified >= self._settled or changed >= self._settled:
+            return ""
+        return f"{path}|{status.st_size} {modified} {changed} {status.st_ino}"
+
+
+class _Stamper(FileStates):
     """What gives the files of one column their stamps, and roughly their sizes in bytes."""
 
     def __init__(self, corpus: Corpus, column: str) -> None:
-        self._corpus, self._column = corpus, column
-        self._root = str(corpus.root)
-        self._settled = time.time_ns() - _SETTLED_NANOSECONDS
-        self._is_remote = is_url(self._root)
+        super().__init__(corpus.root, corpus.listings, column)
+        self._corpus = corpus
         self._latest: tuple[str | None, str, int] = "", "", 0  # a file, its state and its size
 
     def clips(self, rows: Array) -> Iterator[tuple[int, Clip]]:
@@ -137,7 +195,7 @@ class _Stamper:
         if clip.command:
             return 0, 0
         if not clip.file or clip.file != self._latest[0]:
-            self._latest = clip.file, *self._describe(clip.file)
+            self._latest = clip.file, *self.describe(clip.file)
         _, state, size = self._latest
         part = ""
         if clip[1:] != _WHOLE_FILE:
@@ -145,21 +203,6 @@ class _Stamper:
             size = int(seconds * _BYTES_A_SECOND) if seconds > 0 else clip.size or 0
             part = f"|{clip}"
         return hash64(f"{self._column}|{state}{part}") if state else 0, size
-
-    def _describe(self, name: str | None) -> tuple[str, int]:
-        """Return what changes with a file's contents, or "" if that is too soon to say."""
-        if name and (self._is_remote or ":" in name) and is_url(url := joined(self._root, name)):
-            if (info := self._corpus.listings.object_info(url)) is None:
-                raise missing_file(self._column, name)
-            return f"{url}|{tuple(info)}", info.size
-        path, status = look_up(self._root, self._column, name)
-        return self._state(path, status), status.st_size
-
-    def _state(self, path: str, status: os.stat_result) -> str:
-        modified, changed = status.st_mtime_ns, status.st_ctime_ns
-        if modified >= self._settled or changed >= self._settled:
-            return ""
-        return f"{path}|{status.st_size} {modified} {changed} {status.st_ino}"
 
 
 def file_stamps(corpus: Corpus) -> Array:

@@ -6,11 +6,11 @@ corpus's texts, and puts the result into the recipe's settings.
 """
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice, repeat
+from itertools import chain, islice, product, repeat
 from pathlib import Path
 from typing import Any
 
@@ -69,9 +69,9 @@ class FittedText:
 
 @dataclass(frozen=True)
 class Transcripts:
-    """The texts of a table of utterances, which has their splits and any TextGrids' names."""
+    """The texts of some tables of utterances, which have their splits and any TextGrids' names."""
 
-    table: pa.Table
+    tables: Sequence[pa.Table]
 
 
 def _spelling_key(text: str, reading: str | None) -> int:
@@ -169,47 +169,55 @@ class _CorpusText:
     ) -> None:
         self.spellings: _Spellings = {}
         self._lines = () if isinstance(texts, Transcripts) else texts
-        self._table = texts.table if isinstance(texts, Transcripts) else None
+        self._tables = texts.tables if isinstance(texts, Transcripts) else None
         self._store, self._tokens = store, tokens_of(settings)
 
     def __iter__(self) -> Iterator[str]:
-        if self._table is None:
+        if self._tables is None:
             yield from self._lines
             return
-        trains = is_training(self._table["split"])
-        for part in (trains, pc.invert(trains)):
-            for column in self._columns():
-                yield from _cells(self._column(column).filter(part).drop_null())
+        for trains, column, table in product((True, False), self._columns(), self._tables):
+            is_wanted = pc.equal(is_training(table["split"]), trains)
+            yield from _cells(_strings(table, column).filter(is_wanted).drop_null())
 
     def for_training(self, text: TextSettings) -> Iterator[str]:
         groups: Iterable[tuple[TextSettings, Iterable[tuple[str, str | None]]]]
-        if self._table is None:
+        if self._tables is None:
             groups = [(text, zip(self._lines, repeat(None)))]
         else:
-            trains = is_training(self._table["split"])
-            groups = self._by_reader(text, trains if pc.any(trains).as_py() else None)
+            has_some = any(pc.any(is_training(each["split"])).as_py() for each in self._tables)
+            groups = self._by_reader(text, only_training=has_some)
         for reader, rows in groups:
             for written, _ in rows:
                 with suppress(DataError):  # its row is rejected when it is computed
                     yield reader.rewrite(written)
 
     def sample(self, count: int) -> list[str]:
-        if self._table is None:
+        if self._tables is None:
             return list(islice(self._lines, count))
-        column = TEXT if self._table[TEXT].null_count < len(self._table) else self._columns()[0]
-        # Sorted, so that the order of the rows decides nothing.
-        ordered = self._column(column).drop_null().sort()
-        return list(ordered.take(spread(len(ordered), count)).to_pylist())
+
+        def some_of(texts: pa.Array) -> pa.Array:
+            ordered = texts.drop_null().sort()  # so that the order of the rows decides nothing
+            return ordered.take(spread(len(ordered), count))
+
+        has_text = any(each[TEXT].null_count < len(each) for each in self._tables)
+        column = TEXT if has_text else self._columns()[0]
+        samples = [some_of(_strings(each, column).combine_chunks()) for each in self._tables]
+        return list(some_of(pa.concat_arrays(samples)).to_pylist())
 
     def characters(self, text: TextSettings, spell: Callable[[Any, str], str]) -> set[str]:
         cache = _SpellingCache(self._store, text)
+        is_kept = len(self._utterances()) == 1  # or the cache would grow with the corpus
 
         def spellings() -> Iterator[str]:
             for reader, rows in self._by_reader(text):
                 own = partial(spell, reader)
                 for written, reading in rows:
                     with suppress(DataError):  # its row is rejected when it is computed
-                        yield cache.spelling(written, _spelling_key(written, reading), own)
+                        if is_kept:
+                            yield cache.spelling(written, _spelling_key(written, reading), own)
+                        else:
+                            yield own(written)
 
         found: set[int] = set()
         spelled = spellings()
@@ -224,23 +232,27 @@ class _CorpusText:
         return list(dict.fromkeys(each.column for each in self._tokens.values())) or [TEXT]
 
     def _by_reader(
-        self, text: TextSettings, chosen: pa.ChunkedArray | None = None
+        self, text: TextSettings, *, only_training: bool = False
     ) -> Iterator[tuple[TextSettings, Iterator[tuple[str, str | None]]]]:
         """Yield each row's text and reading, with the settings that read it.
 
         The rows of one language come together, since eSpeak is slow to change its voice.
         """
-        done = set()
+        distinct: dict[tuple[str | None, ...], str] = {}
         for name, feature in self._tokens.items():
-            if (source := (feature.column, feature.language, feature.language_column)) in done:
-                continue
-            done.add(source)
-            texts = self._column(feature.column)
-            assert self._table is not None
-            has_readings = READING + name in self._table.column_names
-            cells = self._column(READING + name) if has_readings else pa.nulls(len(texts), "string")
+            distinct.setdefault((feature.column, feature.language, feature.language_column), name)
+        for name, table in product(distinct.values(), self._utterances()):
+            feature = self._tokens[name]
+            texts, has_readings = (
+                _strings(table, feature.column),
+                READING + name in table.column_names,
+            )
+            cells = (
+                _strings(table, READING + name) if has_readings else pa.nulls(len(texts), "string")
+            )
             rows = pa.table({"text": texts, "cell": cells})
-            rows = (rows if chosen is None else rows.filter(chosen)).filter(pc.field("text") != "")
+            rows = rows.filter(is_training(table["split"])) if only_training else rows
+            rows = rows.filter(pc.field("text") != "")
             kinds = pc.replace_substring_regex(rows["cell"].fill_null(""), "#.*", "")
             for kind in sorted(pc.unique(kinds).to_pylist()):
                 own = rows.filter(pc.equal(kinds, kind))
@@ -251,7 +263,7 @@ class _CorpusText:
     def labels(self, text: TextSettings) -> set[str]:
         cache = _SpellingCache(self._store, text)
         found: set[str] = set()
-        for path in _cells(self._column(TEXTGRID_COLUMN)):
+        for path in chain(*(_cells(_strings(t, TEXTGRID_COLUMN)) for t in self._utterances())):
             with suppress(DataError):  # a bad TextGrid is rejected when its row is computed
                 file = read_named(Path(), TEXTGRID_COLUMN, path)
                 key = hash64(file.data)
@@ -264,10 +276,14 @@ class _CorpusText:
         cache.save()
         return found
 
-    def _column(self, name: str) -> pa.ChunkedArray:
-        if self._table is None:
+    def _utterances(self) -> Sequence[pa.Table]:
+        if self._tables is None:
             raise UsageError("Plain text needs a SentencePiece model. Use the recipe lm.")
-        return self._table[name].cast(pa.large_string())
+        return self._tables
+
+
+def _strings(table: pa.Table, name: str) -> pa.ChunkedArray:
+    return table[name].cast(pa.large_string())
 
 
 def _cells(column: pa.ChunkedArray) -> Iterator[str]:

@@ -4,12 +4,14 @@ Tasks share nothing and take no lock, so they may run on any thread, process or 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from threading import Event
 from typing import Any
+
+import numpy as np
 
 from voxmill._audio.clips import ClipReader
 from voxmill._base.arrays import Array
@@ -19,7 +21,6 @@ from voxmill._features.evaluator import Evaluator, Utterance
 from voxmill._features.user.calling import parameter_of
 from voxmill._features.user.functions import Function, remember
 from voxmill._preparation.revalidation import Fault, is_stale, is_transient
-from voxmill._preparation.sources import UNKNOWN
 from voxmill._recipes.recipe import Recipe, read_files, recipe, settings_of
 from voxmill._recipes.schema import Settings
 from voxmill._recipes.toml import as_local_file
@@ -27,8 +28,8 @@ from voxmill._storage.paths import AnyPath, RemotePath, is_url, joined
 from voxmill._storage.reading import is_file_column, read_named
 from voxmill._storage.writing import sync
 from voxmill._store.manifest import DamagedError
-from voxmill._store.shard_index import ShardIndex
-from voxmill._store.shards import Shard, ShardWriter
+from voxmill._store.shard_index import RowReader, ShardIndex, StoredRow
+from voxmill._store.shards import FeatureDirectory, Shard, ShardWriter
 from voxmill._store.source_audio import audio_hash, row_key, source_hash
 from voxmill._tasks.runner import Job, Tick, Work
 
@@ -39,7 +40,7 @@ _BLOCK_SAMPLES = 2**26
 BLOCKS_AT_ONCE = 16
 
 
-@dataclass
+@dataclass(slots=True)
 class Row:
     """What a worker is told of one row of the corpus."""
 
@@ -47,6 +48,9 @@ class Row:
     cells: dict[str, Any]  # by column: its text, its clip, the names of its files, and others
     hashes: dict[str, int]  # of each cell's contents; brought up to date when files are read
     spelled: str | None = None  # its text as the front end spells it, if fitting worked that out
+    # The features that the store has for it, if its hashes are known. Those that a missing one is
+    # made from have their places.
+    stored: dict[str, StoredRow | None] | None = None
 
 
 @dataclass
@@ -63,7 +67,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class FeatureJob(Job[Row, Outcome]):
-    """The job of computing whatever rows lack of the features in `shard_indexes`.
+    """The job of computing whatever rows lack of the features in `directories`.
 
     With no features it only hashes files. With some `to_check`, it only computes their stored rows
     again, to compare them.
@@ -75,9 +79,12 @@ class FeatureJob(Job[Row, Outcome]):
     settings: Settings
     has_audio: bool
     evaluator: Evaluator | None  # None once it has been sent to another process
-    shard_indexes: dict[str, ShardIndex]
+    directories: dict[str, FeatureDirectory]
     functions: dict[str, tuple[str, Function]]  # users' own with their hashes, by feature
     shared_paths: list[AnyPath]  # that every machine must have
+    # Only for rows whose files must be read before it is known what the store has for them.
+    shard_indexes: dict[str, ShardIndex] = field(default_factory=dict)
+    proven: Collection[str] = ()  # the features that have worked for some row
     block_rows: int = 1
     most_at_once: int | None = None
     gpus: float = 0
@@ -94,12 +101,12 @@ class FeatureJob(Job[Row, Outcome]):
         evaluator = self.evaluator or self._set_up_process()
         for name, (code, function) in self.functions.items():
             remember(code, function)
-            if name in self.shard_indexes and self.shard_indexes[name].shards:
+            if name in self.proven and name in self.directories:
                 evaluator.caller(name).has_worked()
         return lambda rows, tick, stop: _Worker(self, evaluator, rows, tick, stop).run()
 
     def _set_up_process(self) -> Evaluator:
-        for path in (self.root, *(each.directory.store for each in self.shard_indexes.values())):
+        for path in (self.root, *(each.store for each in self.directories.values())):
             if isinstance(path, RemotePath):
                 path.service.has_answered = True  # if only to the process that sent the job
         settings = self.settings
@@ -131,12 +138,16 @@ class _Worker:
         self, job: FeatureJob, evaluator: Evaluator, rows: list[Row], tick: Tick, stop: Event
     ) -> None:
         self._job, self._evaluator, self._tick, self._stop = job, evaluator, tick, stop
-        self._rows, self._indexes = rows, job.shard_indexes
-        self._sources = {name: evaluator.sources(name) for name in self._indexes}
-        self._batched = [name for name in self._indexes if evaluator.features[name].block_rows > 1]
+        self._rows, self._directories = rows, job.directories
+        self._readers = {name: RowReader(each) for name, each in job.directories.items()}
+        self._sources = {name: evaluator.sources(name) for name in self._directories}
+        self._batched = [
+            name for name in self._directories if evaluator.features[name].block_rows > 1
+        ]
         read = frozenset().union(*self._sources.values())
+        self._of_files = {n for n, own in self._sources.items() if any(map(is_file_column, own))}
         self._path_arguments = [c for c in read if is_file_column(parameter_of(c) or "")]
-        self._outcome = Outcome(computed={name: [] for name in self._indexes})
+        self._outcome = Outcome(computed={name: [] for name in self._directories})
         clips = ((row, row.cells[AUDIO]) for row in rows if AUDIO in row.cells)
         remote = ((row, c) for row, c in clips if is_url(job.root) or is_url(c.file or ""))
         to_fetch = [clip for row, clip in remote if self._must_read(row)]
@@ -152,7 +163,7 @@ class _Worker:
 
     def _compute(self, rows: list[Row]) -> None:
         """Write rows in their order. If told to stop, it still writes those that are finished."""
-        writers = {name: ShardWriter(index.directory) for name, index in self._indexes.items()}
+        writers = {name: ShardWriter(each) for name, each in self._directories.items()}
         done = 0
         while done < len(rows) and not self._stop.is_set():
             block, taken = self._read_block(rows, done)
@@ -167,7 +178,7 @@ class _Worker:
             self._outcome.shards[name] = writer.finish()
             if self._job.evaluator is None:  # the process that commits may be on another machine
                 for shard in self._outcome.shards[name]:
-                    sync(self._indexes[name].directory.folder / shard.file.name)
+                    sync(self._directories[name].folder / shard.file.name)
 
     def _read_block(self, rows: list[Row], first: int) -> tuple[list[_OpenRow], int]:
         """Open the next block's rows. Also count them, with those that could not be opened.
@@ -224,17 +235,16 @@ class _Worker:
             files=files,
             audio=partial(self._reader.decode, row.cells[AUDIO]) if AUDIO in row.cells else None,
         )
-        entries = {name: self._entry(row, name) for name in self._indexes}
+        stored = self._stored(row)
         if self._job.to_check:  # which are computed again, as if they were missing
-            missing = [name for name in self._job.to_check if entries[name] >= 0]
+            missing = [name for name in self._job.to_check if name in stored]
         else:
-            missing = [name for name, entry in entries.items() if entry < 0]
+            missing = [name for name in self._directories if name not in stored]
         for name in missing:
             for other in self._evaluator.features[name].needs():
-                # One that is made on the fly has no entry.
-                if entries.get(other, -1) >= 0 and self._indexes[other].directory.can_decode:
+                if (place := stored.get(other)) and self._directories[other].can_decode:
                     with suppress(DamagedError):  # then it is computed too, but not written
-                        utterance.values[other] = self._indexes[other].read(entries[other])
+                        utterance.values[other] = self._readers[other].values(place)
         return _OpenRow(row, utterance, missing)
 
     def _compute_batches(self, name: str, block: list[_OpenRow]) -> None:
@@ -299,8 +309,9 @@ class _Worker:
                 if self._need_audio(opened.missing):
                     _ = opened.utterance.samples  # while the reader still has the clip
                 for name in opened.missing:
-                    values = self._indexes[name].read(self._entry(row, name))
-                    stored[name].append((opened.utterance, values))
+                    place = self._stored(row)[name]
+                    assert place is not None
+                    stored[name].append((opened.utterance, self._readers[name].values(place)))
         for name, pairs in stored.items():
             try:
                 if not self._stop.is_set() and is_stale(self._evaluator.caller(name), pairs):
@@ -312,11 +323,9 @@ class _Worker:
 
     def _must_read(self, row: Row) -> bool:
         """Say whether a row's files are needed, for their hashes or for a feature."""
-        unknown = (column for column, value in row.hashes.items() if value == UNKNOWN)
-        if self._job.to_check or any(map(is_file_column, unknown)):
+        if self._job.to_check or row.stored is None:
             return True
-        of_files = (n for n, columns in self._sources.items() if any(map(is_file_column, columns)))
-        return any(self._entry(row, name) < 0 for name in of_files)
+        return not row.stored.keys() >= self._of_files
 
     def _need_audio(self, names: list[str]) -> bool:
         return any(AUDIO in self._sources[name] for name in names)
@@ -327,5 +336,12 @@ class _Worker:
     def _key(self, row: Row, name: str) -> int:
         return row_key(row.hashes[column] for column in self._sources[name])
 
-    def _entry(self, row: Row, name: str) -> int:
-        return self._indexes[name].find_one(self._key(row, name))
+    def _stored(self, row: Row) -> Mapping[str, StoredRow | None]:
+        """Return the features that the store has for a row whose hashes are known by now."""
+        if row.stored is not None:
+            return row.stored
+        return {
+            name: index.stored_rows(np.array([entry]))[0]
+            for name, index in self._job.shard_indexes.items()
+            if (entry := index.find_one(self._key(row, name))) >= 0
+        }

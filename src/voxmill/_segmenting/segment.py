@@ -21,7 +21,7 @@ from voxmill._corpus.rows import paths_or_rows
 from voxmill._formats.id_lists import SPAN_COLUMNS
 from voxmill._formats.safe_csv import csv_bytes
 from voxmill._preparation.joining import joined
-from voxmill._preparation.prepare import Options
+from voxmill._preparation.options import Options
 from voxmill._recognition.recogniser import LONGEST
 from voxmill._segmenting.finding import Found, LeftOut, Settings
 from voxmill._segmenting.job import Segmenting, minutes_of

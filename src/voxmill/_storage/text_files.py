@@ -136,7 +136,7 @@ class RepeatLimit:
         self._path = path
         self._allowed = FEW_LINES
 
-    def count(self, entries: Sequence[str]) -> None:
+    def count(self, entries: Sequence[str] | Sequence[bytes]) -> None:
         """Take in the next block of a list. Each distinct entry allows three more repeats."""
         self._allowed += 4 * len(set(entries)) - len(entries)
         if self._allowed < 0:

@@ -51,6 +51,7 @@ from voxmill._store.shard_index import ShardIndex, locate
 from voxmill._store.shards import FeatureDirectory, read_header
 from voxmill._store.snapshot import Snapshot, current_snapshot
 from voxmill._store.table_writer import write_locations
+from voxmill._store.tables import ShardFile
 from voxmill._store.writer import StoreWriter, open_writer
 
 _DAY = 24 * 3600
@@ -150,15 +151,18 @@ def _name_utterances(
         order = np.argsort(numbers, kind="stable")
         return order, numbers[order].astype(np.int64)
 
+    damaged: dict[ShardFile, list[int]] = {}  # with their numbers: one in each block that uses them
     for number, shard in enumerate(snapshot.shards()):
-        if (problem := problems.get(shard.path)) is None:
-            continue
+        if shard.path in problems:
+            damaged.setdefault(shard, []).append(number)
+    for shard, own in damaged.items():
+        problem = problems[shard.path]
         if snapshot.plain_text or not has_index:
             yield Damage(shard.path, problem, None, [])
             continue
         for feature, entry in snapshot.manifest.features.items():  # two may have one fingerprint
             order, numbers = by_shard(feature)
-            rows = order[slice(*numbers.searchsorted([number, number + 1]))]
+            rows = np.concatenate([order[slice(*numbers.searchsorted([n, n + 1]))] for n in own])
             if not len(rows):
                 continue
             if entry.is_readable:

@@ -87,7 +87,8 @@ class Section(msgspec.Struct, frozen=True):
     """A run of a large corpus's rows that was prepared together. Readers need none of this."""
 
     blocks: int  # how many files of the index are its own
-    key: str = ""  # a hash of all that decided its rows
+    key: str = ""  # a hash of all that decided its rows, if a later run may take them over
+    summary: str = ""  # the name of its record in the hash cache
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):

@@ -13,6 +13,7 @@ from voxmill._store.arrow_files import checked_file, map_file, numbers, read_tab
 from voxmill._store.manifest import INDEX, LOCATIONS, SHARDS, TABLES, TableFile, whole_column
 
 BLOCK_ROWS = 2**15  # in a store that has several blocks
+_MOST_IN_ONE = 8  # blocks' worth of rows, up to which a store has only one
 SHARDS_SCHEMA = pa.schema({"fingerprint": pa.string(), "name": pa.string(), "size": pa.int64()})
 
 TableFiles = dict[str, list[TableFile]]  # by the name of their table
@@ -31,14 +32,25 @@ def read_file(store: AnyPath, file: TableFile) -> pa.Table:
     return read_table(path, map_file(path))
 
 
-def write_blocks(
-    store: AnyPath, index: pa.Table, locations: pa.Table, shards: pa.Table, block_rows: int
+def write_rows(
+    store: AnyPath, index: pa.Table, locations: pa.Table, shards: pa.Table
 ) -> TableFiles:
-    """Write rows in blocks, each of which numbers only the shards that it uses."""
-    files: TableFiles = {INDEX: [], LOCATIONS: [], SHARDS: []}
-    for start in range(0, len(index), block_rows):
-        files[INDEX].append(write_file(store, _copied(index, start, block_rows)))
-        for name, file in write_locations(store, locations, shards, start, block_rows).items():
+    """Write a whole store's rows: as one block, unless they are many."""
+    block_rows = BLOCK_ROWS if len(index) > _MOST_IN_ONE * BLOCK_ROWS else len(index)
+    starts = range(0, len(index), block_rows)
+    blocks = [write_file(store, _copied(index, start, block_rows)) for start in starts]
+    others = write_blocks(store, locations, shards, block_rows)
+    return {INDEX: blocks} | others | write_lengths(store, blocks)
+
+
+def write_blocks(
+    store: AnyPath, locations: pa.Table, shards: pa.Table, block_rows: int | None = None
+) -> TableFiles:
+    """Write rows' locations in blocks, each of which numbers only the shards that it uses."""
+    files: TableFiles = {LOCATIONS: [], SHARDS: []}
+    rows = block_rows or BLOCK_ROWS
+    for start in range(0, len(locations), rows):
+        for name, file in write_locations(store, locations, shards, start, rows).items():
             files[name].append(file)
     return files
 

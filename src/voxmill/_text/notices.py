@@ -1,7 +1,8 @@
 """Notices of what a text loses on its way to ids, and the sentences that report them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 from voxmill._base.errors import plural, printable
@@ -41,17 +42,27 @@ def warnings_of(notices: Sequence[Notice]) -> Iterator[str]:
             yield message.format(", ".join(map(repr, items)))
 
 
-def describe_notices(notices: Sequence[tuple[str, Notice]]) -> list[str]:
-    """Sum up notices, each given with its utterance's id, in a sentence for each kind."""
+def describe_notices(notices: Iterable[tuple[str, Notice]]) -> list[str]:
+    """Sum up notices, each given with its utterance's id, in a sentence for each kind.
+
+    An utterance's notices come together.
+    """
+    by_kind = {kind: Counter[str]() for kind in _SENTENCES}
+    utterances, firsts = Counter[str](), dict[str, str]()
+    for name, own in groupby(notices, lambda pair: pair[0]):
+        kinds = set()
+        for _, notice in own:
+            by_kind[notice.kind][notice.item] += 1
+            firsts.setdefault(notice.kind, name)
+            kinds.add(notice.kind)
+        utterances.update(kinds)
     sentences = []
     for kind, sentence in _SENTENCES.items():
-        counts = Counter(notice.item for _, notice in notices if notice.kind == kind)
-        ids = list(dict.fromkeys(name for name, notice in notices if notice.kind == kind))
-        if ids:
+        if counts := by_kind[kind]:
             items = [f"{item!r} x{count:,}" for item, count in counts.most_common(_LISTED)]
             if len(counts) > _LISTED:
                 items.append(f"and {len(counts) - _LISTED} more")
-            first = printable(ids[0]) + (", ..." if len(ids) > 1 else "")
-            where = f"{plural(len(ids), 'utterance')} ({first})"
+            first = printable(firsts[kind]) + (", ..." if utterances[kind] > 1 else "")
+            where = f"{plural(utterances[kind], 'utterance')} ({first})"
             sentences.append(sentence.format(where, ", ".join(items)))
     return sentences

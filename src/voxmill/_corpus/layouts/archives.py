@@ -42,7 +42,7 @@ class WebDataset(Layout):
 
     file_names = r".*\.(tar|tar\.gz|tgz)"
     precedence = Precedence.FORMAT
-    is_sharded = True
+    is_sharded = reads_one_file = holds_audio = True
 
     def find(self, folder: AnyPath, search: Search) -> list[AnyPath]:
         """One gzipped archive beside other things is a download that has been unpacked."""

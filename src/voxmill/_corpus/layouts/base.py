@@ -41,6 +41,12 @@ class Layout(ABC):
     has_one_list = False  # which has every clip, so other text files beside it do not matter
     is_sharded = False  # then more shards are looked for in every folder below the first
     warns_of_unlisted_audio = True
+    reads_one_file = False  # whether a path's rows come from no other file's contents
+    holds_audio = False  # and that file has the audio too, so its rows last as long as it does
+
+    def has_lines(self, path: AnyPath) -> bool:
+        """Say whether `read` can take a path an excerpt at a time, as `search.excerpt` gives it."""
+        return False
 
     def fits(self, file: AnyPath) -> bool:
         """Say whether a file that the user named is in this layout."""

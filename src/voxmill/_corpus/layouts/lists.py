@@ -17,6 +17,7 @@ from voxmill._corpus.locate import Search
 from voxmill._corpus.naming import name_fields
 from voxmill._corpus.records import Records, records_of_fields
 from voxmill._corpus.roles import role_of
+from voxmill._corpus.spreadsheets import is_workbook
 from voxmill._corpus.times import seconds_of
 from voxmill._storage.paths import AnyPath
 
@@ -28,6 +29,10 @@ class DelimitedList(Layout):
 
     aliases = ("ljspeech", "fastpitch", "vits", "csv", "tsv", "audiofolder")
     precedence = Precedence.LIST
+    reads_one_file = True
+
+    def has_lines(self, path: AnyPath) -> bool:
+        return not is_workbook(path) and not is_audio_name(path.name)
 
     def fits(self, file: AnyPath) -> bool:
         return True
@@ -45,7 +50,11 @@ class DelimitedList(Layout):
             raise DataError(f"{path} is one clip, not a corpus. Name a folder, or a list of clips.")
         roles = search.roles
         fields = read_fields(
-            path, search.encoding, names=roles.headers.values(), count=len(roles.columns)
+            path,
+            search.encoding,
+            names=roles.headers.values(),
+            count=len(roles.columns),
+            excerpt=search.excerpt,
         )
         records, label = named_records(path, fields, search)
         columns = interpret(records, needs_audio=search.needs_audio, roles=roles)
@@ -56,7 +65,10 @@ class DelimitedList(Layout):
         if label in (None, "ljspeech") and fields.separator == "|" and not fields.header:
             has_endings = most_common(is_audio_name(f or "") for f in columns["audio_file"][:200])
             label = "fastpitch" if has_endings else "ljspeech"
-        return search.locate(columns, path, records.understood)._replace(label=label)
+        form = {"separator": fields.separator, "fields": str([*records.columns])}
+        if fields.is_quoted is not None:
+            form["quotes"] = str(fields.is_quoted)
+        return search.locate(columns, path, records.understood)._replace(label=label, form=form)
 
 
 def named_records(path: AnyPath, fields: Fields, search: Search) -> tuple[Records, str | None]:

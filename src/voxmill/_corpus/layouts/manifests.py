@@ -11,7 +11,14 @@ from voxmill._base.split_names import split_named
 from voxmill._corpus.audio_names import AUDIO_ENDINGS
 from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import CorpusPart, Row, to_table
-from voxmill._corpus.json_files import JSON_NAME, first_keys, is_json, read_objects
+from voxmill._corpus.excerpts import Excerpt
+from voxmill._corpus.json_files import (
+    JSON_NAME,
+    first_keys,
+    has_one_to_a_line,
+    is_json,
+    read_objects,
+)
 from voxmill._corpus.layouts.base import (
     Layout,
     Precedence,
@@ -35,6 +42,10 @@ class JsonManifest(Layout):
 
     aliases = ("nemo", "deepspeech", "json")
     precedence = Precedence.FORMAT
+    reads_one_file = True
+
+    def has_lines(self, path: AnyPath) -> bool:
+        return has_one_to_a_line(path)
 
     def fits(self, file: AnyPath) -> bool:
         return is_json(file)
@@ -43,7 +54,7 @@ class JsonManifest(Layout):
         return choose_lists(manifests_in(folder, search), search)
 
     def read(self, path: AnyPath, search: Search) -> CorpusPart:
-        records = records_of_manifest(path, search.encoding)
+        records = records_of_manifest(path, search.encoding, search.excerpt)
         columns = interpret(records, needs_audio=search.needs_audio, roles=search.roles)
         part = search.locate(columns, path, records.understood)
         if not any(skipped := records.columns.get(SKIP_KEY, ())):
@@ -84,8 +95,10 @@ def _lists_clips(path: AnyPath, cuts: bool) -> bool:
     return bool((is_named_so or "start" in roles) and _AUDIO_NAME.search(read_start(path)))
 
 
-def records_of_manifest(path: AnyPath, encoding: str = "utf-8") -> Records:
-    entries = read_objects(path, encoding)
+def records_of_manifest(
+    path: AnyPath, encoding: str = "utf-8", excerpt: Excerpt | None = None
+) -> Records:
+    entries = read_objects(path, encoding, excerpt)
     first = list(islice(entries, 20))
     entries = chain(first, entries)
     if any(

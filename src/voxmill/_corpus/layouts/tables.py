@@ -144,7 +144,7 @@ class Parquet(_Table):
     file_names = r".*\.parquet"
     format_name = "Parquet"
     precedence = Precedence.FORMAT
-    is_sharded = True
+    is_sharded = reads_one_file = True
 
     def contents(self, path: AnyPath, roles: RoleOptions) -> _Contents:
         import pyarrow.parquet as pq
