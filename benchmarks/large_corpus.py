@@ -20,8 +20,7 @@ RECIPE = """
 rate = 8000
 [features.mel]
 kind = "spectrogram"
-n_fft = 128
-window_length = 128
+fft = 128
 hop = 256
 bins = 2
 """
@@ -36,7 +35,9 @@ def write_corpus(folder, rows):
             noise = random.integers(-9000, 9000, SPAN * SPANS, np.int16)
             soundfile.write(folder / f"wavs/r{number}.wav", noise, RATE)
             start = f'{{"audio_filepath": "wavs/r{number}.wav", "speaker": "s{number % 500}"'
-            file.writelines(f'{start}, {each}, "text": "the mill wheel turns"}}\n' for each in times)
+            file.writelines(
+                f'{start}, {each}, "text": "the mill wheel turns"}}\n' for each in times
+            )
     time.sleep(2)  # for which a new file's times are not trusted
 
 

@@ -97,7 +97,7 @@ def main():
     parts = [each for each in (updates, growth, remote) if args.only in each.__name__]
     rows = [row for part in parts for row in part(args, store)]
     shutil.rmtree(store)
-    report(rows, "ray", "s3fs")
+    report(rows, "ray", "obstore")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from voxmill import UsageError
 from voxmill._base.errors import DeniedError, StorageError
 from voxmill._storage import paths
 from voxmill._storage.folders import FolderCache, Listing
-from voxmill._storage.paths import as_path, expand_braces
+from voxmill._storage.paths import as_path
 
 pytestmark = pytest.mark.heavy
 RECIPE = "kaldi-fbank"
@@ -41,10 +41,15 @@ def test_a_list_and_its_clips(site, corpus, same):
     same(f"{site.url}/my%20corpus/metadata.csv", local)
 
 
+def test_a_list_whose_clips_are_in_a_folder_of_their_own(site, same):
+    local = shared("corpora/commonvoice/tw")
+    same(f"{site.add(local, '/tw')}/validated.tsv", local / "validated.tsv")
+
+
 def test_shards(site, same, monkeypatch):
     monkeypatch.setattr(paths, "_BLOCK", 2**14)
     local = shared("corpora/webdataset/flac_json")
-    urls = expand_braces(site.add(local, "/c") + "/shard-{000000..000001}.tar")
+    urls = site.add(local, "/c") + "/shard-{000000..000001}.tar"
     same(urls, sorted(local.glob("*.tar")))
     assert any(headers["Range"] for _, _, headers in site.seen)
 

@@ -28,7 +28,7 @@ from voxmill._corpus.excerpts import Excerpt
 from voxmill._corpus.roles import RoleOptions
 from voxmill._corpus.splits import split_of_folder
 from voxmill._storage.folders import FolderCache
-from voxmill._storage.paths import AnyPath, is_url, joined
+from voxmill._storage.paths import AnyPath, is_unlisted, is_url, joined
 
 MOST_DEPTH = 64  # of folders below a corpus's
 _CLIP_FOLDERS = ("", "wavs/", "wav/", "audio/", "clips/")
@@ -197,6 +197,9 @@ def _choose_lookup(names: _Names, listed_in: AnyPath, search: Search) -> _Lookup
     bare = 2 * sum("/" not in name for name in sample) > len(sample)
     are_ids = bare and 2 * sum(map(is_audio_name, sample)) < len(sample)
     prefixes = dict.fromkeys(("wavs/", *_CLIP_FOLDERS)) if are_ids else _CLIP_FOLDERS
+    own_root = search.root or listed_in.parent
+    if is_unlisted(own_root) and (asked := _by_asking(sample, own_root, prefixes)):
+        return asked
     for root in _possible_roots(listed_in, search, bare):
         for prefix in prefixes:
             lookup = _in_folder(root, prefix, search)
@@ -207,6 +210,19 @@ def _choose_lookup(names: _Names, listed_in: AnyPath, search: Search) -> _Lookup
         lookup = _by_name(names, root, listed_in, search)
         found = sum(bool(lookup.find(name)) for name in sample)
         if found and (not bare or 2 * found >= len(sample)):  # folders that agree are evidence too
+            return lookup
+    return None
+
+
+def _by_asking(sample: Sequence[str], root: AnyPath, prefixes: Iterable[str]) -> _Lookup | None:
+    """Where nothing can be listed, ask for a few clips, and take the rest to be beside them."""
+
+    def in_folder(prefix: str) -> _Lookup:
+        return _Lookup(root, lambda n: [n if _is_absolute(n) else prefix + _expected_path(n, "")])
+
+    few = [name for name in sample if not _is_absolute(name) and "?" not in name][:5]
+    for lookup in map(in_folder, prefixes):
+        if any((root / lookup.find(name)[0]).is_file() for name in few):
             return lookup
     return None
 

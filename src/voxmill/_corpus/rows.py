@@ -34,7 +34,7 @@ from voxmill._corpus.json_files import Entry
 from voxmill._corpus.locate import Search
 from voxmill._corpus.records import records_of
 from voxmill._corpus.roles import role_of
-from voxmill._storage.paths import AnyPath, as_path
+from voxmill._storage.paths import AnyPath, expand_braces
 from voxmill._storage.reading import why_unreadable
 
 _PLAIN = frozenset([str, int, bool, bytes, dict, list, tuple, type(None)])
@@ -66,7 +66,7 @@ def paths_or_rows(corpus: Any) -> tuple[list[AnyPath], Iterable[Any]]:
         return [], [first, *items]
     if not isinstance(first, str | os.PathLike):
         return [], chain([first], items)
-    paths = [as_path(path) for path in (first, *items)]
+    paths = [path for each in (first, *items) for path in expand_braces(each)]
     for path in paths:
         reason = why_unreadable(path)
         if reason and not os.path.isdir(path):  # noqa: PTH112 - it never raises

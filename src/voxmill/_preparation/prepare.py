@@ -39,7 +39,7 @@ from voxmill._preparation.large.pieces import NeedsWholeError, PieceReader
 from voxmill._preparation.large.summaries import SECTIONS
 from voxmill._preparation.large.update import saying_once, source_of, unchanged, update_in_sections
 from voxmill._preparation.options import Options
-from voxmill._preparation.plain_text import update_from_text
+from voxmill._preparation.plain_text import text_part, update_from_text
 from voxmill._preparation.report import Report, report_on, warnings_about, with_changes
 from voxmill._preparation.scan import Scan, scan_corpus
 from voxmill._preparation.vocabulary import Transcripts, fit_from_store, fit_to_corpus
@@ -215,12 +215,14 @@ def prepare_with_report(
     may_be_text = not needs_audio and not reading.layout
     texts = [path for path in paths if may_be_text and plain_text.is_plain_text(path, encoding)]
     if paths and (reading.layout == plain_text.NAME or texts == paths):
-        if unused := [name for name in ("part", "ray", "exclude") if getattr(options, name)]:
-            raise UsageError(
-                f"--{unused[0]} has no use with plain text, which is prepared whole. Leave it out."
-            )
+        if unused := [name for name in ("ray", "exclude") if getattr(options, name)]:
+            raise UsageError(f"--{unused[0]} has no use with plain text. Leave it out.")
         reading.refuse_with("plain text, which has no columns", but="encoding")
         text = plain_text.PlainText(paths, encoding)
+        if options.part:
+            return None, text_part(
+                text, folder, recipe, options.part, options.strict, options.progress
+            )
         return update_from_text(text, folder, recipe, options.strict, options.progress)
     if texts:
         raise UsageError(

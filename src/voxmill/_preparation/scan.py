@@ -55,6 +55,7 @@ from voxmill._recipes.schema import CorpusSettings, Settings
 from voxmill._storage.paths import AnyPath, as_path
 from voxmill._store.arrow_files import intact_copy
 from voxmill._store.known_clips import CLIPS, ids_meant
+from voxmill._store.links import refuse_unlinkable
 from voxmill._store.manifest import (
     FILES,
     TABLES,
@@ -187,6 +188,9 @@ def match_recipe(
         needs_text=TEXT in evaluator.columns, keeps_empty=settings.text.takes_empty_text
     )
     problems |= dict.fromkeys(excluded, EXCLUDED)
+    if any(each.encoding == "link" for each in evaluator.features.values()):
+        rows, spool = corpus.rows_without(problems), corpus.spool and corpus.spool.name
+        refuse_unlinkable(corpus.table.take(rows), lambda at: corpus.place(int(rows[at])), spool)
     return Scan(corpus, settings, clips, problems, set(excluded), corpus.has_audio, False, previous)
 
 

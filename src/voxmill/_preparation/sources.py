@@ -121,12 +121,13 @@ class FileStates:
         self._settled = time.time_ns() - _SETTLED_NANOSECONDS
         self._is_remote = is_url(self._root)
 
-    def of_all(self, names: Iterable[str]) -> str:
+    def of_all(self, names: Collection[str]) -> str:
         """Hash some files' states, or return "" if it is too soon to say.
 
         A missing file has that of its folder, where it may appear with another ending.
         """
         running = xxhash.xxh3_128()
+        self.ask_about(names)
         for name in names:
             try:
                 state = self.describe(name)[0]
@@ -136,6 +137,11 @@ class FileStates:
                 return ""
             running.update(state.encode(errors="surrogatepass"))
         return running.hexdigest()
+
+    def ask_about(self, names: Iterable[str]) -> None:
+        """Have the objects that no listing describes looked up now, many at once."""
+        paths = (joined(self._root, name) for name in names if self._is_remote or ":" in name)
+        self._listings.ask_about(filter(is_url, paths))
 
     def _state_of_folder(self, name: str) -> int:
         with suppress(OSError, ValueError):
@@ -168,7 +174,10 @@ class _Stamper(FileStates):
 
     def clips(self, rows: Array) -> Iterator[tuple[int, Clip]]:
         if len(rows):
-            cells = cells_of(self._corpus.table.take(rows), self._column)
+            table = self._corpus.table.take(rows)
+            if self._column in table.column_names:
+                self.ask_about(table[self._column].unique().drop_null().to_pylist())
+            cells = cells_of(table, self._column)
             for row, cell in zip(rows.tolist(), cells, strict=True):
                 yield row, cell if isinstance(cell, Clip) else Clip(cell)
 

@@ -149,7 +149,8 @@ class _Worker:
         self._path_arguments = [c for c in read if is_file_column(parameter_of(c) or "")]
         self._outcome = Outcome(computed={name: [] for name in self._directories})
         clips = ((row, row.cells[AUDIO]) for row in rows if AUDIO in row.cells)
-        remote = ((row, c) for row, c in clips if is_url(job.root) or is_url(c.file or ""))
+        is_remote = is_url(job.root)
+        remote = ((row, c) for row, c in clips if is_remote or is_url(c.file or ""))
         to_fetch = [clip for row, clip in remote if self._must_read(row)]
         self._reader = ClipReader(job.root, to_fetch)
 
