@@ -151,6 +151,17 @@ def test_spans_whose_first_has_no_offset(tmp_path, both):
     assert both(write_manifest(tmp_path / "m.json", entries)).seconds < 25 * 0.251
 
 
+def test_a_tarred_set_of_nemos_in_excerpts(tmp_path, both):
+    entries = []
+    for shard in range(4):
+        seeds = range(5 * shard, 5 * shard + 5)
+        write_tar(tmp_path / f"c/audio_{shard}.tar", {f"u{n}.flac": flac_of(n) for n in seeds})
+        entries += [{"audio_filepath": f"u{n}.flac", "text": text_of(n), "shard_id": shard} for n in seeds]
+    write_manifest(tmp_path / "c/tarred_audio_manifest.json", entries)
+    counts = [in_sections(run, tmp_path / "c", tmp_path / "cut", part=(n, 3))[1].utterances for n in (1, 2, 3)]
+    assert (sum(counts), len(both(tmp_path / "c"))) == (20, 20)
+
+
 def test_what_is_fitted_comes_from_all_sections(tmp_path, both):
     columns = {
         "speaker": lambda n: "abc"[n % 2 if n < 24 else 2],

@@ -1,6 +1,7 @@
 """Arrow IPC files of one record batch, each named by its own checksum and read by mapping."""
 
 import mmap
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +21,7 @@ from voxmill._storage.writing import temporary_path, write_atomically
 from voxmill._store.manifest import DamagedError, StoredFile
 
 SUFFIX = ".arrow"
+_MOST_IN_MEMORY = 2**25  # bytes of a table, beyond which it is uploaded from a temporary file
 _FIRST_LOOK = 2**14  # bytes
 _MARK = b"ARROW1"  # at both ends of a file
 _STREAM = 8  # where its messages start
@@ -42,7 +44,12 @@ class _HashingFile:
 
 def write_table(folder: AnyPath, table: pa.Table) -> StoredFile:
     """Write a table, which appears in one step. It has not yet been forced to the disk."""
-    return write_and_map(folder, table)[0]
+    if not isinstance(folder, RemotePath) or table.nbytes < _MOST_IN_MEMORY:
+        return write_and_map(folder, table)[0]
+    with tempfile.TemporaryDirectory(prefix="voxmill-") as local:
+        file = write_table(Path(local), table)
+        RemotePath(folder.protocol, f"{folder.key}/{file.name}").upload(Path(local, file.name))
+    return file
 
 
 def write_and_map(folder: AnyPath, table: pa.Table) -> tuple[StoredFile, pa.Buffer]:

@@ -138,17 +138,16 @@ def _announced(store: AnyPath, role: Role) -> Iterator[list[AnyPath]]:
     runs. Locks may not reach from machine to machine, but files do. Each process writes its own
     before it looks for others', so of any two at least one sees the other.
     """
-    if isinstance(store, RemotePath) and store.service.has_conditions:
+    if isinstance(store, RemotePath):
         yield []  # its lease reaches everyone
         return
     own = store / RUNNING / f"{role}-{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
-    renew = partial(own.write_bytes, b"") if isinstance(own, RemotePath) else own.touch
     finished = threading.Event()
 
     def keep() -> None:
         while not finished.wait(_RENEWAL):
-            with suppress(OSError, StorageError):
-                renew()
+            with suppress(OSError):
+                own.touch()
 
     thread = threading.Thread(target=keep, name="voxmill-presence", daemon=True)
     _own_heartbeats.add(own.name)
@@ -156,7 +155,7 @@ def _announced(store: AnyPath, role: Role) -> Iterator[list[AnyPath]]:
     try:
         with suppress(OSError):  # a full disk must still be cleaned
             own.parent.mkdir(exist_ok=True)
-            renew()
+            own.touch()
         if role == "writing" and (cleaning := _others(own, "cleaning")):
             _log.warning(f"Waiting for `voxmill clean` ({cleaning[0]}).")
             while _others(own, "cleaning"):
@@ -166,7 +165,7 @@ def _announced(store: AnyPath, role: Role) -> Iterator[list[AnyPath]]:
         finished.set()
         thread.join()
         _own_heartbeats.discard(own.name)
-        with suppress(OSError, StorageError):
+        with suppress(OSError):
             own.unlink()
 
 

@@ -121,12 +121,17 @@ class NemoTarred(Layout):
         is_inner = folder.name == _SHARDED and folder != search.top
         return [folder] if not is_inner and _manifests(folder, search) else []
 
+    def list_of_lines(self, path: AnyPath, search: Search) -> AnyPath | None:
+        """Without `shard_id`, each excerpt would have to list every tar file."""
+        manifests = _manifests(path, search) if path.is_dir() else [path]
+        return manifests[0] if len(manifests) == 1 and "shard_id" in first_keys(manifests[0]) else None
+
     def read(self, path: AnyPath, search: Search) -> CorpusPart:
         is_folder = path.is_dir()
         manifests = _newest(_manifests(path, search), search) if is_folder else [path]
         folder = _tar_folder(path if is_folder else path.parent)
         shards = _Shards(folder, _tars(folder, search))
-        if is_folder:
+        if is_folder and not search.excerpt:
             shards.open_all()
         entries: list[Entry] = []
         places = []
@@ -135,7 +140,7 @@ class NemoTarred(Layout):
         for manifest in manifests:
             own = _SHARD_MANIFEST.fullmatch(manifest.name) if manifest.parent != folder else None
             place = {"origin": search.name_of(manifest), "split": search.split_of(manifest)}
-            for line, entry in read_objects(manifest, search.encoding):
+            for line, entry in read_objects(manifest, search.encoding, search.excerpt):
                 where: dict[str, Any] = {}
                 if isinstance(entry, dict):
                     name = str(entry.get(key) or "")
@@ -152,7 +157,8 @@ class NemoTarred(Layout):
                 places.append(place | where)
         if skipped:
             warn_of_skipped(path, skipped)
-        warn_of_unlisted(shards.unused(), folder, "manifest")
+        if not search.excerpt:  # whose neighbours use the rest of its first and last tar files
+            warn_of_unlisted(shards.unused(), folder, "manifest")
         records = records_of(manifests[0].name, entries)
         columns = interpret(records, has_audio=True, roles=search.roles)
         understood = records.understood | {"audio": f"the tar member in column {key!r}"}

@@ -44,9 +44,9 @@ class Layout(ABC):
     reads_one_file = False  # whether a path's rows come from no other file's contents
     holds_audio = False  # and that file has the audio too, so its rows last as long as it does
 
-    def has_lines(self, path: AnyPath) -> bool:
-        """Say whether `read` can take a path an excerpt at a time, as `search.excerpt` gives it."""
-        return False
+    def list_of_lines(self, path: AnyPath, search: Search) -> AnyPath | None:
+        """Return a path's list, if `read` can take it an excerpt at a time, in `search.excerpt`."""
+        return None
 
     def fits(self, file: AnyPath) -> bool:
         """Say whether a file that the user named is in this layout."""

@@ -31,8 +31,8 @@ class DelimitedList(Layout):
     precedence = Precedence.LIST
     reads_one_file = True
 
-    def has_lines(self, path: AnyPath) -> bool:
-        return not is_workbook(path) and not is_audio_name(path.name)
+    def list_of_lines(self, path: AnyPath, search: Search) -> AnyPath | None:
+        return None if is_workbook(path) or is_audio_name(path.name) else path
 
     def fits(self, file: AnyPath) -> bool:
         return True

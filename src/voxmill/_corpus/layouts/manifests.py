@@ -44,8 +44,8 @@ class JsonManifest(Layout):
     precedence = Precedence.FORMAT
     reads_one_file = True
 
-    def has_lines(self, path: AnyPath) -> bool:
-        return has_one_to_a_line(path)
+    def list_of_lines(self, path: AnyPath, search: Search) -> AnyPath | None:
+        return path if has_one_to_a_line(path) else None
 
     def fits(self, file: AnyPath) -> bool:
         return is_json(file)

@@ -53,7 +53,7 @@ class PieceReader:
                 yield from in_parallel(self._read, pieces, pieces[0].path)
                 continue
             for piece in pieces:
-                if in_excerpts and self._is_large(piece):
+                if in_excerpts and self._large_list(piece):
                     yield from _alike(map(self._read, self._excerpts(piece)))
                 else:
                     yield self._read(piece)
@@ -62,8 +62,10 @@ class PieceReader:
     def can_share(self) -> bool:
         """Whether parts take some of the pieces each, and not some of the rows of them all."""
         pieces = self.found.pieces
+        if any(map(self._large_list, pieces)):
+            return True
         are_files = all(LAYOUTS[piece.layout].reads_one_file for piece in pieces)
-        return are_files and sum(map(self._size_of, pieces)) > LARGE_LIST
+        return are_files and sum(self._describe(piece.path)[1] for piece in pieces) > LARGE_LIST
 
     def share(self, number: int, parts: int) -> Iterator[tuple[SearchedPart, float, float]]:
         """Yield the pieces in a part's share of the bytes, each with the span of it that is so."""
@@ -105,39 +107,40 @@ class PieceReader:
 
     def _sized(self) -> Iterator[tuple[Piece, int]]:
         for piece in self.found.pieces:
-            if not self._is_large(piece):
-                yield piece, max(1, self._size_of(piece))
+            if not self._large_list(piece):
+                yield piece, max(1, self._describe(piece.path)[1])
                 continue
             for each in self._excerpts(piece):
                 assert each.search.excerpt is not None
                 yield each, each.search.excerpt.size
 
     def _excerpts(self, piece: Piece) -> Iterator[Piece]:
-        for excerpt in excerpts_of(piece.path, piece.search.encoding):
+        for excerpt in excerpts_of(self._large_list(piece) or piece.path, piece.search.encoding):
             yield replace(piece, search=replace(piece.search, excerpt=excerpt))
 
-    def _is_large(self, piece: Piece) -> bool:
+    def _large_list(self, piece: Piece) -> AnyPath | None:
+        """Return a piece's list, if that is to be read in excerpts."""
         layout = LAYOUTS[piece.layout]
-        if not layout.reads_one_file or layout.holds_audio:
-            return False
-        return self._size_of(piece) > LARGE_LIST and layout.has_lines(piece.path)
+        if layout.reads_one_file and not self._is_large(piece.path):  # which is quicker to tell
+            return None
+        path = layout.list_of_lines(piece.path, piece.search)
+        return path if path and self._is_large(path) else None
 
-    def _size_of(self, piece: Piece) -> int:
-        is_packed = piece.path.suffix == ".gz" and not LAYOUTS[piece.layout].holds_audio
-        return self._describe(piece)[1] * (_PACKING if is_packed else 1)
+    def _is_large(self, path: AnyPath) -> bool:
+        return self._describe(path)[1] * (_PACKING if path.suffix == ".gz" else 1) > LARGE_LIST
 
-    def _describe(self, piece: Piece) -> tuple[str, int]:
+    def _describe(self, path: AnyPath) -> tuple[str, int]:
         """Return a file's state and size as they were before it was read, since it may change."""
-        if piece.path not in self._described:
+        if path not in self._described:
             try:
-                self._described[piece.path] = self._states.describe(str(piece.path.absolute()))
+                self._described[path] = self._states.describe(str(path.absolute()))
             except DataError:  # which reading it will explain
-                self._described[piece.path] = "", 0
-        return self._described[piece.path]
+                self._described[path] = "", 0
+        return self._described[path]
 
     def _key_of(self, piece: Piece) -> str:
         search = piece.search
-        if not (state := self._describe(piece)[0]):
+        if not (state := self._describe(piece.path)[0]):
             return ""
         options = search.root, search.run_commands, search.needs_audio, search.encoding
         place = search.name_of(piece.path), search.split_of(piece.path)
