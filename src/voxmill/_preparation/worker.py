@@ -124,6 +124,7 @@ class _OpenRow:
     utterance: Utterance
     missing: list[str]  # the features that the store lacks for it, in the recipe's order
     samples: int = 0  # of its audio, if that was needed
+    reader: ClipReader | None = None  # that has its clip, if so
     is_finished: bool = False
 
 
@@ -209,6 +210,7 @@ class _Worker:
             if self._need_audio(opened.missing):
                 blamed = AUDIO
                 opened.samples = len(opened.utterance.samples)
+                opened.reader = self._reader.holding() if self._batched else self._reader
                 if reason := self._job.settings.corpus.excludes(self._seconds(opened)):
                     raise ExcludedError(reason)
         except DataError as error:
@@ -288,7 +290,7 @@ class _Worker:
         for name in opened.missing:
             samples = opened.samples if AUDIO in self._sources[name] else 0
             key, notices = self._key(row, name), utterance.notices[name]
-            origin = (self._reader, row.cells[AUDIO]) if AUDIO in row.cells else None
+            origin = (opened.reader, row.cells[AUDIO]) if opened.reader else None
             writers[name].add(key, utterance[name], samples, notices, origin)
             self._outcome.computed[name].append(row.number)
 
