@@ -162,6 +162,11 @@ def test_stores_of_different_encodings_mix(corpus, tmp_path):
     assert batches_of(mixed) == batches_of(voxmill.mix([voxmill.open(tmp_path / "plain")] * 4))
 
 
+def test_a_recipe_that_was_saved_with_plain_audio_fits_a_default_store(corpus, tmp_path):
+    plain, store = (prepare(corpus, tmp_path, each) for each in ("plain", "auto"))
+    assert batches_of(voxmill.mix([store], recipe=plain.recipe)) == batches_of(voxmill.mix([plain]))
+
+
 @pytest.mark.parametrize("stored_as", KEPT)
 def test_a_later_feature_is_made_from_the_audio(corpus, tmp_path, stored_as):
     @voxmill.feature(shape=(), batch_size=4)

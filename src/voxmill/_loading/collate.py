@@ -166,7 +166,13 @@ class Collator:
         dataset, crop = self.examples.dataset, self.examples.crop
         feature = dataset.settings.stored[name]
         if given is None:
-            spans, shape = dataset.spans(name, batch["index"]), self.step_shapes[name]
+            needed = None
+            if crop and name in crop.steps and name not in dataset.settings.framings:
+                firsts = batch["crop_start"] * crop.steps[name]
+                needed = np.array(
+                    [firsts, firsts + (extent if name in crop.silence else lengths)]
+                ).T
+            spans, shape = dataset.spans(name, batch["index"], needed), self.step_shapes[name]
         else:
             spans, shape = spans_of_rows(given, feature.dtype)
         values = self._memory.empty((len(lengths), extent, *shape), feature.dtype)

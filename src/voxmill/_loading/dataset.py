@@ -145,8 +145,9 @@ class Dataset:
         hashes = self._gather(positions, lambda snapshot, rows: snapshot.id_hashes(rows))
         return np.asarray(hashes, np.uint64)
 
-    def spans(self, name: str, positions: Array) -> Spans:
-        spans = self._stored_spans(name, positions)
+    def spans(self, name: str, positions: Array, needed: Array | None = None) -> Spans:
+        """Say where rows start. `needed` has each one's first step and end, if only those count."""
+        spans = self._stored_spans(name, positions, needed)
         if name not in self.joint.tables:
             return spans
         ids, lengths = self._translated(name, positions, spans)
@@ -160,12 +161,13 @@ class Dataset:
         pad_spans(stored, lengths, own)
         return table.take(own + self.sources(positions)[:, None] * table.shape[1]), lengths
 
-    def _stored_spans(self, name: str, positions: Array) -> Spans:
+    def _stored_spans(self, name: str, positions: Array, needed: Array | None) -> Spans:
         if len(self.views) == 1:
-            return self.views[0].snapshot.spans(name, self.views[0].rows(positions))
+            return self.views[0].snapshot.spans(name, self.views[0].rows(positions), needed)
         spans = Spans(np.empty(len(positions), np.int64), np.empty(len(positions), np.int64), [])
         for source, places, rows in self._by_source(positions):
-            own = self.views[source].snapshot.spans(name, rows)
+            part = None if needed is None else needed[places]
+            own = self.views[source].snapshot.spans(name, rows, part)
             spans.addresses[places], spans.sizes[places] = own.addresses, own.sizes
             spans.owner.append(own.owner)
         return spans

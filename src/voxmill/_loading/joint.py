@@ -270,7 +270,7 @@ def _differences(a: Settings, b: Settings, name: str) -> _Differences:
     ours, theirs = a.stored[name], b.stored[name]
     if type(ours) is not type(theirs):
         return {f"features.{name}.kind": (kind_name(ours), kind_name(theirs))}
-    free = (*ours.batch_settings, *_OWN_TO_A_STORE)
+    free = (*set(ours.unhashed).intersection(theirs.unhashed), *_OWN_TO_A_STORE)
     found = _between(f"features.{name}", ours, theirs, free)
     if ours.audio_description(a) != theirs.audio_description(b):
         found |= _between("audio", a.audio, b.audio, ())

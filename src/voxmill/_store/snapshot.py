@@ -101,8 +101,9 @@ class Snapshot:
     def column_names(self) -> list[str]:
         return self.tables.column_names
 
-    def spans(self, name: str, rows: Array) -> Spans:
-        return self.readers[name].spans(rows)
+    def spans(self, name: str, rows: Array, needed: Array | None = None) -> Spans:
+        reader = self.readers[name]
+        return reader.spans(rows) if needed is None else reader.parts(rows, needed)
 
     def read_many(self, name: str, rows: Array) -> list[Array]:
         return self.readers[name].read(rows)
