@@ -42,13 +42,13 @@ def write_corpus(folder, rows):
 
 
 def measure(args, rows):
-    """Return the wall time and most private memory of a first run, and then of a second."""
+    """Return the CPU time, wall time and most private memory of a first run, and then of a second."""
     folder = args.work / "large"
     shutil.rmtree(folder, ignore_errors=True)
     write_corpus(folder / "corpus", rows)
     (recipe := folder / "tiny.toml").write_text(RECIPE)
     call = [sys.executable, "-m", "voxmill", "prepare", folder / "corpus", folder / "store"]
-    runs = [run_command(*call, "--recipe", recipe, "--jobs", args.jobs)[1:] for _ in range(2)]
+    runs = [run_command(*call, "--recipe", recipe, "--jobs", args.jobs) for _ in range(2)]
     store = voxmill.open(folder / "store")
     assert (len(store), store.stats["mel"].count) == (rows, rows)
     shutil.rmtree(folder)
@@ -58,14 +58,14 @@ def measure(args, rows):
 
 def main():
     args = arguments(__doc__, rows=10_000_000, jobs=1)
-    (few_seconds, few_bytes), _ = measure(args, args.rows // 10)
-    (seconds, most), (again, _) = measure(args, args.rows)
+    (seconds, _, most), (_, again, _) = measure(args, args.rows)
+    (few_seconds, _, few_bytes), _ = measure(args, args.rows // 10)
     many, few = f"{args.rows:,} utterances", f"{args.rows // 10:,}"
     rows = [
         (f"Private memory, preparing {many}", f"{most / 1e9:.2f} GB", "under 1.5 GB"),
         (f"That memory over that for {few}", f"{most / few_bytes:.2f}", "at most 1.25"),
         (
-            f"Its time over that for {few}",
+            f"Its CPU time over that for {few}",
             f"{seconds / few_seconds:.1f} ({seconds:,.0f} s; {few_seconds:,.0f} s)",
             "at most 10",
         ),

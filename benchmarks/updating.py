@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import voxmill
-from harness import arguments, corpus, cpu_seconds, report, run_command
+from harness import arguments, corpus, report, run_command
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import servers
@@ -69,35 +69,13 @@ def growth(args, store):
     return rows
 
 
-def remote(args, store):
-    prepare(corpus(args, 1), store, fresh=True)
-    with tempfile.TemporaryDirectory(dir=args.work) as folder:
-        server = servers.S3(Path(folder))
-        os.environ.update(server.environment, VOXMILL_CACHE=f"{folder}/cache")
-        server.start()
-        try:
-            server.client().mkdir("bucket")
-            server.client().put(str(store), "bucket/store", recursive=True)
-            rows = []
-            for label, size in (("no cache", 0), ("cached", 1)):
-                loader = voxmill.Loader(voxmill.open("s3://bucket/store", cache_gb=size), 32)
-                list(loader)
-                spent = cpu_seconds(lambda loader=loader: list(loader)) / len(loader)
-                rows.append(
-                    (f"A batch of 32 from S3, {label}", f"{1000 * spent:.0f} ms of CPU", "")
-                )
-            return rows
-        finally:
-            server.stop()
-
-
 def main():
     args = arguments(__doc__, clips=100_000, hours=4.0, only="")
     store = args.work / "updating.store"
-    parts = [each for each in (updates, growth, remote) if args.only in each.__name__]
+    parts = [each for each in (updates, growth) if args.only in each.__name__]
     rows = [row for part in parts for row in part(args, store)]
     shutil.rmtree(store)
-    report(rows, "ray", "obstore")
+    report(rows, "ray")
 
 
 if __name__ == "__main__":

@@ -156,9 +156,14 @@ def test_a_tarred_set_of_nemos_in_excerpts(tmp_path, both):
     for shard in range(4):
         seeds = range(5 * shard, 5 * shard + 5)
         write_tar(tmp_path / f"c/audio_{shard}.tar", {f"u{n}.flac": flac_of(n) for n in seeds})
-        entries += [{"audio_filepath": f"u{n}.flac", "text": text_of(n), "shard_id": shard} for n in seeds]
+        entries += [
+            {"audio_filepath": f"u{n}.flac", "text": text_of(n), "shard_id": shard} for n in seeds
+        ]
     write_manifest(tmp_path / "c/tarred_audio_manifest.json", entries)
-    counts = [in_sections(run, tmp_path / "c", tmp_path / "cut", part=(n, 3))[1].utterances for n in (1, 2, 3)]
+    counts = [
+        in_sections(run, tmp_path / "c", tmp_path / "cut", part=(n, 3))[1].utterances
+        for n in (1, 2, 3)
+    ]
     assert (sum(counts), len(both(tmp_path / "c"))) == (20, 20)
 
 

@@ -27,7 +27,7 @@ from support import (
     write_manifest,
 )
 from voxmill._audio.clips import CLIP_COLUMNS, Clip
-from voxmill._store.links import damaged_links, refuse_unlinkable
+from voxmill._store.links import refuse_unlinkable
 from voxmill._store.store import view_of
 
 KEPT = ["auto", "source", "link"]
@@ -227,7 +227,7 @@ def test_links_into_tar_files_shuffle_and_resume_as_plain_does(tmp_path):
 def test_a_changed_or_missing_source_is_named(corpus, tmp_path):
     store = prepare(corpus, tmp_path, "link")
     before = contents(store)
-    assert damaged_links(view_of(store).snapshot) == []
+    assert voxmill.verify(store.path).ok
     add_clip(corpus, "clip002", 99, len(store[2]["audio"]))
     (corpus / "wavs/clip005.wav").rename(tmp_path / "aside")
     with pytest.raises(voxmill.DataError, match=r"'clip002'.*wavs/clip002\.wav, which has changed"):
@@ -236,7 +236,8 @@ def test_a_changed_or_missing_source_is_named(corpus, tmp_path):
         voxmill.DataError, match=r"'clip005'.*wavs/clip005\.wav.* is missing.*root="
     ):
         batches_of(store[3:])
-    assert len(damaged_links(view_of(store).snapshot)) == 2
+    found = [(each.file, each.utterances) for each in voxmill.verify(store.path).damaged]
+    assert found == [(f"{corpus}/wavs/{name}.wav", [name]) for name in ("clip002", "clip005")]
     add_clip(corpus, "clip002", 2)
     (tmp_path / "aside").rename(corpus / "wavs/clip005.wav")
     assert contents(voxmill.open(store.path, root=corpus.rename(tmp_path / "moved"))) == before

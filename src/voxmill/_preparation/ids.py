@@ -27,8 +27,8 @@ from voxmill._storage.paths import AnyPath, real_root, whole_path
 from voxmill._store.hash_cache import HashCache
 from voxmill._store.known_clips import SCHEMA, clips_in_index
 from voxmill._store.marks import MarkReader
+from voxmill._store.shards import audio_hash
 from voxmill._store.snapshot import Snapshot
-from voxmill._store.source_audio import audio_hash
 
 _SAMPLED = 3  # clips of a folder that are hashed first, to learn where it has moved from
 

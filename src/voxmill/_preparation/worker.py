@@ -29,8 +29,8 @@ from voxmill._storage.reading import is_file_column, read_named
 from voxmill._storage.writing import sync
 from voxmill._store.manifest import DamagedError
 from voxmill._store.shard_index import RowReader, ShardIndex, StoredRow
-from voxmill._store.shards import FeatureDirectory, Shard, ShardWriter
-from voxmill._store.source_audio import audio_hash, row_key, source_hash
+from voxmill._store.shards import FeatureDirectory, Shard, ShardWriter, audio_hash
+from voxmill._store.source_audio import row_key, source_hash
 from voxmill._tasks.runner import Job, Tick, Work
 
 # A block keeps its rows' audio in memory: at most about 256 MiB, and what is made from that. So

@@ -81,11 +81,11 @@ class LinkReader(FeatureReader):
                     raise self._decoder.failure(row, error) from None
         return values
 
-    def faults(self, rows: Array) -> list[str]:
-        """Describe each of these rows whose source is missing or has changed."""
+    def faults(self, rows: Array) -> list[tuple[str, str]]:
+        """Return the file and the id of each of these rows whose source is missing or changed."""
         with closing(ClipReader(self._root)) as reader:
-            found = zip(rows.tolist(), self._fetched(rows, reader), strict=True)
-            return [str(self._decoder.failure(row, fault)) for row, (_, fault) in found if fault]
+            found = zip(self._tables.ids(rows), self._fetched(rows, reader), strict=True)
+            return [(joined(self._root, c.file or ""), name) for name, (c, fault) in found if fault]
 
     def _fetched(self, rows: Array, reader: ClipReader) -> Iterator[tuple[Clip, str | None]]:
         """Have the reader fetch each row's clip in turn. Yield it, with any fault."""
@@ -163,14 +163,15 @@ def _fetch_remote(root: AnyPath, clips: Sequence[Clip]) -> dict[_Source, Bytes]:
     return found
 
 
-def damaged_links(snapshot: "Snapshot") -> list[str]:
-    """Read every linked clip, and describe those that are missing or have changed."""
+def damaged_links(snapshot: "Snapshot") -> dict[tuple[str, str], list[str]]:
+    """Read every linked clip. Return the ids of those that are lost, by their feature and file."""
     count, threads = snapshot.manifest.utterances, thread_count(None)
-    found = []
-    for reader in snapshot.readers.values():
+    found: dict[tuple[str, str], list[str]] = {}
+    for name, reader in snapshot.readers.items():
         if isinstance(reader, LinkReader):
             starts = range(0, count, _CHECKED_TOGETHER)
             groups = (np.arange(at, min(count, at + _CHECKED_TOGETHER)) for at in starts)
             for faults in run_in_order(reader.faults, groups, threads=threads, ahead=threads):
-                found += faults
+                for file, utterance in faults:
+                    found.setdefault((name, file), []).append(utterance)
     return found

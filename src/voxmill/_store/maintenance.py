@@ -28,6 +28,7 @@ from voxmill._store.arrow_files import is_intact, map_file
 from voxmill._store.fitted import fitted_in, kept_files, passed_on
 from voxmill._store.hash_cache import note_damage
 from voxmill._store.later_releases import unknown_in
+from voxmill._store.links import damaged_links
 from voxmill._store.manifest import (
     FEATURES,
     FILES,
@@ -64,7 +65,7 @@ _log = logging.getLogger("voxmill")
 class Damage:
     """One damaged file."""
 
-    file: str  # its path within the store
+    file: str  # its path within the store, or the whole path of one that is linked to
     problem: str
     feature: str | None  # none for a table, or a file of the recipe's
     utterances: list[str]  # whose values are lost, as far as that can be told
@@ -115,6 +116,12 @@ def verify(store: PathLike, *, progress: bool = True) -> Verification:
                 f"The damage cannot be noted in the store ({error}). Remove the damaged files, or "
                 "verify it where it can be written, so that `voxmill prepare` repairs them."
             )
+    if not lost:
+        problem = "the store links to it, and it is missing or has changed"
+        damaged += [
+            Damage(file, problem, name, ids)
+            for (name, file), ids in damaged_links(snapshot).items()
+        ]
     return Verification(len(files) + 1, sum(files.values()), damaged)
 
 

@@ -17,7 +17,7 @@ from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
 from voxmill._recipes.recipe import evaluator_of
 from voxmill._storage.reading import is_file_column, read_named
 from voxmill._store.known_clips import CLIPS
-from voxmill._store.shards import audio_hash as audio_hash
+from voxmill._store.shards import audio_hash
 from voxmill._store.view import View
 
 _Hash = TypeVar("_Hash", int, Array)

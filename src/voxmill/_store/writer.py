@@ -10,7 +10,6 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from errno import EACCES, EROFS
-from functools import partial
 from pathlib import Path
 from typing import Literal
 

@@ -124,7 +124,9 @@ class NemoTarred(Layout):
     def list_of_lines(self, path: AnyPath, search: Search) -> AnyPath | None:
         """Without `shard_id`, each excerpt would have to list every tar file."""
         manifests = _manifests(path, search) if path.is_dir() else [path]
-        return manifests[0] if len(manifests) == 1 and "shard_id" in first_keys(manifests[0]) else None
+        return (
+            manifests[0] if len(manifests) == 1 and "shard_id" in first_keys(manifests[0]) else None
+        )
 
     def read(self, path: AnyPath, search: Search) -> CorpusPart:
         is_folder = path.is_dir()
