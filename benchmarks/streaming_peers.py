@@ -39,11 +39,18 @@ def collate(items):
     return pad_sequence(mels, batch_first=True), torch.tensor([len(mel) for mel in mels])
 
 
+def reconnect(worker):
+    """MosaicML's forked workers would share their parent's connection, and mix up its answers."""
+    for stream in torch.utils.data.get_worker_info().dataset.streams:
+        stream._downloader._s3_client = None
+
+
 def mosaic(url, cache, workers):
     from streaming import StreamingDataset
 
     dataset = StreamingDataset(remote=f"{url}/mosaic", local=cache, shuffle=True, batch_size=BATCH)
-    return torch.utils.data.DataLoader(dataset, BATCH, collate_fn=collate, num_workers=workers)
+    options = {"collate_fn": collate, "num_workers": workers, "worker_init_fn": reconnect}
+    return torch.utils.data.DataLoader(dataset, BATCH, **options)
 
 
 def litdata(url, cache, workers):
