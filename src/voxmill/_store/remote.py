@@ -103,7 +103,3 @@ class RemoteReader(ShardReader):
             assert isinstance(path, RemotePath)
             self._paths[shard] = path
         return self._paths[shard]
-
-
-def RangeCache(most_bytes: int, owner: str) -> ShardCache:
-    return ShardCache(most_bytes)
