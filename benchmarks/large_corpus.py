@@ -42,7 +42,7 @@ def write_corpus(folder, rows):
 
 
 def measure(args, rows):
-    """Return the CPU time, wall time and most private memory of a first run, and then of a second."""
+    """Return the CPU time, wall time and most private memory of a first run and of a second."""
     folder = args.work / "large"
     shutil.rmtree(folder, ignore_errors=True)
     write_corpus(folder / "corpus", rows)

@@ -260,6 +260,14 @@ def test_a_small_corpus_lists_only_its_changed_archives(tmp_path, looked_at):
     assert looked_at == ["shard-2.tar"]
 
 
+def test_lists_that_can_be_read_only_once(tmp_path):
+    corpus = write_shards(tmp_path / "c")
+    for _ in range(2):
+        lists = {"exclude": iter(["0003"]), "join": iter([{"id": "0020", "snr": 2.0}])}
+        store = in_sections(voxmill.prepare, corpus, tmp_path / "s", ASR, **lists)
+        assert (len(store), store["0020"]["snr"]) == (23, 2.0)
+
+
 def test_a_clip_that_changes_under_its_list_is_noticed(tmp_path, both):
     path = write_manifest(tmp_path / "m.json", entries_in(tmp_path))
     both(path)

@@ -26,6 +26,15 @@ def test_the_manuals_reader_gives_every_encoding(corpus, tmp_path):
         assert_close(soundfile.read(flac, dtype="float32")[0], row["audio"])
 
 
+def test_it_finds_rows_in_every_block():
+    path = ROOT / "tests/store/format2_samples/sections"
+    exec(CODE, scope := {})
+    for number, row in enumerate(voxmill.open(path)):
+        assert scope["read"](path, "tokens", number).to_pylist() == row["tokens"].tolist()
+        flac = io.BytesIO(scope["read"](path, "audio", number))
+        assert_close(soundfile.read(flac, dtype="float32")[0], row["audio"])
+
+
 def test_it_reads_the_released_store_without_voxmill_or_numpy():
     path = ROOT / "tests/store/format1/store"
     barred = "import sys; sys.modules['voxmill'] = None\n"

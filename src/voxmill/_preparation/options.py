@@ -1,12 +1,15 @@
 """How a run of `prepare` is to go."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Integral
 
 from voxmill._base.errors import UsageError
 from voxmill._base.threads import thread_count
+from voxmill._corpus.join_tables import JoinTable
 from voxmill._corpus.options import ReadOptions
 from voxmill._formats.id_lists import IdSource
+from voxmill._preparation.exclusions import read_lists
 from voxmill._tasks.runner import TaskRunner
 
 
@@ -36,6 +39,11 @@ class Options:
         if not 1 <= number <= parts:
             advice = "Parts count from 1, so the first of 8 is 1/8."
             raise UsageError(f"There is no part {number} of {parts}. {advice}")
+
+    @cached_property
+    def lists(self) -> tuple[list[str], list[JoinTable]]:
+        """The ids to exclude and the tables to join. They are read once, as an iterator must be."""
+        return read_lists(self.exclude, self.reading)
 
     def runner(self) -> TaskRunner:
         return TaskRunner(self.jobs, isolate=self.isolate, ray=self.ray, progress=self.progress)

@@ -8,6 +8,7 @@ from itertools import chain
 
 from voxmill._alignment.rows import Rows
 from voxmill._base.errors import UsageError
+from voxmill._base.process import saying_once
 from voxmill._base.threads import thread_count
 from voxmill._corpus import CorpusSource, paths_or_rows, plain_text
 from voxmill._corpus.corpus import Corpus
@@ -24,7 +25,6 @@ from voxmill._preparation.aligner import (
 )
 from voxmill._preparation.commit import commit, noting_damage
 from voxmill._preparation.compute import Computed, compute, lost_letters, screened
-from voxmill._preparation.exclusions import read_lists
 from voxmill._preparation.fit import (
     Speakers,
     fit_speakers_and_statistics,
@@ -37,7 +37,8 @@ from voxmill._preparation.large import sections
 from voxmill._preparation.large.parts import scans_of_share
 from voxmill._preparation.large.pieces import NeedsWholeError, PieceReader
 from voxmill._preparation.large.summaries import SECTIONS
-from voxmill._preparation.large.update import saying_once, source_of, unchanged, update_in_sections
+from voxmill._preparation.large.unchanged import source_of, unchanged
+from voxmill._preparation.large.update import update_in_sections
 from voxmill._preparation.options import Options
 from voxmill._preparation.plain_text import text_part, update_from_text
 from voxmill._preparation.report import Report, report_on, warnings_about, with_changes
@@ -65,7 +66,7 @@ def update_store(
     corpus: Corpus, folder: AnyPath, recipe: Recipe, options: Options
 ) -> tuple[Store, Report]:
     """Scan the corpus, compute, fit what is learnt, compute what rests on that, and commit."""
-    exclude, joins = read_lists(options.exclude, options.reading)
+    exclude, joins = options.lists
     # A new store's corpus is scanned before its folder is made, so that a mistake leaves none.
     scan = None if is_store(folder) else scan_corpus(corpus, recipe, exclude, joins)
     with open_writer(folder, corpus.folders()) as writer, options.runner() as runner:
@@ -123,7 +124,7 @@ def _compute_and_fit(
 
 def compute_part(corpus: Corpus, folder: AnyPath, recipe: Recipe, options: Options) -> Report:
     """Do the stages of `update_store` that come before the fit, for one part of the rows."""
-    exclude, joins = read_lists(options.exclude, options.reading)
+    exclude, joins = options.lists
     part = options.part
     scan = None if is_store(folder) else scan_corpus(corpus, recipe, exclude, joins, part=part)
     with open_writer(folder, corpus.folders(), shared=True) as writer:
@@ -240,13 +241,15 @@ def _prepare_table(
 ) -> tuple[Store | None, Report]:
     if AUDIO in evaluator_of(recipe).columns:
         warn_of_uncut_recordings(corpus)
-    elif not options.reading.layout and len(corpus.problems(needs_text=True)) * 2 > len(
-        corpus.table
-    ):
+    elif not options.reading.layout and _mostly_lacks_text(corpus):
         _log.warning("If this is plain text and not a list of clips, say so with --layout text.")
     if options.part:
         return None, compute_part(corpus, folder, recipe, options)
     return update_store(corpus, folder, recipe, options)
+
+
+def _mostly_lacks_text(corpus: Corpus) -> bool:
+    return len(corpus.problems(needs_text=True)) * 2 > len(corpus.table)
 
 
 def _prepare_lists(
@@ -266,19 +269,7 @@ def _prepare_lists(
     try:
         read, rest = _first_section(reader.parts())
         if rest and not options.part:
-            folders = (
-                found.joined(read[:1], is_all=False).folders()
-                if len(read[0][1].table)
-                else found.paths
-            )
-            with open_writer(folder, folders) as writer:
-                reader.save()
-                source = source_of(reader, recipe, options)
-                parts = chain((read.pop(0) for _ in range(len(read))), rest)
-                result = update_in_sections(reader, parts, writer, recipe, options, source)
-                with suppress(OSError):
-                    reader.finish()
-            return _reported(*result)
+            return _prepare_sections(reader, read, rest, folder, recipe, options)
         read += rest or ()
     except NeedsWholeError as error:
         _log.warning(f"The whole corpus is held in memory, 2 KB for each utterance: {error}.")
@@ -291,9 +282,27 @@ def _prepare_lists(
         if reader.has_unsaved and is_store(folder):
             reader.save()
     if not options.part:
-        with suppress(OSError):
-            reader.finish()
+        reader.finish()
     return prepared
+
+
+def _prepare_sections(
+    reader: PieceReader,
+    first: list[SearchedPart],
+    rest: Iterator[SearchedPart],
+    folder: AnyPath,
+    recipe: Recipe,
+    options: Options,
+) -> tuple[Store, Report]:
+    folders = reader.found.joined(
+        [max(first, key=lambda each: len(each[1].table))], is_all=False
+    ).folders()
+    with open_writer(folder, folders) as writer:
+        reader.save()
+        read = chain((first.pop(0) for _ in range(len(first))), rest)  # which frees them as it goes
+        result = update_in_sections(reader, read, writer, recipe, options)
+        reader.finish()
+    return _reported(*result)
 
 
 def _first_section(

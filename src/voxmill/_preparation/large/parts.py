@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from voxmill._corpus.corpus import Corpus
 from voxmill._corpus.reading import SearchedPart
-from voxmill._preparation.exclusions import read_lists
 from voxmill._preparation.ids import new_clips
 from voxmill._preparation.large import sections
 from voxmill._preparation.large.identities import joined_by_id
@@ -22,7 +21,7 @@ def scans_of_share(
 ) -> Iterator[Scan]:
     """Yield a part's rows, a section at a time. The join gives them their lasting ids."""
     assert options.part is not None
-    exclude, joins = read_lists(options.exclude, options.reading)
+    exclude, joins = options.lists
     previous = PreviousVersion(last_manifest(store))
     for corpus, start, end in _corpora(reader, options.part):
         for join in joins:

@@ -4,6 +4,7 @@ The rows of an archive are kept in the hash cache, so one that has not changed i
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 
@@ -103,7 +104,8 @@ class PieceReader:
 
     def finish(self) -> None:
         """After a commit, forget the archives that the corpus no longer has."""
-        self._scans.keep_only(self._used)
+        with suppress(OSError):  # the version stands, and the next commit will tidy up
+            self._scans.keep_only(self._used)
 
     def _sized(self) -> Iterator[tuple[Piece, int]]:
         for piece in self.found.pieces:

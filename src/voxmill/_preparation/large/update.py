@@ -1,103 +1,59 @@
 """`prepare` for a corpus in sections, from start to finish."""
 
-import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from voxmill._base.errors import DataError
-from voxmill._base.hashing import digest, fingerprint
+from voxmill._base.hashing import fingerprint
 from voxmill._base.out_of_core import Scratch
+from voxmill._base.process import saying_once
 from voxmill._corpus.corpus import UNNAMED_SPEAKER, Corpus
 from voxmill._corpus.join_tables import JoinTable
 from voxmill._corpus.reading import SearchedPart
-from voxmill._corpus.repeats import groups_of
-from voxmill._corpus.uncut import warn_of_uncut_recordings
-from voxmill._features.alignments import aligner_features_of
-from voxmill._features.base import AUDIO, TEXT
+from voxmill._features.base import TEXT
 from voxmill._features.evaluator import Evaluator
 from voxmill._features.labels import labels_of
 from voxmill._features.tokens import READING, tokens_of
 from voxmill._preparation.commit import commit_tables, noting_damage, tables_of
 from voxmill._preparation.compute import Computed, compute, give_back_memory, screened
 from voxmill._preparation.exclusions import (
-    read_lists,
     warn_of_dropped_lists,
     warn_of_unused_corrections,
 )
-from voxmill._preparation.fit import needs_only_text_fitted, reads_speakers
-from voxmill._preparation.ids import new_clips
+from voxmill._preparation.fit import needs_only_text_fitted
 from voxmill._preparation.labels import fit_labels, unlabelled, unlearnt
 from voxmill._preparation.large import merging
 from voxmill._preparation.large.identities import CLIPS, give_ids, ids_to_exclude, join_tables
-from voxmill._preparation.large.pieces import NeedsWholeError, PieceReader, bytes_of
+from voxmill._preparation.large.pieces import NeedsWholeError, PieceReader
+from voxmill._preparation.large.sample import try_recipe
 from voxmill._preparation.large.sections import ROWS, Sections, cut_into_sections
 from voxmill._preparation.large.summaries import ONE_FILE_EACH, Draft, PastSections, summarise
+from voxmill._preparation.large.unchanged import recipe_key, source_of, unchanged
 from voxmill._preparation.options import Options
-from voxmill._preparation.readings import WholeText
 from voxmill._preparation.report import Report, report_of_tables, why_computed
-from voxmill._preparation.revalidation import library_versions
 from voxmill._preparation.scan import PreviousVersion, Scan, last_version, match_recipe
 from voxmill._preparation.sources import FileStates, Sources
 from voxmill._preparation.vocabulary import FittedText, Transcripts, fit_from_store, fit_to_corpus
-from voxmill._recipes.recipe import Recipe, evaluator_of, read_files, settings_of
-from voxmill._recipes.schema import Settings
+from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of
 from voxmill._storage.reading import digest_file, is_file_column
 from voxmill._store.arrow_files import map_file, read_table, write_table
 from voxmill._store.fitted import classes_in
-from voxmill._store.manifest import FEATURES, INDEX, LOCATIONS, SHARDS, read_manifest
+from voxmill._store.manifest import FEATURES, INDEX, LOCATIONS, SHARDS
 from voxmill._store.shard_index import StoredShards
 from voxmill._store.shards import FeatureDirectory
 from voxmill._store.snapshot import SPEAKER_STATISTICS, Snapshot
 from voxmill._store.table_writer import TableFiles, write_blocks, write_file, write_lengths
 from voxmill._store.writer import StoreWriter
 from voxmill._tasks.runner import TaskRunner
-from voxmill._text.detection import spread
 
-_SAMPLED = 2**12  # rows of all the sections, on which the recipe is tried first
 _StoredShards = dict[FeatureDirectory, StoredShards]
-
-
-def source_of(reader: PieceReader, recipe: Recipe, options: Options) -> str:
-    """Hash all that a run is given, but the audio that lists name. It is "" if no hash can."""
-    settings = settings_of(recipe)
-    if settings.text.function or any(each.calls_function for each in settings.stored.values()):
-        return ""
-    if not (pieces := reader.key()):
-        return ""
-    exclude, joins = read_lists(options.exclude, options.reading)
-    tables = [digest(bytes_of(pa.table(join.columns))) for join in joins]
-    return fingerprint([pieces, _key_of(settings), options.strict, exclude, tables])
-
-
-def unchanged(
-    reader: PieceReader, writer: StoreWriter, source: str
-) -> tuple[Snapshot, Report] | None:
-    """Return the store as it is, if it was made from this source and no file has changed since."""
-    try:
-        if not source or read_manifest(writer.folder).source != source:
-            return None
-    except DataError:
-        return None
-    previous = last_version(writer.folder)
-    if not previous.snapshot or not previous.recipe or writer.hash_cache.damaged:
-        return None
-    snapshot, features = previous.snapshot, previous.features
-    evaluator = evaluator_of(previous.recipe)
-    if any(evaluator.fingerprint(name) != each.fingerprint for name, each in features.items()):
-        return None
-    states = FileStates(snapshot.corpus_root, reader.found.search.folders)
-    if not PastSections(writer, previous).all_stand(states):
-        return None
-    seconds = snapshot.manifest.samples / evaluator.context.audio.rate
-    computed = dict.fromkeys(features, 0)
-    return snapshot, report_of_tables(writer.folder, snapshot.manifest.tables, computed, seconds)
 
 
 def update_in_sections(
@@ -106,10 +62,12 @@ def update_in_sections(
     writer: StoreWriter,
     recipe: Recipe,
     options: Options,
-    source: str,
 ) -> tuple[Snapshot, Report]:
     """Do what `update_store` does, with one section in memory at a time."""
-    exclude, joins = read_lists(options.exclude, options.reading)
+    source = source_of(reader, recipe, options)
+    if current := unchanged(reader, writer, source):  # another process may have come first
+        return current
+    exclude, joins = options.lists
     settings = settings_of(recipe)
     needs_text = TEXT in evaluator_of(recipe).columns and not (joins or settings.corpus.text_column)
     scratch = Scratch()
@@ -119,30 +77,6 @@ def update_in_sections(
         run = _Run(sections, writer, runner, recipe, options, exclude, joins)
         with noting_damage(writer):
             return run.commit(run.compute(), source)
-
-
-@contextmanager
-def saying_once() -> Iterator[None]:
-    """Log no message twice, though each section gives it."""
-    said: set[str] = set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        known = len(said)
-        said.add(record.getMessage())
-        return len(said) > known
-
-    log = logging.getLogger("voxmill")
-    log.addFilter(is_new)
-    try:
-        yield
-    finally:
-        log.removeFilter(is_new)
-
-
-def _key_of(settings: Settings) -> str:
-    """Hash a recipe, with its files and the code that applies it."""
-    files = {key: digest(data) for key, data in read_files(settings).items()}
-    return fingerprint([settings.tree(), files, settings.text.rule_versions(), library_versions()])
 
 
 @dataclass
@@ -178,45 +112,13 @@ class _Run:
         join_tables(sections, joins)
         warn_of_dropped_lists(self._previous.snapshot, sections.schema.names, self._exclude)
         warn_of_unused_corrections(joins, settings_of(recipe).corpus.text_column)
-        self._sample, self._whole_text = self._try_recipe()
+        self._sample, self._whole_text = try_recipe(
+            sections, recipe, self._exclude, self._previous, writer.folder
+        )
         self._known = [self._look_at(number) for number in range(len(sections))]
         self._computed: Counter[str] = Counter()
         self._why: dict[str, str] = {}
         self._settings = self._sample.settings
-
-    def _try_recipe(self) -> tuple[Scan, WholeText]:
-        """Match the recipe to rows from all over the corpus, among them one in each language."""
-        settings, sections = settings_of(self._recipe), self._sections
-        telling = [settings.text.language_column, settings.text.tasks_from, "split"]
-        telling += [feature.language_column for feature in tokens_of(settings).values()]
-        names = [name for name in dict.fromkeys(telling) if name]
-        samples, witnesses = list[pa.Table](), list[pa.Table]()
-        for corpus in sections:
-            table = corpus.table
-            if settings.corpus.valid_share and table["split"].null_count:
-                raise NeedsWholeError("corpus.valid_share draws from all its rows at once")
-            if AUDIO in evaluator_of(self._recipe).columns and not samples:
-                warn_of_uncut_recordings(corpus)
-            is_listed = pc.is_in(table["id"], pa.array(self._exclude, pa.large_string()))
-            good = table.filter(pc.and_not(table["problem"].is_null(), is_listed))
-            firsts = np.unique(groups_of(good, names))
-            witnesses.append(good.take(firsts))
-            chosen = np.union1d(firsts, spread(len(good), max(16, _SAMPLED // len(sections))))
-            samples.append(
-                good.take(chosen.astype(np.int64)) if len(good) else table.take([0][: len(table)])
-            )
-        sample = replace(sections.whole, table=pa.concat_tables(samples).combine_chunks())
-        scan = match_recipe(
-            sample, self._recipe, new_clips(sample), (), self._previous, self._writer.folder
-        )
-        if aligner_features_of(scan.settings) or scan.settings.text.reads_textgrids:
-            raise NeedsWholeError("its alignments are found or learnt for all its rows at once")
-        if reads_speakers(scan):
-            raise NeedsWholeError("a feature reads the speakers' ids, which all its rows decide")
-        every = pa.concat_tables(witnesses).combine_chunks()
-        if column := settings.corpus.text_column:  # as the sections' own rows will have it
-            every = replace(sample, table=every).with_column(TEXT, every[column])
-        return scan, WholeText(scan.settings.text, every.take(np.unique(groups_of(every, names))))
 
     def _look_at(self, number: int) -> _Section:
         """Hash a section, and find it in the previous version."""
@@ -228,15 +130,12 @@ class _Run:
         states = FileStates(sections.whole.root, sections.whole.listings).of_all(files)
         if not states or settings.text.function or "audio_command" in table.column_names:
             return _Section("", files, states, None)
-        excluded = table["id"].filter(
-            pc.is_in(table["id"], pa.array(self._exclude, table["id"].type))
+        is_listed = pc.is_in(table["id"], pa.array(self._exclude, pa.large_string()))
+        excluded = np.flatnonzero(is_listed.to_numpy()).tolist()
+        rows = digest_file(self._scratch.path(ROWS, number)), str(table.schema), excluded
+        key = fingerprint(
+            [rows, states, sections.whole.classes, recipe_key(settings), self._strict]
         )
-        rows = [
-            digest_file(self._scratch.path(ROWS, number)),
-            str(table.schema),
-            excluded.to_pylist(),
-        ]
-        key = fingerprint([rows, states, sections.whole.classes, _key_of(settings), self._strict])
         return _Section(key, files, states, self._past.draft(key))
 
     def _scan(self, number: int) -> Scan:
@@ -262,20 +161,17 @@ class _Run:
                 text, settings=fit_labels(text.settings, self._sections.whole, rows, classes)
             )
         self._settings, shards = text.settings, {}
-        # A user's function is checked on the first section, and may prove stale on any.
-        has_functions = any(each.calls_function for each in text.settings.stored.values())
-        fitted = (
-            None
-            if has_functions
-            else self._fitted_key(Evaluator(text.settings, has_audio=self._sample.has_audio))
-        )
-        while waiting := [
-            n
-            for n, own in enumerate(self._known)
-            if not own.draft or own.draft.summary.fitted != fitted
-        ]:
-            fitted = self._compute_section(waiting[0], text, shards)
+        # A user's function may prove stale in any section, so the first is never taken over.
+        fitted = None
+        if not any(each.calls_function for each in text.settings.stored.values()):
+            fitted = self._fitted_key(Evaluator(text.settings, has_audio=self._sample.has_audio))
+        while (number := self._first_unfinished(fitted)) is not None:
+            fitted = self._compute_section(number, text, shards)
         return [own.draft for own in self._known if own.draft]
+
+    def _first_unfinished(self, fitted: str | None) -> int | None:
+        drafts = enumerate(own.draft for own in self._known)
+        return next((n for n, own in drafts if not own or own.summary.fitted != fitted), None)
 
     def _compute_early(self, number: int, shards: _StoredShards) -> pa.Table:
         """Compute what needs no fit. Return the cells that the fit reads, in a mapped file."""
@@ -294,11 +190,8 @@ class _Run:
         read = {"split", TEXT, *(each.column for each in tokens_of(settings).values())}
         read |= {each.column for each in labels_of(settings).values()}
         table = table.select([n for n in table.column_names if n in read or n.startswith(READING)])
-        folder = self._scratch.path("texts").parent
-        path = (
-            folder
-            / write_table(folder, table.take(np.delete(np.arange(len(table)), left_out))).name
-        )
+        good, folder = np.delete(np.arange(len(table)), left_out), Path(self._scratch.name)
+        path = folder / write_table(folder, table.take(good)).name
         return read_table(path, map_file(path))
 
     def _as_computed_early(self, number: int, scan: Scan) -> Computed | None:
@@ -346,7 +239,7 @@ class _Run:
 
     def _fitted_key(self, evaluator: Evaluator) -> str:
         fingerprints = {name: evaluator.fingerprint(name) for name in evaluator.features}
-        return fingerprint([_key_of(self._settings), fingerprints])
+        return fingerprint([recipe_key(self._settings), fingerprints])
 
     def _count(self, computed: Computed) -> None:
         for name in computed.shard_indexes:
