@@ -9,7 +9,7 @@ TEXTS ?= $(SPEECH)/metadata.csv
 LONG ?=
 # For the benchmark beside librosa 1.0, which needs Python 3.12 or later.
 NEWER_PYTHON ?= python3.12
-BENCHMARKS ?= limits features prepare filter_banks start_up loader scale updating large_corpus stored_as streaming audit review \
+BENCHMARKS ?= limits features prepare filter_banks start_up loader scale updating large_corpus stored_as audit review \
 	pipelines drop_ins recognition front_ends lists batching namesakes
 LOWEST_TESTS := tests/compat/upstreams/test_mxnet.py tests/store tests/preparation tests/text \
 	tests/features/test_alignments.py tests/loading/test_plan.py tests/cli tests/corpus/test_lists.py \
@@ -52,12 +52,14 @@ lint: .venv/test
 
 # Writes the tables and the chart of docs/performance.md.
 bench: .venv/bench .venv/torchaudio .venv/seaweedfs .venv/mfa .venv-librosa/librosa \
-		.venv-mxnet/ready
+		.venv-mxnet/ready .venv-streaming/ready
 	$(BIN)/python benchmarks/kernels.py --publish --speech "$(SPEECH)" \
 		--librosa_1 .venv-librosa/bin/python
 	for name in $(BENCHMARKS); do \
 		$(BIN)/python benchmarks/$$name.py --publish --speech "$(SPEECH)" || exit; \
 	done
+	$(BIN)/python benchmarks/streaming.py --publish --speech "$(SPEECH)" \
+		--peers .venv-streaming/bin/python
 	$(BIN)/python benchmarks/aligner.py --publish --texts "$(TEXTS)"
 	$(BIN)/python benchmarks/segmenting.py --publish --speech "$(SPEECH)" --texts "$(TEXTS)" $(LONG)
 	.venv-mxnet/bin/python benchmarks/mxnet_iterators.py --publish --speech "$(SPEECH)"
@@ -120,6 +122,13 @@ endef
 
 .venv-nemo/ready: pyproject.toml
 	$(INSTALL) --group nemo --editable ".[nemo]"
+	touch $@
+
+# MosaicML Streaming and LitData both ask for torchvision, which needs a CUDA build of torch.
+.venv-streaming/ready:
+	$(INSTALL) torch==2.13.0 boto3 Brotli "numpy<2.2" python-snappy tqdm "xxhash<4" zstd \
+		"catalogue<3" lightning-utilities requests tifffile obstore psutil "transformers<5" pillow
+	$(@D)/bin/python -m pip install --quiet --no-deps mosaicml-streaming==0.13.0 litdata==0.2.78
 	touch $@
 
 .venv-librosa/librosa:

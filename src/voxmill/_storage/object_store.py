@@ -148,7 +148,7 @@ class Service:
             return memoryview(self._request(key, "read", request, is_wanted) or b"")
 
         try:
-            return run_aside(fetch, ranges, pool="ranges", threads=AT_ONCE)
+            return run_aside(fetch, ranges, pool="ranges", threads=4 * AT_ONCE)
         except InterruptedError:
             raise self._interrupted(ranges[0][0]) from None
 
@@ -157,7 +157,7 @@ class Service:
         is_wanted = True
 
         def copy(store: Any, path: str) -> None:
-            pieces = self._library.get(store, path).stream(2**22)
+            pieces = self._library.get(store, path).stream(2**18)
             with file.open("wb") as writer:
                 for piece in pieces:
                     if not is_wanted:
