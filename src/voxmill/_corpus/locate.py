@@ -53,6 +53,7 @@ class Search:
     keeps_scripts: bool = False  # for `segment`: a text with its lines, and any turns beside it
     lists: list[AnyPath] = field(default_factory=list)  # all that will be read
     unreadable: list[AnyPath] = field(default_factory=list)  # what could not be opened
+    lost: list[AnyPath] = field(default_factory=list)  # those of them that no row will report
     indexes: dict[Any, ClipIndex] = field(default_factory=dict)  # of the clips below each root
     excerpt: Excerpt | None = None  # the only part of a list that is to be parsed
 

@@ -113,8 +113,8 @@ class FoundCorpus:
         parts = []
         for _, run in groupby(read, lambda each: id(each[0].lists)):
             parts += (own := list(run))
-            if (search := own[0][0]).unreadable:
-                parts.append((search, unreadable_part(search.unreadable, own[0][1].root, search)))
+            if (search := own[0][0]).lost:
+                parts.append((search, unreadable_part(search.lost, own[0][1].root, search)))
         return parts
 
     def joiner(self, parts: list[CorpusPart]) -> PartJoiner:
@@ -196,7 +196,7 @@ def find_corpus(
     for path in paths:
         folders.prefetch(path)
         search = Search(path, *options, roles, folders, paths, keeps_scripts)
-        name, search.unreadable[:] = detect(search, given, allow_unreadable)
+        name, search.lost[:] = detect(search, given, allow_unreadable)
         if (roles.columns and name != "list") or (roles.headers and not LAYOUTS[name].has_columns):
             option = "--columns" if roles.columns else "--column"
             advice = "Leave it out, or name a list of clips in place of that path."
