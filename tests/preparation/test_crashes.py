@@ -12,9 +12,9 @@ from functools import partial
 from types import SimpleNamespace
 
 import pytest
-from faults import Disk, restore, state_of
 
 import voxmill
+from faults import Disk, restore, state_of
 from support import add_clip, contents, crashing_on, make_corpus, python, write_list
 from voxmill import clean, verify
 from voxmill._corpus import read_corpus

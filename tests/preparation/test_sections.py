@@ -11,6 +11,7 @@ import pytest
 import soundfile
 
 import voxmill
+from faults import Disk, restore
 from sections import in_sections
 from support import (
     WORDS,
@@ -353,6 +354,36 @@ def test_a_function_that_changes_is_computed_again_in_every_section(tmp_path, bo
             [row["peak"] for row in both(corpus, voxmill.recipe(ASR, {"features.peak": peak}))]
         )
     assert found[1] == [2 * each for each in found[0]]
+
+
+def test_a_kill_or_a_power_cut_at_any_step_leaves_one_version(tmp_path):
+    corpus, store = write_shards(tmp_path / "c", 2), tmp_path / "s"
+    recipe, images = voxmill.recipe(ASR, {"features.tokens": None}), []
+    old = contents(in_sections(run, corpus, store, recipe, jobs=1)[0])
+    write_shard(corpus, "shard-1.tar", [4, 5, 60])
+
+    def cut(disk):
+        own = disk.after_kill(), disk.after_power_cut(keeps_names=False)
+        images.extend(image for image in own if image not in images)
+
+    with pytest.MonkeyPatch.context() as patch:
+        Disk(patch, store, cut)
+        new = contents(in_sections(run, corpus, store, recipe, jobs=1)[0])
+    copies = [restore(image, tmp_path / f"{n}") for n, image in enumerate(images)]
+    found = [[old, new].index(contents(voxmill.open(copy))) for copy in copies]
+    assert (found[0], found[-1], len(found) > 20) == (0, 1, True)
+    for copy in copies[:: len(copies) // 4]:
+        assert contents(in_sections(run, corpus, copy, recipe)[0]) == new
+
+
+@pytest.mark.heavy
+def test_sections_in_a_bucket_from_shards_in_a_bucket(tmp_path, bucket, upload, looked_at):
+    corpus = write_shards(tmp_path / "c")
+    remote, expected = upload(corpus, "c"), everything(run(corpus, tmp_path / "s")[0])
+    for is_first in (True, False):
+        looked_at.clear()
+        store = in_sections(voxmill.prepare, remote, f"{bucket}/s", ASR)
+        assert (everything(voxmill.open(store.path)), bool(looked_at)) == (expected, is_first)
 
 
 def test_too_many_rejected_commits_nothing(cli, tmp_path):

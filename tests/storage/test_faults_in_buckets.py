@@ -5,9 +5,9 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from faults import state_of, watched_bucket
 
 import voxmill
+from faults import state_of, watched_bucket
 from support import add_clip, contents, make_corpus, write_list
 from voxmill._storage import locks
 

@@ -10,11 +10,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from faults import Disk, restore, watched_bucket
 
 import voxmill
+from faults import Disk, restore, watched_bucket
+from sections import in_sections
 from support import batches_of, contents, files_of
-from voxmill._preparation.prepare import Options, prepare_with_report
+from voxmill._preparation.options import Options
+from voxmill._preparation.prepare import prepare_with_report
 from voxmill._storage.paths import as_path
 
 HERE = Path(__file__).parent
@@ -106,6 +108,12 @@ def test_a_store_becomes_format_2_with_its_shards_identity_and_states(sample, pl
     voxmill.clean(store, keep_days=0)  # which may now remove the old tables, and nothing else
     assert held_by(store) == sample.contents
     assert voxmill.verify(store, progress=False).ok
+
+
+@pytest.mark.parametrize("sample", ["format1"], indirect=True)
+def test_a_store_that_is_large_enough_for_sections_keeps_its_identity(sample):
+    in_sections(sample.check, sample.folder, rows=2)
+    assert len(manifest_of(sample.folder)["sections"]) == 2
 
 
 @heavy

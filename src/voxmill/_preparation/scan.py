@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -53,6 +53,7 @@ from voxmill._recipes.recipe import Recipe, evaluator_of, settings_of
 from voxmill._recipes.recipe import recipe as load_recipe
 from voxmill._recipes.schema import CorpusSettings, Settings
 from voxmill._storage.paths import AnyPath, as_path
+from voxmill._storage.reading import in_parallel
 from voxmill._store.arrow_files import intact_copy
 from voxmill._store.known_clips import CLIPS, ids_meant
 from voxmill._store.links import refuse_unlinkable
@@ -275,7 +276,7 @@ def last_version(folder: AnyPath) -> PreviousVersion:
         intact = {
             name
             for name, files in manifest.tables.items()
-            if all(intact_copy(folder / TABLES, file) for file in files)
+            if all(in_parallel(partial(intact_copy, folder / TABLES), files, folder))
         }
         if "speakers" not in intact:  # ids must not change, and the index has those in use
             index = {}

@@ -42,13 +42,13 @@ def local_copy(checksum: str, source: Callable[[], BinaryIO]) -> Path | None:
             os.utime(copy)
             return copy
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with locked(folder.with_suffix(".lock")), temporary_path(folder) as temporary:
+        # Files share 256 locks, so that a large index's are fetched many at once.
+        lock = cache_folder() / "locks" / checksum[:2]
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        _remove_unused(folder)
+        with locked(lock), temporary_path(folder) as temporary:
             if copy.is_file() and digest_file(copy) == checksum:
                 return copy
-            for name, info in list_files(folder).items():
-                if time.time() - info.modified > _KEPT_SECONDS:
-                    (folder / name).unlink(missing_ok=True)
             with source() as reader, temporary.open("wb") as writer:
                 shutil.copyfileobj(reader, writer, 2**24)
             if digest_file(temporary) != checksum:
@@ -62,6 +62,14 @@ def local_copy(checksum: str, source: Callable[[], BinaryIO]) -> Path | None:
             f"Cannot keep files in {folder}: {error.strerror}. Set VOXMILL_CACHE to another folder."
         ) from None
     return copy
+
+
+@cache
+def _remove_unused(folder: Path) -> None:
+    """Once in each process, remove the copies that nobody has asked for in a long time."""
+    for name, info in list_files(folder).items():
+        if time.time() - info.modified > _KEPT_SECONDS:
+            (folder / name).unlink(missing_ok=True)
 
 
 def is_hub_name(value: str, folder: AnyPath) -> bool:
