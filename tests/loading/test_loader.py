@@ -247,7 +247,7 @@ def test_resuming_reads_no_skipped_row(store, monkeypatch):
     skipped = {index for batch in itertools.islice(loader, 10) for index in batch["index"]}
     read, spans = [], Snapshot.spans
     monkeypatch.setattr(
-        Snapshot, "spans", lambda s, name, rows: read.extend(rows) or spans(s, name, rows)
+        Snapshot, "spans", lambda s, n, rows, *more: read.extend(rows) or spans(s, n, rows, *more)
     )
     loader.load_state_dict(loader.state_dict())
     assert len(list(loader)) == 2

@@ -187,6 +187,29 @@ def test_what_is_fitted_comes_from_all_sections(tmp_path, both):
     both(write_manifest(tmp_path / "m.json", entries), recipe)
 
 
+def test_a_section_of_one_split_does_not_take_it_for_training(tmp_path, both):
+    columns = {
+        "split": lambda n: "train" if n < 10 else "other",
+        "mood": lambda n: "abc"[min(n // 5, 2)],
+    }
+    entries = entries_in(tmp_path, **columns)
+    recipe = voxmill.recipe(ASR, {"features.mood.kind": "label", "features.mood.column": "mood"})
+    assert list(
+        both(write_manifest(tmp_path / "m.json", entries), recipe).recipe.labels["mood"]
+    ) == ["a", "b"]
+    store = both(tmp_path / "m.json")
+    assert store.stats["mel"].count == sum(store[:10].table["mel_length"].to_pylist())
+
+
+def test_names_that_come_to_lead_elsewhere_are_followed(tmp_path, both):
+    (tmp_path / "c/lists").mkdir(parents=True)
+    path = write_manifest(tmp_path / "c/lists/m.json", entries_in(tmp_path / "c", 16))
+    before = both(path).seconds
+    for number in range(16):  # beside the list, where they are looked for first
+        add_clip(path.parent, f"u{number}", number, 9000)
+    assert both(path).seconds > before
+
+
 def test_several_corpora_with_unnamed_speakers_and_repeated_lists(tmp_path, both):
     folders = [tmp_path / name for name in ("anna", "bert")]
     for folder in folders:
@@ -350,10 +373,11 @@ def test_a_function_that_changes_is_computed_again_in_every_section(tmp_path, bo
     corpus, found = write_shards(tmp_path / "c"), []
     for value in "12":
         scale.write_text(value)
+        write_shard(corpus, "a.tar", range(40 * int(value), 40 * int(value) + 4))  # which is new
         found.append(
             [row["peak"] for row in both(corpus, voxmill.recipe(ASR, {"features.peak": peak}))]
         )
-    assert found[1] == [2 * each for each in found[0]]
+    assert found[1][4:] == [2 * each for each in found[0][4:]]
 
 
 def test_a_kill_or_a_power_cut_at_any_step_leaves_one_version(tmp_path):

@@ -1,10 +1,9 @@
 """What a split is for, going by its name."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 SPLITS = {"eval": "eval", "train": "train", "training": "train", "test": "test"}
 SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "valid")
@@ -70,8 +69,19 @@ def _purpose_of(split: str) -> str | None:
     return next((each for each in ("test", "eval", "valid", "train") if each in named), None)
 
 
+def training_splits(splits: Iterable[str | None]) -> list[str | None]:
+    """Return those of all a corpus's splits that are for training."""
+    return [split for split, purpose in purposes_of(splits).items() if purpose == "train"]
+
+
 def is_training(splits: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Say which rows are for training: those of no split, or of one such as "train-clean-100"."""
-    purposes = purposes_of(splits.unique().to_pylist())
-    names = [name for name, purpose in purposes.items() if purpose == "train"]
-    return pc.is_in(splits, pa.array(names, splits.type))
+    """Say which of a corpus's rows are for training."""
+    return are_training([splits])[0]
+
+
+def are_training(sections: Sequence[pa.ChunkedArray]) -> list[pa.ChunkedArray]:
+    """Say the same of a corpus in sections. What a split is for depends on which others it has."""
+    import pyarrow.compute as pc
+
+    names = training_splits(name for splits in sections for name in splits.unique().to_pylist())
+    return [pc.is_in(splits, pa.array(names, splits.type)) for splits in sections]

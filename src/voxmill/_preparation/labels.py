@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from voxmill._base.errors import DataError, listed
-from voxmill._base.split_names import is_training
+from voxmill._base.split_names import are_training
 from voxmill._corpus.corpus import Corpus, prefixed, with_column
 from voxmill._features.base import AUDIO
 from voxmill._features.labels import LabelFeature, class_name, labels_of
@@ -67,7 +67,8 @@ def fit_labels(
         classes = list(previous.get(label.column, ()))
         declared = map(class_name, corpus.classes.get(label.column, ()))
         classes += [each for each in dict.fromkeys(declared) if each and each not in classes]
-        training = _counted(each[label.column].filter(is_training(each["split"])) for each in rows)
+        masks = zip(rows, are_training([each["split"] for each in rows]), strict=True)
+        training = _counted(each[label.column].filter(trains) for each, trains in masks)
         classes += _new_classes(name, label, classes, training)
         if label.learn_from == "all" or not training:
             everywhere = _counted(each[label.column] for each in rows)

@@ -9,7 +9,6 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, repeat
-from pathlib import Path
 from stat import S_ISREG
 from typing import Any
 
@@ -122,17 +121,14 @@ class FileStates:
         self._is_remote = is_url(self._root)
 
     def of_all(self, names: Collection[str]) -> str:
-        """Hash some files' states, or return "" if it is too soon to say.
-
-        A missing file has that of its folder, where it may appear with another ending.
-        """
+        """Hash some files' states, or return "" if it is too soon to say."""
         running = xxhash.xxh3_128()
         self.ask_about(names)
         for name in names:
             try:
                 state = self.describe(name)[0]
             except DataError as error:
-                state = f"{error}|{self._state_of_folder(name)}"
+                state = str(error)
             if not state:
                 return ""
             running.update(state.encode(errors="surrogatepass"))
@@ -142,11 +138,6 @@ class FileStates:
         """Have the objects that no listing describes looked up now, many at once."""
         paths = (joined(self._root, name) for name in names if self._is_remote or ":" in name)
         self._listings.ask_about(filter(is_url, paths))
-
-    def _state_of_folder(self, name: str) -> int:
-        with suppress(OSError, ValueError):
-            return Path(joined(self._root, name)).parent.stat().st_mtime_ns
-        return 0
 
     def describe(self, name: str | None) -> tuple[str, int]:
         """Return what changes with a file's contents, or "" if that is too soon to say."""

@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 
 from voxmill._base.errors import DataError, UsageError
 from voxmill._base.hashing import digest, fingerprint, hash64
-from voxmill._base.split_names import is_training
+from voxmill._base.split_names import are_training
 from voxmill._features.base import TEXT
 from voxmill._features.derived import shifted_of
 from voxmill._features.tokens import READING, Reading, padded_by_name, readers_of_text, tokens_of
@@ -176,8 +176,10 @@ class _CorpusText:
         if self._tables is None:
             yield from self._lines
             return
-        for trains, column, table in product((True, False), self._columns(), self._tables):
-            is_wanted = pc.equal(is_training(table["split"]), trains)
+        for wanted, column, (table, trains) in product(
+            (True, False), self._columns(), self._masked()
+        ):
+            is_wanted = pc.equal(trains, wanted)
             yield from _cells(_strings(table, column).filter(is_wanted).drop_null())
 
     def for_training(self, text: TextSettings) -> Iterator[str]:
@@ -185,7 +187,7 @@ class _CorpusText:
         if self._tables is None:
             groups = [(text, zip(self._lines, repeat(None)))]
         else:
-            has_some = any(pc.any(is_training(each["split"])).as_py() for each in self._tables)
+            has_some = any(pc.any(trains).as_py() for _, trains in self._masked())
             groups = self._by_reader(text, only_training=has_some)
         for reader, rows in groups:
             for written, _ in rows:
@@ -241,7 +243,7 @@ class _CorpusText:
         distinct: dict[tuple[str | None, ...], str] = {}
         for name, feature in self._tokens.items():
             distinct.setdefault((feature.column, feature.language, feature.language_column), name)
-        for name, table in product(distinct.values(), self._utterances()):
+        for name, (table, trains) in product(distinct.values(), self._masked()):
             feature = self._tokens[name]
             texts, has_readings = (
                 _strings(table, feature.column),
@@ -251,7 +253,7 @@ class _CorpusText:
                 _strings(table, READING + name) if has_readings else pa.nulls(len(texts), "string")
             )
             rows = pa.table({"text": texts, "cell": cells})
-            rows = rows.filter(is_training(table["split"])) if only_training else rows
+            rows = rows.filter(trains) if only_training else rows
             rows = rows.filter(pc.field("text") != "")
             kinds = pc.replace_substring_regex(rows["cell"].fill_null(""), "#.*", "")
             for kind in sorted(pc.unique(kinds).to_pylist()):
@@ -275,6 +277,11 @@ class _CorpusText:
                 found.update(lines.split("\n"))
         cache.save()
         return found
+
+    def _masked(self) -> list[tuple[pa.Table, pa.ChunkedArray]]:
+        """Return each table, with which of its rows are for training."""
+        tables = self._utterances()
+        return list(zip(tables, are_training([each["split"] for each in tables]), strict=True))
 
     def _utterances(self) -> Sequence[pa.Table]:
         if self._tables is None:

@@ -97,6 +97,11 @@ class FolderCache(Generic[_Listing]):
             self._listings[path] = self._list(path)
         return self._listings[path]
 
+    @property
+    def listed(self) -> list[str]:
+        """The folders that have been asked for, whether they exist or not."""
+        return list(self._listings)
+
     def walk(self, top: AnyPath, depth: float = math.inf) -> Iterator[tuple[AnyPath, _Listing]]:
         """Yield a folder and those below it, each once, however many links lead there."""
         seen = set()

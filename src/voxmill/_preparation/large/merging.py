@@ -13,11 +13,18 @@ from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._base.hashing import digest, fingerprint
 from voxmill._base.out_of_core import KeyTable
+from voxmill._base.split_names import training_splits
 from voxmill._corpus.corpus import COLUMNS, Corpus, common_schema, conformed, with_column
 from voxmill._preparation.commit import identity_of
 from voxmill._preparation.fit import Speakers, fit_speakers, statistics_table
 from voxmill._preparation.large.sections import ROWS, Sections
-from voxmill._preparation.large.summaries import SPEAKER_COLUMNS, Draft, Voice, voice_numbers
+from voxmill._preparation.large.summaries import (
+    VOICE_COLUMNS,
+    Draft,
+    Voice,
+    VoiceCells,
+    voice_numbers,
+)
 from voxmill._preparation.report import warn_of_gone
 from voxmill._preparation.scan import PreviousVersion
 from voxmill._preparation.sources import hashes_of
@@ -26,10 +33,14 @@ from voxmill._storage.paths import AnyPath
 from voxmill._store.arrow_files import numbers
 from voxmill._store.manifest import INDEX, LOCATIONS, FeatureEntry, TableFile
 from voxmill._store.snapshot import Snapshot
-from voxmill._store.statistics import Moments, merge
+from voxmill._store.statistics import merge
 from voxmill._store.table_writer import read_file, write_file
 
-_Cells = tuple[str, int | None, int | None]
+
+def measured_splits(drafts: list[Draft], settings: Settings) -> set[str | None]:
+    """Return the splits that statistics cover: by default those for training, if there are any."""
+    every = [split for draft in drafts for split, _ in draft.summary.moments]
+    return set((settings.corpus.statistics == "train" and training_splits(every)) or every)
 
 
 class Voices:
@@ -38,18 +49,16 @@ class Voices:
     def __init__(
         self, drafts: list[Draft], corpus: Corpus, previous: PreviousVersion, settings: Settings
     ) -> None:
-        self._settings = settings
-        merged: dict[_Cells, Voice] = {}
+        self._settings, self._measured = settings, measured_splits(drafts, settings)
+        merged: dict[VoiceCells, Voice] = {}
         for voice in chain.from_iterable(draft.summary.each_voice() for draft in drafts):
             merged[voice.cells] = (
                 _merged([merged[voice.cells], voice]) if voice.cells in merged else voice
             )
         self._voices = list(merged.values())
         self._numbers = {cells: at for at, cells in enumerate(merged)}
-        rows = [
-            dict(zip(SPEAKER_COLUMNS, v.cells, strict=True), id=v.first_id) for v in self._voices
-        ]
-        table = pa.Table.from_pylist(rows, pa.schema(map(COLUMNS.field, ["id", *SPEAKER_COLUMNS])))
+        rows = [dict(zip(VOICE_COLUMNS, v.cells, strict=True), id=v.first_id) for v in self._voices]
+        table = pa.Table.from_pylist(rows, pa.schema(map(COLUMNS.field, ["id", *VOICE_COLUMNS])))
         self.speakers: Speakers = fit_speakers(table, corpus, previous, settings, self._mean_of)
 
     def numbers_in(self, draft: Draft) -> Array:
@@ -65,7 +74,11 @@ class Voices:
         by_speaker: dict[int, list[Voice]] = {}
         for speaker, voice in zip(self.speakers.ids.tolist(), self._voices, strict=True):
             by_speaker.setdefault(speaker, []).append(voice)
-        merged = {speaker: _merged(by_speaker[speaker]) for speaker in sorted(by_speaker)}
+        merged = {}
+        for speaker, own in sorted(
+            by_speaker.items()
+        ):  # one who is wholly held out is measured too
+            merged[speaker] = _merged([each for each in own if each.split in self._measured] or own)
         moments = {n: {speaker: own.moments[n] for speaker, own in merged.items()} for n in names}
         return statistics_table(moments, self._settings)
 
@@ -75,11 +88,8 @@ class Voices:
 
 
 def _merged(voices: list[Voice]) -> Voice:
-    """Only training rows are measured, if there are any."""
-    measured = [voice for voice in voices if voice.trains] or voices
-    moments = {name: merge([each.moments[name] for each in measured]) for name in voices[0].moments}
-    rows, first = sum(voice.rows for voice in voices), voices[0]
-    return Voice(first.cells, first.first_id, rows, measured[0].trains, moments)
+    moments = {name: merge([each.moments[name] for each in voices]) for name in voices[0].moments}
+    return Voice(voices[0].cells, voices[0].first_id, sum(each.rows for each in voices), moments)
 
 
 def write_indexes(store: AnyPath, sections: Sections, drafts: list[Draft], voices: Voices) -> None:
@@ -103,7 +113,7 @@ def write_indexes(store: AnyPath, sections: Sections, drafts: list[Draft], voice
             index = pa.concat_tables(read_file(store, file) for file in draft.tables[INDEX])
         else:
             continue
-        rows = scratch.read(ROWS, number, SPEAKER_COLUMNS)
+        rows = scratch.read(ROWS, number, VOICE_COLUMNS)
         _, of_rows = voice_numbers(
             rows.take(np.delete(np.arange(len(rows)), draft.summary.left_out))
         )
@@ -118,17 +128,21 @@ def write_indexes(store: AnyPath, sections: Sections, drafts: list[Draft], voice
 
 
 def merged_features(
-    store: AnyPath, drafts: list[Draft], locations: list[TableFile], before: Snapshot | None
+    store: AnyPath,
+    drafts: list[Draft],
+    settings: Settings,
+    locations: list[TableFile],
+    before: Snapshot | None,
 ) -> dict[str, FeatureEntry]:
     """Describe each feature for the manifest, with the statistics of all the sections."""
-    measured = [draft for draft in drafts if draft.summary.trains] or drafts
+    splits = measured_splits(drafts, settings)
+    measured = [own for draft in drafts for split, own in draft.summary.moments if split in splits]
     features = {}
     for name, entry in drafts[0].summary.features.items():
-        moments: Moments | None = entry.moments
-        if moments is not None:
-            moments = merge([each.summary.features[name].moments or Moments() for each in measured])
+        moments = merge([own[name] for own in measured]) if name in measured[0] else None
+        entry = msgspec.structs.replace(entry, moments=moments)
         same_as = _same_as(store, name, entry, locations, before)
-        features[name] = msgspec.structs.replace(entry, moments=moments, same_as=same_as)
+        features[name] = msgspec.structs.replace(entry, same_as=same_as)
     return features
 
 

@@ -16,12 +16,12 @@ import pyarrow as pa
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 from voxmill._base.hashing import digest
-from voxmill._base.split_names import is_training
 from voxmill._corpus.repeats import groups_of
 from voxmill._preparation.compute import Computed
 from voxmill._preparation.fit import moments_by_speaker
 from voxmill._preparation.scan import PreviousVersion
 from voxmill._preparation.sources import FileStates
+from voxmill._preparation.text_rows import Cells
 from voxmill._storage.folders import list_files
 from voxmill._store.hash_cache import Records
 from voxmill._store.known_clips import CLIPS
@@ -31,26 +31,31 @@ from voxmill._store.table_writer import TableFiles, read_file
 from voxmill._store.writer import StoreWriter
 
 SECTIONS = "sections"  # the folder of summaries, in the hash cache
-SPEAKER_COLUMNS = ["speaker", "speaker_id", "unnamed_speaker"]
+VOICE_COLUMNS = ["speaker", "speaker_id", "unnamed_speaker", "split"]
+VoiceCells = tuple[str, int | None, int | None, str | None]  # of those
 ONE_FILE_EACH = ("rejected", "notices", CLIPS)  # the tables in which a section has one file
 
 
 class Voice(msgspec.Struct, array_like=True, gc=False):
-    """The good rows of a section whose `SPEAKER_COLUMNS` are the same."""
+    """The good rows of a section that have one speaker and one split."""
 
-    cells: tuple[str, int | None, int | None]
+    cells: VoiceCells
     first_id: str
     rows: int
-    trains: bool  # whether its moments are of training rows. If it has none, they are of all
     moments: dict[str, Moments]  # of the features that are normalised by speaker
+
+    @property
+    def split(self) -> str | None:
+        return self.cells[3]
 
 
 class Summary(msgspec.Struct):
     """What the store as a whole needs to know of a section."""
 
     fitted: str  # a hash of the recipe with all that was fitted
-    features: dict[str, FeatureEntry]  # whose moments are the section's own
-    trains: bool  # as in a `Voice`
+    features: dict[str, FeatureEntry]
+    # Each split's moments, by feature. Only the whole corpus shows which splits are for training.
+    moments: list[tuple[str | None, dict[str, Moments]]]
     samples: int
     left_out: list[int]
     left_out_early: list[int]  # before the fit, which so learns nothing from them
@@ -75,54 +80,56 @@ class Draft:
 
 def voice_numbers(rows: pa.Table) -> tuple[Array, Array]:
     """Return the first row of each voice, and each row's voice."""
-    firsts, numbers = np.unique(groups_of(rows, SPEAKER_COLUMNS), return_inverse=True)
+    firsts, numbers = np.unique(groups_of(rows, VOICE_COLUMNS), return_inverse=True)
     return firsts, numbers
 
 
 def summarise(
     computed: Computed, fitted: str, left_out_early: list[int], files: list[str], states: str
 ) -> Summary:
-    """Measure a section's good rows: those for training, unless it has none."""
-    rows, table, settings = computed.good_rows(), computed.good_table(), computed.settings
-    measured = np.array(is_training(table["split"]), bool) | (settings.corpus.statistics != "train")
-    trains = bool(measured.any())
-    features = {}
-    for name, index in computed.shard_indexes.items():
-        own, moments = index.directory, None
-        if own.has_statistics:
-            moments = index.moments(computed.entries(name, rows[measured] if trains else rows))
-        features[name] = FeatureEntry(own.fingerprint, own.dtype, own.shape, moments, own.encoding)
+    """Measure a section's good rows."""
+    rows, table, indexes = computed.good_rows(), computed.good_table(), computed.shard_indexes
+    features = {
+        name: FeatureEntry(own.fingerprint, own.dtype, own.shape, None, own.encoding)
+        for name, own in ((name, index.directory) for name, index in indexes.items())
+    }
+    measured = [name for name, index in indexes.items() if index.directory.has_statistics]
+    moments = [
+        (
+            split,
+            {name: indexes[name].moments(computed.entries(name, rows[own])) for name in measured},
+        )
+        for split, own in Cells(table["split"]).groups(np.arange(len(rows))).items()
+    ]
     stamps = computed.sources.hash_cache.save_stamps(computed.sources.stamped_hashes())
     return Summary(
         fitted,
         features,
-        trains,
+        moments,
         samples=int(computed.samples(rows).sum()),
         left_out=sorted(computed.problems),
         left_out_early=left_out_early,
-        voices=msgspec.Raw(msgspec.msgpack.encode(_voices(computed, table, measured))),
+        voices=msgspec.Raw(msgspec.msgpack.encode(_voices(computed, table))),
         stamps=stamps,
         files=msgspec.Raw(msgspec.msgpack.encode(files)),
         states=states,
     )
 
 
-def _voices(computed: Computed, table: pa.Table, measured: Array) -> list[Voice]:
+def _voices(computed: Computed, table: pa.Table) -> list[Voice]:
     if not len(table):
         return []
     firsts, numbers = voice_numbers(table)
-    trains = np.bincount(numbers, measured) > 0
-    chosen = measured | ~trains[numbers]
-    rows, scalable = computed.good_rows()[chosen], computed.settings.scalable
+    rows, scalable = computed.good_rows(), computed.settings.scalable
     moments = {
-        name: moments_by_speaker(index, computed.keys(name, rows), numbers[chosen])
+        name: moments_by_speaker(index, computed.keys(name, rows), numbers)
         for name, index in computed.shard_indexes.items()
         if name in scalable and scalable[name].by_speaker
     }
-    cells = zip(*table.select(SPEAKER_COLUMNS).take(firsts).to_pydict().values(), strict=True)
+    cells = zip(*table.select(VOICE_COLUMNS).take(firsts).to_pydict().values(), strict=True)
     ids, counts = table["id"].take(firsts).to_pylist(), np.bincount(numbers).tolist()
     return [
-        Voice(own, ids[at], counts[at], bool(trains[at]), {n: moments[n][at] for n in moments})
+        Voice(own, ids[at], counts[at], {name: moments[name][at] for name in moments})
         for at, own in enumerate(cells)
     ]
 

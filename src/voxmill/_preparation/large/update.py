@@ -35,7 +35,14 @@ from voxmill._preparation.large.pieces import NeedsWholeError, PieceReader
 from voxmill._preparation.large.sample import try_recipe
 from voxmill._preparation.large.sections import ROWS, Sections, cut_into_sections
 from voxmill._preparation.large.summaries import ONE_FILE_EACH, Draft, PastSections, summarise
-from voxmill._preparation.large.unchanged import recipe_key, source_of, unchanged
+from voxmill._preparation.large.unchanged import (
+    calls_functions,
+    folders_record,
+    names_seen,
+    recipe_key,
+    source_of,
+    unchanged,
+)
 from voxmill._preparation.options import Options
 from voxmill._preparation.report import Report, report_of_tables, why_computed
 from voxmill._preparation.scan import PreviousVersion, Scan, last_version, match_recipe
@@ -76,7 +83,11 @@ def update_in_sections(
         sections = cut_into_sections(reader.found, read, scratch, **how)
         run = _Run(sections, writer, runner, recipe, options, exclude, joins)
         with noting_damage(writer):
-            return run.commit(run.compute(), source)
+            result = run.commit(run.compute(), source)
+    folders_record(writer).keep_only(())
+    if source:
+        folders_record(writer).put(source, names_seen(reader.found.search.folders))
+    return result
 
 
 @dataclass
@@ -128,7 +139,7 @@ class _Run:
         table = sections[number].table
         files = [file for name in names for file in table[name].unique().drop_null().to_pylist()]
         states = FileStates(sections.whole.root, sections.whole.listings).of_all(files)
-        if not states or settings.text.function or "audio_command" in table.column_names:
+        if not states or calls_functions(settings) or "audio_command" in table.column_names:
             return _Section("", files, states, None)
         is_listed = pc.is_in(table["id"], pa.array(self._exclude, pa.large_string()))
         excluded = np.flatnonzero(is_listed.to_numpy()).tolist()
@@ -161,15 +172,13 @@ class _Run:
                 text, settings=fit_labels(text.settings, self._sections.whole, rows, classes)
             )
         self._settings, shards = text.settings, {}
-        # A user's function may prove stale in any section, so the first is never taken over.
-        fitted = None
-        if not any(each.calls_function for each in text.settings.stored.values()):
-            fitted = self._fitted_key(Evaluator(text.settings, has_audio=self._sample.has_audio))
+        # A user's function may prove stale in any section. The earlier ones are then done again.
+        fitted = self._fitted_key(Evaluator(text.settings, has_audio=self._sample.has_audio))
         while (number := self._first_unfinished(fitted)) is not None:
             fitted = self._compute_section(number, text, shards)
         return [own.draft for own in self._known if own.draft]
 
-    def _first_unfinished(self, fitted: str | None) -> int | None:
+    def _first_unfinished(self, fitted: str) -> int | None:
         drafts = enumerate(own.draft for own in self._known)
         return next((n for n, own in drafts if not own or own.summary.fitted != fitted), None)
 
@@ -261,7 +270,7 @@ class _Run:
         gone = (self._scratch.read("gone", number) for number in range(self._gone_files))
         written[CLIPS] += [write_file(store, table) for table in gone if len(table)]
         removed = merging.check_ids(store, written, before)
-        features = merging.merged_features(store, drafts, written[LOCATIONS], before)
+        features = merging.merged_features(store, drafts, settings, written[LOCATIONS], before)
         tables = dict(voices.speakers.tables)
         if (by_speaker := voices.statistics()) is not None:
             tables[SPEAKER_STATISTICS] = by_speaker
