@@ -13,9 +13,16 @@ import pyarrow as pa
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
 
-_MEMORY = "400MB"  # beyond which DuckDB spills to the disk
+# Megabytes, beyond which DuckDB spills to the disk. Very long rows may need more than the first.
+_MEMORY = (128, 512, 2048)
 _IN_MEMORY = 2**20  # pairs, up to which NumPy sorts them
 _AT_ONCE = 2**16  # rows of a result
+
+
+def give_back_memory() -> None:
+    """Allocators keep what one stage has freed, and the next stage's peak would come on top."""
+    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
+        pool.release_unused()
 
 
 class Scratch(tempfile.TemporaryDirectory[str]):
@@ -53,16 +60,25 @@ class Scratch(tempfile.TemporaryDirectory[str]):
         for path in self._files_of(name):
             path.unlink()
 
-    def query(self, sql: str, tables: Iterable[str], *, into: str, number: int = 0) -> None:
+    def query(self, sql: str, tables: Sequence[str], *, into: str, number: int = 0) -> None:
         """Run a query on some of the tables, and keep its result as another."""
-        with self._connected(tables) as database:
-            database.sql(sql).write_parquet(str(self.path(into, number)))
+        import duckdb
+
+        for megabytes in _MEMORY:
+            try:
+                with self._connected(tables, megabytes) as database:
+                    database.sql(sql).write_parquet(str(self.path(into, number)))
+                return
+            except duckdb.OutOfMemoryException as error:
+                failure = str(error).partition("\n")[0]
+        raise DataError(f"Cannot sort the corpus's rows: {failure}. Is there room in {self.name}?")
 
     def batches(self, name: str, number: int = 0) -> Iterator[pa.RecordBatch]:
         import pyarrow.parquet as pq
 
-        with pq.ParquetFile(self.path(name, number)) as file:
-            yield from file.iter_batches(_AT_ONCE, use_threads=False)
+        with pq.ParquetFile(self.path(name, number), pre_buffer=False) as file:
+            for group in range(file.num_row_groups):  # or it keeps those that it has read
+                yield from file.iter_batches(_AT_ONCE, [group], use_threads=False)
 
     def count(self, name: str) -> int:
         import pyarrow.parquet as pq
@@ -73,12 +89,13 @@ class Scratch(tempfile.TemporaryDirectory[str]):
         return sorted(Path(self.name).glob(f"{name}-*.parquet"))
 
     @contextmanager
-    def _connected(self, tables: Iterable[str]) -> Iterator[Any]:
+    def _connected(self, tables: Sequence[str], megabytes: int) -> Iterator[Any]:
         import duckdb
 
+        give_back_memory()
         settings: Mapping[str, Any] = {
-            "memory_limit": _MEMORY,
-            "threads": 2,  # each needs its share of that memory
+            "memory_limit": f"{megabytes}MB",
+            "threads": 1,  # each would need memory of its own
             "temp_directory": str(Path(self.name, "spilled")),
             "preserve_insertion_order": False,
             "autoinstall_known_extensions": False,

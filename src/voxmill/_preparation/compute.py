@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 from voxmill._audio.clips import reading_order
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
+from voxmill._base.out_of_core import give_back_memory
 from voxmill._corpus.corpus import Corpus
 from voxmill._features.audio import waveform_of
 from voxmill._features.base import AUDIO
@@ -374,12 +375,6 @@ class _Pass:
         self._result.problems.setdefault(row, reason)
         if excluded:
             self._result.excluded.add(row)
-
-
-def give_back_memory() -> None:
-    """Allocators keep what one stage has freed, and the next stage's peak would come on top."""
-    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
-        pool.release_unused()
 
 
 def screened(computed: Computed, *, strict: bool) -> Computed:

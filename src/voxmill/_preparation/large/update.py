@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from voxmill._base.hashing import fingerprint
-from voxmill._base.out_of_core import Scratch
+from voxmill._base.out_of_core import Scratch, give_back_memory
 from voxmill._base.process import saying_once
 from voxmill._corpus.corpus import UNNAMED_SPEAKER, Corpus
 from voxmill._corpus.join_tables import JoinTable
@@ -22,7 +22,7 @@ from voxmill._features.evaluator import Evaluator
 from voxmill._features.labels import labels_of
 from voxmill._features.tokens import READING, tokens_of
 from voxmill._preparation.commit import commit_tables, noting_damage, tables_of
-from voxmill._preparation.compute import Computed, compute, give_back_memory, screened
+from voxmill._preparation.compute import Computed, compute, screened
 from voxmill._preparation.exclusions import (
     warn_of_dropped_lists,
     warn_of_unused_corrections,
