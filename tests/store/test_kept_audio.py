@@ -98,6 +98,7 @@ def test_by_default_a_row_is_its_file_or_its_floats_whichever_is_smaller(corpus,
 
 
 def test_every_format_gives_the_samples_that_prepare_saw(tmp_path):
+    pytest.importorskip("av")
     files = sorted(shared("corpora/formats/made").iterdir())
     rows = [{"id": file.name, "audio": str(file)} for file in files]
     plain = contents(prepare(rows, tmp_path, "plain"))
