@@ -5,13 +5,13 @@ import sys
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from voxmill._base.errors import plural, printable
+from voxmill._base.errors import UnlistedError, plural, printable
 from voxmill._base.progress import format_duration
 from voxmill._corpus.understanding import describe_understanding, describe_unread_text
 from voxmill._features.labels import labels_of
@@ -136,6 +136,8 @@ def _megabytes(size: int) -> str:
 def describe_store(store: Store) -> dict[str, Any]:
     """Return what `info --json` prints of a store."""
     snapshot = view_of(store).snapshot
+    with suppress(UnlistedError):  # the keys may allow only reading
+        snapshot.check_files()
 
     def figure(value: Any) -> Any:
         return None if np.isnan(value).any() else np.asarray(value).tolist()
