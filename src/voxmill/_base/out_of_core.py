@@ -26,7 +26,10 @@ def give_back_memory() -> None:
 
 
 class Scratch(tempfile.TemporaryDirectory[str]):
-    """A temporary folder of tables, each in numbered Parquet files, which SQL can read by name."""
+    """A temporary folder of tables, each in numbered Parquet files, which SQL can read by name.
+
+    Each use first gives back freed memory, or a pass over many files would pile that up.
+    """
 
     def __init__(self) -> None:
         super().__init__(prefix="voxmill-", ignore_cleanup_errors=True)
@@ -37,6 +40,7 @@ class Scratch(tempfile.TemporaryDirectory[str]):
     def write(self, name: str, number: int, table: pa.Table) -> None:
         import pyarrow.parquet as pq
 
+        give_back_memory()
         with self._naming_failure():
             pq.write_table(table.combine_chunks(), self.path(name, number), compression="lz4")
 
@@ -45,6 +49,7 @@ class Scratch(tempfile.TemporaryDirectory[str]):
     ) -> pa.Table:
         import pyarrow.parquet as pq
 
+        give_back_memory()
         path = self.path(name, number)
         if where is not None:
             return pq.read_table(path, columns=columns, filters=where).combine_chunks()

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from voxmill._audio.clips import CLIP_COLUMNS
 from voxmill._base.arrays import Array
-from voxmill._base.out_of_core import Scratch
+from voxmill._base.out_of_core import Scratch, give_back_memory
 from voxmill._base.progress import show_progress
 from voxmill._corpus.channels import channel_columns
 from voxmill._corpus.corpus import (
@@ -81,6 +81,7 @@ def cut_into_sections(
                 outlines.append((search, own := outline(part)))
                 places[id(own)] = spool.tell(), spool.write(bytes_of(part.table))
                 counter.advance(count=len(part.table))
+                give_back_memory()
         parts = [part for _, part in found.with_unreadable(outlines)]
         joiner = found.joiner(parts)
         if names := channel_columns(joiner.schema.names):

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from voxmill._base.hashing import fingerprint
-from voxmill._base.out_of_core import Scratch, give_back_memory
+from voxmill._base.out_of_core import Scratch
 from voxmill._base.process import saying_once
 from voxmill._corpus.corpus import UNNAMED_SPEAKER, Corpus
 from voxmill._corpus.join_tables import JoinTable
@@ -150,7 +150,6 @@ class _Run:
         return _Section(key, files, states, self._past.draft(key))
 
     def _scan(self, number: int) -> Scan:
-        give_back_memory()
         corpus, clips = self._sections[number], self._scratch.read(CLIPS, number)
         given = self._recipe, clips, self._exclude, self._previous, self._writer.folder
         scan = match_recipe(corpus, *given, self._whole_text)
