@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -125,7 +126,9 @@ def test_ctrl_c_does_not_wait_for_a_silent_server(plain):
 
     released = threading.Event()
     plain.answer = lambda request: released.wait(100) and None
-    process = subprocess.Popen([sys.executable, "-m", "voxmill", "verify", "s3://b/s"])
+    restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # background jobs ignore it
+    command = [sys.executable, "-m", "voxmill", "verify", "s3://b/s"]
+    process = subprocess.Popen(command, preexec_fn=restore)
     try:
         wait_for(lambda: plain.seen, "a request")
         process.send_signal(signal.SIGINT)
