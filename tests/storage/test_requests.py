@@ -112,6 +112,7 @@ for generation in range(3):
     if generation == 2:
         break
     if os.fork():
+        signal.alarm(0)  # the child has its own
         assert os.wait()[1] == 0
         read()
         break

@@ -1,5 +1,6 @@
 """Requests to object storage through obstore, repeated while the server is unavailable."""
 
+import ctypes
 import logging
 import math
 import os
@@ -32,7 +33,6 @@ _MOST_PARTS = 10_000
 
 _Result = TypeVar("_Result")
 _Request = Callable[[Any, str], _Result]  # of one of obstore's stores, and a path in it
-_parents_stores: list[Any] = []  # never closed, since a forked child shares their connections
 
 
 class FileInfo(NamedTuple):
@@ -73,7 +73,9 @@ class Service:
         return library()
 
     def _after_fork(self) -> None:
-        _parents_stores.append(self._stores)
+        # The parent's clients are never freed, not even at exit. That would close connections which
+        # the parent shares, under locks that its threads may have held at the fork.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._stores))
         self._stores, self._lock = {}, threading.Lock()
 
     def split(self, key: str) -> tuple[str, str]:
