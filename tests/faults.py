@@ -1,5 +1,6 @@
 """Faults at each write: on a disk that fills or loses its power, and before an S3 server."""
 
+import errno
 import io
 import itertools
 import os
@@ -108,6 +109,29 @@ class Disk:
 def _read(path):
     with io.FileIO(path) as file:
         return file.read()
+
+
+def after_each_full_disk(new_store, work):
+    """Yield new stores, whose disk was full from each step of their `work` in turn."""
+    for failing in range(999):
+        store, steps = new_store(failing), itertools.count()
+
+        def fail(disk, failing=failing, steps=steps):
+            if next(steps) >= failing:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+        message = None
+        with pytest.MonkeyPatch.context() as patch:
+            Disk(patch, store, fail)
+            try:
+                work(store)
+            except voxmill.DataError as error:
+                message = str(error)
+        if next(steps) <= failing:
+            return
+        assert message is None or "No space left" in message
+        yield store
+    raise AssertionError("the work has no end of steps")
 
 
 def restore(image, folder):

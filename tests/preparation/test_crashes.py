@@ -1,6 +1,5 @@
 """Whatever stops a run, a store is its old version or its new one, or says it is unfinished."""
 
-import errno
 import os
 import random
 import shutil
@@ -14,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 import voxmill
-from faults import Disk, restore, state_of
+from faults import Disk, after_each_full_disk, restore, state_of
 from support import add_clip, contents, crashing_on, make_corpus, python, write_list
 from voxmill import clean, verify
 from voxmill._corpus import read_corpus
@@ -66,25 +65,8 @@ def job(request, tmp_path, small_shards):
 
 @pytest.mark.heavy
 def test_a_full_disk_at_each_step_in_turn(job):
-    for failing in range(1000):
-        store, steps = job.reset(), iter(range(10**6))
-
-        def fail(disk, failing=failing, steps=steps):
-            if next(steps) >= failing:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-        message = None
-        with pytest.MonkeyPatch.context() as patch:
-            Disk(patch, store, fail)
-            try:
-                job.work(store)
-            except voxmill.DataError as error:
-                message = str(error)
-        if next(steps) <= failing:
-            break
-        assert message is None or "No space left" in message
-        job.check(store)
-    assert 15 < failing < 999
+    checked = [job.check(store) for store in after_each_full_disk(lambda _: job.reset(), job.work)]
+    assert 15 < len(checked) < 999
 
 
 def test_a_power_cut_at_each_step_in_turn(job, tmp_path):

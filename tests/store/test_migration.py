@@ -1,9 +1,6 @@
 """Bringing the frozen stores of format 1 up to date, on a disk and in S3, whatever stops that."""
 
-import errno
-import itertools
 import json
-import os
 import runpy
 import shutil
 from pathlib import Path
@@ -12,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import voxmill
-from faults import Disk, restore, watched_bucket
+from faults import Disk, after_each_full_disk, restore, watched_bucket
 from sections import in_sections
 from support import batches_of, contents, files_of
 from voxmill._preparation.options import Options
@@ -119,26 +116,11 @@ def test_a_store_that_is_large_enough_for_sections_keeps_its_identity(sample):
 @heavy
 @pytest.mark.parametrize("sample", BOTH_KINDS, indirect=True)
 def test_a_full_disk_at_each_step_leaves_one_version(sample, tmp_path):
-    formats = set()
-    for failing in itertools.count():
-        store, steps = shutil.copytree(sample.folder, tmp_path / f"{failing}"), itertools.count()
-
-        def fail(disk, failing=failing, steps=steps):
-            if next(steps) >= failing:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-        message = None
-        with pytest.MonkeyPatch.context() as patch:
-            Disk(patch, store, fail)
-            try:
-                sample.migrate(store)
-            except voxmill.DataError as error:
-                message = str(error)
-        if next(steps) <= failing:
-            break
-        assert message is None or "No space left" in message
-        formats.add(sample.check(store))
-    assert (formats, failing > 8) == ({1, 2}, True)
+    stores = after_each_full_disk(
+        lambda step: shutil.copytree(sample.folder, tmp_path / f"{step}"), sample.migrate
+    )
+    formats = [sample.check(store) for store in stores]
+    assert (set(formats), len(formats) > 8) == ({1, 2}, True)
 
 
 @pytest.mark.parametrize("sample", BOTH_KINDS, indirect=True)

@@ -54,8 +54,6 @@ class _UnexplainedError(Exception):
 class Service:
     """A process's connection to object storage, for all its threads. Keys start with a bucket."""
 
-    has_conditions = True  # whether `write_if` is atomic
-
     def __init__(self, protocol: str) -> None:
         self.protocol = protocol
         self.has_answered = False  # until it has, a failure is taken for a wrong address

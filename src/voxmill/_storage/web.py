@@ -24,8 +24,6 @@ _REPOSITORY = re.compile(
 class Web(Service):
     """Web servers, whose folders cannot be listed. A bucket is a host."""
 
-    has_conditions = False
-
     def split(self, key: str) -> tuple[str, str]:
         host, path = super().split(key)
         if "@" in host or "?" in key:
