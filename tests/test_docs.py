@@ -1,3 +1,4 @@
+import dataclasses
 import inspect
 import itertools
 import json
@@ -70,21 +71,31 @@ def test_links_lead_somewhere():
                 assert anchor in known, f"{page.name} links to {target}#{anchor}"
 
 
-def test_the_reference_has_every_public_name_and_argument():
-    def written(name, member):
-        if not inspect.isfunction(member):
-            return f"`{name}`"
-        parameters = inspect.signature(member).parameters.values()
-        bare = [p.replace(annotation=p.empty, default=p.empty) for p in parameters]
-        return f"`{name}{inspect.Signature([p for p in bare if p.name != 'self'])}`"
+def public_objects():
+    """Return the public functions and classes, and the classes of the functions' results."""
+    named = [*(getattr(voxmill, name) for name in voxmill.__all__), voxmill.dsp.pyin]
+    functions = [each for each in named if inspect.isfunction(each)]
+    results = [inspect.signature(each).return_annotation for each in functions]
+    classes = [each for each in named + results if inspect.isclass(each)]
+    own = [each for each in dict.fromkeys(classes) if each.__module__.startswith("voxmill")]
+    return functions + own
 
-    wanted = [written("Loader", voxmill.Loader.__init__)]
-    for name in set(voxmill.__all__) - {"__version__", "dsp"}:
-        member = getattr(voxmill, name)
-        own = vars(member).items() if inspect.isclass(member) else ()
-        wanted += [written(name, member), *(written(n, m) for n, m in own if n[0] != "_")]
-    page = (ROOT / "docs/api.md").read_text("utf-8")
-    assert [each for each in wanted if each not in page] == []
+
+def with_members(objects):
+    for each in objects:
+        yield each
+        if inspect.isclass(each):
+            members = [member for name, member in vars(each).items() if name[0] != "_"]
+            yield from (getattr(m, "fget", getattr(m, "func", m)) for m in members)
+
+
+def test_every_public_name_argument_and_attribute_is_described():
+    for each in with_members(public_objects()):
+        assert each.__doc__, each.__qualname__
+        described = re.findall(r"^    \**(\w+): ", inspect.getdoc(each), re.M)
+        if inspect.isfunction(each) or each is voxmill.Loader or dataclasses.is_dataclass(each):
+            taken = [name for name in inspect.signature(each).parameters if name != "self"]
+            assert [name for name in described if not name.endswith("Error")] == taken, each
 
 
 def table_rows(pages):

@@ -4,6 +4,7 @@
     for batch in voxmill.Loader(store, batch_size=32):
         ...
 
+Each command has a function of its name, except that `voxmill import` is `import_store`.
 The names here, `voxmill.dsp` and `voxmill.compat` are public. Everything else is private.
 """
 
@@ -17,17 +18,21 @@ from voxmill._version import __version__
 if TYPE_CHECKING:
     from voxmill import compat, dsp
     from voxmill._audit.auditing import audit
+    from voxmill._cli.demo import demo
     from voxmill._exchange.exporting import export
     from voxmill._exchange.importing import import_store
     from voxmill._exchange.textgrids import align
     from voxmill._features.user.functions import feature
+    from voxmill._identify import identify
     from voxmill._loading.loader import Loader
     from voxmill._loading.mix import Mix, mix
+    from voxmill._preparation.info import info
     from voxmill._preparation.prepare import prepare
     from voxmill._recipes.recipe import Recipe, recipe
     from voxmill._review.review import review
     from voxmill._segmenting.segment import segment
     from voxmill._store.maintenance import clean, verify
+    from voxmill._store.recipes import recipes
     from voxmill._store.store import Store
     from voxmill._store.store import open_store as open
 
@@ -44,14 +49,18 @@ __all__ = [
     "audit",
     "clean",
     "compat",
+    "demo",
     "dsp",
     "export",
     "feature",
+    "identify",
     "import_store",
+    "info",
     "mix",
     "open",
     "prepare",
     "recipe",
+    "recipes",
     "review",
     "segment",
     "verify",
@@ -67,14 +76,18 @@ _HOMES = {
     "audit": "_audit.auditing:audit",
     "clean": "_store.maintenance:clean",
     "compat": "compat:",
+    "demo": "_cli.demo:demo",
     "dsp": "dsp:",
     "export": "_exchange.exporting:export",
     "feature": "_features.user.functions:feature",
+    "identify": "_identify:identify",
     "import_store": "_exchange.importing:import_store",
+    "info": "_preparation.info:info",
     "mix": "_loading.mix:mix",
     "open": "_store.store:open_store",
     "prepare": "_preparation.prepare:prepare",
     "recipe": "_recipes.recipe:recipe",
+    "recipes": "_store.recipes:recipes",
     "review": "_review.review:review",
     "segment": "_segmenting.segment:segment",
     "verify": "_store.maintenance:verify",

@@ -9,7 +9,7 @@ import soundfile
 
 import voxmill
 from support import DEMO, numpy_spectrogram, read_audio, reference, shared
-from voxmill._identify import identify
+from voxmill import identify
 from voxmill._recipes.recipe import Recipe
 from voxmill._recipes.toml import builtin_names
 
@@ -146,12 +146,12 @@ PEERS = {
 
 
 def names(array, samples=CLIP, rate=RATE):
-    return [match["recipe"] for match in identify(samples, rate, array)["matches"]]
+    return [match["recipe"] for match in identify(samples, array, rate=rate)["matches"]]
 
 
 def found(array, samples=CLIP, rate=RATE):
     """Return the one searched match, and its recipe."""
-    (match,) = identify(samples, rate, array)["matches"]
+    (match,) = identify(samples, array, rate=rate)["matches"]
     return match, Recipe(tomllib.loads(match["recipe"]))
 
 
@@ -214,12 +214,12 @@ def test_the_original_pipelines_are_named_first(name, pipeline, file, key):
     ],
 )
 def test_a_recognisers_input_is_named_with_the_changes_that_it_needs(make, name, settings):
-    (match,) = identify(CLIP, RATE, make())["matches"]
+    (match,) = identify(CLIP, make(), rate=RATE)["matches"]
     assert (match["recipe"], match["settings"], match["notes"]) == (name, settings, [])
 
 
 def test_whisper_is_named_with_128_bins():
-    match = identify(CLIP, RATE, whisper(bins=128))["matches"][0]
+    match = identify(CLIP, whisper(bins=128), rate=RATE)["matches"][0]
     assert (match["recipe"], match["settings"]) == ("whisper", {"features.mel.bins": 128})
 
 
@@ -248,7 +248,7 @@ def test_a_square_array_is_read_either_way():
 def test_a_normalised_built_in_is_named_with_its_figures():
     array = tacotron2()
     mean, std = array.mean(axis=0) + 0.1, array.std(axis=0) * 1.1
-    match = identify(CLIP, RATE, (array - mean) / std)["matches"][0]
+    match = identify(CLIP, (array - mean) / std, rate=RATE)["matches"][0]
     assert match["recipe"] == "tacotron2"
     np.testing.assert_allclose(match["settings"]["features.mel.mean"], mean, atol=1e-4)
     np.testing.assert_allclose(match["settings"]["features.mel.std"], std, atol=1e-4)
@@ -256,7 +256,7 @@ def test_a_normalised_built_in_is_named_with_its_figures():
 
 
 def test_another_resampler_is_allowed_for_and_mentioned():
-    match = identify(CLIP, RATE, whisper(signal.resample_poly(CLIP, 320, 441)))["matches"][0]
+    match = identify(CLIP, whisper(signal.resample_poly(CLIP, 320, 441)), rate=RATE)["matches"][0]
     assert match["recipe"] == "whisper"
     assert any("another resampler" in note for note in match["notes"])
 
@@ -386,7 +386,7 @@ def test_random_librosa_settings_are_recovered():
     for trial in range(50):
         samples, (rate, settings) = speech(1 + trial % 12), random_settings(random)
         array = SCALINGS[trial % len(SCALINGS)](mel(at(rate, samples), rate, **settings))
-        matches = identify(samples, RATE, array)["matches"]
+        matches = identify(samples, array, rate=RATE)["matches"]
         recipe = Recipe(tomllib.loads(matches[0]["recipe"])) if matches else None
         if recipe:  # whatever is reported must be true
             assert difference(recipe, array, samples) < 1e-3, (rate, settings)

@@ -1,7 +1,9 @@
 """`audit`, and its result, which can be saved as a list, a table of measurements or a page."""
 
+import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -11,28 +13,31 @@ from voxmill._audit import lists, page
 from voxmill._audit.duplicates import duplicate
 from voxmill._audit.findings import Findings
 from voxmill._audit.job import AuditJob
-from voxmill._base.errors import plural
+from voxmill._base.errors import DataError, UsageError, plural
 from voxmill._corpus import CorpusSource
+from voxmill._corpus.decisions import holds_decisions
 from voxmill._corpus.join_tables import JoinSource
 from voxmill._corpus.options import ColumnOrder, ColumnRoles, ReadOptions
 from voxmill._formats.decision_lists import KEEP, REJECT, Decision
 from voxmill._formats.id_lists import FINDING_COLUMNS, with_mark
 from voxmill._recipes.recipe import Recipe
 from voxmill._storage.paths import PathLike
+from voxmill._store.recipes import Overrides, optional_recipe
 from voxmill._store.store import Store
 
 
 class Audit:
-    """The result of `voxmill.audit`.
+    """The result of `voxmill.audit`. A notebook displays it as the report's page.
 
     Attributes:
-        findings: Each has an utterance's `id`, the `check`, the measured `value` or None, a
-            `detail` and `advice`. They are grouped by check. Those that a review has settled
+        findings: A list of dicts, grouped by check. Each has an utterance's `id`, the `check`, the
+            measured `value` or None, a `detail` and `advice`. Findings that a review has dealt with
             are left out.
-        settled: How many those are.
-        notes: Sentences about the whole corpus, which flag no utterance.
-        skipped: Why each check that could not be made was not, by its name.
-        utterances, seconds: How much was audited.
+        settled: The number of findings that a review has dealt with.
+        notes: Remarks about the whole corpus, which flag no utterance.
+        skipped: The reason why each skipped check could not run, by the check's name.
+        utterances: The number of utterances that were audited.
+        seconds: Their total duration.
     """
 
     def __init__(self, findings: Findings, decisions: Mapping[str, Decision], threads: int) -> None:
@@ -67,29 +72,41 @@ class Audit:
 
     @property
     def ids(self) -> list[str]:
-        """The utterances to leave out, each once: those flagged and not kept, or else rejected."""
+        """The ids to leave out: those flagged and not kept, and those that a review rejected."""
         return list(dict.fromkeys([*(cells[0] for cells in self._to_exclude), *self._rejected]))
 
     @cached_property
     def measurements(self) -> pa.Table:
-        """Each utterance's `id` and figures, such as `snr`, for `prepare` to join."""
+        """A table of each utterance's `id` and figures, such as `snr`, for `prepare` to join."""
         return lists.measurements_of(self._all.found)
 
     def save(self, path: PathLike) -> None:
         """Write the findings as CSV, for a spreadsheet or for `prepare` to exclude.
 
-        Only a list that voxmill wrote and nobody has changed is replaced. Findings in it that
-        this audit did not check are kept: of other checks, or of clips that a store left out.
-        A review's file keeps its decisions, and gains the utterances that are newly flagged.
+        An existing list is replaced only if voxmill wrote it and nobody has changed it. Its
+        findings are kept if this audit did not check them: those of other checks, and of clips that
+        a store left out. A review's file keeps its decisions, and gains the newly flagged
+        utterances.
+
+        Args:
+            path: The file to write.
         """
         self._on_page = lists.save_findings(path, self._all, self._to_exclude) or self._on_page
 
     def save_measurements(self, path: PathLike) -> None:
-        """Write `measurements` as CSV, or as Parquet if the name ends in .parquet."""
+        """Write `measurements` to a file.
+
+        Args:
+            path: The file, which is Parquet if its name ends in `.parquet`, and otherwise CSV.
+        """
         lists.save_measurements(path, self.measurements)
 
     def save_html(self, path: PathLike) -> None:
-        """Write the report, as one page that needs no server or network."""
+        """Write the report as one web page, which needs no server or network.
+
+        Args:
+            path: The file to write.
+        """
         page.check_page(path)
         page.save_page(path, self._page(page.FILE_BYTES))
 
@@ -109,6 +126,10 @@ def audit(
     source: CorpusSource | Store,
     *,
     recipe: Recipe | PathLike | None = None,
+    overrides: Overrides = None,
+    html: PathLike | None = None,
+    save: PathLike | None = None,
+    measurements: PathLike | None = None,
     asr: PathLike | None = None,
     dnsmos: bool = False,
     decisions: PathLike | None = None,
@@ -121,27 +142,54 @@ def audit(
     encoding: str | None = None,
     join: JoinSource = None,
     jobs: int | None = None,
+    strict: bool = False,
     run_commands: bool = False,
     progress: bool = True,
 ) -> Audit:
-    """Find what is wrong with a corpus or a store. Nothing is changed.
+    """Find bad clips and transcripts in a corpus or a store, without changing it.
 
     Args:
-        source: A corpus, as `prepare` takes it; or a store, a view or a store's path.
-        recipe: For a corpus, the recipe whose symbols and dictionary its texts should fit.
-        asr: A Hugging Face recogniser's name or folder, to compare the transcripts with.
-        dnsmos: Also rate each clip with Microsoft's DNSMOS, which needs the extra `dnsmos`.
-        decisions: The file of a review. Only the findings that it has not settled are listed,
-            and a corpus's texts are checked as it corrects them.
-        only, skip: The names of the checks to make, by default all, and of those to leave out.
-        layout, root, columns, column, encoding, join, jobs, run_commands, progress: As for
-            `prepare`.
+        source: A corpus, in any form that `prepare` takes, or a store, a view or a store's path.
+        recipe: For a corpus, a recipe whose symbols and dictionary the transcripts should fit.
+        overrides: Changes to the recipe, by dotted key, as in `{"audio.rate": 16000}`.
+        html: Write the report to this file, as `Audit.save_html` does.
+        save: Write the findings to this CSV file, as `Audit.save` does. If it is a review's file,
+            it is also the default for `decisions`.
+        measurements: Write each clip's figures to this file, as `Audit.save_measurements` does.
+        asr: The name or folder of a Hugging Face recogniser, whose output is compared with the
+            transcripts. It needs the `asr` extra.
+        dnsmos: Also rate each clip with Microsoft's DNSMOS. It needs the `dnsmos` extra.
+        decisions: A review's file. Findings that the review has dealt with are not listed, and a
+            corpus's transcripts are checked with the review's corrections.
+        only: The names of the checks to run. By default, all of them.
+        skip: The names of the checks to leave out.
+        layout: The corpus's layout, as in `prepare`.
+        root: The folder where a list's relative paths start, as in `prepare`.
+        columns: The fields of a list that has no header, as in `prepare`.
+        column: The column that has a role, such as the text, as in `prepare`.
+        encoding: The encoding of text files that are not UTF-8.
+        join: A table of columns to add or replace by `id`, as in `prepare`.
+        jobs: The number of threads. By default, one for each core.
+        strict: Raise `DataError` if there is any finding, after writing the files.
+        run_commands: Allow a shell to run the commands in `wav.scp`, as in `prepare`.
+        progress: Show progress on standard error.
+
+    Returns:
+        The findings, and each clip's measurements.
+
+    Examples:
+        >>> found = voxmill.audit("corpus", html="audit.html")
+        >>> store = voxmill.prepare("corpus", "clean.store", "asr", exclude=found.ids)
     """
+    chosen = optional_recipe(recipe, overrides)
+    _check_outputs(html, save, measurements)
+    if not decisions and save and holds_decisions(save):
+        decisions = save
     reading = ReadOptions(layout, root, run_commands, columns, column, encoding, join)
     job = AuditJob(
         source,
         reading,
-        recipe=recipe,
+        recipe=chosen,
         asr=asr,
         dnsmos=dnsmos,
         only=only,
@@ -149,7 +197,36 @@ def audit(
         jobs=jobs,
         decisions=decisions,
     )
-    return Audit(job.run(progress=progress), job.source.decisions, job.threads)
+    result = Audit(job.run(progress=progress), job.source.decisions, job.threads)
+    if save:  # first, so that the page has the rows that a review's file gains
+        result.save(save)
+    if html:
+        result.save_html(html)
+    if measurements:
+        result.save_measurements(measurements)
+    if strict and result.findings:
+        first = result.findings[0]
+        raise DataError(
+            f"The audit has {plural(len(result.findings), 'finding')}, and a strict one allows "
+            f"none. The first is {first['check']}, of {first['id']!r}. {first['advice']}"
+        )
+    return result
+
+
+def _check_outputs(
+    html: PathLike | None, save: PathLike | None, measurements: PathLike | None
+) -> None:
+    """Refuse, before the long work, a file that cannot be written."""
+    outputs = {"--html": html, "--save": save, "--measurements": measurements}
+    for (first, path), (second, other) in combinations(outputs.items(), 2):
+        if path and other and os.path.realpath(path) == os.path.realpath(other):
+            raise UsageError(
+                f"{first} and {second} both name {other}. Give each a file of its own."
+            )
+    checks = page.check_page, lists.check_list, lists.check_measurements
+    for path, check in zip(outputs.values(), checks, strict=True):
+        if path:
+            check(path)
 
 
 def _rounded(value: float | None) -> float | None:

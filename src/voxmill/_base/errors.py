@@ -8,7 +8,11 @@ from typing import Any
 
 
 class VoxmillError(Exception):
-    """The base of every error that voxmill raises on purpose."""
+    """The base class of every error that voxmill raises on purpose.
+
+    An error of neither subclass, `UsageError` or `DataError`, means that something outside voxmill
+    failed, such as object storage or Ray. The command line then exits with status 1.
+    """
 
 
 class UsageError(VoxmillError, ValueError):

@@ -1,17 +1,12 @@
 """The commands. Each imports what it needs, so that `--help` is quick."""
 
-import os
 import re
 from dataclasses import asdict
-from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from voxmill._base.errors import DataError, UsageError
 from voxmill._cli.parsing import Argument, Command, Option
-
-if TYPE_CHECKING:
-    from voxmill._recipes.recipe import Recipe
 
 _Checks = list[str] | None
 _Text = str | None
@@ -21,7 +16,7 @@ Strict = Annotated[bool, Option(None, "Fail if any utterance is bad.")]
 RunCommands = Annotated[
     bool, Option(None, "Run commands in wav.scp that voxmill cannot do itself.")
 ]
-Changes = Annotated[
+Overrides = Annotated[
     list[str] | None, Option("KEY=VALUE", "Change a setting. May be repeated.", "--set")
 ]
 Layout = Annotated[_Text, Option("NAME", "Such as kaldi, list or text. It is found by looking.")]
@@ -127,7 +122,7 @@ def prepare(
         ),
     ],
     recipe: Annotated[str, Option("NAME|FILE", "A built-in recipe, a TOML file or a store.")],
-    changes: Changes = None,
+    overrides: Overrides = None,
     layout: Layout = None,
     root: Root = None,
     columns: Columns = None,
@@ -151,14 +146,14 @@ def prepare(
     from voxmill._corpus.options import ReadOptions
     from voxmill._preparation.options import Options
     from voxmill._preparation.prepare import prepare_with_report
-    from voxmill._recipes.recipe import recipe as load_recipe
     from voxmill._storage.paths import as_path
     from voxmill._store.manifest import is_store
+    from voxmill._store.recipes import find_recipe
 
     *corpus, store = map(as_path, paths)
     if not corpus or any(map(is_store, corpus)):
         raise UsageError("Name the corpus and then the store: voxmill prepare CORPUS STORE ...")
-    chosen = load_recipe(output.find_recipe(recipe), _overrides(changes))
+    chosen = find_recipe(recipe, _parse_overrides(overrides))
     reading = ReadOptions(layout, root, run_commands, columns, column, encoding, join)
     options = Options(jobs, strict, True, exclude or (), _parse_part(part), ray, isolate, reading)
     output.run_and_report(
@@ -179,7 +174,7 @@ def import_(
         Path, Argument("A TensorFlowTTS dump folder, or icefall's archive or its folder.")
     ],
     store: Annotated[str, Argument("A new folder or a store.")],
-    changes: Changes = None,
+    overrides: Overrides = None,
     strict: Strict = False,
     json: Json = False,
 ) -> None:
@@ -191,10 +186,10 @@ def import_(
     from voxmill._exchange.importing import import_with_report
     from voxmill._storage.paths import as_path
 
-    overrides = _overrides(changes)
+    changes = _parse_overrides(overrides)
     folder = as_path(store)
     output.run_and_report(
-        lambda: import_with_report(source, folder, overrides, strict, True), folder, as_json=json
+        lambda: import_with_report(source, folder, changes, strict, True), folder, as_json=json
     )
 
 
@@ -213,28 +208,22 @@ def info(
 ) -> None:
     """Describe a corpus or a store."""
     from voxmill._cli import output
-    from voxmill._corpus.options import ReadOptions
-    from voxmill._storage.paths import as_path
-    from voxmill._store.manifest import is_store
-    from voxmill._store.store import open_store
+    from voxmill._preparation.info import info as describe
 
-    reading = ReadOptions(layout, root, run_commands, columns, column, encoding, join)
-    stores = [path for path in paths if is_store(as_path(path))]
-    if stores and len(paths) > 1:
-        raise UsageError(f"{stores[0]} is a store. Name it alone, or name only corpora.")
-    store = open_store(stores[0]) if stores else None
-    if store is not None:
-        reading.refuse_with("a store")
-        facts = output.describe_store(store)
-    else:
-        from voxmill._corpus.survey import survey
-        from voxmill._preparation.joining import joined
-
-        facts = survey(joined(reading.read(paths), reading.join_tables()))
+    facts = describe(
+        paths,
+        layout=layout,
+        root=root,
+        columns=columns,
+        column=column,
+        encoding=encoding,
+        join=join,
+        run_commands=run_commands,
+    )
     if json:
         output.print_json(facts)
     else:
-        output.print_facts(facts, store)
+        output.print_facts(facts)
 
 
 def verify(store: str, json: Json = False) -> None:
@@ -290,7 +279,7 @@ def audit(
     asr: AuditAsr = None,
     dnsmos: Dnsmos = False,
     recipe: AuditRecipe = None,
-    changes: Changes = None,
+    overrides: Overrides = None,
     only: Only = None,
     skip: Skip = None,
     layout: Layout = None,
@@ -306,28 +295,19 @@ def audit(
 ) -> None:
     """Find what is wrong with a corpus or a store."""
     from voxmill._audit.auditing import audit as run_audit
-    from voxmill._audit.lists import check_list, check_measurements
-    from voxmill._audit.page import check_page
     from voxmill._cli import output
     from voxmill._corpus.decisions import holds_decisions
 
-    chosen = _audit_recipe(recipe, changes)
-    outputs = {"--html": html, "--save": save, "--measurements": measurements}
-    for (first, path), (second, other) in combinations(outputs.items(), 2):
-        if path and other and os.path.realpath(path) == os.path.realpath(other):
-            raise UsageError(
-                f"{first} and {second} both name {other}. Give each a file of its own."
-            )
-    for path, check in ((html, check_page), (save, check_list), (measurements, check_measurements)):
-        if path:
-            check(path)
-    is_review = bool(save and holds_decisions(save))
     result = run_audit(
         source,
-        recipe=chosen,
+        recipe=recipe,
+        overrides=_parse_overrides(overrides),
+        html=html,
+        save=save,
+        measurements=measurements,
         asr=asr,
         dnsmos=dnsmos,
-        decisions=decisions or (save if is_review else None),
+        decisions=decisions,
         only=only or None,
         skip=skip or (),
         layout=layout,
@@ -344,19 +324,16 @@ def audit(
         output.print_audit_json(result)
     else:
         output.print_audit(result, only)
-    if save:  # first, so that the page has the rows that a review's file gains
-        result.save(save)
-        advice = ""
+    if save:
+        advice, is_review = "", holds_decisions(save)
         if is_review and result.findings:
             advice = f" Kept clips stay kept. To judge the new, give {save} to `voxmill review`."
         elif not is_review and result.ids:
             advice = f" To leave those out, add --exclude {save} to `voxmill prepare`."
         say(f"Wrote the list {save}.{advice}")
     if html:
-        result.save_html(html)
         say(f"Wrote the page {html}.")
     if measurements:
-        result.save_measurements(measurements)
         advice = f"add --join {measurements} to the `voxmill prepare` command that makes the store"
         say(f"Wrote {measurements}. To filter by it, {advice}.")
     if strict and result.findings:
@@ -370,7 +347,7 @@ def review(
     asr: AuditAsr = None,
     dnsmos: Dnsmos = False,
     recipe: AuditRecipe = None,
-    changes: Changes = None,
+    overrides: Overrides = None,
     only: Only = None,
     skip: Skip = None,
     layout: Layout = None,
@@ -389,7 +366,8 @@ def review(
         source,
         save,
         port=port,
-        recipe=_audit_recipe(recipe, changes),
+        recipe=recipe,
+        overrides=_parse_overrides(overrides),
         asr=asr,
         dnsmos=dnsmos,
         only=only or None,
@@ -415,15 +393,6 @@ def review(
         )
 
 
-def _audit_recipe(name: _Text, changes: list[str] | None) -> "Recipe | None":
-    from voxmill._cli import output
-    from voxmill._recipes.recipe import recipe as load_recipe
-
-    if changes and name is None:
-        raise UsageError("--set changes a recipe. Name one with --recipe.")
-    return None if name is None else load_recipe(output.find_recipe(name), _overrides(changes))
-
-
 def align(
     paths: Annotated[
         list[str],
@@ -434,7 +403,7 @@ def align(
     recipe: Annotated[
         str, Option("NAME|FILE", "Its front end gives the phones. A store's has its aligner.")
     ] = "tts",
-    changes: Changes = None,
+    overrides: Overrides = None,
     layout: Layout = None,
     root: Root = None,
     columns: Columns = None,
@@ -455,7 +424,6 @@ def align(
     from voxmill._base.progress import format_duration
     from voxmill._cli import output
     from voxmill._exchange.textgrids import align as align_corpus
-    from voxmill._recipes.recipe import recipe as load_recipe
 
     *corpus, dest = paths
     if not corpus:
@@ -463,7 +431,8 @@ def align(
     done = align_corpus(
         corpus,
         dest,
-        load_recipe(output.find_recipe(recipe), {"text.alignments": "learn"} | _overrides(changes)),
+        recipe,
+        overrides=_parse_overrides(overrides),
         layout=layout,
         root=root,
         columns=columns,
@@ -483,36 +452,25 @@ def align(
 
 
 def identify(
-    audio: Annotated[Path, Argument("A clip, in any format and at any rate.")],
-    features: Annotated[
-        Path, Argument("A .npy or .pt spectrogram of that clip, either way round.")
-    ],
+    audio: Annotated[str, Argument("A clip, in any format and at any rate.")],
+    features: Annotated[str, Argument("A .npy or .pt spectrogram of that clip, either way round.")],
     json: Json = False,
 ) -> None:
     """Say which recipe made a spectrogram from a clip.
 
     If no built-in recipe did, search for the settings and print them as a recipe file.
     """
-    from voxmill import _identify
-    from voxmill._audio.decoding import decode
     from voxmill._cli import output
-    from voxmill._features.supplied import read_array
+    from voxmill._identify import identify as find_settings
 
-    for path in (audio, features):
-        if not path.is_file():
-            raise UsageError(f"There is no file {path}. Check the path.")
-    if audio.suffix.lower() in (".npy", ".pt"):
-        raise UsageError("Name the audio and then the array: voxmill identify AUDIO FEATURES")
-    samples, rate = decode(audio.read_bytes(), str(audio))
-    array = read_array(features.read_bytes(), str(features))
-    found = _identify.identify(samples, rate, array, str(features))
+    found = find_settings(audio, features)
     if json:
         output.print_json(found)
     else:
         output.print_identified(found)
 
 
-def _overrides(changes: list[str] | None) -> dict[str, str]:
+def _parse_overrides(changes: list[str] | None) -> dict[str, str]:
     overrides = {}
     for change in changes or ():
         key, equals, value = change.partition("=")
@@ -529,10 +487,9 @@ def demo(
     ] = "voxmill-demo",
 ) -> None:
     """Prepare a small corpus, load an epoch from it, and audit it."""
-    from voxmill._cli.demo import run_demo
-    from voxmill._storage.paths import local_path
+    from voxmill._cli.demo import demo as run_demo
 
-    run_demo(local_path(folder, "The demo"))
+    run_demo(folder)
 
 
 def recipes(
@@ -541,15 +498,14 @@ def recipes(
 ) -> None:
     """List the built-in recipes, print one, or compare two."""
     from voxmill._cli import output
-    from voxmill._recipes.recipe import recipe
-    from voxmill._recipes.toml import builtin_names
+    from voxmill._store.recipes import recipes as look_up
 
     if name is None:
-        output.print_columns((each, recipe(each)["description"]) for each in builtin_names())
+        output.print_columns(look_up().items())
     elif other is None:
-        print(output.find_recipe(name).to_toml(), end="")
+        print(look_up(name).to_toml(), end="")
     else:
-        output.print_differences(name, other)
+        output.print_differences(name, other, look_up(name, other))
 
 
 def export(

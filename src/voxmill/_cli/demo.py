@@ -11,10 +11,12 @@ from voxmill._base.errors import UsageError
 from voxmill._cli import output
 from voxmill._corpus import read_corpus
 from voxmill._loading.loader import Loader
+from voxmill._preparation.info import info
 from voxmill._preparation.options import Options
 from voxmill._preparation.prepare import update_store
 from voxmill._recipes.recipe import recipe
 from voxmill._storage.folders import walk_files
+from voxmill._storage.paths import PathLike, local_path
 from voxmill._storage.writing import is_vacant
 from voxmill._store.store import Store
 
@@ -23,7 +25,17 @@ _MARK = "SYNTHETIC.txt"  # a file that tells a copy of it from a user's own corp
 _WIDTH = 72  # of the line that draws pitch
 
 
-def run_demo(folder: Path) -> None:
+def demo(folder: PathLike = "voxmill-demo") -> Store:
+    """Prepare a small corpus, load an epoch from it and audit it, printing each step.
+
+    Args:
+        folder: A new or empty folder, or that of an earlier demo. It gets twelve synthetic clips in
+            `corpus`, their store in `demo.store`, and the audit's page in `audit.html`.
+
+    Returns:
+        The store, which has the recipe `fastpitch`.
+    """
+    folder = local_path(folder, "The demo")
     corpus, path, page = folder / "corpus", folder / "demo.store", folder / "audit.html"
     if not (corpus / _MARK).is_file():
         if not is_vacant(folder):
@@ -39,7 +51,7 @@ def run_demo(folder: Path) -> None:
     store, report = update_store(read_corpus(corpus), path, recipe("fastpitch"), Options())
     output.print_prepared(path, store, report)
     print()
-    output.print_facts(output.describe_store(store), store)
+    output.print_facts(info(store))
 
     print("\n3. row = voxmill.open(store)[0]\n")
     _show_row(store)
@@ -58,6 +70,7 @@ def run_demo(folder: Path) -> None:
     output.print_audit(result)
     print(f"Open {page.absolute()} in a browser, to see and hear each clip.")
     print("\nFor a corpus of your own: voxmill prepare CORPUS STORE --recipe fastpitch")
+    return store
 
 
 def _show_row(store: Store) -> None:

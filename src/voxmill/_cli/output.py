@@ -5,21 +5,18 @@ import sys
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from voxmill._base.errors import UnlistedError, plural, printable
+from voxmill._base.errors import plural, printable
 from voxmill._base.progress import format_duration
 from voxmill._corpus.understanding import describe_understanding, describe_unread_text
-from voxmill._features.labels import labels_of
-from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of
-from voxmill._recipes.toml import builtin_names, toml_value
+from voxmill._recipes.toml import toml_value
 from voxmill._storage.paths import AnyPath, as_path
-from voxmill._store.manifest import is_store
-from voxmill._store.store import Store, describe_size, open_store, view_of
+from voxmill._store.store import Store, describe_size
 
 if TYPE_CHECKING:
     from voxmill._audit.auditing import Audit
@@ -133,41 +130,9 @@ def _megabytes(size: int) -> str:
     return f"{size / 1e6:,.1f} MB"
 
 
-def describe_store(store: Store) -> dict[str, Any]:
-    """Return what `info --json` prints of a store."""
-    snapshot = view_of(store).snapshot
-    with suppress(UnlistedError):  # the keys may allow only reading
-        snapshot.check_files()
-
-    def figure(value: Any) -> Any:
-        return None if np.isnan(value).any() else np.asarray(value).tolist()
-
-    return {
-        "layout": snapshot.manifest.layout,
-        "utterances": len(store),
-        "seconds": store.seconds,
-        "speakers": len(np.unique(snapshot.numbers("speaker_id"))),
-        "rates": [store.recipe["audio.rate"]] if snapshot.manifest.samples else [],
-        "splits": {name: len(part) for name, part in store.splits.items()},
-        "recipe": store.recipe.name,
-        "settings": settings_of(store.recipe).tree(),
-        "features": {
-            name: {"dtype": entry.dtype, "shape": entry.shape, "fingerprint": entry.fingerprint}
-            for name, entry in snapshot.manifest.features.items()
-        },
-        "labels": {name: each.ids for name, each in labels_of(settings_of(store.recipe)).items()},
-        "stats": {
-            name: {key: figure(value) for key, value in vars(found).items()}
-            for name, found in store.stats.items()
-        },
-        "bytes": sum(snapshot.shard_files().values()),
-        "dropped": sum(kind != "unread" for kind in store.notices["kind"].to_pylist()),
-        "rejected": store.rejected,
-    }
-
-
-def print_facts(facts: dict[str, Any], store: Store | None = None) -> None:
-    """Print what `describe_store` found of a store, or `survey` of a corpus."""
+def print_facts(facts: dict[str, Any]) -> None:
+    """Print what `info` found of a store or a corpus."""
+    is_of_store = "recipe" in facts
     rates = ", ".join(f"{rate:,}" for rate in facts["rates"])
     rows = [
         ("Layout", facts["layout"]),
@@ -181,12 +146,11 @@ def print_facts(facts: dict[str, Any], store: Store | None = None) -> None:
         rows.append(("Splits", ", ".join(f"{name} {n:,}" for name, n in facts["splits"].items())))
     if facts.get("columns"):
         rows.append(("Other columns", ", ".join(facts["columns"])))
-    if store is None:
+    if not is_of_store:
         rows += describe_understanding(facts["understood"])
     else:
         rows.append(("Recipe", facts["recipe"]))
-        if "tokens" in facts["features"]:
-            spelling = settings_of(store.recipe).text.spelled_with
+        if spelling := facts["spelled_with"]:
             dropped = f"{plural(facts['dropped'], 'character')} dropped or unknown"
             rows.append(("Text", f"spelled with {spelling}; {dropped}"))
         for name, ids in facts["labels"].items():
@@ -199,7 +163,7 @@ def print_facts(facts: dict[str, Any], store: Store | None = None) -> None:
         print("  and more, which --json lists")
     if facts.get("unread_text"):
         print("", "No row has a transcript.", *describe_unread_text(facts["unread_text"]), sep="\n")
-    if store is not None:
+    if is_of_store:
         print()
         heading = ("Feature", "Type", "Width", "Mean", "Std", "Min", "Max")
         print_columns([heading, *(_feature_row(name, facts) for name in facts["features"])])
@@ -215,18 +179,11 @@ def _feature_row(name: str, facts: dict[str, Any]) -> list[str]:
     return [name, feature["dtype"], str(np.prod(feature["shape"], dtype=int)), *figures]
 
 
-def find_recipe(name: str) -> Recipe:
-    """Return a built-in recipe, a file's or a store's."""
-    is_folder = name not in builtin_names() and is_store(as_path(name))
-    return open_store(name).recipe if is_folder else recipe(name)
-
-
-def print_differences(first: str, second: str) -> None:
+def print_differences(first: str, second: str, found: dict[str, tuple[Any, Any]]) -> None:
     def shown(value: Any) -> str:
         text = "-" if value is None else toml_value(value)
         return text if len(text) <= 50 else f"{text[:23]} ... {text[-22:]}"
 
-    found = differences(find_recipe(first), find_recipe(second))
     if found:
         rows = [(key, shown(a), shown(b)) for key, (a, b) in found.items()]
         print_columns([("Setting", first, second), *rows])

@@ -45,7 +45,15 @@ FORMATS: dict[str, Callable[[Export], str]] = {
 
 
 def export(store: Store | PathLike, dest: PathLike, to: str, *, progress: bool = True) -> None:
-    """Write a store or view into the new or empty folder `dest`, in the format `to`."""
+    """Write a store as the files that another tool reads.
+
+    Args:
+        store: A store, a view or a store's path.
+        dest: A new or empty folder. If the export fails, nothing is left in it.
+        to: The format: "piper", "f5-tts", "styletts2", "ljspeech", "audiofolder", "parquet",
+            "lhotse", "kaldi", "fastpitch", "tensorflow-tts", "nemo", "deepspeech" or "icefall".
+        progress: Show progress on standard error.
+    """
     opened = open_store(store) if isinstance(store, str | os.PathLike) else store
     export_with_advice(opened, as_path(dest), to, progress)
 

@@ -29,13 +29,18 @@ def import_store(
 ) -> Store:
     """Copy another pipeline's features into a store, without computing them again.
 
+    This is the command `voxmill import`.
+
     Args:
-        source: A TensorFlowTTS dump folder, icefall's archive of language-model data, or a
-            folder with its `lm_data.pt` and perhaps `bpe.model`.
+        source: A TensorFlowTTS dump folder, icefall's archive of language-model data, or a folder
+            with icefall's `lm_data.pt` and perhaps `bpe.model`.
         store: A new or empty folder, or a store to bring up to date.
         overrides: Settings that the source does not record, such as `audio.rate` or `text.model`.
         strict: Fail if any utterance is bad.
         progress: Show progress on standard error.
+
+    Returns:
+        The store.
     """
     return import_with_report(Path(source), as_path(store), overrides or {}, strict, progress)[0]
 

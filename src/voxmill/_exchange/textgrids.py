@@ -33,9 +33,9 @@ from voxmill._preparation.report import Report
 from voxmill._preparation.scan import Scan, scan_corpus
 from voxmill._preparation.vocabulary import Transcripts, fit_to_corpus
 from voxmill._recipes.recipe import Recipe, bind_functions, settings_of
-from voxmill._recipes.recipe import recipe as load_recipe
 from voxmill._recipes.schema import Settings
 from voxmill._storage.paths import PathLike, as_path, local_path
+from voxmill._store.recipes import Overrides, find_recipe
 from voxmill._text.base import LEARN
 from voxmill._text.encoder import Encoder
 
@@ -51,8 +51,8 @@ class Alignments:
 
     Attributes:
         scores: The `alignment_score` of each utterance that has a TextGrid, by its id.
-        rejected: The others, each with its `id`, `line` and `reason`.
-        seconds: The length of the audio that was aligned.
+        rejected: The other utterances, each with its `id`, `line` and `reason`.
+        seconds: The duration of the audio that was aligned.
     """
 
     scores: dict[str, float]
@@ -68,6 +68,7 @@ def align(
     dest: PathLike,
     recipe: Recipe | PathLike = "tts",
     *,
+    overrides: Overrides = None,
     layout: str | None = None,
     root: PathLike | None = None,
     columns: ColumnOrder = None,
@@ -80,20 +81,34 @@ def align(
     progress: bool = True,
     exclude: IdSource = (),
 ) -> Alignments:
-    """Write `dest/<id>.TextGrid` for each utterance, with the tiers `words` and `phones`.
+    """Align a corpus, and write `dest/<id>.TextGrid` with the tiers `words` and `phones`.
 
-    The aligner is learnt from the corpus, unless the recipe is that of a store which has one. Bad
-    utterances are skipped and logged, and too many fail the run, as in `prepare`.
+    The aligner is trained on the corpus, unless the recipe comes from a store that already has one.
+    As in `prepare`, bad utterances are skipped and logged, and too many of them fail the run.
 
     Args:
-        corpus: As for `prepare`.
-        dest: A new or empty folder. It also gets `alignment_scores.csv`.
-        recipe: Its front end decides what the phones are: by default, the text's letters.
-        layout, root, columns, column, encoding, join, jobs, strict, run_commands, progress,
-            exclude: As for `prepare`.
+        corpus: A corpus, in any form that `prepare` takes.
+        dest: A new or empty folder. `alignment_scores.csv` is written there too.
+        recipe: A recipe, in any form that `prepare` takes. Its text front end decides what the
+            phones are. By default they are the transcript's letters.
+        overrides: Changes to the recipe, by dotted key, as in `{"audio.rate": 16000}`.
+        layout: The corpus's layout, as in `prepare`.
+        root: The folder where a list's relative paths start, as in `prepare`.
+        columns: The fields of a list that has no header, as in `prepare`.
+        column: The column that has a role, such as the text, as in `prepare`.
+        encoding: The encoding of text files that are not UTF-8.
+        join: A table of columns to add or replace by `id`, as in `prepare`.
+        jobs: The number of threads. By default, one for each core.
+        strict: Fail if any utterance is bad.
+        run_commands: Allow a shell to run the commands in `wav.scp`, as in `prepare`.
+        progress: Show progress on standard error.
+        exclude: Ids to leave out, or a file of them, as in `prepare`.
+
+    Returns:
+        The score of each utterance, and the utterances that were rejected.
     """
     threads, folder = thread_count(jobs), local_path(as_path(dest), "The folder of TextGrids")
-    chosen = load_recipe(load_recipe(recipe), {"text.alignments": LEARN})
+    chosen = find_recipe(recipe, {**(overrides or {}), "text.alignments": LEARN})
     if not learnt_durations_of(settings_of(chosen)):
         raise UsageError(f"The recipe {chosen.name} has durations of its own. Use another.")
     bind_functions(chosen)

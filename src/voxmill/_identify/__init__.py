@@ -4,16 +4,20 @@ The built-in recipes are tried first. Failing those, `first_guess` places the fr
 `search` refines the settings up to the filter bank, and `scaling` finds what came after it.
 """
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from voxmill._audio.decoding import checked_mono, decode
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError, VoxmillError, plural
+from voxmill._base.errors import DataError, UsageError, VoxmillError, plural
 from voxmill._features.spectrogram import SpectrogramFeature, spectrograms_of
+from voxmill._features.supplied import read_array
 from voxmill._identify.comparison import (
     TOLERANCE,
     Clip,
@@ -30,6 +34,7 @@ from voxmill._identify.search import approximate, exact_candidates
 from voxmill._recipes.recipe import Recipe, recipe, settings_of
 from voxmill._recipes.toml import builtin_names, extends_another, to_toml
 from voxmill._recipes.tree import Tree, flatten
+from voxmill._storage.paths import PathLike, as_path
 
 _MOST_BINS = 2**13 + 1
 _RESEMBLING_MISFIT = 0.4  # the misfit under which an array is taken to show this clip
@@ -79,12 +84,55 @@ class Match:
         return {"recipe": self.recipe, "error": error, "settings": self.settings, "notes": notes}
 
 
-def identify(samples: Array, rate: int, array: Array, name: str = "The array") -> dict[str, Any]:
-    """Find the recipes that make `array`, either way round, from one channel of samples.
+def identify(
+    audio: PathLike | ArrayLike, features: PathLike | ArrayLike, *, rate: int | None = None
+) -> dict[str, Any]:
+    """Find the settings that made a spectrogram, given the clip that it was made from.
 
-    The result has `matches`, best first, each with its `recipe`, `error`, `settings` and `notes`.
-    If there is none, `notes` says what is known, and `nearest` may be a recipe that comes close.
+    The built-in recipes are tried first. If none fits, the settings are searched for. The result
+    has these keys:
+
+    - `matches`: the recipes that fit, best first. Each has its `recipe` (a built-in recipe's name,
+      or TOML), its `error`, `notes`, and `settings` by dotted key. The settings are the changes
+      that a built-in recipe needs, or all that the TOML has.
+    - `nearest`: if nothing fits, settings that come close, in the same form. Otherwise None.
+    - `notes`: if nothing fits, sentences that say what is known.
+
+    Args:
+        audio: An audio file in any format and at any rate, or samples of shape (n,) or (n,
+            channels).
+        features: The spectrogram, as a `.npy` or `.pt` file or as an array. Time may be either
+            axis.
+        rate: The sample rate, if `audio` is an array of samples.
+
+    Returns:
+        The dict that `voxmill identify --json` prints.
     """
+    if isinstance(audio, str | os.PathLike):
+        if rate is not None:
+            raise UsageError("rate is only for an array of samples. A file has its own.")
+        if as_path(audio).suffix.lower() in (".npy", ".pt"):
+            raise UsageError("Name the audio and then the array: voxmill identify AUDIO FEATURES")
+        samples, rate = decode(_contents(audio), str(audio))
+    else:
+        samples = checked_mono(audio, rate)
+    assert rate is not None
+    if isinstance(features, str | os.PathLike):
+        name, array = str(features), read_array(_contents(features), str(features))
+    else:
+        name, array = "The array", np.asarray(features)
+        if array.dtype.kind not in "fiu" or not array.size or not np.isfinite(array).all():
+            raise UsageError("features must be a file, or an array of finite numbers.")
+    return _identify(samples, int(rate), array, name)
+
+
+def _contents(file: PathLike) -> bytes:
+    if not (path := as_path(file)).is_file():
+        raise UsageError(f"There is no file {path}. Check the path.")
+    return path.read_bytes()
+
+
+def _identify(samples: Array, rate: int, array: Array, name: str) -> dict[str, Any]:
     values = np.squeeze(array)
     if values.ndim != 2:
         raise DataError(

@@ -31,47 +31,68 @@ from voxmill._store.store import Store
 
 
 class Loader:
-    """Padded batches from a store. Each loop is one epoch, and the next loop is the next epoch.
+    """An iterable of padded batches from a store. Each loop over it is the next epoch.
 
-    Every rank has `len(loader)` steps in every epoch, and together they see each utterance once.
-    A batch is a dict: each field, padded at the end and normalised as the recipe says, with
-    `<field>_lengths` beside it; and `id`, `index` (row numbers), `speaker_id` and `repeated`, which
-    marks rows that are there only to fill a step or a shape. Its arrays are the caller's to keep.
+    Every rank has `len(loader)` steps in every epoch, and together the ranks see each utterance
+    once. A batch is a dict, whose arrays are not reused, so you may keep or change them. It has:
+
+    - each field, such as `mel`, padded at the end and normalised as the recipe says;
+    - `<field>_lengths`, the length of each row before padding;
+    - `id`, `index` (row numbers) and `speaker_id`;
+    - `repeated`, which marks rows that only fill a step or a shape. Leave them out of metrics.
 
     Args:
-        store: A store, a view or a mix.
-        batch_size: Utterances in a batch, or with a budget the most that a batch may have.
-        max_frames, max_seconds, max_tokens: Budgets for each rank's batch, padding included. All
-            that are given hold. A dict names the fields to count, as in `{"codes": 8192}`.
+        store: A store, a view of one, or a mix.
+        batch_size: The number of utterances in a batch. With a budget such as `max_frames`, it is
+            the most that a batch may have.
+        max_frames: A budget of frames for each rank's batch, padding included. A dict names the
+            fields to count. If several budgets are given, every batch keeps within all of them.
+        max_seconds: The same kind of budget, in seconds of audio.
+        max_tokens: The same kind of budget, in tokens. A dict names the fields to count, as in
+            `{"codes": 8192}`.
         max_sent_len: With `batch_size`, make batches of longer sentences smaller, as icefall does.
-        pack: Fill each of `batch_size` rows with whole examples, up to its share of the budget.
-        seed: With the epoch, this decides every draw. It must be the same on every rank.
+        pack: Fill each of the `batch_size` rows with whole examples, up to the row's share of the
+            budget.
+        seed: The seed of the order and of every random draw, together with the epoch. It must be
+            the same on every rank.
         shuffle: If false, every epoch is in the store's order.
-        shortest_first: The number of epochs that go from the shortest utterance to the longest.
-            By default it is the recipe's `batch.shortest_first`, if they are shuffled.
-        shuffle_window: A larger store is shuffled in windows of this many utterances.
-        drop_last: Leave out a last step that is not full and, without a budget, a short batch.
+        shortest_first: The number of initial epochs that run from the shortest utterance to the
+            longest (SortaGrad). By default it is the recipe's `batch.shortest_first`, or 0 without
+            shuffling.
+        shuffle_window: A store with more utterances than this is shuffled in windows of this size.
+        drop_last: Drop the last step if it is not full. Without a budget, also drop short batches.
         balance: A column or a label, such as "speaker", whose values get equal shares of an epoch.
-        rank, world_size: By default those of `torch.distributed` or JAX, if one is running.
-        fields: The features and columns to load; by default, all the features.
+        rank: This process's rank. By default, that of `torch.distributed` or JAX, if one is
+            running.
+        world_size: The number of ranks. Its default is found in the same way.
+        fields: The features and columns to load. By default, all the features.
         augment: False switches the recipe's augmentation off, for validation. A dict changes its
             settings, as in `{"speed": [0.9, 1.0, 1.1]}`.
-        crop: False gives whole clips where the recipe has `batch.crop_frames`; a number sets it.
-        short_clips: "pad" or "loop" a clip that is shorter than the crop, or "reject" it. By
-            default it is the recipe's `batch.short_clips`.
-        prompt: A column, such as "speaker". Each row comes with another that has the same value,
-            as `prompt_id` and `prompt_<field>`.
-        windows: Join a recording's neighbouring rows into Whisper's windows of up to 30 s. A dict
-            sets the chances of `timestamps` and `previous_text`, and the share of `no_speech`.
-        pad_to_multiple: Round padded lengths up to a multiple: one number, or one for each field.
-            Fields that count the same frames, tokens or samples are padded alike.
-        shapes: Use at most this many shapes of batch, for XLA and `torch.compile`.
-        format: Give batches as "transformers", "lhotse" (icefall) or "nemo" models take them.
-        framework: The type of the arrays.
+        crop: False gives whole clips even if the recipe sets `batch.crop_frames`. A number sets the
+            length of the crop, in frames.
+        short_clips: How to treat a clip that is shorter than the crop: "pad", "loop" or "reject".
+            By default it is the recipe's `batch.short_clips`.
+        prompt: A column, such as "speaker". Each row then comes with another utterance that has the
+            same value, as `prompt_id` and `prompt_<field>`.
+        windows: Join neighbouring rows of a recording into Whisper's windows of up to 30 s. A dict
+            sets the probabilities of `timestamps` and `previous_text`, and the share of
+            `no_speech`.
+        pad_to_multiple: Round padded lengths up to a multiple of this number. A dict gives a number
+            for each field. Fields that count the same frames, tokens or samples are padded alike.
+        shapes: Use at most this many batch shapes, so that XLA or `torch.compile` recompiles less.
+        format: Arrange batches as the models of "transformers", "lhotse" (icefall) or "nemo" take
+            them.
+        framework: The library whose arrays a batch has: "numpy", "torch", "tensorflow" or "jax".
         pin_memory: Put PyTorch's tensors in page-locked memory.
         device: Move PyTorch's or JAX's arrays to this device.
-        prefetch: Batches to make ahead, on threads. With 0 a local store uses no threads.
-        threads: The number of those threads.
+        prefetch: The number of batches to make ahead, on threads. With 0, a local store uses no
+            threads.
+        threads: The number of threads that make batches.
+
+    Examples:
+        >>> loader = voxmill.Loader(voxmill.open("demo.store"), batch_size=4)
+        >>> for batch in loader:
+        ...     mel, lengths = batch["mel"], batch["mel_lengths"]
     """
 
     def __init__(
@@ -209,17 +230,17 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        """The epoch that is under way, or else the next."""
+        """The number of the epoch that is under way or, between loops, of the next one."""
         return self._sampler.epoch
 
     @property
     def steps_left(self) -> int:
-        """The steps that the next loop will have: fewer than `len(self)` after a resume."""
+        """The number of steps in the next loop. After resuming, it is less than `len(loader)`."""
         return self._sampler.steps_left
 
     @property
     def batch_sampler(self) -> BatchSampler:
-        """The row numbers of each batch, with this loader's epoch and state."""
+        """A sampler of each batch's row numbers, which shares this loader's epoch and state."""
         if isinstance(self._collator, PackCollator):
             raise UsageError(
                 "A list of rows cannot say how they are packed. Use as_torch_loader()."
@@ -227,26 +248,42 @@ class Loader:
         return BatchSampler(self._sampler)
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next loop this epoch. A state that was just loaded for it still holds."""
+        """Choose the epoch of the next loop.
+
+        Args:
+            epoch: The epoch's number, from 0. If a state was just loaded for this same epoch, the
+                loop still resumes from that state.
+        """
         self._sampler.set_epoch(epoch)
 
     def state_dict(self, steps: int | None = None) -> dict[str, Any]:
-        """Return the position after the batches that were used: small, JSON, alike on every rank.
+        """Return the position after the batches that have been used, to save in a checkpoint.
 
-        What PyTorch's DataLoader and Accelerate prefetch is allowed for. Any other consumer that
-        prefetches gives `steps`: how many batches of the latest loop it has used.
+        The state is small, can be saved as JSON, and is the same on every rank. It allows for the
+        batches that PyTorch's `DataLoader` and Accelerate have prefetched.
+
+        Args:
+            steps: The number of batches of the latest loop that have been used. It is needed only
+                behind another prefetcher, such as `tf.data`.
         """
         return self._sampler.state(steps)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next loop yield what the saved loop had left, on any number of ranks."""
+        """Make the next loop yield the batches that a saved loop had left.
+
+        The number of ranks may have changed. A state from another store, view or settings is
+        refused, with a message that says what differs.
+
+        Args:
+            state: The result of `state_dict`.
+        """
         trainers.load_state(self._sampler, state)
 
     def as_tf_dataset(self) -> Any:
-        """Return a `tf.data.Dataset`, each pass over which is a loop over this loader.
+        """Return the batches as a `tf.data.Dataset`. Each pass over it is one epoch.
 
-        Load any state first. A dataset that starts mid-epoch has an unknown cardinality, since its
-        first whole pass is shorter than the rest.
+        Load any state first. A dataset that starts in mid-epoch has an unknown cardinality, since
+        its first pass is shorter than the rest.
         """
         if not self.steps_left:  # an empty first pass would end a `repeat()`
             self.set_epoch(self.epoch + 1)
@@ -254,15 +291,19 @@ class Loader:
         return frameworks.make_tf_dataset(batches, self._sampler, self._collator, self._format)
 
     def as_torch_loader(self, num_workers: int = 0, **options: Any) -> Any:
-        """Return a `DataLoader` that Accelerate and Lightning take as it is.
+        """Return the batches as a `DataLoader`, which Accelerate and Lightning take as it is.
 
-        It shares this loader's epoch and state. Any `options` are `DataLoader`'s own.
+        The `DataLoader` shares this loader's epoch and state.
+
+        Args:
+            num_workers: The number of worker processes.
+            **options: Other arguments of `torch.utils.data.DataLoader`.
         """
         options = {"pin_memory": self._conversion[1], "num_workers": num_workers, **options}
         return frameworks.make_torch_loader(self._sampler, self._collator, self._format, **options)
 
     def as_torch_parts(self) -> dict[str, Any]:
-        """Return `dataset`, `batch_sampler` and `collate_fn`, for `DataLoader(**parts)`."""
+        """Return the `dataset`, `batch_sampler` and `collate_fn`, for `DataLoader(**parts)`."""
         return {
             "dataset": frameworks.Items(self._collator, self._sampler),
             "batch_sampler": self.batch_sampler,

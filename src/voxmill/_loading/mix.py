@@ -26,7 +26,10 @@ _log = logging.getLogger("voxmill")
 
 
 class Mix:
-    """Stores mixed by weight, for a `Loader`. As a sequence it is their rows, end to end."""
+    """Several stores mixed by weight, for a `Loader`. `voxmill.mix` makes one.
+
+    As a sequence, a mix has the rows of its first store, then those of the second, and so on.
+    """
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
@@ -45,11 +48,12 @@ class Mix:
 
     @property
     def stores(self) -> tuple[Store, ...]:
+        """The stores or views that are mixed, in the order given."""
         return tuple(map(Store, self._dataset.views))
 
     @property
     def quotas(self) -> tuple[int, ...]:
-        """The utterances that each store gives to every epoch."""
+        """The number of utterances that each store contributes to every epoch."""
         return tuple(self._dataset.quotas or ())
 
     @property
@@ -59,7 +63,7 @@ class Mix:
 
     @property
     def speakers(self) -> Mapping[str, int]:
-        """The ids that batches use. None of them moves when a store gains a speaker."""
+        """Each speaker's id in batches. No id changes when a store gains a speaker."""
         return MappingProxyType(self._dataset.joint.speakers.ids)
 
 
@@ -71,20 +75,24 @@ def mix(
     temperature: float = 1,
     recipe: Recipe | PathLike | None = None,
 ) -> Mix:
-    """Mix stores, so that each gives a fixed share of every epoch.
+    """Mix several stores, so that each contributes a fixed share of every epoch.
 
-    Each store goes round its own utterances in a fixed order, carrying on from epoch to epoch, so
-    that each of them comes once in every round.
+    Each store cycles through its utterances in a fixed order, continuing from one epoch to the
+    next, so every utterance comes once in each cycle.
 
     Args:
         stores: Stores or views, whose features were computed in the same way. They may differ in
             their languages, learnt vocabularies, classes and speakers.
-        weights: Their shares of an epoch's utterances; by default, their sizes. With "seconds",
-            the hours that each holds decide its share of the hours that are heard.
-        size: The utterances in an epoch. By default, as many as the stores hold together.
-        temperature: Shares go by the weights to the power 1 / temperature, so a higher one evens
-            them out.
-        recipe: An earlier mix's recipe, or its saved file. Its ids and normalisation hold.
+        weights: Each store's share of an epoch's utterances. By default, the weights are the
+            stores' sizes. With "seconds", each store's duration decides its share of an epoch's
+            audio.
+        size: The number of utterances in an epoch. By default, as many as the stores have together.
+        temperature: The weights are raised to the power 1 / temperature, so a higher temperature
+            makes the shares more even.
+        recipe: An earlier mix's recipe, or its saved file, whose ids and normalisation are kept.
+
+    Returns:
+        The mix, which a `Loader` takes in place of a store.
     """
     stores = list(stores) if isinstance(stores, Iterable) and not isinstance(stores, Store) else []
     if not stores or not all(isinstance(s, Store) for s in stores):

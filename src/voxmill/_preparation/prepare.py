@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 from voxmill._alignment.rows import Rows
 from voxmill._base.errors import UsageError
@@ -45,12 +46,12 @@ from voxmill._preparation.report import Report, report_on, warnings_about, with_
 from voxmill._preparation.scan import Scan, scan_corpus
 from voxmill._preparation.vocabulary import Transcripts, fit_from_store, fit_to_corpus
 from voxmill._recipes.recipe import Recipe, bind_functions, evaluator_of, settings_of
-from voxmill._recipes.recipe import recipe as load_recipe
 from voxmill._storage.paths import AnyPath, PathLike, as_path
 from voxmill._storage.text_files import checked_encoding
 from voxmill._store.fitted import classes_in
 from voxmill._store.hash_cache import Records
 from voxmill._store.manifest import MANIFEST, is_store, last_manifest
+from voxmill._store.recipes import Overrides, find_recipe
 from voxmill._store.shard_index import StoredShards
 from voxmill._store.shards import FeatureDirectory
 from voxmill._store.snapshot import Snapshot
@@ -155,6 +156,7 @@ def prepare(
     store: PathLike,
     recipe: Recipe | PathLike,
     *,
+    overrides: Overrides = None,
     layout: str | None = None,
     root: PathLike | None = None,
     columns: ColumnOrder = None,
@@ -166,41 +168,57 @@ def prepare(
     run_commands: bool = False,
     progress: bool = True,
     exclude: IdSource = (),
+    part: tuple[int, int] | None = None,
     ray: str | None = None,
     isolate: bool = False,
-) -> Store:
-    """Compute a corpus's features into a store, and return it. A rerun computes only what changed.
+) -> Store | Any:  # None only with `part`, which other callers need not rule out
+    """Compute a corpus's features into a store. A later run computes only what has changed.
 
-    Bad utterances are skipped, logged and listed in `store.rejected`. The run fails, keeping its
-    work, if none is good, or if more than both 10 and `corpus.max_rejected` of them are bad.
+    Bad utterances are skipped, logged and listed in `store.rejected`.
 
     Args:
-        corpus: A folder, a list of clips or a file of text, or several, joined in order. Or
-            rows such as `{"audio": path, "text": "Hello."}`, from any iterable.
-        store: A new or empty folder, or a store to bring up to date. Both this and the corpus
-            may be URLs, such as `s3://bucket/lj.store`.
-        recipe: A built-in recipe's name, a TOML file, or a `Recipe`.
-        layout: The corpus's layout, if it is not to be found by looking.
-        root: The folder where a list's relative paths start, if not beside or above the list.
-        columns: What each field of a list with no header is, as in "audio,speaker,-,text".
+        corpus: A folder, a list of clips or a text file, or several of them, which are joined in
+            order. It may also be any iterable of rows, such as `{"audio": path, "text": "Hello."}`.
+        store: A new or empty folder, or a store to bring up to date. The store and the corpus may
+            be URLs, such as `s3://bucket/lj.store`.
+        recipe: A built-in recipe's name, a TOML file, a store's path or a `Recipe`.
+        overrides: Changes to the recipe, by dotted key, as in `{"audio.rate": 16000}`.
+        layout: The corpus's layout, such as "kaldi". By default it is detected.
+        root: The folder where a list's relative paths start, if it is not beside or above the list.
+        columns: The role of each field of a list that has no header, as in "audio,speaker,-,text".
         column: The column that has a role, as in `{"text": "label"}` or "text=label".
-        encoding: That of text files with no byte-order mark, if it is not UTF-8.
-        join: A table with a column `id`, whose other columns are added, or replace the corpus's
-            where they are not empty: a file, a PyArrow or pandas table, rows, or several.
-        jobs: The number of threads; by default, one for each core.
-        strict: Fail if any utterance is bad, or its text loses a letter or a digit.
-        run_commands: Run the commands in `wav.scp` that voxmill cannot do itself, in a shell.
+        encoding: The encoding of text files that have no byte-order mark, if it is not UTF-8.
+        join: A table with a column `id`. Its other columns are added to the corpus's, or replace
+            them where a cell is not empty. It may be a file, a PyArrow or pandas table, rows, or
+            several of those.
+        jobs: The number of threads. By default, one for each core.
+        strict: Fail if any utterance is bad, or if its transcript loses a letter or a digit.
+        run_commands: Allow a shell to run the commands in a Kaldi `wav.scp` that voxmill cannot
+            carry out itself.
         progress: Show progress on standard error.
-        exclude: Ids to leave out, or a file of them such as `audit --save` writes.
+        exclude: Ids to leave out, or a file of them such as `voxmill audit --save` writes.
+        part: Compute only one part of the corpus, such as `(1, 8)` for the first of eight. When
+            every part is done, a last run without `part` joins them.
         ray: The address of a Ray cluster to compute on, or "auto".
-        isolate: Compute in child processes, so that a clip which crashes a decoder is rejected.
+        isolate: Compute in child processes, so that a clip which crashes a decoder is only
+            rejected.
+
+    Returns:
+        The store, or None with `part`.
+
+    Raises:
+        DataError: If no utterance is usable, or if the bad ones are more than 10 and also more than
+            the share `corpus.max_rejected`. The work that was done is kept for the next run.
+
+    Examples:
+        >>> store = voxmill.prepare("LJSpeech-1.1", "lj.store", recipe="fastpitch")
     """
     reading = ReadOptions(layout, root, run_commands, columns, column, encoding, join)
-    options = Options(jobs, strict, progress, exclude, None, ray, isolate, reading)
-    made, report = prepare_with_report(corpus, as_path(store), load_recipe(recipe), options)
+    options = Options(jobs, strict, progress, exclude, part, ray, isolate, reading)
+    chosen = find_recipe(recipe, overrides)
+    made, report = prepare_with_report(corpus, as_path(store), chosen, options)
     for line in report.describe_changes():
         _log.info(line)
-    assert made is not None  # only a part makes none
     return made
 
 

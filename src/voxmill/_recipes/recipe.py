@@ -42,10 +42,17 @@ from voxmill.dsp._padding import pad, stack_frames
 
 @dataclass(frozen=True)
 class Statistics:
-    """A feature's raw values over a whole store, or one of its speakers, in float64.
+    """The statistics of a feature's raw values, over a whole store or one of its speakers.
 
-    Each figure is a float, or for a spectrogram an array with one value for each bin. `count` is
-    the number of frames. Pitch counts voiced frames only; with none, the figures are NaN.
+    Each figure but `count` is a float or, for a spectrogram, a float64 array with one value for
+    each bin. Pitch counts only voiced frames. If there is none, the figures are NaN.
+
+    Attributes:
+        count: The number of frames.
+        mean: The mean.
+        std: The standard deviation.
+        min: The least value.
+        max: The greatest value.
     """
 
     count: int
@@ -56,9 +63,15 @@ class Statistics:
 
 
 class Recipe:
-    """A frozen, checked description of how a corpus becomes features and batches.
+    """The settings by which a corpus becomes features and batches. A recipe is immutable.
 
-    Get one from `voxmill.recipe` or from a store. `recipe["features.mel.hop"]` reads a setting.
+    Get one from `voxmill.recipe`, or from a store as `store.recipe`. A store's recipe also has the
+    values that were fitted to its corpus, such as the vocabulary and the statistics, so it can
+    process text and audio at inference exactly as in training.
+
+    Examples:
+        >>> voxmill.recipe("fastpitch")["features.mel.hop"]
+        256
     """
 
     _functions: Functions = MappingProxyType({})  # those that it was made with
@@ -69,6 +82,7 @@ class Recipe:
 
     @property
     def name(self) -> str:
+        """The recipe's name, such as "fastpitch"."""
         return self._settings.name
 
     @property
@@ -84,7 +98,7 @@ class Recipe:
 
     @property
     def languages(self) -> tuple[str, ...]:
-        """The codes of the languages that its tokens were fitted on, as far as it knows them."""
+        """The codes of the languages that the tokens were fitted on, as far as they are known."""
         return self._settings.text.fitted_languages if tokens_of(self._settings) else ()
 
     @property
@@ -94,12 +108,12 @@ class Recipe:
 
     @property
     def stats(self) -> Mapping[str, Statistics]:
-        """The statistics of the store that it is from, if it is unchanged."""
+        """Each feature's statistics, if the recipe comes from a store and has not been changed."""
         return MappingProxyType(self._statistics)
 
     @property
     def speakers(self) -> Mapping[str, int]:
-        """Each speaker's id, if it is from a store that names them."""
+        """Each speaker's id, if the recipe comes from a store whose speakers have names."""
         return self._settings.speakers
 
     def __getitem__(self, key: str) -> Any:
@@ -109,14 +123,17 @@ class Recipe:
         return flat[key]
 
     def to_toml(self) -> str:
-        """Return every setting, as a file that `voxmill.recipe` reads."""
+        """Return every setting as TOML, which `voxmill.recipe` can read from a file."""
         return to_toml(self._settings.tree())
 
     def save(self, path: PathLike) -> None:
-        """Write one file that `voxmill.recipe` reads anywhere, with no need of the store.
+        """Write the recipe as one TOML file, which `voxmill.recipe` reads without the store.
 
-        It is TOML, and has the vocabulary, speakers and statistics, and any dictionary or model.
-        A file that is there is replaced only if voxmill wrote it and nobody has changed it.
+        The file includes the vocabulary, speakers and statistics, and any dictionary or model.
+
+        Args:
+            path: The file to write. An existing file is replaced only if voxmill wrote it and
+                nobody has changed it.
         """
         tree: Tree = self._settings.tree() | {STATISTICS: {}, PACKED: {}}
         for key, contents in read_files(self._settings).items():
@@ -132,9 +149,14 @@ class Recipe:
     def encode(
         self, text: str, *, language: str | None = None, task: str | None = None
     ) -> list[int]:
-        """Return the token ids of a text, as in training. No word's spelling is left to chance.
+        """Return the token ids of a text, as in training, but with no random choice of spellings.
 
-        `language` and `task` are as a row's cells. A recipe that was fitted on several needs them.
+        Args:
+            text: The text, as it would stand in the corpus.
+            language: The text's language, as in a row of the corpus. A recipe that was fitted on
+                several languages needs it.
+            task: The task, as in a row of the corpus. A recipe that was fitted on several tasks
+                needs it.
         """
         notices: list[Notice] = []
         with self._reading("encode", text, language, task) as (settings, encoder, normalised):
@@ -146,9 +168,15 @@ class Recipe:
         return ids
 
     def reference(self, text: str, *, language: str | None = None, task: str | None = None) -> str:
-        """Return a text as the labels have it, to compare with what `decode` gives of a model's.
+        """Return a transcript in the form of the training labels, for computing an error rate.
 
-        It has their case, punctuation and spelling of numbers, but nothing in it becomes <unk>.
+        The result has the labels' case, punctuation and spelling of numbers, but nothing in it
+        becomes `<unk>`. Compare it with `decode` of a model's output.
+
+        Args:
+            text: The transcript.
+            language: Its language, as in `encode`.
+            task: Its task, as in `encode`.
         """
         with self._reading("reference", text, language, task) as (_, encoder, normalised):
             return encoder.reference(normalised).strip()
@@ -169,9 +197,12 @@ class Recipe:
             raise DataError(f"Cannot encode {text[:40]!r}: {error}.") from None
 
     def decode(self, ids: Iterable[int], *, language: str | None = None) -> str:
-        """Return the text that token ids spell, with phones as the front end reads them.
+        """Return the text that token ids spell. Phones are written as the front end reads them.
 
-        Only a model that has a vocabulary for each language needs the `language`.
+        Args:
+            ids: The token ids.
+            language: The text's language. Only a model with a vocabulary for each language needs
+                it.
         """
         try:
             numbers = [int(number) for number in ids]
@@ -199,17 +230,22 @@ class Recipe:
         speaker: str | None = None,
         columns: Mapping[str, Any] | None = None,
     ) -> dict[str, Array]:
-        """Compute the audio's features, as a store's row holds them.
+        """Compute the features of one clip, as in training. They are never cropped or augmented.
 
-        With `raw=False` they are as a model sees them in a batch: normalised, stacked, and padded
-        as in a batch of one, such as to Whisper's 3000 frames. They are never cropped or augmented.
-        What is normalised by speaker takes the `speaker`'s figures, or else the whole corpus's.
+        Args:
+            samples: The audio, of shape (n,) or (n, channels). Integers are scaled by their type's
+                range. Channels are averaged, unless `audio.channel` chooses one.
+            rate: The audio's sample rate. If it is not the recipe's, the audio is resampled.
+            raw: If true, the features are as a store's row has them. If false, they are as a model
+                sees them in a batch of one: normalised, stacked and padded, such as to Whisper's
+                3000 frames.
+            speaker: The speaker whose statistics normalise the features that have `by_speaker`. By
+                default, the whole corpus's statistics are used.
+            columns: The clip's values of any columns that your own feature functions take. A
+                function is left out if one of its columns is missing, or if it takes the text.
 
-        `columns` has the clip's cells, for users' functions that take them. A function whose
-        columns are not all given is left out, as one that takes the text is.
-
-        `samples` has the shape (n,) or (n, channels). Integers are scaled by their type's range,
-        channels are averaged unless `audio.channel` chooses one, and another rate is resampled.
+        Returns:
+            Each feature's array, by name.
         """
         bind_functions(self)
         evaluator = self._evaluator
@@ -320,11 +356,22 @@ def _only_adds(old: bytes, new: bytes) -> bool:
 
 
 def recipe(source: Recipe | PathLike, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    """Return a recipe: a built-in one by name, a TOML file, or another recipe, with changes.
+    """Load a recipe, and optionally change its settings.
 
-    `overrides` maps dotted keys to values, as in `{"features.mel.hop": 200}`. None unsets one.
-    `"features.NAME"` may be a function under `@voxmill.feature`, or "file.py:name" to import one.
-    So may `"text.function"`, which needs no decorator.
+    Args:
+        source: A built-in recipe's name, a TOML file, or a `Recipe`.
+        overrides: New values by dotted key. None unsets a setting. The value of `"features.NAME"`
+            may be a function that is decorated with `@voxmill.feature`, or "file.py:name" to import
+            one. The same goes for `"text.function"`, which needs no decorator.
+
+    Returns:
+        The recipe.
+
+    Raises:
+        UsageError: If a key is unknown, or a value is not valid.
+
+    Examples:
+        >>> recipe = voxmill.recipe("fastpitch", {"features.mel.hop": 200})
     """
     if isinstance(source, Recipe):
         tree = source._settings.tree()

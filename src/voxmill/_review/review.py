@@ -22,6 +22,7 @@ from voxmill._review.server import HOST, Application, listen, server_on
 from voxmill._review.state import ReviewState
 from voxmill._storage.paths import PathLike, local_path
 from voxmill._storage.writing import check_writable
+from voxmill._store.recipes import Overrides, optional_recipe
 from voxmill._store.store import Store
 
 _PATIENCE = 10  # seconds for which the audit is awaited, so that a small corpus opens with it
@@ -31,10 +32,13 @@ _log = logging.getLogger("voxmill")
 
 
 class Review:
-    """A review that is being served, until it is closed.
+    """The result of `voxmill.review`: a page that is served until it is closed.
+
+    As a context manager, it closes at the end of the `with` block.
 
     Attributes:
         url: The page's address, with its token.
+        port: The port on which it is served.
     """
 
     def __init__(self, state: ReviewState, server: BaseWSGIServer, token: str) -> None:
@@ -46,9 +50,11 @@ class Review:
 
     @property
     def counts(self) -> dict[str, int]:
-        """How many are `undecided`, `keep`, `reject` and `corrected`, and have `new` findings.
+        """The number of utterances in each state.
 
-        Those that are `listed` are undecided, and left out since an audit wrote them in the file.
+        The keys are `undecided`, `keep`, `reject`, `corrected`, `new` (with new findings) and
+        `listed`. Listed utterances are undecided, but `prepare` leaves them out because an audit
+        wrote them in the file.
         """
         return dict(self._state.status()["tally"])
 
@@ -61,7 +67,7 @@ class Review:
             self.close()
 
     def close(self) -> None:
-        """Stop serving. Every decision is on the disk already."""
+        """Stop serving. Every decision has already been saved."""
         self._state.stop()
         self._server.shutdown()
         self._thread.join()
@@ -85,6 +91,7 @@ def review(
     port: int | None = None,
     wait: bool = True,
     recipe: Recipe | PathLike | None = None,
+    overrides: Overrides = None,
     asr: PathLike | None = None,
     dnsmos: bool = False,
     only: Iterable[str] | None = None,
@@ -98,22 +105,40 @@ def review(
     jobs: int | None = None,
     run_commands: bool = False,
 ) -> Review:
-    """Serve a page on which to hear every clip, and keep, reject or correct it. Print its address.
+    """Serve a page on which to hear every clip, and keep, reject or correct it.
+
+    The page's address is printed.
 
     Args:
-        source: A corpus, as `prepare` takes it; or a store, a view or a store's path.
-        save: The CSV file of decisions, which is made or continued. Give it to `prepare` as both
+        source: A corpus, in any form that `prepare` takes, or a store, a view or a store's path.
+        save: The CSV file of decisions, which is created or continued. Pass it to `prepare` as both
             `exclude` and `join`.
-        port: On this machine's loopback. By default, any that is free.
-        wait: Serve until Ctrl-C. Otherwise return at once, and serve until the result is closed.
-        recipe, asr, dnsmos, only, skip: As for `audit`.
-        layout, root, columns, column, encoding, join, jobs, run_commands: As for `prepare`.
+        port: The port, on this machine's loopback interface. By default, any free one.
+        wait: Serve until Ctrl-C. If false, return at once, and serve until the result is closed.
+        recipe: For a corpus, a recipe whose symbols and dictionary the transcripts should fit.
+        overrides: Changes to the recipe, by dotted key, as in `{"audio.rate": 16000}`.
+        asr: The name or folder of a Hugging Face recogniser, whose output is compared with the
+            transcripts. It needs the `asr` extra.
+        dnsmos: Also rate each clip with Microsoft's DNSMOS. It needs the `dnsmos` extra.
+        only: The names of the checks to run. By default, all of them.
+        skip: The names of the checks to leave out.
+        layout: The corpus's layout, as in `prepare`.
+        root: The folder where a list's relative paths start, as in `prepare`.
+        columns: The fields of a list that has no header, as in `prepare`.
+        column: The column that has a role, such as the text, as in `prepare`.
+        encoding: The encoding of text files that are not UTF-8.
+        join: A table of columns to add or replace by `id`, as in `prepare`.
+        jobs: The number of threads. By default, one for each core.
+        run_commands: Allow a shell to run the commands in `wav.scp`, as in `prepare`.
+
+    Returns:
+        The review, with its address and its counts of decisions.
     """
-    path = _checked_path(save)
+    chosen, path = optional_recipe(recipe, overrides), _checked_path(save)
     with listen(port or 0) as listener:  # the server takes a copy
         reading = ReadOptions(layout, root, run_commands, columns, column, encoding, join)
         job = AuditJob(
-            source, reading, recipe=recipe, asr=asr, dnsmos=dnsmos, only=only, skip=skip, jobs=jobs
+            source, reading, recipe=chosen, asr=asr, dnsmos=dnsmos, only=only, skip=skip, jobs=jobs
         )
         file = _started_file(path, job.source)
         _log.info(f"Auditing {plural(len(job.source.table), 'utterance')}.")

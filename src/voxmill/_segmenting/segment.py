@@ -52,13 +52,13 @@ class Segments:
     """The result of `voxmill.segment`.
 
     Attributes:
-        clips: The rows of the list.
-        left_out: Each has its `recording` and a `reason`, and a `start` and `end` in seconds, or a
-            `line` and `text`, or both.
-        rejected: A message for each recording that gave no clip, and each cue that is malformed.
-        recordings: How many there are.
-        speech_seconds: How much speech they have.
-        kept_seconds: How much of that is in the clips.
+        clips: The rows of the list of clips, as dicts.
+        left_out: The passages that are in no clip. Each has its `recording` and a `reason`. It also
+            has a `start` and `end` in seconds, or a `line` and `text`, or both.
+        rejected: A message for each recording that gave no clip, and for each malformed cue.
+        recordings: The number of recordings.
+        speech_seconds: The duration of the speech in them.
+        kept_seconds: The duration of the speech that is in the clips.
     """
 
     clips: list[dict[str, Any]]
@@ -94,23 +94,39 @@ def segment(
     strict: bool = False,
     progress: bool = True,
 ) -> Segments:
-    """Cut long recordings into clips, as the list `dest/metadata.csv`. No audio is copied.
+    """Cut long recordings into clips, and list them in `dest/metadata.csv`. No audio is copied.
 
-    A recording is cut by the script, subtitles or labels of its name, or else by its pauses. A
-    rerun works only on what has changed, and never replaces a list that has been edited.
+    A recording is cut by the script, subtitles or labels that have its file name, or otherwise at
+    its pauses. A later run works only on what has changed, and never replaces a list that has been
+    edited.
 
     Args:
-        recordings: A folder, a file of audio, or any corpus that `prepare` reads; or several.
-        dest: A folder. It also gets `left_out.log`, with all that is in no clip.
-        asr: A Hugging Face recogniser's name or folder. It transcribes what has no text, and is a
-            second witness to what has.
-        language: That of the speech, as in "de", if it is not to be found.
-        min_seconds, max_seconds: The limits of a clip's length.
-        detector: What finds speech: its "level" over the noise, or the neural "silero". By default
-            the first, and in noise the second if it is installed.
-        part: Do only one part, such as `(1, 8)`. A last run without it writes the list.
+        recordings: A folder, an audio file or any corpus that `prepare` reads, or several of them.
+        dest: A folder for the list. `left_out.log`, which reports everything that is in no clip, is
+            written there too.
+        asr: The name or folder of a Hugging Face recogniser. It transcribes the speech that has no
+            text, and checks the text of the rest. It needs the `asr` extra.
+        language: The language of the speech, such as "de", if it should not be detected.
+        min_seconds: The shortest length of a clip.
+        max_seconds: The longest length of a clip.
+        detector: How speech is found: by its "level" over the noise, or by the neural detector
+            "silero". With "auto", the level is used, except that noisy recordings use Silero if it
+            is installed.
+        layout: The corpus's layout, as in `prepare`.
+        root: The folder where a list's relative paths start, as in `prepare`.
+        columns: The fields of a list that has no header, as in `prepare`.
+        column: The column that has a role, such as the text, as in `prepare`.
+        encoding: The encoding of text files that are not UTF-8.
+        join: A table of columns to add or replace by `id`, as in `prepare`.
+        jobs: The number of threads. By default, one for each core.
+        part: Process only one part of the recordings, such as `(1, 8)` for the first of eight. A
+            last run without `part` writes the list.
+        ray: The address of a Ray cluster to compute on, or "auto".
         strict: Fail if any recording gives no clip.
-        layout, root, columns, column, encoding, join, jobs, ray, progress: As for `prepare`.
+        progress: Show progress on standard error.
+
+    Returns:
+        The clips, and the passages and recordings that were left out.
     """
     settings = _checked(asr, language, min_seconds, max_seconds, detector)
     reading = ReadOptions(layout, root, False, columns, column, encoding, join)

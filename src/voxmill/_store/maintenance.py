@@ -63,7 +63,14 @@ _log = logging.getLogger("voxmill")
 
 @dataclass(frozen=True)
 class Damage:
-    """One damaged file."""
+    """One damaged file of a store.
+
+    Attributes:
+        file: Its path within the store, or the whole path of a file that the store links to.
+        problem: A description of the damage.
+        feature: The feature that the file stores. It is None for a table or a recipe's file.
+        utterances: The ids whose values are lost, as far as they can be determined.
+    """
 
     file: str  # its path within the store, or the whole path of one that is linked to
     problem: str
@@ -73,7 +80,13 @@ class Damage:
 
 @dataclass(frozen=True)
 class Verification:
-    """What `verify` found."""
+    """The result of `voxmill.verify`.
+
+    Attributes:
+        files: The number of files that were checked.
+        bytes: Their total size.
+        damaged: The files that are damaged.
+    """
 
     files: int
     bytes: int
@@ -81,14 +94,21 @@ class Verification:
 
     @property
     def ok(self) -> bool:
+        """Whether every file is intact."""
         return not self.damaged
 
 
 def verify(store: PathLike, *, progress: bool = True) -> Verification:
     """Check every file of a store's current version against its checksum.
 
-    What is damaged is noted in the store, and the next `prepare` computes it again. The result has
-    `ok`, `files`, `bytes` and `damaged`, a list of `file`, `problem`, `feature` and `utterances`.
+    Any damage is recorded in the store, and the next `prepare` computes the lost values again.
+
+    Args:
+        store: A store's folder or URL.
+        progress: Show progress on standard error.
+
+    Returns:
+        Whether the store is intact, and any damaged files with their utterances.
     """
     folder = as_path(store)
     try:
@@ -193,7 +213,15 @@ def _intact_spans(path: AnyPath, size: int) -> set[tuple[int, int]]:
 
 @dataclass(frozen=True)
 class Cleaning:
-    """What `clean` did."""
+    """The result of `voxmill.clean`.
+
+    Attributes:
+        freed: The bytes that were freed, less the size of the shards that were rewritten.
+        files: The number of files that were removed.
+        versions_kept: The number of earlier versions that were kept, because they are open or were
+            replaced recently.
+        unfinished_kept: The bytes of uncommitted work that were kept.
+    """
 
     freed: int  # bytes, less those of the shards that were rewritten
     files: int  # that were removed
@@ -202,16 +230,18 @@ class Cleaning:
 
 
 def clean(store: PathLike, *, keep_days: float | None = None) -> Cleaning:
-    """Remove the files of a store's previous versions, and the rows that it no longer has.
+    """Free the space of a store's earlier versions, and of rows that it no longer has.
 
     A version that some process has open is kept, and so is recent work that is not yet committed.
-    The result has `freed` (bytes), `files`, `versions_kept` and `unfinished_kept` (bytes).
 
     Args:
         store: A store's folder or URL.
         keep_days: Keep the versions that were replaced, and the work that was left uncommitted,
-            within so many days. By default it is 7, but 0 for versions on a local disk, where
-            readers can be seen.
+            within this many days. The default is 7, except for versions on a local disk. There it
+            is 0, because voxmill can tell which versions are open.
+
+    Returns:
+        How much was freed, and how much was kept.
     """
     if keep_days is not None and not (isinstance(keep_days, Real) and keep_days >= 0):
         raise UsageError(f"keep_days is {keep_days!r}, but must be a number, 0 or more.")

@@ -22,11 +22,20 @@ from voxmill._store.view import Ids, Row, View, position_in
 
 
 class Store(Displayable):
-    """A prepared corpus, or a view of some of it: a lazy sequence of rows, in corpus order.
+    """A prepared corpus, or a view of some of its rows: a lazy sequence, in corpus order.
 
-    `store[0]` and `store["LJ001-0002"]` give a row, which maps column and feature names to values.
-    A view has its whole store's recipe, statistics and speakers. A store pickles as its path and
-    manifest, and keeps its version while another process updates the folder.
+    Get one from `voxmill.prepare` or `voxmill.open`. `store[0]` and `store["LJ001-0002"]` return a
+    row, which maps the names of columns and features to values. A slice returns a view, as do
+    `filter`, `select`, `exclude` and `split`.
+
+    A view is a `Store` too. It copies no features, and has the whole store's recipe, statistics and
+    speakers. A store is pickled as its path and manifest, and keeps its version while another
+    process updates the folder.
+
+    Examples:
+        >>> store = voxmill.open("demo.store")
+        >>> mel = store["mill-03"]["mel"]
+        >>> short = store.filter(max_seconds=1.6)
     """
 
     def __init__(self, view: View, chosen_splits: Collection[str] = ()) -> None:
@@ -59,23 +68,26 @@ class Store(Displayable):
 
     @property
     def path(self) -> AnyPath:
+        """The store's folder or URL."""
         return self._view.snapshot.folder
 
     @property
     def ids(self) -> Sequence[str]:
+        """The utterances' ids, in order."""
         return Ids(self._view)
 
     @property
     def seconds(self) -> float:
-        """The length of all its audio."""
+        """The total duration of the audio, in seconds."""
         rate: int = self.recipe["audio.rate"]
         return int(self._view.numbers("samples").sum(dtype=np.int64)) / rate
 
     @property
     def table(self) -> pa.Table:
-        """The index: a row for each utterance, with its text, speaker and lengths.
+        """The index: one row for each utterance, with its text, speaker and lengths.
 
-        It is a corpus too. Its metadata has the folder where its paths start.
+        The table can be given to `prepare` as a corpus. Its metadata records the folder where its
+        paths start.
         """
         root = str(self._view.snapshot.corpus_root)
         return index_of(self._view).replace_schema_metadata({ROOT_KEY: root})
@@ -87,7 +99,7 @@ class Store(Displayable):
 
     @property
     def stats(self) -> Mapping[str, Statistics]:
-        """The mean, std, min, max and count of each feature of real numbers."""
+        """The statistics of each floating-point feature, by the feature's name."""
         return MappingProxyType(self._view.snapshot.statistics)
 
     @property
@@ -108,16 +120,23 @@ class Store(Displayable):
 
     @property
     def notices(self) -> pa.Table:
-        """Every character and phone that gave no token: its utterance's `id`, `kind` and `item`."""
+        """Every character and phone that gave no token, and every word that was left unread.
+
+        The table has the utterance's `id`, the `kind` of notice and the `item`.
+        """
         return self._view.snapshot.table("notices")
 
     @property
     def splits(self) -> dict[str, "Store"]:
-        """The corpus's own splits, by name."""
+        """A view of each of the corpus's own splits, by name."""
         return {name: self.filter(split=name) for name in self._split_names()}
 
     def select(self, ids: Iterable[str | int]) -> "Store":
-        """Return a view of these ids or row numbers, in the order given."""
+        """Return a view of some utterances, in the order given.
+
+        Args:
+            ids: Their ids or row numbers.
+        """
         keys: Any = ids.to_pylist() if hasattr(ids, "to_pylist") else ids
         if isinstance(keys, str) or not isinstance(keys, Iterable):
             keys = [keys]
@@ -128,10 +147,12 @@ class Store(Displayable):
         return self._taking(positions)
 
     def exclude(self, ids: Iterable[str] | PathLike) -> "Store":
-        """Return a view without these ids, or those in a file such as `audit --save` writes.
+        """Return a view without some utterances.
 
-        A clip's path serves as its id. An id that the store does not have is passed over, unless
-        it is a name that several clips share.
+        Args:
+            ids: The ids to leave out, or a file of them such as `voxmill audit --save` writes. A
+                clip's path also serves as its id. An id that the store does not have is ignored,
+                unless it is a name that several clips share.
         """
         from voxmill._store.known_clips import ids_in_store
 
@@ -146,12 +167,13 @@ class Store(Displayable):
     ) -> "Store":
         """Return a view of the rows that meet every condition.
 
-        `speaker="p225"` wants a column to equal a value, or one in a list. `min_seconds=1` and
-        `max_tokens_length=200` bound a column, inclusively. `where` is a PyArrow expression over
-        the index, a mask with one boolean for each row, or a function of a row. A condition of
-        None is no condition.
-
-        A feature with one value for each row serves as a column. A label takes ids or names.
+        Args:
+            where: A PyArrow expression over `table`, a mask with one boolean for each row, or a
+                function that takes a row.
+            **conditions: `speaker="p225"` requires a column to equal a value, or any value in a
+                list. `min_seconds=1` and `max_tokens_length=200` bound a column, inclusively. A
+                condition of None is ignored. A feature with one value for each row also serves as a
+                column, and a label takes ids or names.
         """
         from voxmill._store.selection import matching, satisfying
 
@@ -174,15 +196,23 @@ class Store(Displayable):
         return Store(found._view, found._split_names()) if names_splits else found
 
     def split(self, *, seed: int = 0, by: str = "id", **fractions: float) -> tuple["Store", ...]:
-        """Return the training view, then one for each held-out part: `split(valid=0.05)`.
+        """Split the rows into a training view and held-out views, as in `split(valid=0.05)`.
 
-        Where the corpus has splits of its own, all parts are drawn from its training rows. Those
-        that it holds out, such as `dev` and `test`, are in no part. Nor are those of other splits,
+        If the corpus has splits of its own, every part is drawn from its training rows. Rows that
+        it holds out, such as `dev` and `test`, are in no part. Nor are the rows of other splits,
         such as `invalidated`, unless `filter(split=...)` has named them.
 
-        An utterance's part depends only on its id, the seed and the parts' names and fractions,
-        in any order. So it stays put as the corpus grows, and the sizes are approximate. With
-        `by="speaker"`, or another column, all the rows with one value stay together.
+        An utterance's part depends only on its id, the seed, and the parts' names and fractions, in
+        any order. It therefore stays in its part as the corpus grows, and the sizes are
+        approximate.
+
+        Args:
+            seed: The seed of the draw.
+            by: A column, such as "speaker". All rows with the same value go into the same part.
+            **fractions: The share of each held-out part, by name.
+
+        Returns:
+            The training view, and then one view for each held-out part.
         """
         from voxmill._store.selection import assign_parts, divisible
 
@@ -213,13 +243,16 @@ class Store(Displayable):
 
 
 def open_store(path: PathLike, *, cache_gb: float = 0, root: PathLike | None = None) -> Store:
-    """Open a store's last committed version. Nothing is read until it is used.
+    """Open the last committed version of a store. Features are read only when they are used.
 
     Args:
         path: A folder, or a URL such as `s3://bucket/lj.store`.
-        cache_gb: How much of a remote store's features to keep on this machine, in the folder
-            `$VOXMILL_CACHE` or `~/.cache/voxmill`. The machine's processes share it.
-        root: Where the corpus is now, if it has moved and the store has only links to its audio.
+        cache_gb: How many gigabytes of a remote store's features to cache on this machine, in the
+            folder `$VOXMILL_CACHE` or `~/.cache/voxmill`. The machine's processes share the cache.
+        root: The corpus's new folder, if it has moved and the store has only links to its audio.
+
+    Returns:
+        The store.
     """
     if not isinstance(cache_gb, Real) or not 0 <= cache_gb < 1e9:
         raise UsageError(f"cache_gb is {cache_gb!r}, but must be a number, 0 or more.")

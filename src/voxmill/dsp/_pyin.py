@@ -39,31 +39,35 @@ def pyin(
 ) -> tuple[Array, Array, Array]:
     """Track the fundamental frequency with pYIN. A replacement for `librosa.pyin`.
 
-    Mauch and Dixon, "pYIN: a fundamental frequency estimator using probabilistic threshold
-    distributions", ICASSP 2014. The GIL is released, so threads can track clips side by side.
+    The method is from Mauch and Dixon, "pYIN: a fundamental frequency estimator using probabilistic
+    threshold distributions", ICASSP 2014. The GIL is released, so threads can track clips in
+    parallel.
 
     Args:
-        y: Floating-point samples, shape (..., n). Channels are tracked one by one. The difference
-            function is taken in float64 for float64 audio, and otherwise in float32.
-        fmin, fmax: The range of pitch, in Hz.
+        y: Floating-point samples, of shape (..., n). Each channel is tracked separately. The
+            difference function is computed in float64 for float64 audio, and otherwise in float32.
+        fmin: The lowest pitch, in Hz.
+        fmax: The highest pitch, in Hz.
         sr: The sample rate.
-        frame_length: Samples in a frame. It should hold two periods of `fmin`.
-        win_length: Samples compared at each lag; half a frame by default. Variant "0.9" only.
-        hop_length: Samples between frames; a quarter of a frame by default.
-        n_thresholds, beta_parameters: How many thresholds are tried, and their prior.
+        frame_length: The samples in a frame. A frame should span two periods of `fmin`.
+        win_length: The samples that are compared at each lag, in variant "0.9" only. By default,
+            half a frame.
+        hop_length: The samples between frames. By default, a quarter of a frame.
+        n_thresholds: The number of thresholds that are tried.
+        beta_parameters: The shape of the thresholds' prior, a beta distribution.
         boltzmann_parameter: How strongly a shorter period is preferred.
         resolution: The width of a pitch bin, in semitones.
         max_transition_rate: The fastest change of pitch, in octaves a second.
         switch_prob: The probability of a change between voiced and unvoiced.
         no_trough_prob: The probability of the lowest trough if none is below a threshold.
-        fill_na: The pitch of unvoiced frames. With None they hold the path's own guess.
-        center: Centre frame t on sample `t * hop_length`; otherwise it starts there.
+        fill_na: The pitch of unvoiced frames. With None, they keep the best guess.
+        center: Centre frame t on sample `t * hop_length`. Otherwise the frame starts there.
         pad_mode: How `numpy.pad` extends the audio for `center`.
         variant: "0.11" gives librosa 0.11's pitch, and "0.9" that of librosa 0.9.0 to 0.10.2.
 
     Returns:
-        Pitch in Hz (float64), whether it is voiced (bool), and the probability of that (float64),
-        each of shape (..., frames).
+        Three arrays of shape (..., frames): the pitch in Hz (float64), whether each frame is voiced
+        (bool), and the probability that it is voiced (float64).
     """
     if win_length is not None and variant == "0.11":
         warnings.warn("win_length has no effect in pYIN variant '0.11'.", stacklevel=2)

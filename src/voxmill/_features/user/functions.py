@@ -118,22 +118,32 @@ def feature(
 ) -> Callable[[Callable[..., Any]], Function]:
     """Declare a function as a feature, for `voxmill.recipe(..., {"features.NAME": function})`.
 
-    Its parameters say what it is given: `samples`, `rate`, `text`, an earlier feature or any of
-    the index's columns, by name. An empty cell is None.
+    The names of the function's parameters say what it receives: `samples`, `rate`, `text`, an
+    earlier feature, or any column of the index. An empty cell is passed as None.
 
     Args:
-        shape: That of one utterance's result, which for one number is (). The first axis may be
-            None, for any length, or the name of an earlier feature, for one step to each of its
-            frames, tokens or samples.
-        dtype: "float32" or "int32".
-        rate: Resample `samples` to this first.
-        batch_size: Give it lists of up to so many utterances, one call at a time, and take a list
-            of results. A list's clips are of like length. Without this, several threads call it
-            at once.
+        shape: The shape of one utterance's result, or () for a single number. The first axis may be
+            None, for any length. It may also be the name of an earlier feature, for one step to
+            each of that feature's frames, tokens or samples.
+        dtype: The result's type, "float32" or "int32".
+        rate: Resample `samples` to this rate before the call.
+        batch_size: Call the function with lists of up to this many utterances of similar length,
+            one call at a time. It must return a list of results. Without `batch_size`, several
+            threads call the function at once, each with one utterance.
         max_seconds: The most audio in such a list, once padded to its longest clip. By default it
-            is 20 s for each of `batch_size`.
-        gpus: The GPUs that each of its workers holds on Ray: a whole number, or a fraction of one.
-        version: Change this to have every row computed again, as after an edit that few rows show.
+            is 20 s times `batch_size`.
+        gpus: The GPUs that each of the function's workers reserves on Ray: a whole number, or a
+            fraction of one.
+        version: Change this to compute every row again, as after an edit that affects few rows.
+
+    Returns:
+        A decorator.
+
+    Examples:
+        >>> @voxmill.feature(shape=())
+        ... def peak(samples):
+        ...     return abs(samples).max()
+        >>> recipe = voxmill.recipe("asr", {"features.peak": peak})
     """
     axes = tuple(shape) if isinstance(shape, tuple | list) else ()
     sizes = axes[1:] if axes and isinstance(axes[0], str | None) else axes
