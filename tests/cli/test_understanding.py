@@ -5,7 +5,6 @@ import re
 import shlex
 import tarfile
 from dataclasses import replace
-from importlib.util import find_spec
 
 import pytest
 
@@ -121,8 +120,6 @@ def test_the_advice_on_a_column_works(cli, corpus, tmp_path, is_joined):
 
 @pytest.mark.parametrize("name", WITH_TEXT)
 def test_the_advice_on_doing_without_text_works(cli, tmp_path, name):
-    if name == "fastspeech2" and not find_spec("pyworld"):
-        pytest.skip("needs pyworld")
     command = "prepare", DEMO / "wavs", tmp_path / "s", "--recipe", name
     cli(*command, *advice(cli(*command, status=1).err, "without text, add"))
     store = voxmill.open(tmp_path / "s")

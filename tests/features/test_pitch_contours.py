@@ -6,7 +6,6 @@ import soundfile
 
 import voxmill
 from support import voice, write_list
-from voxmill.dsp._prosody import load_world
 
 BOTH = {"features.pitch.interpolate": True, "features.pitch.log": "ln"}
 TRACKED = {"features.hertz.kind": "pyin", "features.hertz.fmin": 50, "features.hertz.fmax": 800}
@@ -43,11 +42,6 @@ def contour(hertz, interpolate=True, log=True):
 @pytest.mark.parametrize("kind", ["pyin", "world"])
 @pytest.mark.parametrize(("interpolate", "log"), [(True, True), (True, False), (False, True)])
 def test_contours_and_their_voicing_and_statistics(corpus, tmp_path, kind, interpolate, log):
-    if kind == "world":
-        try:
-            load_world()
-        except voxmill.UsageError:
-            pytest.skip("pyworld is not installed")
     changes = {"features.mel.framing": "centred", "features.voiced.enabled": True}
     for name in ("pitch", "hertz"):
         changes |= {f"features.{name}": {"kind": kind, "fmin": 50, "fmax": 800}}

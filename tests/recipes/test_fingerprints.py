@@ -11,7 +11,6 @@ import json
 import os
 import struct
 from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -104,8 +103,6 @@ def require(name, monkeypatch):
         pytest.importorskip("sentencepiece")
     if name.startswith("tokenizer"):
         pytest.importorskip("tokenizers")
-    if name == "fastspeech2" and not find_spec("pyworld"):
-        pytest.skip("needs pyworld")
     if name == "fastpitch mandarin":
         monkeypatch.setattr(pytest.importorskip("pypinyin"), "__version__", "0.47.1")
     if name == "nemo normaliser":  # which is not run, since the corpus has normalised text

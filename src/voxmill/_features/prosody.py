@@ -12,16 +12,11 @@ from voxmill._base.settings import Positive, SampleCount
 from voxmill._features.base import Axis, Compute, Context, FrameFeature, Inputs, row_by_row
 from voxmill._features.spectrogram import FrameAlignedFeature, SpectrogramFeature
 from voxmill._storage.reading import File
-from voxmill.dsp._prosody import (
-    OutlierRule,
-    interpolate_unvoiced,
-    load_world,
-    replace_outliers,
-    world_pitch,
-)
+from voxmill.dsp._prosody import OutlierRule, interpolate_unvoiced, replace_outliers
 from voxmill.dsp._pyin import track_pitch
 from voxmill.dsp._pyin_model import PyinSettings, Variant
 from voxmill.dsp._spectrogram import frame_norms
+from voxmill.dsp._world import world_pitch
 
 _LOWEST_HERTZ = 20  # a track that never passes this is in another unit
 
@@ -191,7 +186,6 @@ class WorldFeature(F0Feature, frozen=True, kw_only=True):
 
     def hertz(self, context: Context) -> Callable[[Inputs], Array]:
         framing, rate, fmax = self.frames(context), context.audio.rate, self._highest(context)
-        load_world()
 
         def compute(inputs: Inputs) -> Array:
             hertz = np.zeros(framing.require(len(inputs.samples)))
