@@ -96,17 +96,25 @@ class S3:
             "s3.config": self._folder / "s3.json",
             "s3.port.iceberg": 0,
         }
+        command = [self._program, "-logtostderr", "server"]
         with (self._folder / "log").open("ab") as log:
             self._process = subprocess.Popen(
-                [self._program, "server", *(f"-{key}={value}" for key, value in options.items())],
+                [*command, *(f"-{key}={value}" for key, value in options.items())],
                 stdout=log,
                 stderr=log,
                 cwd=self._folder,
             )
         wait_for(self._is_listening, "the S3 server")
+        # Once it has a volume, SeaweedFS holds back writes until it is 15 s old. A client may time
+        # out and send one again, and the first then lands late, over whatever was written since.
+        wait_for(self._has_room, "the S3 server's first volume")
+        wait_for(self._has_room, "the S3 server to warm up")
 
     def stop(self):
         end(self._process)
+        for port in self._ports.values():  # no option moves all its sockets
+            for path in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                path.unlink(missing_ok=True)
 
     def client(self):
         """Return a client that owes nothing to voxmill."""
@@ -116,6 +124,7 @@ class S3:
             key=KEYS["accessKey"],
             secret=KEYS["secretKey"],
             endpoint_url=self.environment["AWS_ENDPOINT_URL"],
+            config_kwargs={"read_timeout": 300},  # a write that is given up may still land
             use_listings_cache=False,
             skip_instance_cache=True,
         )
@@ -124,6 +133,11 @@ class S3:
         assert self._process.poll() is None, (self._folder / "log").read_text()[-2000:]
         with socket.socket() as probe:
             return probe.connect_ex((HOST, self.port)) == 0
+
+    def _has_room(self):
+        with closing(HTTPConnection(HOST, self._ports["master.port"])) as master:
+            master.request("GET", "/dir/assign?collection=bucket")
+            return master.getresponse().status == 200
 
 
 class Relay(ThreadingHTTPServer):
