@@ -1,6 +1,7 @@
 """Installing voxmill as a user would, into an empty environment, away from the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -56,4 +57,16 @@ def test_the_demo_runs_from_a_plain_install(tmp_path, source):
     if source == "wheel":
         for call, extra in needing_extras:
             said = run(tools / "voxmill", *call, status=2, cwd=tmp_path).stderr
-            assert (f"voxmill[{extra}]" in said, "Traceback" in said) == (True, False)
+            assert (f"extra '{extra}'" in said, "Traceback" in said) == (True, False)
+
+    # The advice is run as it stands, from a folder that has nothing of voxmill's.
+    mandarin = [
+        "prepare",
+        "other/corpus",
+        "zh",
+        "--recipe=fastpitch",
+        "--set=text.symbols=english_mandarin_basic",
+    ]
+    said = run(tools / "voxmill", *mandarin, status=2, cwd=tmp_path, env=environment).stderr
+    run(re.search("`(.*)`", said)[1], shell=True, cwd=tmp_path / "other")
+    run(tools / "voxmill", *mandarin, cwd=tmp_path, env=environment)

@@ -106,7 +106,7 @@ def test_other_containers_need_the_extra(container, monkeypatch):
     data = with_ffmpeg(container, "aac", 16000)
     assert 16000 <= len(decode(data, "x")[0]) <= 16000 + 2048
     monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(voxmill.DataError, match=r"voxmill\[av\]"):
+    with pytest.raises(voxmill.DataError, match="extra 'av'"):
         decode(data, "x")
 
 

@@ -78,7 +78,7 @@ def test_a_file_gives_ffmpegs_samples(tmp_path, name):
 @pytest.mark.parametrize("name", ["g722.wav", "alac.caf", "a.spx", "tagged.aac", "a.tta"])
 def test_without_av_the_advice_is_to_install_it(tmp_path, monkeypatch, name):
     monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(DataError, match=r'Install it: pip install "voxmill\[av\]"$'):
+    with pytest.raises(DataError, match=r'pip install "av>=\d+"`$'):
         decode(converted(tmp_path, name), "x")
 
 

@@ -183,5 +183,5 @@ def test_short_clips_are_said_to_be_unchecked(tmp_path):
 @pytest.mark.parametrize("missing", ["onnxruntime", "speechmos"])
 def test_dnsmos_names_its_extra(monkeypatch, missing):
     monkeypatch.setitem(sys.modules, missing, None)
-    with pytest.raises(voxmill.UsageError, match=r"voxmill\[dnsmos\]"):
+    with pytest.raises(voxmill.UsageError, match="extra 'dnsmos'"):
         Dnsmos()

@@ -224,7 +224,7 @@ def test_the_generator_reads_pitch_files_without_torch(own):
     """
     pitch, message = python("-c", program, cwd=own).stdout.splitlines()
     assert pitch == "1.0"
-    assert "voxmill[torch]" in message
+    assert "extra 'torch'" in message
 
 
 def test_the_arguments_keep_fastpitchs_order():

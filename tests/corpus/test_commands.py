@@ -142,7 +142,7 @@ def test_a_file_that_needs_av_is_left_to_its_command(tmp_path, monkeypatch):
     expected = voxmill.prepare(tmp_path / "in", tmp_path / "with", recipe)
     monkeypatch.setitem(sys.modules, "av", None)
     problems = read_corpus(tmp_path / "in").problems(needs_text=False)
-    assert all("voxmill[av]" in each and "--run-commands" in each for each in problems.values())
+    assert all("extra 'av'" in each and "--run-commands" in each for each in problems.values())
     store = voxmill.prepare(tmp_path / "in", tmp_path / "without", recipe, run_commands=True)
     assert (store.ids, len(problems)) == (["a0", "a1"], 2)
     assert ["cut short" in each["reason"] for each in store.rejected] == [True, True]

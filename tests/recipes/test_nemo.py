@@ -311,7 +311,7 @@ def test_the_normaliser_is_an_error_where_it_is_not_installed(corpus, tmp_path, 
     monkeypatch.setattr("voxmill._text.normaliser._PACKAGE", "no_normaliser")
     arguments = ("--recipe", "nemo-fastpitch", "--set", "text.normaliser=nemo")
     error = cli("prepare", corpus, tmp_path / "s", *arguments, status=2).err
-    assert "not installed. Install it, or voxmill with its 'nemo-normaliser' extra" in error
+    assert "not installed. Install the extra 'nemo-normaliser' with" in error
 
 
 def test_pitch_follows_the_hop_and_the_mel_can_be_padded_with_silence(corpus, tmp_path):

@@ -11,7 +11,7 @@ import numpy as np
 from voxmill._audio.containers import UnknownFormatError, require_same
 from voxmill._audio.flac import FLAC_MARK, FlacFrames, stream_info
 from voxmill._base.arrays import Array, Bytes
-from voxmill._base.errors import DataError, UsageError, require
+from voxmill._base.errors import DataError, UsageError, how_to_install, require
 
 # How each container starts, by FFmpeg's name for it. FFmpeg is always told which, so that it never
 # takes noise for audio, or a file for a playlist that names others.
@@ -73,7 +73,7 @@ class Track:
             self._av = av = require("av", "av")
         except UsageError:
             other = f", or {_SPH2PIPE}" if is_shortened else ""
-            advice = f'Install it: pip install "voxmill[av]"{other}'
+            advice = how_to_install("av") + other
             raise UnknownFormatError(f"{what}, which needs PyAV. {advice}") from None
         self._container = container
         try:

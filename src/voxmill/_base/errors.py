@@ -2,9 +2,13 @@
 
 import difflib
 import importlib
+import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+
+INSTALL_ADVICE = "Install the extra"  # by which a message is known to be about a missing package
 
 
 class VoxmillError(Exception):
@@ -92,9 +96,38 @@ def require(module: str, extra: str) -> Any:
 
 def missing_extra(package: str, extra: str) -> MissingExtraError:
     return MissingExtraError(
-        f"This needs {package}, which is not installed. Install it, or voxmill with its "
-        f"'{extra}' extra: voxmill[{extra}]."
+        f"This needs {package}, which is not installed. {how_to_install(extra)}."
     )
+
+
+def how_to_install(extra: str) -> str:
+    """Return a sentence, with no full stop, whose command installs an extra into this Python.
+
+    The command names the extra's own requirements and never voxmill, which is not on PyPI. So it
+    works from any folder, wherever voxmill came from.
+    """
+    import shlex
+    import shutil
+    from importlib import metadata, util
+
+    try:
+        declared = metadata.requires("voxmill") or []
+    except metadata.PackageNotFoundError:  # it runs from a folder on the path
+        declared = []
+    parts = (each.replace('"', "'").partition(";") for each in declared)
+    wanted = [name.strip() for name, _, marker in parts if marker.strip() == f"extra == '{extra}'"]
+    python = sys.executable or "python"
+    if os.name == "posix":
+        python = shlex.quote(python)
+    elif " " in python:
+        python = f'"{python}"'
+    installer = f"{python} -m pip install"
+    if not util.find_spec("pip") and shutil.which("uv"):  # whose environments have no pip
+        installer = f"uv pip install --python {python}"
+    if wanted:
+        requirements = " ".join(f'"{each}"' for each in wanted)
+        return f"{INSTALL_ADVICE} '{extra}' with `{installer} {requirements}`"
+    return f"{INSTALL_ADVICE} '{extra}' from a clone of voxmill, with `{installer} \".[{extra}]\"`"
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

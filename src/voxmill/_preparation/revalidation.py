@@ -21,7 +21,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError, StorageError, VoxmillError, describe_error
+from voxmill._base.errors import (
+    INSTALL_ADVICE,
+    DataError,
+    StorageError,
+    VoxmillError,
+    describe_error,
+)
 from voxmill._base.hashing import hash64
 from voxmill._features.base import AUDIO, Inputs
 from voxmill._features.encodings import rounded
@@ -59,7 +65,7 @@ class Fault(NamedTuple):
 
 def is_transient(error: BaseException) -> bool:
     """Say whether an error comes from the machine, and not from an utterance or from code."""
-    if "voxmill[" in str(error):  # an extra is to be installed
+    if INSTALL_ADVICE in str(error):
         return True
     seen = set()
     cause = error.__cause__ or error.__context__

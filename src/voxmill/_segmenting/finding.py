@@ -16,7 +16,7 @@ from voxmill._segmenting.recordings import Recording
 from voxmill._segmenting.transcribing import Transcriber
 
 REPORTED_AS_ONE = 150  # frames between two stretches that are left out
-TRY_SILERO = "try --detector silero, from the extra silero"
+TRY_SILERO = "try --detector silero"
 
 
 class Span(msgspec.Struct, frozen=True):

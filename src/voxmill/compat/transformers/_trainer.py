@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import transformers
 
-from voxmill._base.errors import UsageError
+from voxmill._base.errors import UsageError, how_to_install
 from voxmill.compat._core import Feed, Mix, Store
 from voxmill.compat.transformers._batches import Batches, EvaluationBatches, TrainingBatches
 from voxmill.compat.transformers._evaluation import evaluate
@@ -53,7 +53,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if not all(hasattr(transformers.Trainer, name) for name in _HOOKS):
             raise UsageError(
                 f"voxmill's Trainer does not work with transformers {transformers.__version__}. "
-                "Install the version that the extra voxmill[transformers] asks for."
+                f"{how_to_install('transformers')}."
             )
         super().__init__(*args, **kwargs)
         self._training: TrainingBatches | None = None
