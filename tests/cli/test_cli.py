@@ -64,6 +64,11 @@ def test_audit(cli, tmp_path):
     cli("audit", corpus, "--strict", "--only", "silent", "--only", "quiet", "--skip", "quiet")
 
 
+def test_help_takes_a_command(cli):
+    assert cli("help", "prepare").out == cli("prepare", "--help").out
+    assert "Did you mean 'prepare'" in cli("help", "prepar", status=2).err
+
+
 def test_recipes(cli):
     assert re.search(r"^fastpitch +NVIDIA", cli("recipes").out, re.M)
     assert tomllib.loads(cli("recipes", "fastpitch").out)["audio"]["rate"] == 22050

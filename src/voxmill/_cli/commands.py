@@ -19,7 +19,7 @@ RunCommands = Annotated[
 Overrides = Annotated[
     list[str] | None, Option("KEY=VALUE", "Change a setting. May be repeated.", "--set")
 ]
-Layout = Annotated[_Text, Option("NAME", "Such as kaldi, list or text. It is found by looking.")]
+Layout = Annotated[_Text, Option("NAME", "Such as kaldi, list or text. By default, detected.")]
 Root = Annotated[_Text, Option("DIR", "Where a list's paths start, if not beside or above it.")]
 Columns = Annotated[
     _Text, Option("ROLE,...", "The fields of a list with no header, as in audio,speaker,-,text.")
@@ -27,9 +27,10 @@ Columns = Annotated[
 Column = Annotated[
     list[str] | None, Option("ROLE=HEADER", "A role's column, as in text=label. May be repeated.")
 ]
-Encoding = Annotated[_Text, Option("NAME", "That of text files, if not UTF-8, such as cp1252.")]
+Encoding = Annotated[_Text, Option("NAME", "The text files' encoding, such as cp1252.")]
 Join = Annotated[
-    list[str] | None, Option("FILE", "Add or replace columns, by its column id. May be repeated.")
+    list[str] | None,
+    Option("FILE", "A table of columns to add or replace, by id. May be repeated."),
 ]
 Exclude = Annotated[
     _Text, Option("FILE", "Leave out these ids, as `audit` or `review` saves them.")
@@ -39,10 +40,10 @@ AuditAsr = Annotated[_Text, Option("MODEL", "Check transcripts with a Hugging Fa
 AuditRecipe = Annotated[
     _Text, Option("NAME|FILE", "For a corpus, check its texts against a recipe.")
 ]
-Dnsmos = Annotated[bool, Option(None, "Rate each clip with DNSMOS, which needs that extra.")]
-Only = Annotated[_Checks, Option("CHECK,...", "Make only these checks.")]
-Skip = Annotated[_Checks, Option("CHECK,...", "Leave these out.")]
-Part = Annotated[_Text, Option("I/N", "Do one part, from 1. A last run without it joins them.")]
+Dnsmos = Annotated[bool, Option(None, "Rate each clip with Microsoft's DNSMOS.")]
+Only = Annotated[_Checks, Option("CHECK,...", "Run only these checks.")]
+Skip = Annotated[_Checks, Option("CHECK,...", "Leave out these checks.")]
+Part = Annotated[_Text, Option("I/N", "Do part I of N. A last run without it joins the parts.")]
 Ray = Annotated[_Text, Option("ADDRESS", "Compute on a Ray cluster, or `auto`.")]
 
 
@@ -57,12 +58,12 @@ def segment(
     asr: Annotated[
         _Text, Option("MODEL", "Transcribe, or check scripts, with a Hugging Face recogniser.")
     ] = None,
-    language: Annotated[_Text, Option("CODE", "That of the speech, such as de.")] = None,
+    language: Annotated[_Text, Option("CODE", "The language of the speech, such as de.")] = None,
     min_seconds: Annotated[float, Option("N", "The shortest clip. By default, 2.")] = 2,
     max_seconds: Annotated[float, Option("N", "The longest clip. By default, 15.")] = 15,
     detector: Annotated[
         str,
-        Option("NAME", "What finds speech: level, silero, or auto, which has silero for noise."),
+        Option("NAME", "The speech detector: level, silero, or auto (silero in noise)."),
     ] = "auto",
     layout: Layout = None,
     root: Root = None,
@@ -274,7 +275,7 @@ def audit(
         _Text, Option("FILE", "Write each clip's figures, such as snr, to join.")
     ] = None,
     decisions: Annotated[
-        _Text, Option("FILE", "List only the findings that this review has not settled.")
+        _Text, Option("FILE", "A review's file. Findings that it deals with are not listed.")
     ] = None,
     asr: AuditAsr = None,
     dnsmos: Dnsmos = False,
@@ -343,7 +344,7 @@ def audit(
 def review(
     source: Audited,
     save: Annotated[str, Option("FILE", "The CSV file of decisions, which is made or continued.")],
-    port: Annotated[int | None, Option("N", "On this machine. By default, any free one.")] = None,
+    port: Annotated[int | None, Option("N", "The local port. By default, any free one.")] = None,
     asr: AuditAsr = None,
     dnsmos: Dnsmos = False,
     recipe: AuditRecipe = None,
@@ -401,7 +402,7 @@ def align(
         ),
     ],
     recipe: Annotated[
-        str, Option("NAME|FILE", "Its front end gives the phones. A store's has its aligner.")
+        str, Option("NAME|FILE", "Decides the phones. A store brings its trained aligner.")
     ] = "tts",
     overrides: Overrides = None,
     layout: Layout = None,

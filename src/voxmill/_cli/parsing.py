@@ -40,6 +40,8 @@ def run_one_of(commands: Mapping[str, Command], purpose: str, words: list[str]) 
     name, *rest = words or [""]
     if name == "--version":
         print(f"voxmill {__version__}")
+    elif name == "help" and rest:
+        run_one_of(commands, purpose, [rest[0], "--help"])
     elif name in ("", "-h", "--help", "help"):
         print(_overview(commands, purpose), file=sys.stdout if name else sys.stderr)
         sys.exit(0 if name else 2)
