@@ -1,6 +1,8 @@
 # Every target does its own set-up, in .venv. Only Python 3.11 or later is needed.
 PYTHON ?= python3
 BIN := .venv/bin
+# Installs into .venv, at the versions that `make lock` has pinned.
+LOCKED := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # A corpus in LJ Speech's layout, from which the benchmarks make their clips.
 SPEECH ?= src/voxmill/_cli/demo_corpus
 # A list of sentences, for flite to say in the aligner's benchmark.
@@ -20,7 +22,7 @@ LOWEST_TESTS := tests/compat/upstreams/test_mxnet.py tests/store tests/preparati
 	tests/alignment/test_align.py tests/dsp/test_beam.py tests/segmenting/test_cutting.py \
 	tests/review/test_server.py tests/review/test_queries.py tests/review/test_numbered_rows.py
 
-.PHONY: demo test test-heavy test-lowest test-upstreams lint bench
+.PHONY: demo test test-heavy test-lowest test-upstreams lint docs lock bench
 
 demo: .venv/core
 	$(BIN)/voxmill demo
@@ -50,6 +52,21 @@ lint: .venv/test
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+docs: .venv/docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+	@echo "To read and search the site, run: $(BIN)/python -m http.server -b 127.0.0.1 -d site"
+
+# Pins the newest versions that work together. Run it on x86-64 Linux with Python 3.11, whose
+# versions later Pythons take too. PyTorch pins its own GPU libraries, which not every build has.
+lock:
+	$(PYTHON) -m venv --clear .venv-lock
+	.venv-lock/bin/python -m pip install --quiet "pip>=25.1"
+	.venv-lock/bin/python -m pip install --quiet --group heavy --editable .
+	.venv-lock/bin/python -m pip freeze --exclude-editable > .venv-lock/frozen
+	echo "# The versions in the development environment. Written by: make lock" > constraints.txt
+	sed -E 's/\+.*//; /^(nvidia|cuda|triton)[-_=]/d' .venv-lock/frozen >> constraints.txt
+	rm -r .venv-lock
+
 # Writes the tables and the chart of docs/performance.md.
 bench: .venv/bench .venv/torchaudio .venv/seaweedfs .venv/mfa .venv-librosa/librosa \
 		.venv-mxnet/ready .venv-streaming/ready
@@ -64,14 +81,14 @@ bench: .venv/bench .venv/torchaudio .venv/seaweedfs .venv/mfa .venv-librosa/libr
 	$(BIN)/python benchmarks/segmenting.py --publish --speech "$(SPEECH)" --texts "$(TEXTS)" $(LONG)
 	.venv-mxnet/bin/python benchmarks/mxnet_iterators.py --publish --speech "$(SPEECH)"
 
-.venv/core: pyproject.toml
+.venv/core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
-	$(BIN)/python -m pip install --quiet --editable .
+	$(LOCKED) --editable .
 	touch $@
 
-.venv/test .venv/heavy .venv/bench: .venv/core
-	$(BIN)/python -m pip install --quiet --group $(@F)
+.venv/test .venv/docs .venv/heavy .venv/bench: .venv/core
+	$(LOCKED) --group $(@F)
 	touch $@
 
 # torchaudio's Python alone: the libraries in its wheel need a CUDA build of torch.

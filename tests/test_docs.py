@@ -1,7 +1,10 @@
 import dataclasses
+import doctest
+import html
 import inspect
 import itertools
 import json
+import pkgutil
 import re
 import shutil
 from unittest.mock import patch
@@ -10,14 +13,17 @@ import msgspec
 import pytest
 
 import voxmill
-from support import DEMO, ROOT
+from support import DEMO, ROOT, python
+from voxmill._cli.commands import COMMANDS
 from voxmill._corpus.layouts import LAYOUTS
 from voxmill._features import KINDS
 from voxmill._recipes.recipe import settings_of
 from voxmill._recipes.schema import _TABLES
 from voxmill._text import FRONT_ENDS
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    page for folder in ("", "docs", "examples") for page in sorted((ROOT / folder).glob("*.md"))
+]
 
 
 def examples(page):
@@ -96,6 +102,42 @@ def test_every_public_name_argument_and_attribute_is_described():
         if inspect.isfunction(each) or each is voxmill.Loader or dataclasses.is_dataclass(each):
             taken = [name for name in inspect.signature(each).parameters if name != "self"]
             assert [name for name in described if not name.endswith("Error")] == taken, each
+
+
+def test_the_docstrings_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("corpus", "LJSpeech-1.1"):
+        shutil.copytree(DEMO, name)
+    voxmill.prepare("corpus", "demo.store", "fastpitch")
+    runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
+    for each in public_objects():
+        runner.run(parser.get_doctest(each.__doc__, {"voxmill": voxmill}, each.__name__, None, 0))
+    failed, attempted = runner.summarize()
+    assert (failed, attempted > 10) == (0, True)
+
+
+def test_the_reference_has_an_entry_for_every_public_name_and_result():
+    entries = re.findall(r"^::: (\S+)", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    assert set(public_objects()) - set(map(pkgutil.resolve_name, entries)) == set()
+
+
+def test_every_command_is_listed():
+    page = (ROOT / "docs/commands.md").read_text("utf-8")
+    assert [name for name in COMMANDS if f"\n| `{name} " not in page] == []
+
+
+@pytest.mark.heavy
+def test_the_site_builds_with_its_reference_and_its_search_index(tmp_path):
+    python("-m", "mkdocs", "build", "--site-dir", tmp_path, cwd=ROOT)  # a broken link fails it
+    index = json.loads((tmp_path / "search/search_index.json").read_text("utf-8"))["docs"]
+    found = {entry["location"]: html.unescape(entry["text"]) for entry in index}
+    for name, each in [("prepare", voxmill.prepare), ("Store.select", voxmill.Store.select)]:
+        assert each.__doc__.splitlines()[0] in found[f"api.html#voxmill.{name}"]
+    assert "repository/CHANGELOG.html" in found
+    assert "Loader" in (tmp_path / "repository/examples/train_ctc.py.html").read_text("utf-8")
+    for page in tmp_path.rglob("*.html"):
+        loaded = r'<(?:link|script|img|iframe)\b[^>]*(?:href|src)="(?:https?:)?//'
+        assert not re.search(loaded, page.read_text("utf-8")), f"{page.name} needs another host"
 
 
 def table_rows(pages):
