@@ -68,7 +68,7 @@ def pitch_rows(args):
     for number, settings in enumerate(OTHERS):
         ours, theirs, more = race(audio[36 + 12 * number :][:12], settings)
         tracks = np.hstack([tracks, more])
-        work = f"At {settings['rate'] / 1000:g} kHz, from {settings['fmin']:g} to {settings['fmax']:,g} Hz"
+        work = "The same at {rate:,} Hz, from {fmin:g} to {fmax:,g} Hz".format(**settings)
         yield work, compare(ours, pyworld=theirs), TARGET
     errors = np.abs(tracks[0] - tracks[1])  # a change of voicing is 40 Hz or more
     figure = (
@@ -92,5 +92,5 @@ def prepare_row(args):
 
 
 if __name__ == "__main__":
-    args = arguments(__doc__, hours=2.0)
+    args = arguments(__doc__, hours=4.0)
     report([*pitch_rows(args), prepare_row(args)], "pyworld")

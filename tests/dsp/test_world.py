@@ -79,6 +79,18 @@ def test_tones_noise_and_silence_are_as_in_pyworld(theirs, settings):
         assert not world_pitch(silence, **settings).any()
 
 
+def test_speech_that_is_cut_by_digital_silence_is_as_in_pyworld(theirs):
+    """At the edge of silence, rounding decides a few of pyworld's own frames."""
+    random, agree = np.random.default_rng(0), []
+    for path in sorted(shared("corpora/ljspeech/wavs").iterdir())[:10]:
+        samples = np.pad(read_audio(path)[0][:100_000], random.integers(0, 10_000, 2))
+        for start in random.integers(0, len(samples), 4):
+            samples[start : start + random.integers(10_000)] = 0
+        errors = world_pitch(samples, **SETTINGS[2]) - theirs(samples, **SETTINGS[2])[1]
+        agree += list(np.abs(errors) <= 0.01)
+    assert np.mean(agree) >= 0.999
+
+
 def test_any_length_and_settings_are_as_in_pyworld(theirs):
     random, voiced = np.random.default_rng(0), 0
     for case in range(150):
@@ -121,6 +133,13 @@ def test_rounding_does_not_build_up_over_ten_minutes():
     found = world_pitch(np.tile(second, 600), **SETTINGS[0] | {"fmax": 400.0})
     np.testing.assert_allclose(found[59_800:59_900], found[100:200], rtol=0, atol=1e-6)
     np.testing.assert_allclose(found[100:-100], 137, rtol=0.005)
+
+
+def test_samples_that_are_not_numbers_give_no_pitch_that_is_not_one():
+    for bad in (np.nan, np.inf):
+        samples = voice(0, 50_000)
+        samples[20_000] = bad
+        assert np.isfinite(world_pitch(samples, **SETTINGS[2])).all()
 
 
 def test_threads_give_the_same_bits():

@@ -26,7 +26,8 @@ def replace_outliers(values: Array, rule: OutlierRule) -> Array:
     counted = values[values != 0] if rule == "clip" else values
     if rule == "keep" or not len(counted):
         return values
-    first, third = np.percentile(counted.astype(np.float64), [25, 75])
+    last = len(counted) - 1  # np.percentile's quartiles, without its overhead
+    first, third = np.interp([last / 4, 3 * last / 4], np.arange(last + 1), np.sort(counted))
     low, high = first - 1.5 * (third - first), third + 1.5 * (third - first)
     if rule == "clip":
         return np.where(values != 0, np.clip(values, low, high), 0).astype(values.dtype)

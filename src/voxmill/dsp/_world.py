@@ -8,6 +8,7 @@ from voxmill._base.arrays import Array
 from voxmill.dsp._spectrogram import as_signal
 
 _LOW_CUT_HERTZ = 50
+_LOWEST_HERTZ = 40  # that StoneMask accepts
 # Digital silence has no events, so the last pitch before it would be drawn across it. In WORLD the
 # FFT's rounding fills it with events too close to be a pitch. Here this much of the peak does.
 _DITHER = 1e-14
@@ -15,10 +16,14 @@ _DITHER = 1e-14
 
 def world_pitch(samples: Array, *, rate: int, hop: int, fmin: float, fmax: float) -> Array:
     """Return float64 Hz, or 0 if unvoiced. Frame t is centred on `t * hop`."""
-    from voxmill.dsp._kernels.stonemask import refine
+    from voxmill.dsp._kernels.stonemask import HARMONICS, refine
 
-    pitch = rough_pitch(samples, rate=rate, hop=hop, fmin=fmin, fmax=fmax)
-    refine(_unrounded(samples), rate, hop, pitch)
+    rough = rough_pitch(samples, rate=rate, hop=hop, fmin=fmin, fmax=fmax)
+    voiced = np.flatnonzero((rough > _LOWEST_HERTZ) & (rough <= rate / (2 * HARMONICS)))
+    lengths = 2 * (1.5 * rate / rough[voiced] + 1).astype(np.int64) + 1  # three periods
+    cycles, pitch = rough[voiced] / rate, np.zeros(len(rough))
+    refine(_unrounded(samples), voiced * hop, lengths, lengths.max(initial=0), cycles)
+    pitch[voiced] = cycles * rate
     return pitch
 
 

@@ -22,7 +22,16 @@ from numba.core import cgutils
 
 from voxmill._base.arrays import Array
 from voxmill.dsp._kernels.jit import helper, kernel, primitive
-from voxmill.dsp._kernels.simd import fma, lanes, load, lowest_lane, new_strip, splat, store
+from voxmill.dsp._kernels.simd import (
+    fma,
+    interleave,
+    lanes,
+    load,
+    lowest_lane,
+    new_strip,
+    splat,
+    store,
+)
 
 CARRIED = 4  # events from one block to the next
 _WORD = 64
@@ -69,10 +78,13 @@ def measure_intervals(
         for word in range(words):
             places[1 + lane * words + word] = (word + 1) * _WORD * count + lane
     for start in range(0, total, count * length):
-        for row in range(rows + low_cut):
-            for lane in range(count):
-                i = start + lane * length - margin - low_cut // 2 + row
-                band[row, lane] = samples[i] if 0 <= i < total - 1 else mean * (i != total - 1)
+        first = start - margin - low_cut // 2
+        interleave(samples, first, length, 0, band)
+        for lane in range(count):
+            for row in range(-(first + lane * length)):
+                band[row, lane] = mean
+            for row in range(max(total - (first + lane * length), 0), len(band)):
+                band[row, lane] = mean
         _smooth(band, low_cut, low_cut, _HANN, 0.0, cut, rows // _WORD, signs)
         for row in range(rows):
             store(cut, row, load(band, row + low_cut // 2) - load(cut, row))
@@ -112,6 +124,17 @@ def _highest_bit(typing: Any, bits: Any) -> Any:
         return builder.sub(values[0].type(_WORD - 1), builder.ctlz(values[0], cgutils.true_bit))
 
     return types.int64(types.int64), emit
+
+
+@primitive
+def _at(typing: Any, array: Any, index: Any) -> Any:
+    """Read an element as if the array were flat, with no check for a negative index."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        return builder.load(builder.gep(data, [values[1]]))
+
+    return array.dtype(array, types.intp), emit
 
 
 @primitive
@@ -179,11 +202,12 @@ def _smooth(
 @helper
 def _mark_events(signs: Array, words: int, order: int, rising: int, events: Array) -> None:
     """Set the bit of each sample at which the signal, or with `order` 1 its slope, changes sign."""
-    events[0] = -1 << (_WORD - CARRIED)
-    for lane in range(lanes(signs)):
-        now = _bits(signs[order, lane]) ^ -rising
+    events[0], count = -1 << (_WORD - CARRIED), lanes(signs)
+    for lane in range(count):
+        now = _bits(_at(signs, order * count + lane)) ^ -rising
         for word in range(words):
-            carry, now = now >> 63 & 1, _bits(signs[2 * word + 2 + order, lane]) ^ -rising
+            carry = now >> 63 & 1
+            now = _bits(_at(signs, (2 * word + 2 + order) * count + lane)) ^ -rising
             events[1 + lane * words + word] = now & ~(now << 1 | carry)
 
 
@@ -191,10 +215,10 @@ def _mark_events(signs: Array, words: int, order: int, rising: int, events: Arra
 def _next(events: Array, sample: int) -> int:
     """Find the first event from `sample` on. There must be one."""
     word = sample >> 6
-    bits = events[word] & -1 << (sample & 63)
+    bits = _at(events, word) & -1 << (sample & 63)
     while not bits:
         word += 1
-        bits = events[word]
+        bits = _at(events, word)
     return int(word * _WORD + lowest_lane(bits))
 
 
@@ -202,20 +226,19 @@ def _next(events: Array, sample: int) -> int:
 def _previous(events: Array, sample: int) -> int:
     """Find the last event before `sample`. There must be one."""
     word = sample >> 6
-    bits = events[word] & ~(-1 << (sample & 63))
+    bits = _at(events, word) & ~(-1 << (sample & 63))
     while not bits:
         word -= 1
-        bits = events[word]
+        bits = _at(events, word)
     return int(word * _WORD + _highest_bit(bits))
 
 
 @helper
 def _time(band: Array, places: Array, carried: Array, origin: int, order: int, bit: int) -> float:
     """Time an event, in samples, by a straight line. As in WORLD, the first sample is number 1."""
-    place = places[bit >> 6]
-    row, lane = place // lanes(band) + (bit & 63), place % lanes(band)
-    before, after = band[row - 1, lane], band[row, lane]
-    earlier, kept = band[row - 2, lane], carried[bit % CARRIED]
+    place = _at(places, bit >> 6) + (bit & 63) * lanes(band)
+    before, after = _at(band, place - lanes(band)), _at(band, place)
+    earlier, kept = _at(band, place - 2 * lanes(band)), carried[bit % CARRIED]
     if order:
         before, after = before - earlier, after - before
     return float(kept if bit < _WORD else origin + bit - order + before / (before - after))
