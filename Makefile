@@ -58,13 +58,15 @@ docs: .venv/docs
 
 # Pins the newest versions that work together. Run it on x86-64 Linux with Python 3.11, whose
 # versions later Pythons take too. PyTorch pins its own GPU libraries, which not every build has.
+# TensorFlow asks for another h5py on Python 3.14.
 lock:
 	$(PYTHON) -m venv --clear .venv-lock
 	.venv-lock/bin/python -m pip install --quiet "pip>=25.1"
 	.venv-lock/bin/python -m pip install --quiet --group heavy --editable .
 	.venv-lock/bin/python -m pip freeze --exclude-editable > .venv-lock/frozen
 	echo "# The versions in the development environment. Written by: make lock" > constraints.txt
-	sed -E 's/\+.*//; /^(nvidia|cuda|triton)[-_=]/d' .venv-lock/frozen >> constraints.txt
+	sed -E 's/\+.*//; /^(nvidia|cuda|triton)[-_=]/d; s/^h5py.*/&; python_version < "3.14"/' \
+		.venv-lock/frozen >> constraints.txt
 	rm -r .venv-lock
 
 # Writes the tables and the chart of docs/performance.md.

@@ -24,8 +24,8 @@ def test_the_version_is_the_changelogs_newest():
 
 def test_the_lock_pins_every_declared_dependency():
     lines = (ROOT / "constraints.txt").read_text("utf-8").splitlines()
-    pins = [re.fullmatch(r"([\w.-]+)==([\w.]+)", line) for line in lines if line[0] != "#"]
-    assert all(pins), "a line has more than a name and a public version"
+    pins = [re.fullmatch(r"([\w.-]+)==([\w.]+)(;.*)?", line) for line in lines if line[0] != "#"]
+    assert all(pins), "a line has more than a name, a public version and a marker"
     locked = {canonicalize_name(pin[1]): pin[2] for pin in pins}
     groups = [PROJECT["dependency-groups"][name] for name in ("test", "heavy", "docs")]
     platform = {"sys_platform": "linux", "platform_machine": "x86_64", "python_version": "3.11"}
