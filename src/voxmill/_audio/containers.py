@@ -53,6 +53,10 @@ class UnknownFormatError(DataError):
     """No decoder here opens a file, though nothing shows that it is damaged."""
 
 
+class UnusualError(Exception):
+    """One of the quick decoders has met something that it leaves to libsndfile."""
+
+
 def as_file(data: Bytes, header: bytes = b"") -> io.RawIOBase:
     """Return `header` and then `data` as one file, without copying `data`."""
     body = memoryview(data)
@@ -64,6 +68,11 @@ def as_file(data: Bytes, header: bytes = b"") -> io.RawIOBase:
         return body[start - skip : end - skip]
 
     return RangeFile(read_range, skip + len(data))
+
+
+def as_array(data: Bytes) -> Array:
+    """Return bytes as a read-only array, so that one compiled kernel serves any of them."""
+    return np.frombuffer(memoryview(data).toreadonly(), np.uint8)
 
 
 def require_same(what: str, first: int, later: int) -> None:

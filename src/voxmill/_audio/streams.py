@@ -1,11 +1,14 @@
 """Choosing a decoder by a file's contents, and reading it as a stream of blocks.
 
 FLAC has a kernel that is several times as fast as libsndfile, and stricter: each frame must follow
-the last, and have the stream's rate, channels and depth. libsndfile and FFmpeg decode the rest.
+the last, and have the stream's rate, channels and depth. MP3 and Opus have quick decoders too,
+which hand a file over to libsndfile if it proves damaged or unusual. libsndfile and FFmpeg decode
+the rest.
 """
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -13,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from voxmill._audio import containers, ffmpeg, flac
-from voxmill._audio.containers import UnknownFormatError, as_file, require_same
-from voxmill._audio.mp3 import scan_mp3
+from voxmill._audio.containers import UnknownFormatError, UnusualError, as_file, require_same
+from voxmill._audio.mp3 import mp3_blocks, scan_mp3
+from voxmill._audio.opus import opus_blocks, scan_opus
 from voxmill._base.arrays import Array, Bytes
 from voxmill._base.errors import DataError
 from voxmill._base.settings import RATES
@@ -72,8 +76,29 @@ def _choose_decoder(data: Bytes) -> Stream:
 def _from_mp3(data: Bytes) -> Stream | None:
     if not (mp3 := scan_mp3(data)):
         return None
-    file = as_file(memoryview(data)[mp3.start : mp3.end], mp3.header)
-    return _with_libsndfile(file, mp3.least_samples, mp3.skip)
+
+    def usual_way() -> Stream:
+        file = as_file(memoryview(data)[mp3.start : mp3.end], mp3.header)
+        return _with_libsndfile(file, mp3.least_samples, mp3.skip)
+
+    if not mp3.audio or len(mp3.audio) < mp3.least_samples:
+        return usual_way()
+    blocks = _handing_over(mp3_blocks(data, mp3, _BLOCK), usual_way)
+    return Stream(mp3.rate, mp3.channels, blocks, len(mp3.audio))
+
+
+def _handing_over(quick: Iterator[Array], usual_way: Callable[[], Stream]) -> Iterator[Array]:
+    """Yield a quick decoder's blocks, and if it gives up, the rest from libsndfile."""
+    given = 0
+    with suppress(UnusualError):
+        for block in quick:
+            given += len(block)
+            yield block
+        return
+    for block in usual_way().blocks:
+        if given < len(block):
+            yield block[given:]
+        given = max(0, given - len(block))
 
 
 def _from_flac(data: Bytes) -> Stream:
@@ -103,6 +128,9 @@ def _from_ogg(links: list[Bytes]) -> Stream:
             require_same("number of channels", first.channels, stream.channels)
             yield from stream.blocks
 
+    if len(links) == 1 and (opus := scan_opus(links[0])):
+        quick = _handing_over(opus_blocks(links[0], opus, _BLOCK), lambda: open_link(links[0]))
+        return Stream(opus.rate, opus.channels, quick, len(opus.audio))
     first = open_link(links[0])
     return Stream(first.rate, first.channels, blocks()) if len(links) > 1 else first
 

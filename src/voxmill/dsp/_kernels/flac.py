@@ -11,11 +11,11 @@ Float64 is exact here, in any order: 32 products of 25 and 15 bits have a sum of
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from voxmill._base.arrays import Array
+from voxmill.dsp._kernels.bits import word_at
 from voxmill.dsp._kernels.jit import helper, kernel, primitive
 from voxmill.dsp._kernels.simd import floor, fma, gather, lanes, load, new_strip, scatter, store
 
@@ -45,20 +45,6 @@ def _crc_tables() -> Array:
 _CRC = _crc_tables()
 # The fixed predictors' weights, by order, for the latest sample first.
 _FIXED = np.array([[0, 0, 0, 0], [1, 0, 0, 0], [2, -1, 0, 0], [3, -3, 1, 0], [4, -6, 4, -1]])
-
-
-@primitive
-def _word(typing: Any, data: Any, position: Any) -> Any:
-    """Return the bits from a position on, the first as the highest."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        wide, at = ir.IntType(64), values[1]
-        start = context.make_array(data)(context, builder, values[0]).data
-        address = builder.gep(start, [builder.lshr(at, wide(3))])
-        word = builder.bswap(builder.load(builder.bitcast(address, wide.as_pointer()), align=1))
-        return builder.shl(word, builder.and_(at, wide(7)))
-
-    return types.int64(data, types.int64), emit
 
 
 @primitive
@@ -120,22 +106,22 @@ def first_header(data: Array, stream: Array) -> tuple[int, int, int]:
 @helper
 def _header(data: Array, at: int, stream: Array) -> tuple[int, int, int, int]:
     """Return the position after a frame's header, its number, samples and layout of channels."""
-    head = _top(_word(data, at), 32)
+    head = _top(word_at(data, at), 32)
     sized, rated, layout, depth = head >> 12 & 15, head >> 8 & 15, head >> 4 & 15, head >> 1 & 7
     if head >> 17 != 0x7FFC or not sized or rated == 15 or layout > _MID_SIDE:
         return NO_FRAME, 0, 0, 0
     at += 32
-    ones = min(7, _zeros(~_word(data, at)))  # the number is coded as UTF-8 is
-    number = _top(_word(data, at + ones), 8 - ones)
+    ones = min(7, _zeros(~word_at(data, at)))  # the number is coded as UTF-8 is
+    number = _top(word_at(data, at + ones), 8 - ones)
     for byte in range(1, ones):
-        number = number << 6 | _top(_word(data, at + 8 * byte + 2), 6)
+        number = number << 6 | _top(word_at(data, at + 8 * byte + 2), 6)
     at += 8 * max(1, ones)
     size = 192 if sized == 1 else 144 << sized if sized < 6 else 1 << sized
     if sized in (6, 7):
-        size = _top(_word(data, at), 8 * (sized - 5)) + 1
+        size = _top(word_at(data, at), 8 * (sized - 5)) + 1
         at += 8 * (sized - 5)
     width = 0 if rated < 12 else 8 if rated == 12 else 16
-    rate = _top(_word(data, at), width) * (1000, 1, 10)[rated % 3] if width else _RATES[rated]
+    rate = _top(word_at(data, at), width) * (1000, 1, 10)[rated % 3] if width else _RATES[rated]
     at += width + 8
     # Frames of varying sizes are numbered by their first samples. Early encoders set no bit for it.
     step, by_samples = number - stream[LAST_NUMBER], head >> 16 & 1 or stream[_SIZES_VARY]
@@ -155,8 +141,8 @@ def _subframe(
     data: Array, at: int, end: int, bits: int, signal: Array, weights: Array, info: Array
 ) -> int:
     """Read one channel for `_add_prediction`: its first samples end where its residuals begin."""
-    head, size = _top(_word(data, at), 8), info[_SIZE]
-    kind, wasted = head >> 1, _zeros(_word(data, at + 8)) + 1 if head & 1 else 0
+    head, size = _top(word_at(data, at), 8), info[_SIZE]
+    kind, wasted = head >> 1, _zeros(word_at(data, at + 8)) + 1 if head & 1 else 0
     order = kind - 31 if kind >= 32 else kind - 8 if kind >= 8 else 0
     plain = order if kind >= 8 else size if kind else 1
     at, bits = at + 8 + wasted, bits - wasted
@@ -167,41 +153,41 @@ def _subframe(
     samples = signal[MOST_ORDER - order :]
     info[_ORDER], info[_WASTED] = order, wasted
     for i in range(plain):
-        samples[i] = _word(data, at) >> (64 - bits)
+        samples[i] = word_at(data, at) >> (64 - bits)
         at += bits
     for i in range(size if kind == 0 else 0):
         samples[i] = samples[0]
     shift, precision = 0, 0
     if kind >= 32:
-        precision, shift = _top(_word(data, at), 4) + 1, _word(data, at + 4) >> 59
+        precision, shift = _top(word_at(data, at), 4) + 1, word_at(data, at + 4) >> 59
         at += 9
     if shift < 0 or precision == 16:
         return -1
     for j in range(MOST_ORDER):
         weights[j] = _FIXED[order, j] if kind < 32 and j < order else 0
         if kind >= 32 and j < order:
-            weights[j] = (_word(data, at) >> (64 - precision)) / (1 << shift)
+            weights[j] = (word_at(data, at) >> (64 - precision)) / (1 << shift)
             at += precision
     return _residual(data, at, end, order, size, samples) if kind >= 8 else at
 
 
 @helper
 def _residual(data: Array, at: int, end: int, order: int, size: int, out: Array) -> int:
-    head = _top(_word(data, at), 6)
+    head = _top(word_at(data, at), 6)
     width, each = 4 + (head >> 4), size >> (head & 15)
     if width > 5 or each << (head & 15) != size or each < order or not each:
         return -1
     at += 6
     for first in range(0, size, each):
-        part, k = out[max(first, order) : first + each], _top(_word(data, at), width)
+        part, k = out[max(first, order) : first + each], _top(word_at(data, at), width)
         at += width
         if k < (1 << width) - 1:
             at = _rice(data, at, end, k, part)
         else:  # they are written out
-            bits = _top(_word(data, at), 5)
+            bits = _top(word_at(data, at), 5)
             at += 5
             for i in range(len(part) if at + bits * len(part) <= end else 0):
-                part[i] = _word(data, at + i * bits) >> (64 - bits) if bits else 0
+                part[i] = word_at(data, at + i * bits) >> (64 - bits) if bits else 0
             at += bits * len(part)
         if at < 0 or at > end:
             return -1
@@ -213,7 +199,7 @@ def _rice(data: Array, at: int, end: int, k: int, out: Array) -> int:
     """A code is zeros, a 1 and k bits. As many are taken from a word as it is likely to hold."""
     i, size, likely = 0, len(out), 52 // (k + 3)
     while i < size and at <= end:
-        word, count = _word(data, at), min(likely, size - i)
+        word, count = word_at(data, at), min(likely, size - i)
         used = count * (k + 1)
         for j in range(i, i + count):
             zeros = _zeros(word)
@@ -223,12 +209,12 @@ def _rice(data: Array, at: int, end: int, k: int, out: Array) -> int:
         if used <= _SURE:
             i, at = i + count, at + used
             continue
-        start, zeros = at, _zeros(_word(data, at))
+        start, zeros = at, _zeros(word_at(data, at))
         while zeros >= _SURE and at <= end:
             at += _SURE
-            zeros = _zeros(_word(data, at))
+            zeros = _zeros(word_at(data, at))
         at += zeros
-        out[np.uint64(i)] = (at - start << k) + _top(_word(data, at), k + 1)
+        out[np.uint64(i)] = (at - start << k) + _top(word_at(data, at), k + 1)
         i, at = i + 1, at + k + 1
     for i in range(size):  # in vectors: take the 1 off, and unfold the sign
         folded = np.uint32(out[i] - (1 << k))
@@ -294,12 +280,12 @@ def _crc(data: Array, start: int, end: int) -> int:
     """Return the CRC-16 of whole bytes, which is 0 if they end with their own."""
     crc = 0
     while end - start >= 64:
-        word, crc = _word(data, start) ^ crc << 48, 0
+        word, crc = word_at(data, start) ^ crc << 48, 0
         for row in range(8):
             crc ^= _CRC[row, np.uint64(word >> 8 * row & 255)]
         start += 64
     for at in range(start, end, 8):
-        crc = crc << 8 & 0xFFFF ^ _CRC[0, np.uint64(crc >> 8 ^ _top(_word(data, at), 8))]
+        crc = crc << 8 & 0xFFFF ^ _CRC[0, np.uint64(crc >> 8 ^ _top(word_at(data, at), 8))]
     return crc
 
 
