@@ -1,18 +1,24 @@
+import gc
 import gzip
 import itertools
 import json
 import logging
 import os
 import sys
+from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
+import soundfile
 from hypothesis import HealthCheck, settings
 
 import voxmill
 from browsers import chromium
 from support import ROOT, add_clip, make_corpus, reference, shared, write_list
 from voxmill import _cli
+from voxmill._features.user import functions
 from voxmill._store import shards
 from voxmill._tasks import runner
 
@@ -28,15 +34,73 @@ settings.load_profile("seeded")
 _numbers = itertools.count()
 
 
-def pytest_configure():
-    """Give each worker a Numba cache of its own, before anything imports Numba.
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: takes seconds, so `make test` leaves it to .ci/run")
+    config.addinivalue_line("markers", "sweep: every case but the first is slow")
+    # Workers and child processes inherit these. Idle threads of BLAS and PyTorch spin on the core
+    # that the other worker needs, and without bytecode each child compiles all that it imports.
+    os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        use_own_numba_cache(worker)
+
+
+def use_own_numba_cache(worker):
+    """Give a worker a Numba cache of its own, but for voxmill's kernels, which are safe to share.
 
     Numba keeps each of librosa's generalised ufuncs as two files that must come from one process.
     Workers that compile at once can leave one each, and whoever loads that pair crashes.
     """
-    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
-        base = os.environ.get("NUMBA_CACHE_DIR") or ".numba_cache"
-        os.environ["NUMBA_CACHE_DIR"] = str(ROOT / base / worker)
+    base = ROOT / (os.environ.get("NUMBA_CACHE_DIR") or ".numba_cache")
+    os.environ["NUMBA_CACHE_DIR"] = str(base / worker)  # before anything imports Numba
+    from numba.core.caching import UserProvidedCacheLocator
+
+    source = Path(voxmill.__file__).parent / "dsp/_kernels/jit.py"
+    own = base / worker / UserProvidedCacheLocator.get_suitable_cache_subpath(str(source))
+    common = source.with_name("__pycache__")
+    with suppress(OSError):  # it is there already, or there can be no links
+        common.mkdir(exist_ok=True)
+        own.parent.mkdir(parents=True, exist_ok=True)
+        own.symlink_to(common)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Spare the garbage collector the millions of lasting objects that imports make."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    begun = set()
+    for item in items:
+        if item.get_closest_marker("sweep"):
+            if item.function in begun:
+                item.add_marker("slow")
+            begun.add(item.function)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_waiting_for_the_disk():
+    """What a sync promises is tested with `faults.Disk`. Child processes still make real ones."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)
+        patch.setattr(soundfile.SoundFile, "flush", lambda file: None)  # a sync, at each close
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def own_functions():
+    """Forget a module's feature functions, whose namesakes each later recipe would hash again."""
+    with mock.patch.dict(functions._declared), mock.patch.dict(functions._in_recipes):
+        yield
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Work stays on the threads that `jobs` allows. BLAS's own spin on every core once woken."""
 
 import json
+import os
 import sys
 
 import numpy as np
@@ -49,7 +50,8 @@ def test_no_command_wakes_them(tmp_path):
     (tmp_path / "long").mkdir()
     soundfile.write(tmp_path / "long/reading.wav", np.concatenate(clips), 22050)
     (tmp_path / "long/reading.txt").write_text(" ".join(row[-1] for row in rows), "utf-8")
-    used = json.loads(python("-c", PROGRAM, DEMO, cwd=tmp_path).stdout)
+    unlimited = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
+    used = json.loads(python("-c", PROGRAM, DEMO, cwd=tmp_path, env=unlimited).stdout)
     if not used.pop("BLAS"):
         pytest.skip("BLAS has no threads of its own here")
     assert used == {"audit": 0, "align": 0, "segment": 0, "load": 0}

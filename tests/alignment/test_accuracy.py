@@ -48,6 +48,7 @@ def flite_clips():
     return list(filter(None, said))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", [{}, ESPEAK])
 @pytest.mark.parametrize(("noise", "mean", "share"), [(None, 0.016, 0.96), (10, 0.022, 0.92)])
 def test_flites_own_times(tmp_path, flite_clips, changes, noise, mean, share):
@@ -65,6 +66,7 @@ def test_real_words_joined_at_known_points(tmp_path, changes):
 WRONG_REFERENCE = "LJ001-0026"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("changes", "mean", "share"),
     [({}, 0.03, 0.9), pytest.param(*ESPEAK.values, 0.02, 0.95, marks=needs_espeak)],
@@ -82,6 +84,7 @@ def test_agreement_with_the_montreal_forced_aligner(ljspeech, tmp_path, changes,
     assert_within(np.concatenate(list(errors.values())), mean, share)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("corpus", "changes"),
     [
@@ -107,6 +110,7 @@ def test_other_languages_have_their_vowels_where_the_voice_is(tmp_path, corpus, 
     assert vowels > voiceless + 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["swapped", "missing", "added"])
 def test_wrong_texts_score_worst(ljspeech, tmp_path, fault):
     rows = [line.split("|") for line in (ljspeech / "metadata.csv").read_text().splitlines()]
@@ -122,6 +126,7 @@ def test_wrong_texts_score_worst(ljspeech, tmp_path, fault):
     assert np.mean(found) >= 0.9
 
 
+@pytest.mark.slow
 def test_long_clips_are_learnt_from_and_take_memory_in_proportion(tmp_path):
     clips = [known.made_up(number) for number in range(96)]
     pauses = np.random.default_rng(0).choice([0, 0.3, 4], len(clips))
@@ -141,6 +146,7 @@ def test_long_clips_are_learnt_from_and_take_memory_in_proportion(tmp_path):
     assert peaks[1] < 1.2 * peaks[0]
 
 
+@pytest.mark.slow
 def test_texts_that_are_all_another_clips_all_score_badly(ljspeech, tmp_path, caplog):
     rows = [line.split("|") for line in (ljspeech / "metadata.csv").read_text().splitlines()]
     pairs = zip(rows, rows[1:] + rows[:1], strict=True)

@@ -51,6 +51,7 @@ def dictionary(tmp_path):
 PIECES = {"text.front_end": "sentencepiece", "text.vocabulary_size": 40}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("recipe", "changes"),
     [
@@ -151,6 +152,7 @@ def test_the_score_is_a_column(learnt, tmp_path):
     assert again.table["alignment_score"] == learnt.table["alignment_score"]
 
 
+@pytest.mark.slow
 def test_the_result_depends_on_no_jobs_parts_processes_or_order(
     speech, learnt, tmp_path, cli, small_shards
 ):

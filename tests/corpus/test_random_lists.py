@@ -107,6 +107,7 @@ def read(path, **options):
     return [tuple(map(row.get, keys)) for row in corpus.table.to_pylist()]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", range(6))
 def test_a_list_is_read_rightly_or_refused_and_an_option_settles_it(folder, seed):
     outcomes = Counter()

@@ -219,6 +219,7 @@ def test_f5_tts_gets_a_header_and_absolute_paths(tmp_path, awkward, monkeypatch)
     assert all(path.startswith(f"{tmp_path}/a|b/wavs/") for path, _ in rows)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("to", "seconds", "kept", "left"),
     [

@@ -234,6 +234,7 @@ def test_a_dictionary_in_another_notation_is_refused(aligned):
         prepare(aligned, {"text.dictionary": aligned / "words.dict"})
 
 
+@pytest.mark.slow
 def test_cmudict_gives_the_phones_in_the_montreal_forced_aligners_textgrids(
     ljspeech, lexicon, tmp_path
 ):

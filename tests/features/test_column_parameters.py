@@ -64,6 +64,7 @@ def test_names_that_a_parameter_cannot_have_and_earlier_numbers(tmp_path):
     assert [row["own"] for row in store] == [1, 3, 0, 2]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("options", [[], ["--isolate"]])
 def test_a_changed_cell_computes_only_its_row(tmp_path, cli, options):
     (tmp_path / "own.py").write_text(MODULE)

@@ -161,6 +161,7 @@ def test_code_and_constants_decide_what_is_recomputed(cli, corpus, tmp_path):
     assert_close(voxmill.open(tmp_path / "s")[0]["level"], 8 * first)
 
 
+@pytest.mark.slow
 def test_a_store_and_its_saved_recipe_never_import_the_function(corpus, tmp_path):
     module = tmp_path / "own.py"
     module.write_text(MODULE.format(scale=5, factor=1, comment=""))

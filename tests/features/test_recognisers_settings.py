@@ -42,6 +42,7 @@ def corpus(tmp_path_factory):
     return folder
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("window", "hop"), [(400, 160), (401, 161), (400, 161), (300, 480)])
 def test_unsnipped_frames_are_kaldis_at_every_length(window, hop):
     recipe = changed("kaldi-fbank", framing="unsnipped", window_length=window, hop=hop, bins=23)

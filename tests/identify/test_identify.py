@@ -261,6 +261,7 @@ def test_another_resampler_is_allowed_for_and_mentioned():
     assert any("another resampler" in note for note in match["notes"])
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("make", "settings"),
     [
@@ -313,6 +314,7 @@ def test_the_command_names_a_built_in(cli, wav, tmp_path):
     assert out.startswith("nemo-fastpitch --set features.mel.enabled=true fits")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("make", "said"),
     [

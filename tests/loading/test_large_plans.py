@@ -54,6 +54,7 @@ def columns(draw):
     return column.astype(np.int32 if most < 2**31 else np.int64)
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(columns(), st.data())
 def test_the_lazy_order_is_the_sorted_one(column, data):

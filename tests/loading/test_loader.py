@@ -315,6 +315,7 @@ def test_torch_tensors_are_the_same_batches(store):
     assert next(iter(Loader(store, 2, framework="torch", device="meta")))["mel"].is_meta
 
 
+@pytest.mark.sweep
 @pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
 @pytest.mark.parametrize("start", [None, "fork", "spawn"])
 def test_torchs_own_dataloader_gives_the_same_batches(store, other_store, start):

@@ -162,6 +162,7 @@ def test_items_of_different_epochs_are_each_collated_in_their_own(store):
     np.testing.assert_array_equal(parts["collate_fn"](items)["mel"], expected)
 
 
+@pytest.mark.slow
 def test_a_forked_child_goes_on_with_its_parents_iterator_and_all_end_quietly(store):
     program = """if True:
         import os, signal, sys, torch, voxmill

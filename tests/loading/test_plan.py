@@ -104,6 +104,7 @@ def test_ranks_have_equal_steps_within_budget_and_see_each_row_once(case, world_
             assert len(rows) * max(case.lengths[row] for row in rows) <= (case.budget or 10**15)
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(cases(most=300, pack=True).filter(lambda case: case.pack), world_sizes)
 def test_packs_are_never_too_wide_and_hold_each_row_once(case, world_size):
@@ -140,6 +141,7 @@ def test_resuming_at_any_step_gives_exactly_the_rest(case, world_size):
     assert epoch(case.ranks(world_size, running[0].state(None))) == second
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(cases(), world_sizes, world_sizes, world_sizes)
 def test_resuming_on_other_ranks_at_any_step_loses_and_repeats_nothing(case, first, second, third):

@@ -69,6 +69,7 @@ def test_a_full_disk_at_each_step_in_turn(job):
     assert 15 < len(checked) < 999
 
 
+@pytest.mark.sweep
 def test_a_power_cut_at_each_step_in_turn(job, tmp_path):
     store, images = job.reset(), []
 
@@ -89,6 +90,7 @@ def test_a_power_cut_at_each_step_in_turn(job, tmp_path):
         job.check(copy)
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:.*fork:RuntimeWarning")
 @pytest.mark.parametrize("job", ["first", "update"], indirect=True)

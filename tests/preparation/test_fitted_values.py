@@ -53,6 +53,7 @@ def forget_fitted(store):
         path.write_text(json.dumps(tree), "utf-8")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", KINDS)
 def test_ids_survive_detours_and_cleaning(prepare, tmp_path, kind):
     before, texts = grown(prepare, KINDS[kind]), MORE + FIRST

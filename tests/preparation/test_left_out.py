@@ -107,6 +107,7 @@ def fatal(tmp_path, death):
     return voxmill.recipe("asr", {"features.level": f"{tmp_path}/own.py:level"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("death", "is_remembered"), [("ctypes.string_at(0)", True), ("os.kill(os.getpid(), 9)", False)]
 )
@@ -119,6 +120,7 @@ def test_a_crash_is_remembered_but_not_a_kill(tmp_path, death, is_remembered):
     assert (deaths[0] == deaths[1]) == is_remembered
 
 
+@pytest.mark.slow
 def test_python_passes_over_a_clip_that_the_command_found_fatal_to_open(tmp_path):
     corpus = tmp_path / "c"
     write_list(corpus, [*make_corpus(corpus, 1), f"poison|{add_clip(corpus, 'poison', 9)}"])
@@ -152,6 +154,7 @@ def test_an_error_in_a_child_arrives_and_is_no_crash(tmp_path):
         voxmill.prepare(tmp_path / "c", tmp_path / "s", chosen, isolate=True, jobs=1)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("isolate", [False, True])
 def test_a_clip_that_exhausts_memory_is_left_out_until_there_is_enough(tmp_path, isolate):
     chosen = fatal(tmp_path, "bytearray(2**60 * ('GREEDY' in os.environ))")

@@ -22,6 +22,7 @@ def at_once(commands):
     return said
 
 
+@pytest.mark.slow
 def test_parts_at_once_and_a_join_equal_one_run(cli, corpus, tmp_path):
     (corpus / "wavs/clip004.wav").write_bytes(b"broken")
     call = ["prepare", corpus, tmp_path / "s", "--recipe", "fastpitch"]

@@ -97,6 +97,7 @@ def both(tmp_path):
     return prepare
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restarts", [False, True])
 def test_shards_that_come_go_and_move(tmp_path, both, restarts):
     corpus = write_shards(tmp_path / "c", restarts=restarts)
@@ -118,6 +119,7 @@ def test_a_new_namesake_never_takes_a_clips_id(tmp_path, both):
     assert (ids[0], ids[-1], ids[-8]) == ("0004", "shard-9.tar/0007.flac", "shard-9.tar/0000.flac")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("form", ["jsonl", "gz", "csv", "pipes"])
 def test_a_list_in_excerpts_with_faults_of_every_kind(tmp_path, both, form):
     entries = entries_in(tmp_path, speaker=lambda n: str(9 - n // 8), snr=lambda n: n / 2)
@@ -335,6 +337,7 @@ def test_a_worker_is_sent_only_its_own_rows(corpus, tmp_path, monkeypatch):
     assert [each["mel"].length for each in sent[0][1]] == store.table["mel_length"].to_pylist()
 
 
+@pytest.mark.slow
 def test_damage_is_found_and_repaired_and_cleaning_keeps_the_rows(tmp_path, both):
     corpus = write_shards(tmp_path / "c")
     store = both(corpus)

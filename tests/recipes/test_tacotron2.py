@@ -94,6 +94,7 @@ def test_readings(text, read):
     assert (TACOTRON2.decode(ids), ids[-1]) == (read, 148)
 
 
+@pytest.mark.slow
 def test_a_whole_corpus_with_its_split_and_statistics(ljspeech, tmp_path):
     store, arrays = (
         voxmill.prepare(ljspeech, tmp_path / "s", "fastspeech2"),

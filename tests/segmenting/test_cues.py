@@ -40,6 +40,7 @@ def dialogue(sentences):
     return read_aloud(clips, pauses=(0.05, 0.6)), [clip.speaker for clip in clips]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("late", [0, 0.4, 6])
 def test_cues_that_ignore_the_sentences_are_joined_and_cut_into_them(reading, tmp_path, late):
     groups = [reading.words[at : at + 7] for at in range(0, len(reading.words), 7)]
@@ -81,6 +82,7 @@ def test_subtitles_of_another_recording_give_no_clips(reading, tmp_path, has_rig
         voxmill.segment(folder, tmp_path / "clips")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "marks", [("- ", "- "), (">> ANN: ", ">> "), ("(laughs) -", "BOB: *coughs* ")]
 )

@@ -102,6 +102,7 @@ def test_an_edited_list_is_never_replaced(cli, recordings, tmp_path, heard):
     assert len(heard) == 3
 
 
+@pytest.mark.slow
 def test_threads_and_parts_give_one_list(cli, recordings, tmp_path, heard):
     voxmill.segment(recordings, tmp_path / "one", jobs=1)
     voxmill.segment(recordings, tmp_path / "three", jobs=3)
@@ -114,6 +115,7 @@ def test_threads_and_parts_give_one_list(cli, recordings, tmp_path, heard):
     assert rows_of(tmp_path / "one") == rows_of(tmp_path / "three") == rows_of(tmp_path / "parts")
 
 
+@pytest.mark.slow
 def test_a_killed_run_keeps_the_recordings_that_were_done(recordings, tmp_path, heard):
     for number in range(4):
         talk = read_aloud([known.made_up(100 * number + n) for n in range(12)])

@@ -36,6 +36,7 @@ def test_each_sentence_is_a_clip_with_its_own_words_and_a_little_silence(reading
     assert found.kept_seconds > 0.99 * found.speech_seconds
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("shortest", "longest"), [(0.5, 2.5), (6, 11), (12, 30)])
 def test_clips_keep_within_the_limits_and_out_of_words(reading, tmp_path, shortest, longest):
     found = segmented(reading, tmp_path, reading.texts, min_seconds=shortest, max_seconds=longest)
@@ -178,6 +179,7 @@ def test_what_has_no_clips_is_named_and_no_text_is_invented(
     cli("segment", folder, tmp_path / "clips", "--strict", status=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_gaps", [False, True])
 def test_real_clips_joined_over_noise_as_mp3(lj_clips, tmp_path, has_gaps):
     real = read_aloud(lj_clips, seed=3, speeds=0.07)
@@ -193,6 +195,7 @@ def test_real_clips_joined_over_noise_as_mp3(lj_clips, tmp_path, has_gaps):
     assert intrusion < 0.1
 
 
+@pytest.mark.slow
 @needs_espeak
 def test_real_readings_in_three_languages_lose_only_their_numerals(tmp_path):
     found = voxmill.segment(folder := shared("cases/long/readings"), tmp_path)
@@ -203,6 +206,7 @@ def test_real_readings_in_three_languages_lose_only_their_numerals(tmp_path):
     assert found.kept_seconds > 0.98 * found.speech_seconds
 
 
+@pytest.mark.slow
 @needs_espeak
 def test_one_real_readings_script_is_not_heard_in_another(tmp_path):
     folder, names = shared("cases/long/readings"), ["sonnet1", "sonnet2", "sonnet3", "veneno"]

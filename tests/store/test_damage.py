@@ -62,6 +62,7 @@ def read_all(folder, **options):
     return batches_of(store), contents(store), store.recipe.encode("the mill"), others
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["speech", "text"])
 def test_any_flipped_bit_gives_the_right_data_or_advice_that_works(kind, request):
     prepare, chance = request.getfixturevalue(kind), np.random.default_rng(0)

@@ -123,6 +123,7 @@ def test_a_full_disk_at_each_step_leaves_one_version(sample, tmp_path):
     assert (set(formats), len(formats) > 8) == ({1, 2}, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", BOTH_KINDS, indirect=True)
 def test_a_kill_or_a_power_cut_at_each_step_leaves_one_version(sample, tmp_path):
     store, images = sample.folder.absolute(), []

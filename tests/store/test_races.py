@@ -52,6 +52,7 @@ def each_run(folder, callers, start=None, chosen=()):
         yield take_turns(callers, folder, turns)
 
 
+@pytest.mark.slow
 def test_a_rival_may_make_the_folder_between_any_two_looks_at_it(tmp_path):
     def begin(folder):
         with open_writer(folder):
@@ -69,6 +70,7 @@ def test_of_callers_at_once_one_computes(corpus, tmp_path):
         assert sorted(said, key=str) == [[0, whole], [0, whole], [5, whole]]
 
 
+@pytest.mark.slow
 def test_parts_at_once_leave_the_join_nothing_to_compute(corpus, tmp_path):
     def part(number):
         options = Options(part=(number, 3), jobs=1, progress=False)
@@ -79,6 +81,7 @@ def test_parts_at_once_leave_the_join_nothing_to_compute(corpus, tmp_path):
         assert (said, prepare(corpus, tmp_path / "s")) == ([None] * 3, [0, whole])
 
 
+@pytest.mark.slow
 def test_readers_see_one_version_while_it_is_replaced_and_cleaned_away(corpus, tmp_path):
     folder, (_, old) = tmp_path / "s", prepare(corpus, tmp_path / "start")
     kept = (corpus / "metadata.csv").read_text().splitlines()[2:]
@@ -113,6 +116,7 @@ def test_of_exports_to_one_folder_one_is_whole_and_the_other_refused(corpus, tmp
         assert files_of(folder) == whole
 
 
+@pytest.mark.slow
 def test_exports_go_one_at_a_time_also_after_some_have_failed(corpus, tmp_path, monkeypatch):
     store, folder = voxmill.prepare(corpus, tmp_path / "s", recipe()), tmp_path / "dump"
     busy = tmp_path / "busy"
