@@ -129,7 +129,7 @@ def measure(args, coding):
     for job in JOBS.values():
         timed(job, files[:FEW])
     for turn in range(args.repeats):
-        some = files[turn::6]  # the peers' times are in proportion
+        some = files[turn::10]  # the peers' times are in proportion
         script = Path(__file__).with_name("compressed_peers.py")
         done = subprocess.run([args.peers, "-I", script, out, *some], capture_output=True)
         if done.returncode:
