@@ -16,7 +16,7 @@ from numba.core import cgutils
 
 from voxmill._base.arrays import Array
 from voxmill.dsp._kernels.bits import word_at
-from voxmill.dsp._kernels.jit import helper, kernel, primitive
+from voxmill.dsp._kernels.jit import allocator, helper, kernel, primitive
 from voxmill.dsp._kernels.simd import floor, fma, gather, lanes, load, new_strip, scatter, store
 
 SLACK = 512  # more than is read between two checks of the position
@@ -222,7 +222,7 @@ def _rice(data: Array, at: int, end: int, k: int, out: Array) -> int:
     return at
 
 
-@helper
+@allocator
 def _predict(signals: Array, weights: Array, info: Array) -> None:
     """Predict the subframes that have `info`, a vector's worth at a time."""
     factors, history = new_strip(weights, MOST_ORDER), new_strip(weights, 2 * MOST_ORDER)
@@ -257,7 +257,7 @@ def _write(signals: Array, info: Array, bits: int, out: Array) -> None:
                 out[i, channel] = np.float32(samples[i]) * scale
 
 
-@helper
+@allocator
 def _samples(signals: Array, info: Array, slot: int) -> Array:
     return signals[slot, MOST_ORDER - info[slot, _ORDER] :]
 

@@ -11,7 +11,7 @@ A state's log-likelihood is `constant + Σ x (linear + x quadratic)`, over the d
 import numpy as np
 
 from voxmill._base.arrays import Array
-from voxmill.dsp._kernels.jit import helper, kernel
+from voxmill.dsp._kernels.jit import allocator, helper, kernel
 from voxmill.dsp._kernels.simd import (
     MOST_LANES,
     exp2,
@@ -61,7 +61,7 @@ def transform(frames: Array, matrix: Array, rows: Array, columns: Array) -> None
             transpose(rows, t * size + j, size, columns, j * len(rows) + t, len(rows), rows)
 
 
-@helper
+@allocator
 def _states(
     columns: Array, t: int, linear: Array, quadratic: Array, constant: Array, first: int, out: Array
 ) -> None:

@@ -7,11 +7,17 @@ import numba
 from numba.extending import intrinsic
 
 from voxmill.dsp._kernels.cache import explain_pause, keep_by_name
+from voxmill.dsp._kernels.compiler import Compiler
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # No fastmath: sums keep their order, so a result does not depend on the machine's vector width.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {
+    "nogil": True,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "pipeline_class": Compiler,
+}
 
 
 def kernel(function: _Function) -> _Function:
@@ -26,8 +32,19 @@ def kernel(function: _Function) -> _Function:
 
 
 def helper(function: _Function) -> _Function:
-    """Compile a function that only kernels call. It is cached as part of them."""
-    return cast(_Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    """Compile a function that only kernels call. It is cached as part of them.
+
+    It borrows its arrays, and so counts no references, which would cost more than a small helper's
+    own work. One that makes or returns an array is an `allocator`.
+    """
+    if "ndarray" in str(function.__annotations__.get("return")).lower():
+        raise TypeError(f"{function.__name__} returns an array, so it must be an allocator.")
+    return cast(_Function, numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function))
+
+
+def allocator(function: _Function) -> _Function:
+    """Compile a function that only kernels call, and that makes or returns arrays."""
+    return cast(_Function, numba.njit(no_cpython_wrapper=True, _nrt=True, **_OPTIONS)(function))
 
 
 def primitive(definition: Callable[..., Any]) -> Callable[..., Any]:

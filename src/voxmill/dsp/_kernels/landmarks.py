@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 
 from voxmill._base.arrays import Array
-from voxmill.dsp._kernels.jit import helper, kernel, primitive
+from voxmill.dsp._kernels.jit import allocator, helper, kernel, primitive
 from voxmill.dsp._kernels.simd import fma, lanes, load, splat, store
 
 TAPS = 31  # of the filter
@@ -45,7 +45,7 @@ def _ones(typing: Any, word: Any) -> Any:
     return types.int64(types.uint64), lambda _, builder, __, values: builder.ctpop(values[0])
 
 
-@helper
+@allocator
 def _filtered(samples: Array, taps: Array) -> Array:
     step = lanes(taps)
     padded = np.zeros(len(samples) + TAPS + step, np.float32)
@@ -60,7 +60,7 @@ def _filtered(samples: Array, taps: Array) -> Array:
     return padded[: len(samples)]
 
 
-@helper
+@allocator
 def _cell_heights(wave: Array) -> Array:
     """Return the greatest magnitude in each whole cell. As integers, they compare in vectors."""
     bits = wave.view(np.int32)
@@ -73,7 +73,7 @@ def _cell_heights(wave: Array) -> Array:
     return heights.view(np.float32)
 
 
-@helper
+@allocator
 def _peaks(wave: Array, cells: Array, least: float) -> tuple[Array, Array]:
     """Return the times and heights of the peaks in cells that are higher than their neighbours."""
     times, heights = np.empty(len(cells), np.float64), np.empty(len(cells), np.float64)
@@ -94,7 +94,7 @@ def _peaks(wave: Array, cells: Array, least: float) -> tuple[Array, Array]:
     return times[:count], heights[:count]
 
 
-@helper
+@allocator
 def _prominent(times: Array, heights: Array, most: int) -> Array:
     """Choose peaks by their height and the distance to a higher one, and return them in order."""
     reach = np.full(len(times), float(_FARTHEST))

@@ -20,7 +20,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from voxmill._base.arrays import Array
-from voxmill.dsp._kernels.jit import helper, primitive
+from voxmill.dsp._kernels.jit import allocator, helper, primitive
 
 Vector = Any
 
@@ -360,7 +360,7 @@ def lowest_lane(typing: Any, bits: Any) -> Any:
     return types.int64(types.int64), emit
 
 
-@helper
+@allocator
 def new_strip(like: Array, rows: int) -> Array:
     """Allocate a strip of `like`'s element type, unset, with no row across two cache lines."""
     size = rows * lanes(like)
