@@ -156,7 +156,7 @@ def track_pitch(
 def _candidates(signal: Array, start: int, frames: int, model: Model) -> _Candidates:
     from voxmill.dsp._kernels.yin import find_candidates
 
-    room = frames * ((model.lags.longest - model.lags.shortest) // 2 + 1)
+    room = frames * ((model.lags.longest - model.lags.shortest) // 2 + 1) + 1
     probability, spans = np.empty(frames), np.empty((frames, 2), np.int64)
     bins, scores = np.empty(room, np.int32), np.empty(room, np.float32)
     used = find_candidates(
@@ -169,11 +169,11 @@ def _best_path(chunks: list[_Candidates], model: Model) -> Array:
     from voxmill.dsp._kernels.viterbi import score_frames, trace_back
 
     history = np.empty((len(chunks[0].spans) + 1, *model.initial.shape), np.float32)
-    entries = [model.initial]
+    tops, entries = np.empty(len(history), np.float32), [model.initial]
 
     def score(index: int) -> None:
         history[0] = entries[index]
-        score_frames(model.moves, *chunks[index], index == 0, history)
+        score_frames(model.moves, *chunks[index], index == 0, history, tops)
 
     for index in range(len(chunks) - 1):
         score(index)
@@ -182,6 +182,6 @@ def _best_path(chunks: list[_Candidates], model: Model) -> Array:
     for index in reversed(range(len(chunks))):
         score(index)
         path = np.empty(len(chunks[index].spans), np.int64)
-        trace_back(model.moves, history, int(paths[-1][0]) if paths else -1, path)
+        trace_back(model.moves, history, tops, int(paths[-1][0]) if paths else -1, path)
         paths.append(path)
     return np.concatenate(paths[::-1])

@@ -107,6 +107,7 @@ class Troughs(NamedTuple):
 
     thresholds: Array
     cumulative: Array  # [i] is the total weight of the first i thresholds
+    ceiling: float  # the thresholds above this have no weight, to float64's precision
     first_share: Array  # [m] is the part that the first of m troughs gets
     decay: float  # each later trough's part, over the part of the one before
     no_trough: float
@@ -157,9 +158,11 @@ def build_model(settings: PyinSettings, dtype: str) -> Model:
     edges = np.linspace(0, 1, settings.n_thresholds + 1)
     rate = float(settings.boltzmann_parameter)
     sharing = np.maximum(1, np.arange(lags.longest + 1))
+    cumulative = np.array([beta_distribution(x, *settings.beta_parameters) for x in edges])
     troughs = Troughs(
         thresholds=edges[1:].copy(),
-        cumulative=np.array([beta_distribution(x, *settings.beta_parameters) for x in edges]),
+        cumulative=cumulative,
+        ceiling=float(edges[np.flatnonzero(cumulative < 1)[-1] + 1]) + 1e-6,
         first_share=np.expm1(-rate) / np.expm1(-rate * sharing),
         decay=math.exp(-rate),
         no_trough=float(settings.no_trough_prob),
@@ -203,7 +206,8 @@ def _moves(settings: PyinSettings, per_semitone: int, bins: int) -> Moves:
 
 
 def _padded(values: Array, multiple: int) -> Array:
-    tail = np.full(-len(values) % multiple, -np.inf)
+    """Add room for a vector that starts at the last value, and then fill up to a multiple."""
+    tail = np.full(15 + -(len(values) + 15) % multiple, -np.inf)
     return np.concatenate([values, tail]).astype(np.float32)
 
 

@@ -273,6 +273,17 @@ def maximum(typing: Any, a: Any, b: Any) -> Any:
 
 
 @primitive
+def where_less(typing: Any, a: Any, b: Any, chosen: Any, other: Any) -> Any:
+    """Return `chosen` in the lanes where a < b, and `other` in the rest."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        left, right, *choices = _operands(context, builder, signature, values)
+        return builder.select(builder.fcmp_ordered("<", left, right), *choices)
+
+    return a(a, b, chosen, other), emit
+
+
+@primitive
 def largest(typing: Any, a: Any) -> Any:
     """Return the largest lane, as a scalar."""
 

@@ -1,27 +1,16 @@
-"""The first half of pYIN: from samples to each frame's pitch candidates.
+"""The first half of pYIN: from samples, by YIN's difference function, to pitch candidates.
 
 Each lane works through its own run of consecutive frames. Overlapping frames share products, so
 the correlations of each hop-sized block are taken once and a frame adds up its blocks.
 """
 
-import math
-
 import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill.dsp._kernels.jit import helper, kernel
-from voxmill.dsp._kernels.simd import (
-    flush,
-    fma,
-    interleave,
-    lanes,
-    load,
-    lowest_lane,
-    new_strip,
-    splat,
-    store,
-)
-from voxmill.dsp._pyin_model import TINY, Lags, Troughs
+from voxmill.dsp._kernels.simd import flush, fma, interleave, lanes, load, new_strip, splat, store
+from voxmill.dsp._kernels.troughs import add_candidates, bin_periods, find_troughs, weigh_troughs
+from voxmill.dsp._pyin_model import Lags, Troughs
 
 _TILE = 8  # lags correlated at once: as many sums as keep two FMA units busy
 
@@ -51,30 +40,32 @@ def find_candidates(
     depth = (lags.window or lags.frame) // hop
     blocks = new_strip(samples, (depth + 1) * padded_lags)
     correlation = new_strip(samples, padded_lags)
-    curve = new_strip(samples, padded_lags)
-    troughs = np.empty((count, lags.longest), np.int64)
-    found = np.empty(count, np.int64)
-    integers = np.empty((2, lags.longest + len(model.thresholds)), np.int64)
-    reals = np.empty((2, lags.longest), np.float64)
-    used = 0
+    curve = new_strip(samples, padded_lags + 1)
+    room = lags.longest // 2 + 2 * _TILE  # for one frame's troughs, and a vector beyond them
+    heights, pitches = np.empty((count, room)), np.empty((count, room))
+    found, levels = np.empty(count, np.int64), np.empty(room, np.int64)
+    sharing = np.empty(len(model.cumulative) * 65 // 64 + 1, np.int64)
+    for i in range(len(sharing)):
+        sharing[i] = 0
+    share, used = np.empty((1, room))[0], 0
     for step in range(-depth, steps):
         for lag in range(0, padded_lags, _TILE):
             _advance_tile(signal, step, lag, lags, blocks, lag * (depth + 1), correlation)
         if step < 0:
             continue
         _normalised_difference(signal, step * hop, lags, correlation, curve)
-        _find_troughs(curve, lags, troughs, found)
+        find_troughs(curve, lags, model, found, heights, pitches)
         for lane in range(count):
-            frame = lane * steps + step
-            if frame >= frames:
-                break
-            mine = troughs[lane, : found[lane]]
-            _weigh_troughs(curve, lane, mine, model, integers, reals)
-            spans[frame, 0] = used
-            voiced_probability[frame], used = _bin_troughs(
-                curve, lane, mine, lags, model, reals[0], integers[0], bins, scores, used
+            bin_periods(pitches[lane], found[lane], model)
+        for lane in range((frames - step + steps - 1) // steps):
+            frame, troughs = lane * steps + step, found[lane]
+            if troughs:
+                weigh_troughs(heights[lane], troughs, model, levels, sharing, share)
+            voiced_probability[frame], added = add_candidates(
+                pitches[lane], heights[lane], troughs, model, bins[used:], scores[used:]
             )
-            spans[frame, 1] = used
+            spans[frame, 0], spans[frame, 1] = used, used + added
+            used += added
     return used
 
 
@@ -84,12 +75,14 @@ def _correlate(x: Array, start: int, stop: int, lag: int, sums: Array, row: int)
     s0, s1, s2, s3 = load(sums, row), load(sums, row + 1), load(sums, row + 2), load(sums, row + 3)
     s4, s5 = load(sums, row + 4), load(sums, row + 5)
     s6, s7 = load(sums, row + 6), load(sums, row + 7)
-    for j in range(start, stop):
-        a, k = load(x, j), j + lag
-        s0, s1 = fma(a, load(x, k), s0), fma(a, load(x, k + 1), s1)
-        s2, s3 = fma(a, load(x, k + 2), s2), fma(a, load(x, k + 3), s3)
-        s4, s5 = fma(a, load(x, k + 4), s4), fma(a, load(x, k + 5), s5)
-        s6, s7 = fma(a, load(x, k + 6), s6), fma(a, load(x, k + 7), s7)
+    for j in range(start, stop, 2):  # two at once, since they read nearly the same samples
+        a, b, k = load(x, j), load(x, j + 1) if j + 1 < stop else splat(x, 0), j + lag
+        x1, x2, x3, x4 = load(x, k + 1), load(x, k + 2), load(x, k + 3), load(x, k + 4)
+        s0, s1 = fma(b, x1, fma(a, load(x, k), s0)), fma(b, x2, fma(a, x1, s1))
+        s2, s3 = fma(b, x3, fma(a, x2, s2)), fma(b, x4, fma(a, x3, s3))
+        x5, x6, x7, x8 = load(x, k + 5), load(x, k + 6), load(x, k + 7), load(x, k + 8)
+        s4, s5 = fma(b, x5, fma(a, x4, s4)), fma(b, x6, fma(a, x5, s5))
+        s6, s7 = fma(b, x7, fma(a, x6, s6)), fma(b, x8, fma(a, x7, s7))
     store(sums, row, s0)
     store(sums, row + 1, s1)
     store(sums, row + 2, s2)
@@ -158,113 +151,3 @@ def _normalised_difference(signal: Array, at: int, lags: Lags, sums: Array, out:
         # A running mean stays exact where d is constant, so rounding makes no troughs there.
         mean = fma(difference - mean, 1 / k, mean)
         store(out, k, difference / (mean + lags.tiny))
-
-
-@helper
-def _find_troughs(curve: Array, lags: Lags, troughs: Array, found: Array) -> None:
-    """List each lane's local minima, by rising lag."""
-    for lane in range(len(found)):
-        found[lane] = 0
-    for k in range(lags.shortest, lags.longest + 1):
-        here = load(curve, k)
-        if k == lags.shortest:
-            hits = here < load(curve, k + 1)
-        elif k == lags.longest:
-            hits = here < load(curve, k - 1)
-        else:
-            hits = (here < load(curve, k - 1)) & (here <= load(curve, k + 1))
-        while hits:
-            lane = lowest_lane(hits)
-            hits &= hits - 1
-            troughs[lane, found[lane]] = k
-            found[lane] += 1
-
-
-@helper
-def _weigh_troughs(
-    curve: Array, lane: int, troughs: Array, model: Troughs, integers: Array, reals: Array
-) -> None:
-    """Write each trough's probability to `reals[0]`.
-
-    Every threshold shares its weight among the troughs below it, in falling parts by lag. A
-    trough's *level* is the first threshold above it. Between one level in use and the next the
-    same troughs share, so those thresholds are dealt with as one *group*.
-    """
-    if len(troughs) == 0:
-        return
-    thresholds = len(model.thresholds)
-    levels, groups, probability, share = integers[0], integers[1], reals[0], reals[1]
-    for level in range(thresholds + 1):
-        groups[level] = 0
-    lowest = 0
-    for i in range(len(troughs)):
-        height = curve[troughs[i], lane]
-        level = (
-            int(height * (thresholds - 1)) if 0 < height < 1 else 0 if height <= 0 else thresholds
-        )
-        while level < thresholds and height >= model.thresholds[level]:
-            level += 1
-        levels[i] = level
-        groups[level] += 1
-        if height < curve[troughs[lowest], lane]:
-            lowest = i
-    count, sharing, previous = 0, 0, 0
-    for level in range(levels[lowest], thresholds + 1):
-        if groups[level] or level == thresholds:
-            if count:
-                weight = model.cumulative[level] - model.cumulative[previous]
-                share[count - 1] = weight * model.first_share[sharing]
-            sharing += groups[level]
-            groups[level], previous = count, level
-            count += 1
-    for i in range(len(troughs)):
-        total = 0.0
-        for group in range(groups[levels[i]], count - 1):
-            total += share[group]
-            share[group] *= model.decay
-        probability[i] = total
-    probability[lowest] += model.no_trough * model.cumulative[levels[lowest]]
-
-
-@helper
-def _bin_troughs(
-    curve: Array,
-    lane: int,
-    troughs: Array,
-    lags: Lags,
-    model: Troughs,
-    probability: Array,
-    taken: Array,
-    bins: Array,
-    scores: Array,
-    used: int,
-) -> tuple[float, int]:
-    """Append the frame's candidates. Returns its voiced probability and the new total."""
-    count = 0
-    for i in range(len(troughs)):
-        if probability[i] == 0:
-            continue
-        k = troughs[i]
-        period = np.float64(k)
-        if lags.shortest < k < lags.longest:
-            before, after = np.float64(curve[k - 1, lane]), np.float64(curve[k + 1, lane])
-            bend, slope = before + after - 2 * np.float64(curve[k, lane]), (after - before) / 2
-            if abs(slope) < abs(bend):
-                period -= slope / bend
-        pitch = max(0, int(np.rint(model.per_octave * math.log2(model.lowest_period / period))))
-        if pitch >= model.bins:
-            continue
-        if count and taken[count - 1] == pitch:  # the longer lag replaces the shorter
-            count -= 1
-        taken[count], probability[count] = pitch, probability[i]
-        count += 1
-    voiced = 0.0
-    for i in range(count - 1, -1, -1):
-        voiced += probability[i]
-    voiced = min(voiced, 1.0)
-    hopeless = (1 - voiced) / model.bins * model.hopeless
-    for i in range(count):
-        if probability[i] >= hopeless:
-            bins[used], scores[used] = taken[i], math.log(probability[i] + TINY)
-            used += 1
-    return voiced, used
