@@ -3,9 +3,11 @@
 import os
 import sys
 import threading
+import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from itertools import islice
 from typing import TypeVar
 
@@ -13,6 +15,9 @@ from voxmill._base.errors import UsageError
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
+
+# Handing a result to another thread costs about 0.1 ms, so quick tasks are handed over together.
+_GROUP_SECONDS, _LARGEST_GROUP = 0.005, 16
 
 
 def thread_count(jobs: int | None) -> int:
@@ -64,3 +69,34 @@ def run_in_order(
             # The garbage collector may close an abandoned generator on one of the pool's threads.
             is_own = threading.current_thread().name.startswith("voxmill")
             pool.shutdown(wait=not is_own, cancel_futures=True)
+
+
+def run_in_groups(
+    work: Callable[[_Task], _Result], tasks: Iterable[_Task], *, threads: int, ahead: int
+) -> Generator[_Result, None, None]:
+    """Do as `run_in_order`, but count tasks that together take a few milliseconds as one."""
+    remaining, size = iter(tasks), 1
+
+    def groups() -> Iterator[list[_Task]]:
+        while group := list(islice(remaining, size if ahead else 1)):
+            yield group
+
+    def run_group(group: list[_Task]) -> tuple[list[_Result], Exception | None]:
+        nonlocal size
+        start, results = time.perf_counter(), []
+        for task in group:
+            try:
+                results.append(work(task))
+            except Exception as error:  # which is raised in its turn
+                return results, error
+        each = (time.perf_counter() - start) / len(group)
+        size = max(1, int(_GROUP_SECONDS / max(each, _GROUP_SECONDS / _LARGEST_GROUP)))
+        return results, None
+
+    with closing(run_in_order(run_group, groups(), threads=threads, ahead=ahead)) as done:
+        for results, error in done:
+            results.reverse()
+            while results:  # so that each is freed once its caller has done with it
+                yield results.pop()
+            if error:
+                raise error

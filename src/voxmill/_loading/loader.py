@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from voxmill._base.errors import UsageError
-from voxmill._base.threads import run_in_order
+from voxmill._base.threads import run_in_groups, run_in_order
 from voxmill._loading import frameworks, trainers
 from voxmill._loading.balance import Balance
 from voxmill._loading.budgets import Limits, padding_multiples, read_seconds, read_steps
@@ -85,8 +85,8 @@ class Loader:
         framework: The library whose arrays a batch has: "numpy", "torch", "tensorflow" or "jax".
         pin_memory: Put PyTorch's tensors in page-locked memory.
         device: Move PyTorch's or JAX's arrays to this device.
-        prefetch: The number of batches to make ahead, on threads. With 0, a local store uses no
-            threads.
+        prefetch: The number of batches to make ahead, on threads. Batches so small that several
+            take 5 ms count as one. With 0, a local store uses no threads.
         threads: The number of threads that make batches.
 
     Examples:
@@ -336,9 +336,10 @@ def prefetched(
     def make(task: tuple[RankBatch, Share | None]) -> Any:
         return finish(collator.load(*task))
 
-    run = partial(run_in_order, make, threads=threads, ahead=prefetch and max(prefetch, threads))
+    options = {"threads": threads, "ahead": prefetch and max(prefetch, threads)}
     if not collator.fetched_fields:
-        yield from run((batch, None) for batch in planned)
+        yield from run_in_groups(make, ((batch, None) for batch in planned), **options)
         return
     with closing(ReadAhead(collator.expect)) as ahead:
-        yield from run((coming[0][1], ahead.take(coming)) for coming in with_coming(planned))
+        tasks = ((coming[0][1], ahead.take(coming)) for coming in with_coming(planned))
+        yield from run_in_order(make, tasks, **options)

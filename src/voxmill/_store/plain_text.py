@@ -131,7 +131,7 @@ class PlainText(Tables, FeatureReader):
         return np.full(np.shape(rows), _CONSTANTS[column])
 
     def ids(self, rows: Array) -> list[str]:
-        return [f"{row}" for row in rows.tolist()]
+        return list(map(str, rows.tolist()))
 
     def id_hashes(self, rows: Array | None) -> Array:
         return np.asarray(np.arange(self.manifest.utterances) if rows is None else rows, np.uint64)
