@@ -9,6 +9,7 @@ from voxmill._audit.page import check_page
 from voxmill._base.arrays import Array
 from voxmill._base.errors import UsageError
 from voxmill._cli import output
+from voxmill._cli.compiling import compiling_later_steps
 from voxmill._corpus import read_corpus
 from voxmill._loading.loader import Loader
 from voxmill._preparation.info import info
@@ -47,22 +48,11 @@ def demo(folder: PathLike = "voxmill-demo") -> Store:
     check_page(page)
     print(f"1. A corpus of synthetic speech, in LJ Speech's layout, is in {corpus}.\n")
 
-    print(f"2. voxmill prepare {corpus} {path} --recipe fastpitch\n", flush=True)
-    store, report = update_store(read_corpus(corpus), path, recipe("fastpitch"), Options())
-    output.print_prepared(path, store, report)
-    print()
-    output.print_facts(info(store))
-
-    print("\n3. row = voxmill.open(store)[0]\n")
-    _show_row(store)
-
-    print("\n4. for batch in voxmill.Loader(store, batch_size=4)\n", flush=True)
-    fields = store.recipe.fields
-    rows = [["step", *fields, "padding"]]
-    for step, batch in enumerate(Loader(store, batch_size=4)):
-        padding = 1 - batch["mel_lengths"].mean() / batch["mel"].shape[1]
-        rows.append([str(step), *(str(batch[name].shape) for name in fields), f"{padding:.0%}"])
-    output.print_columns(rows)
+    with compiling_later_steps():
+        store = _prepare(corpus, path)
+        print("\n3. row = voxmill.open(store)[0]\n")
+        _show_row(store)
+        _load(store)
 
     print(f"\n5. voxmill audit {path} --html {page}\n", flush=True)
     result = audit(store)
@@ -71,6 +61,25 @@ def demo(folder: PathLike = "voxmill-demo") -> Store:
     print(f"Open {page.absolute()} in a browser, to see and hear each clip.")
     print("\nFor a corpus of your own: voxmill prepare CORPUS STORE --recipe fastpitch")
     return store
+
+
+def _prepare(corpus: Path, path: Path) -> Store:
+    print(f"2. voxmill prepare {corpus} {path} --recipe fastpitch\n", flush=True)
+    store, report = update_store(read_corpus(corpus), path, recipe("fastpitch"), Options())
+    output.print_prepared(path, store, report)
+    print()
+    output.print_facts(info(store))
+    return store
+
+
+def _load(store: Store) -> None:
+    print("\n4. for batch in voxmill.Loader(store, batch_size=4)\n", flush=True)
+    fields = store.recipe.fields
+    rows = [["step", *fields, "padding"]]
+    for step, batch in enumerate(Loader(store, batch_size=4)):
+        padding = 1 - batch["mel_lengths"].mean() / batch["mel"].shape[1]
+        rows.append([str(step), *(str(batch[name].shape) for name in fields), f"{padding:.0%}"])
+    output.print_columns(rows)
 
 
 def _show_row(store: Store) -> None:

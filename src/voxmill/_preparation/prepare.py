@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -44,7 +44,12 @@ from voxmill._preparation.options import Options
 from voxmill._preparation.plain_text import text_part, update_from_text
 from voxmill._preparation.report import Report, report_on, warnings_about, with_changes
 from voxmill._preparation.scan import Scan, scan_corpus
-from voxmill._preparation.vocabulary import Transcripts, fit_from_store, fit_to_corpus
+from voxmill._preparation.vocabulary import (
+    Transcripts,
+    fit_from_store,
+    fit_to_corpus,
+    spelling_ahead,
+)
 from voxmill._recipes.recipe import Recipe, bind_functions, evaluator_of, settings_of
 from voxmill._storage.paths import AnyPath, PathLike, as_path
 from voxmill._storage.text_files import checked_encoding
@@ -104,7 +109,9 @@ def _compute_and_fit(
     text, speakers = fit_from_store(scan.settings, writer.folder), None
     if text and needs_only_text_fitted(scan):
         return compute(scan, text, writer, runner), None
-    computed = compute(scan, None, writer, runner)  # first, so that bad clips teach nothing
+    ahead = spelling_ahead(scan.settings, Transcripts([scan.corpus.table]), writer.folder)
+    with ahead if thread_count(options.jobs) > 1 and not text else nullcontext():
+        computed = compute(scan, None, writer, runner)  # first, so that bad clips teach nothing
     if reads_speakers(scan):
         computed, speakers = with_speakers(computed)
     corpus, good = computed.scan.corpus, [computed.good_table()]

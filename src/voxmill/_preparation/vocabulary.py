@@ -7,11 +7,13 @@ corpus's texts, and puts the result into the recipe's settings.
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice, product, repeat
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import msgspec
@@ -94,6 +96,27 @@ def fit_to_corpus(
     fitted = _fit(settings, store, _CorpusText(transcripts, store, settings))
     assert fitted is not None
     return fitted
+
+
+@contextmanager
+def spelling_ahead(settings: Settings, transcripts: Transcripts, store: AnyPath) -> Iterator[None]:
+    """While the block computes the audio's features, fill a new store's cache of spellings.
+
+    eSpeak reads one text at a time, so the fit that follows would otherwise leave the other cores
+    idle. That fit still decides everything, and reports any error.
+    """
+    text = settings.text
+    if not text.spells_natively or not tokens_of(settings) or (store / _CACHE).exists():
+        yield
+        return
+    rehearsal = _Rehearsal(transcripts, store, settings)
+    with ThreadPoolExecutor(1, thread_name_prefix="voxmill") as pool:
+        try:
+            spelling = pool.submit(text.fit, _History(store), rehearsal)
+            yield
+            spelling.exception()  # which waits for it
+        finally:
+            rehearsal.stop.set()
 
 
 def _fit(settings: Settings, store: AnyPath, corpus: "_CorpusText | None") -> FittedText | None:
@@ -287,6 +310,26 @@ class _CorpusText:
         if self._tables is None:
             raise UsageError("Plain text needs a SentencePiece model. Use the recipe lm.")
         return self._tables
+
+
+class _Rehearsal(_CorpusText):
+    """A corpus that ends a fit as soon as its texts are spelled, or when it is told to `stop`."""
+
+    def __init__(self, texts: Transcripts, store: AnyPath, settings: Settings) -> None:
+        super().__init__(texts, store, settings)
+        self.stop = Event()
+
+    def sample(self, count: int) -> list[str]:
+        raise CancelledError  # a guess at the language is for the good rows alone
+
+    def characters(self, text: TextSettings, spell: Callable[[Any, str], str]) -> set[str]:
+        def unless_stopped(reader: Any, written: str) -> str:
+            if self.stop.is_set():
+                raise CancelledError
+            return spell(reader, written)
+
+        super().characters(text, unless_stopped)
+        raise CancelledError
 
 
 def _strings(table: pa.Table, name: str) -> pa.ChunkedArray:

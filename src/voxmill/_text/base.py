@@ -38,6 +38,7 @@ class TextSettings(WordingSettings, frozen=True, kw_only=True):
 
     front_end: ClassVar[str]  # its name in a recipe
     learns: ClassVar[bool] = False  # its vocabulary comes from a corpus, unless one is given
+    spells_natively: ClassVar[bool] = False  # in a library that releases the GIL
     takes_model: ClassVar[bool] = False  # its vocabulary is that of a model's tokeniser
     reads_textgrids: ClassVar[bool] = False  # its tokens are an aligner's labels
     model_files: ClassVar[tuple[str, ...]] = PIECE_FILES  # what it takes from a model's folder

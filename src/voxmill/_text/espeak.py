@@ -71,6 +71,7 @@ class EspeakSettings(SpelledSettings, frozen=True, kw_only=True):
 
     front_end = "espeak"
     spelled_with = "phonemes"
+    spells_natively = True
     _needs_language = True
     language_source = "eSpeak NG"
     language_advice = (

@@ -17,7 +17,6 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.hashing import random_bits
-from voxmill.dsp._spectrogram import as_signal
 
 LANDMARKS = 24  # in a clip, at most
 SKETCH_SIZE = 64
@@ -98,10 +97,15 @@ def _sketch(samples: Array) -> Array:
 
 def describe(samples: Array) -> Array:
     """Return the `DESCRIPTION` of samples at 8 kHz, with shape (1,)."""
-    from voxmill.dsp._kernels.landmarks import find_landmarks
+    from voxmill.dsp._kernels.landmarks import CELL, TAPS, filter_wave, find_landmarks
+    from voxmill.dsp._kernels.simd import MOST_LANES
 
     out = np.zeros(1, DESCRIPTION)
-    find_landmarks(as_signal(samples, "float32"), _taps(), _offsets(), out)
+    wave = np.zeros(len(samples) + TAPS + MOST_LANES, np.float32)
+    wave[TAPS // 2 :][: len(samples)] = samples
+    cells = np.empty(len(samples) // CELL, np.float32)
+    filter_wave(wave, _taps(), wave.view(np.int32), cells.view(np.int32))
+    find_landmarks(wave[: len(samples)], cells, _offsets(), out)
     out["length"] = len(samples)
     set_sketch(out, _sketch(samples))
     return out

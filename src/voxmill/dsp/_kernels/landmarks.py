@@ -6,12 +6,12 @@ import numpy as np
 from numba import types
 
 from voxmill._base.arrays import Array
-from voxmill.dsp._kernels.jit import allocator, helper, kernel, primitive
-from voxmill.dsp._kernels.simd import fma, lanes, load, splat, store
+from voxmill.dsp._kernels.jit import helper, kernel, primitive
+from voxmill.dsp._kernels.simd import MOST_LANES, fma, lanes, load, splat, store
 
 TAPS = 31  # of the filter
 BITS = 64  # in a code
-_CELL = 16  # samples, of which only the highest may be a landmark
+CELL = 16  # samples, of which only the highest may be a landmark
 _SHORTEST_BLOCK = 32  # samples
 _FAINTEST = 0.08  # of the highest peak, for a landmark
 _AUDIBLE = 0.02  # of the highest peak, where sound starts and ends
@@ -45,44 +45,15 @@ def _ones(typing: Any, word: Any) -> Any:
     return types.int64(types.uint64), lambda _, builder, __, values: builder.ctpop(values[0])
 
 
-@allocator
-def _filtered(samples: Array, taps: Array) -> Array:
-    step = lanes(taps)
-    padded = np.zeros(len(samples) + TAPS + step, np.float32)
-    middle = padded[TAPS // 2 :]
-    for i in range(len(samples)):
-        middle[i] = samples[i]
-    for i in range(0, len(samples), step):  # in place, since no later sum looks back
-        total = splat(taps, 0)
-        for k in range(TAPS):
-            total = fma(load(padded, i + k), taps[k], total)
-        store(padded, i, total)
-    return padded[: len(samples)]
-
-
-@allocator
-def _cell_heights(wave: Array) -> Array:
-    """Return the greatest magnitude in each whole cell. As integers, they compare in vectors."""
-    bits = wave.view(np.int32)
-    heights = np.empty(len(wave) // _CELL, np.int32)
-    for cell in range(len(heights)):
-        highest = np.int32(0)
-        for k in range(_CELL):
-            highest = max(highest, np.int32(bits[cell * _CELL + k] & 0x7FFFFFFF))
-        heights[cell] = highest
-    return heights.view(np.float32)
-
-
-@allocator
-def _peaks(wave: Array, cells: Array, least: float) -> tuple[Array, Array]:
-    """Return the times and heights of the peaks in cells that are higher than their neighbours."""
-    times, heights = np.empty(len(cells), np.float64), np.empty(len(cells), np.float64)
+@helper
+def _find_peaks(wave: Array, cells: Array, least: float, times: Array, heights: Array) -> int:
+    """List the peaks in cells that are higher than their neighbours, and count them."""
     count = 0
     for cell in range(len(cells)):
         own = cells[cell]
         before, after = cells[max(cell - 1, 0)], cells[min(cell + 1, len(cells) - 1)]
         if (own >= least) & (own >= before) & (own >= after):
-            at = cell * _CELL
+            at = cell * CELL
             while abs(wave[at]) < own:
                 at += 1
             if 0 < at < len(wave) - 1:
@@ -91,25 +62,30 @@ def _peaks(wave: Array, cells: Array, least: float) -> tuple[Array, Array]:
                 if abs(move) <= 0.5:
                     times[count], heights[count] = at + move, abs(top - move * (left - right) / 4)
                     count += 1
-    return times[:count], heights[:count]
+    return count
 
 
-@allocator
-def _prominent(times: Array, heights: Array, most: int) -> Array:
-    """Choose peaks by their height and the distance to a higher one, and return them in order."""
-    reach = np.full(len(times), float(_FARTHEST))
-    waiting, depth = np.empty(len(times), np.int64), 0  # peaks that none since has surpassed
-    for i in range(len(times)):
+@helper
+def _measure_reach(times: Array, heights: Array, count: int, waiting: Array, reach: Array) -> None:
+    """Find each peak's distance to a higher one."""
+    depth = 0  # of `waiting`, the peaks that none since has surpassed
+    for i in range(count):
         while depth and heights[waiting[depth - 1]] < heights[i]:
             depth -= 1
             lower = waiting[depth]
             reach[lower] = min(reach[lower], times[i] - times[lower])
+        reach[i] = _FARTHEST
         if depth:
             reach[i] = min(reach[i], times[i] - times[waiting[depth - 1]])
         waiting[depth] = i
         depth += 1
-    chosen, scores, weakest = np.full(most, -1), np.zeros(most), 0
-    for i in range(len(times)):
+
+
+@helper
+def _choose(heights: Array, reach: Array, count: int, chosen: Array, scores: Array) -> None:
+    """Leave the most prominent peaks at the end of `chosen`, in order. `scores` starts as zeros."""
+    most, weakest = len(chosen), 0
+    for i in range(count):
         score = reach[i] * heights[i]
         if score > scores[weakest]:
             for j in range(weakest, most - 1):
@@ -118,7 +94,6 @@ def _prominent(times: Array, heights: Array, most: int) -> Array:
             weakest = 0
             for j in range(most):
                 weakest = j if scores[j] < scores[weakest] else weakest
-    return chosen[most - min(most, len(times)) :]
 
 
 @helper
@@ -136,11 +111,29 @@ def _code(wave: Array, time: float, offsets: Array) -> np.uint64:
 
 
 @kernel
-def find_landmarks(samples: Array, taps: Array, offsets: Array, out: Array) -> None:
+def filter_wave(padded: Array, taps: Array, bits: Array, heights: Array) -> None:
+    """Filter a wave in place, and find the greatest magnitude in each whole cell.
+
+    The wave starts at TAPS // 2 in `padded`, which has TAPS + MOST_LANES more elements, and the
+    result starts at 0. `bits` is `padded` viewed as int32, and `heights` is such a view too.
+    """
+    for i in range(0, len(padded) - TAPS - MOST_LANES, lanes(taps)):  # no later sum looks back
+        total = splat(taps, 0)
+        for k in range(TAPS):
+            total = fma(load(padded, i + k), taps[k], total)
+        store(padded, i, total)
+    for cell in range(len(heights)):  # as integers, magnitudes compare in vectors
+        highest = np.int32(0)
+        for k in range(CELL):
+            magnitude = np.int32(bits[cell * CELL + k] & 0x7FFFFFFF)
+            highest = magnitude if magnitude > highest else highest
+        heights[cell] = highest
+
+
+@kernel
+def find_landmarks(wave: Array, cells: Array, offsets: Array, out: Array) -> None:
     """Write the landmarks and the outline of `out[0]`, which are all zeros."""
     own = out[0]
-    wave = _filtered(samples, taps)
-    cells = _cell_heights(wave)
     top = 0.0
     for height in cells:
         top = max(top, height)
@@ -152,17 +145,23 @@ def find_landmarks(samples: Array, taps: Array, offsets: Array, out: Array) -> N
     while not cells[last] >= _AUDIBLE * top:
         last -= 1
     outline = own["outline"]
-    group = max(_SHORTEST_BLOCK // _CELL, (last - first) // len(outline) + 1)
-    own["block"] = group * _CELL
-    own["start"], own["stop"] = first * _CELL, (last + 1) * _CELL
+    group = max(_SHORTEST_BLOCK // CELL, (last - first) // len(outline) + 1)
+    own["block"] = group * CELL
+    own["start"], own["stop"] = first * CELL, (last + 1) * CELL
     for block in range((last - first) // group + 1):
         highest = 0.0
         for cell in range(first + block * group, min(first + (block + 1) * group, last + 1)):
             highest = max(highest, cells[cell])
         outline[block] = int(highest / top * _FULL + 0.5)
-    times, heights = _peaks(wave, cells, _FAINTEST * top)
-    chosen = _prominent(times, heights, len(own["times"]))
-    own["count"] = len(chosen)
+    times, heights, reach = np.empty(len(cells)), np.empty(len(cells)), np.empty(len(cells))
+    count, most = _find_peaks(wave, cells, _FAINTEST * top, times, heights), len(own["times"])
+    _measure_reach(times, heights, count, np.empty(count, np.int64), reach)
+    chosen, scores = np.empty(most, np.int64), np.empty(most)
+    for n in range(most):
+        chosen[n], scores[n] = -1, 0
+    _choose(heights, reach, count, chosen, scores)
+    own["count"] = min(most, count)
+    chosen = chosen[most - min(most, count) :]
     for n in range(len(chosen)):
         own["times"][n] = int(times[chosen[n]] + 0.5)
         own["heights"][n] = min(_FULL, int(heights[chosen[n]] / top * _FULL + 0.5))

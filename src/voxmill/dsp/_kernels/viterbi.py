@@ -30,7 +30,7 @@ def score_frames(
     history: Array,
     tops: Array,
 ) -> None:
-    """Fill `tops`, and `history[1:]` from `history[0]`, which in the `opening` holds the initial scores."""
+    """Fill `tops` and `history[1:]`. In the `opening`, `history[0]` holds the initial scores."""
     padded, count = history.shape[2], lanes(history)
     # The best score with which each bin can be left, for a voiced and for an unvoiced state.
     leaving = np.empty((2, padded + len(moves.band)), np.float32)

@@ -34,7 +34,7 @@ def find_candidates(
     frames, count, hop = len(voiced_probability), lanes(samples), lags.hop
     steps = (frames + count - 1) // count
     signal = new_strip(samples, (steps - 1) * hop + lags.frame + 2 * _TILE)
-    interleave(samples, start, steps * hop, 0, signal)
+    interleave(samples, start, steps * hop, np.int64(0), signal)  # type: ignore[arg-type]
 
     padded_lags = (lags.longest // _TILE + 1) * _TILE
     depth = (lags.window or lags.frame) // hop
