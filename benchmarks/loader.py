@@ -1,20 +1,22 @@
-"""Shuffled batches of 32 beside PyTorch datasets, Lhotse and a bare copy, in CPU time."""
+"""Shuffled batches of 32 beside PyTorch datasets, Lhotse, Grain and a bare copy, in CPU time."""
 
 import itertools
 import shutil
 import statistics
 import warnings
 
+import grain
 import lhotse
 import numpy as np
 import torch
+from array_record.python.array_record_module import ArrayRecordWriter
 from torch.nn.utils.rnn import pad_sequence
 
 import voxmill
 from harness import RATE, arguments, corpus, cpu_seconds, report
 from peers import exact_prior, interpolated_prior
 
-BATCH = 32
+BATCH, ROUNDS = 32, 7
 torch.set_num_threads(1)
 
 
@@ -73,20 +75,37 @@ def lhotse_batches(store, folder):
     return lambda: (read(batch) for batch in sampler)
 
 
+def grain_batches(store, folder, threads):
+    """Grain over its own ArrayRecord, uncompressed and with a group for each row."""
+    path = folder / "mels.array_record"
+    if not path.exists():
+        writer = ArrayRecordWriter(str(path), "group_size:1,uncompressed")
+        for row in store:
+            writer.write(row["mel"].tobytes())
+        writer.close()
+
+    def padded(records):
+        mels = [np.frombuffer(record, np.float32).reshape(-1, 80) for record in records]
+        return stacked(mels), np.array([len(mel) for mel in mels])
+
+    rows = grain.MapDataset.source(grain.sources.ArrayRecordDataSource(str(path))).shuffle(seed=0)
+    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads)
+    return rows.batch(BATCH, batch_fn=padded).to_iter_dataset(options).__iter__
+
+
+def stacked(mels):
+    out = np.empty((len(mels), max(map(len, mels)), 80), np.float32)
+    for row, values in zip(out, mels, strict=True):
+        row[: len(values)] = values
+        row[len(values) :] = 0
+    return out
+
+
 def bare_copies(store):
     """Copy the Loader's own batches from arrays in memory, and do nothing else."""
     mels = [np.array(row["mel"]) for row in store]
     batches = [[mels[i] for i in rows] for rows in voxmill.Loader(store, BATCH).batch_sampler]
-
-    def epoch():
-        for arrays in batches:
-            out = np.empty((len(arrays), max(map(len, arrays)), 80), np.float32)
-            for row, values in zip(out, arrays, strict=True):
-                row[: len(values)] = values
-                row[len(values) :] = 0
-            yield out
-
-    return epoch
+    return lambda: map(stacked, batches)
 
 
 def costs(rounds, **epochs):
@@ -125,9 +144,16 @@ def main():
         loader = torch.utils.data.DataLoader(dataset, BATCH, shuffle=True, collate_fn=collate)
         return lambda: itertools.islice(loader, batches)
 
+    def mels(store):
+        return voxmill.Loader(store, BATCH, fields=["mel"], framework="torch").__iter__
+
+    unread = [mels(voxmill.open(path)) for _ in range(ROUNDS + 1)]  # whose rows are not yet checked
     mel = costs(
-        7,
-        ours=voxmill.Loader(store, BATCH, fields=["mel"], framework="torch").__iter__,
+        ROUNDS,
+        first=lambda: unread.pop()(),
+        ours=mels(store),
+        grain=grain_batches(store, folder, threads=0),
+        grain_threads=grain_batches(store, folder, threads=2),
         files=torch_loader(["mel"]),
         lhotse=lhotse_batches(store, folder),
         bare=bare_copies(store),
@@ -145,12 +171,23 @@ def main():
 
     rows = [
         (
-            "Mels, beside a PyTorch dataset of `.npy` files",
+            "Mels in later epochs, beside a PyTorch dataset of `.npy` files",
             ratio(mel["files"], mel["ours"]),
             "3 times",
         ),
-        ("Mels, beside Lhotse", ratio(mel["lhotse"], mel["ours"]), "10 times"),
-        ("Their cost over that of a bare copy", f"{mel['ours'] / mel['bare']:.2f}", "at most 1.5"),
+        *(
+            (f"Mels in {epoch}, beside {peer}", ratio(cost, mel[ours]), target)
+            for epoch, ours in (("a first, checked epoch", "first"), ("later epochs", "ours"))
+            for peer, cost, target in (
+                ("Lhotse", mel["lhotse"], "10 times"),
+                ("Grain", min(mel["grain"], mel["grain_threads"]), "3 times"),
+            )
+        ),
+        (
+            "A later epoch's cost over that of a bare copy",
+            f"{mel['ours'] / mel['bare']:.2f}",
+            "at most 1.5",
+        ),
         (
             "FastPitch batches, beside SciPy's priors from cached tables",
             ratio(full["scipy"], full["ours"]),
@@ -164,7 +201,7 @@ def main():
         ("Padding, on 13,100 lengths like LJ Speech's", f"{padding(store):.1%}", "under 3%"),
     ]
     shutil.rmtree(folder)
-    report(rows, "torch", "lhotse", "scipy")
+    report(rows, "torch", "lhotse", "grain", "scipy")
 
 
 if __name__ == "__main__":

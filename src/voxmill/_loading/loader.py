@@ -336,10 +336,10 @@ def prefetched(
     def make(task: tuple[RankBatch, Share | None]) -> Any:
         return finish(collator.load(*task))
 
-    options = {"threads": threads, "ahead": prefetch and max(prefetch, threads)}
+    early = prefetch and max(prefetch, threads)
     if not collator.fetched_fields:
-        yield from run_in_groups(make, ((batch, None) for batch in planned), **options)
+        yield from run_in_groups(make, ((b, None) for b in planned), threads=threads, ahead=early)
         return
     with closing(ReadAhead(collator.expect)) as ahead:
         tasks = ((coming[0][1], ahead.take(coming)) for coming in with_coming(planned))
-        yield from run_in_order(make, tasks, **options)
+        yield from run_in_order(make, tasks, threads=threads, ahead=early)

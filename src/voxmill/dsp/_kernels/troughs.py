@@ -2,7 +2,7 @@
 
 A frame has a few troughs or a hundred, so this is scalar work, and most of its cost would be
 branches that the processor cannot predict. Sets are therefore kept as the bits of a word, and
-loops go from one member to the next.
+loops go from one member to the next. Indexes are unsigned, which spares a test for wrap-around.
 
 Each lane's troughs are listed by rising lag in its own row of `heights` and `pitches`.
 """
@@ -48,8 +48,8 @@ def find_troughs(
             where_less(here, load(curve, k - 1), here, lowest), lowest, here, lowest
         )
     limit = maximum(lowest, model.ceiling)
-    for lane in range(count):
-        found[lane] = 0
+    for each in range(count):
+        found[each] = 0
     for start in range(first, last + 1, 64 // count):
         hits = 0
         for k in range(start, min(start + 64 // count, last + 1)):
@@ -96,7 +96,7 @@ def weigh_troughs(
     for i in range(np.uint64(count)):
         height = heights[i]
         if height < least:
-            lowest, least = i, height
+            lowest, least = np.uint64(i), height
         height = 0.0 if height < 0 else 1.0 if height > 1 else height
         level = np.uint64(height * (thresholds - 1))
         level += np.uint64(height >= model.thresholds[level])
@@ -153,4 +153,4 @@ def add_candidates(
         used += np.uint64((probabilities[i] >= hopeless) & (probabilities[i] != 0))
     for i in range(used):
         scores[i] = math.log(probabilities[i] + TINY)
-    return voiced, np.int64(used)
+    return voiced, np.int64(used)  # type: ignore[return-value]

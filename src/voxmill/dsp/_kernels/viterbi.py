@@ -128,7 +128,7 @@ def trace_back(moves: Moves, history: Array, tops: Array, following: int, path: 
     stay, switch = np.float32(moves.stay), np.float32(moves.switch)
     for t in range(len(path) - 1, -1, -1):
         top, best, state = tops[t + 1], np.float32(FLOOR), -1
-        kind = np.int64(following >= moves.bins)
+        kind = 1 if following >= moves.bins else 0
         low = following - kind * moves.bins - moves.reach
         for before in range(2 if following >= 0 else 0):
             scores, cost = history[t + 1, before], stay if before == kind else switch
