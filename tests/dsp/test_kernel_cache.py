@@ -14,7 +14,8 @@ from turns import needs_fork, take_turns
 
 import voxmill
 from support import python
-from voxmill.dsp._kernels.jit import kernel
+from voxmill._base.arrays import Array
+from voxmill.dsp._kernels.jit import helper, kernel
 
 pytestmark = needs_fork
 
@@ -34,6 +35,14 @@ def start_afresh(dtype="float64"):
     """Return what a new process would compute, and whether it had to compile."""
     fresh = kernel(halve)
     return [fresh(np.array([5, 0], dtype)), not fresh.stats.cache_hits]
+
+
+def test_a_helper_may_not_return_an_array_that_it_only_borrows():
+    def tail(values: Array) -> tuple[Array, int]:
+        return values[1:], 1
+
+    with pytest.raises(TypeError, match="must be an allocator"):
+        helper(tail)
 
 
 def test_each_signature_is_compiled_once():
@@ -85,3 +94,17 @@ def test_an_upgrade_that_changes_only_a_helper_takes_effect(tmp_path, cache):
         (package / "dsp/_kernels/inner.py").write_text(inner)
         assert python("-c", program, cwd=tmp_path).stdout == f"{answer}\n"
         assert len(list(cache.rglob("*.nbc"))) == 1
+
+
+@pytest.mark.heavy
+def test_the_demos_second_process_compiles_just_what_the_demo_then_runs(cache, tmp_path):
+    def compiled():
+        return {path.name for path in cache.rglob("*.nbc")}
+
+    python("-m", "voxmill._cli.compiling")
+    ahead = compiled()
+    python("-m", "voxmill", "demo", tmp_path / "demo")
+    kernels, later = ({n.partition("-")[0] for n in each} for each in (ahead, compiled() - ahead))
+    assert {"alignment.stretch", "landmarks.link", "plateaus.find_peaks"} <= kernels
+    assert not kernels & later
+    assert not [name for name in later if name.startswith(("alignment", "landmarks", "plateaus"))]

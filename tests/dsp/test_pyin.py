@@ -87,6 +87,8 @@ def test_other_corpora_match_librosa(pattern, rate, frame, hop, seconds):
         {"resolution": 0.34},  # an even band, with an even number of bins
         {"resolution": 0.34, "fmax": 510},  # and with an odd number
         {"n_thresholds": 33, "beta_parameters": (1.5, 7.25), "boltzmann_parameter": 0.7},
+        {"n_thresholds": 300, "beta_parameters": (3, 2)},  # every threshold has some weight
+        {"n_thresholds": 64, "beta_parameters": (1, 150)},  # and most have none
         {"switch_prob": 0.3, "no_trough_prob": 0.2},
         {"switch_prob": 0},
         {"max_transition_rate": 0},
@@ -121,6 +123,17 @@ SIGNALS = {
 @pytest.mark.parametrize("name", SIGNALS)
 def test_awkward_signals_match_librosa(name):
     assert agreement(SIGNALS[name], **NARROW)[0].all()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_noisy_frames_with_many_troughs_have_librosas_probabilities(seed):
+    random = np.random.default_rng(seed)
+    hiss = np.diff(random.normal(size=6000), n=seed % 3) * random.uniform(0.05, 0.2)
+    settings = {"fmin": 70, "fmax": random.uniform(900, 4000), "frame_length": 1024}
+    settings |= {"resolution": 0.5, "beta_parameters": (2, random.uniform(2, 30))}
+    same, same_probability = agreement(hiss + voice(seed, len(hiss)) * seed / 5, **settings)
+    assert same.all()
+    assert same_probability.all()
 
 
 def test_jumps_beyond_the_band_match_librosa_where_the_probability_is_one():

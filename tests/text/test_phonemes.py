@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import threading
 
 import pytest
 
@@ -115,3 +116,27 @@ def test_a_letter_that_upsets_the_library_changes_no_other_word(letter, language
     assert phonemise(f"{letter} only printing", language) == before
     assert phonemise("only printing", language) == before
     assert espeak.unspoken(f"{letter} only", language) == [letter]
+
+
+def test_texts_are_spelled_beside_the_audio_and_bad_clips_still_teach_nothing(
+    corpus, tmp_path, monkeypatch
+):
+    (corpus / "wavs/lost.wav").write_bytes(b"")
+    with (corpus / "metadata.csv").open("a") as listed:
+        listed.write("lost|Rouge; beige!|Rouge; beige!\n")
+    recipe = voxmill.recipe("asr", {"text.front_end": "espeak", "text.language": "en-us"})
+    alone = voxmill.prepare(corpus, tmp_path / "alone", recipe, jobs=1)
+    threads = []
+
+    def noting(*arguments, **options):
+        threads.append(threading.current_thread())
+        return phonemise(*arguments, **options)
+
+    monkeypatch.setattr(espeak, "phonemise", noting)
+    beside = voxmill.prepare(corpus, tmp_path / "beside", recipe, jobs=2)
+    assert threads
+    assert threading.main_thread() not in threads
+    assert "ʒ" in phonemise("Rouge", "en-us")
+    assert "ʒ" not in beside.recipe.symbols
+    assert beside.recipe.symbols == alone.recipe.symbols
+    assert [row["tokens"].tolist() for row in beside] == [row["tokens"].tolist() for row in alone]

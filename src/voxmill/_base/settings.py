@@ -1,6 +1,7 @@
 """A table of settings, and the types of their values."""
 
 from collections.abc import Collection
+from functools import cache
 from typing import Annotated, Any, ClassVar
 
 import msgspec
@@ -27,6 +28,12 @@ class Table(msgspec.Struct, frozen=True, kw_only=True):
         """Return the settings that are not at their defaults."""
         return {
             field.name: getattr(self, field.name)
-            for field in msgspec.structs.fields(self)
+            for field in fields_of(type(self)).values()
             if field.name not in ignoring and getattr(self, field.name) != field.default
         }
+
+
+@cache
+def fields_of(kind: type[Table]) -> dict[str, msgspec.structs.FieldInfo]:
+    """Return the type and default of each of a table's settings."""
+    return {field.name: field for field in msgspec.structs.fields(kind)}

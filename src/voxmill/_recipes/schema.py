@@ -14,12 +14,12 @@ import msgspec
 
 from voxmill._audio.decoding import AudioSettings
 from voxmill._base.errors import SettingError, UsageError, suggest
-from voxmill._base.settings import Fraction, NotNegative, Step, Table
+from voxmill._base.settings import Fraction, NotNegative, Step, Table, fields_of
 from voxmill._features import KINDS, kind_name
 from voxmill._features.base import Context, Feature, StoredFeature
 from voxmill._recipes import constraints
 from voxmill._recipes.augment import AugmentSettings
-from voxmill._recipes.tree import Tree, convert, fields_of, flatten, nearest_key, read_table
+from voxmill._recipes.tree import Tree, convert, flatten, nearest_key, read_table
 from voxmill._text import FRONT_ENDS
 from voxmill._text.base import LEARN, TextSettings
 

@@ -16,11 +16,11 @@ from typing import Any
 
 from voxmill._base.errors import DataError, UsageError, suggest
 from voxmill._base.hashing import digest
-from voxmill._base.settings import Table
+from voxmill._base.settings import Table, fields_of
 from voxmill._features import KINDS
 from voxmill._recipes.augment import AugmentSettings
 from voxmill._recipes.schema import front_end_named, text_fields
-from voxmill._recipes.tree import Tree, fields_of, flatten, means_none, table_holding
+from voxmill._recipes.tree import Tree, flatten, means_none, table_holding
 from voxmill._storage.downloads import is_hub_name, local_copy
 from voxmill._storage.paths import AnyPath, PathLike, as_path, is_url
 from voxmill._storage.text_files import read_text

@@ -10,7 +10,6 @@ import re
 import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -18,7 +17,7 @@ import numpy as np
 from msgspec import inspect
 
 from voxmill._base.errors import UsageError
-from voxmill._base.settings import Table
+from voxmill._base.settings import Table, fields_of
 
 Tree = dict[str, Any]
 
@@ -95,12 +94,6 @@ def nearest_key(key: str, known: list[str]) -> str:
 def means_none(value: Any) -> bool:
     """Say whether a value is None, or a word for it, as TOML and command lines need."""
     return value is None or (isinstance(value, str) and value.lower() in ("none", "null", ""))
-
-
-@cache
-def fields_of(kind: type[Table]) -> dict[str, msgspec.structs.FieldInfo]:
-    """Return the type and default of each of a table's settings."""
-    return {field.name: field for field in msgspec.structs.fields(kind)}
 
 
 def read_table(key: str, values: Mapping[str, Any], kind: type[_Table]) -> _Table:

@@ -15,7 +15,7 @@ import msgspec
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import SettingError, UsageError, VoxmillError
-from voxmill._base.settings import Table
+from voxmill._base.settings import Table, fields_of
 from voxmill._features import KINDS, base
 from voxmill._features.audio import AudioFeature
 from voxmill._features.base import AUDIO, TEXT, Axis, Compute, Context, Feature
@@ -25,7 +25,7 @@ from voxmill._features.tokens import tokens_of
 from voxmill._recipes.constraints import hidden_features
 from voxmill._recipes.recipe import Recipe, Statistics, settings_of
 from voxmill._recipes.schema import Settings, parse, split_text_table
-from voxmill._recipes.tree import Tree, convert, fields_of
+from voxmill._recipes.tree import Tree, convert
 from voxmill._store.manifest import FeatureEntry, refuse
 from voxmill._text.base import TextSettings
 from voxmill._text.encoder import Encoder

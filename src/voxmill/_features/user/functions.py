@@ -217,9 +217,10 @@ def remember(code: str, function: Function) -> str:
 
 def bind(own: Mapping[str, Function]) -> None:
     """Of functions with one hash, use a recipe's `own`, or else the latest that was declared."""
+    latest_code = functools.cache(lambda name: _declared[name].code())  # which parses its source
     for code, known in list(_in_recipes.items()):
         latest = _declared.get(known.name, known)
-        if code not in own and latest is not known and latest.code() == code:
+        if code not in own and latest is not known and latest_code(known.name) == code:
             remember(code, latest)
     _in_recipes.update(own)
 
