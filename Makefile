@@ -11,7 +11,7 @@ TEXTS ?= $(SPEECH)/metadata.csv
 LONG ?=
 # For the benchmark beside librosa 1.0, which needs Python 3.12 or later.
 NEWER_PYTHON ?= python3.12
-BENCHMARKS ?= limits features prepare filter_banks start_up loader scale updating large_corpus stored_as audit review \
+BENCHMARKS ?= limits features world prepare filter_banks start_up loader scale updating large_corpus stored_as audit review \
 	pipelines drop_ins recognition front_ends lists batching namesakes
 LOWEST_TESTS := tests/compat/upstreams/test_mxnet.py tests/store tests/preparation tests/text \
 	tests/features/test_alignments.py tests/loading/test_plan.py tests/cli tests/corpus/test_lists.py \

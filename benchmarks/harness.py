@@ -154,15 +154,21 @@ def private_bytes(process=None):
 
 
 def report(rows, *packages):
-    """Print (work, figure, target) rows as a Markdown table, with what they were measured on."""
-    lines = ["| Work | Measured | Target |", "| --- | --- | --- |"]
-    lines += [f"| {' | '.join(row)} |" for row in rows]
+    """Print (work, figure, target) rows as a Markdown table, with what they were measured on.
+
+    The targets are for whoever is tuning, so the published table leaves them out.
+    """
+    rows = [("Work", "Measured", "Target"), ("---",) * 3, *rows]
     name, versions = Path(sys.argv[0]).stem, (f"{p} {version(p)}" for p in ("numba", *packages))
     machine = f"{os.cpu_count()} cores of {_processor()}; Python {platform.python_version()}"
-    lines += ["", f"`benchmarks/{name}.py`, on {machine}, {', '.join(versions)}."]
-    print(text := "\n".join(lines), end="\n\n")
+    method = f"`benchmarks/{name}.py`, on {machine}, {', '.join(versions)}."
+
+    def table(columns):
+        return "".join(f"| {' | '.join(row[:columns])} |\n" for row in rows) + f"\n{method}"
+
+    print(table(3), end="\n\n")
     if "--publish" in sys.argv:
-        page.publish(name, text)
+        page.publish(name, table(2))
 
 
 def _processor():

@@ -3,6 +3,7 @@
 import subprocess
 
 import numpy as np
+from essentia.standard import PitchYinProbabilistic
 
 import peers
 import voxmill
@@ -24,18 +25,26 @@ def pitch(samples, variant="0.11"):
     return voxmill.dsp.pyin(samples, fmin=C2, fmax=C7, frame_length=1024, variant=variant)[0]
 
 
+def essentia_pitch(samples):
+    """Essentia's pYIN has its own range of pitch and its own model, and so gives other numbers."""
+    return PitchYinProbabilistic(frameSize=1024, hopSize=256, sampleRate=RATE)(samples)[0]
+
+
 def pitch_rows(args, audio):
     assert np.isclose(pitch(audio[0]), peers.pitch(audio[0]), equal_nan=True).mean() > 0.99
-    theirs = {"0.11": (speeds(audio[:18], RATE, peer=peers.pitch)["peer"], "450 times")}
+    theirs = {"0.11": (speeds(audio[:18], RATE, peer=peers.pitch)["peer"], "1,000 times")}
     if args.librosa_1:
         np.savez(path := args.work / "clips.npz", *audio[:40])
         script = IN_LIBROSA_1.format(C2, C7, RATE, RATE)
         release, speed = subprocess.check_output([args.librosa_1, "-c", script, path]).split()
         theirs[release.decode()] = float(speed), "50 times"
     variants = {v: lambda samples, v=v: pitch(samples, v) for v in ("0.9", "0.11")}
-    for variant, ours in speeds(audio, RATE, **variants).items():
+    found = speeds(audio, RATE, **variants)
+    for variant, ours in found.items():
         for release, (speed, target) in theirs.items():
             yield f"pYIN {variant}, beside librosa {release}", compare(ours, librosa=speed), target
+    essentia = speeds(audio[:36], RATE, peer=essentia_pitch)["peer"]
+    yield "pYIN 0.11, beside Essentia", compare(found["0.11"], Essentia=essentia), ""
 
 
 def mel_row(audio):
@@ -53,4 +62,10 @@ def mel_row(audio):
 if __name__ == "__main__":
     args = arguments(__doc__, librosa_1="")
     audio = [samples for samples, _ in clips(args.speech, 3600)]
-    report([*pitch_rows(args, audio), mel_row(audio)], "librosa", "torch", "kaldi-native-fbank")
+    report(
+        [*pitch_rows(args, audio), mel_row(audio)],
+        "librosa",
+        "essentia",
+        "torch",
+        "kaldi-native-fbank",
+    )

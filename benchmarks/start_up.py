@@ -1,11 +1,11 @@
-"""What voxmill adds to the start of a process, in CPU time: each is the least of several runs."""
+"""What voxmill adds to the start of a process, in CPU time, and the wait for the compiler."""
 
 import os
 import shutil
 import sys
 import tempfile
 
-from harness import DEMO_CORPUS, arguments, report, run_command
+from harness import arguments, report, run_command
 
 ONE_KERNEL = """
 import numba, numpy, pyarrow
@@ -24,16 +24,17 @@ def least(**commands):
 
 def main():
     args = arguments(__doc__)
-    store, kernel = args.work / "start_up.store", args.work / "one_kernel.py"
+    kernel = args.work / "one_kernel.py"
     kernel.write_text(ONE_KERNEL)
-    prepare = [sys.executable, "-m", "voxmill", "prepare", DEMO_CORPUS, store, "--recipe=fastpitch"]
+    store = args.work / "demo" / "demo.store"
 
-    def first_run():
-        shutil.rmtree(store, ignore_errors=True)
-        return run_command(*prepare)[0] + run_command(sys.executable, "-c", FIRST_BATCH, store)[0]
+    def demo():
+        """Return the wall time of the whole tour."""
+        shutil.rmtree(store.parent, ignore_errors=True)
+        return run_command(sys.executable, "-m", "voxmill", "demo", store.parent)[1]
 
     with tempfile.TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
-        compiling = first_run() - first_run()
+        first, second = demo(), demo()
         found = least(
             imports=["-c", "import numpy, pyarrow"],
             help=["-m", "voxmill", "--help"],
@@ -49,7 +50,11 @@ def main():
         ("`--help`, over importing NumPy and PyArrow", over("help", "imports"), "+0.3 s"),
         ("`info` of a store, over the same", over("info", "imports"), "+0.3 s"),
         ("A first batch, over those and one cached kernel", over("batch", "kernel"), "+0.5 s"),
-        ("Compiling all that `fastpitch` and its Loader use", f"{compiling:.1f} s", "20 s"),
+        (
+            "The first `voxmill demo`, over the second, in wall time",
+            f"{first - second:+.1f} s ({first:.1f} s; {second:.1f} s)",
+            "+10 s",
+        ),
     ]
     report(rows, "pyarrow")
 
