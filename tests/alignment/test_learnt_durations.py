@@ -305,6 +305,7 @@ def test_what_cannot_be_aligned_is_rejected_by_name(tmp_path, caplog):
     assert "nothing that is said aloud" in reasons["marks"]
     assert "silent" in reasons["silent"]
     assert "In 1 utterance, such as swapped, the text fits the audio badly" in caplog.text
+    assert f"Hear them with `voxmill review {store.path} --save decisions.csv`" in caplog.text
     assert "swapped" not in store.filter(min_alignment_score=0.5).ids
 
 

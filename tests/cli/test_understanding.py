@@ -98,7 +98,7 @@ def test_one_tar_file_with_no_text_points_to_its_folder(cli, corpus, tmp_path):
 def test_a_column_that_could_be_the_speaker_is_offered(cli, corpus):
     rows = [f"clip00{n}.wav,a mill,{'ann' if n else 'bob'},take{n}" for n in range(4)]
     table = write_list(corpus, ["wav,text,reader,take", *rows], "a.csv")
-    option = advice(cli("info", table).out, "has it, give")
+    option = advice(cli("info", table).out, "names the speakers, give")
     assert option == ["--column", "speaker=reader"]
     assert cli("info", table, *option, "--json").json["speakers"] == 2
 

@@ -78,7 +78,7 @@ def test_a_store_of_text_is_a_store_like_any_other(store, lines, cli):
     assert store.filter(text=lines[3]).ids == ["3"]
     assert repr(store) == "<Store store: 500 sentences, recipe lm>"
     assert cli("info", store.path, "--json").json["utterances"] == 500
-    assert "spelled with pieces" in cli("info", store.path).out
+    assert "tokenised by a SentencePiece model" in cli("info", store.path).out
     mixed = voxmill.Loader(voxmill.mix([train, valid], [1, 1]), 50)
     assert sum(int(batch["source"].sum()) for batch in mixed) == 250
 

@@ -134,7 +134,7 @@ def audit(
     dnsmos: bool = False,
     decisions: PathLike | None = None,
     only: Iterable[str] | None = None,
-    skip: Iterable[str] = (),
+    skip: Iterable[str] | None = None,
     layout: str | None = None,
     root: PathLike | None = None,
     columns: ColumnOrder = None,

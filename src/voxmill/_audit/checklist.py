@@ -30,7 +30,7 @@ _NEED_RECIPE = ("dropped_characters", "missing_words")
 _NO_AUDIO = "the store holds no audio, and its corpus's cannot be read"
 
 
-def choose_checks(only: Iterable[str] | None, skip: Iterable[str]) -> list[Check]:
+def choose_checks(only: Iterable[str] | None, skip: Iterable[str] | None) -> list[Check]:
     """Return the checks that are wanted. A string may hold several names, with commas."""
     known = [check.name for check in CHECKS]
 
@@ -41,7 +41,7 @@ def choose_checks(only: Iterable[str] | None, skip: Iterable[str]) -> list[Check
                 raise UsageError(f"There is no check {name!r}. {suggest(name, known)}")
         return listed
 
-    wanted = set(known if only is None else names(only)) - set(names(skip))
+    wanted = set(known if only is None else names(only)) - set([] if skip is None else names(skip))
     return [check for check in CHECKS if check.name in wanted]
 
 

@@ -35,7 +35,7 @@ class AuditJob:
         asr: PathLike | None,
         dnsmos: bool,
         only: Iterable[str] | None,
-        skip: Iterable[str],
+        skip: Iterable[str] | None,
         jobs: int | None,
         decisions: PathLike | None = None,
     ) -> None:

@@ -20,7 +20,7 @@ from voxmill._audit.listed_ids import IdsOfCorpus, IdsOfStore, ListedIds
 from voxmill._audit.pitches import median_pitch
 from voxmill._audit.scales import decibels, evenly
 from voxmill._base.arrays import Array
-from voxmill._base.errors import DataError, UsageError
+from voxmill._base.errors import DataError, UsageError, with_install_command
 from voxmill._corpus.channels import with_default_channel
 from voxmill._corpus.corpus import Corpus
 from voxmill._corpus.decisions import read_decisions
@@ -245,7 +245,9 @@ def store_source(store: Store, *, with_rejected: bool, decisions: PathLike | Non
     table = store.table
     left_out = view.snapshot.table("rejected").to_pylist()
     rejected = [each for each in left_out if with_rejected and not each.get("excluded")]
-    problems = {len(table) + at: each["reason"] for at, each in enumerate(rejected)}
+    problems = {
+        len(table) + at: with_install_command(each["reason"]) for at, each in enumerate(rejected)
+    }
     if rejected:
         ids = pa.table({"id": pa.array([each["id"] for each in rejected], table["id"].type)})
         table = pa.concat_tables([table, ids], promote_options="default")

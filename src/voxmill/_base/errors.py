@@ -3,12 +3,17 @@
 import difflib
 import importlib
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 INSTALL_ADVICE = "Install the extra"  # by which a message is known to be about a missing package
+_INSTALLING = re.compile(
+    rf"({INSTALL_ADVICE} '([a-z0-9-]+)')(?:(?: from a clone of voxmill,)? with `[^`]*`?)?"
+)
 
 
 class VoxmillError(Exception):
@@ -128,6 +133,19 @@ def how_to_install(extra: str) -> str:
         requirements = " ".join(f'"{each}"' for each in wanted)
         return f"{INSTALL_ADVICE} '{extra}' with `{installer} {requirements}`"
     return f"{INSTALL_ADVICE} '{extra}' from a clone of voxmill, with `{installer} \".[{extra}]\"`"
+
+
+def without_install_command(message: str) -> str:
+    """Take out the command of `how_to_install`, whose path holds only on this machine."""
+    return _INSTALLING.sub(r"\1", message)
+
+
+def with_install_command(message: str) -> str:
+    """Give a stored message that names an extra the command that installs it on this machine."""
+    return _INSTALLING.sub(lambda found: _advice_for(found[2]), message)
+
+
+_advice_for = cache(how_to_install)  # a store may have the message in every row
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

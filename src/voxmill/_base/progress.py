@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from voxmill._base.errors import plural
 
 _LOG_DELAYS = (2.0, 15.0)  # seconds before a log's first line of progress, and between later ones
+_REPEAT_AFTER = 300.0  # seconds before a log is given the same count again, as a sign of life
 
 
 class StoppedError(Exception):
@@ -107,6 +108,23 @@ def _live_bar(progress: Progress) -> AbstractContextManager[object]:
     return Live(get_renderable=draw, console=console, transient=True, redirect_stdout=False)
 
 
+class _Log:
+    """The last line of progress that the process printed, which stages of one name share."""
+
+    def __init__(self) -> None:
+        self._last: tuple[str, int, int | None] | None = None
+        self._time = 0.0
+
+    def print_if_new(self, progress: Progress) -> None:
+        state, now = (progress.label, progress.done, progress.total), time.monotonic()
+        if state != self._last or now - self._time >= _REPEAT_AFTER:
+            self._last, self._time = state, now
+            print(f"{progress.label} {progress.status()}", file=sys.stderr)
+
+
+_log = _Log()
+
+
 @contextmanager
 def _log_lines(progress: Progress) -> Iterator[None]:
     finished = threading.Event()
@@ -114,7 +132,7 @@ def _log_lines(progress: Progress) -> Iterator[None]:
     def repeat() -> None:
         delay, later = _LOG_DELAYS
         while not finished.wait(delay):
-            print(f"{progress.label} {progress.status()}", file=sys.stderr)
+            _log.print_if_new(progress)
             delay = later
 
     thread = threading.Thread(target=repeat, name="voxmill-progress", daemon=True)

@@ -156,7 +156,7 @@ def prepare(
         raise UsageError("Name the corpus and then the store: voxmill prepare CORPUS STORE ...")
     chosen = find_recipe(recipe, _parse_overrides(overrides))
     reading = ReadOptions(layout, root, run_commands, columns, column, encoding, join)
-    options = Options(jobs, strict, True, exclude or (), _parse_part(part), ray, isolate, reading)
+    options = Options(jobs, strict, True, exclude, _parse_part(part), ray, isolate, reading)
     output.run_and_report(
         lambda: prepare_with_report(corpus, store, chosen, options), store, as_json=json
     )
@@ -310,7 +310,7 @@ def audit(
         dnsmos=dnsmos,
         decisions=decisions,
         only=only or None,
-        skip=skip or (),
+        skip=skip,
         layout=layout,
         root=root,
         columns=columns,
@@ -372,7 +372,7 @@ def review(
         asr=asr,
         dnsmos=dnsmos,
         only=only or None,
-        skip=skip or (),
+        skip=skip,
         layout=layout,
         root=root,
         columns=columns,
@@ -442,7 +442,7 @@ def align(
         join=join,
         run_commands=run_commands,
         jobs=jobs,
-        exclude=exclude or (),
+        exclude=exclude,
         strict=strict,
     )
     if json:

@@ -73,8 +73,11 @@ def print_prepared(path: AnyPath, store: Store | None, report: "Report") -> None
     size = f"{plural(report.utterances, 'utterance')} in this part"
     if store is not None:
         size = describe_size(store)
-    rejected = f", {len(report.rejected):,} rejected" if report.rejected else ""
-    print(f"{path}: {size}{rejected}.")
+    if report.reasons.rejected:
+        size += f", {report.reasons.rejected:,} rejected"
+    if report.reasons.excluded:
+        size += f", {report.reasons.excluded:,} excluded"
+    print(f"{path}: {size}.")
     counts = [f"{name} {count:,}" for name, count in report.computed.items() if count]
     print(f"Computed: {', '.join(counts)}." if counts else "Nothing needed computing.")
     print_columns(([line] for line in report.describe_changes()), "  ")
@@ -132,6 +135,8 @@ def _megabytes(size: int) -> str:
 
 def print_facts(facts: dict[str, Any]) -> None:
     """Print what `info` found of a store or a corpus."""
+    from voxmill._preparation.report import group_reasons
+
     is_of_store = "recipe" in facts
     rates = ", ".join(f"{rate:,}" for rate in facts["rates"])
     rows = [
@@ -152,15 +157,22 @@ def print_facts(facts: dict[str, Any]) -> None:
         rows.append(("Recipe", facts["recipe"]))
         if spelling := facts["spelled_with"]:
             dropped = f"{plural(facts['dropped'], 'character')} dropped or unknown"
-            rows.append(("Text", f"spelled with {spelling}; {dropped}"))
+            how = (
+                f"tokenised by {model}"
+                if (model := facts["tokeniser"])
+                else f"spelled with {spelling}"
+            )
+            rows.append(("Text", f"{how}; {dropped}"))
         for name, ids in facts["labels"].items():
             some = printable(", ".join([*ids][:_LISTED])) + (", ..." if len(ids) > _LISTED else "")
             rows.append(("Classes", f"{len(ids):,} in {name}: {some}"))
         rows.append(("Size", _megabytes(facts["bytes"])))
-    print_columns([*rows, ("Rejected", f"{len(facts['rejected']):,}")])
-    print_columns(((each["id"], each["reason"]) for each in facts["rejected"][:_LISTED]), "  ")
-    if len(facts["rejected"]) > _LISTED:
-        print("  and more, which --json lists")
+    reasons = group_reasons(facts["rejected"])
+    if reasons.excluded:
+        rows.append(("Excluded", f"{reasons.excluded:,}"))
+    print_columns([*rows, ("Rejected", f"{reasons.rejected:,}")])
+    for line in reasons.lines:
+        print(line)
     if facts.get("unread_text"):
         print("", "No row has a transcript.", *describe_unread_text(facts["unread_text"]), sep="\n")
     if is_of_store:
@@ -184,9 +196,21 @@ def print_differences(first: str, second: str, found: dict[str, tuple[Any, Any]]
         text = "-" if value is None else toml_value(value)
         return text if len(text) <= 50 else f"{text[:23]} ... {text[-22:]}"
 
-    if found:
-        rows = [(key, shown(a), shown(b)) for key, (a, b) in found.items()]
-        print_columns([("Setting", first, second), *rows])
+    def as_whole(feature: str, side: int) -> str:
+        if (kind := found[f"{feature}.kind"][side]) is None:
+            return "-"
+        is_off = found.get(f"{feature}.enabled", (None, None))[side] is False
+        return f"kind {toml_value(kind)}" + (", not enabled" if is_off else "")
+
+    rows = {}
+    for key, (a, b) in found.items():
+        feature = ".".join(key.split(".")[:2])
+        if None in found.get(f"{feature}.kind", ()):  # one recipe lacks all of it
+            rows[feature] = feature, as_whole(feature, 0), as_whole(feature, 1)
+        else:
+            rows[key] = key, shown(a), shown(b)
+    if rows:
+        print_columns([("Setting", first, second), *rows.values()])
     else:
         print("They have the same settings.")
 

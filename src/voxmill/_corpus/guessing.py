@@ -11,7 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import correlation, median
 
-from voxmill._audio.clips import Clip
+from voxmill._audio.clips import Clip, Header
 from voxmill._corpus.audio_names import stem_of
 from voxmill._corpus.headers import read_headers
 from voxmill._corpus.known import kind_of
@@ -46,7 +46,9 @@ def kinds_of_fields(records: Records, find: FindClips) -> list[str]:
             kinds[at] = "id"
         elif all(f"/{value}/" in file or f"/{value}_" in file for value, file in pairs):
             kinds[at] = "speaker"
-        elif kinds[at] == "number" and _is_no_speaker(column, samples[at], texts):
+        elif kinds[at] == "number" and (
+            _is_no_speaker(column, samples[at], texts) or _are_lengths(files, samples[at], find)
+        ):
             kinds[at] = "unsure"
         elif kinds[at] == "word" and len(set(column)) <= 0.8 * len(column):
             kinds[at] = "repeated"
@@ -75,11 +77,33 @@ def _are_times(files: list[str], first: list[str], second: list[str], find: Find
         return False
     if any(f == g and b <= c + 0.5 < a + b for (f, a, b), (g, c, _) in pairwise(rows)):
         return True
-    clips = {name: Clip(path) for name, path in find([file for file, *_ in rows[:20]]).items()}
-    headers = read_headers(Path(), [*clips.values()])
-    spare = [(a, headers[clips[f]].seconds - b) for f, a, b in rows if clips.get(f) in headers]
+    headers = _headers_of([file for file, *_ in rows[:20]], find)
+    spare = [(a, headers[f].seconds - b) for f, a, b in rows if f in headers]
     fit = all(left > -0.05 for _, left in spare) and any(left > 0.05 for _, left in spare)
     return fit and any(start > max(1, left) for start, left in spare)
+
+
+def _headers_of(files: list[str], find: FindClips) -> dict[str, Header]:
+    clips = {name: Clip(path) for name, path in find(files).items()}
+    headers = read_headers(Path(), [*clips.values()])
+    return {name: headers[clip] for name, clip in clips.items() if clip in headers}
+
+
+def _are_lengths(files: list[str], sample: list[str], find: FindClips) -> bool:
+    """Say whether numbers are their clips' samples or milliseconds, or in proportion to those."""
+    rows = [(file, seconds_of(value) or 0) for file, value in zip(files, sample, strict=True)][:8]
+    if any(number < 50 for _, number in rows):  # small ones match by chance
+        return False
+    headers = _headers_of([file for file, _ in rows], find)
+    pairs = [(n, headers[file]) for file, n in rows if file in headers and headers[file].seconds]
+    if not pairs:
+        return False
+    numbers, rates = [n for n, _ in pairs], [n / clip.seconds for n, clip in pairs]
+    return (
+        all(abs(n - clip.seconds * clip.rate) <= 1 for n, clip in pairs)
+        or all(abs(n - clip.seconds * 1000) <= 1 for n, clip in pairs)
+        or (max(numbers) > 1.05 * min(numbers) and max(rates) < 1.02 * min(rates))
+    )
 
 
 def _is_no_speaker(column: list[str], sample: list[str], texts: list[str]) -> bool:

@@ -44,6 +44,11 @@ class ListForm(msgspec.Struct, frozen=True):
             return False
         return all(own & {kind, "*"} for own, kind in zip(self.kinds, kinds, strict=True))
 
+    def with_speaker_of(self, kinds: set[str]) -> "ListForm":
+        """Return the form whose speaker may be of these kinds too."""
+        wider = [own | kinds if "speaker" in own else own for own in self.kinds]
+        return msgspec.structs.replace(self, kinds=wider)
+
 
 class _Table(msgspec.Struct, forbid_unknown_fields=True):
     corpora: list[KnownCorpus]

@@ -9,6 +9,7 @@ from voxmill._corpus.records import Records, UnsettledError
 from voxmill._corpus.roles import NO_COLUMN, role_of
 
 _UNSETTLED = ("word", "distinct", "number", "unsure")
+_MAY_BE_SPEAKER = {*_UNSETTLED, "repeated", "id", "gender"}
 _UNNAMED = ("decimal", "empty")
 _MAY_BE_TIMES = ({"decimal"}, {"decimal", "number"}, {"decimal", "unsure"})
 _NOT_TEXT = re.compile(  # parts of the names of columns whose sentences are not what was said
@@ -34,9 +35,16 @@ def find_unnamed(records: Records, role: str) -> None:
         records.chosen[role] = found
 
 
-def name_fields(records: Records, separator: str, kinds: list[str]) -> tuple[list[str], str | None]:
-    """Return a name for each field of a list that has no header, and its form's if it is known."""
-    if form := next((form for form in list_forms() if form.fits(separator, kinds)), None):
+def name_fields(
+    records: Records, separator: str, kinds: list[str], named: str | None
+) -> tuple[list[str], str | None]:
+    """Return a name for each field of a list that has no header, and its form's if it is known.
+
+    The forms that the user has `named` come first, and they settle a doubt about the speaker.
+    """
+    own_forms = [form for form in list_forms() if form.label == named]
+    forms = [*own_forms, *(form.with_speaker_of(_MAY_BE_SPEAKER) for form in own_forms)]
+    if form := next((f for f in (*forms, *list_forms()) if f.fits(separator, kinds)), None):
         return form.names, form.label
     names = ["speaker" if kind == "repeated" else kind for kind in kinds]
     doubtful = [

@@ -179,7 +179,8 @@ def find_corpus(
         raise UsageError(f"The root {root} is not a folder. Check the path.")
     folders = FolderCache(AudioListing)
     options = start, run_commands, needs_audio, checked_encoding(encoding)
-    roles = replace(RoleOptions.parse(columns, column), finds_text=finds_text)
+    form = layout if given == "list" and layout != given else None
+    roles = replace(RoleOptions.parse(columns, column), finds_text=finds_text, form=form)
     if roles.columns and given not in (None, "list"):
         raise UsageError(f"--columns is for lists, and not for the layout {given}. Leave one out.")
     paths, rows = paths_or_rows(corpus)

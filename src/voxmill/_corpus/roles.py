@@ -64,6 +64,7 @@ class RoleOptions:
     columns: tuple[str, ...] = ()  # a name for each field of a list, in order
     headers: Mapping[str, str] = field(default_factory=dict)  # the column that has each role
     finds_text: bool = True  # by the columns' contents, if no name says which it is
+    form: str | None = None  # the label of a well-known list, if `--layout` gave one
 
     @classmethod
     def parse(

@@ -28,7 +28,7 @@ _LIKE_SPEAKERS = "speaker_columns"  # and, where none is named, what could be
 _WITHOUT = {
     "audio": "none",
     "text": "none",
-    "speaker": "none is named",
+    "speaker": "none: the corpus counts as one speaker",
     "split": "none",
     "times": "none: each row is a whole clip",
 }
@@ -71,7 +71,7 @@ def describe_understanding(found: Mapping[str, Any]) -> list[tuple[str, str]]:
     without = dict(_WITHOUT)
     if names := found.get(_LIKE_SPEAKERS):
         options = (f"--column {shlex.quote(f'speaker={name}')}" for name in names[:_FEW])
-        without["speaker"] += f". If a column has it, give {' or '.join(options)}"
+        without["speaker"] += f". If a column names the speakers, give {' or '.join(options)}"
     rows = [(f"{role.title()} from", found[role] or none) for role, none in without.items()]
     if JOINED in found:
         rows.append(("Joined", found[JOINED]))

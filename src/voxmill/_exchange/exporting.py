@@ -44,7 +44,7 @@ FORMATS: dict[str, Callable[[Export], str]] = {
 }
 
 
-def export(store: Store | PathLike, dest: PathLike, to: str, *, progress: bool = True) -> None:
+def export(store: Store | PathLike, dest: PathLike, to: str, *, progress: bool = True) -> str:
     """Write a store as the files that another tool reads.
 
     Args:
@@ -53,9 +53,13 @@ def export(store: Store | PathLike, dest: PathLike, to: str, *, progress: bool =
         to: The format: "piper", "f5-tts", "styletts2", "ljspeech", "audiofolder", "parquet",
             "lhotse", "kaldi", "fastpitch", "tensorflow-tts", "nemo", "deepspeech" or "icefall".
         progress: Show progress on standard error.
+
+    Returns:
+        How to use the files, as `voxmill export` prints it: the trainer's arguments or settings,
+        after any notes on its lists.
     """
     opened = open_store(store) if isinstance(store, str | os.PathLike) else store
-    export_with_advice(opened, as_path(dest), to, progress)
+    return export_with_advice(opened, as_path(dest), to, progress)[1]
 
 
 def export_with_advice(store: Store, dest: AnyPath, to: str, progress: bool) -> tuple[Store, str]:

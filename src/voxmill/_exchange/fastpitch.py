@@ -11,6 +11,7 @@ from voxmill._exchange.writing import Export, Row, file_stem
 from voxmill._features.base import AUDIO
 from voxmill._formats.torch_files import tensor_bytes
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of
+from voxmill._storage.reading import read_bytes
 from voxmill._storage.text_files import split_lines
 from voxmill._text.fastpitch import FastPitchSettings
 
@@ -23,11 +24,10 @@ _FLAGS = {
     "features.mel.bins": "--n-mel-channels",
     "text.cleaner": "--text-cleaners",
     "text.symbols": "--symbol-set",
-    "text.dictionary": "--cmudict-path",
-    "text.heteronyms": "--heteronyms-path",
     "text.prepend_space": "--prepend-space-to-text",
     "text.append_space": "--append-space-to-text",
 }
+_COPIED = {"text.dictionary": "cmudict", "text.heteronyms": "heteronyms"}  # with flags --NAME-path
 
 
 class Line(NamedTuple):
@@ -82,7 +82,7 @@ def _line(number: int, fields: list[str], has_pitch: bool, has_speaker: bool) ->
 
 
 def write(export: Export) -> str:
-    """Write `mels/<id>.pt` (bins, T), `pitch/<id>.pt` (1, T) in Hz, and the lists."""
+    """Write `mels/<id>.pt` (bins, T), `pitch/<id>.pt` (1, T) in Hz, lists and any dictionary."""
     export.require_features(("mel", "pitch"), "FastPitch", "fastpitch")
     export.require_hertz("FastPitch")
     speakers = max(export.store.speakers.values()) + 1
@@ -103,7 +103,7 @@ def write(export: Export) -> str:
     if lists.validation:
         flags += ["--validation-files", export.final_path(lists.validation)]
     flags += ["--load-mel-from-disk", "--load-pitch-from-disk", "--n-speakers", str(speakers)]
-    flags += _flags(export.store.recipe)
+    flags += _flags(export.store.recipe) + _copy_dictionary(export)
     return f"{lists.note}Give FastPitch's train.py: {shlex.join(flags)}"
 
 
@@ -120,6 +120,16 @@ def _flags(ours: Recipe) -> list[str]:
                 flags += map(str, value if isinstance(value, tuple) else [value])
     if (figures := _pitch_figures(ours)) != _pitch_figures(defaults):
         flags += ["--pitch-mean", str(figures[0]), "--pitch-std", str(figures[1])]
+    return flags
+
+
+def _copy_dictionary(export: Export) -> list[str]:
+    """Copy the dictionary and its heteronyms into the export, and return the flags for them."""
+    flags = []
+    for key, file in export.settings.files().items():
+        if (name := _COPIED.get(key)) and FastPitchSettings.of(export.settings.text):
+            (export.folder / name).write_bytes(read_bytes(file))
+            flags += [f"--{name}-path", export.final_path(name)]
     return flags
 
 

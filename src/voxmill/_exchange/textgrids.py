@@ -79,7 +79,7 @@ def align(
     strict: bool = False,
     run_commands: bool = False,
     progress: bool = True,
-    exclude: IdSource = (),
+    exclude: IdSource | None = None,
 ) -> Alignments:
     """Align a corpus, and write `dest/<id>.TextGrid` with the tiers `words` and `phones`.
 

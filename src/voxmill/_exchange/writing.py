@@ -217,8 +217,10 @@ class Export:
             count = min(_MOST_HELD_OUT, math.ceil(_HELD_OUT_SHARE * len(rows)))
             held_out = sorted(rows, key=lambda row: hash64(ids[row]))[:count]
             trains[held_out], validates[held_out] = False, True
-            moved = plural(count, "utterance")
-            note += f"It has no split for validation, so {moved} went to one.\n"
+            note += (
+                "The store has no validation split, so the export holds out "
+                f"{plural(count, 'utterance')} for validation.\n"
+            )
         elif hold_out and not validates.any():
             note += "It has nothing to validate on.\n"
         parts = dict(parts)

@@ -1,6 +1,7 @@
 """Fitting the aligner: finding it in the recipe or the store, or learning it from the corpus."""
 
 import logging
+import shlex
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -221,7 +222,8 @@ def warnings_about_alignments(snapshot: Snapshot) -> list[str]:
     if not learnt:
         return []
     found = []
-    advice = f"Hear them with `voxmill audit`, or use store.filter(min_{SCORE}={DOUBTFUL})."
+    review = shlex.join(["voxmill", "review", str(snapshot.folder), "--save", "decisions.csv"])
+    advice = f"Hear them with `{review}`, or use store.filter(min_{SCORE}={DOUBTFUL})."
     scores = snapshot.numbers(SCORE)
     if doubts := doubts_about(scores, lambda at: snapshot.ids(np.array([at]))[0], advice):
         found.append(doubts)

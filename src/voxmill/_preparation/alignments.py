@@ -59,11 +59,15 @@ def attach_alignments(corpus: Corpus, given: Recipe) -> tuple[Corpus, Settings]:
             changes[name] = {"from_column": column}
             continue
         changes[name] = {"enabled": False}
-        other_way = ", or text.alignments to learn or to one with TextGrids"
+        files = f"<id>{feature.ending}.npy files"
+        ways = f"To read it from {files}, set features.{name}.folder to their folder."
+        if name in durations_of(settings):
+            ways = (
+                "To learn it from this corpus, set text.alignments=learn. To read it from "
+                f"TextGrids, set text.alignments to their folder. {ways}"
+            )
         logging.getLogger("voxmill").warning(
-            f"The field {name} is left out, since it comes from an aligner. To have it, set "
-            f"features.{name}.folder to a folder with <id>{feature.ending}.npy files"
-            f"{other_way if name in durations_of(settings) else ''}."
+            f"The field {name} is left out, since it comes from an aligner. {ways}"
         )
         if any(derived.reads() == name for derived in settings.derived.values()):
             raise UsageError(f"Guided attention follows {name}. Set features.{name}.folder.")

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from voxmill._audio.clips import CLIP_COLUMNS
 from voxmill._base.arrays import Array
+from voxmill._base.errors import without_install_command
 from voxmill._base.hashing import digest, fingerprint, hash64
 from voxmill._base.strings import encodable
 from voxmill._corpus.corpus import COLUMNS, UNNAMED_SPEAKER, with_column
@@ -103,7 +104,7 @@ def tables_of(computed: Computed, good: pa.Table, speaker_ids: Array) -> dict[st
     reasons = computed.scan.corpus.rejections(computed.problems)
     left_out = zip(reasons, sorted(computed.problems), strict=True)
     rejected = [each | {"excluded": row in computed.excluded} for each, row in left_out]
-    tables["rejected"] = pa.Table.from_pylist(rejected, _REJECTED)
+    tables["rejected"] = _rejected_table(rejected)
     noticed = [pair for name, index in indexes.items() for pair in index.notices(entries[name])]
     noticed.sort(key=lambda pair: pair[0])
     ids = good["id"].take(np.array([row for row, _ in noticed], np.int64)).to_pylist()
@@ -128,6 +129,11 @@ def noting_damage(writer: StoreWriter) -> Iterator[None]:
         raise
 
 
+def _rejected_table(rejected: list[dict[str, Any]]) -> pa.Table:
+    rows = [each | {"reason": without_install_command(each["reason"])} for each in rejected]
+    return pa.Table.from_pylist(rows, _REJECTED)
+
+
 def small_tables(
     shards: pa.Table,
     speakers: Mapping[str, int],
@@ -138,7 +144,7 @@ def small_tables(
     return {
         SHARDS: shards,
         "speakers": pa.table([list(speakers), list(speakers.values())], schema=_SPEAKERS),
-        "rejected": pa.Table.from_pylist(rejected, _REJECTED),
+        "rejected": _rejected_table(rejected),
         "notices": pa.Table.from_pylist(notices, _NOTICES),
     }
 

@@ -20,9 +20,9 @@ EXCLUDED = "it is in the list of utterances to exclude"
 _log = logging.getLogger("voxmill")
 
 
-def read_lists(exclude: IdSource, reading: ReadOptions) -> tuple[list[str], list[JoinTable]]:
+def read_lists(exclude: IdSource | None, reading: ReadOptions) -> tuple[list[str], list[JoinTable]]:
     """Return the ids and the tables. A review's file needs both options, so warn if it has one."""
-    ids, joins = read_ids(exclude), reading.join_tables()
+    ids, joins = [] if exclude is None else read_ids(exclude), reading.join_tables()
     reviews = {join.path.resolve(): join for join in joins if join.path and join.is_review}
     for path, join in reviews.items():
         not_kept = join.columns["id"].filter(pc.not_equal(join.columns["decision"], KEEP))

@@ -54,6 +54,7 @@ def info(
     - `stats`: each feature's `count`, `mean`, `std`, `min` and `max`.
     - `labels`: the id of each class of each label.
     - `spelled_with`: what the tokens are, such as letters, or None if there are none.
+    - `tokeniser`: the kind of model that made the tokens, such as Whisper's, or None.
     - `dropped`: the number of characters that were dropped or unknown.
     - `bytes`: the size of the features' files.
 
@@ -118,6 +119,7 @@ def _describe_store(store: Store) -> dict[str, Any]:
         },
         "bytes": sum(snapshot.shard_files().values()),
         "spelled_with": settings.text.spelled_with if has_tokens else None,
+        "tokeniser": settings.text.tokeniser if has_tokens else None,
         "dropped": sum(kind != "unread" for kind in store.notices["kind"].to_pylist()),
         "rejected": store.rejected,
     }

@@ -20,7 +20,7 @@ class Options:
     jobs: int | None = None
     strict: bool = False
     progress: bool = True
-    exclude: IdSource = ()
+    exclude: IdSource | None = None
     part: tuple[int, int] | None = None  # its number, from 1, and the number of parts
     ray: str | None = None
     isolate: bool = False

@@ -174,7 +174,7 @@ def prepare(
     strict: bool = False,
     run_commands: bool = False,
     progress: bool = True,
-    exclude: IdSource = (),
+    exclude: IdSource | None = None,
     part: tuple[int, int] | None = None,
     ray: str | None = None,
     isolate: bool = False,

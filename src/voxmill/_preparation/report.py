@@ -2,11 +2,13 @@
 
 import logging
 import math
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,21 +22,66 @@ from voxmill._features.per_token import averages_of
 from voxmill._features.prosody import changed_pitch_of
 from voxmill._features.user.calling import parameter_of
 from voxmill._preparation.compute import Computed
+from voxmill._preparation.exclusions import EXCLUDED
 from voxmill._recipes.recipe import Recipe, differences, recipe, settings_of, with_settings
 from voxmill._recipes.schema import Settings
 from voxmill._storage.paths import AnyPath
 from voxmill._store.manifest import LOCATIONS, TableFile
 from voxmill._store.snapshot import Snapshot
+from voxmill._store.store import rejections_in
 from voxmill._store.table_writer import read_file
 from voxmill._text.notices import Notice, describe_notices
 from voxmill.dsp._padding import Scaling
 
 _NEW, _DAMAGED = "new", "damaged or missing in the store"
-_LISTED = 20  # rejected utterances that a message names
-_NAMED = 5  # vanished utterances that a message names
+_LISTED = 20  # reasons for rejection that a message gives
+_NAMED = 5  # utterances that a message names, of those that vanished or that share a reason
+_FILE_ENDING = re.compile(r"\.[A-Za-z]\w{1,7}\W?$")
 _TOLERATED = 10  # rejected utterances that never fail a run, unless it is strict
 
 _log = logging.getLogger("voxmill")
+
+
+class Reasons(NamedTuple):
+    """Why some utterances were left out, as a user is told."""
+
+    excluded: int  # by the user's list, so they need no explaining
+    rejected: int  # all the others
+    lines: list[str]  # printable, and indented
+
+
+def _problem_of(utterance: str, reason: str) -> str:
+    """Return a reason without what only names its row: the place, and the row's own files."""
+    words = reason.split(": ", 1)[-1].split(" ")
+    return " ".join(w for w in words if not (utterance in w and _FILE_ENDING.search(w)))
+
+
+def group_reasons(left_out: Iterable[Mapping[str, Any]]) -> Reasons:
+    """Give each reason once, with the first utterance that has it, and then name any others."""
+    groups: dict[str, list[Mapping[str, Any]]] = {}
+    counts = Counter[str]()
+    excluded = unlisted = 0
+    for each in left_out:
+        problem = _problem_of(each["id"], each["reason"])
+        if problem.endswith(f"{EXCLUDED}."):
+            excluded += 1
+        elif problem in groups or len(groups) < _LISTED:
+            counts[problem] += 1
+            if counts[problem] <= 1 + _NAMED:
+                groups.setdefault(problem, []).append(each)
+        else:
+            unlisted += 1
+    lines = []
+    for problem, (first, *others) in groups.items():
+        lines.append(f"  {first['id']}: {first['reason']}")
+        if more := counts[problem] - 1:
+            ids = ", ".join(each["id"] for each in others)
+            if more > _NAMED:
+                ids += " and others, which --json lists"
+            lines.append(f"    The same goes for {more:,} more: {ids}")
+    if unlisted:
+        lines.append(f"  and {unlisted:,} more, which --json lists")
+    return Reasons(excluded, counts.total() + unlisted, [*map(printable, lines)])
 
 
 @dataclass(frozen=True)
@@ -57,7 +104,12 @@ class Report:
         return Report(utterances, rejected, excluded, computed, seconds)
 
     def as_json(self) -> dict[str, Any]:
-        return vars(self) | {"rejected": list(self.rejected)}
+        own = {each.name: getattr(self, each.name) for each in fields(self)}
+        return own | {"rejected": list(self.rejected)}
+
+    @cached_property
+    def reasons(self) -> Reasons:
+        return group_reasons(self.rejected)
 
     @property
     def bad(self) -> int:
@@ -86,17 +138,18 @@ class Report:
         raise RejectedError(f"{self._describe_rejected()}\n{advice}", self)
 
     def log_rejected(self) -> None:
-        if self.rejected:
+        """Warn of the rejected utterances, unless they are only those that the user excluded."""
+        if self.reasons.rejected:
             _log.warning(self._describe_rejected())
+        elif self.rejected:
+            _log.info(self._describe_rejected())
 
     def _describe_rejected(self) -> str:
-        count = len(self.rejected)
-        lines = [f"Rejected {count:,} of {plural(count + self.utterances, 'utterance')}:"]
-        for each in self.rejected[:_LISTED]:
-            lines.append(f"  {printable(each['id'])}: {printable(each['reason'])}")
-        if count > _LISTED:
-            lines.append(f"  and {count - _LISTED:,} more, which --json lists")
-        return "\n".join(lines)
+        reasons, total = self.reasons, plural(len(self.rejected) + self.utterances, "utterance")
+        if not reasons.rejected:
+            return f"Excluded {reasons.excluded:,} of {total}, as asked."
+        besides = f", besides {reasons.excluded:,} excluded" if reasons.excluded else ""
+        return "\n".join([f"Rejected {reasons.rejected:,} of {total}{besides}:", *reasons.lines])
 
     def describe_changes(self) -> list[str]:
         """Return a line for each reason for computing, and one for the utterances removed."""
@@ -109,7 +162,7 @@ class Report:
             for (reason, count), names in features.items()
         ]
         if self.removed:
-            lines.append(f"{plural(self.removed, 'utterance')} of the last version left out")
+            lines.append(f"{plural(self.removed, 'utterance')} removed, which the store had before")
         return lines
 
 
@@ -136,7 +189,7 @@ class _RejectedRows(Sequence[dict[str, Any]]):
     """A store's table of rejected utterances, which is too large to turn into dictionaries."""
 
     def __init__(self, table: pa.Table) -> None:
-        self._table = table.select(["id", "line", "reason"])
+        self._table = table
 
     def __len__(self) -> int:
         return len(self._table)
@@ -144,10 +197,10 @@ class _RejectedRows(Sequence[dict[str, Any]]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return [self[at] for at in range(len(self))[index]]
-        return self._table.slice(range(len(self))[index], 1).to_pylist()[0]
+        return rejections_in(self._table.slice(range(len(self))[index], 1))[0]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return chain.from_iterable(batch.to_pylist() for batch in self._table.to_batches(2**14))
+        return chain.from_iterable(map(rejections_in, self._table.to_batches(2**14)))
 
 
 def report_of_tables(

@@ -95,7 +95,7 @@ def review(
     asr: PathLike | None = None,
     dnsmos: bool = False,
     only: Iterable[str] | None = None,
-    skip: Iterable[str] = (),
+    skip: Iterable[str] | None = None,
     layout: str | None = None,
     root: PathLike | None = None,
     columns: ColumnOrder = None,

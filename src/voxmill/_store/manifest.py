@@ -4,13 +4,14 @@ import json
 import os
 import re
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, NoReturn, TypedDict, get_args
 
 import msgspec
 
-from voxmill._base.errors import DataError, UsageError
+from voxmill._base.errors import DataError, StorageError, UsageError
 from voxmill._base.hashing import digest
 from voxmill._features.encodings import Encoding
 from voxmill._storage.folders import list_files
@@ -164,10 +165,21 @@ def own_path(folder: AnyPath, path: str) -> str:
     return path
 
 
+@contextmanager
+def _naming_the_folder(folder: AnyPath, file: str) -> Iterator[None]:
+    """Have the failure of a first request name what the user gave, not the file asked for in it."""
+    try:
+        yield
+    except StorageError as error:
+        error.args = (str(error).replace(f"{folder.name}/{file}", folder.name),)
+        raise
+
+
 def is_store(folder: AnyPath) -> bool:
     """Say whether a folder is a store, finished or not."""
-    if (folder / LOCK).is_file():
-        return True
+    with _naming_the_folder(folder, LOCK):
+        if (folder / LOCK).is_file():
+            return True
     manifest = folder / MANIFEST  # a corpus may have a file of this name too
     return manifest.is_file() and (folder / TABLES).is_dir() and (folder / FEATURES).is_dir()
 
@@ -175,7 +187,8 @@ def is_store(folder: AnyPath) -> bool:
 def read_manifest(folder: AnyPath) -> Manifest:
     """Read the last committed version's manifest. That needs no right to list a bucket."""
     if isinstance(folder, RemotePath):
-        with suppress(FileNotFoundError, DamagedError):  # then it may be no store's
+        # One that is missing or damaged may be no store's.
+        with suppress(FileNotFoundError, DamagedError), _naming_the_folder(folder, MANIFEST):
             return decode_manifest((folder / MANIFEST).read_bytes(), folder / MANIFEST)
     if not is_store(folder):
         what = "is not a voxmill store" if folder.exists() else "does not exist"

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from voxmill._base.arrays import Array
-from voxmill._base.errors import NotFoundError, UsageError, naming, plural
+from voxmill._base.errors import NotFoundError, UsageError, naming, plural, with_install_command
 from voxmill._base.progress import format_duration
 from voxmill._formats.id_lists import read_ids
 from voxmill._recipes.recipe import Recipe, Statistics
@@ -115,8 +115,7 @@ class Store(Displayable):
     @property
     def rejected(self) -> list[dict[str, Any]]:
         """The utterances that `prepare` left out, each with its `id`, `line` and `reason`."""
-        table = self._view.snapshot.table("rejected")
-        return list(table.select(["id", "line", "reason"]).to_pylist())
+        return rejections_in(self._view.snapshot.table("rejected"))
 
     @property
     def notices(self) -> pa.Table:
@@ -261,6 +260,12 @@ def open_store(path: PathLike, *, cache_gb: float = 0, root: PathLike | None = N
     if not is_url(folder):  # a bucket would have to be listed
         snapshot.check_files(shards=False)
     return Store(View(snapshot))
+
+
+def rejections_in(table: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
+    """Return rows of a store's table of rejected utterances, as a user is shown them."""
+    rows = table.select(["id", "line", "reason"]).to_pylist()
+    return [each | {"reason": with_install_command(each["reason"])} for each in rows]
 
 
 def describe_size(store: Store) -> str:

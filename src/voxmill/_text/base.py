@@ -234,6 +234,11 @@ class TextSettings(WordingSettings, frozen=True, kw_only=True):
         return "letters"
 
     @property
+    def tokeniser(self) -> str | None:
+        """What the model that makes the tokens is, in a few words, if there is one."""
+        return None
+
+    @property
     def phone_probability(self) -> float:
         """The chance that a word is spelled with a dictionary's phones."""
         return 0.0

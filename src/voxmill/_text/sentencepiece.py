@@ -59,6 +59,10 @@ class ModelSettings(LanguageSettings, frozen=True, kw_only=True):
         return self.model
 
     @property
+    def tokeniser(self) -> str | None:
+        return "a SentencePiece model" if self.model else None
+
+    @property
     def has_fixed_ids(self) -> bool:
         return bool(self.model and _CHECKSUM.fullmatch(Path(self.model).name))
 

@@ -68,6 +68,15 @@ class TokenizerSettings(TaskSettings, frozen=True, kw_only=True):
         return _read_model(self.model, stamp)
 
     @property
+    def tokeniser(self) -> str | None:
+        if not self.model:
+            return None
+        if self._file.is_whisper:
+            kind = "multilingual" if self._file.whisper_languages else "English-only"
+            return f"Whisper's {kind} tokeniser"
+        return "a CTC model's letters" if self._file.is_letters else "a Hugging Face tokeniser"
+
+    @property
     def _tables(self) -> Mapping[str, Any]:
         return self._file.tables if self.model else {}
 

@@ -10,7 +10,7 @@ from voxmill._corpus.columns import interpret
 from voxmill._corpus.corpus import CorpusPart
 from voxmill._corpus.delimited import Fields, most_common, read_fields
 from voxmill._corpus.guessing import kinds_of_fields
-from voxmill._corpus.known import kind_of
+from voxmill._corpus.known import kind_of, list_forms
 from voxmill._corpus.layouts.base import Layout, Precedence, choose_lists
 from voxmill._corpus.layouts.list_files import LIST_NAME, delimited_lists_in
 from voxmill._corpus.locate import Search
@@ -27,7 +27,7 @@ _METADATA = re.compile(r"metadata\.(csv|tsv|txt)(\.gz)?", re.IGNORECASE)
 class DelimitedList(Layout):
     """A text file with a line of fields for each clip, with or without a header."""
 
-    aliases = ("ljspeech", "fastpitch", "vits", "csv", "tsv", "audiofolder")
+    aliases = (*dict.fromkeys(form.label for form in list_forms()), "csv", "tsv", "audiofolder")
     precedence = Precedence.LIST
     reads_one_file = True
 
@@ -90,7 +90,7 @@ def named_records(path: AnyPath, fields: Fields, search: Search) -> tuple[Record
         advice = "If it is plain text, prepare it with the recipe lm."
         raise DataError(f"{path} does not name clips. {advice}")
     kinds = kinds_of_fields(records, partial(search.find_clips, path))
-    names, label = name_fields(records, fields.separator, kinds)
+    names, label = name_fields(records, fields.separator, kinds, search.roles.form)
     if any(len(row) != len(names) for row in fields.rows):  # the names show which are sound
         records = records_of_fields(origin, fields, names, are_guessed=True)
     records.origin = path.name
