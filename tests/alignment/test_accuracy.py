@@ -56,6 +56,7 @@ def test_flites_own_times(tmp_path, flite_clips, changes, noise, mean, share):
     assert_within(word_errors(tmp_path, clips, changes), mean, share)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("changes", [{}, ESPEAK])
 def test_real_words_joined_at_known_points(tmp_path, changes):
     clips = list(known.spoken_digits(shared("corpora/fsdd/recordings"), 36))
@@ -156,6 +157,7 @@ def test_texts_that_are_all_another_clips_all_score_badly(ljspeech, tmp_path, ca
     assert "Most texts do not fit" in voxmill.audit(corpus, only=["misaligned"]).notes[0]
 
 
+@pytest.mark.slow
 def test_right_texts_score_well_whether_or_not_they_were_learnt_from(ljspeech, tmp_path):
     rows = [line.split("|") for line in (ljspeech / "metadata.csv").read_text().splitlines()]
     corpus = [

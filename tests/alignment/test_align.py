@@ -100,6 +100,7 @@ def test_ids_stay_within_the_folder_and_nothing_is_overwritten(speech, tmp_path)
         voxmill.align(rows, tmp_path / "grids")
 
 
+@pytest.mark.slow
 def test_the_audit_finds_wrong_texts_with_no_recogniser(tmp_path):
     clips, words = list(CLIPS), [clip.text.split() for clip in CLIPS]
     wrong = {

@@ -179,6 +179,7 @@ def test_the_result_depends_on_no_jobs_parts_processes_or_order(
     assert aligner_of(backwards) == aligner_of(learnt)
 
 
+@pytest.mark.slow
 def test_it_is_learnt_from_a_seeded_sample_of_the_training_split(learnt, tmp_path):
     corpus = known.write_corpus(tmp_path / "c", CLIPS, split=["train"] * 10 + ["test"] * 10)
     assert aligner_of(prepare(corpus, tmp_path / "split")) == aligner_of(learnt)
@@ -309,6 +310,7 @@ def test_what_cannot_be_aligned_is_rejected_by_name(tmp_path, caplog):
     assert "swapped" not in store.filter(min_alignment_score=0.5).ids
 
 
+@pytest.mark.sweep
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("text", ["a", "12 34", "so, me. fa", "ЖЖ ь"])
 @pytest.mark.parametrize("sound", ["tone", "offset", "clicks", "noise"])

@@ -127,6 +127,7 @@ def test_nothing_readable(tmp_path):
     assert "<iframe" in result._repr_html_()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["huggingface/parquet", "webdataset/flac_json", "kaldi/piped"])
 def test_audio_in_archives_and_the_number_of_threads_change_nothing(name):
     one, two = (voxmill.audit(shared(f"corpora/{name}"), jobs=jobs) for jobs in (1, 2))

@@ -95,6 +95,7 @@ def saved(folder="sup_data/pitch"):
     }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("variant", "version"), [("0.11", "0.11.0"), ("0.9", "0.9.0")])
 def test_the_script_prints_nemos_statistics(ljspeech, tmp_path, variant, version):
     """An option chooses the pitch, where NeMo takes that of the installed librosa."""

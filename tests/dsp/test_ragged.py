@@ -36,6 +36,7 @@ def test_words_are_those_of_str_split(blocks):
     assert_numbered_as_python_would(map("".join, blocks))
 
 
+@pytest.mark.slow
 def test_the_table_of_words_grows():
     random = np.random.default_rng(0)
     words = [

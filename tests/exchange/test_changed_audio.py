@@ -58,6 +58,7 @@ def cells(folder, seeds):
     pq.write_table(table, folder / "all.parquet")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("layout", [files, spans, channels, members, cells])
 @pytest.mark.parametrize("to", ["kaldi", "lhotse", "parquet", "deepspeech"])
 def test_a_replaced_clip_of_the_same_length_is_refused_until_prepared(tmp_path, layout, to):

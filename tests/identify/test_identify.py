@@ -169,6 +169,7 @@ def spectrograms_of(name):
     return [(tree["audio"], table | {"enabled": True}) for table in tables]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", PEERS)
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_a_built_in_recipe_is_named_with_its_twins_and_without_its_neighbours(name, dtype):

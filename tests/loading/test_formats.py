@@ -108,6 +108,7 @@ OPTIONS = [
 ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("options", "context"),
     [*((each, context) for each in OPTIONS for context in (None, "fork")), (OPTIONS[1], "spawn")],

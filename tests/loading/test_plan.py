@@ -160,6 +160,7 @@ def test_resuming_on_other_ranks_at_any_step_loses_and_repeats_nothing(case, fir
         assert seen == order
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(cases(most=200, mixed=True))
 def test_a_mix_keeps_its_quotas_and_goes_round_each_store(case):

@@ -175,6 +175,7 @@ def test_a_function_that_raises_without_words_rejects_its_clip(tmp_path, error):
     assert f"raised {type(error).__name__}, at line" in store.rejected[0]["reason"]
 
 
+@pytest.mark.slow
 def test_rows_that_vanish_are_named_under_default_logging(corpus, tmp_path):
     voxmill.prepare(corpus, tmp_path / "s", "asr")
     write_list(corpus, (corpus / "metadata.csv").read_text().splitlines()[:10])

@@ -110,6 +110,7 @@ def test_shards_that_come_go_and_move(tmp_path, both, restarts):
     both(corpus.rename(tmp_path / "moved"))
 
 
+@pytest.mark.slow
 def test_a_new_namesake_never_takes_a_clips_id(tmp_path, both):
     corpus = write_shards(tmp_path / "c")
     both(corpus)
@@ -170,6 +171,7 @@ def test_a_tarred_set_of_nemos_in_excerpts(tmp_path, both):
     assert (sum(counts), len(both(tmp_path / "c"))) == (20, 20)
 
 
+@pytest.mark.slow
 def test_what_is_fitted_comes_from_all_sections(tmp_path, both):
     columns = {
         "speaker": lambda n: "abc"[n % 2 if n < 24 else 2],
@@ -212,6 +214,7 @@ def test_names_that_come_to_lead_elsewhere_are_followed(tmp_path, both):
     assert both(path).seconds > before
 
 
+@pytest.mark.slow
 def test_several_corpora_with_unnamed_speakers_and_repeated_lists(tmp_path, both):
     folders = [tmp_path / name for name in ("anna", "bert")]
     for folder in folders:
@@ -260,6 +263,7 @@ def looked_at(monkeypatch):
     return seen
 
 
+@pytest.mark.slow
 def test_only_what_has_changed_is_looked_at(tmp_path, looked_at):
     corpus, store = write_shards(tmp_path / "c"), tmp_path / "s"
     recipe = voxmill.recipe(ASR, {"features.tokens": None})
@@ -301,6 +305,7 @@ def test_a_clip_that_changes_under_its_list_is_noticed(tmp_path, both):
     assert both(path)["u20"]["seconds"] > 0.4
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", ["shards", "list"])
 def test_a_part_reads_only_its_share(tmp_path, both, looked_at, kind):
     corpus = (
@@ -366,6 +371,7 @@ def test_a_store_goes_from_one_table_to_sections_and_back_with_nothing_computed(
         assert (everything(store), any(report.computed.values())) == (expected, False)
 
 
+@pytest.mark.slow
 def test_a_function_that_changes_is_computed_again_in_every_section(tmp_path, both):
     scale = tmp_path / "scale"
 
@@ -383,6 +389,7 @@ def test_a_function_that_changes_is_computed_again_in_every_section(tmp_path, bo
     assert found[1][4:] == [2 * each for each in found[0][4:]]
 
 
+@pytest.mark.slow
 def test_a_kill_or_a_power_cut_at_any_step_leaves_one_version(tmp_path):
     corpus, store = write_shards(tmp_path / "c", 2), tmp_path / "s"
     recipe, images = voxmill.recipe(ASR, {"features.tokens": None}), []

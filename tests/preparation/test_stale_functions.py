@@ -170,6 +170,7 @@ def test_a_function_that_cannot_run_here_leaves_the_store_as_it_is(corpus, tmp_p
     assert "Cannot check that the stored level is current" in caplog.text
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", ["normal", "coin", "length", "batch", "padding", "device"])
 def test_noise_is_not_taken_for_an_edit(corpus, tmp_path, kind):
     random, device = np.random.default_rng(0), Knob(1.0)
@@ -246,6 +247,7 @@ NOISES = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("batch_size", [None, 4])
 @pytest.mark.parametrize("kind", NOISES)
 def test_a_random_function_is_current_until_its_weights_change(kind, batch_size):

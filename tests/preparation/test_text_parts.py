@@ -79,6 +79,7 @@ FORMS = {  # a mark, how the text is written, and the encoding that the user giv
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("seed", range(3))
 def test_parts_share_out_every_block_and_the_join_reads_none(tmp_path, read_by_join, form, seed):

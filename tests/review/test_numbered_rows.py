@@ -54,6 +54,7 @@ def judge(source, saved, decisions):
             decide(review, at, *decision)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("text", [True, False], ids=["texts", "no texts"])
 @pytest.mark.parametrize("of_store", [False, True], ids=["of corpus", "of store"])
 def test_decisions_follow_their_clips_into_any_store(corpus_of, prepare, saved, text, of_store):

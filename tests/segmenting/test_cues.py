@@ -119,6 +119,7 @@ def test_turns_part_the_speakers_with_a_script_or_none(dialogue, tmp_path, has_s
     assert (exact, kept, intrusion) == (has_script, pytest.approx(1), 0)
 
 
+@pytest.mark.slow
 def test_an_stm_keeps_its_speakers_and_leaves_out_where_two_speak(dialogue, tmp_path):
     talk, speakers = dialogue
     rows = [*zip(speakers, spans_of(talk), talk.texts, strict=True)]
@@ -134,6 +135,7 @@ def test_an_stm_keeps_its_speakers_and_leaves_out_where_two_speak(dialogue, tmp_
     assert "two speakers" in {each["reason"] for each in found.left_out}
 
 
+@pytest.mark.slow
 def test_each_channel_of_a_call_is_cut_by_itself_and_prepared_from_itself(sentences, tmp_path):
     sides = {"A": read_aloud(sentences["rms"][:8]), "B": read_aloud(sentences["slt"][6:], seed=1)}
     both = np.zeros((max(len(side.samples) for side in sides.values()), 2), np.float32)

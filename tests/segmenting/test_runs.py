@@ -74,6 +74,7 @@ def test_a_text_that_a_spreadsheet_would_run_is_guarded_and_read_back(reading, t
     assert all(name.startswith("=1+1-") for name in store.ids)
 
 
+@pytest.mark.slow
 def test_a_second_run_works_only_on_what_has_changed(recordings, tmp_path, heard):
     first = voxmill.segment(recordings, tmp_path / "clips")
     assert voxmill.segment(recordings, tmp_path / "clips") == first
@@ -149,6 +150,7 @@ def test_progress_counts_the_minutes_of_one_recording(recordings, tmp_path, monk
     assert counts == [3, 3, 3]
 
 
+@pytest.mark.slow
 def test_a_named_file_is_cut_with_its_script_and_without_its_neighbours(recordings, tmp_path):
     (recordings / "ann/broken.wav").write_bytes(b"RIFF")
     for given in (["ann/one.flac"], ["ann/one.flac", "ann/one.txt"]):

@@ -78,6 +78,7 @@ def test_a_sentence_that_is_read_otherwise_is_left_out(reading, tmp_path):
     assert [clip["text"] for clip in found.clips] == texts[:4] + texts[5:]
 
 
+@pytest.mark.slow
 def test_a_chapter_is_found_in_a_whole_book(reading, tmp_path):
     random, words = np.random.default_rng(0), plain(" ".join([*reading.texts, UNSPOKEN]))
     others = [" ".join(random.choice(words, 12)) + "." for _ in range(900)]
@@ -96,6 +97,7 @@ def test_a_phrase_is_not_kept_without_a_word_that_is_said_at_its_start(reading, 
     assert fit(segmented(reading, tmp_path, texts).clips, reading).exact == 1
 
 
+@pytest.mark.slow
 def test_a_noise_gates_silence_is_a_pause(lj_clips, tmp_path):
     real = read_aloud(lj_clips[:8], decibels=120)
     level = np.sqrt(np.convolve(real.samples**2, np.ones(480) / 480, "same"))
@@ -127,6 +129,7 @@ SENTENCES = {
 }
 
 
+@pytest.mark.sweep
 @needs_espeak
 @pytest.mark.parametrize("language", SENTENCES)
 def test_other_writing_systems(tmp_path, language):

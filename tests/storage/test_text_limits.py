@@ -30,6 +30,7 @@ def test_a_file_that_unpacks_a_thousandfold_is_refused(tmp_path, read):
         read(packed(tmp_path / "a.gz", b"hello\n", b"\n", 100))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "start", "unit", "read"),
     [

@@ -57,6 +57,7 @@ def test_a_flipped_bit_is_traced_to_its_utterance_and_repaired(cli, own, again):
     assert not any(again()["computed"].values())
 
 
+@pytest.mark.slow
 def test_damage_anywhere_in_any_file_is_found_and_repaired(own, again):
     expected, chance = contents(voxmill.open(own)), np.random.default_rng(0)
     kinds = ("manifest.json", "tables/*", "files/*", "features/*/*")
@@ -149,6 +150,7 @@ def test_cleaning_leaves_what_a_fresh_store_has(cli, corpus, own, again, tmp_pat
     assert clean(own).files == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="readers cannot be seen")
 def test_an_open_store_keeps_its_version_through_an_update_and_a_cleaning(corpus, own):
     expected = batches_of(voxmill.open(shutil.copytree(own, own.with_name("copy"))))

@@ -64,6 +64,7 @@ def test_a_rival_may_make_the_folder_between_any_two_looks_at_it(tmp_path):
         assert said == ["opened"] * 2
 
 
+@pytest.mark.slow
 def test_of_callers_at_once_one_computes(corpus, tmp_path):
     _, whole = prepare(corpus, tmp_path / "whole")
     for said in each_run(tmp_path / "s", [partial(prepare, corpus, tmp_path / "s")] * 3):

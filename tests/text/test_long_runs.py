@@ -21,6 +21,7 @@ def test_a_long_word_with_digits_is_left_whole(pattern):
     assert unread(text) == [text]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["fastpitch", "tacotron2"])
 @pytest.mark.parametrize("run", ["{", "{\n"])
 def test_braces_that_never_close(name, run):

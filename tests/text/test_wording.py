@@ -143,6 +143,7 @@ def test_a_function_whose_results_change_recomputes_those_rows(tmp_path, caplog)
         assert said(text_store(tmp_path / "s", ["x", "ab"], recipe)) == [word, "ab"]
 
 
+@pytest.mark.slow
 def test_a_saved_recipe_asks_for_its_function_and_imports_none(tmp_path):
     code = tmp_path / "wording.py"
     code.write_text("def shout(text):\n    return text.upper()\n")
