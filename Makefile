@@ -11,8 +11,8 @@ TEXTS ?= $(SPEECH)/metadata.csv
 LONG ?=
 # For the benchmark beside librosa 1.0, which needs Python 3.12 or later.
 NEWER_PYTHON ?= python3.12
-BENCHMARKS ?= limits features world prepare filter_banks start_up loader scale updating large_corpus stored_as audit review \
-	pipelines drop_ins recognition front_ends lists batching namesakes
+BENCHMARKS ?= limits features world prepare filter_banks compressed start_up loader scale updating \
+	large_corpus stored_as audit review pipelines drop_ins recognition front_ends lists batching namesakes
 LOWEST_TESTS := tests/compat/upstreams/test_mxnet.py tests/store tests/preparation tests/text \
 	tests/features/test_alignments.py tests/loading/test_plan.py tests/cli tests/corpus/test_lists.py \
 	tests/corpus/test_layouts.py tests/audio/test_audio.py tests/storage/test_hub.py \
@@ -71,7 +71,7 @@ lock:
 
 # Writes the tables and the chart of docs/performance.md.
 bench: .venv/bench .venv/torchaudio .venv/seaweedfs .venv/mfa .venv-librosa/librosa \
-		.venv-mxnet/ready .venv-streaming/ready
+		.venv-mxnet/ready .venv-streaming/ready .venv-compressed/ready
 	$(BIN)/python benchmarks/kernels.py --publish --speech "$(SPEECH)" \
 		--librosa_1 .venv-librosa/bin/python
 	for name in $(BENCHMARKS); do \
@@ -148,6 +148,10 @@ endef
 	$(INSTALL) torch==2.13.0 boto3 Brotli "numpy<2.2" python-snappy tqdm "xxhash<4" zstd \
 		"catalogue<3" lightning-utilities requests tifffile obstore psutil "transformers<5" pillow
 	$(@D)/bin/python -m pip install --quiet --no-deps mosaicml-streaming==0.13.0 litdata==0.2.78
+	touch $@
+
+.venv-compressed/ready:
+	$(INSTALL) torch==2.13.0 lhotse soxr spdl sphn nvidia-dali-cuda120
 	touch $@
 
 .venv-librosa/librosa:

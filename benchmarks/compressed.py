@@ -153,7 +153,7 @@ def rows_for(args, coding):
     fastest = max(alone, key=alone.get)
     rows = [
         (
-            f"`asr` from {hours:.1f} hours of {coding}",
+            f"**`asr` from {hours:.1f} hours of {coding}**",
             f"{ours:,.0f} s of audio a second, after {start_up:.1f} s of start-up",
             "",
         )
@@ -163,7 +163,9 @@ def rows_for(args, coding):
         if name in speeds:
             figure = f"{ours / speeds[name]:.1f} times ({speeds[name]:,.0f} s of audio a second)"
         label = f"{name} {versions[name]}" if name in versions else name
-        rows.append((f"Beside {label}", figure, "" if name in versions else "3 times"))
+        rows.append(
+            (f"`asr` from {coding}, beside {label}", figure, "" if name in versions else "3 times")
+        )
     return [
         *rows,
         (
@@ -171,7 +173,11 @@ def rows_for(args, coding):
             f"{alone[fastest] / ours:.2f} ({alone[fastest]:,.0f} s of audio a second)",
             "at most 1.3",
         ),
-        ("Over its own", f"{own / ours:.2f} ({own:,.0f} s of audio a second)", ""),
+        (
+            "Its cost over voxmill's own decoding and resampling alone",
+            f"{own / ours:.2f} ({own:,.0f} s of audio a second)",
+            "",
+        ),
     ]
 
 
