@@ -7,7 +7,8 @@ import numpy as np
 
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError
-from voxmill.dsp._spectrogram import _output_positions, _radices, _roots, as_signal
+from voxmill.dsp._fft_tables import fft_tables
+from voxmill.dsp._spectrogram import as_signal
 
 MOST_SAMPLES = 2**28  # of one utterance: over four hours at 16 kHz, and a gigabyte in memory
 # A result of over _LONG_RESULT samples may raise the rate only so many times, as from 8 to 96 kHz.
@@ -75,11 +76,5 @@ def _filter(factor: int) -> tuple[Array, int, Array, Array, Array]:
     responses = np.array([_with_soxr(each, factor, 1) for each in impulses], np.float64)
     responses[:, np.abs(np.arange(_SIZE) - _SIZE // 2) > _REACH] = 0
     spectra = np.fft.fft(np.fft.ifftshift(responses, 1)) / _SIZE
-    radices = _radices(_SIZE)
-    return (
-        np.stack([spectra.real, spectra.imag], 2).astype(np.float32),
-        _REACH,
-        np.array(radices, np.int64),
-        _roots(_SIZE, _SIZE).astype(np.float32),
-        2 * _output_positions(radices),
-    )
+    parts = np.stack([spectra.real, spectra.imag], 2).astype(np.float32)
+    return parts, _REACH, *fft_tables(_SIZE, "float32")

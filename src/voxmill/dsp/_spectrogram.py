@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from voxmill._base.arrays import Array
+from voxmill.dsp._fft_tables import fft_tables, roots_of_unity
 from voxmill.dsp._framing import Framing
 
 MelScale = Literal["slaney", "htk", "kaldi"]
@@ -124,7 +125,6 @@ class Spectrogram:
         fft = fft or framing.span
         packed = fft % 2 == 0
         length = fft // 2 if packed else fft
-        radices = _radices(length)
         bands, weights = _banded(filters)
         self._arguments = (
             (framing.span - len(window)) // 2 - framing.pad,
@@ -133,10 +133,8 @@ class Spectrogram:
             (window / 2 if packed else window).astype(precision),
             remove_dc,
             float(preemphasis),
-            np.array(radices, np.int64),
-            _roots(length, length).astype(precision),
-            2 * _output_positions(radices),
-            _roots(length // 2 + 1 if packed else 0, fft).astype(precision),
+            *fft_tables(length, precision),
+            roots_of_unity(length // 2 + 1 if packed else 0, fft).astype(precision),
             float(epsilon),
             power == 1,
             bands,
@@ -191,24 +189,3 @@ def _banded(filters: Array) -> tuple[Array, Array]:
     ends = np.stack([used.argmax(axis=1), len(bins) - used[:, ::-1].argmax(axis=1)], axis=1)
     bands = (ends * used.any(axis=1, keepdims=True)).astype(np.int64)
     return bands, filters[(bands[:, :1] <= bins) & (bins < bands[:, 1:])]
-
-
-def _radices(length: int) -> list[int]:
-    """Factor a length into fours, at most one two, and odd primes in rising order."""
-    radices = []
-    for radix in (4, 2, *range(3, length + 1, 2)):
-        while length % radix == 0:
-            radices.append(radix)
-            length //= radix
-    return radices
-
-
-def _roots(count: int, order: int) -> Array:
-    angles = -2 * np.pi * np.arange(count) / order
-    return np.stack([np.cos(angles), np.sin(angles)], axis=1)
-
-
-def _output_positions(radices: list[int]) -> Array:
-    """Say where the transform leaves each frequency, and frequency 0 once more at the end."""
-    digit_reversed = np.arange(np.prod(radices), dtype=np.int64).reshape(radices).T.ravel()
-    return np.append(digit_reversed, 0)
