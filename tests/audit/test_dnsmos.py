@@ -6,7 +6,7 @@ import soxr
 from audit.faults import audit, clips_in, plant
 
 from support import DEMO
-from voxmill._audit.dnsmos import COLUMNS, Dnsmos, rate_quality
+from voxmill._audit.dnsmos import COLUMNS, Dnsmos, describe_quality, rate_quality
 
 pytestmark = pytest.mark.heavy
 CLIPS = clips_in(DEMO)
@@ -32,3 +32,5 @@ def test_rows_with_speech_are_rated(tmp_path):
         assert np.isnan(found[name]).tolist() == [False, False, True, True]
     clean, noisy = found["dnsmos_background"][:2]
     assert 1 < noisy < clean - 1 < 4
+    (note,) = describe_quality(found)
+    assert f"lowest is {found['dnsmos'][1]:.2f}, for {found.ids[1]}." in note

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from voxmill._audit import lists, page
+from voxmill._audit.dnsmos import describe_quality
 from voxmill._audit.duplicates import duplicate
 from voxmill._audit.findings import Findings
 from voxmill._audit.job import AuditJob
@@ -44,7 +45,7 @@ class Audit:
         self._all, self._threads = findings, threads
         self._on_page = decisions  # or those of the file that was saved since
         found = findings.found
-        self.notes, self.skipped = findings.notes, findings.skipped
+        self.notes, self.skipped = [*findings.notes, *describe_quality(found)], findings.skipped
         self.utterances = len(found.ids)
         self.seconds = float(np.nansum(found["seconds"]))
         self.findings: list[dict[str, Any]] = []

@@ -86,3 +86,15 @@ def rate_quality(found: Measurements, model: Dnsmos, *, threads: int, progress: 
             if not isinstance(result, DataError):
                 scores[:, row] = result
     found.columns.update(zip(COLUMNS, scores, strict=True))
+
+
+def describe_quality(found: Measurements) -> list[str]:
+    """Return a note on the overall scores, if there are any."""
+    scores = found.columns.get("dnsmos")
+    if scores is None or np.isnan(scores).all():
+        return []
+    return [
+        f"DNSMOS has a median of {np.nanmedian(scores):.2f} out of 5. The lowest is "
+        f"{np.nanmin(scores):.2f}, for {found.ids[int(np.nanargmin(scores))]}. --measurements and "
+        "--html give each clip's scores."
+    ]

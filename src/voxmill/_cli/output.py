@@ -99,7 +99,7 @@ def print_segments(dest: str, done: "Segments", *, is_part: bool) -> None:
         return
     print(f"{folder / LIST}: {counts}, with {share:.0%} of the speech.")
     if reasons := Counter(each["reason"] for each in done.left_out):
-        passages = ", ".join(f"{reason} {count:,}" for reason, count in reasons.most_common())
+        passages = ", ".join(f"{count:,} ({reason})" for reason, count in reasons.most_common())
         print(f"Passages left out: {passages}. {folder / REPORT} lists them.")
     if lacking := sum(not row["text"] for row in done.clips):
         have = "has" if lacking == 1 else "have"
