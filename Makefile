@@ -28,11 +28,11 @@ demo: .venv/core
 	$(BIN)/voxmill demo
 
 test: lint
-	$(BIN)/pytest -n 2 -m "not heavy and not upstream"
+	$(BIN)/pytest -n 2 --dist worksteal -m "not heavy and not slow and not upstream"
 
 test-heavy: .venv/heavy .venv/torchaudio .venv/trainers .venv/seaweedfs .venv/azurite \
 		.venv/newest
-	$(BIN)/pytest -m heavy
+	$(BIN)/pytest -n 2 --dist loadfile -m "heavy or slow"
 
 # MXNet's tests, and those of the rest that need no peer library, with the oldest dependencies.
 test-lowest: .venv-lowest/lowest
