@@ -151,7 +151,7 @@ endef
 	touch $@
 
 .venv-compressed/ready:
-	$(INSTALL) torch==2.13.0 lhotse soxr spdl sphn nvidia-dali-cuda120
+	$(INSTALL) torch==2.13.0 lhotse urllib3 soxr spdl sphn nvidia-dali-cuda120
 	touch $@
 
 .venv-librosa/librosa:
