@@ -17,7 +17,7 @@ _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
 # Handing a result to another thread costs about 0.1 ms, so quick tasks are handed over together.
-_GROUP_SECONDS, _LARGEST_GROUP = 0.005, 16
+_GROUP_SECONDS, _LARGEST_GROUP = 0.002, 16
 
 
 def thread_count(jobs: int | None) -> int:

@@ -86,7 +86,7 @@ class Loader:
         pin_memory: Put PyTorch's tensors in page-locked memory.
         device: Move PyTorch's or JAX's arrays to this device.
         prefetch: The number of batches to make ahead, on threads. Batches so small that several
-            take 5 ms count as one. With 0, a local store uses no threads.
+            take 2 ms count as one. With 0, a local store uses no threads.
         threads: The number of threads that make batches.
 
     Examples:

@@ -93,7 +93,7 @@ class PlainText(Tables, FeatureReader):
 
     def tokens(self, rows: Array) -> Ragged:
         with _as_damage(self.folder):
-            return words_to_tokens(self.words(rows), self.lexicon)
+            return words_to_tokens(self._words.take(rows), self.lexicon)
 
     @cached_property
     def lexicon(self) -> Ragged:
@@ -131,7 +131,7 @@ class PlainText(Tables, FeatureReader):
         return np.full(np.shape(rows), _CONSTANTS[column])
 
     def ids(self, rows: Array) -> list[str]:
-        return list(map(str, rows.tolist()))
+        return [f"{row}" for row in rows.tolist()]
 
     def id_hashes(self, rows: Array | None) -> Array:
         return np.asarray(np.arange(self.manifest.utterances) if rows is None else rows, np.uint64)

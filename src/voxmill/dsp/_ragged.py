@@ -43,8 +43,8 @@ class Ragged(NamedTuple):
         return Ragged(bounds - bounds[0], self.values[bounds[0] : bounds[-1]])
 
     def spans(self) -> Spans:
-        start = span_of(self.values).address
-        return Spans(start + 4 * self.bounds[:-1], 4 * (len(self.values) - self.bounds[:-1]), self)
+        whole, offsets = span_of(self.values), 4 * self.bounds[:-1]
+        return Spans(whole.address + offsets, whole.size - offsets, self)
 
     def sums(self, weights: Array) -> Array:
         """Return `weights[row].sum()` for each row."""
