@@ -136,6 +136,7 @@ def test_a_file_that_was_cut_short_is_never_read_as_whole(kind, subtype):
 def test_a_recording_is_decoded_once_and_only_a_little_of_it_is_kept(monkeypatch):
     whole = np.random.default_rng(0).integers(-99, 99, 8_000_000, np.int16)
     data, opened, real = encoded(whole, kind="FLAC"), [], decoding.open_stream
+    Recording(data, "x").cut(0, 5, None)  # which loads the kernels
     monkeypatch.setattr(decoding, "open_stream", lambda data: opened.append(1) or real(data))
     recording = Recording(data, "x")
     tracemalloc.start()
@@ -144,7 +145,8 @@ def test_a_recording_is_decoded_once_and_only_a_little_of_it_is_kept(monkeypatch
         assert np.array_equal(found * 32768, whole[start * 22050 : (start + 5) * 22050])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (len(opened), peak < 4 * len(whole) / 2) == (1, True)
+    assert len(opened) == 1
+    assert peak < 4 * len(whole) / 2
     with pytest.raises(voxmill.DataError, match="past the end of x"):
         recording.cut(360, 370, None)
 

@@ -99,6 +99,7 @@ def test_the_command_can_be_taken_out_and_put_back(extra):
     assert with_install_command(stored) == with_install_command(shown) == shown
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("command", ["info", "verify"])
 def test_wrong_keys_name_the_store_and_no_file_in_it(cli, site, monkeypatch, command):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "made-up")

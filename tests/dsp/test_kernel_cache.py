@@ -1,7 +1,9 @@
 """Compiled kernels are kept between runs, and never stand in for other code or types."""
 
 import errno
+import importlib
 import os
+import pkgutil
 import random
 import shutil
 from functools import partial
@@ -10,11 +12,13 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+from numba.extending import is_jitted
 from turns import needs_fork, take_turns
 
 import voxmill
-from support import python
+from support import DEMO, python
 from voxmill._base.arrays import Array
+from voxmill.dsp import _kernels
 from voxmill.dsp._kernels.jit import helper, kernel
 
 pytestmark = needs_fork
@@ -108,3 +112,43 @@ def test_the_demos_second_process_compiles_just_what_the_demo_then_runs(cache, t
     assert {"alignment.stretch", "landmarks.link", "plateaus.find_peaks"} <= kernels
     assert not kernels & later
     assert not [name for name in later if name.startswith(("alignment", "landmarks", "plateaus"))]
+
+
+def test_no_helper_calls_what_counts_references():
+    """It would never release an array that it was given back, which would then leak."""
+    callers = []
+    for each in pkgutil.iter_modules(_kernels.__path__, f"{_kernels.__name__}."):
+        module = vars(importlib.import_module(each.name))
+        compiled = {name: own for name, own in module.items() if is_jitted(own)}
+        counting = {n for n, own in compiled.items() if own.targetoptions.get("_nrt", True)}
+        for name in compiled.keys() - counting:
+            function = compiled[name].py_func
+            if function.__globals__ is module and counting & {*function.__code__.co_names}:
+                callers.append(f"{each.name}.{name}")
+    assert callers == []
+
+
+USING_KERNELS = """
+import gc, sys, soundfile, voxmill
+from numba.core.runtime import rtsys
+from voxmill._audio.decoding import decode
+
+samples = soundfile.read(f"{sys.argv[1]}/wavs/mill-01.wav")[0]
+for name, coding in ("a.flac", None), ("a.mp3", None), ("a.ogg", "OPUS"):
+    soundfile.write(name, samples, 48000, coding)
+    voxmill.recipe("whisper").extract(*decode(open(name, "rb").read(), name))
+changes = {"text.alignments": "learn", "features.mel.stored_as": "packed"}
+store = voxmill.prepare(sys.argv[1], "s", voxmill.recipe("fastspeech2", changes))
+list(voxmill.Loader(store, 4))
+voxmill.demo()
+gc.collect()
+counts = rtsys.get_allocation_stats()
+print(counts.mi_alloc > 1000, counts.mi_alloc - counts.mi_free)
+"""
+
+
+@pytest.mark.slow
+def test_kernels_release_every_array(tmp_path, monkeypatch):
+    monkeypatch.delenv("NUMBA_CACHE_DIR")  # so that it need not compile them all
+    monkeypatch.setenv("NUMBA_NRT_STATS", "1")
+    assert python("-c", USING_KERNELS, DEMO, cwd=tmp_path).stdout.splitlines()[-1] == "True 0"

@@ -110,10 +110,10 @@ def test_of_exports_to_one_folder_one_is_whole_and_the_other_refused(corpus, tmp
     prepare(corpus, tmp_path / "s")
     folder = tmp_path / "dump"
     export = partial(voxmill.export, tmp_path / "s", folder, "tensorflow-tts", progress=False)
-    export()
+    advice = export().partition(". ")[0]
     whole, refusal = files_of(folder), f"{folder} is not empty"
     for said in each_run(folder, [export] * 2):
-        assert sorted(str(each).partition(". ")[0] for each in said) == [refusal, "None"]
+        assert sorted(str(each).partition(". ")[0] for each in said) == [refusal, advice]
         assert files_of(folder) == whole
 
 

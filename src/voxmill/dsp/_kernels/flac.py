@@ -235,7 +235,7 @@ def _predict(signals: Array, weights: Array, info: Array) -> None:
         _add_prediction(signals[first], size, factors, order, history)
 
 
-@helper
+@allocator
 def _write(signals: Array, info: Array, bits: int, out: Array) -> None:
     """Write the frame whose channels are the first signals."""
     size, layout, channels = info[0, _SIZE], info[0, _LAYOUT], out.shape[1]

@@ -35,7 +35,7 @@ def helper(function: _Function) -> _Function:
     """Compile a function that only kernels call. It is cached as part of them.
 
     It borrows its arrays, and so counts no references, which would cost more than a small helper's
-    own work. One that makes or returns an array is an `allocator`.
+    own work. One that makes or returns an array, or calls one that does, is an `allocator`.
     """
     if "ndarray" in str(function.__annotations__.get("return")).lower():
         raise TypeError(f"{function.__name__} returns an array, so it must be an allocator.")
