@@ -1,10 +1,11 @@
-"""Opus through an optimised libopus, beside libsndfile."""
+"""Opus through the system's libopus, beside libsndfile."""
 
-import ctypes.util
+import ctypes
 import io
+import os
 import re
 import struct
-import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +18,12 @@ from voxmill._audio.containers import _ogg_checksum
 from voxmill._audio.decoding import decode
 
 av = pytest.importorskip("av")
-ROUNDING = 1e-6
+
+
+@pytest.fixture(autouse=True)
+def system_library():
+    if not opus.libopus() and not os.environ.get("CI"):
+        pytest.skip("the system has no libopus that gives soundfile's samples")
 
 
 def encoded(rate=48000, channels=1, bits=32_000, pause=0, **options):
@@ -50,7 +56,7 @@ def quickly(data, values=2**20):
 def assert_libsndfiles(found, data):
     with soundfile.SoundFile(io.BytesIO(data)) as file:
         expected = file.read(dtype="f4")
-    np.testing.assert_allclose(found, expected, rtol=0, atol=ROUNDING)
+    np.testing.assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize(
@@ -141,10 +147,9 @@ def test_a_page_that_ends_too_early_is_rejected():
 
 
 def test_the_samples_do_not_depend_on_which_library_there_is(monkeypatch):
-    data = encoded()
-    monkeypatch.setitem(sys.modules, "av", None)
+    """PyAV's wheel has a later libopus, which rounds otherwise."""
+    data, load = encoded(), ctypes.CDLL
     monkeypatch.setattr(opus, "libopus", opus.libopus.__wrapped__)
-    if sys.platform == "linux" and ctypes.util.find_library("opus"):
-        assert_libsndfiles(quickly(data), data)
-    monkeypatch.setattr(opus, "libopus", lambda: None)
-    assert_libsndfiles(decode(data, "x")[0], data)
+    for path in [*Path(av.__file__).parents[1].glob("av.libs/libopus*"), "missing.so"]:
+        monkeypatch.setattr(ctypes, "CDLL", lambda name, path=path: load(str(path)))
+        assert_libsndfiles(decode(data, "x")[0], data)

@@ -1,17 +1,15 @@
-"""Ogg Opus (RFC 7845), decoded by a libopus that was compiled with optimisation, if there is one.
+"""Ogg Opus (RFC 7845), decoded by the system's libopus, which is compiled with optimisation.
 
 The copy in soundfile's wheel for Linux was not, and takes over twice as long for the same samples.
 """
 
 import ctypes
+import io
 import re
 import struct
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -29,19 +27,30 @@ _SUITABLE = re.compile(rb"libopus 1\.([3-9]|\d\d)(?!.*fixed)")
 
 @cache
 def libopus() -> ctypes.CDLL | None:
-    """Return the library in PyAV's wheel or else the system's, if either is there and suitable."""
-    names = ["libopus.so.0"] if sys.platform == "linux" else []
-    if (av := find_spec("av")) and av.origin:
-        package = Path(av.origin).parent
-        folders = package.with_name("av.libs"), package / ".dylibs"
-        names[:0] = [str(path) for folder in folders for path in folder.glob("libopus[-.]*")]
-    for name in names:
-        with suppress(OSError, AttributeError):
-            library = ctypes.CDLL(name)
-            library.opus_get_version_string.restype = ctypes.c_char_p
-            if _SUITABLE.match(library.opus_get_version_string()):
-                return library
+    """Return the system's library, if it gives the same bits as soundfile's copy.
+
+    Some builds round otherwise, and a store should not depend on what its machine had installed.
+    """
+    with suppress(OSError, AttributeError):
+        library = ctypes.CDLL("libopus.so.0")
+        library.opus_get_version_string.restype = ctypes.c_char_p
+        if _SUITABLE.match(library.opus_get_version_string()) and _rounds_alike(library):
+            return library
     return None
+
+
+def _rounds_alike(library: ctypes.CDLL) -> bool:
+    """Decode a quarter of a second of a noisy buzz with both libraries."""
+    import soundfile
+
+    buzz = np.arange(12_000) % 250 / 1000 + np.random.default_rng(0).normal(0, 0.01, 12_000)
+    with suppress(soundfile.SoundFileError, UnusualError):
+        soundfile.write(file := io.BytesIO(), buzz, _RATES[-1], "OPUS", format="OGG")
+        link = file.getvalue()
+        if opus := _describe(link):
+            found = np.concatenate(list(_decode(library, link, opus, len(buzz))))
+            return np.array_equal(found, soundfile.read(io.BytesIO(link), dtype="float32")[0])
+    return False
 
 
 class Opus(NamedTuple):
@@ -57,8 +66,11 @@ def scan_opus(link: Bytes) -> Opus | None:
 
     That is another codec, a gain, over two channels, or pages whose times are late or leave a gap.
     """
-    head = _HEAD.match(link)
-    if not head or not libopus():
+    return _describe(link) if _HEAD.match(link) and libopus() else None
+
+
+def _describe(link: Bytes) -> Opus | None:
+    if not (head := _HEAD.match(link)):
         return None
     from voxmill.dsp._kernels.opus import last_position
 
@@ -78,10 +90,14 @@ def scan_opus(link: Bytes) -> Opus | None:
 
 def opus_blocks(link: Bytes, opus: Opus, values: int) -> Iterator[Array]:
     """Yield the audio, about so many `values` at a time, or raise UnusualError at any point."""
-    from voxmill.dsp._kernels.opus import LARGEST_PACKET, LONGEST_PACKET, decode_packets
-
     library = libopus()
     assert library is not None
+    return _decode(library, link, opus, values)
+
+
+def _decode(library: ctypes.CDLL, link: Bytes, opus: Opus, values: int) -> Iterator[Array]:
+    from voxmill.dsp._kernels.opus import LARGEST_PACKET, LONGEST_PACKET, decode_packets
+
     decoder = np.zeros(library.opus_decoder_get_size(opus.channels) // 8 + 1, np.int64)
     if library.opus_decoder_init(ctypes.c_void_p(decoder.ctypes.data), opus.rate, opus.channels):
         raise UnusualError
