@@ -39,6 +39,7 @@ def test_the_demo_runs_from_a_plain_install(tmp_path, source):
     assert not any(name in installed for name in ("torch", "librosa", "scipy", "tensorflow", "jax"))
 
     environment = dict(os.environ)
+    environment.pop("NUMBA_CACHE_DIR", None)  # which a test worker has, and a new user has not
     if source == "git":  # and with nowhere to cache the kernels, as in a read-only container
         next(tmp_path.glob("env/**/dsp/_kernels")).joinpath("__pycache__").write_text("")
         environment |= dict.fromkeys(["HOME", "XDG_CACHE_HOME"], os.devnull)
