@@ -2,7 +2,7 @@
 
 Numba optimises each function and makes machine code of it, and then does both again for every
 caller that it is linked into. A helper is only ever run as part of a kernel, so here it stays as
-LLVM's instructions until then. That saves about a third of the first run's wait.
+LLVM's instructions until then. That saves about a sixth of the first run's wait.
 """
 
 from typing import Any

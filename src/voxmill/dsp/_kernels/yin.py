@@ -47,7 +47,7 @@ def find_candidates(
     sharing = np.empty(len(model.cumulative) * 65 // 64 + 1, np.int64)
     for i in range(len(sharing)):
         sharing[i] = 0
-    share, used = np.empty((1, room))[0], 0
+    share, used = np.empty((1, room))[0], 0  # two-dimensional, so that one `empty` is compiled
     for step in range(-depth, steps):
         for lag in range(0, padded_lags, _TILE):
             _advance_tile(signal, step, lag, lags, blocks, lag * (depth + 1), correlation)
