@@ -277,21 +277,24 @@ def test_threads_change_nothing(store, options):
 
 @pytest.mark.parametrize("ending", ["break", "Ctrl-C", "error", "end"])
 def test_no_thread_is_left_behind_and_an_error_reaches_the_caller(store, monkeypatch, ending):
-    before, loader, during = threading.active_count(), Loader(store, 4, threads=2), []
+    before, loader, during = set(threading.enumerate()), Loader(store, 4, threads=2), []
+    # The fault goes with a row and not with a moment, since threads may be any way ahead.
+    unreadable, spans = list(Loader(store, 4))[3]["index"][0], Snapshot.spans
 
-    def fail(*_):
-        raise OSError(f"on {threading.current_thread().name}")
+    def read(snapshot, name, rows, *more):
+        if ending == "error" and unreadable in rows:
+            raise OSError(f"on {threading.current_thread().name}")
+        return spans(snapshot, name, rows, *more)
 
     def train():
         for step, _ in enumerate(loader):
-            during.append(threading.active_count())
+            during.append(set(threading.enumerate()) - before)
             if step == 2 and ending == "break":
                 break
             if step == 2 and ending == "Ctrl-C":
                 raise KeyboardInterrupt
-            if step == 2 and ending == "error":
-                monkeypatch.setattr(Snapshot, "spans", fail)
 
+    monkeypatch.setattr(Snapshot, "spans", read)
     gc.disable()
     try:
         if ending in ("Ctrl-C", "error"):
@@ -300,7 +303,9 @@ def test_no_thread_is_left_behind_and_an_error_reaches_the_caller(store, monkeyp
             assert (held.type is OSError) == (ending == "error")
         else:
             train()
-        assert max(during) > before == threading.active_count()
+        assert any(during)
+        assert set(threading.enumerate()) <= before
+        assert len(during) == (len(loader) if ending == "end" else 3)
     finally:
         gc.enable()
 

@@ -341,7 +341,7 @@ def test_a_stores_recipe_carries_its_statistics_and_speakers_to_another(corpus, 
 @pytest.mark.usefixtures("small_shards")
 def test_an_interrupted_run_keeps_its_work_and_leaves_no_thread(tmp_path, monkeypatch):
     make_corpus(tmp_path / "c", 40)
-    threads, real = threading.active_count(), voxmill._store.hash_cache.sync
+    threads, real = set(threading.enumerate()), voxmill._store.hash_cache.sync
 
     def interrupt(path):
         monkeypatch.setattr(voxmill._store.hash_cache, "sync", real)
@@ -350,7 +350,7 @@ def test_an_interrupted_run_keeps_its_work_and_leaves_no_thread(tmp_path, monkey
     monkeypatch.setattr(voxmill._store.hash_cache, "sync", interrupt)
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path / "c", tmp_path / "s", jobs=2)
-    assert threading.active_count() == threads
+    assert set(threading.enumerate()) <= threads
     store, counts = run(tmp_path / "c", tmp_path / "s")
     assert 0 < counts["pitch"] < 40
     assert contents(store) == contents(run(tmp_path / "c", tmp_path / "fresh")[0])

@@ -69,13 +69,13 @@ def test_a_job_may_limit_its_threads():
 @posix
 @anywhere
 def test_closing_lets_a_running_task_save_its_work(tmp_path, isolate):
-    threads = threading.active_count()
+    threads = set(threading.enumerate())
     with TaskRunner(2, isolate=isolate, progress=False) as tasks_runner:
         results = tasks_runner.run(Waits(tmp_path), [["wait"], ["go"]], label="", total=2)
         with closing(results):
             next(results)
     assert (tmp_path / "saved").exists()
-    assert threading.active_count() == threads
+    assert set(threading.enumerate()) <= threads
 
 
 @posix
