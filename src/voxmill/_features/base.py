@@ -310,7 +310,7 @@ class StoredFeature(Feature, frozen=True, kw_only=True):
 
     @property
     def block_rows(self) -> int:
-        """How many rows it should be given at once. One keeps a clip in the processor's cache."""
+        """How many rows it should be given at once."""
         return 1
 
     @property

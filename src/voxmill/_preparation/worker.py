@@ -17,6 +17,7 @@ from voxmill._audio.clips import ClipReader
 from voxmill._base.arrays import Array
 from voxmill._base.errors import DataError, ExcludedError
 from voxmill._features.base import AUDIO, RAW_TEXT, TEXT
+from voxmill._features.encodings import FROM_CLIP
 from voxmill._features.evaluator import Evaluator, Utterance
 from voxmill._features.user.calling import parameter_of
 from voxmill._features.user.functions import Function, remember
@@ -38,6 +39,7 @@ from voxmill._tasks.runner import Job, Tick, Work
 # More would only wait, since a batched function is called by one thread at a time.
 _BLOCK_SAMPLES = 2**26
 BLOCKS_AT_ONCE = 16
+_GROUP_ROWS, _GROUP_SAMPLES = 16, 2**21  # at which a group is full
 
 
 @dataclass(slots=True)
@@ -124,15 +126,18 @@ class _OpenRow:
     utterance: Utterance
     missing: list[str]  # the features that the store lacks for it, in the recipe's order
     samples: int = 0  # of its audio, if that was needed
-    reader: ClipReader | None = None  # that has its clip, if so
+    reader: ClipReader | None = None  # that has its clip, if so, unless it is in a group
     is_finished: bool = False
 
 
 class _Worker:
     """One task under way.
 
-    Rows are computed one by one, which keeps a clip in the processor's cache. Only a row that lacks
-    a batched feature waits, for a *block* of rows that can be sorted by length into batches.
+    A kernel drives the interpreter out of the processor's cache, so a small *group* of rows goes
+    through each step together. Rows go one by one if their clips are stored, since each would keep
+    its whole recording in memory, or if there is a user's function, which may be too slow for a
+    stop to wait for. Only a row that lacks a batched feature then waits, for a *block* of rows that
+    can be sorted by length into batches.
     """
 
     def __init__(
@@ -166,11 +171,12 @@ class _Worker:
     def _compute(self, rows: list[Row]) -> None:
         """Write rows in their order. If told to stop, it still writes those that are finished."""
         writers = {name: ShardWriter(each) for name, each in self._directories.items()}
+        keeps_clips = any(each.encoding in FROM_CLIP for each in self._directories.values())
+        in_groups = not (keeps_clips or self._job.functions or self._batched)
+        compute_next = self._compute_group if in_groups else self._compute_block
         done = 0
         while done < len(rows) and not self._stop.is_set():
-            block, taken = self._read_block(rows, done)
-            for name in self._batched:
-                self._compute_batches(name, block)
+            block, taken = compute_next(rows, done)
             for each in block:
                 if each.is_finished and each.row.number not in self._outcome.faults:
                     self._write(each, writers)
@@ -182,8 +188,22 @@ class _Worker:
                 for shard in self._outcome.shards[name]:
                     sync(self._directories[name].folder / shard.file.name)
 
-    def _read_block(self, rows: list[Row], first: int) -> tuple[list[_OpenRow], int]:
-        """Open the next block's rows. Also count them, with those that could not be opened.
+    def _compute_group(self, rows: list[Row], first: int) -> tuple[list[_OpenRow], int]:
+        """Return the next group's rows, and their count with those that could not be opened."""
+        group: list[_OpenRow] = []
+        taken = samples = 0
+        for row in rows[first : first + _GROUP_ROWS]:
+            taken += 1
+            if opened := self._open(row):
+                group.append(opened)
+                samples += opened.samples
+            if samples >= _GROUP_SAMPLES or self._stop.is_set():
+                break
+        self._finish(*group)
+        return group, taken
+
+    def _compute_block(self, rows: list[Row], first: int) -> tuple[list[_OpenRow], int]:
+        """Do the same for the next block.
 
         The rows that are left are shared equally among blocks, so that none is a small remainder.
         """
@@ -199,6 +219,8 @@ class _Worker:
             blocks = max(left // self._job.block_rows, blocks_for_memory)
             if taken * blocks >= left or self._stop.is_set():
                 break
+        for name in self._batched:
+            self._compute_batches(name, block)
         return block, taken
 
     def _open(self, row: Row) -> _OpenRow | None:
@@ -270,10 +292,15 @@ class _Worker:
                 if not any(other in each.missing for other in later):
                     self._finish(each)
 
-    def _finish(self, opened: _OpenRow) -> None:
-        is_good = self._compute_row(opened, opened.missing)
-        opened.is_finished = True
-        self._tick(self._seconds(opened) if is_good else 0)
+    def _finish(self, *group: _OpenRow) -> None:
+        faults = self._outcome.faults
+        for name in self._directories:
+            for each in group:
+                if name in each.missing and each.row.number not in faults:
+                    self._compute_row(each, [name])
+        for each in group:
+            each.is_finished = True
+            self._tick(0 if each.row.number in faults else self._seconds(each))
 
     def _compute_row(self, opened: _OpenRow, names: list[str]) -> bool:
         """Compute and screen some of a row's features, and say whether all of them are good."""
