@@ -125,6 +125,7 @@ def language_model(args):
             f"{loop / cpu:.1f} in CPU time",
             "5 times",
         ),
+        ("The cores that it keeps busy", f"{cpu / wall:.2f} of 2", "both"),
         ("Its private memory", f"{memory / 1e6:.0f} MB", "2 GB"),
         *(
             (
